@@ -1,0 +1,1 @@
+"""The kinds as typed records, their schemas, and reading and checking manifests."""

@@ -1,0 +1,1 @@
+"""The `slipway` command. It reads status and submits specs, and decides nothing."""

@@ -1,0 +1,1 @@
+"""The backend that carries plans out on Kubernetes."""

@@ -1,0 +1,1 @@
+"""The backend that runs planned pods as processes on this machine."""

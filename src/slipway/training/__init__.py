@@ -1,0 +1,1 @@
+"""Pure planning for jobs: one gang planner, and a short module for each kind."""
