@@ -1,0 +1,61 @@
+PYTHON ?= python3
+PYTEST_ARGS ?=
+IMAGE ?= slipway:dev
+BUILDER ?= $(firstword $(shell command -v podman; command -v buildah; command -v docker) docker)
+
+BIN := $(CURDIR)/.venv/bin
+BOOTSTRAP := .cache/bootstrap
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --root-user-action=ignore -c constraints.txt
+BENCHMARKS ?= $(basename $(notdir $(shell grep -ls '^if __name__ == "__main__"' bench/*.py)))
+
+# Replicas run `python` and `torchrun` from PATH; packages in the user's home must not shadow ours.
+IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
+
+.PHONY: env demo lint test bench image constraints
+
+env: .venv/.development
+
+demo: .venv/.slipway
+	$(IN_ENV) slipway run examples/pytorch-digits.yaml
+
+lint: .venv/.tools
+	$(IN_ENV) ruff check .
+	$(IN_ENV) ruff format --check .
+	$(IN_ENV) mypy --strict src
+	$(IN_ENV) lint-imports
+
+test: .venv/.development
+	$(IN_ENV) pytest $(PYTEST_ARGS)
+
+bench: .venv/.development
+	for name in $(BENCHMARKS); do $(IN_ENV) python -m bench.$$name || exit; done
+
+image:
+	$(BUILDER) build --file Containerfile --tag $(IMAGE) .
+
+constraints: .venv/.pytorch
+	$(IN_ENV) python scripts/pin_dependencies.py
+
+$(BOOTSTRAP)/.ready:
+	$(PYTHON) -m venv --clear $(BOOTSTRAP)
+	$(BOOTSTRAP)/bin/python $(PIP_INSTALL) py-rattler
+	@touch $@
+
+# PyPI's torch for Linux brings gigabytes of CUDA, so .venv is a conda-forge prefix with the CPU build.
+.venv/.pytorch: scripts/pytorch-environment.txt | $(BOOTSTRAP)/.ready
+	rm -rf .venv
+	$(BOOTSTRAP)/bin/python scripts/conda_prefix.py .venv $$(cat $<)
+	@touch $@
+
+.venv/.slipway: .venv/.pytorch pyproject.toml constraints.txt
+	$(IN_ENV) python $(PIP_INSTALL) -e .
+	@touch $@
+
+.venv/.tools: .venv/.slipway
+	$(IN_ENV) python $(PIP_INSTALL) -e '.[dev]'
+	@touch $@
+
+# TensorFlow has thousands of modules that no test imports; compiling them would double the install.
+.venv/.development: .venv/.tools
+	$(IN_ENV) python $(PIP_INSTALL) --no-compile -e '.[dev,test]'
+	@touch $@
