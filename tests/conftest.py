@@ -1,0 +1,96 @@
+"""The order of a test run (collect, download, leave the network, test) and the fixtures that tiers share."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.harness import UnavailableError, corpus, downloads, isolation
+from tests.harness.control_plane import ControlPlane
+
+TIERS = ["unit", "local", "api", "e2e"]
+
+# What each fixture needs from the network.
+DOWNLOADS: dict[str, list[Callable[[], object]]] = {
+    "wheelhouse": [downloads.wheelhouse],
+    "control_plane": [downloads.control_plane_programs],
+}
+FAILED_DOWNLOADS = pytest.StashKey[dict[str, Exception]]()
+
+SKIPS_FAIL = os.environ.get("CI") == "true" and sys.platform == "linux" and platform.machine() == "x86_64"
+
+
+def pytest_configure() -> None:
+    isolation.isolate_environment()
+    # Before collection, since importing a test module may start threads.
+    isolation.can_isolate_network()
+
+
+def pytest_report_header() -> str:
+    return "network: " + ("private" if isolation.can_isolate_network() else "shared with the host")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Runs the cheap tiers first, so that faults show early and no cluster competes with them for cores."""
+    tests = Path(__file__).parent
+
+    def rank(item: pytest.Item) -> int:
+        return next((n for n, tier in enumerate(TIERS) if item.path.is_relative_to(tests / tier)), 0)
+
+    items.sort(key=rank)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if session.config.option.collectonly:
+        return
+    used = {name for item in session.items for name in getattr(item, "fixturenames", ())}
+    failed = session.config.stash[FAILED_DOWNLOADS] = {}
+    for fixture in sorted(used & DOWNLOADS.keys()):
+        try:
+            for download in DOWNLOADS[fixture]:
+                download()
+        except Exception as error:  # Kept for the tests that need the fixture; the others can still run.
+            failed[fixture] = error
+    isolation.isolate_network()
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for fixture, error in item.config.stash[FAILED_DOWNLOADS].items():
+        if fixture in getattr(item, "fixturenames", ()):
+            if isinstance(error, UnavailableError):
+                pytest.skip(str(error))
+            pytest.fail(f"could not prepare {fixture}: {error}", pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    if SKIPS_FAIL and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        for_want_of_corpus = corpus.ABSENT in reason or "got empty parameter set" in reason
+        if corpus.CORPUS.is_dir() or not for_want_of_corpus:
+            report.outcome = "failed"
+            report.longrepr = f"Every test must run in CI on x86-64 Linux. {reason}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def wheelhouse() -> Path:
+    return downloads.wheelhouse()
+
+
+@pytest.fixture(scope="session")
+def control_plane() -> Iterator[ControlPlane]:
+    with ControlPlane() as plane:
+        yield plane

@@ -1,0 +1,31 @@
+"""What a test can do with any cluster, ours or an existing one."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from tests.harness.commands import run
+
+
+class Cluster:
+    def __init__(self, kubeconfig: Path) -> None:
+        self.kubeconfig = kubeconfig
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The environment for a program that is to use this cluster."""
+        return os.environ | {"KUBECONFIG": str(self.kubeconfig)}
+
+    def kubectl(
+        self,
+        *args: object,
+        input: str | None = None,  # noqa: A002 (named as in subprocess)
+        check: bool = True,
+    ) -> subprocess.CompletedProcess[str]:
+        return run("kubectl", *args, input=input, check=check, env=self.env)
+
+    def get(self, *args: object) -> Any:
+        """`kubectl get`, parsed."""
+        return json.loads(self.kubectl("get", *args, "--output=json").stdout)

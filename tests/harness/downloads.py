@@ -1,0 +1,84 @@
+"""Programs and wheels that come from the network. Each is fetched once, and then found in the cache."""
+
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+import tomllib
+from pathlib import Path
+
+from tests.harness import CHECKOUT, UnavailableError
+from tests.harness.cache import cached, lock
+from tests.harness.commands import run
+
+CONTROL_PLANE_PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16")
+NODE_PACKAGES = ("kubernetes-node=1.34.3", "coredns=1.8.4", "cni-plugins=1.3.0", "runc=1.4.1")
+
+# Each Debian package, and a program or file that shows that it is there.
+DEBIAN_PACKAGES = {
+    "buildah": "buildah",
+    "busybox-static": "/usr/share/doc/busybox-static",
+    "conntrack": "conntrack",
+    "containerd": "containerd",
+    "debian-archive-keyring": "/usr/share/keyrings/debian-archive-keyring.gpg",
+    "iproute2": "ip",
+    "iptables": "iptables",
+    "mmdebstrap": "mmdebstrap",
+}
+
+
+def install_conda_packages(*arguments: object) -> None:
+    # In a child, because rattler starts threads, which would stay behind in the host's network.
+    run(sys.executable, CHECKOUT / "scripts/conda_prefix.py", *arguments)
+
+
+def control_plane_programs() -> Path:
+    """A prefix whose bin/ has etcd, kubectl and the Kubernetes servers."""
+    if sys.platform != "linux":
+        raise UnavailableError("the Kubernetes servers run on Linux only")
+    return _prefix("control-plane", CONTROL_PLANE_PACKAGES)
+
+
+def node_programs() -> Path:
+    """A prefix with the kubelet, kube-proxy, CoreDNS, runc and CNI plugins. Installs Debian's share too."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        raise UnavailableError("a Kubernetes node needs Linux and root")
+    with lock("apt"):
+        _install_debian_packages()
+    return _prefix("node", NODE_PACKAGES)
+
+
+def wheelhouse() -> Path:
+    """A folder with wheels of all that building and running Slipway needs."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    wanted = project["project"]["dependencies"] + project["build-system"]["requires"]
+    constraints = CHECKOUT / "constraints.txt"
+    return cached(
+        "wheels",
+        (wanted, constraints.read_text(), sys.version_info[:2], sysconfig.get_platform()),
+        lambda folder: run(sys.executable, "-m", "pip", "wheel", "-w", folder, "-c", constraints, *wanted),
+    )
+
+
+def _prefix(name: str, packages: tuple[str, ...]) -> Path:
+    return cached(
+        name, (packages, platform.machine()), lambda folder: install_conda_packages(folder, *packages)
+    )
+
+
+def _install_debian_packages() -> None:
+    missing = [
+        package
+        for package, sign in DEBIAN_PACKAGES.items()
+        if not (Path(sign).exists() if sign.startswith("/") else shutil.which(sign))
+    ]
+    if not missing:
+        return
+    if not shutil.which("apt-get"):
+        raise UnavailableError(f"a Kubernetes node needs these Debian packages: {', '.join(missing)}")
+    print(f"Installing {', '.join(missing)}", file=sys.stderr, flush=True)
+    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    # An unrelated source that is out of reach fails the update, and does no harm.
+    run("apt-get", "update", env=env, check=False)
+    run("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=env)

@@ -1,0 +1,100 @@
+"""Keeps this process and its children away from the network and from the user's own clusters.
+
+ML frameworks listen on all interfaces, and a test node invents addresses that may be real elsewhere.
+"""
+
+import ctypes
+import fcntl
+import functools
+import os
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWNET = 0x40000000
+SIOCSIFFLAGS = 0x8914
+IFF_UP = 0x1
+
+QUIET = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "NO_GCE_CHECK": "true",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+
+
+@functools.cache
+def isolate_environment() -> None:
+    """Puts this Python environment first on PATH, hides the user's clusters and turns telemetry off."""
+    os.environ.update(QUIET, KUBECONFIG=os.devnull, KUBERC="off")
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
+        os.environ.pop(name, None)
+
+
+@functools.cache
+def can_isolate_network() -> bool:
+    """Whether `isolate_network` will work, taking a user namespace if it needs one.
+
+    The kernel gives a user namespace only to a process with one thread, so call this early.
+    """
+    if sys.platform != "linux":
+        return False
+    if _works_in_a_child(_enter_network_namespace):
+        return True
+    if not _works_in_a_child(_enter_user_namespace, _enter_network_namespace):
+        return False
+    try:
+        _enter_user_namespace()
+    except OSError:
+        return False
+    return True
+
+
+@functools.cache
+def isolate_network() -> bool:
+    """Moves this thread, and all that it starts from now on, to a network with only loopback. For good."""
+    if not can_isolate_network():
+        return False
+    _enter_network_namespace()
+    for name in list(os.environ):
+        if name.lower() in {"http_proxy", "https_proxy", "all_proxy"}:
+            del os.environ[name]
+    return True
+
+
+def _works_in_a_child(*steps: Callable[[], None]) -> bool:
+    # Some systems grant a user namespace and then no rights in it, and there is no way back out.
+    child = os.fork()
+    if child == 0:
+        try:
+            for step in steps:
+                step()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def _enter_user_namespace() -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    _unshare(CLONE_NEWUSER)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+    Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+
+
+def _enter_network_namespace() -> None:
+    _unshare(CLONE_NEWNET)
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+
+
+def _unshare(flags: int) -> None:
+    # os.unshare is new in Python 3.12.
+    if ctypes.CDLL(None, use_errno=True).unshare(flags) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
