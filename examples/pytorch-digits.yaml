@@ -1,0 +1,658 @@
+# Two PyTorch ranks train one network to read handwritten digits, and test it on digits that neither saw.
+#
+#   slipway run examples/pytorch-digits.yaml
+#   kubectl apply -f examples/pytorch-digits.yaml
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata:
+  name: digits
+spec:
+  pytorchReplicaSpecs:
+    Master:
+      replicas: 1
+      restartPolicy: Never
+      template: &pod
+        spec:
+          containers:
+            - name: pytorch
+              image: pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime
+              command: [python, -u, /program/train.py, /data/digits.csv.bz2.base64]
+              volumeMounts:
+                - {name: program, mountPath: /program}
+                - {name: data, mountPath: /data}
+          volumes:
+            - {name: program, configMap: {name: digits-program}}
+            - {name: data, configMap: {name: digits-data}}
+    Worker:
+      replicas: 1
+      restartPolicy: Never
+      template: *pod
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: digits-program
+data:
+  train.py: |
+    import base64
+    import bz2
+    import sys
+    from pathlib import Path
+
+    import numpy as np
+    import torch
+    import torch.distributed as dist
+    from torch import nn
+
+    EPOCHS = 15
+    BATCH = 32
+    HELD_OUT = 357
+
+    dist.init_process_group("gloo")
+    rank, world = dist.get_rank(), dist.get_world_size()
+    torch.set_num_threads(1)  # The network is too small to gain from more.
+    torch.manual_seed(0)  # Every rank must draw the same split and the same shuffles.
+
+    csv = bz2.decompress(base64.b64decode(Path(sys.argv[1]).read_text())).decode()
+    table = torch.from_numpy(np.loadtxt(csv.splitlines(), delimiter=",", dtype=np.float32))
+    table = table[torch.randperm(len(table))]
+    images, labels = table[:, :64].reshape(-1, 1, 8, 8) / 16, table[:, 64].long()
+    test_images, test_labels = images[:HELD_OUT], labels[:HELD_OUT]
+    images, labels = images[HELD_OUT:], labels[HELD_OUT:]
+    share = len(images) // world
+    print(f"rank {rank} of {world}: {share} of {len(images)} training images in each epoch")
+
+    network = nn.Sequential(
+        nn.Conv2d(1, 16, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(16 * 4 * 4, 64),
+        nn.ReLU(),
+        nn.Linear(64, 10),
+    )
+    model = nn.parallel.DistributedDataParallel(network)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+
+    for epoch in range(1, EPOCHS + 1):
+        losses = []
+        for batch in torch.randperm(len(images))[rank * share : (rank + 1) * share].split(BATCH):
+            loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
+            optimizer.zero_grad()
+            loss.backward()  # Averages the gradients of all ranks.
+            optimizer.step()
+            losses.append(loss.item())
+        if epoch % 3 == 0:
+            print(f"rank {rank}: epoch {epoch}/{EPOCHS}, loss {np.mean(losses):.4f}")
+
+    dist.barrier()
+    if rank == 0:
+        accuracy = (network(test_images).argmax(1) == test_labels).float().mean()
+        print(f"held-out accuracy: {accuracy:.3f}")
+    dist.destroy_process_group()
+---
+# Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak (1998), UCI Machine Learning
+# Repository, licensed CC BY 4.0. These are the 1,797 images that scikit-learn ships. Each row of the CSV is
+# 8 x 8 pixels from 0 to 16, and then the digit.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: digits-data
+data:
+  digits.csv.bz2.base64: |
+    QlpoOTFBWSZTWXnjsIcBKKJYAAAQAAR/4GE0FCVAAAAN7uAqgKoAHWqNmZEu7cbAoDRoKFSoDVVttuuqU4ks5gs5zdGctpWTNGsu53W2
+    22bu3RVpBrCO5hqiuhqtNRK7itTrdCwLu7sisqsarG7uG7HVmuzbc7AK623NgoV21oKAa0ADA2A5cHY1s7Y6VSmRiqt25VUCMdrg3GDu
+    YAADtgUHd3AusAAXGAZBBKbuqYkBCAhO67GpTMs3OBNaK2VErNzuuxbRJAlNVkabWrXtjgNlYCSlKpoMSQpGwaqoKoSlUClSlWtVazMM
+    ilIqqSFBQVLWJJQFBUilRCgAoACqKUKCSgpVKCqCUIKKFAWxk2xWbChIEhQoRClAEqoFDRqhSQACiigEigVoGiQUoERtsLZqy2YVF40B
+    2jQ3LSgNUxwGNoGkuS0otdut1qrl21aNYDCLOqBTdTu66VsKUsdVU7OaysVqioTWsDtl0yzaxo1kqasi2iVzu6ZSl1u0mLQ13O7bG1zc
+    hHeAAeQAqAVUKiEkQSVSolKUoUACgAqigAoBQAAAAUFBQAAAAAAAAAAKUoKiCUpUAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA
+    AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAoKoAQ1PEaFRhpgiSmglPSJolGEnqlKBpghSBJRiBoGhb79o/U/zf8WGD+U
+    O11dQqU0s9vSD3k+LbSMpP+6caqVlgblCsx9ebjUpl33XzB0uuW4lWBUN3XbF6lvt2pctP2yYLFaiYCNrd204ne1CjRq1owOWlmy+5O3
+    QfFYyVUFKiIUdamndvNE4s+aLF0K+XwM4yDzH1sK2cedB2lbSlOJEg+MlZ4w+T42z7w0QfL29ejh94V9wsd4e7sbo3anFU7d5anImiq1
+    zkdtbj3BLo2CQl52m3u7oG07AhNq1SScV3RaZzHM7WnrMUmZaMmMnNotU6cvic3iuV2nQlY+zaddRqqure1m9T1OqOpZg4PdG5Cg3rTs
+    Pdt1MyDptnce2Dc6xflqGVCrzLHZxcrDa2Hpl6KYlhqS3O8dnPlYy5eWid2lRUZMmbjHBHmrLw2YxrvWFAc17LUtcQd1xK9GHqzJxl7m
+    CuzuV3ezJyvSLQEo9VCI9m2NF77Ceur9PJOvPIK28FcoiCDNCSuOPb47YqlmLo9nOeqt67hU4jLZyyTVUcnSy6Dd4HAsUoFIYVdFxa+e
+    4cw+vlopWurMyjm5NuXvJizqvsg3Aq921SqhDTGb0NLN5zXNvpS5ncvl2iLKtXsdUteQb19eRjiYbjdk1DpyMaao0lwjyuCzeret89lz
+    R3Lt3s2UDt3lttc0bsPReDpvmuL7nYrbFyXl2N3plyOrttZK7L6VfDKuPchoqjHbPFrZXRCLpcvXz9Re0L2t2HjdOuvbsjCejSjFy7W3
+    u2mksyZWHBKyKPWHI3MuZizBjxYm7gaXduHEsplw7GEC9TlrRE63eVVlDWtioXnCs11eaVZw6TVRSTnlDspDeqdQvuWciOsdNmmLAxzE
+    OHu7WhwRzRQWcsR2svXlbr41WFbpCam3j0R9Tk6GBYoMOqmL4qdku2re3yzTacSmFVmihrsusyacnRYsrQ09PXeDIk7BjGrFLwrY9llx
+    NXfTarhfaNFjZWUp2EzpKO2WrgUKUsZi3LQzIK4nFwi6YciLCJOUJXcJdyVtB4NRuwza32TPpCe9ncH7md3Zqc9OQoqqPNBxCIUVQ0HJ
+    UyQtYORqNQPbUBuA1LAPHBgRwYziIC9ru8pr+afZq2zpu4VKsKG8pQc3FMlo4sIrjwW7pqWpVVlXdadOCuqPJzuWJtXU2e24NmGZXRGE
+    nulbHOM2+GyXllFFh7OzbkqreXecXqqEW5VMoIidgVOnpWDLY3osx9HZbCbVUNpPq2up9W6hvgRiki3MGcee88SK10hFVkbHdLyT3r5a
+    RRFSsoSsxVqB3LLjt3nNeYrtrD2jTts0MvK5u8qOe1C/Id1hoMvsaKdcoIfpIG9s8iq6QY10zFY22MFDdu9Omi2jmSGq2XZSopaNqVPc
+    jZ7rBvXqTYoOTi9477VVRQ0iS4vWbusRo6It1YiVTrMFbXa69r0okzLsHGJykgm45myrqPURGLqsQNXeig8o1Xpvc88txEocetzhUGZG
+    aevdui7s1cGvpoe2E96lIaxljuLzXdiwYGMQbgMWDRXZt2ZrdK+QzVjiwquo64gDiRezdB7VNW52I5ku4+K2hZB492U6rtwl+odZ3QMm
+    JDnUQmGrKZ06bV0tlfn6+3paEPVc+C7N6+H3g21vVXzvVOVleZYW6crlE80XZuxQzNPIWGQSe66jyDRbI/jylGkioL08pVr9d75+r8+8
+    Cxp1xA7juxkW6sPXWbDwtV1vVIaithm3ubBcqK7ksA8bTQOkYuqVYe2cq83tyw2pTrUgbJx9Fgqhfjz7I4Gy7ab2lyuhwrszaPKTmWwt
+    oY1VDDW9uSkGXJhRTObSdG3S2l5k3Uyg+50qPG2hyS66yXKOImq1nLnLO3cKzg83tzMlUDIOU4o0UWJVOmtwjke4OXddug6hT2+fWe1n
+    X06wt7sx290GssCc1Bl0LxB0H1PRKu3we3Ss6ga4nkpb3bJNLQTa5dOlhUKEwsJru01A+RxNcedXhUlLH1iHdyXlOYVFqdnDWTUCw9oI
+    3ju6xzI7Wm7yJg7uFWtL0Zj1YOoXYWZeV25uR9mYla0YwuHyRjjuSchiqiJMvS6JCZXUFD65bzKN5YmIYQD231u76ny6pg+PbCy0R3VH
+    xV0gQsxedlg95W5TNBDsxODKQfcrFbfXxoWrWTNs1mPem0bvs+OBkZEFgG1BkUHxwaRbHmXZ1efU6ICWs7TBGoI+v3IYRrQ0izebYmjc
+    QS16wyLPcJx7Yys6tV4qT8jjt9YWPNIvayi1hWhXl9UBL9KXlNzckh7ud0ZPs9dV11qj5CjqE5A3JRzkFF+OIikE8NWUOstAIx+Qc1B+
+    1MC8kQjg0o5W3ghQRBpUmFvvfbuhBd30FBXY6Dl16osBo67jqKgX6bHNLTO6yRbb21dG1Tatcd2tGA5Wl2eIvUpjEaeOc79NPkqoh5fQ
+    MS3yLXvodY1xqiXA1DEU1iduZ2VzCUckG5c9Z1tMteGxbWPSJ3MHjj8NxBjPKyO5ZerKGWRsdG7Bvbqla6ZTQqlfS8gkrNkCd9geancI
+    J68bnCcNWbvdT8PUa1eJHvHyXiJXOSgzJXyXyZYzExo4lyGckQ+S/pbVv1n1h1pQ16tyvh4nuEOIRz3XtWwcSN5azZc8QcBGpg4NELHZ
+    RAOLsOiaAoaSrWv1vvs7NJyMJ1chgex5j2tH4iEDTmzd3xza/rTQHLy0XOeiUqVq8PUiF03xfN2ABZAhA9hGn5rGhOkK6jejdV86mJxt
+    5JedwwtxAUrisH70mVtwz3PXzOfeOfJtXjtg7DUIz6Y0fDXUOOvWlr2yqxWjjBC4nmELS+5C0ITT7dRz2m9j0KunBZMPZdqK6DGLQ7l7
+    wGvNLxlFia0OTLKBi9vcjQ1Ls7duLK8w5HdoUzQrGyqSw7eBkbcqztSqsVC2M6kt9bM0PaWnUBhLQNl0X27fJ5re7MtTehRvbqhQfWG6
+    x71+1HXbG1cBGdJyFbnbDDdMbY7lnpulssk10oNbnSWCZF7BGKOUCXdxlnT5R/LveQ4/Kq+YJntizg5kt+zhFxwi8aajOvtzKmhWScNG
+    +Cl51HKe0h0HUKLGrEXbyr917a1A1VMiR6Nurm9QruBVvmmaVdLHUniCPhh8KvKnZgo+6/a8vSwZ1FMmiRpJGHWdrqitMwLeecuIBmPk
+    cfaR2Zj3LiGU3aF5x3ulVW5x6UOMvDr6VfHMK6uaBfdL0+S6ZTtWKLzmHYzMKugYNCws3W9T0y83OJC9Wpztn0gKFs6JKtFL2Ttznvc5
+    y7x0iKKyFiqskogqwrVEdePbXUlZvByfFEB6D2bmx+R9MqVGU12K3VZ1iHtvdxGXrpzongYbNrYN3thInXpo04Ydm0twTn1S49o2bJ2/
+    d12nsm14wcykbtQK9djiNDTKZvErYvd2uuneXqiJEUeUDWUuL45ZoZqG03iNqnlBUr5bVdyR2q23FuzplMVhtHgknt0oKtFCI4FHd9k4
+    ju2su5OVDD4dTUizoKFe5Ve60Us5Q5xvXt1fPgfb2aYrJEaC4oUQSAz4CyAyASIZYxK7ftD3fdcW7JIiabRSfqo+Ortfdbrmi8YuxgqV
+    nKqF5iynSfJWoaqBImJAmLWHCjUrTiUNNusySrsk9mXL544aWldwtEtE4seJeHuI9oI4zKfuw0wLKaRRHuV8qJRBB47naawH3vPNbJ7S
+    KPh3GkU5KhI9Pzm8+ZFLIhNDug3pdUTees+OF9U5iQIuum1YXZmvlTxDqzkvNQ+L31tsEJn074Uq8e9YmYwpuvqPQwLpZ4zZQIcCODPv
+    LKQIQNVMEkrEGUUQueqmZcG5emWOWbdyPI1GZPMzzO0iHF1Yl5jiO+Iv3vtKRZqG2e3AUqEBnJTCpHNoW7vuZouRTJEI5nNOzYqlkVCn
+    fKzc1+xVTOilO3WCQBp9CWgEQLbu9EMT2aM0YzURZ3r7ymFhc72js8SMMPkTuIkXWX1mgY2eNsYWR7D5lF3GJ2OMoAnCyAK5C5srrUSw
+    9uvRqhJKm1xBPuKMOH3qI8hAvLcd3MpBoINYfdFSQGb2vWmrFdLhyFb6XICJXklwqNHLZbzgwy5h2rrWlM7N1U2c7A6uQd7bTZoHwJuI
+    M+jaW0W8ZkWglJ7081mwZC37szZNmEnzhJza8wRhC7VUsLlRJprIna0hECpIdSreJRxBR2a1Q5hdbl37O96X6jitK92WTvdubuaWSU71
+    B0VKCuulcfXvlD3b66p90+3oBDmnMBiGBkMgVO/TlalBx685AONFe27itYzsT2WYlVi7r1QWRxHvaJzVBa4mER71buV4WQECSAz8kPeX
+    M+CYFBGQH2RYzfSdZwIp8YfX73uck86e2yra+aBSvNRBQWmMnL93DRIfvsX6U9Zdl+rPa5JyHCyF7d1Ve5lxIrRWpt3ebBSuIE89dTZL
+    8yPCIIaRRZ9CArm5fvO1uIDSX2+OIEFY19JVC1RiKPob97LMnYWDl4xFdNXtwXAhCned1CoGD1qsza197KI0GJVnoET0IC9Nla1VSQrG
+    jiUEyUAw83QvGqLeuprXT7LvJvYV7SBwKvKdeHvHaT9Mx+8BpARTbsxLu32GpVfO/TmdlnowOPziUdy+GYhZJR5OLl2BOQquXAyc5hqO
+    w9srqtas+ccyv1kXgET2yd8xj5YACRmGqnCQMhAHjmUWXnJcApkTFWDBx99b1R8QAEu2ZoJOnMwX5LUMhGCdHgEOK/fWgZvie6c+zqaJ
+    R1Hl+hleYhaq+c5KtOL9i2BbEPs7Zky696VvSAuPmjGjxyzz48WmngwVIZpBSFB+OCkY02gRlIHjg+OASDWG1mCv4vWs8cwJbu2T6y2r
+    QOvEmTyTe2VWNV5r776ziVGogC5cWQMIFFkKk+C95S8jKdgYR7UpZWNUQDaA9nSUKNpLCgy8QZlTbGTtrnOaml+gM4YGex1G94ahyH0n
+    NYvLVqGhPu+19wxey/ssUu4bh9dlz7i2UfDRdx99zKK3IZsNRTzQcya/TlgbItEya1u7bry41RjYnuSg3PpdViFa9VWiXMz641VtVLYf
+    IGpslVxA1tchvpReZuAb6TIfJXew5zu5Rj4koU60a1yMOJXWNtZblidzfcMevXkIdJD6uYDkjr7Wty5cl7332wO3TAvDevvHhM4bVDG+
+    zzYPZC8wLxvQ+PmUTqoHySd2O2aKlZAaNiICmUGR25u8Pu0u323IQiAByUnmMLCySFgnM0gCkBoLiyERyWcfM1+kgXjStd1Y6sw7710Y
+    lVjatsnroPhMcdbfJ6+3RB1XzxMaMepryTnpF1h53JU68n3ee5mNV4q8rTDD0Wl6hlwb2meARJHgSB1TkHxL+zFN29Z6T6N9zG9NHJ8e
+    +RXU3CcnZ1y5hKw6KOGFni6U3MLpLddi6deJ3XhNd1aK432WBJN53UVQIIgtYcluqq+WQIgDj6Ayu7tgRCNke287A0a92Go+JQEax+Jy
+    +SHn3d9mbOGjF56Bz6d9KqraDHkihslLR7SFvznyh+IGkAkDjIgBaIU0D8dPKK+d6xPAF8haqLr4JQ0EaNagsr950jMhzAR1NuFFY36c
+    Sg418mrX0K4d6dnHnsqbuy8GN9ouHm+gNnlactk3CbbNnoO9Fy7dvpgS31oTuzOMqsG9MwBH6qELdeteAZCtCiyFzyu0Lw9xG2gNSwx5
+    Z3JRwgAEi926rzO08t6R27AZddle9DkOd73TAKdIhoI+L5YvqyX8Wx4hDipmMcfdahDTvVfKPalmqMwIy5lrDHOroO/P07ni8+eZiTr1
+    7l3RRxoOpRjQa1QQQUFNVxW/SgxPI/Xtzvrv6PpL5dW71erViRysrA7YvruOWC6smCkieBkx+HksZpDSAOsuR61yGeGn3maPoe2aYcij
+    xxvMf2tEL2hdAENjfeeCNfHSABD5LG1UDD4xqC+t+ULIBOYyW1qFY6inYwv3izUFzkDOafe51xCBJ5Jxg+lLvt4Gi6yPTZ5h6g9jMVVX
+    pfnd3u5+LZwABEDSMQOEpLAzjMOAIkHM8RiIO9Z58WNIXLO5/C73Z9edvJ3Tw3KLzcYAs3MumR46Veldp7aKvXPj8czO1A7UwZ880jBD
+    meUO/K7esCP0vuADf0hmea0vu5xOZCtQtpQtqlo+Q+S8lXcULRaj5iudlY0d5KVZTiSXeA2dG5K95teYjnoCTVahgCkMkydexA7blySl
+    5B99j73te9+39waQFiHs676+7hiyVVo1e9O09ed7iSIrsVvWrfZRKkmN1c6hkuYqp4LzLox88e3eZnCNBH0VlByTg7koI1E6nRHlTmBm
+    kbH7bmCEKpUhCIrPkhm6tIAXmvfr3bnx5LswrqEajVClOduhSxyBaApQNEG9yEWlHDRRDpBRc8dmLWI4WFVCGfrj0S74dy9uZ4jGkBgJ
+    AtBEPJ9sD6eutw++wwz1qdaBmX5PBUrHax6iAGVzcNWh4peA6LNe1nIeBOM/eZYvkL8ocwDTDyCZATvpflpzMHMlaNcfX2zR8+fde3QR
+    tPKmskANIRF0sPmkCDDtWxpPdodclgPqI2MbJSNe3BV1r1p1x3UZu9b6KFzlVR0NauWKLwsDoAzC0M+aAnLNOT1CY3kDvz+tspEh69vA
+    O37dzSnebO737Fd+MQEfXcu22qryHV6ysO8LOONFtFs7jcUvzu+aIGcj4x/OgYxOeDGRDgM7YLxBFn21vVxJNIBvWTpsarpeko1UTTGm
+    FpfEOn4IWLGiSRft6TUF3niOYmswTyGVrKeOIrVglVOa1gkQZA0k4BvMO1YH8LeqbCXQtHpOu7MS0GsanuO+PmTZ9hR8ywbIEtB8ZVD3
+    dHQja1B+nbczi0hCOZbJPDdiCrxHIcJAXy9R0omkNi6kiHyHhKQ41lSsZyYTeEY0N8lgpsgWhJByY4Pmt3jddd6RJtW3va/bFxJHaVxx
+    L3mCeK9hAJh9RTt+ZDIJ8OicXoW8rq1DZs0eQIFnwJsxKjVFjrRW3dhxK37li15J6VErqTJEOIVxojxAzZQ+gW0bCduVHjR5oUCSXcvG
+    Bxqs97MDuy20Ml3XjhMa4nvuXZJVUdVAUs2Uc++so54lHXt3YXktqo1rQa9TErz8hnZR5N4vDy0h9vpn0QDIhVGy0fEzSO5SgAnK+dTy
+    caNHraBtwo6i1R25RxJLsBxeHhaVnDBcfgCau61XhQPdnHsEZRJR6l6lTHEeludAe2tAojuRJPhV2ncp9i0+9D696tvOHLuVhpDzpIj3
+    WjK0aVISuvqo5wXkzTzqfsiZHFW2yCReu6jQ76zcIcfIHUAbYcd2VR1zIc7DnpHEoPISTnZ5ySnt7lUHeyut5F80HZNT5K1OsHl9z7gV
+    bQed+lHHzVGKZeho4bwPSO51Pdeu627kck332jjmTUzj5t1AmnivlQcH3zaaHgcEODjPkHy44WdaUffV6fujGnKcCiRDOAYtA9YFYmNV
+    iBDeWfJr5jRfp1H7l1VotFduU9nyV56mJbWuSVRlxTzjXJKFKrwshjx8lURxEjOxZjogeSjMlC1EL3t85NuFGjROcul4JXZ+k1dhdcxN
+    8zLkhzMXkB+ruKPZ15soIkZpCju5Z88fk841XLleaOs9zWvrvOfe8ZZZ7F1HpKdwH0LqfpAzJRaB18n3pVezc3hVPsu6SgtGQKN2e5DJ
+    t1QRPnBrnvXWJzkqIcaA11bhUS8h5o61RWNQYlX6RCjyHkNgNR77G+wTl2HI9P0akPHziBWsleY21XebZrRUl3WiBlwxKrZt0RiAFGx1
+    IetIaXoQ8Ht3QXLjxFEU5eOaVTyV6T3IUVnoB7WUYlHr5YRKPPmg9s7kqq9O2eaDyccajQVbxotJ6agEa1qrb5287PehVU3txoDX5x5z
+    txKrzb1rE+3tlVGlD56kL2w5coxCcj6OdseTkmfs9Ib+z9JuB+kDsj9J81Oz7sojWpV9hTszkT6e5l15o8lAyhklHuZ+9iOSBq5mK5+w
+    0VvFeSgp36AHfM+TJA8bLaKO+nGq6lUfZOocQMJxe8La41MYDtPV0XvEgM5ZRaDwnL77Dl+vew+QrGq52HUr7korRr5K6gGJ8hz6CnOy
+    vWSuJb3JbW3IhkhkruR8XZfvsTsh6Hns/X6V1hnWgMErvpWoBnp8792+NURWp5nVQoNQu8xT9dk33H0/Qu53ZmPJ1v9+2bk13ehoc5ju
+    3IfpMu/jH69c93S8L2ft81z6+5j6F+g1HIDkjpuymfs/S170La4zJia1Q/Q79A8gS5VKAalffQIheSuNG3Cn7LMSsfNV8lHWuLzmn72b
+    h3PN5+l1fs9pTcBuew+uR2UrTk4liUdkq0ov7bBaoxivdOdxaAyHEMHvvmMCnMCVDoswI26wWvHPji2mHEOi9Y2PuVWvcdLJtXaGGagS
+    AiFew9ftMPGdrJGkMgcl2pYZWm51MCjCLZRQTIG+xMyRqsYEtHl6NDxiHgxJJEsDIFFQHeQ4jbK7Cd8elPzyHPj6yPDOuzL5tgaaNHaH
+    MbaHWiRbFOF81p+y0OITZjq+hV5KzkCoh1KFq6QRGZzG2va/VlaSYcMnMbiw0l4NL3GvthPcuijyY/Jxo976z5oX5quttUHp9YcaDkux
+    fslB8mJXzxK9JXWm5VG89pMnkv0aNZRz9rR7h9rJSlPRu3vGhkoFzLuq4gT6VWpWoHUr7fX30C3wRE3IqABBAJ2ndeGvdyxxDMmb21PY
+    T8yn8RWgiGQOlfHkWrOraOkmJsEipmuTlo2mgBWAdldVsIj2nWKfnrrMgsjxIrB27RRnX5wTPA6kDZty8vwTjGn1nNYbOmxaFlnuQEB8
+    zCBWKZSeELrVDVYDM1JJyuryMpB1QQYgaCvdr3VaeTjmYNSxVacfIDSEx30JEK+7ZxPnqdSiOIRM+++wtBbTpzbOuXMaM7NazmeziYld
+    Gj4+lYg893LfkImp5ze2EatU1U97Pu89xb+wPfSqjSslVbR3dLOLkqsQ2+yWXsxU76UYhXslFp8193LWq4gQcQ0eQlcSlrqakaMQufWc
+    V45siTJVdMgY652BxJHWjn3MyYPPzrwp1AAfEcRgc55nGG2MyV/QvPd19uwQ1akbWJyHVqP3M1meGkEjwd9ioCuae7TKe3e4dYsjIbZ2
+    ckyvJ8/cnHX5J3lnWCHzQ17bOsJPOE5tCGvXrVayBopye+qqtyfV+2GU+rtcvdDFx0zu4VKwu3lUsyOybiRxepmQG6guyZt3XobzTK6s
+    17bM8BCEgjSweD5jih6vSosxECrdg+awQhpL3niSzMc88etgnr553RveZNI3U5H4k5lK1eiweHKgmNv4isZ5r4jQQzmcOQzYL1q/egPs
+    PmcPgN15krSsGnUlXPiPBahkOYSuXhyykI5SBYvjvteWoZ8RI+vtDqVe7ZaVaQVOufSjBqry7oOffRzK+ao1LbycarjUkklBtwL2cT7r
+    KUjr7VjMIJACIY+PnnuWFJKyCDa87qpcuR79NeLOXhf1hjQCKnfXdLQL80AKYlmZwMtrgxnMFIzHCofiMzVodVXtlHOwFo+VfuXd7f0h
+    lNLWKe97nOpeFvOp3W7YHEQogbdi9nadHgcb3UIfCwhnS0YWrNUDlM9NSoKxmiZw7VdLXwtWO4w7MpLewZLulMLy1VQhZ0oKQ/I9Q1zx
+    nM0jQcwUj59ZgvkOOeOZtQ+LPuUavMp83CyKSQNGHw9ZA0iHcQaWX5dYwPjndnrPiGQPJAeOCJcVVzQzeVHwu72sqMeJAw+U5jAdPmQA
+    +oP3HDQX8bYcReoHzzkcnblCmoRWsSs2fPN7ZWpRMhxLSqVyQaD7k7JXwvpqarxoxOcgC12537t21vssPehh6W57vh9JywUjxQ5l4IXy
+    x1QjfhGgtHKP7ntHNn7QuWQoa+zIX1yX0/W45cliU95AeFmHQWfYRp9xDFrRyDwtqhzOvyY/K79ZGw4cgEHyY1Oc2OV92d+h3evZzgeS
+    n0sSvIttV31rZ182zIdQMzb+ar5oOfMEaNYnmqHhDqyVMt7k+7EsJf11Qb6VXWuiLrSNBOsP2sQ+h1+53bSfS6n9Pdc3+1cp3L+5g+Iz
+    fCtHNrU64GfHMsWZ1WZvoxxA4gXOS63Dt1WP3IWNalR80RPuSlPCEQFrkkQ7pC8kQW/mekvul0GyBg0UEHjRaFXfb72VRqB7JQPYEuLi
+    yA4vbbfokA9sukj3MQgWfXtc684gmvfEr2wLax+yE7z7Kl7doLjxNcU6gcwiL5cRtocWQyz6HhSwNAXrx1cose0IU5ahxRC+QcUOnHy8
+    cDJOxVGpgIgaacESPIQO9MwJt4jnc3mDS9QLfTbKI08lcba8Q7zeUp1xq+wjWJXgxeH1zlQ83UKfNcWRSMDIg1ZxzXz0Thr79tHXs/Wu
+    fadWvsX72DEnJpPQYrk+5Zh2+S6xDH7kDGK4muWQWg+SiNVf3vZqBzsqtePyUcXkD2859yPWl8UM95pl3dsMIxke4+YqWckqh6+k+nvL
+    vftm9mXD3cpSkvb3taUfVIYlHXnoFY1XrlHufX5NT3Ic+lO7fmjriTIAWwsURTQ8OMhFJgEk9wZzHk93JXY0U5rcp+AnIVEyPHiriAMR
+    NEM4BxwCFta0hyRP3CdQ0mSRg5fPMvvnV9gHfmGWxa+VoqNHJAjWNF8hGi5BS1uG5dlUfXdnW0t6nthxo82ID2Ubt2BjQda9cDWqLQPN
+    Hk8/c5fm2g1riV8PXbgy/e4V8+2fNLVHJL7CnILQo+7Zxq+Qtqh3ZYdyLj7XLAEzSylCm5Qb2Ub6BXzVG5APkDUo+SNoWn2w3svvmwI/
+    P3oUVy5RbQa8n2Z86m3k5E5nFTLv5CreIa11qhygfw8sDp4ejizAPky88fHn9tlzxwAYNHz6fcysddbVBaK9JQ3K+9tqYjFJ257NS+l/
+    WtHtPY3HpTsndY+kK60ViVqpV+2xaD4yBclNwmx+gHHOi98neYHag6OaU4+tIII+4kLMCICvT9CHLcmpVwqdx+/Ya977a5+5zbGAeyY5
+    ya6gYnH5nPdwDWuoXe2Kl14kERbedQ02o/Yxaqs5RLjjqYTk211HNY0R3l71cFKfEMj2UspBymHlLD9vv7wXsBOwOswV3CfR9JSm94Ht
+    QiBcgRK40T0rMgca+SIahX3YVxFojnJRa+J7IFoVPfXXHJCtz7MzsdhR99NQ1q+Eqi04hWX6/Nd7OIVr5reQ+a61R99AOPdnnWgiHX5M
+    5Lat1ALGjrRxPsnzWbyfZQdRSj5C0rblJreH0bgDkNzB5Gz7BNzQ95gn1NUyUfZPh1UqvfQ+Q1oPfQPNAoHl6Sgx8hrJyxHiV5orHzxK
+    UA7ID3OYKKKotUM2znYX2Vrjzm5nBr1wK61U2VXUDvpRjxDvpqCkffQqs5rSmb/aA/R6fH7WjM3pDJdykT7WDrBNQ4XKXPTfpXGqUAUP
+    PGj64GPftviMAHxGZE2MycszF9bt4/Z5ZgNrxeQN+MXcLqN91vaGuYnLcUHeZvMaO7ZnOFa6lLUTrz6fNKLxuSuJ8hs9k/T9IO5N/j3d
+    r9rA5PN5SZUhhwI6a/WZasCftlOQgDtWOrNJKwgGe5zifHcCgN9vGhNkpzWtG4UPQp6pEPZvQ5L6EyFeyP6BNzqT6FzeD2OcxH9OzuA7
+    JXu8Q9InCApE9CVknYT97uj0LyB+jkAnfu6visKHIV+JXIUOQH7eFvPR97rGfEuB5pGX7zHuWYIQNN5YMhxvq3BIQ+hPcx9K0B+gHsv0
+    V6BcsgPQaj0qc5hyBKAaV5AZKGQGpAKfS/pA/fYDSPZOQtqwdQUifQ/E1azO81u3IZmKjuMgPfY0juW7n6H9KVu/SB+I1mHvYqdkHeuZ
+    +to5AGtetDSND9J+geyP0P6OwD2Af0LqVewBkiZCB2TUB2AyA3DQ7gH6R5bskKE48aCryYlAX2AecMhb9t31KKLarZT9K9h5anx9i77m
+    e3mzb3eLo9mSu6+1UDIggBiIt9en2j45gpAAtWEos9zKfSLQJm/aQ5+xEr9Cn6foB/Qr+kXcCH6VOQn32CJ+ns5OoD08lTlhma/aM9m0
+    SgA3Bu/Sm9ZX7OaHkbN2CG9fWlDkI/WdwR+hpTkg+LfPtI79j2EfSHIVP0onb6RpAodQ0GQckeyrQ0Ac7gjQuoMnW8U5c9YB2WtxkOrv
+    2InHfdCO5V5KFHr0L2X0C9kU1KKfSJ6QOy1yeSJ97AD9KcrXdAnpAchNSCH6EH0L9IvuYCekCzNShveCoX76979s/GrXjz9udBq1KuX0
+    H6D9I/pP3MaDtk37mlNoVEOM7KK+attr3r5nRJ2VGhSJ3sz6FR61xotC2uXKLbc2BxI3srZAjXWqMTWiJrRiUZPWGofMEzdnu+2jmQK+
+    cSteIU7mwcLSrQM+hz6ALqKcEPrhVoedRa6+eNanyV81VvzX3pRjQ87dcyFKB3JqEm3XEMSjZRbzwKODPiEdSz4s5j1ZDnxy/fLbZyFK
+    J33NAcJDe8B3Pp5ezB/TkJ6d69oDl9KUJ63HI9Gc3rWsE5NO9Z2V5z7Qxv7X283A9k3Jv32lPo/S5JyTVqX60wI6twPYrIv2CGd/a/Qv
+    0m94prftB2foTRL6F+vQfbxTUnprcXe6BD9IbjxIevpD19mdnUjqzWDzmHIfpTxJrmFJkB+l+Onx++5tI3tZSik7tHC3Aq7mxrlYL1r2
+    Iae5DdqWOE61stqqHC6q+N8rKvPSodtHMlB+/GC0r8QhuBwj77DcDdxPRqqutRo3PrxghGjiBcmIUbcKonPt9m/dD5C3zRWoRBS+soPn
+    E+TEp2dQz23U3JYUDJu9ug16hf311UQuQomR+lHEDWJbXGl9t3VPpuyseJVPoBvpNlc7H05yRoAnu3TsoDicaoM+hg095DB99XCMXr6P
+    k6uIARz4jClmDqnVlfuftrzeLqTXu6dT9J2O8w/Q07j0ch+k6S6kPS6lPoD0HZtfasz28NymQ9kD9Ifip9I7n65AGo/QBbXniVQz3stB
+    QPSD6BvpQHGrQD1zeBlkb/Yu5dSdh1A+uwP0PSIR6V8cGQkju30wUGHMzWszx8c+FkgEQn0R2SgtDXmfXUXrUrz4ktbmNHMyxaj9O3x8
+    /NHGvRv7A5co8xBaHEed3L6DdTTDBOkUcIOrSPK1R5oDSBTjOnMzEb1CeR+YGDTppyRHWWM4ii1RxCvmiJErNSXI1aGczEC8nErWqOSU
+    agtahGqw7nl969B5AAS5rWveQ4JQ9v3m5wo5MusSlMaOtC/pfpzmBqeZ3T+k/fjXNoa9max7BRUyW7s1o81XGqN5Cp777PfW3VUWmIcS
+    vIVE1Ne+PX3ZOQeyj1OPEUq/od5gno7foNzqXCA5BktrASvsy1iRoO5KLcaLbEoUV5KrGjqGZ9zMX0PpHU/RZmFl9v9rkCHN4pQuXqvk
+    Bn2e5RriAZl3RJIlY15qrvs7MyyH3oFfYzyY6h1KrTm2E0lpxK1CjU+jUmpDxOdzc0B2HJMkPxaVA30ot+y2wqNfSHuY8TiPon0kb9t3
+    whNueFPNC1RbDIfSd4Z8c4Y+SvEnJdYp8N5yBZhKrbJOaaYRiWtpEHJyRFBARptWAkE/drzjqC1qmulpUo4IRrsld2GbLTj3173PcPdr
+    rVGtb2OyNVxDiVRzNuJC5R8lqgcTGlot5X30v2TcWAnOXVKUGpiGtfNUXy5Nr06lyD9A5A/oD9Ly7q1oP3ME5Itb+wDUhqO75oNVUDzW
+    L9I+lNwpzXLQBqb2K5FzFNSn2+Wkz7llUjxUr70AiedfNoVxqruVxIn0GpT9mdsv09hDU/fYFC7hf0Ju0gWx4742yThdFa0UHHvpQE2Z
+    fOZTC+37Q8kKDW8Hu/fc73s6hdzyHIxxotNStbaoiUc7AOdlOkH2blA+6xDgG+rPl90zOc+t05vfcjmAnAuaD1LwG5j4924pbuZh3TYc
+    5Kb73hWtjw9s3sBaFBSg7hC0Pmg4lagTIHvZdJqXnjffxo52AzuJqB5BqKVMt5inuYuQp6aF5+s5LkIdgTm85v9oamkieQ82gaKgalVe
+    G2V1Op70KyDffaU+i1gnJdSn6TkJkmo7I0e2Bx4+TWlX3JiZJREoFoo8b68v2YCazBC1rm0DVuU7A5HZ7ByTPpqQY0GJRvPuc3NBSacs
+    C/pnW+/JmjDgs7x9DX0gtUIgakvv3dnpU0bzUdkzuIGrXjfv3Dpal7KGVLyRrtHrukGhH9ZGrsaq1KhQ5I+hPrkmSPYGgD79gH6X0ast
+    SOa9r9B+luYZIft4qd3m5D6TUGu4uo/SpqHkgUduT2ORuH9GR6Dv3144ZCeh8q/Q8nkoqo9QdzcKNnLxNTErjQETErmyq7sFDWvXKFtc
+    kVqnZaGvHPuWGofIG5DvazI1z3Z73gTu9vWKIsskgBljNrN92jWRwvhSoIs3S2TMvDyeEU1xYx91ViF1Aa6QYqlEGlTJB2moV6lJVdeb
+    fE6FpDHZ1X1fjgFWkvUVgFOBCuE9QEc05mZSJznc0Tkwd94sew6bMzKUOoHWiOtVjCWnPHi/QPABxGU4AEc4gZt3zqdF+xXcCchzxzXp
+    NSdhfpHVkFAOrcIHpHspqE397ec+uuRv2Kb3jyAIkN/sX0v6GJPQlIfpNyj65BuHtqX05J9OtXK/ate4BuBClyVd/rClP0qbz2kNwU/W
+    ve0lmDrhxNe/c2jMYHfbk2cLS2j3eRt+IoVhHheHGT2NhLmk3a8fEkF9Qs+HpN4GxYRA8YuUYpa9IRoEDe3KoQ0+XdatEdztbsiedfcq
+    MEWGkhuPdrTZ47QwjN6fftZc1iP4jIB/X7vNChzLF9KhzW7S0OStJ9zBex+k7KkQ+kyHn6zsL+5ijQHIy1C5ByRpAodTawfoDUiUBqAK
+    B1DQbm1hsznN5PYBN2SpQvfYGyU/SHJ3He1jOazC9YXc8pGZPnWYMA452eS33whRiBUYlGNFGNV5o3DZLMaJn1rey2cy41xKtKPNa2hj
+    nItpFTrSlZFD9PumubznNbg599oEPSAalQ1CJ+gMgEaB/awFHUn4hdwBkAblQMkGh9D32AlrANw+lH0opqShN7w5BmtaAoAoAzMWjdSZ
+    ZILSI8sh+tyjbwDLsJXJNwiantogXcZ7mgAN8wRe6wUaBy3GoUoA5IAcgDco/QqUivY+hF9CAclD9Kpy+hpR3IPYNT8Qicj9INKg19By
+    RDkpyA1IAdhEHs0FB2poUeSFmUBZh+vSP6T9C5n2jNWdndqR3Bns1G970ZZUKU8wzesUPpeTTka3zRSp6AyD9GSjyUzuZagyBD0OQ+gA
+    5Iju7dgUNR2AFKAXU+1ghmffa28lyMvu+0pqUrUqfS7mhDVqfR79gfvZ98e+2I6l+voDvMP0gajUfc/aXtuVOWQaqRTsH0tP0A/Qo6gO
+    36RT9J9cgPoQPpFNXpAR/Q9i7m5TctGcwS0yAIQz5nwJruyrSRHhAkH1S3YGuFURNGXe/cq+MuSqDnYGoGofdlOwpuZk+nfN6u4o7l1f
+    pEKULME5mAP6ATUh9L3mKB2UDkj9Ign0DkAGSvO4H3Na73ukPSprXNOS8/Yv6O31vWH6UPXZPFk0lA1lyThH6dTfsXIE9AFInZMz9vap
+    2TIB3C5K/SAHYV3IoGSft4vKj0gVfIH0haoVNhaahXm2lMes5hqQcuz2f0j6OQLyA7AObwP3sQAzMUUNwG5SkNwO4NawDIackN75p/Qg
+    ZD8XiUdSmR9zxpDv7DcCHPYFCXsVcgBOxSB+ldSdyx39iJVK0Jrv2geyPZd3cxBnQXdU8vpzS7vOr42IzS/bbeUEHfBy9yZ6VH2Fs9b0
+    qo+LtUo1pOBTMjy1mV7M6eZvu/L2fXM+5dHkor17YoGJQVyHUIh+1h+3gIlCPeaNIhkHd4gh9vAXP2B+gEDJAu4hz7ENSB6B7IfQiekN
+    SFCO8xAoHkI8zAHI1CG7LuYgPYQXIHdRQuSocuQCZdgHcLyCkNyiGpUpBP0in3e5pE5I6vSLuH0HNU4wG2b9dFpaLWpaGsSsY1jaXkRI
+    Iz4hnBSMEK+b0omuvbgjWCCuyKmYQHzy4ZKj8lH1wV91bAryVVDSPpAH3MRQyHcibgEPoA3NrAD0cgdSv6QDUgAalyEaBpBDcAUACZ9i
+    jqSkDtQpyUClKEfSO5F3LuRD1qQdyLWpFPR6AQft4GyQOSC/pAdQ/vYfp9IvZRfo3IdjJA9Ar9KtAKblFDeYIZKatwJqM/e0gakQ3Cjy
+    VFyVA1KHpA1DvWCOoR1AJuEeyHIAPxL32+bVOSj+kHs+j6TUGofQ9/YojkHalKVyfQOSByA7C8jJWgchN8wFMn1uT01QqWY0opqD93Ny
+    C7hHhUoJ9IB9AHoBDs6lTs5K6gDsgqahWlF/RuLmCHp0RSiYSOpF/QNGQAG5TzjfYFRo+Sgq0qu3hzPrIn0+dy/Z6/l4QROKMLKpAk5t
+    9cgkmd0OpEVu5DsBoWMp7VU9vUaB7q65nCLRdKkx1IEh8ujcHdl6Gac6TQbayBC3EmzVbYyvCGoAz7FH0HZfWX0r9IrkgJuBXn2KP0Pt
+    4DSJ6EVuYIHpUdSiBkiPO4oHZUOQO4cPsA3fRuVPrUGQDkKg87ih+gXt9FZ0wQL2H0Ah6P3MeygfT2FNyHZD6AE3L34xDsqjmu72KA7l
+    QOSAm94J+hNTyOw1+jdqVyA7P28FPrd9C5KnpTkg+gN/uaF4QcQ4kaPNoOMqlFAmT76BnIHkttCNVJFB5I19JkhXycTE+kDj5AtYPpGk
+    5AnOb+2blA7LkZJ3M57Pb+0LSC6lO6wBOQr6Xua0Ap9AaigBDXMQHkAHpBHcqO+4B9IHpQfSHpB1Cl+z9fvsdwHe5qT1qNQbhd9xNcxH
+    Idy8h4azk7tRTZKiWnuS0rBooX242V8lBE1G4d9DzXk62McSV6GIopYinrkkLaWmZYoWio48RatWiXK5cotxFFPP3JgwSbOvXGNEa+ba
+    LetGtUa4k5KqjEjXku31/OiBR4avZWpVJzMVA/ax3rE/XZQcldQoG/sFOwgL6Q7K/rJV5mP2Y6+7o9fQezPRQ9gFebckjUaqolXyc7yb
+    gfNTso1RLWORkjqU1aheyNdgeQFLQbjU7zPx3FopQ7vEH6Q9BuA/QFHSMTT0Q1MMKIltBinMtBI7RVJJAlApWa3VW7EJdQeEyIIhJtpE
+    jUtpbCCuXLgKWtw5JfG7BeKkDFkSREc2qkUVssMshkpkJKCTAyl4W5OJwuSJJzlkzBLauEhIINtShDaMDsEqCSBOEkGtmsImBREmMSD4
+    4KckWI2A8oD2tLyh7CFX2hh2RdgtMlvqp9L7WJe9Wm0oOrbqsTUbiJaSnPDIr3GacoaTDtAmg8HPXxynFfGOxe1mxoc9zH12KGA8qcnY
+    K9PDEtJBhTJ8xFBPlaG4Q+M+32oG4Q0oHEVPOtTWPkhtSSOoC8h3xoc+nCqg2mb29yyKlcrp65eMCJcXsEYOX22DBUFI0R1c9betSyr1
+    I71QuYCYmHptmwUS6VGo7r3FdQcbKjNaW9K7T1OaeppjixmoWNWtYo88fWeI5kHnZvWavzvQSeYoO8ay2yYugQ3FFxpo7ZfEiDlQeR4T
+    gJqn1yg5jfZVYUmiUyGWohVdq2kR20rBvNw81BLpaxnN5DaToUsQ1971BI3n6ZEpDzbSkxE/Se86NWtDvOjnY+c21D40dRUF0FZC+eqM
+    baQqIg9sZ5U+CG84vBg0tuDh59ygU+g8byJ90NMdVTseG61QiKg2tb4i02m6W6HN1vcFHirJyjY4cHgdh8RWCPRobvTeLCeWVMo6MNYo
+    sMyoa3bqndwGIubdXZhwHGjVWLoOS1Q11zErshI1ugT3KQVWVktgm3iRIfqByqPUhEFsvU1BzO8DNskbWG49IURMtG1WrCHwXXyywj28
+    1JJVs027V6hYV8ZilWueYjAyvIYuvROp4eQum3raVEM4a3nWCD0+bi8r6dX9oR48ukSnM7JYUReTiRRZUQnKBVOIpKJ6dJFnk79qOkU+
+    285R3192wF5YPPzIRKj3yhs+g7mafiim5D8n8b9pnyuRfZo9Xer3PRU5fKF9yiSyluAjlpd6ScvakgCOyqNTnmu91M1Wy6gy7Y3NJZCc
+    J7qoWzsQ9RRk0N3y29j7lOSZA97lej9329hkB6fpS23vZ1KoPPGsao82npA16SUtdTN1rUu4fpXcAdlPcxXJBe6MPd+1qf3zHduwDxyf
+    LJzk+OZdK7lmXVgnlmAH0iFeTmQCqtKLat4+a0Qz0xAiAjRPslrJKBSpsxCjECupVAcfNFESvK1WPPeviFtBEey7n2yjZA1eSfrkaJ5H
+    oDV97HkJqAP0AbhS0Ko8l/Tu2ywOjQWO3CqUBTzRqHLcGaw1K+k+jRGe7p9duSZKbzBNSBQ/SIPoHusE5O4H9Ie+wAzs80Bj1MaoWr6y
+    gHnroPkInkH6BpU1Ko8l1zB5PpzMDX29Ifpdaz8a+0eI5uwBPWShQFPYPu4iIcAfvu6eChnW/exkkCEUx98/UfTlCPXfp9rNqTOBL4dM
+    GBkRqKWYyCVUAWg11q0fuEs2DOr7z855jSlC8SokSuIWk8SouS2n0t9wlMJED7JNkHUdyzGQECyKcC+b46tUmDiAj81npSkN5iPJzeAZ
+    z2k1JyX6fpDPYnIv2+7RKVz2Iev1l9D2A+i1b07g1x5cKLQMaopuFUfcgXJWxOhuzWWmcNk4M5B3sGGQika6Puqs7eQEGRcrM7GUO0u9
+    vMoBXREV5UNGlvQwKYQ+9sW2HolupLB4mofNY20HghGnGcpGGCMDVsm2L33tE0eM+gp8ha2UCsDMxoQz7grARYxjOlFFtdKxl6d1yxIg
+    2sE6QvkPeUl84zmnSPEacAs2SagKtLGkQo6bU75M8ElN5TT7stS51GYuQDZQPTuEuIhaWxwM83lqwpQ8WbIslvanLmqxdq6KYbyqR3iY
+    bAOcG4/HK9uJnz4tO9QwiTfVWkHqYwHYarNOLzhybXkWNfcJRrbfYRWITLn3eUdSDqin4UdvuqDF3Uxlacp6hsU3ROdj7lgmIozzPkN2
+    gtbdgqE23TkIJGcEo6e2gyDaCIRFztQqyOwUd8nTnZlXZW1lWQiMInsmHYhuYyVTZL4u4zaFrXMQoClpQrNzIAgXZNVEnDEeN4vQ+alb
+    mpCmIVhHAyizMjsDEKGpbhhqqqveRJHEUWQSAkheNhckanV2bNLcAUIilfJDdurS+YZhBCP3Iv3Z6hBc8P3zz46OKBBizEllOgqKb9Nt
+    OT7XBUBSC/EtlysU8i2tcY8kNe5xhpe3ClPn5PrhXk6v0xjhnr33G8J59lfanAiSMhzCwuaAkrR6e+UfdxZ10CnGjUPbFMyCldQ19y7P
+    JxWrdaUW3Br5PIpvz66U8+uabF3JUkv3Lrid2RoMkDWlA6hrakgyBBLKgTQcZzjkNSyKPJYw+j4j1V82DwWR4tk7XdINRVK0eoZCtk48
+    dObv1kOelF3AtIu+I99zZC2+EATk9afXhiOHxx65MPyGfeWDjnE70cz2+4meKhETKDeEAKskHGa+ZPuPuFLweIUdPA+VhUfBn2lEDlu6
+    UZavt3zTeg6sD6tTsr2M7JVLRxrC4EQfbdtpqVqOQ2WDRS8/YLkak93HVQFEVK36wOTk+zAqhKCkdSb3g3LPXLJKYdOYzSAyiATmMhoI
+    OJa65eWd2miGmtnrNHcx+uqa6nvRhHWgLIzivDDDsQyEaQWukYpY36o3XzPAIhxi+G7XkOaQ9mHcLE+TGns897DfR5CZ6UvYmXyZ3MPY
+    LoEUTLWRrtwDDgWSnuvqWK2bxizqC282OTTHvVHXEUKyrDsViZFOSScWbuRw21Csp5SHahkjo4Qe5aqinrga13nbJonucbxt1d44i1aV
+    H9LYbvzGCH3NieS96mUjTNjh9ecRQDMIpqj7xi88Q3MejNT1ldaLXlnPiSwQEaV5dGwejHGHSMFOb6BikV2pGbBGdMIRJHFQRhiqDmVT
+    DTkOdhFIrJQwkHeePIEDvJNcVgh5g2i6qvxPZdXcepsoarMuYhSmtGu2zdiRDFOUiUJ3NJDFji4Ga9nRBWaq86qQR8rEnE4DiCQG2yDz
+    KF8h8R6/P3LPEmHBBfkR0FKIOkfOmpevNgsERHq7R5uncaL0gJ06rGESzUBVCinhnPdmaUlx9OMfI71ImYb6o3gzSSjdN5nF1aAPS6Gl
+    GyNIaXtaNjS1y0cq3u3dSHZovdoGoQKU2sPHYa5UMnVF2Q5x6KhR9r9oxdumxQztx0Xe6bzuNcDtSzLy9V1zOVhmLCJrbJIx5m3RHGju
+    3MN3tyi39u6/LuSPEaRxhh6CCQ3WEtd6W3Efpq6iRUKe1KQg98PW1FLy+Ki30g8oXnZVWVoOWKwhphnTm0mdQ1oLF4cggizNKknvnYJq
+    ecQnz05sjx7R9XfaGKnNi2STucrnbJ479YNb3ZrUHvR4PI6R3vDqW8F93tmEQz7xOYtpXBpbQ71oUuRIDpU3zjgO2LhZyh3yHStPRobg
+    YhqdSXBeIbuUz7k5iW5zFkqqMg6xoHRQo9FkIWrqshHu4bKeQXvXq7lipgtWW17VlGowSoQjRDShR8ATpRzdfnqs5QeqbTjIJZVr0VCd
+    Xr583EQxxDOUgIjx0ikBRBnMhEfPj6G7BzjB+WxbEBDpGLeDZwnOSHrsFVOzlb9s6fGj2vg0Hr6Yko60UWYRiamSHz5rEOT3c+eJ9qsC
+    bKxLSfHoxF4RjNcPmrWdPTzdftucBthuipnSc1Ik2hiJWr7kKcVViwTpA5T7y0jBh5qMsKscJiAhs+rNbpQRtUrBIK13e86aaYhE293j
+    3SxeySUuIWo+0o6rLNqmFSx1dxVNva6R+6Zqo2lr9YOahpAFOCK/ITAnGPBKcldN1URE1VANhZDHCBdKOVthRaRGvUwnuR2GHtGgCfIY
+    GST8ZY+XHAFFdW/KEOIcVxN5KOO5D4Ymcsl4loW0LUiQaXX6QE0gDfGTbxE5ZgBM4+eUgnPCc87eXF0X93YJNQvOr6eTQVQqlVaBsuew
+    4mRm3FoxxXGS5uYNb2ASIBrvpyrflpzy6L1y6oYxUvCZlN+0MBmAHt+SeeIFI76bK1SiK0OUvr45jIJyN6oB2oe7G1EG+IEIZpRzU0MN
+    ImuIVq+pipiLXLKUymrlqa1uveXrOXZPiRpboUymqWoVlPtyHoWKcAvdVS9u9vcmByGCiR48QLIogn1YE2kifJmPdQaObt+Ta6pvH3Uq
+    xhbR1BkOru8EmJYji9xwhHyzsfVe4wtPa7yTCosv1+EPhs7KhR0hFAhtDCFyao306+utxqyKPkyh7QQI8pmWAsCh9hMjq2tuNZPfc5iM
+    bTo9xgSS2jrXz5r5tV5fGH3c4VVgG7Hg4pCwiVFcCmwtd5Nqik99DF4XesErcfnmdbsZ0cn045sAWpsq+u65JPm3rXYQ+m2HRotITUTn
+    3JVLzkfLTEseuQfJMqg+QSeJ8jr9Ot8hvtoKyX16j2WhMr1vE8zIKPHup1wO7T42qE8Hau3MZNXxnSzQKXDC1lDVaDJA0GzKTBA1NkhH
+    1tLOYphVibLwvYOz3HazAwZIEcPk4adALVCMHFYVq8+o1uSE8spepZdBHKYdEWK3ipcjzLFusrTjKBPC1D6oilUXN9tjEipzLrOpulxB
+    xQNEgxRWc5uxRCg1jkGU2SPKL0g3daZUOeXOv7h2SMVFHT3lj5DEgt5SGRSN9FfISCohu8GxRWoUVqvinRSugwu0bWA+squbpRkmmzRi
+    6+zDayohxFahfYnQau7YDJiacji23zyTiuPGHO6MnSOHNzNZ5zID2Ya4hE8ZGFT9QyvOVx0zhlZa8KFB5R3Zt2mjvCuhmZTy3wgmUbFD
+    TZtt4Nm3FNG/H3UjOlu0gydNhvxTQK3U2vVyXtCwGlT0E6kWHy42YmfceakykK1zY7qbyD6TlpcsWbKDsFUmTUqsSyeeZ9WOvuf033BF
+    sQfcXmSL4hHLFDiJHQJsjgcGhS0wQnGNCKp4whiFGEJbuhWGHmhDTHm1wAM05WiXrOkQnw53mQabRmpULNg0HmpgWcIAuc+PFe32J7y4
+    +JycNoZS8OOcULxNLrfmdQDNvE92db5OztmvMgRW2lCru7j86h251c1iQJojL2tsLZ1NIKAtukNJunx5Knr8iCRu7CqFEq3LErlY6kL9
+    3Mb1kvdjREIKXhp9ZK7WbtemYcebqBG+R7F2JmEVOi9t+NqU8pO3WTLeW1m4VrZuyuzMTLlKc8mR17rIUWOE3SqKy7HStG+ei1cby6fb
+    XfKHz0Op37zvJrsR5XCJ3NCEdgS+6ug0RhRwSHA4sRB8YxctYZRwMgJp3vjBOb+g+5QlHQufiZqE15VkcgpcvamodLe4sPWTa7qUadXK
+    RVXuds2Xu11JYvXzVOvDrR5DXMooUmqZOVaHxA+fxQRN4oO8ueBeQHrCxfehjrYxr7tuEv5Deky2Z7zPNLvH10yqZMuHWacmYZfSbHbK
+    NMNktO17Q1WvMu8KvQU4JpEKTsc6rMqEOXUqzm29Bb1jWjD68XGM9KqsQfWrkdCzz8FTcDq6JmFCZcyjYnbnbtpZqLS7tXd3qo4F1TVn
+    edBNvMM7SPFd195sd72hYLprm+2Rqqqi8hTALLN0LIZHJDQYHNqEDaS7AwjudMyqo9WEVH53VE9eMdvS5aocp5QIbaT4icjODBI3xQnt
+    YGo/TfSn7gtm+lJzDAzIhb3KuokLt6Ydj0hSJssiEU5kigRxA7GA6hQ+Q5ztwv1hVpVLQoZPc3lC39umUpDtTqPFdAvYRpIvXFTCI8SC
+    DnPBURqntgke2IZt9AVmVgQNEv01jdwR4MI28fqBxGdp3YMENA7e6FQwgXLD4a6qwfOInxEW1fR3atZdWGQSL5Mmyqvu4PHEQnEMfOga
+    mnIbgWYQGqct2CzVUTrF6DtH1PdhgWpE+6yRJeTIi9uOL5TcDtbjN7BVXGrYCMgbezITY3cuG94fOMFTYQ+MLa+ahVyn1XC6vMavuomt
+    PLINoaQSN1OHNpkhmV7JTmxtUiRwa6QsEzvMd1a17OPydU7uumcqft6IV1yFIdIWOeZ2R1XSrHqpDD5YCXQmFagiGUx47LvWary2XZbA
+    iSMapSBfHECZNbUrhjg2+dfLLzcVCCNNMOUEJKsqteMJO+EnUE76ONvfPYdrhNQhdHmfTpqaY0GfLj0WXllSAhHJr0AQP0DecSWbqwrp
+    9ui1Z2rHfqYzI/SuIJ9lBGp1lYpYNG4uO63p4nAt2u3cl7mRt3XPj8RfLM7VgjQxcjLZsbz49yAq6Er3WgOMIRHmRlLwoEaXsfaxVQuo
+    +N+m1TTnxpZi5t+y7XRGNBYHyEIsXEfEMEENFC1hVwE+Bmpni5Ypj4q/TTIR8fJIMwIuFNGLA5wafmSh3FMc2CYducQwSSQEDQr9z+8m
+    KqhWCtNQXJl3cKGSxnOQ2xfF0Sdwo9L0bZzoVTW4sZzd30nlM4m1cpV2ZgMQPVNdw5M8/mNK1MgVo1Pb0Aj7o35WnojCLjD26cyB+Yfd
+    edmytVBAhppg7T9fKhaFgoEGVVaeNlcUEQ3bwjH29cf3SF37zJR8DV5MmVh2b4Swj3I1CLMQur6GhOWAwni6xnt2rpOb3WMBq0a5n6Sa
+    X3M/ebtDsvRv6nut5bxOxCkBSmT3UH1pwoMkl9QZq6WEKt3LliglIz0EtEzV6rZybXKqWcraKe2ukzErMzalxEHMI3X3EU962c4KqfIP
+    sFZpsKYNOTmtCtX27uDTrC9VVtExJy+auzhSXbjfbu9iwm21I2SjmV7LEjTq9VK5Xu65tU+61I/ahT16XdUQJGXCyFU3punDRJMS1F+9
+    3GeK8qGvSW3QQiVzGyhhqluXYl48LOKSbu3N9pJ6KpvVR8LN4rIh8NPmLxgEcvWR4hrWIyk+1PW3WpFN1w0zyWmkZSPiPHS7VPEu4HCN
+    zb06SefCKt4yKVDMXdnUsrOtDjlY2gzTNr+Nts84OgB1whtZDPfffWn188BIpc+ihM3p5ishM7BB9a+lDPyJRo1ma6PKNGLepsmZ1iEC
+    yh2bavl2JLdE2tD3qIlk7iW6h3ALUyfXje5M8j0pMWEg0sGtju2JQ63pTciObNe92UaxvMoXd4sqUVH3S+7a5w7fKV2buiTNZf1M+W3N
+    tDwc1DN5MA9oUR64PcPG6slvWJbYIVXLhBG3KwmMuk0xDZFGT148nt3FWdZeuMbXhePFSZ83RPTT7COuroaQ9FvOXr7ltRFFoEl+mU6s
+    MOkKHsQbwkleVVkArQ+IlrbK46BdDbtreVVEFFBl64rPc4uTNbz2xDx8PjgpnZaZOn3r44ike97voPK+Oy2jrowqvTlwisxZlS1CobtC
+    mRyTGLCVl17rciuz3rOG8H5uTn2g3fZ82T9Lop+oLnDHk4Hufc4q990W6XUOLwmCS31kJPm6kYBAkYiLQpOusUkill+Jb2k7j4h76INW
+    m0raLCKSnLObhsxtefhFTB7jjutiI0jNza3TrFkCi9p3mJlDs9IaYTvpl7J7K1o7rtuPEtcy1TWYxpk33LMFis5DjBay7zBlRjAlgSCx
+    EFlNdEJCV74wQne6D31H1Ru9QSS8FbsBgjQbrePbtm3tzSNaTnMib5Bw+OjuYCfdxkNkirPby1WEkQ+Iq+ncpw8xPDzdUP30vTUygdBs
+    TmUVlvmEOVwV4vG/LzFK5z3WkdnU1VvfWFST3mNyRbV37hhhrL01KOleXUKsy0X1ELL+niuKy7yFT3rmkKFyI7I7R47LV3u+NntJQ+QH
+    mmaQrIIYs1rIGw3zHag++2Dj6qWt+RBebqt+gdISVWTKojouF8+tYXfXWy0o110Kt+Qbq3ekM8d7hygJaz6LJUD6qDNq11+M7Q9QZb5D
+    fXHL0GtGGkRufSddNWlzjurnSaESuVatns2gQrC487kDo3iO8mLK9d5rLdjgPISckrq8qUo/AxjsHWe9RCb7g3TQyvavddXKGRU43x1l
+    rGwkTFz2Ls7kbuXuDubjegoX3VfPtjuQTry7N8vDWeUl+4H1d0u9zLobi6a1BkrYEKNAoyIURqVaLZpQ7vSW1jrdtN1ifnSKaYkvlPum
+    qXgcRHKud5pmbBxNq8TFmZL6LfVNEXRHrZRzbGkGWxZCRfQIkUJJDrXYvjiJbLy/V9tYnIJ5VUkBZFmFaUDPd1CPkXI8O9W7ebvQO8id
+    UX0n3w2DmUH3udpIzY2HtsApKl9nG6zaIb216FA8+GPMs1PccVOEWGEr50eC8CmiSokEXtOwRD7zInsm5moghe8rr1kJcvQIFrzKbw2P
+    nILU9qZN7VC2PEd02dyHNHZ0AijuqrX99lG9MiqXZzRKlZVm2nqHW84dLpLrvtNjcTxVbReJkOIjDLdVvMSrzWB2zdaW1I03bfL1zpQJ
+    F8kRh0y1VxlUpV2utMidvCvcrWy2L5NDd6vW2YHXvExZ0tHmhj0BUEIqFI8Y13J6wwfHU3yvNrUO52N2UJtUDdqUWMygW6qdz4w43xsr
+    NWdicRNGYgJaENli9I6svtu3DO55LL5KuyjumlAbdaLt8oBOUqmXFE+pUxfHBb6gKNrO0K9lI0Lsl0FXO62dWTdeumup502rj71C72ql
+    V0YVSqskGcLU0SOr2egrfeOnue9DY3u0NbkCHTbGSdSYrKolk9zwiqKtnZsuje556hTWWnqpgrw0ti6qE8hCzUPHbs8hLBFcKuxSfrKC
+    QvddXSlBtU8GQVb7tMxzTdtzcRFIlvrNIGpa7YNWJxO6HWd26u+0oTG8ktO0HiCRrFWIddyaq3XOE70+9Ie97OIG8gLmrKDhxA2/Oj3B
+    lWbcpUzgymiiYsoUKoDSGtbYRXTOkd0ZklOMpksMMfc3FVhrhnGnT3y1mPn96C0QIabVhBB8vI2X1c+vxlBbtWz6ptLiOIzt3bOnu2+L
+    BamuqKO8qNPGxa3sO74zN6RWCablmTczZAtMZn3KzumZgdUubnXlPMErrR9i2kfHKq8Xdm1tmxosBEwGPgZLJqktUe0LctExDSaHO7eY
+    5aF3PanbsDHJDm+iXkSH46QEaAyloTCXo6W4sM+2uAtsbOfu7LdhGBLd6lr1ZuyRbQJCxbbTYunV0Ujpo2Yr7XpiiBeF5VDbxyXKG7Nr
+    13R5dQNq4pJ8VhSaFMXPdfMzlw94Twne9APLig9rBPbNnLq7XEQXHRFupkNvMOXVwMK0MsMx3uafKqwvbqdJ03LgtXAbZvN1VbEPmnHy
+    my0pQQVPqRbsq+oUDErvxZPV8n3e1h6HTpISnp9BlWGA8x9Ar5e7NRJDCt+bVOC072rem83UScebCKOsbhQtXvdVbE3oZ6zCb7JGMDT6
+    dYvLCq+gja07ekZqedjJ3s681W2BIrLztV29fWN3mOG9Wtzs46b9nVr0Uaqj01zjQ6+nBa4lEvMjrTF2bVp2xHxCHVqi8SO23xFvHQu2
+    9XVjA42FHfIQ2RpWevKgpTOW1YRQ5zTTo2sj8kLxcH3sYhPmGyGq0SRm/LL7wkLWkcUXqzbYrllZd7gzzMNS2KOknKViotzJaREN1uwy
+    I92vH20lautjO34tm2QQr6Zvglu1Tz17RcPS7F3ml3qIqsRmGnmuybjdQabV8QuPCDYOp6rG9ldSznOW92ZY2ZtbMvDwU2UfYuUJxapg
+    skhxfDZJCmLy+5XcZwnPqqCt2QPuP07rzaasHgpdvGt1lqlNXEZahQSCECD6MW376h9rBIXqwifB1qffWNSdvhTc4heLPlYr5aIGa4pT
+    4eFHCnmxpJ95vzetTZVVnGh226bbmVR2NiIQNU14ZRQbYflEKdI4Fgo9rm7HfQPVyQyRibHcELDPoAg9K2+e0bw4cQ1Z146BUU6+zYIS
+    b4vj4jz8qOguSesciCEZoPiTfY8wjGX2izqlxNK4jdMZjQcuqV6V2u+wN9WAm7BPBGxdIVQZ5tiKNXFRNF5o6DYGNmoMTq7EVa5dBAh6
+    tULZF8lt8dq7h4MX0wZ21MGnqu69EyJNIJLI9z5jSjrh7pUp4mY3yDIKUk92wbnnsa80a/PEzGwliBI3gWGCHRIjb4/GQ/PuBmgtoaCA
+    U/TnxZIJJPWnYYu3W0tNqayt6xfVkLvPZovTyrNec8HdyVXubt1QfVgJBhu6xURgy3lxbZu0mlfIUCyld6VWbg2L0teh8TxHSXd1zTpg
+    rkzFW6FHrGYiiapLbeFkSJpm2lNNrps3dPkESXVZ5dqjIo5ExhetVzUGWKqtqobnPQYvbaNQOy9WxUXSfmarMmQUVaQiOOUMtF52ypWD
+    ntiIrpubbzm2O6hRY29dkEO7o1SywKtumOHVuiTrKdnbCfSQQYQxR7aDGTLrnbgN1rxcuoUZp6QNvpyhuima0SufPcmTsN7UpOZFFhl4
+    GcW0EDaM0usXiSUl7SeQVoOz15t1mNLT7OXBBAb2sKaWBpHPTWq30ZtDSLO6vW6V8nfi6LCJd7chRdcqCSd8dzM3OaZy+Oo6MOYcylAV
+    nOsJEVVGMsOh02hQO7tXxZtbOwZiJ4LX3L2WzWPc6tEO2lhIW1Kl6HROumpK29AXvdNgYPOis/dxHuYE5V1aaoXaQi4inm7OT2xsPciC
+    Oj8XrJ5ZXhlHHlxE3wlnYe7uv1Vj07l5cpznphulvPKiMiNyjdlDhxu53dfLKzEIZaGbb4WvB3r1cz48dvZQmK4tio6qYFIVmPMRj6VY
+    zuCBNp5doVmJkkZii1PeQXXVGluWaLzJOqq8sMNdgSghZFvne885WRxHE9vUux0MVahh4+6Wx3UypKcwUa3ozizeZHKQKts82yXajh3J
+    esVeXZ0iRWHaoIGkntER9BeIbuhumyupvngqGJnI2uvM6bSejuNF9ZnGWLfDaXCWXbN9XQKoikbFrwsVTtQ+Zm9fDufIw630zLdTasaJ
+    uK3m2IMx4G97aJmYKKIynloaCjTOeONK4cuoGJm9MKknjRxFUD4oBweZNq5obqHMxktHbMFHjfJlgU93tI7Mu82qxJpaK3Onac0zkpIS
+    2GZ4LKXIPP3bN8V5dQQ3T6bcqWxWVCtWovLV9usGZRE5pXtYJiL6Gs665AHDogp0Ne3meGYkCkuIqgcmkPKHK870LqkfIg6TNFu9k7MG
+    vW6ctK3x90URpOyVO6WYeNfuHS8Pom2F924dNDWry65bKOVOK5vAhpkGZKFUznXXmQpzDusD9hhw7XcFhF6xR2pBQ0Zw2W1n3pd8oOpu
+    ngfbu9Rjg097Ral6+lRi7fcT1zfaLsXHTV7p2+wVrlbubnVuPAV1TqhypVm0qa6ZvVWhwll5oazryxE6oVptVWXWMrOg3FfNvjW5wp7m
+    ai68oHcVOHCjW2p1bWbWaqZVmBG2r5qVT9IZ3cr9ffDwpOmktT27ITAh3jaqNFKTqddONWwrSNPawhAjb3dlrwL12E9qnXuIwmbRyxbn
+    Taj3NG75e5FZ1xVYIq73Vdi8eAh7hUj0V5HZ3mIhvptoJpJq6aoalQULtrFjAtt4iLyVx3u4YewM6rCVmqvlQ69y+smFUGaUwFxQdmes
+    DSHy0JjbYQm6xKkje3uO8UlrA7aIYKiTs2CGVcgrdrLsErhKILYkSJKl3cx5lOm6qoidO5Hu+R49fHEwZQI7UxtHtBxH0dmld5nHTt6Z
+    mWXh21OpNgITHXnNHkzu0GM0Xu0wzmu97uNWsyU4o8Bd3DVas1UIjCKHFaZYNChDRrJZRsTp7amVG82uG3tDS3uvo60ri3285l7nLe7d
+    Z4ba3X4pvq3L1IKPLrpaMPbXXGjoR7UekCpLYKSrwqrpLIQTBOVy083Cs5FWTR44NHe50O2MMErHOjg0oPjGT41zy40eKPiNLS3y5UK2
+    rcj9UXPTBrjmahfJUszdLel1uZsN5d1vbVXrhJ12RCYuVues+7KfoaI2tze7m092JCih984O8axOXFjptckmxxOHRA69ilIOscbhNFRb
+    plENa0Rl1HL9pL8YRfJlwcbLhLu/dyJ5FSiiImkMistHdrMQsAnOTo7EyKsiLO6emIYfNqe7nDZ8iHdtFVsolkLHJliA0lEPrZAilVr+
+    B7333SrgdJNQ9KNqiFUMHT2MlC5TBGeYRlGZxVGtqOaw+5RVpisteJJC5KKonOLFkxvBdKqBO5fqJheZenjJaj6uqMQuy7uhRFJINAIE
+    Du03LWkwYySKGUcg7U7CuDQe7IapPNrcEGmn1s8O8j5pC8bpujY9prF7cxSS1hA8cPeTt+PSH7u9varrC7tKkUCCqhMTNu7mQelsnrsn
+    EHSNXNWXOkyMocDmaVsUPcR8O0v2kdwgUtb4GmN2WKXNHVtkO4zKTQeiUfGiRfUOHaCMoqDWgTTV8nDru8xV2SbY2qdn0OustcRA7xs4
+    hhwt4lL3bqntHEiNgV7ctUpaCoVSAhDaaGXmYTI6c6u3mco7tpRRVTem7hv1VO2ezOp3amLrHZYzF7SjUR9ePwjT9UoHKF0TbTazhGar
+    TzEDXkiHECDxZbJOxOe83DSlsdreXjLsOQ5fmY8ZFA88fFsiXndu1zuiA9uPYhQSTB8HZDMUIR9TeT2BdSYjtKfcr0rk8u8W1PVafD3z
+    9k++6ZA5OnrmxT2xmrQpheokAlvpLQqGVyr94KYTXZd+5J96hyQbPA77F6iRBMNxUcr9HpxXqFWDKu7GgkWU12Z6ztw4gmoOpchTx8xI
+    M2t4XqQtStZw3eU3PXODodrl3qxniGswdYCF67COsWkULxVa4hOJ3lNZB2WJXahWR2Q+1WLtDVhQRRYk0UVDKBI7buyMbvYUw4nHsOqH
+    Kk9vOvl3S2c6ftHJz59Azq3m0p1lT2fbYldVcMvMoS0PCgdPs62usBhnSwdpWWcgQpcuF2MPGhKxV54nmPI7qkLcjaXLVD1yiF3X0UzB
+    Jjt72e5q4a2VJW3d5TzCiam2T11ifVb8iLrJXVwtA9p4Y7dPjQOIR8NDy2yHYVZHSVJXxoIqW+hxKrKV0QRenFl3eZisDTp8+2CjpSlX
+    qvOPd1qFthKr6Zei5utTquh20tkvNu+qrI6asjF1QTrb7d15bgydu5hLdvuvbGKcCInwSFXjiI9sfjIh44C13LWhJlZWxGrN3fGeSb9o
+    OWnb1VpLviK4cg6eHLkSPh22xbN07WYjeBlg5R5+iQ0Z21Esz2soYRoPkMri6Nxcr2FjD1rApuwMQarrPWqvaVoZJuRqC2MBYXYGM3N7
+    pWMsddqx2uJcNy7Cq07RrcHZcrcfE3FysK5fTYrGkaUQjmLTpAxNhMIcCOymVzZ8cQRFZMyXKSO2NoVpSMQ6w8UAQRPuMgxnaF95Z3Ia
+    X0704F9yzE1p4k+XYWmDQofJX1w7DjBm1bKF3aAykbQs7t7VLscy3DNrOnsPE0szmBZNIW4eswo1O03W2gsNm5tblZI8jrbxbgXp6waq
+    J26571CV6eyB+YoQ+bJvRN5QLOq1nt7w+C+XV+cbR7pKUNCzYvHLB8EL8VOJRs4H4SttJ79e21VdBZmlLtu30vZkC2U6vzu2PZFyRmTL
+    GnnGCKTN3j46dIq/LKt4DCDbDFpsk2e7DHD514uC0a0XuXQzuYb7uOKoLipxX0nhfvr4pn0NXPxyme+TkUSGWvJLxQyX0oT2JnF1zu3b
+    s5aUYldtdWI263rpi724t2GweVT2MhoZ226o9aJ0gk7TCtHdugLS8+RS9yV4YZHdW0XY9R+tG73um6/NgxxFx1d3PnUuQfpvZe91cxlU
+    bBHUNctJCkRg23UXNUQRw68fe7uXOnPX4TiInktt72C1iekCLc6215q/p2duo9kt9J5qrQ+2VS41TtWU4TmfatIpVOjnAIDDdbRhA1G9
+    Vw4HOkFSJzI600igTx08RZdKz5iom0OfGrUeVZmYNSNnL2ZlwnsSzamE9t7nDNN1LWPYs1B6E0NUESIoXuLW4jm0zpDIvjbF5qq7M5id
+    rowdjHEZEGX7XDj+VixNoaWjKldQicMCE4vLq87GJHFntgq6v2xWbm9QWV23qsY1NxJWXpPilr49ZEtZ2wqk81x13TLvszL1U/WR6HmW
+    xXITsdpIlRgLLY2W6KrH6REiyJio2bqkHhDtSpN5ZpB1tZjpK+WuIUk/U+0IzKa0O8V7XZjCJDUmlz6yr7xIl8gCbr9NCSshUMCPukg4
+    83mcqO2I8tQ89dhbcza5B3WtPGCLVuZfdmZUizLcT2keUgecxmeVIEy0ZfUObeg7qAsEJx6ZVu927xDsRFnk1KtG7oDSiLNDunYVpBF7
+    yGdpEzy40kNL07JZiCvXWdlCHmDVurlrd21TzNhF8xVs1cPGZbBWdmbz5Ypi08ud9ZdZvSx7axCSGlpzgXq4ry2XpD4iQwMcSU0weqwx
+    ShBl771l4tMlxaUx5rKkCtbOx6xQFqpSK6DoY4ab3dZqO63zuzds5hSgJWYJQ23SqDEaY3YG0oZe6CscebiUW3DlOjz24GOePu92MQUe
+    e1al53Nrnig1OntzklrDvU2WaIGF2gC3ql2EtkHjr0gKlNNyJnFq77u+jsR8nHmBrNhmBSmyEddB3bN0u1MNYXj1VnZWYRJCwzvKC7J2
+    qjDhGZMTK51Lun1YCaSDi1qtiahUxk2enQVwerjFqdWcBhBcfuxnaEtAEm7D04WkA6IMg6jTtWuu+IlEfdVtHuh4/T3uC1M5qDN9qeH2
+    HsR4t+da8tceI3EuJWYGQmTpq0LVuwzzDkZx48cThtclSUuq2VJ1XDqFHoF57zFx8111W0KJx+qVNgV8q5He7m6vRiecNT6rFmX1KXgL
+    paWD4wEl10WhIrWnD3a9FzcD+jZhGpR++E+OCVaT6PNSyqkNS492Xb80CKvHiHqyfHZDQgo5SKL8kwuIZHH7rNQve2C82ue3padkE4kN
+    I2rnJm8rcy4ZaC1CpNy9gtcdy1A9WEcEoUk8dmUeaGVKiwGkIIuVsm83YprF5JebipR3ZTFdtjt4aOvOG6UM1CktPmD7j6iEfeZnqIqL
+    8yVBfd9WDrnsmfTUw+CPliiFMNAhm9dqp1Weh3Hy29fRZ13t5wh6kcUqhwI0s1be8tOQr1WtJpadV1kGS8CIzuj+BVPugi0MI4l2/GS/
+    FnJeH06dLjU07ydo1z0Sgxqjl8xhhJA4hcm1Z8GlQi9IzMzmER0wIuqWrLYvNYquWnbDO2EKCPFcck3VucHS4dY7WJ22D7SyOnQdJlLt
+    Qs34nJZdCjo0YxMQFuSqrtUVsgo4210EVOrGxFhWqvXYjIjrYVe31eZ2pVa9bL1pk6Qki16z6kh3JJCsOTLp9tb21293HnS63Ud3iD6n
+    2Wxux4ulOq81jhrXedW5eKnysN2NNtYd8fEs33TCsswjixu2iIIUSIQKSxKRvDr1+YV6R5Cts84Q6H9sB+9ePL4rxHwBDv3oERGz4i24
+    1izy7lvp0YU6EmIabPkTMYom4wKI6gOvbCvOTF3sPfQax9ZHzrQr1SHdLZDaEnUTMtKyECxxLNsPbYODk90ZZ6aL603uwE6YQNqBvuMf
+    umu+522cviosZibs30UrQm1MErPCMXsleLqVlDb22NW8+q1r462wzLWJc910LBwobukwXYqJYQON8d3Xa7DQ0o11GdfX246FvLdaXLtj
+    CyM5S5zrhmB2ztg9pHLeV9ua+vOrqToIvbOWtzKK2+N6eN7eug1iD4G3OPGqTjOnn2dYQwELsD7KwVIDdnlbhFrCirNRpvmzghpGTfTh
+    TyCNjjc8DNiec1p3ZVM9eu6SG+19SmoChaEIRIL2+PWBjG5XhpOItAcdOS9q1k5x5mEWdrn5B2jm5dndxAqzQobtLGifTSkka7ulZiR1
+    1esQESivPrYu466g5QlKuzzmlEpv2+1X15JiRNb2GPEwc2WmrrK6NmS6lFrc0atSoo5SCnXnK6bD1SWwnWVhAx0/W9ba8LPMrivGmF5n
+    06w2MfRZarNGA6W6W7uiYrtU8npow6fM+OaxZZzzTI9EKVPOngYNJTPHBpGQgPptqeZjOkYmpt0uY2HK3tykFlTjSIg3BbR77WTpKl25
+    TX82Qjg37mIaQnOE01Z5hKnimN5ZZNShZ3b3umEcSfDTQjakeHTp8Ibu2t7ssZiG2GGDbO1V91XplCq7y0K+q2gyNMLt119tcTuwjHyl
+    jsjw2lEvE0c7KUv1kEjRiXOqhDZ6ssBoudRoLkMYP2i2a15o552XgXvu0a5YREiGrby9JBaQ1IUZVVXVzENkF3uFbIUfZessIK1Stk21
+    Z2McmetTMrznBOxM99bMmrPjgLVBHn71hrOkRP5wnLYWGppmVwsNoRfSYwZFof3GfcN2WXuUn2cNJs8cO7YvI4jlItXytGbWbwx6sFMk
+    0usN8XTFLBQb1ySLpJhWORRE7Sl3UeRHEIpVDarKAo4+dglqmpvOiJqFg0SfVyVVXbPcenVSBLrqJG2nZbh6HHfcNu+PrruJI2UGDZnu
+    xdV1YvlreIZcb3Btvsur5bemLC6lS3kWS+3y607Op6JentiqhLHB+zUTkjIKO5HLtk4EvJ45shRcvjeXplndfWGKvMwMgVcZL5ViFmw0
+    OWbliZLqDHcrMMwRSKknIKs1tYMImHduq9BVFw1V9R7d49O9r0tmpjd9MTl8JUR12rytEPSWESxmuWNkdVT7VfUgpgJ4m7YDaZF037lb
+    HWmCz4VZQBI5EbdVWOLX1oadfkLICLPkTKur0hCrWKyNa3YyO2to8mwpL7hsRKHmuDQ6dcFIf2rp4i8gtgYs+Re81Fe4QsD5VM3NGFg3
+    dozbC8fcD7jCX2YOWiZerjjKzNleeaMrTW9t5mbevOOntmiKdNsXlLcjoa7KTCqRVSy694cevRh+lA5ZoSLpcanvrO999KIukMcSvkVg
+    6it1FY0LfQLsmWy6Yvae1tYCHflvU3zqjoxVFpe3r3LIIT0p3mCZz9gdMrNl5plrG3eWa03KioqGJaXUlKZG7LES1CBDpzDvdNL1DH1s
+    +8ocpbo7VmSb3XQLsIakASQeIkCGZO6HMFGiM4llSHEdzAbFXVCjA9YW0H7ktNlWNdc2Cmw1TK7rlQA1s1m665WltSPTLRsga7YGHuLY
+    xheRlYHuXzo3hzlXT3crIIo3dCZuFHUzpWqVhq3MQrKYBMhvKFGsK9Am46KZz2yIXKZquXMn3NSJnArPZflwLFWdVLa6+7tjrGuyquXK
+    HXlabK1ZMzt53T7qOzkRTNm9J7WfXY5JsU6Avg373tRKnaJFKoKnyW3O1xR5aj8XCL4c+ekWW9pI2H3xc0zhU6W6Nzap7mPU4YGhCHqo
+    gQtI8sLBSVFh2HR0gmFFkdCjg1+vF6rb08UdOkbdPbQwhUTYs5fTiuTq+Q1b233HpDlflBsgeO+HQMy+TFtG1+OhAj77fqhOLcS5K2cV
+    DitR7gzhm0Clh8eQqhV14V2C6dSnLvU7UPpC2OPctgdbHVqlMvbECjTd2bLFSGnMVpDVpquq+s3mzUzTMuJenubaVlrHKklXtZma5ukF
+    w9kuVt2+tUO1PFdCnFnXcMtdR4msHIEk1M2VlLLNcstCn1H0MVNRPDTmwdIliKMSOmMpNi6a6CQPGnGfjKEJCvVKaGLHH46/d1tIodKh
+    1uXYwoyisNouM95s7L0yDDvfsNTpvfsPYxZNhts36A2NXXoy7wzBjZo5uzLDIR3CErYTrFhs+EGYuvLDlAgaRLVBNijMPJPnig6hDtbt
+    DSqDG3eREJdgYvttIYXi2iXVYm+p2OPqJtG7PY33JMpQW91N3q6quhhSvLSVZNtnSrZdwizL2bw2DcMLuxl7yEdVp3qisFZbWY9IRcrK
+    q2tvepsZcZeln2xTiZ5DTkTYJwBRObK0w4Qa1vEEQdaYdNjSAuKWBbuZuT3Cl7tXsO1rAUUzGBDxuu2hp0g5q88xPEKHImsKepagqK46
+    aHKEUMxhK2BUjyH7dbixnBve4ecDJoRZ3eigXNurx71hdilyk8sGjhvQVHr8e9T5H56X7pxsionI5Ea2S1M3bas8axaW9T7JVMIm1QNB
+    Ec627G3yHHg9qTuuV2nOO3qt6OlbcxVTStHK62Xk0GrfFF8tkvrl0hhSBSg4oJ1F5A9s0PdF7BmrzxCz4nbXlbYfIY1bQ3la17WDKaXh
+    2BC8KrleieyPitULIZqUKqhARDKOPe5fdOJIJAGk9HhHWVDxuugXQjM2qskUkL5OjE7jmKbVUKIBOjViMOUiLJBtzn84blFxDol99w+0
+    P0fGhAkWh0KD1ZULoeRunNzmtzHt8Oj3VhPX1Pg+tTLq8ZxdeZlAzGLw9l3xMVId1beYOqyybK7RggvstsZj4XbWlJbmogo08dM9KzMe
+    YjuDqwlL0rQrFLONQaembb1qqm2tsBxPVBVNbuaLeRSKREgkRKYQvWQyndzoHlZQRRZGmzp0EVsfgSTLlUjDxEIpwSLzUBMW6zt56HE2
+    ryKXGG7oLEBpAMXxxHiMrfLhCbnSF5BC2ECpATocENOkmHuuiY2KWeU1ZDwsEW9WXBS7CnvNeysOUg9JdJiMo8rsZyftCCF5BEK8bw87
+    tEms9slqNVHs2Kt3CdewqXKdhcBVLD7yORe8LluJsBMb3tlc7KzJVuovEo2EuQoWclX2HxHyjJnkBdgYhy1eMqAykDTh+bZHjkpBcxkL
+    SSXsuqjDIpExJgggFKNqZmJlkRaMQjS5ICi2uS6UyVIwZI1cmJWJaKZI0iot5cEcctVBTJKWo1GSWkbTl8bpkDiMu7RVvkBXIFY1bQtt
+    kWWlkl13Irso+N3i7rcBzajeWLdKCkq6EsdbIN+sfLtc81du99JVzd6+ulkzZJtUGpHUFBxFkftwxxkYa3R9yXs8nN7eyVOZ7MVEyeS0
+    7n144r5s6kybwjiI+SBvNoxCRmS/ORbi9pjWvcoMBqBzfXouKGXV0xRJf0hhf2ZSc435v2UxxEBaJaTqwvR2xyF6gq0vAaMrUqcTZ+cZ
+    E+gt9N08RUU90du4KbqOHIkjLGObenx4+qpQOcuSRSb9zh8pyjsDA48QGbJCiAJq6q40HEijtVnM5gt0fvufb9PfSt4SjPrg18uCrTLQ
+    sIlD3RGrW6U25rueNa8148fpiDI5lJ82PmExKgSJGg/pYU7IaeiZ0wvxRJ6KB0w8Ck1XUkCB2hdrMxGzVgg2LetEjcsTsnEduuyEGqbC
+    5FVlXXck6EpnK6DjgnanFj43TcrLl0H1BGvU8fkCKXihXbuYLhIIQsrKs6rEPuybS7OmLZFFrTlpL5eI0zUugY1+2YWl5cRkqseNAwod
+    aHbtIH0QqYncwZtumG9EaJBRDYpIb5jXQ1QQ3tuWG8lo6Kc4xYa+Y4lslmD1Vusn3HnpGi8OQ6A3Yt1rygvNIpnCnz6i9W8lJK8/ez7L
+    7dnndLukFRGjHbIaqkQQkPURh8NKmpHcCVzRi0fvYp9KtJuv2AbqVPT7WHpy1973OK8/YIGSAaqe7we30djsHvt6XhIfpHsF7F9AmpAy
+    HMwZxwZSPatj2DemuDujHRYH8hx5IfSck2Q7hecwDn7Pp3IHZdQdgFy/c9pOR77H6NQeh7wvtcndkJqQ98e1qE/fYJ77ADkB2VV/ez9K
+    63nft6dSJ+twPYNkAbl5c5mSBzWLzW9He4WsPpe8wRA9P6FEr6D1+jJD9Du5vPpT3c7JySId2QmQmc5pGtWTmYHKlDMw5ByUT777QBRH
+    FY/QiV1qTO2+43PpCErhtuUcWZ9tnaE4tFkLJfMSLAtSfzA7y6LMyVYku92YLpIORVrz7ko30wd3t1zDe55tXve2Y1WtGCB5D2yjklca
+    C2iOduwxCNoYla0RNGq9fLDrVeuAF5PWUdxVDcvYEPQi+Paz5IzXt8uczwTSFY89ubybdlt8sLtAUFpVMQtFbJxMSsvllcUVeSY8bxqZ
+    PMQtUydyGvAeMBaRBY0oC3SSS0G8y8qJDIW1fZ9I5UoUOPLITkC2PEkXfT2nbtDNnzmSNEE0KPEDEj5hvzPbY15Inj12MFArS7zZR1HC
+    5QuqAYRGp7SAam46MrmBgV6JYGlmj4E5xDvWE/MnAic2UQhIW/ENVYftS9o0+ndj86eOcryZcGkU4cCTIRrN5mH1+IDEIoDIpjhiT0F0
+    udYD2sXUvkve3Qt7vHr70XTQrbTWiSJ6WKEHtG2Kq/QiDGbz59nDmXXsgjrPYb9ytuer3nT9E60SzREG2Wlr558mHI8C8odIMZaI5rGR
+    BqpcQMWU4JQs829CHxkpBdkGtYGkSIQOYZym+0elaGpHSz9qh0jfn9yrssjxcVO6RsWbOsHiTkNoh9Lve3jLHoSfplPpfGU4ogETC/KR
+    +iOCebK71U6KZMI9wFVFKjoh2vq6JqIIqQM4s4m2DpDFIKDiHtcq8KBNrL9Qg1COWs1qBHaIWxbEce0z0WAmkJFEgrwdKKUZmp44giuX
+    ztxQ5j43FyT4iswXM6vYlxOEYhlnclUhetCVEWWTdT4gtMHkOVZdqanbr2RxVAMrVigISU0wGTNgWoM4PP2zQltHkxqNFHUtfSIfJaVj
+    EryAtFtBXlTqUiZDtlyGSFYlWmpQB8h3JE6muCUeuH23a/NURoUPSVR6b9i9lH0J+v17uj8c4nPfaU/X0Hd4xJvrjyHfOa5KHpUyV9HY
+    DCB1ag+nkc+xfpPQbnUESHo3Goa5L7MEPSJqE9Cob5n0tZCZzOyJ329AbhPSvo5DQzH6AyLMAHsDyFD9Cp2UF1Frxp7bkH47zQO4PdwL
+    xj+/Y+lP0J97NHsUayVPHMARwU4APiBiSwAVchx+dtr72wT1eFe+l8kOXz6aXmeuvSjEmUCBCCcAohQZkTSxnSI96M/GEM4K5IM6e9Aj
+    WPJ1uegRMaJ2LStwOvWi3t3dVmwOwOXZ5LkPI5LqD0HIDRrR7fLTaURx+kKoqjvnfWyeu4JLu/XGHE4KmXDJMWSrTFyBJiu+m6vNhUev
+    MkaLeNFoZLslSBy5VHEM2G+lTaewbmtShWZdskEaXGiOTLqzstDuS3VQJ6UQaeymEONopRadSrfNvyGp7SKg0Kqo0dTMy6FTMusKIxkk
+    EHr77rprWMJbjvT5dvqY+lEQSSqZJIpqdbTlKzsMzbWbL76+Pk8kkMybJwYJ3l7kbTb2zt3bSNDVIgxNiyYyIR0WSltakQ9vtunxA0jx
+    nkEciKZCJ8oKr2scta1Uh9elPjCHbh3zL7LBUtInmNdLGVY1qZkLBo0UYsLm2waDY4jOKEIMRBGchzuuvwllRIJgokNopRrUvVtMEj3R
+    eFzJC4TstLjKuema9TUvbsRvs6Jg9ZL5i4rGitV+3LnZraM+fXlKc5LGhDASTtNNeo92vnmqzWyRCUtkYeO7FHXzzvIctW1y415jTTob
+    kC1AlnxwUPX4VwPbNgJXiSGR7qna6dym8rS91skaZiDD29iL0XLyHSz7dx1uXRoIXaB8KLeruixBZ8h4i0rPGb854y9UDEBnCllugQbV
+    4US0hRjhEpEuM1Ewz272LO7XS9T5si3QdhPzSS5CXmIzIHaAo6eOkbEN3fXNx1iDCeL3ObfGlszjSCRVK3kwoUCRmI4KfpemQ+vtcwIh
+    J5o9cs2Fc5DqY1vHtltHEAx5ll/HzeBg5avfLM4gfO7MTWfGzn8QF1ggGwc3huXcPZdyht1lBvuKXLAdylvfpRqVaT0K79llvz64FeTv
+    ez7CqLUF0oDgQANIFEeAXPa42OXhr6dVj1WqEyVe+z7TZIc9w5mIp1oU9DlhRHJDkn2GH7OaG1iPZcgX9J0yzfcNa90EIz5cxyQpHzX0
+    rwUojPjkevXizM6+kPSG5Tkg5ArruHiTJY397NhrWpycuixMa460GovpDbnw9fIVsck+g1+7rcCehQ3Av0oqfoVpdTPoHyHfQjVHniXy
+    cfrdWyip36bkZjsgCkD9IGQvZE7Ll+keSdE6i0sT3rugrzxoDm048Xnet9vlrBCK0wEJsc6GpHcsOdWClQ1VUaom7IrbZdrLRHlblAl0
+    uwLVbR3DmmhfdM3sLTwiovZU+YVqYddznwuG/G3Zu2DY6AoK87Vhn1k1LooD93OmjZyOYR5GQLmFhG2fabGNlzThtsC+QwvEKCupie99
+    ZXGre5OJ2eLj1rsSBYnXw9itGl1+2yvRoCpgqi1h5rdjEfOiPUVRfusNnJjil5aWJLXvrvZyrIWkAWzWxDULGWiy+ektbt3KDjOQgUOa
+    2lXjUFK5IiYkkoxLaW30hiKGchhJhIGKIKpXWoNC08YKVJUBaFjJDjEsVLeofcJSnE6gz5kshQhKkCX7oqNEU4m/MiJ4W5Nz2b72Xx8q
+    RU4mqIEhje7KuniTUtkXSxSziJoWBGqMMbHnGVaUXQgPTYHFAsW15pIi+8hxHNaWipvVO3JPi9BxkC37dlAd3Eguc06YBpsltcrMgdvu
+    4aouPGKvkvdsMMXExtpcN3nsHbqQcaYKjyEQHAbrgUCZOaCSaggCPSycT3PkVQWy3hHliOnF5DyLYp0VBFG2FRQQRskmEIGmamRSK0N1
+    Oo8LGFv2avWNyI0eXuPaikBc3U4JHmlBMYXFj1wiaLwIy0z11jxMQ+iPbLwwb7S5Lfja1ENo6i9zIHFFdTzBJuFAvbWVjvlM49oW9Tu6
+    dvOVG6xo4Z5NkXqU2teihbCw8KQEWukhkrL96c1929pNJUW3rHhzfRkR+mbFQdDQZni0lSLxjslg3UIibu9dR8TF8exKjRGchZ3VW4Ry
+    QZ8BWr2ENJVGGkEGbdWgy7o1ojVW2gEdSZyxyFR1reSiI5LkqvmjrXpA5sLaKWinYOM3OasTNYtJ77A5Lm8fR9ck8R3X2g3fWda68TGq
+    81WSPPXXi83ACIdEjRSP6U3GpP0ZFB6D19+MbmtXD40kar2MW9lcaozcsrWqu8sNT68sg1QtSTiBXmr7K61WelGNA77MLyepE9PM9DMy
+    WtGyHEeublpc9ZiVWvEDrE9l5lVGolcyUVRiC6la0Gbntc4daXxc8jkDNgLnZVahwSIcY+uUeuF3H289OUGIZ9Mzbo80UpVBrQV5AKEA
+    +gEdSPMx5XDF/Sel1fXoPdhQPJqGNne8c81QcbTHiUeaJ67Arr2Q9yUC1iY0UR9CV5K0xXcdjpbvXwuDDp0iwyNdx9dkXa2gqWcsIpJI
+    NPpPEM59KWMXz5AxxFQhjiN+UI2TNsZhHKxRpppIeZfpDbG5jrM4vcozOIl+fp9qHjUr0xEBkZpGDNJawwIEnWwNIbUqZ2T3UkDwODNf
+    vLlUja9/Wv29at/b1WQjuQaSkKUyByQqrY0ULXr9Wsi3IpJEmTV2VjObjZsOqIuXLPZnWqI16qIzbyWSOpaSUajUOy/pjJF8kHGS7iNx
+    SlHJShOFoBNcQ9Qpy2BPKcyXYqlKBIEChMu4j2BEFF68S52wiiLQa0SrhE+2VvElGu89Y5NVibtSgaX5lgoL1UMLEUUhhKsdipxEBEI4
+    yyFEQfoG8y+3NRRneT23oLghjyTps+BJRB5BvkM62wUTYPPndx2EVGwGfjg8URZaYL4pq+R+7aYVGxpRwnV2m1kn4iggkDUyxpF1YzjF
+    55Ys40hr6yeNsbJQAhFUhPLG0pWV6OCLYyQ5IHwlYQiIPiXzHXix4V6Pakd4i6zyYtokQplWdIhugmfEdjHuGbNyS96DSBxpBS0qleM1
+    aRCzzWPa+iweNNne+lHuxp8dIpHxZ2rVoT4whV0RRBtBELuG1vLwjJSGRMngyjlqhSfM74vC+TEbm0dVdQDvMUpfOdSyTcWw8ZPkx728
+    KGDRwJvRSAUiDSVj+jIlOYDwIIe02ei4zTvIk3oV0GEfZ1AFv5lVqe73mZCU8igvWonUPX7MDvp5niAc9CvIpzfZ67nKzPXEriYmjGgj
+    68v65R1D5PtgY0VVpEDj7Pm6N2NUn6A5GZ9p5B4/e1+lb7ul/fYOj9gcuYxqlrmyjzU2VErj87lp9gGNVj69FHMxXN4DyQ/exPiTOY5O
+    4OQaSISQxNuHBsarqF0NFtd2GdnMsdc1zXu4mVJr9gnd4X2PKgeyhkKY0fCRA1B6e6Zxo965JdVqeaMz3sDxPb9HIHPZT8Tk7lyPa/ft
+    v6Q3DkBWpX72ADvmKmQv6Q5CCd3g/ijhJaJUQ8UenrBmNIZTfkA2lzc8hQRKxM++v0loViUPH3frTsmqcQ4lcW3bjQa8SjEnpVbNzACc
+    aNxtutjCx4LI4nQmJlNd1wU7rkF0Fdd8tKh2xdR0pwddMMGhmVxTdvIbuhfoaUtStjWvtlcHHhqXnXemzkSuWUiEIgTnqLo5zyuLbutI
+    seFl3Iob04LVkQ+LQGqkSx441mS43mN+zntruTqVJKOSBbXFXO2C1QVRIaSNchZc7HveJG5K9huyqpWjXHq0rN2S7qCF+0+jptSjEHIt
+    Llwe5cajUkHZV9yXiWnJXdw6Ppp8fEacGti6bBG0DiI04jmcr3qj6K+WI4qphZwQjSrwYzTj1AFoUptsgMJtFpaRtgkFIHEN0nZg3g7u
+    9dveKETHHEMS2xttjaLTue5xpAlEa1y5gE8Cns1OXAjkMifN5ASRiQhQPWtKtcsuhx8iu5mHW353jpi1GTvarXpzTDISstbEXzEGxaxA
+    CY16NWORtPEJpXu5UYlVLDCT5IlUaDTM+Q4nUySGYll17CTJIvk4huhsyOEu61A2SLyiK2It7qLRG6uSHHE1YhKWyR3qHrTLSRF8vr9P
+    rk4oHyxiK4vVFXdNnbmixaXNmnVddlxlSkiGbFrJhzr7h1QHxQF+JB5zyBom/WeYZtouE5JQURWMzgSXthIPsriAg48sL01O9Tet0VRm
+    KXVrSvHOt+D4jKmxlAjrTMDRJeZl2YxjGIVsu9bojS7TG1uq+q6y9t6dMixIgJHWejGyaGdGHVUqMq91VtHtGqAvy4agt2RkgIw5JXH8
+    x95AU8cAN2QaXKx48S0OOQgxVbdB5NT3Z5OtBcnW2tTdkajRENTsWTU2gWhDmYN0rlGBiIiQp5oWt4EIEIcxCHnT8kvW16yAGRpFYuI7
+    HQrBjPxxvWCQAzskmJokI/FnqspytYc9mFHU40/SjtxevkMaXqC8Z6W1XOQCPfSvmuczcLZJX0+5lUc2HFQiHkqK0HMh3eXr1yXdahb1
+    C3WqOM3MyqWj5vml44hbz6GNHRDrV+2wjVVEC2qWgWi+wJzHPZwJuNhrXmj5O3DULko+krUDfoFW8SIckhm3g0GaDHUrX2YmS6h1UhyA
+    OTuFUDFmZpAsQOoc9aIEODjPkHwv0H3p0zL+v7b4/c5lFfJr2tlZ6FC1jWONUa4hmDKo43yDyARyXYVpB3ZX16vs1vVdPUF96GzuC5Nr
+    3JbvqOvy5chTD6TxYGF73Vuy+7YZmt0CfWbqKrCHvG1pDSGjnGN3REgG0egYG+ovUaG8UIUcO6vjRDlIGkZx8JXNVYehbRgUrJAAjQRC
+    JqD1zR1G+7ksvnYahOcvjQVzO+zsJXu9vjEtoKoxKoovvmayS0IVYPYcSAi7aKzBumi7faj6aK70Hzy6t0DpQr2jk0twK+uTte6Z3Cpu
+    a5wu5NOtlHI6al5yBpAcgvMlW/I+ISHEODWIKKekC/e97d97u4yRXW57DKzrfOjUiSUCEo0lhGrOe+VRr8mkCc9kCSBB9OXFS5lwYgY3
+    7u94eam5a3WtVi14JICtLZSs3ll9SHYvbgbAwvkESRhul7XThEICacQFtBEpUWprqwbSAZZCIY2pknt13SnKVRD7myIQPmdRYO5XGgp8
+    4PKmxHvDpAXyFD83oj9ii6tByn2WATnWepkUX1ZFgykistt2QybfNGwb04Q9VOi7K7pXpokMyUci4o4YeQtgb5aZSBHEehPW/PEyDU7w
+    kT7hCusS97Z0uanXinds1uJHwpgp9Oumju6AW3xOIJ06kfp2pi2+gvZr+7evQEWLxEsISXnIRybwkbJl2s6x6OlCyLvKTeIghDKicGvP
+    pWEbimkQPuTvbrOoxvb56+vGKcgeMWJU0XvcwVNftIXiZ5QRHbeHMyxkFncu7WH74Q++HeaaYKXdFk90Zt9JyvCES1eltkIJHNuZW26z
+    2aVo2yDNTfQHgbV9PO7JD5BeEK3muOtGfSwc80s4ymFjaY+5SfNfEFobs0zmeLbV2y0Ra4CDYIxVT18vGnnElxxF5Yz1znD242JI2E5Y
+    +2dZdXTuED3Y76R40Et71c50ye5nV28BoiK5t+a89uB8gpY1yxOvYRUTV9Lkq5uXc549uhFuPKsWRZENRYcIACwNG+3NNa0dzbRDypLE
+    5YL7s68OtG7fLw86vZUbTE1oFq7hlwrD5gmwoCPdZ2dmbMzhvuyyl8h1HLysHuEPZlkpVwuppCz097TMgd2fch2L24q1vws+ZGEYx3V7
+    STd6EwPBRez7XYHusJRqMQOCJA8VyphniKfmYfV7hqfNT6B3kr7IY2NDkoPIcQn2cwE0/eFHjAMGv556oSr44IwhD4jKWlD912c9aIEO
+    DIYaclKFHNjN6saU1iu7IpvGGg/Xvvjud8hkOC6pK0CvpsGRqi7+vbGUTwu3xoVTjVGvleXAPr26DU6l7PSFq0jVWmfSryHvdvv03ZQ4
+    Hj8PLPXz8RnTkHg4zeTweiarykdhLQ46uevrX0u+vrlUT6B0Z2dQ+a6kv0JqB5mOfY+hQ3C0LSlH6DdyX9+sfQqegEoTe8GkO/jEfjvf
+    xXLoKKIDR19qEY1jiNIkWEUDqQ4+0jB9VlW8+ZdZzSIRniOOCJyao8wM+5Z0wrrQ7FxJvuyZuQKe+95329oI1SIWcJBDLjTIOUveDx6o
+    k59zfoj8/tfebHtl10OzkbHqD4hEteHSYe9ZGbPPIT48ncyeQ2nxEPjtPMksFtMSIgp6Td+CMIR8CQ9W4FDbdDWWn3UWhcV6BhwRqPmd
+    NC3Dz+7DqsR1DtO2Ky6aQWhUm2ZnTd7HCORxjQMlUB4kUZqqdCKmXe9U47tSvQgabgzah8EfEGjiN9GxSFnjD7b5Vmq68wacxtfEcQz4
+    nMSIAHjlY8mBEWIMPVgIeVKvVmjRVz11PHVi3EMg2aDlWb0ZqGioqDkBFZmkml6hp8QMvDtm+cgYdaMDoQ8DTvOa57WSbkAO2QDhKpQN
+    K6kJQdGohxvojy1en15kjL2LzzzynTfMXXYyCGJyDIB1R+vkz6oD5nuDyBJ89sa+0zLv2XfLkJTzJSglzGl7CeSMIW6tJk32wQtozVJY
+    W2YNbJp4onLiKmt3HIOzFeSbsOMthZObMC025xFZFETd5ZHGK1xxw+OTMWPW7qcNIJfesGVP6CHwPy+ZSxkeQQtK31F7Rrc6UjTKhobk
+    pBjMTnfKaFWofeZ8yE2dd887XoQOadxjuy7syg6y+jJ1kSZ7sXUXdAG22TqZFJVTfmD7msvkedSpXFUdEEduj5maiaKiYIAsoWePC0jg
+    R96B55xc9q7mNWsklXptwhXe+s+uHwinzkJU5bmcjLes9rzIOxQqSMnaPqWHPOwTyzxhFKIsb3UPEaRQb6PJDXCiyCcLCLXNgv7y9LBt
+    jQ4FFfWziJysKAq3oNF24piJ4r7ttoBPjR5RoDxMFRIeGgxwqMzpRSTVN1WFGG3JVlCmccoYNZEkzUl2M1hHfcMpArh+0i4drAZ0eWcR
+    184YCXFbze4+h1PKk5Hr6C3+05J6umK09uvJ5I2HmZDhjXWhuBxr2dugttG53xO7z2HEieGtPbtvzziC0yVnJRERG6dZGG5jA3UJq4h6
+    hZ8j7wo0l6xyxDWwAeQZyHSxyyHPpzzCQahWhT9YL1ONC61p9LksWQ9JOzjSn3YdTLQXU9PvWRZiJ50R5g+YnNbYYAIvHCCc0gnLamI0
+    E1CAKYSX02N1rYnk6likfNDeC+OYHF1RiHkEC/T6C4Gk/FE4foGMt9PG4CKUQkSsNsfxuxs55I8xx3B4QMa+at7IGN8Zn0LEHk8kLNGn
+    rAZYd5Ogirbv3ieOnwPJH2mjniFETEPXFrXEOSBr9jKql6/egd9nZdQfSGEXMDlrViRNP63IdlyV+uQBRQganCF5GpKHU8lCq1WVY9D6
+    HLWQFMiqfCuK1HW97S/W0BdrKUqyc2LUERxwJP3P2/EAnPBesFXmPjmeqCHa/tQhwSoAgI58J7vraKXRGGgUCsuVDZFXJJE6c6pFVo7L
+    kGqq0J2/WHp1tTe7RVWyBaCBtL0I00qDbF91zcmV6uQmg4ZravjbqFHzpFoCNZVRS4WeiHtBhs+EIFK+qjuRpDAXg0jLqzYVDmI5MqDQ
+    fEQAMhnMS7edAZA0gCkYKeJPGL556w9S53Pd17wJKZN8xQQDmM4+XeQG1fF9RfeNPcjefS9tu+NF35uJ/0AAHUUpRaGhcaixZEiIqQrI
+    UGyMqK2KWKMigLNtjYsFJpSjWotYxTKjEZNqo0Woti2Kxtqi1jBpka2otRbRa2LasWxFito1iYJmDCKwwyI0mGNbGjJjJhJTWxrEZlEp
+    i2jRRpIxJKVRWxQmkZlGaNbRrEWMbCYtbFihIi2iKxtotGMW2MSWototRtaSS1UysasFbG1i22NjUUWtjajW1FWoLUW20KqxIMS0CUCl
+    ApSCBSUpQhEKNIgUKlKUqJWsmrQa2LVo1tJa1FktRaqLW0RVslRRWK1otWMlUVi2xtaSskbao20BRtUm0VpCNUatFqNttGsaoqxqjVaN
+    Yjasa1otY2pLYrUWZbFrUbFFDEtG0aqKxFtG0W0WNaItVFqjao20kRatFjFrUaqNtVG2io1bJbKbbACUhSo0rSxKoUoCRK6o2jFUGrFq
+    ivbW3DcEyAaShEyRclaEQaAaKFHJBClaEaEDJRWkcgQyEAyEyBpVyEAoBckBpUpBaTJyBiAyFSgUyXJEKUyclckShWlCkKEWkAyEMjJV
+    cgckRMkXIAMlAoBckTCyVChUyURKQClyFMkckVyEShVYhGmlxq2NtRUW1G1FMtitpoGlFoaUQpQqgWkWhdjFtioty1ciLUG2izkBkjQr
+    SoUoJSoNCsUmxlqNtFtFrFotUVtRRtURVo20bbYNbBWybWNakigqrlqtyuVo1G2xUUWtua1Ea2jbYKUKQchMhapVoQGlcnKsW1k0WtVy
+    uajWoqohBpFyATLISgUyUChUoVDIUKBDBjIXCaVHMwFyFMlAKSLIXJSgFaVWgaNtBQVaubW3NytVcra5cq2iii2Laotq5tGo5Vc1tGNb
+    Rty1cgq7utXd2rXLVy1FG2otiuVUFnIVaEHIQwhoSmgEpVpByFaUHJTJQyAUMokGlxjHNW5bFosW0mqk1y25g3OVYNqDUUVo1oSlClMl
+    HIShApUKEyRSgWlEMgKRcIcjMxBoclcIRpUCgWkWkKAXIVcgI2rFq5irXKLGpKjbm2udNVzVirEzWjWsaZW0bUVsbaiSq5qua0FtGo1R
+    RjWLVc21GorVFc2pKotFqLFrG3NWyBChVpIkWhCkaVWJpFMlEcIBKAGlMhTIKSJ1Ri2i1ctXLFUbbMtRYttcquarlqrlRbUWKmhMgclR
+    oWgRaHIAMkDLVubaxa1yrcDajUWraClaEEyFWlUpGgcgpWiq5rXNIVitXNq6VBW1zbUla5tisblrmoorRAmQA5IBkgZIhQmQZKg5bUbb
+    UW0bc1G4E0kkyI5NKNAtKlIlLQhQoUUg0rSJSo0JSlKjkACYSGSZUglCDQKhQKmQmotXC2Ta0Y2qNjbWKSrGrGxoLVcqumsUVOSI0oFC
+    0iUC0ICGQJlatuUaktXK3Ma2i1jVCbYrUatkNVGo0VauKDQgBkKhQNCjZhVC5KdK1G5WxSbc2tyrRRUG0m0lFtMsbZK5Vw1poQpVAyET
+    JUKUaSIRMrVc5tatzlW5bSVotFsaum5tjWMUGuGqulbFIRMgSkBpHIBClDIUMgY1tXK1y3Nua5kqjbREWMUUVuVFWisW0FFuGtcLWZrY
+    xtjY0Fu7sWja5Ytt0sRotFFjZDIRKFSgAyBKRRoUjMDYq0gSaKum1DLajW3Nrs27usbYtY20Yotg0lsUaxRc1rmq5WNsa1RJbW5RbBWi
+    25q1zXOWyVVXLVXTEUlGKkxY0Goq5c0WNo1GxFCYioTWi0FsbaNG0m0baKxbGLGMRRYxSaoo1GxUbJrFWKpLGS2SijaxWxtGo2o2pI2K
+    smo0WkNXLW6W0Y0bFUltXKquaohAoVAyVQKVQyBaFKRqwW2NYSoqSTWKxbJGkRKg1kxrWDa5sVuY2jVy25RIVotRtjRtFYsWNUY2o1uW
+    5ajZNYtiE2oNRtYoxRqSSCqC0gWKLakqNJbY22TaCtXLbcKqItjbJqk2i2jaKixbFja0VUVRaKsVRjWLW5qLlFjUGNbSViNGorRqxraK
+    K0bWo1FKtJSI5IGSmSCuQKUqUa0WjbUasFGjbFGkLSlI0FBQiUiZIomSoaxrUbRbc1tuWKo1uW5FUUUVjarlVyootsRWjGo1Fitp3Wxt
+    bFaHJMlCkcgUJhyQQMgKWqoq0auVqKqtzRrIlrGsWKsRsWo2LWrlasVRWqo2xVy3NtSWitroURokpgUFjVGxrKRFRRoiqZkiI1ERRmVR
+    RYqKIZYqMYiNpS0Y0G0UmsVFTIgxG25tXIqKNZCmmxTKqLUVRYtYtGipmisMjVjVRblbmjWMWiKsatJY1tFSlUJkrkDQ0qpkCOTSJQVq
+    xbY2tEViQittcq1comSRRioNsiYpkMxqTa5tdhg2oNGCpmKMmJC2goomJixiMGMRrJSUai0RshtipKyUbYijai2xWI1YotGslaKxRG0b
+    SbFtEati2yYWgAoBKAHJQTJTJRSgHmtotsW1ctwjWxFpNbWwSaMVUaKZFaxisYlNRoxMSi25trhYMhIpg1orc1t1KxYNRWDKbQVFWNY2
+    KSpkGjaIgrGjUlVzdKxotsc2tuati1iii1sVoqybUYtaxRWqKrQa1o1pCrVixtG1jJsSYoxtshoRljJSAFYSitJoqSiIjRoxqIo2xTCL
+    Go0aCKxao1qJNAkyxooxVG1jUbFqKo20VUm1jbGjY1jBrGto20UVjW1FWxtti1UG1jbmNixojRVrkaszbZmKJJTGkrYiqkiI2EtqKua4
+    zGYWGEnLc2I0a2LQgaLIGxoxrRFisYNqxqg20Ra0UlRorRio1o1IlFrY2qiqrm1dNGNsbWrFWNWQxtUUmjSY2NotYSxJpIg2yVswiNSY
+    k1EY2NRFRc1rmSwYCTJQWjbSVRWsVEbaEtFi2KzNorY2ZaK0aNii1SKZLkiBTkDS5IGSZAhCo21a5sWKrm1SVrJBpDJotWErbFYo2MWJ
+    E22xixtFRQYo1aKtFBqo2jbGtkiNiyWjasW1FWK0WxajbU0IZKBkpkOSoZKAZCmSWiittzVuVuaqTSBtWKkEqkKqLJEWo22JIjSFqSLa
+    jGxo2xqLRRbGMlqTbAY1EVoC2yJG2NUaio2QKAGlcizApATJRaRIANGsTMmjUY0wxM0UQqMU0sjNKFWuFg2KuclLYNGmbaKjc25isRqi
+    xjUmoLQVGtsSUYxtFGE2SMbSmkyW3NbGrXNSRXORajWQpAsWE1jGrc2jbc2rG1GqKIoNbXNa1ctJUG1RaNqiqtXK0bW0lY1tzVcta5iu
+    ao25W0aYaLJVRRsJYKLRoTaNHNrhaLSak1FGTbcWorFQJpIlG1jaxqjbWKxWixqjaNWyVRUWixtbSbYqtRWotGDWKtGKNEbGyajWoqxa
+    sapRqjVhtRFsW0WxW0UFGNbRrRo2IttCatGNrEbajbZK2qKjayWTbBZNJW2LUJto2oqjVpmyoNYyY1FjUmMJETG2irIm1YttGoMhtqKx
+    aoo2StSWxijYrGxWqi2k0a0UFYyWk0bRqKxZI1sYtY2oirFBRqDW0VaMhtLRWgiWQGIgm2LY2NWLbGhSqKjaoqNjaLAVjVRaCKxVFtFR
+    tajFFQWzEEMYSxjYskWNg1jFSRGsVSRqgrGoo1isbFSMxqxqJEtNGNqKZiKJJG1CbQFFqNGwVjDLSbAagosaZrUYo0WKoxImo2MRbFbG
+    0Wok1FUGS2IDaTWNgjEVsaoqxqpIyZMVgi0am1FGTBaCkqDEo0IlAUaIiYaKkySVSQUSbEUY2GUYiiiWUmioo1GijVM1oiyYsaDNY00a
+    SksaIsRFkMRUGk2zDaLTKxUaEqKsaIyko0EpQRTSkqiZJaUBKFSgpiimhqaNBTIykpMgSWREaSaWAwmihJpSGZkSNFQZNIWNEmSxk2gy
+    mmAGYpjRlJpGjQWJDRY2SsGpQ2FopiZaaxZUWCNGIWmiJkyzCZMGjSkWWos0UYQmEkxmMSRSiCkTCKSjNjUZRi0bWsqMbGhGSzStFuW6
+    bVy0Ro0aLVzWja5qCqIQo2ua24WNaLVYtRaTG2TJRQWwa1cttrmjRoo1uW1FrXIosVY1GLRtBskbUGNtbcq3NWxVWI1CFBMkVoUpQKEi
+    chByQ5Vua5VEWLa2u0pRUimYoqIrRzbRtqK2xJFpFpQMhEyFKEMoloBuVG2ora5VrlY1BrGKNqjGS1Vy25VVy2q5rRQtKFAUC0qC0AtC
+    uQlqkWKlDRpaKLERiqGbXLbmxqgqrc1a5Wsaja6Ytuajcrm2tcK3StorctsVosbGo1aubUbaTatum2KqiqKjVihMlClWkESkSqEaFrJX
+    W5rbaYsa0MVrFUVWuhHJGhVKRpIhQaRiFcgFoHIUpAoGlQMgGhVoaQGlKVFyVWhAKFaoQtbbK0gVCMCbVsW1tytzRRrUaqKsa1YtVGNV
+    q5WNra5W1FUbYxYxi2itoxbas2qERrURRrbRc1VzGqosatFIqFIlKImSlCgZAlRK0ghEi0DECDSgpCtKFYim2sY0W2NbRFaMAGSAOSNF
+    LSC0oBEqUg0rQ0A5CqOQqUpQtAwqzQwmTbRtomVsmqoVYihBGVKKBkGgSlGgKQGlVoFoFpFClUoa1irRtGjUa1jGpC0lSgUpUaKVQaUo
+    hoJlTamGDMTRk1EYsAhFSCVJYhWMEJWUjRaLJkBCLGpkhWiDaSxo1JsmmMaSiSUKQWGjGKLJSpkZQFDYoyKKaIpDUSZhsUlMyMMykLY2
+    jM2iSDSUlFjJjFJRRCUUlZCxsY1Y2kxQjCCiMEYLSDMjJmsglqMWiyDKKpNg2RMUSZLNREaSbGhYWNRs02ZYjRmIYiNIYpDRsUYqQZBm
+    ZSojYiICGMtEYmIwo0CRhhtDCiE0mSZQaKyYwlEM0RgtCUWmFIBIktJlRiRLJYkTUSJFJQmxikIyFkiwSJWgpiBjFZNGIkyZCjaMyLSJ
+    YhiaIiI1MqIShNYtBsmxZLRbRFjGMRMNRbCWTCVJFo0VRFoi1GrEYybIzRgxRkNIEibCQGCksZKyUYoiZEWhTaUSSog2iksRGojYYkUR
+    JosUwNJorFaSxEVMmaC0WNRERplqiwVGNiDFm1irGK0axSaSwy0W0QmYMEWlCYAZMTFSbVGTQAqCMRtpMpSbSMtYkQixoRMwpNhGLYNW
+    JGyWg0ao2ItikwlSarKaNAlEKZlZNQ2S2lLGNEbKRoEyNSbJaTEzDNTAIKI0GREi1RsURjEAIQkEIyxJkmUM2Um0SY0QJFEVElksxRFo
+    2UmmNgoaTNqEC0RiirFqEDaMmjJUw0UwsJMDFNC0RGSkSwZVFFSmaUJSo0KFRIEYs2FizNpmxJJEmSMJawlkDGjRRo0lERsUEYlhtFFJ
+    qMgaTSM2khNMBaKbIEoSk1kY2IpIoyWiDCZJRhojJkMlGxGyEJkhLISlBqLaKTQaRIJSUwJmmghE2mmjIkURtJiKI1EY1GaJoSxEyyYi
+    DNFG0oQmoxNEaVEyYhSCKM0hImRCjZEEtGKoQijGZFTSmkRKYyUBsRUJkgSxskGyVIWDMpEzCSSKSEigsymRmaZmho0aiNBSMKNpoCpl
+    kxUM2EZiQ0UEGmlKUJUbGKZNGEhilNCgm0CEoKNNAgY0hSykkGiQUamqNRFSFQUmxMRjZE1FhCFlNFjVFERFkmzTBGIIRKA0k2sSWBjI
+    jIjTNQJjYwbLKkwmklY2otCRkhQJklKgwmExFIaBNmsVjUFJI1IGkjFZkSZSMtjaNqJFETKELFpLUWDWWQkGJbaNipSJiKJhJhNEpBsg
+    RmkVIRsSSkqMmYaJQxSiytsMZMJaIsaotEYwVTQkaMkzMm221WtsSijMQSE2QtiyYjJmRtRY1YNslCZtMmVJhmNSJMo1JNKo0ZNijSRk
+    UWFMREEaMmUSMYjSZGIGIzVCkImJYRKY0MqSLCKYmzGKIxaAoIUySYqkkxoog2NUSSmzIDCRkZjMzIsaTCRgjIaBKgllmRsRjUgwbJlG
+    jDEFJIk01gSkKUmmKZLBoTTGyMbNSmkkyMgGDGmQkjAlE0ZNoTEhSRplGgjEJZMBiZoNo2GExBNGMCFIwyDTTEMwjBIYwaGgIY2k0kWk
+    RDI0gwkRSaSYgZBMGySY1oyZQjRsmUIMmDUIAlIkUZEIjWKKTFM2NiSmWiNBTZWaiMwsiiQJkao2IKpCqMlAYo0aixWpTbGslLMWbNQb
+    EVETITBogVkkgMSsTMky0UMxBmSRgzEJmipCTARRRUbUJRsUWZWNIwzFVQGKxjWDRGNosRiitCSCI1AgLRMsltFqNRojFoYxhMbJohLD
+    Qi0okYUYsTI0gljFotGqIsWgspFplIEMakymKgg2LSVoRSTNRUk2aNURGg1jEbNAjaMyxZNGJDGCktExDGTQgBBKQCMWSJLFJNBREbGL
+    IGJLSjKlMlGUCibClMUkG0URRJgwBixFLIUhNmRZQUmKUokxKEYYYsW0WZVFFmILMUlCMGNRotBEUiSIyGFEjYUNI0xNRIZKZmLFRCSq
+    Y0ZmCYTAyYwhFGIMAzEIqAFCaMMxi2aNNJJTCDQjAyjQZpRJCUjGYYhKUWGQhMTRgDSYlMpRBNiYlFIaRiwxpYsKIjY0ZTANNABrEFCY
+    NJGgtZNmTKRliJGwjRZKApKZZoRiSZYlglGTZRKSCwiWNSTLIY0UkgYFJQpBSExCMmBiNho2lJZE2KmKNMyCwZLA0aEI2ZlGWJGJtJkE
+    CgTTCQ2MUEEaCmEhphEQATISUsUTIoAoxSaSmSGMSMkw0wkiiSMmjEqNSUSDSsyorMSUooyaBQQCzYhRoGLRktCDJjGSJoMZIiRsYZmI
+    gtM0yIkg2TFJRMhABDKbEWE0tizIJogTDYxKSjFEYpqxqiNii2CykaMmhkxUjFGqTUlRFFWTRpKkoWNiNERNtY1Y1AhQhRExkM0IpMKE
+    pNto0WiqjaYQkgwUyIGJRLWKsbRshmkQxgMJIyJpNbRrGqIsakNRsKJAgSYTBSJNIErbFo1grRTMFEjDJIxDGYMKgKZUjMUiRrRUWyY0
+    Y2KJJTEokxQ02Q2YjYtEGytqzUmjUbAayVFFoEqKktGRNGMQAUBZLJIiMpRRYQiyaQZZmSgk2ilEmKMGAwzGGoKYAAAlJsUSYTQBps2R
+    KCsQJpKIrRhhEamAUBAhsRiJhWiKSxJTYGCxoJmpBliGBkNGkplkMBm0MmpSaIEZEqKSyVBjIRpSiKGlmMiZiTbJZSNRRRJqGSGk0ags
+    EkYomSYsiQSaCZswxpkUGUWTTEYigkpNJRsGimYixqQmWGWJNmwpNixJEhqSJKKAiLRbGwGszEoRCGZBBlENJYqNitEVoqjY0aWW0Yqx
+    jEVMpKItFZNshEWKRTTGIgEWjRsaJDRi0RaNQWkJTGNMCxhoYxBqIokw1WjaMbaNVEVYjSbYhESSIlEUEKIsiSY2rEWo0xjBUklNLM2m
+    hLJYixSmTGI2o2xYo0SEaiQwoiJMRGKWbZRRolKUgpRiGitFZZGgKSmFGSQik0iSjDFlFMlMISYjNDY1hpFE0iYsRY2IaJmUJU02xTNo
+    ySkyaSSbGgkgpjFAoZsshiMJSQVJqZQFhCUkYbEYTTNgwEpkmihmjRoQMhSFGiGkNMMkxYyabMGKCTS0SaJlgkZkjMYBI0zEUlExo0wY
+    pCzTNJkQTChZmiTIqIxLSjIzSIsCSY0hsYjIAUbFkyEmA1RVIptGiiYJlMYLLJZJsYixpqYSiYMkE0kM0TRJhGwmTKKSTTRhSZmWQSBk
+    iVjEKTVKExRRpCkbIykUbFKlCYxoKaCWRoyIWYZhSZpokyMUYSkoliCiyFkIiTQWmY0M0mZGqYpsUyTJlGlhKIiQ0mEhIkZhRFChIiiE
+    qSpNJZNiMkSElQiSwhKajZQs0Yo2NQ1MMZKSaEUIMwUZKSEChsSgI1EakzFosU2JMaY0TQZKlFEyQMUQFmSEsQhoklIEhGJBRjRZrYKK
+    qjbYGKTWYyUZNVSaxo1jbRRFLEokJDNmsbUatijNJE2NoARSZkmZMWtAaopNRCGNGNoKKEaJUatRqCCkEDJmM1MokjasbWjBGIzFoQiI
+    2bMxRFtY0baKCTGIqgNNAzKZJhGWMJkTTKgqTSUpSSJYraTWNGQtkFIUAKlKSoo0MsLbbRtLQJqCKUQozIsQyASkalEFsUlDLBEkUbE2
+    BNQoaIylZKDQmii0kUylCklMZCUzQiMmRmSixppRiyGmGyVjJpDQaEE2INjFSGxIEUQSGIpCLRSJEaU2ApMRjRSYjFAYiNASRTMJUMzQ
+    LEYijUyZLNCSNNZobBUmMWkxEUYiyWDEJojAYrGo0YxrGyRokixJUWChhRRqDGMDGLDRIRiTRoqJMURskWNMaY2oYYswiMkzGpMGwy0y
+    QsaNqNqBkQggSFJYwGoStRiorGtFjSVjWgNqIZJtikKxggtFElSNkVk0YxGjbERpppiFEbUiQYtiCbVRaNG2zLBsBRsaKjMqSjGjImxG
+    IoiEwVQlooomRIwjUbCaiqio1gSkoYJkyGqZNIagwgImKNBpEiSG0BSRSREzRbRqRlYoGaYYqSTTRRIYJIIsTJMkhNjUCUQYRSCGhTYG
+    LBoizSSLJiQGMbFmZJYRTECliWGCJoiCyYiGkxJmMYgkQmMlpNRoRggESWNikEKiipCZkWMJTYkkQ00MwkYiQGQzGmxkRtJMlEDLGUCS
+    kgxE0mSzECkpSjENkmYzGIVBBiCimNiUhG00Y0jKkjMpkhDTRhhsDBGaJhUyDEhJKIpLGSIhJLTRUjBEQZpkSgzKRpmUakkiUQUGSQFF
+    RmNKESmkhMAGUZsFJsGxsmFNY2omSUiJoREREgiVGgyhkmSAYswyEmwk2QRmUiMNBJJkYEgVE1RSkiQKUlokjTURZqKJaCzYhExUKmzS
+    yUtAysFppQmaYmaaFohUUQpEophCbMykthEQpYZNmZkpImTRiZhkiA0jRaLEkbRjQwtFJMMxDKKZJJCJowJJBmAJNCQwoMgbCUEpGbAC
+    2SZRZSWYRGEyZsawiYizRGSwCsTCxibGMktiGUFNhSVgrM0ZokNISioqJpCAAmIgsZaxaowWEtmbJUJaMJtEmqNqKIgpSUoMJtUY1FqT
+    JqNsWNRVFmTNAlJslrQbYpNJqTGjYpmjRmagxhGDYDGxYkhTEpBsxW2LFUWiNpLFJpYjYsIJZJixGqxWo1FtGgWGCBsYsiSiki1aMRpL
+    FsEpjIsUkmxpQaKiypqI2tGCoskjMKTZAowWwsmxRYjIyFMElNAJJChqFixo0Y0UlFjWpK2TGJhiotFNgsJkspCQmDTaSsyKM2ttFaZk
+    bSEakZJMRSkpmQlMzERDBlmYURlEIwwjSUGNss2iIMajYyAWoGQRQCaWUWDUmgylMoooijFGsCmJJlQMkk0mZUJRTKgsUsTUSGgwaIYg
+    Y1TRs2mEJopNGEkRgZDTKMWZjQYlTBhEyUVIzRaKjRaxbZJBSgNJRiMJooMGIYDNFkkpKTaTBRJpKSIEpmsSSaCGEViGJURFsaNUQzBS
+    WSkxbFJtRbRFbEYxbRFEEG1EaxaMJshSSTSsFKJJo0Ypm0IaCtFGNEplVo2NEyqjajUGtjUagg2jWIrYrGIJlrJQSzCTTY1o20ViSxYp
+    LBUiWpBEZCgplEyRGsmmGAwGzSwhqksSQRoiiGRM0VkiTMYKMYhoJkosEtRZmI0WmGKaUaNiKjNLMqbQhRSQ2KNCkEaUKDShQTSigykG
+    kslIoNkUoJoiRE0lSGpmUTURIZBkaaURjaJmihizIsZmQapEwBGAAxMIU1BBCjIUosCJaMUmo0FJkSaMFJIKaCppgJiRMjFGaLBgwQEh
+    SMmAZZCUzNRskSBskKlNLBDAhgwASIpjYGiEyBKLM0lJCGJjZEsSJjZGhrGgbQkxlFIQwSSJGzLJqZGJMjNGMmmSaRFkmakpTJJE0ozM
+    YKQ0kgTFJBIpEoqSIpkZSZGTNMFjMpBJGiSwpFRQmWMU2k2SRGxUhZGyRZkLY0KaUQybQmkahJMsyiZGGBEmslETLNDE0GgRk0oxNk2Y
+    E0hNTKTE0IUSyTLAwxGijRpCjQmAiZqIZkBRU0qSEkyEGZMIaE0aSyMik0BEZlEUWZQsxBKZSJjRY0GBIZRbGxoRjQGRKWkxmKKQJJQi
+    FEsIhtiozYNjFilBRoyUIo0IZGLGKYxRMQzFBiihigRKbbUVtFbGwaLFaioLVJWo2mSUBTMbCaNG1rFsUa2NtG2NsbUDEQRREwMtWi0b
+    aixRUmo1FCawiTNBpqSSJo0M2o21orFtG2jGrBYLMxIJElMoNi0Fq0bbGsVQbaI0DARRopY1BYttjbYKiomaNo0ZmUlIjMGVFFmVjRW0
+    bYpE1i0URjShKZEKJQixoipNGEUoxGmMooSzEjGjM1BFsVoktjWxtRrQaUkijVJEylIlE2QxJBo2jRZKm2qyyQAlFTJQ0EWZNJprGwYm
+    QawzYQsmlGMWMFZhtGyUWJKxkyYSNJoSUpiJUVGoxG0bRg1EkRpmmkSaMkgiawzRqUikophRWRgaUYjMGySZItGKZrTLJZMMGYJmsUaK
+    ItMyRtgsasVoo0IQRiKwUaEoxJosETBMVBtjDLFjUmxWkEJmjRUbWI2RKaSIzZUTSY2NsbBWNqLbFUm2xtEyg0YtEVgCsUmNRJGMRbJT
+    bbRrUTNajRRo0YrJRsbaKyVFG2gKNWJkWySUxoMwVBBo0ak0VotWTbVjWo1JtFtRqqNUmyBoKixKajCbYjYtio2jaMbFJGMUY0W2i2oq
+    TKUm0UhVFjUWktosEYxtUbFVMsZKKSMWMGxUBYGISRW0aiZUEaItRqIwYLTDVitFVG0WxWLGoxbFotk1MxYsWxaNtFbFopKTQmNiwJTA
+    0JpYmyYyWkk2STIygLRSVRpmqLUWi2kjRFoxZItFJtMkSZkxbUaxGNNI2iLFg1mUGFMGKMW0bbJtIMJMWMM1pmxqNqE2xUaNRoSiKENi
+    ECKxrYo2i1JojFBG0WU1go2IkMWplsCAoY2xUlZI2wYS0aLFjYwUJGmZDaNFGqJLLMbGgNoLFqKTTDSJoqTCY1IY2QyaiKLCYjQajFEB
+    aNsWCNGjVFGxUY2KLSUaKoDaESk0ayRWUKisUyYmsVFQQEaCjYihmINgKKSTbERGotGoooqURI2yBFk1IZNkNBtBpMWCpGQoQQ0omgUY
+    lEhCjSGgqNFUYwGjSamjKTag1GojUbRbJqLRqQqLFjRFYaFk2LFSIUmjWMyNpNoxUYUTWaYKJiLLbRVMDFTQpLakxEJsUYGTE1UaxtaN
+    tmSFZpAlFjbGqjVIlG0VimGSito2qKNSmxrJmWNYKMmKSEwbY20ViojJIM0bYxQVFYgrRbGxZSGTLUFtFGk1GSLUaK0WipDFoxti1EFU
+    a0Go2oiNYq0bFjUlWNUYNEa0VMtMqKxY0kUVgxpLUbRshsYyaTCNmxqKpKxG0lRpKzNRtktsbbQlWMJWLUUbYtsaxZDGSqNUMY2JaZjb
+    BUZKQCFNoomSxskCYRjWoIDRshtozMzSyliWLZS1Fo1FoSNY1RZSxLFCpILaNUbFSJg1BIERRIBSkmqKjbFsUEaNoxFM0UJGqNFtiqix
+    aNqFCIiNaNqja0VkqZJWsWDWjagZpkrDbWsBajBrRqjGsYrUWorYitjaNsUalEVQzSxKUFKjSKtDStKsWtirUajbaKoKyYqQZWio1rG1
+    ai1RbUbaNUVYrY1Bo22Kk1Y1sajVG1sNLEUimmmFKLJBGoRINrakgpSUIESFKpQtKhQLNY2jGkSaMsGtRopKK0qLEipQlJEJEFAWajVo
+    ioo0zJSaFRSo1G0WsWNWtRbRixtojWiNk2ZaSklLRRUVUbUbW2i1GK0RtZLWNRsWjGTRRoxYpK2xjYwaSQI0ZMIkiFaKjEbRtElBqSwW
+    jaLFWK2tFUayWjGosVo22LGJpYoJNoqg2iiNWNRlpJBVVA/hdyRThQkHnjsIcA==
