@@ -1,8 +1,6 @@
-"""Installs conda-forge packages into a folder: conda_prefix.py FOLDER SPEC...
+"""Installs conda-forge packages into a folder, with py-rattler and no other tool."""
 
-Needs py-rattler and no other tool. Downloads are kept in rattler's per-user cache.
-"""
-
+import argparse
 import asyncio
 import os
 import sys
@@ -10,12 +8,16 @@ import sys
 import rattler
 
 
-async def install(prefix: str, specs: list[str]) -> None:
+async def install(folder: str, specs: list[str], runs_at: str | None) -> None:
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+    await rattler.install(
+        records, target_prefix=folder, alternative_target_prefix=runs_at, show_progress=sys.stderr.isatty()
+    )
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
-        sys.exit(__doc__)
-    asyncio.run(install(os.path.abspath(sys.argv[1]), sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=os.path.abspath)
+    parser.add_argument("specs", nargs="+")
+    parser.add_argument("--runs-at", help="where the folder will lie when it is used, such as in an image")
+    asyncio.run(install(**vars(parser.parse_args())))

@@ -8,16 +8,26 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import UnavailableError, corpus, downloads, isolation
+from tests.harness import UnavailableError, corpus, downloads, images, isolation
+from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
+from tests.harness.node_cluster import NodeCluster
 
 TIERS = ["unit", "local", "api", "e2e"]
+
+EXISTING_CLUSTER = os.environ.get("SLIPWAY_E2E_KUBECONFIG")
 
 # What each fixture needs from the network.
 DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "wheelhouse": [downloads.wheelhouse],
     "control_plane": [downloads.control_plane_programs],
 }
+if not EXISTING_CLUSTER:
+    DOWNLOADS |= {
+        "node_cluster": [downloads.node_programs, downloads.control_plane_programs],
+        "operator_image": [downloads.node_programs, downloads.wheelhouse, images.debian_layer],
+        "pytorch_image": [downloads.node_programs, images.pytorch_archive],
+    }
 FAILED_DOWNLOADS = pytest.StashKey[dict[str, Exception]]()
 
 SKIPS_FAIL = os.environ.get("CI") == "true" and sys.platform == "linux" and platform.machine() == "x86_64"
@@ -30,6 +40,8 @@ def pytest_configure() -> None:
 
 
 def pytest_report_header() -> str:
+    if EXISTING_CLUSTER:
+        return f"e2e cluster: {EXISTING_CLUSTER}"
     return "network: " + ("private" if isolation.can_isolate_network() else "shared with the host")
 
 
@@ -54,7 +66,8 @@ def pytest_collection_finish(session: pytest.Session) -> None:
                 download()
         except Exception as error:  # Kept for the tests that need the fixture; the others can still run.
             failed[fixture] = error
-    isolation.isolate_network()
+    if not (EXISTING_CLUSTER and "node_cluster" in used):
+        isolation.isolate_network()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -94,3 +107,28 @@ def wheelhouse() -> Path:
 def control_plane() -> Iterator[ControlPlane]:
     with ControlPlane() as plane:
         yield plane
+
+
+@pytest.fixture(scope="session")
+def node_cluster() -> Iterator[Cluster]:
+    if EXISTING_CLUSTER:
+        yield Cluster(Path(EXISTING_CLUSTER).resolve())
+        return
+    with NodeCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def operator_image(node_cluster: NodeCluster) -> str:
+    if not EXISTING_CLUSTER:
+        return node_cluster.import_operator_image()
+    if "SLIPWAY_E2E_IMAGE" not in os.environ:
+        pytest.fail("Set SLIPWAY_E2E_IMAGE to an image of this source that the cluster can pull.")
+    return os.environ["SLIPWAY_E2E_IMAGE"]
+
+
+@pytest.fixture(scope="session")
+def pytorch_image(node_cluster: NodeCluster) -> str:
+    if not EXISTING_CLUSTER:
+        node_cluster.import_image(images.pytorch_archive())
+    return images.PYTORCH

@@ -44,6 +44,8 @@ def node_programs() -> Path:
     """A prefix with the kubelet, kube-proxy, CoreDNS, runc and CNI plugins. Installs Debian's share too."""
     if sys.platform != "linux" or os.geteuid() != 0:
         raise UnavailableError("a Kubernetes node needs Linux and root")
+    if run("unshare", "--mount", "--net", "true", check=False).returncode != 0:
+        raise UnavailableError("a Kubernetes node needs the right to make namespaces, which root lacks here")
     with lock("apt"):
         _install_debian_packages()
     return _prefix("node", NODE_PACKAGES)
