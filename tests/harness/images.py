@@ -22,7 +22,7 @@ PYTORCH = "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
 # Bookworm's Python is 3.11, as in .venv, so the wheelhouse serves both.
 DEBIAN = ("--variant=apt", "--include=python3,python3-venv,python-is-python3", "bookworm")
 DEBIAN_PATH = "/usr/local/bin:/usr/bin:/bin"
-# Only building needs these, and every byte is unpacked again on each run of the e2e tier.
+# PyTorch loads none of these, and every byte is unpacked again on each run of the e2e tier.
 PYTORCH_UNUSED = ("include", "share/doc", "share/man", "bin/protoc*", "lib/*.a", "lib/libmkl_scalapack*")
 
 # Whatever a tool mounts or starts in here goes when the tool does.

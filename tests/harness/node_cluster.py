@@ -20,7 +20,7 @@ BRIDGE = "pods"
 # No daemon here may lower an OOM score: that needs CAP_SYS_RESOURCE, which root may lack.
 CONTAINERD_CONFIG = """\
 version = 2
-root = "{folder}/containerd"
+root = "{images}"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
 [grpc]
@@ -135,6 +135,11 @@ class NodeCluster(ControlPlane):
         """
         run("ip", "-batch", "-", input=commands.strip() + "\n")
 
+    def _image_store(self) -> Path:
+        # The node's /var/lib is in memory, where images unpack several times faster, but they take 4 GiB.
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return Path("/var/lib/containerd") if memory >= 15 << 30 else self.folder / "containerd"
+
     def _write_node_config(self) -> None:
         folder = self.folder
         bridge = {
@@ -184,7 +189,7 @@ class NodeCluster(ControlPlane):
         ]
         files = {
             "containerd.toml": CONTAINERD_CONFIG.format(
-                folder=folder, pause=images.PAUSE, programs=self._node_programs
+                folder=folder, images=self._image_store(), pause=images.PAUSE, programs=self._node_programs
             ),
             "cni/pods.conflist": json.dumps({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}),
             "kubelet.json": json.dumps(kubelet),
