@@ -15,7 +15,7 @@ IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
 
 env: .venv/.development
 
-demo: .venv/.slipway
+demo: .venv/.serve
 	$(IN_ENV) slipway run examples/pytorch-digits.yaml
 
 lint: .venv/.tools
@@ -28,6 +28,7 @@ test: .venv/.development
 	$(IN_ENV) pytest $(PYTEST_ARGS)
 
 bench: .venv/.development
+	$(IN_ENV) python $(PIP_INSTALL) 'transformers[serving]'
 	for name in $(BENCHMARKS); do $(IN_ENV) python -m bench.$$name || exit; done
 
 image:
@@ -49,6 +50,10 @@ $(BOOTSTRAP)/.ready:
 
 .venv/.slipway: .venv/.pytorch pyproject.toml constraints.txt
 	$(IN_ENV) python $(PIP_INSTALL) -e .
+	@touch $@
+
+.venv/.serve: .venv/.slipway
+	$(IN_ENV) python $(PIP_INSTALL) -e '.[serve]'
 	@touch $@
 
 .venv/.tools: .venv/.slipway

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import UnavailableError, corpus, downloads, images, isolation
+from tests.harness import UnavailableError, corpus, downloads, images, isolation, models
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
 from tests.harness.node_cluster import NodeCluster
@@ -20,6 +20,8 @@ EXISTING_CLUSTER = os.environ.get("SLIPWAY_E2E_KUBECONFIG")
 # What each fixture needs from the network.
 DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "wheelhouse": [downloads.wheelhouse],
+    "gpt2_folder": [models.gpt2],
+    "smollm_folder": [models.smollm],
     "control_plane": [downloads.control_plane_programs],
 }
 if not EXISTING_CLUSTER:
@@ -101,6 +103,16 @@ def fail_if_skipped(report):
 @pytest.fixture(scope="session")
 def wheelhouse() -> Path:
     return downloads.wheelhouse()
+
+
+@pytest.fixture(scope="session")
+def gpt2_folder() -> Path:
+    return models.gpt2()
+
+
+@pytest.fixture(scope="session")
+def smollm_folder() -> Path:
+    return models.smollm()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,171 @@
+"""Hands work to the library's continuous batching or, for a model that cannot be batched, to `generate`."""
+
+import itertools
+import logging
+import math
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+import transformers
+from transformers.generation.continuous_batching.cb_logits_processors import (
+    ContinuousBatchingLogitsProcessor,
+    ContinuousBatchingLogitsProcessorList,
+)
+
+from slipway.runtime.sampling import Sampler
+
+log = logging.getLogger(__name__)
+
+PAGE_TOKENS = 64
+LEAST_CACHE_TOKENS = 4096
+BATCH_REQUESTS = 32
+# A long prompt is read in pieces of this size, so that the other streams keep moving.
+BATCH_TOKENS = 256
+
+_ids = itertools.count()
+
+
+@dataclass
+class Task:
+    prompt: list[int]
+    max_tokens: int
+    end_tokens: list[int]
+    sampler: Sampler
+    # Called from the engine's thread, with each token or with what went wrong.
+    deliver: Callable[[int | Exception], object]
+    id: str = field(default_factory=lambda: str(next(_ids)))
+    cancelled: bool = False
+
+    def step(self, scores: torch.Tensor) -> None:
+        self.sampler.choose(scores)
+        self.deliver(self.sampler.generated[-1])
+
+
+class Engine(Protocol):
+    # Resolves, with the reason, if the engine can generate no more.
+    failure: Future[str]
+
+    def start(self, task: Task) -> None: ...
+
+    def finish(self, task: Task) -> None:
+        """Stops work on a task, whether or not it is complete."""
+
+
+def start_engine(network: transformers.PreTrainedModel, context: int) -> Engine:
+    # A model with attention code of its own would ignore the shared cache and write nonsense.
+    reason = "it has attention code of its own, or none"
+    if network.is_backend_compatible():
+        attention = network.config._attn_implementation
+        try:
+            return Batched(network, context)
+        except Exception as error:  # Each kind of layer that the cache cannot hold fails in its own way.
+            network.set_attn_implementation(attention)
+            reason = f"{type(error).__name__}: {error}"
+    log.warning("this model cannot be batched, so requests take turns (%s)", reason)
+    return OneAtATime(network)
+
+
+class PerTaskSampling(ContinuousBatchingLogitsProcessor):  # type: ignore[misc]
+    """The library's own batched sampling has no seed or penalties for each request, and sorts every row."""
+
+    ignored_kwargs = ()
+
+    def __init__(self, tasks: dict[str, Task]) -> None:
+        self.supported_kwargs: dict[str, type] = {}
+        self._tasks = tasks
+        self._rows: list[Task | None] = []
+
+    def fill_defaults(self, arguments: torch.Tensor) -> None:
+        arguments.zero_()
+
+    def prepare_tensor_args(self, requests_with_new_token: Sequence[Any]) -> torch.Tensor:
+        self._rows = [self._tasks.get(request.state.request_id) for request in requests_with_new_token]
+        return torch.zeros(len(self._rows), dtype=torch.int32)
+
+    def __call__(self, scores: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+        # Any further rows are padding, for prompts that are still being read.
+        for task, row in zip(self._rows, scores, strict=False):
+            if task:
+                task.step(row)
+        return scores
+
+
+class Batched:
+    def __init__(self, network: transformers.PreTrainedModel, context: int) -> None:
+        self.failure: Future[str] = Future()
+        self._tasks: dict[str, Task] = {}
+        self._manager = network.init_continuous_batching(
+            generation_config=transformers.GenerationConfig(do_sample=False, eos_token_id=-1),
+            continuous_batching_config=transformers.ContinuousBatchingConfig(
+                page_size=PAGE_TOKENS,
+                # Left to itself, the library takes most of the node's memory, whatever the pod's limit.
+                num_blocks=math.ceil(max(context, LEAST_CACHE_TOKENS) / PAGE_TOKENS) + 2,
+                max_batch_tokens=BATCH_TOKENS,
+                max_requests_per_batch=BATCH_REQUESTS,
+                auto_switch_to_flash=False,
+            ),
+        )
+        sampling = ContinuousBatchingLogitsProcessorList([PerTaskSampling(self._tasks)])
+        sampling.tensors_required = 1
+        self._manager.logit_processor = sampling
+        with torch.inference_mode():
+            self._manager.warmup()
+            self._manager.start()
+        threading.Thread(target=self._report_errors, daemon=True).start()
+
+    def start(self, task: Task) -> None:
+        self._tasks[task.id] = task
+        accepted = self._manager.add_request(
+            task.prompt, task.id, max_new_tokens=task.max_tokens, eos_token_id=task.end_tokens or -1
+        )
+        if accepted is None:
+            task.deliver(RuntimeError("generation has stopped"))
+
+    def finish(self, task: Task) -> None:
+        del self._tasks[task.id]
+        self._manager.cancel_request(task.id)
+
+    def _report_errors(self) -> None:
+        while (result := self._manager.get_result(timeout=1)) or self._manager.is_running():
+            if result and result.error and (task := self._tasks.get(result.request_id)):
+                task.deliver(RuntimeError(result.error))
+        self.failure.set_result(str(self._manager.background_thread_status.fatal_error))
+
+
+class OneAtATime:
+    def __init__(self, network: transformers.PreTrainedModel) -> None:
+        self.failure: Future[str] = Future()
+        self._network = network
+        # The sampler has the model's own settings already, and `generate` would apply them again.
+        network.generation_config = transformers.GenerationConfig(do_sample=False, pad_token_id=0)
+        self._thread = ThreadPoolExecutor(max_workers=1)
+
+    def start(self, task: Task) -> None:
+        self._thread.submit(self._generate, task)
+
+    def finish(self, task: Task) -> None:
+        task.cancelled = True
+
+    def _generate(self, task: Task) -> None:
+        def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            task.step(scores[0])
+            return scores
+
+        if task.cancelled:
+            return
+        prompt = torch.tensor([task.prompt])
+        try:
+            self._network.generate(
+                prompt,
+                attention_mask=torch.ones_like(prompt),
+                max_new_tokens=task.max_tokens,
+                eos_token_id=task.end_tokens or None,
+                logits_processor=[sample],
+                stopping_criteria=[lambda *_, **__: torch.tensor([task.cancelled])],
+            )
+        except Exception as error:
+            task.deliver(error)

@@ -1,0 +1,143 @@
+"""Loads a model, and turns requests into its tokens."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+
+import jinja2
+import torch
+import transformers
+from tokenizers.decoders import DecodeStream
+
+from slipway.runtime import LoadError
+from slipway.runtime.answer import Answer
+from slipway.runtime.engines import start_engine
+from slipway.runtime.options import Options
+from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, Message
+from slipway.runtime.sampling import Sampler
+from slipway.runtime.templates import PLAIN_STOPS, PLAIN_TEMPLATE, read_template
+
+log = logging.getLogger(__name__)
+
+# The cache for a whole context is allocated at the start, and the longest contexts would need gigabytes.
+DEFAULT_CONTEXT = 8192
+DEFAULT_ANSWER_TOKENS = 1024
+
+
+class Model:
+    def __init__(self, options: Options) -> None:
+        self._tokenizer = load_tokenizer(options)
+        self._template = read_template(options.chat_template)
+        self._plain_chat = not (self._template or self._tokenizer.chat_template)
+        if self._plain_chat:
+            log.info("the model has no chat template, so chats are given to it as plain transcripts")
+            self._template = PLAIN_TEMPLATE
+        elif self._template:
+            self._chat_tokens([Message("user", "A mistake in the template is best found now.")])
+
+        network = load_network(options)
+        self._defaults = network.generation_config
+        self._vocabulary = network.get_input_embeddings().num_embeddings
+        ends = self._defaults.eos_token_id
+        ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
+        self._end_tokens = sorted(ends - {None})
+        self.context = context_length(network.config, options.max_model_len)
+        self.engine = start_engine(network, self.context)
+        log.info(
+            "%s, context of %d tokens, threads: %d", options.dtype, self.context, torch.get_num_threads()
+        )
+
+    def prepare(self, request: ChatRequest | CompletionRequest) -> Answer:
+        """Checks a request against the model. A long prompt takes a while, so call this in a thread."""
+        chat = isinstance(request, ChatRequest)
+        if isinstance(request, ChatRequest):
+            field, prompt = "messages", self._chat_tokens(request.messages)
+        else:
+            field, prompt = "prompt", self._prompt_tokens(request.only_prompt)
+        if not prompt:
+            raise ApiError(400, "The prompt is empty.", param=field)
+        room = self.context - len(prompt)
+        if room < (request.max_tokens or 1):
+            raise ApiError(
+                400,
+                f"The model's context is {self.context} tokens, but the prompt has {len(prompt)}"
+                f" and the answer needs room for {request.max_tokens or 1}.",
+                param=field,
+                code="context_length_exceeded",
+            )
+        self._check_tokens(prompt, field)
+        self._check_tokens(request.logit_bias, "logit_bias")
+        plain = chat and self._plain_chat
+        return Answer(
+            self.engine,
+            prompt,
+            Sampler(request, self._defaults, prompt),
+            max_tokens=request.max_tokens or min(room, DEFAULT_ANSWER_TOKENS),
+            end_tokens=[] if request.ignore_eos else self._end_tokens,
+            stops=[*request.stops, *(PLAIN_STOPS if plain else ())],
+            decode=self._decoder([] if chat else prompt),
+            trim_start=plain,
+        )
+
+    def _chat_tokens(self, messages: list[Message]) -> list[int]:
+        try:
+            text = self._tokenizer.apply_chat_template(
+                [message.for_template() for message in messages],
+                chat_template=self._template,
+                add_generation_prompt=True,
+                tokenize=False,
+            )
+        except jinja2.TemplateError as error:
+            raise ApiError(400, f"The chat template failed: {error}", param="messages") from None
+        # A model's own template writes the token that opens a text.
+        return list(self._tokenizer.encode(text, add_special_tokens=self._plain_chat, verbose=False))
+
+    def _prompt_tokens(self, prompt: str | list[int]) -> list[int]:
+        return list(self._tokenizer.encode(prompt, verbose=False)) if isinstance(prompt, str) else prompt
+
+    def _check_tokens(self, tokens: Iterable[int], field: str) -> None:
+        # Left to the engine, one of these would end every request in its batch.
+        if not all(0 <= token < self._vocabulary for token in tokens):
+            raise ApiError(400, f"`{field}` has a token outside 0 to {self._vocabulary - 1}.", param=field)
+
+    def _decoder(self, prompt: list[int]) -> Callable[[int], str | None]:
+        # Some tokenizers drop the space that opens a text, so a continuation is decoded after the prompt's
+        # end. If that is half of a character, though, the stream would repeat it.
+        tail = prompt[-4:]
+        if self._tokenizer.decode(tail, skip_special_tokens=True).endswith("\ufffd"):
+            tail = []
+        stream = DecodeStream(tail, skip_special_tokens=True)
+        return functools.partial(stream.step, self._tokenizer.backend_tokenizer)
+
+
+def load_tokenizer(options: Options) -> transformers.PreTrainedTokenizerFast:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        options.model, trust_remote_code=options.trust_remote_code
+    )
+    # Given no files, the library makes a tokenizer that knows only its special tokens.
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+        raise LoadError(f"{options.model} has no usable tokenizer: add its tokenizer.json")
+    return tokenizer
+
+
+def load_network(options: Options) -> transformers.PreTrainedModel:
+    network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        options.model,
+        dtype=getattr(torch, options.dtype),
+        trust_remote_code=options.trust_remote_code,
+        output_loading_info=True,
+    )
+    # The library fills these with random numbers, and the model would be ready and write nonsense.
+    if missing := sorted(report["missing_keys"]):
+        raise LoadError(f"{options.model} lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    return network
+
+
+def context_length(config: transformers.PreTrainedConfig, asked: int | None) -> int:
+    longest: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+    wanted = asked or DEFAULT_CONTEXT
+    if longest is None or longest < 1 or wanted <= longest:
+        return wanted
+    if asked:
+        log.warning("--max-model-len is %d, but the model's context is only %d tokens", asked, longest)
+    return longest
