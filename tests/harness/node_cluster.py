@@ -136,9 +136,9 @@ class NodeCluster(ControlPlane):
         run("ip", "-batch", "-", input=commands.strip() + "\n")
 
     def _image_store(self) -> Path:
-        # The node's /var/lib is in memory, where images unpack several times faster, but they take 4 GiB.
+        # The node's /run is in memory, where images unpack and go faster, but they take 4 GiB.
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return Path("/var/lib/containerd") if memory >= 15 << 30 else self.folder / "containerd"
+        return Path("/run/images") if memory >= 15 << 30 else self.folder / "containerd"
 
     def _write_node_config(self) -> None:
         folder = self.folder

@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.harness import cgroups, isolation
 from tests.harness.commands import run
 
-PRIVATE_FOLDERS = ("/run", "/var/log", "/var/lib")
+PRIVATE_FOLDERS = ("/run", "/var/log", "/var/lib/cni", "/var/lib/kubelet")
 
 # The kubelet sets these for the whole machine unless it finds them so already.
 KUBELET_SYSCTLS = {
@@ -51,6 +51,7 @@ def make_mounts() -> None:
     run("mount", "-t", "proc", "proc", "/proc")
     remount_cgroups()
     for private in PRIVATE_FOLDERS:
+        Path(private).mkdir(exist_ok=True)
         run("mount", "-t", "tmpfs", "tmpfs", private)
     for name, value in KUBELET_SYSCTLS.items():
         stand_in = Path("/run", name.replace("/", "."))
