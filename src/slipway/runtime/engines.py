@@ -54,6 +54,8 @@ class Engine(Protocol):
     def finish(self, task: Task) -> None:
         """Stops work on a task, whether or not it is complete."""
 
+    def close(self) -> None: ...
+
 
 def start_engine(network: transformers.PreTrainedModel, context: int) -> Engine:
     # A model with attention code of its own would ignore the shared cache and write nonsense.
@@ -74,16 +76,16 @@ class PerTaskSampling(ContinuousBatchingLogitsProcessor):  # type: ignore[misc]
 
     ignored_kwargs = ()
 
-    def __init__(self, tasks: dict[str, Task]) -> None:
+    def __init__(self, find_task: Callable[[str], Task | None]) -> None:
         self.supported_kwargs: dict[str, type] = {}
-        self._tasks = tasks
+        self._find_task = find_task
         self._rows: list[Task | None] = []
 
     def fill_defaults(self, arguments: torch.Tensor) -> None:
         arguments.zero_()
 
     def prepare_tensor_args(self, requests_with_new_token: Sequence[Any]) -> torch.Tensor:
-        self._rows = [self._tasks.get(request.state.request_id) for request in requests_with_new_token]
+        self._rows = [self._find_task(request.state.request_id) for request in requests_with_new_token]
         return torch.zeros(len(self._rows), dtype=torch.int32)
 
     def __call__(self, scores: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
@@ -109,7 +111,7 @@ class Batched:
                 auto_switch_to_flash=False,
             ),
         )
-        sampling = ContinuousBatchingLogitsProcessorList([PerTaskSampling(self._tasks)])
+        sampling = ContinuousBatchingLogitsProcessorList([PerTaskSampling(self._find_task)])
         sampling.tensors_required = 1
         self._manager.logit_processor = sampling
         with torch.inference_mode():
@@ -128,6 +130,16 @@ class Batched:
     def finish(self, task: Task) -> None:
         del self._tasks[task.id]
         self._manager.cancel_request(task.id)
+
+    def close(self) -> None:
+        self._manager.stop(hard_stop=True)
+
+    def _find_task(self, task_id: str) -> Task | None:
+        task = self._tasks.get(task_id)
+        if task is None:
+            # Cancellations have a queue of their own, and one that overtakes its request is dropped.
+            self._manager.cancel_request(task_id)
+        return task
 
     def _report_errors(self) -> None:
         while (result := self._manager.get_result(timeout=1)) or self._manager.is_running():
@@ -149,6 +161,9 @@ class OneAtATime:
 
     def finish(self, task: Task) -> None:
         task.cancelled = True
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
 
     def _generate(self, task: Task) -> None:
         def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,132 @@
+"""Loading and generating in this process, with tiny untrained networks of several architectures.
+
+The libraries are imported inside the tests: at collection, their threads would stay in the host's network.
+"""
+
+import asyncio
+import shutil
+from contextlib import aclosing
+
+import pytest
+
+from slipway.runtime import LoadError
+from slipway.runtime.options import Options
+from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, Message
+
+TINY = {"vocab_size": 50257, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.5}
+ARCHITECTURES = {
+    "llama": ({"num_attention_heads": 2, "intermediate_size": 16}, "Batched"),
+    "gpt2": ({"num_attention_heads": 2}, "Batched"),
+    "bloom": ({"num_attention_heads": 2}, "OneAtATime"),
+    "mamba": ({}, "OneAtATime"),
+}
+
+
+@pytest.fixture
+def save(tmp_path, gpt2_folder):
+    def save_network(architecture: str = "bloom"):
+        import torch
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(architecture, **TINY, **ARCHITECTURES[architecture][0])
+        network = AutoModelForCausalLM.from_config(config).eval()
+        network.save_pretrained(tmp_path)
+        tokenizer = AutoTokenizer.from_pretrained(gpt2_folder)
+        tokenizer.save_pretrained(tmp_path)
+        return network, tokenizer
+
+    return save_network
+
+
+@pytest.fixture
+def load(tmp_path):
+    models = []
+
+    def load_model(**options):
+        from slipway.runtime.model import Model
+
+        models.append(Model(Options(str(tmp_path), ["tiny"], **options)))
+        return models[-1]
+
+    yield load_model
+    for model in models:
+        model.engine.close()
+
+
+async def text_of(answer) -> str:
+    return "".join([piece async for piece in answer.pieces()])
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+async def test_answers_are_those_of_the_library_alone(save, load, architecture):
+    network, tokenizer = save(architecture)
+    prompts, expected = ["Once upon a time", "The capital of France is not"], []
+    for prompt in prompts:
+        inputs = tokenizer(prompt, return_tensors="pt")
+        expected.append(tokenizer.decode(network.generate(**inputs, max_new_tokens=8)[0])[len(prompt) :])
+    model = load()
+    answers = [model.prepare(CompletionRequest(prompt=prompt, max_tokens=8)) for prompt in prompts]
+    assert await asyncio.gather(*map(text_of, answers)) == expected
+    assert type(model.engine).__name__ == ARCHITECTURES[architecture][1]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+async def test_an_abandoned_answer_costs_no_more_work(save, load, architecture):
+    from torch.nn.modules.module import register_module_forward_hook
+
+    save(architecture)
+    model, tokens_read = load(), []
+
+    def count(module, inputs, _):
+        if getattr(module, "num_embeddings", None) == TINY["vocab_size"]:
+            tokens_read.append(inputs[0].numel())
+
+    abandoned = model.prepare(CompletionRequest(prompt="a", max_tokens=2000, ignore_eos=True))
+    async with aclosing(abandoned.pieces()) as pieces:
+        await anext(pieces)
+    with register_module_forward_hook(count):
+        await text_of(model.prepare(CompletionRequest(prompt="a", max_tokens=20, ignore_eos=True)))
+    # One step of the abandoned answer may have been under way.
+    assert sum(tokens_read) in (20, 21)
+
+
+async def test_answers_that_overflow_the_cache_together_still_complete(save, load):
+    save("llama")
+    model = load()
+    requests = [CompletionRequest(prompt=[n] * 1020, max_tokens=80, ignore_eos=True) for n in range(5)]
+    together = await asyncio.gather(*(text_of(model.prepare(request)) for request in requests))
+    assert together == [await text_of(model.prepare(request)) for request in requests]
+
+
+async def test_a_dead_engine_fails_its_requests_and_says_so(save, load):
+    save("llama")
+    model = load()
+    answer = model.prepare(CompletionRequest(prompt=[1]))
+    answer._task.prompt[0] = TINY["vocab_size"]  # Past the check that would have refused it.
+    with pytest.raises(ApiError, match="Generation failed"):
+        await text_of(answer)
+    assert "index out of range" in await asyncio.wrap_future(model.engine.failure)
+
+
+def test_a_given_template_is_used_and_may_refuse_a_chat(save, load):
+    save()
+    template = "{{ raise_exception('one only') if messages[1:] else 'a b c' }}"
+    model, message = load(chat_template=template), Message("user", "Hi")
+    assert model.prepare(ChatRequest(messages=[message])).prompt_tokens == 3
+    with pytest.raises(ApiError, match="one only"):
+        model.prepare(ChatRequest(messages=[message, message]))
+
+
+def test_a_folder_with_no_tokenizer_is_refused(load, tmp_path, gpt2_folder):
+    shutil.copy(gpt2_folder / "config.json", tmp_path)
+    with pytest.raises(LoadError, match="no usable tokenizer"):
+        load()
+
+
+def test_weights_of_a_smaller_network_are_refused(save, load, tmp_path):
+    network, _ = save()
+    network.config.num_hidden_layers += 1
+    network.config.save_pretrained(tmp_path)
+    with pytest.raises(LoadError, match="lacks 12 of the model's weights"):
+        load()

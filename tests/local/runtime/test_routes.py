@@ -1,0 +1,215 @@
+"""OpenAI's own client against the server, with gpt2, which cannot chat, and SmolLM2, which can."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.harness.waiting import eventually
+
+# The client calls the completions route deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+COUNTING = "1, 2, 3, 4,"
+STORY = "Once upon a time"
+
+
+@pytest.fixture(scope="module")
+def servers(start_server, gpt2_folder, smollm_folder):
+    # Both start before either is awaited, so that they load side by side.
+    as_for_vllm = ["--served-model-name", "gpt2", "org/alias", "--enforce-eager", "--max-model-len=4K"]
+    return start_server(gpt2_folder, "gpt2", *as_for_vllm), start_server(smollm_folder, "smol")
+
+
+@pytest.fixture
+def gpt2(servers):
+    return servers[0].ready()
+
+
+@pytest.fixture
+def smol(servers):
+    return servers[1].ready()
+
+
+def test_health_answers_before_the_model_is_loaded(gpt2):
+    assert (gpt2.first_health, gpt2.health()) == (503, 200)
+
+
+def test_the_log_says_what_was_not_taken_as_given(gpt2):
+    log = gpt2.log.read_text()
+    assert "ignoring arguments that this server lacks: --enforce-eager" in log
+    assert "the model's context is only 1024 tokens" in log
+    assert "threads: 1" in log
+    assert "cannot be batched" not in log
+
+
+@pytest.mark.parametrize("prefix", ["/v1", "/openai/v1"])
+def test_the_model_goes_by_the_given_names(gpt2, prefix):
+    client = gpt2.client.with_options(base_url=gpt2.url + prefix)
+    assert [model.id for model in client.models.list()] == ["gpt2", "org/alias"]
+    assert client.models.retrieve("org/alias").max_model_len == 1024
+    assert client.completions.create(model="org/alias", prompt="a", max_tokens=1).model == "org/alias"
+    with pytest.raises(openai.NotFoundError, match="This server has `gpt2`") as refusal:
+        client.chat.completions.create(model="gpt-4", messages=[{"role": "user", "content": "Hi"}])
+    assert refusal.value.code == "model_not_found"
+
+
+def test_a_completion_plain_and_streamed(gpt2):
+    reply = gpt2.complete(COUNTING)
+    assert (reply.choices[0].text, reply.choices[0].finish_reason) == (" 5, 6,", "length")
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens, reply.usage.total_tokens) == (8, 4, 12)
+    *chunks, last = gpt2.complete(COUNTING, stream=True, stream_options={"include_usage": True})
+    assert [chunk.choices[0].text for chunk in chunks] == [" 5", ",", " 6", ",", ""]
+    assert (chunks[-1].choices[0].finish_reason, last.choices, last.usage) == ("length", [], reply.usage)
+
+
+def test_a_chat_plain_and_streamed(smol):
+    question = "What is the capital of France?"
+    reply = smol.chat(question)
+    assert reply.choices[0].message.content == "The capital of France is Paris."
+    assert reply.choices[0].finish_reason == "stop"
+    # The client's own assembler of chunks is stricter than a loop would be.
+    with smol.client.chat.completions.stream(
+        model="smol", messages=[{"role": "user", "content": question}], stream_options={"include_usage": True}
+    ) as stream:
+        streamed = stream.get_final_completion()
+    message = streamed.choices[0].message
+    assert (message.role, message.content) == ("assistant", reply.choices[0].message.content)
+    assert streamed.usage == reply.usage
+
+
+def test_a_model_with_no_chat_template_takes_one_turn(gpt2):
+    (choice,) = gpt2.chat("What is the capital of France?", max_tokens=60).choices
+    text = choice.message.content
+    assert choice.finish_reason == "stop"
+    assert text == text.strip() != ""
+    assert "User:" not in text
+
+
+def test_a_stream_ends_in_done(gpt2):
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2, "stream": True}
+    status, text = gpt2.fetch("/v1/chat/completions", body)
+    assert status == 200
+    assert text.endswith("}\n\ndata: [DONE]\n\n")
+    assert "usage" not in text
+
+
+def test_a_stop_string_may_span_tokens(gpt2):
+    chunks = [chunk.choices[0] for chunk in gpt2.complete(COUNTING, 20, stop=[", 7"], stream=True)]
+    assert ("".join(chunk.text for chunk in chunks), chunks[-1].finish_reason) == (" 5, 6", "stop")
+    assert gpt2.complete(COUNTING, 2, stop=", 7").choices[0].text == " 5,"
+
+
+def test_a_character_of_several_tokens_arrives_whole(gpt2):
+    assert gpt2.complete("🙈🙈🙈🙈", 3).choices[0].text == "🙈"
+
+
+def test_requests_in_one_batch_keep_their_own_settings(gpt2):
+    def ask(settings):
+        return gpt2.complete(**{"prompt": STORY, "max_tokens": 6} | settings).choices[0].text
+
+    # The long prompt is read in several steps, while the others are already generating.
+    settings = [
+        {},
+        {"temperature": 1.5, "seed": 1},
+        {"temperature": 1.5, "seed": 2},
+        {"prompt": "a b " * 150},
+    ]
+    alone = [ask(one) for one in settings]
+    assert len(set(alone)) == len(settings)
+    with ThreadPoolExecutor(len(settings)) as clients:
+        assert list(clients.map(ask, settings)) == alone
+
+
+@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0}, {"temperature": 1e-40}], ids=str)
+def test_the_narrowest_sampling_is_greedy(gpt2, narrow):
+    assert gpt2.complete(COUNTING, extra_body={"temperature": 2} | narrow).choices[0].text == " 5, 6,"
+
+
+@pytest.mark.parametrize("penalty", [{"frequency_penalty": 2}, {"repetition_penalty": 10}], ids=str)
+def test_a_penalty_breaks_a_loop(gpt2, penalty):
+    assert gpt2.complete(" no" * 6, 6).choices[0].text == " no" * 6
+    assert gpt2.complete(" no" * 6, 6, extra_body=penalty).choices[0].text != " no" * 6
+
+
+def test_a_bias_towards_the_end_token_ends_the_text_unless_that_is_ignored(gpt2):
+    end = {"50256": 100}
+    (choice,) = gpt2.complete(STORY, logit_bias=end).choices
+    assert (choice.text, choice.finish_reason) == ("", "stop")
+    assert gpt2.complete(STORY, logit_bias=end, extra_body={"ignore_eos": True}).usage.completion_tokens == 4
+
+
+BAD = {
+    "not JSON": (b"{", 400, "not a JSON object"),
+    "not an object": (b"[]", 400, "not a JSON object"),
+    "not UTF-8": (b'{"prompt": "\xff"}', 400, "not a JSON object"),
+    "half a character": (b'{"prompt": "\\ud83d"}', 400, "not a JSON object"),
+    "nested too deep": (b'{"prompt": ' + b"[" * 100_000, 400, "not a JSON object"),
+    "too large": ({"prompt": "a" * (1 << 20)}, 413, "1048576 bytes"),
+    "no prompt": ({}, 400, "prompt"),
+    "an empty prompt": ({"prompt": ""}, 400, "empty"),
+    "several prompts": ({"prompt": ["a", "b"]}, 400, "list of prompts"),
+    "a prompt past the context": ({"prompt": " a" * 2000}, 400, "1024 tokens, but the prompt has 2000"),
+    "an answer past the context": ({"prompt": "a", "max_tokens": 1024}, 400, "room for 1024"),
+    "a token past the vocabulary": ({"prompt": [50257]}, 400, "0 to 50256"),
+    "a bias past the vocabulary": ({"prompt": "a", "logit_bias": {"-1": 1}}, 400, "logit_bias"),
+    "a feature that we lack": ({"prompt": "a", "n": 2}, 400, "`n`"),
+}
+
+
+@pytest.mark.parametrize(("body", "status", "says"), BAD.values(), ids=BAD)
+def test_a_bad_request_is_explained_and_the_server_carries_on(gpt2, body, status, says):
+    got, text = gpt2.fetch("/v1/completions", body)
+    error = json.loads(text)["error"]
+    assert (got, error["type"]) == (status, "invalid_request_error")
+    assert says in error["message"]
+    assert gpt2.complete(COUNTING, 1).choices[0].text == " 5"
+
+
+def test_an_unknown_route_is_an_openai_error(gpt2):
+    with pytest.raises(openai.NotFoundError, match="chat/completions"):
+        gpt2.client.embeddings.create(model="gpt2", input="a")
+
+
+def test_metrics_count_requests_and_tokens(gpt2):
+    def counts():
+        return [
+            gpt2.metric("slipway_model_requests_total", status="200"),
+            gpt2.metric("slipway_model_prompt_tokens_total"),
+            gpt2.metric("slipway_model_generated_tokens_total"),
+            gpt2.metric("slipway_model_first_token_seconds_count"),
+        ]
+
+    before = counts()
+    gpt2.complete(COUNTING, 3)
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 8, 3, 1]
+    assert gpt2.metric("slipway_model_ready") == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_is_no_longer_answered(smol, stream):
+    def left():
+        return smol.metric("slipway_model_requests_total", status="499")
+
+    before, endless = left(), {"max_tokens": 8000, "extra_body": {"ignore_eos": True}}
+    if stream:
+        with smol.complete(STORY, stream=True, **endless) as chunks:
+            next(chunks)
+    else:
+        with pytest.raises(openai.APITimeoutError):
+            smol.complete(STORY, timeout=1, **endless)
+    eventually(lambda: left() == before + 1)
+    assert smol.metric("slipway_model_requests_running") == 0
+
+
+def test_too_many_requests_at_once_are_turned_away(smol):
+    waiting = [smol.complete("a", 8000, stream=True, extra_body={"ignore_eos": True}) for _ in range(256)]
+    try:
+        with pytest.raises(openai.RateLimitError):
+            smol.complete("a")
+    finally:
+        for chunks in waiting:
+            chunks.close()
+    eventually(lambda: smol.metric("slipway_model_requests_running") == 0)
+    assert smol.complete("a", 1).usage.completion_tokens == 1

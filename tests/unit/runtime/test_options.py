@@ -1,0 +1,57 @@
+import pytest
+
+from slipway.runtime.options import Options, parse_options
+from slipway.runtime.templates import read_template
+
+OURS = ["--model", "/mnt/models", "--name", "tutor"]
+
+CASES = {
+    "vLLM's name": ("--served-model-name=a", "names", ["a"]),
+    "vLLM's several names": ("--served-model-name a b", "names", ["a", "b"]),
+    "KServe's name": ("--model_name=a", "names", ["a"]),
+    "KServe's hub name": ("--model_id=org/model", "model", "org/model"),
+    "KServe's folder": ("--model_dir /other", "model", "/other"),
+    "KServe's port": ("--http_port=9000", "port", 9000),
+    "the last of several spellings": ("--model_name=a --served-model-name=b --name=c", "names", ["c"]),
+    "half": ("--dtype=half", "dtype", "float16"),
+    "a length": ("--max_model_len 512", "max_model_len", 512),
+    "a length in thousands": ("--max-model-len 1.5k", "max_model_len", 1500),
+    "a length in 1024s": ("--max-model-len 2K", "max_model_len", 2048),
+    "a length left to us": ("--max-model-len 9 --max-model-len -1", "max_model_len", None),
+    "remote code": ("--trust_remote_code", "trust_remote_code", True),
+    "a flag that only begins like ours": ("--trust", "trust_remote_code", False),
+}
+
+
+@pytest.mark.parametrize(("added", "field", "expected"), CASES.values(), ids=CASES)
+def test_arguments_after_ours_win(added, field, expected):
+    assert getattr(parse_options([*OURS, *added.split()]), field) == expected
+
+
+def test_the_defaults_are_loopback_and_no_remote_code(caplog):
+    expected = Options("gpt2", ["gpt2"], host="127.0.0.1", trust_remote_code=False)
+    assert parse_options(["--model=gpt2"]) == expected
+    assert not caplog.messages
+
+
+def test_other_arguments_are_named_without_their_values(caplog):
+    added = ["--hf-token", "secret", "--enforce-eager", "--api-key=secret", "-tp", "2", "--port=9000"]
+    assert parse_options([*OURS, *added]).port == 9000
+    assert caplog.messages == [
+        "ignoring arguments that this server lacks: --hf-token --enforce-eager --api-key -tp"
+    ]
+
+
+@pytest.mark.parametrize("added", ["--dtype=int4", "--max-model-len=0", "--max-model-len=x", "--port=70000"])
+def test_a_bad_value_of_a_known_argument_is_a_usage_error(added, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse_options([*OURS, added])
+    assert added.partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_template_is_given_as_text_or_as_a_file(tmp_path, caplog):
+    file = tmp_path / "chat.jinja"
+    assert read_template(str(file)) is None
+    assert str(file) in caplog.text
+    file.write_text("{{ messages }}")
+    assert read_template(str(file)) == read_template("{{ messages }}") == "{{ messages }}"
