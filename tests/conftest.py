@@ -11,7 +11,9 @@ import pytest
 from tests.harness import UnavailableError, corpus, downloads, images, isolation, models
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
+from tests.harness.image_registry import ImageRegistry, registry_program
 from tests.harness.node_cluster import NodeCluster
+from tests.harness.object_stores import Azurite, MinIO, azurite_prefix, minio_program
 
 TIERS = ["unit", "local", "api", "e2e"]
 
@@ -23,6 +25,9 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "gpt2_folder": [models.gpt2],
     "smollm_folder": [models.smollm],
     "control_plane": [downloads.control_plane_programs],
+    "minio": [minio_program],
+    "azurite": [azurite_prefix],
+    "image_registry": [registry_program],
 }
 if not EXISTING_CLUSTER:
     DOWNLOADS |= {
@@ -144,3 +149,21 @@ def pytorch_image(node_cluster: NodeCluster) -> str:
     if not EXISTING_CLUSTER:
         node_cluster.import_image(images.pytorch_archive())
     return images.PYTORCH
+
+
+@pytest.fixture(scope="session")
+def minio() -> Iterator[MinIO]:
+    with MinIO() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite() -> Iterator[Azurite]:
+    with Azurite() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def image_registry() -> Iterator[ImageRegistry]:
+    with ImageRegistry() as server:
+        yield server

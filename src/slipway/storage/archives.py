@@ -1,0 +1,181 @@
+"""Unpacks tar and zip archives.
+
+Nothing here makes a symbolic link: a link in an archive becomes a second name for its target's files. So a
+name that `safe_name` accepts cannot be led out of the folder by an earlier member.
+"""
+
+import gzip
+import lzma
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from slipway.storage.errors import FetchError
+from slipway.storage.names import safe_name
+from slipway.storage.report import say
+
+SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+PYTORCH_CHECKPOINTS = (".pth.tar", ".pt.tar")
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file has content, a link has a target (named from the archive's root), a folder has neither."""
+
+    name: str
+    content: IO[bytes] | None = None
+    target: str | None = None
+    executable: bool = False
+
+
+def is_archive(path: Path) -> bool:
+    """Content alone cannot tell: .pt, .keras, .mar and .npz files are zips that servers want whole."""
+    name = path.name.lower()
+    if name.endswith(SUFFIXES):
+        return not name.endswith(PYTORCH_CHECKPOINTS)
+    if path.suffix not in {"", ".gz"}:
+        return False
+    if _is_zip(path):
+        with zipfile.ZipFile(path) as archive:
+            return not any(member.endswith("/data.pkl") for member in archive.namelist())
+    try:
+        with tarfile.open(path) as tar:
+            return tar.next() is not None
+    except _DAMAGE:
+        return False
+
+
+def replace_with_contents(path: Path, folder: Path) -> None:
+    """If `path`, the only file in `folder`, is an archive, leaves its contents there instead."""
+    if is_archive(path):
+        archive = path.rename(folder.with_name(f"packed-{path.name}"))
+        shutil.rmtree(folder)
+        folder.mkdir()
+        say(f"Unpacking {path.name}")
+        unpack(archive, folder)
+        archive.unlink()
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    resolve_links(extract(members(archive), folder), folder)
+    if not any(path.is_file() for path in folder.rglob("*")):
+        raise FetchError("the archive holds no files; pack the model again")
+
+
+def members(archive: Path) -> Iterator[Member]:
+    """Each member's content can be read until the next is asked for."""
+    return _zip_members(archive) if _is_zip(archive) else _tar_members(archive)
+
+
+def extract(entries: Iterable[Member], folder: Path) -> dict[str, str]:
+    """Writes the files and folders. Returns the links, for `resolve_links`."""
+    links: dict[str, str] = {}
+    try:
+        for member in entries:
+            name = safe_name(member.name)
+            path = folder / name
+            links.pop(name, None)
+            if member.target is not None:
+                links[name] = member.target
+            elif member.content is None:
+                path.mkdir(parents=True, exist_ok=True)
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as output:
+                    shutil.copyfileobj(member.content, output, _CHUNK)
+                if member.executable:
+                    path.chmod(0o755)
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0].rstrip(":")
+        raise FetchError(
+            f"it is not a whole tar or zip archive ({reason}); check the address, or upload it again"
+        ) from error
+    return links
+
+
+def resolve_links(links: dict[str, str], folder: Path) -> None:
+    pending = {name: posixpath.normpath(target) for name, target in links.items()}
+    for name, target in pending.items():
+        if target.startswith("/") or target.split("/")[0] == "..":
+            raise FetchError(
+                f"the link {name!r} is unsafe: it leads outside the model's folder; pack the file itself"
+            )
+    while pending:
+        # A target has to be whole before it is copied, which also holds back every cycle.
+        unresolved = {path for name in pending for path in (folder / name, *(folder / name).parents)}
+        ready = [
+            name
+            for name, target in pending.items()
+            if folder / target not in unresolved and (folder / target).exists()
+        ]
+        if not ready:
+            raise FetchError(f"the link {next(iter(pending))!r} leads to no file; pack the file itself")
+        for name in ready:
+            path, original = folder / name, folder / pending.pop(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if original.is_dir():
+                shutil.copytree(original, path, copy_function=os.link)
+            else:
+                path.unlink(missing_ok=True)
+                os.link(original, path)
+
+
+def _is_zip(path: Path) -> bool:
+    # zipfile.is_zipfile looks at the end, and so also takes a tar whose last member is a zip.
+    with path.open("rb") as stream:
+        return stream.read(4) in {b"PK\x03\x04", b"PK\x05\x06"} and zipfile.is_zipfile(stream)
+
+
+def _tar_members(path: Path) -> Iterator[Member]:
+    with tarfile.open(path) as tar:
+        for entry in tar:
+            if entry.isfile():
+                yield Member(entry.name, tar.extractfile(entry), executable=bool(entry.mode & stat.S_IXUSR))
+            elif entry.issym():
+                yield Member(entry.name, target=_beside(entry.name, entry.linkname))
+            elif entry.islnk():
+                yield Member(entry.name, target=entry.linkname)
+            elif entry.isdir():
+                yield Member(entry.name)
+        # tarfile takes a cut between members for the end, and stops short of the compression's checksum.
+        assert tar.fileobj
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("its end is missing")
+        while tar.fileobj.read(_CHUNK):
+            pass
+
+
+def _zip_members(path: Path) -> Iterator[Member]:
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            mode = entry.external_attr >> 16
+            if entry.filename.endswith("/"):
+                yield Member(entry.filename)
+                continue
+            try:
+                content = archive.open(entry)
+            except RuntimeError as error:
+                raise FetchError(
+                    f"{entry.filename!r} is encrypted or oddly compressed; pack a plain zip or tar"
+                ) from error
+            with content:
+                if stat.S_ISLNK(mode):
+                    target = _beside(entry.filename, os.fsdecode(content.read(4096)))
+                    yield Member(entry.filename, target=target)
+                else:
+                    yield Member(entry.filename, content, executable=bool(mode & stat.S_IXUSR))
+
+
+def _beside(link: str, target: str) -> str:
+    return posixpath.join(posixpath.dirname(link), target)

@@ -1,0 +1,200 @@
+"""Lists and reads an object store through obstore, whichever cloud it is."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from obstore.exceptions import BaseError
+
+from slipway.storage.errors import CHANGED, UNTRUSTED, FetchError, TransientError
+from slipway.storage.names import Patterns, safe_name
+from slipway.storage.settings import Env, flag, private_authorities
+from slipway.storage.snapshot import Snapshot
+from slipway.storage.transfer import CHUNK, STREAMS, RemoteFile, snapshot_of
+
+if TYPE_CHECKING:
+    from obstore import GetOptions, ObjectMeta
+    from obstore.store import ClientConfig, ObjectStore, RetryConfig
+
+RETRIES: RetryConfig = {
+    "max_retries": 5,
+    "retry_timeout": timedelta(seconds=20),
+    "backoff": {"init_backoff": timedelta(milliseconds=200), "max_backoff": timedelta(seconds=4), "base": 2},
+}
+# obstore raises built-in errors for a missing object and a malformed key.
+_STORE_ERRORS = (BaseError, FileNotFoundError, ValueError)
+
+
+@dataclass(frozen=True)
+class Location:
+    endpoint: str
+    bucket: str
+    key: str
+    # Opens the bucket for signed requests (True) or anonymous ones.
+    open: Callable[[bool], ObjectStore]
+    # Whether to sign. None: no credentials are set, but the machine may have an identity.
+    signed: bool | None
+    # The settings to name when access is refused.
+    credentials: str
+
+
+class RefusedError(FetchError):
+    """Other credentials might be let in."""
+
+
+def split_uri(uri: str) -> tuple[str, str]:
+    """The bucket and the key. Not urlsplit, because a key may hold "?" and "#"."""
+    scheme, _, rest = uri.partition("://")
+    bucket, _, key = rest.partition("/")
+    if not re.fullmatch(r"[\w.:-]+", bucket):
+        raise FetchError(f"it names no valid bucket; write it as {scheme}://BUCKET/PATH")
+    return bucket, key
+
+
+def client_options(endpoint: str, env: Env) -> ClientConfig:
+    # The overall timeout covers a response's body, so the default would cut off every large range.
+    options: ClientConfig = {"timeout": "7d", "read_timeout": "60s"}
+    options["allow_http"] = endpoint.startswith("http://")
+    if not options["allow_http"] and (bundle := private_authorities(env)):
+        options["root_certificate"] = bundle
+    return options
+
+
+async def locate(location: Location, env: Env) -> Snapshot:
+    try:
+        return await _Bucket(location, signed=bool(location.signed)).snapshot(env)
+    except RefusedError as refusal:
+        if location.signed is not None or flag(env, "AWS_EC2_METADATA_DISABLED"):
+            raise
+        # Second, so that a public model never waits for a metadata service that may not be there.
+        try:
+            return await _Bucket(location, signed=True).snapshot(env)
+        except (RefusedError, TransientError):
+            raise refusal from None
+
+
+class _Bucket:
+    def __init__(self, location: Location, *, signed: bool) -> None:
+        self._location = location
+        self._signed = signed
+        try:
+            self._store = location.open(signed)
+        except _STORE_ERRORS as error:
+            # Not quoted: a parser's message may show the part of a key that it stopped at.
+            raise FetchError(
+                f"its credentials or settings are malformed; check {location.credentials}"
+            ) from error
+
+    async def snapshot(self, env: Env) -> Snapshot:
+        location = self._location
+        try:
+            objects = await self._find(safe_name(location.key.lstrip("/")), Patterns.from_env(env))
+        except _STORE_ERRORS as error:
+            raise self._explain(error) from error
+        if not objects:
+            raise FetchError(
+                f"bucket {location.bucket!r} at {location.endpoint} has nothing at {location.key!r}; "
+                "check the path, and that the model was uploaded"
+            )
+        files = [self._file(name, meta) for name, meta in objects.items()]
+        return snapshot_of(f"{location.endpoint}/{location.bucket}/{location.key}", files)
+
+    async def _find(self, key: str, patterns: Patterns) -> dict[str, ObjectMeta]:
+        exact = await self._head(key) if key and not self._location.key.endswith("/") else None
+        # An empty object may be only a marker for the folder of that name.
+        if exact and exact["size"]:
+            return {PurePosixPath(key).name: exact}
+        prefix = f"{key}/" if key else ""
+        listed = {
+            meta["path"].removeprefix(prefix): meta
+            async for page in self._store.list(key or None, chunk_size=1000)
+            for meta in page
+            if meta["path"].startswith(prefix)
+        }
+        for marker in await self._folder_markers(listed):
+            del listed[marker]
+        if exact and not listed:
+            return {PurePosixPath(key).name: exact}
+        return {name: listed[name] for name in patterns.select(list(listed))}
+
+    async def _folder_markers(self, listed: dict[str, ObjectMeta]) -> list[str]:
+        """obstore lists the marker "logs/" as an empty object "logs". Only asking for it tells them apart."""
+        folders = {str(parent) for name in listed for parent in PurePosixPath(name).parents}
+        empty = [name for name, meta in listed.items() if not meta["size"]]
+        turns = asyncio.Semaphore(STREAMS)
+
+        async def is_marker(name: str) -> bool:
+            async with turns:
+                return name in folders or not await self._head(listed[name]["path"])
+
+        verdicts = await asyncio.gather(*map(is_marker, empty))
+        return [name for name, marker in zip(empty, verdicts, strict=True) if marker]
+
+    async def _head(self, key: str) -> ObjectMeta | None:
+        try:
+            return await self._store.head_async(key)
+        except _STORE_ERRORS as error:
+            # Policies often cover only "key/*". If the refusal is real, the listing gets it with a reason.
+            if 400 <= _status(error) < 500:
+                return None
+            raise
+
+    def _file(self, name: str, listed: ObjectMeta) -> RemoteFile:
+        tags: set[str | None] = set()
+
+        async def read(span: range | None) -> AsyncGenerator[memoryview, None]:
+            options: GetOptions = {"range": (span.start, span.stop)} if span else {}
+            try:
+                response = await self._store.get_async(listed["path"], options=options)
+                # Ranges of two versions of an object would make a file that is neither.
+                tags.add(response.meta["e_tag"])
+                if len(tags) > 1 or response.meta["size"] != listed["size"]:
+                    raise FetchError(f"{name} {CHANGED}")
+                async for chunk in response.stream(min_chunk_size=CHUNK):
+                    yield memoryview(chunk)
+            except FileNotFoundError as error:
+                raise FetchError(f"{name} {CHANGED}") from error
+            except _STORE_ERRORS as error:
+                raise self._explain(error) from error
+
+        return RemoteFile(name, listed["size"], listed["e_tag"] or str(listed["last_modified"]), read)
+
+    def _explain(self, error: Exception) -> FetchError:
+        """Quotes only the status and code: the rest of an error's body may echo the signed request."""
+        endpoint, bucket, text = self._location.endpoint, self._location.bucket, str(error)
+        status = _status(error)
+        code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else f"HTTP {status}"
+        if code in {"NoSuchBucket", "ContainerNotFound", "InvalidBucketName"}:
+            return FetchError(f"{endpoint} has no bucket {bucket!r}; check its name and the endpoint")
+        if "configured region" in text or code == "AuthorizationHeaderMalformed":
+            return FetchError(f"bucket {bucket!r} is in another region; set AWS_DEFAULT_REGION to its own")
+        if "HTTPS server" in text or "InvalidContentType" in text or "wrong version number" in text:
+            return FetchError(f"{endpoint} is served with the other of http:// and https://; use that one")
+        if 400 <= status < 500 and status != 429:
+            who, remedy = ("the credentials", "check") if self._signed else ("anonymous access", "set")
+            return RefusedError(
+                f"{endpoint} refused {who} for bucket {bucket!r} ({code}); "
+                f"{remedy} {self._location.credentials}"
+            )
+        if status:
+            return TransientError(f"{endpoint} keeps failing ({code}); check the server, or try later")
+        if "certificate" in text.lower():
+            return FetchError(f"{endpoint} {UNTRUSTED}")
+        if re.search("illegal character|empty path segment", text):
+            return FetchError("a key under it is unsafe: it has '..', '//' or a control character; rename it")
+        if re.search("invalid list response|Invalid.*Response", text):
+            return FetchError(f"{endpoint} does not answer as an object store; check the endpoint and port")
+        # The request that failed may have been for a token, and to another host.
+        target = found[1] if (found := re.search(r"performing \w+ (https?://[^/\s]+)", text)) else endpoint
+        return TransientError(f"{target} cannot be reached; check the endpoint and the network")
+
+
+def _status(error: Exception) -> int:
+    found = re.search(r"status code: (\d{3})", str(error))
+    return int(found[1]) if found else 404 if isinstance(error, FileNotFoundError) else 0

@@ -1,0 +1,50 @@
+"""One fetch from start to end: find the source's files, assemble them out of sight, move them into place."""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from slipway.storage import destination, sources
+from slipway.storage.cache import Cache
+from slipway.storage.errors import FetchError, explain
+from slipway.storage.report import amount, say, without_credentials
+
+
+async def fetch_all(pairs: Sequence[tuple[str, Path]]) -> None:
+    cache = Cache(Path(os.environ["SLIPWAY_CACHE"])) if "SLIPWAY_CACHE" in os.environ else None
+    source = pairs[0][0]
+    try:
+        # For all folders first: one source's folder may hold another's.
+        if cache:
+            for _, folder in pairs:
+                cache.unlink(folder)
+        for source, folder in pairs:
+            await _fetch(source, folder, cache)
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise
+    except BaseException as error:  # A panic in obstore is not an Exception.
+        raise FetchError(f"cannot fetch {_shown(source)}: {explain(error)}") from error
+
+
+async def _fetch(source: str, folder: Path, cache: Cache | None) -> None:
+    started = time.monotonic()
+    say(f"Fetching {_shown(source)} into {folder}")
+    async with AsyncExitStack() as connections:
+        snapshot = await sources.locate(source, folder, os.environ, connections)
+        with destination.staging(folder) as staged:
+            destination.make_room(snapshot.names, folder)
+            await (cache.link(snapshot, staged) if cache else snapshot.fill(staged))
+            sizes = [path.stat().st_size for path in staged.rglob("*") if path.is_file()]
+            destination.publish(staged, folder)
+    files = "1 file" if len(sizes) == 1 else f"{len(sizes)} files"
+    say(f"Fetched {files}, {amount(sum(sizes))}, in {time.monotonic() - started:.1f} s")
+
+
+def _shown(source: str) -> str:
+    if source.startswith(sources.PLACEHOLDER):
+        return f"storage path {source.removeprefix(sources.PLACEHOLDER)!r}"
+    # In an image's name, "@" comes before a digest and not after a password.
+    return source if source.startswith("oci") else without_credentials(source)

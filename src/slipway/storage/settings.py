@@ -1,0 +1,44 @@
+"""Settings that several kinds of source read from the environment."""
+
+import json
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+
+from slipway.storage.errors import FetchError
+
+Env = Mapping[str, str]
+
+
+def flag(env: Env, name: str, *, default: bool = False) -> bool:
+    return env[name].lower() in {"1", "true", "yes"} if name in env else default
+
+
+def first(env: Env, *names: str) -> str | None:
+    return next((env[name] for name in names if name in env), None)
+
+
+def json_object(env: Env, name: str) -> dict[str, str]:
+    """The variable's entries as text, without the empty ones."""
+    try:
+        entries = json.loads(env.get(name, "{}"))
+    except ValueError:
+        entries = None
+    if not isinstance(entries, dict):
+        raise FetchError(f"{name} is not a JSON object; correct the Secret or setting that it comes from")
+    texts = {key: str(value).strip() for key, value in entries.items() if value is not None}
+    return {key: text for key, text in texts.items() if text}
+
+
+def private_authorities(env: Env) -> str | None:
+    """Certificates to trust besides the system's, as PEM."""
+    path = env.get("AWS_CA_BUNDLE")
+    if not path and "CA_BUNDLE_CONFIGMAP_NAME" in env:
+        path = env.get("CA_BUNDLE_VOLUME_MOUNT_POINT", "/etc/ssl/custom-certs") + "/cabundle.crt"
+    if not path:
+        return None
+    # Comments between the certificates may be in any encoding.
+    bundle = Path(path).read_text(encoding="ascii", errors="ignore")
+    if ssl.PEM_HEADER not in bundle:
+        raise FetchError(f"the CA bundle {path} holds no certificate; it must be in PEM format")
+    return bundle

@@ -1,0 +1,17 @@
+"""What every kind of source comes down to."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model as its source holds it now."""
+
+    # Changes whenever the files would. None if the source gives no way to tell.
+    version: str | None
+    # Writes the files into an empty folder, whose parent it may use for scratch.
+    fill: Callable[[Path], Awaitable[None]]
+    # The files' names, where they are known beforehand.
+    names: Sequence[str] = ()

@@ -1,0 +1,109 @@
+"""Downloads remote files: several at once, large ones in ranges, each resumed where it broke off."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+from slipway.storage import archives
+from slipway.storage.errors import CHANGED, MAKE_ROOM, FetchError, TransientError, retried
+from slipway.storage.names import safe_name
+from slipway.storage.report import Progress, amount
+from slipway.storage.snapshot import Snapshot
+
+# Memory is a few chunks for each stream, whatever the model's size.
+STREAMS = 8
+CHUNK = 1 << 20
+SMALLEST_RANGE = 16 << 20
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str
+    size: int | None
+    version: str | None
+    # Streams the bytes at the given offsets, or with None all of them.
+    read: Callable[[range | None], AsyncGenerator[memoryview, None]]
+    serves_ranges: bool = True
+
+
+def snapshot_of(origin: str, files: Sequence[RemoteFile]) -> Snapshot:
+    """`origin` tells these files from others that have the same names and versions."""
+
+    async def fill(folder: Path) -> None:
+        await download(files, folder)
+        if len(files) == 1:
+            archives.replace_with_contents(folder / safe_name(files[0].name), folder)
+
+    version = repr((origin, sorted((file.name, file.size, file.version) for file in files)))
+    names = [safe_name(file.name) for file in files]
+    return Snapshot(version if all(file.version for file in files) else None, fill, names)
+
+
+async def download(files: Sequence[RemoteFile], folder: Path) -> None:
+    known_size = sum(file.size or 0 for file in files)
+    if known_size > (free := shutil.disk_usage(folder).free):
+        raise FetchError(
+            f"the disk is too full: it needs {amount(known_size)} and has {amount(free)}; {MAKE_ROOM}"
+        )
+    progress = Progress(None if any(file.size is None for file in files) else known_size)
+    parts = _parts(files, folder, progress)
+
+    async def work() -> None:
+        for part in parts:
+            while not part.complete:
+                await part.advance()
+
+    async with asyncio.TaskGroup() as streams:
+        for _ in range(STREAMS):
+            streams.create_task(work())
+
+
+@dataclass
+class _Part:
+    """One request's share of a file: a range of it, or all of a file that is not served in ranges."""
+
+    file: RemoteFile
+    path: Path
+    remaining: range | None
+    progress: Progress
+    complete: bool = False
+
+    @retried
+    async def advance(self) -> None:
+        """Returns when it has got further, so that only attempts that achieve nothing use up the retries."""
+        wanted, written = self.remaining, 0
+        size = len(wanted) if wanted else self.file.size
+        try:
+            with self.path.open("r+b" if wanted else "wb") as output:
+                output.seek(wanted.start if wanted else 0)
+                async with aclosing(self.file.read(wanted)) as chunks:
+                    async for chunk in chunks:
+                        if size is not None and written + len(chunk) > size:
+                            raise FetchError(f"{self.file.name} {CHANGED}")
+                        written += output.write(chunk)
+                        self.progress.add(len(chunk))
+            if size is not None and written < size:
+                raise TransientError(f"{self.file.name} keeps arriving incomplete; check the server")
+        except TransientError:
+            if not (wanted and written):
+                self.progress.add(-written)
+                raise
+        self.remaining = wanted[written:] if wanted else None
+        self.complete = not self.remaining
+
+
+def _parts(files: Sequence[RemoteFile], folder: Path, progress: Progress) -> Iterator[_Part]:
+    # Largest first, so that small files fill the streams that finish early.
+    for file in sorted(files, key=lambda file: -(file.size or 0)):
+        path = folder / safe_name(file.name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+        if file.size and file.serves_ranges:
+            step = max(SMALLEST_RANGE, -(-file.size // STREAMS))
+            for start in range(0, file.size, step):
+                yield _Part(file, path, range(start, min(start + step, file.size)), progress)
+        elif file.size != 0:
+            yield _Part(file, path, None, progress)

@@ -1,0 +1,155 @@
+"""HTTP for web servers, the Hugging Face Hub and registries: redirects, ranges and plain errors."""
+
+import re
+import ssl
+import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from http import HTTPStatus
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from slipway import __version__
+from slipway.storage.errors import CHANGED, UNTRUSTED, FetchError, TransientError, retried
+from slipway.storage.settings import Env, private_authorities
+from slipway.storage.transfer import CHUNK, STREAMS, RemoteFile
+
+Headers = Mapping[str, str]
+
+_MOST_REDIRECTS = 10
+
+
+class StatusError(FetchError):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.challenge = response.headers.get("WWW-Authenticate", "")
+        remedy = "check the credentials or signature" if self.status in {401, 403} else "check the address"
+        super().__init__(f"{response.url.origin()} answered HTTP {self.status}; {remedy}")
+
+
+def parse_url(text: str) -> URL:
+    # Marked as encoded because normalizing the escapes would break a signature.
+    return URL(quote(text, safe="%/:?#[]@!$&'()*+,;="), encoded=True)
+
+
+def may_carry_headers(asked: URL, redirected: URL) -> bool:
+    if asked.origin() == redirected.origin():
+        return True
+    upgraded = redirected.scheme == "https" and asked.is_default_port() and redirected.is_default_port()
+    return upgraded and asked.host == redirected.host
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    @asynccontextmanager
+    async def get(
+        self, url: URL, headers: Headers, span: range | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Follows redirects itself, because aiohttp would carry all but Authorization to other hosts."""
+        ranged = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
+        asked = url
+        try:
+            for _ in range(_MOST_REDIRECTS):
+                sent = {**headers, **ranged} if may_carry_headers(asked, url) else ranged
+                request = self._session.get(url, headers=sent, allow_redirects=False, proxy=_proxy(url))
+                async with request as response:
+                    if 300 <= response.status < 400 and "Location" in response.headers:
+                        url = url.join(parse_url(response.headers["Location"]))
+                        if url.scheme not in {"http", "https"}:
+                            raise FetchError(f"it redirects to {url.scheme}:, which is not followed")
+                        continue
+                    if response.status >= 500 or response.status in {408, 429}:
+                        raise TransientError(
+                            f"{url.origin()} keeps answering HTTP {response.status}; try later"
+                        )
+                    if response.status >= 300:
+                        raise StatusError(response)
+                    yield response
+                    return
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise FetchError(f"{url.origin()} {UNTRUSTED}") from error
+        except aiohttp.ClientSSLError as error:
+            raise FetchError(f"{url.origin()} does not speak TLS; check the scheme and port") from error
+        except aiohttp.ClientPayloadError as error:
+            raise TransientError(f"{url.origin()} keeps breaking off the download; try later") from error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise TransientError(
+                f"{url.origin()} cannot be reached; check the address and the network"
+            ) from error
+        raise FetchError(f"{asked.origin()} redirects without end; check the address")
+
+    @retried
+    async def describe(self, name: str, url: URL, headers: Headers) -> RemoteFile:
+        """Asks for the first byte, since a signed URL is good for GET only."""
+        try:
+            async with self.get(url, headers, range(1)) as response:
+                partial = response.status == HTTPStatus.PARTIAL_CONTENT
+                size, version = _size(response), _version(response)
+        except StatusError as error:
+            if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise
+            return self.file(name, url, headers, size=None, version=None, serves_ranges=False)
+        return self.file(name, url, headers, size=size, version=version, serves_ranges=partial, watch=True)
+
+    def file(
+        self,
+        name: str,
+        url: URL,
+        headers: Headers,
+        *,
+        size: int | None,
+        version: str | None,
+        serves_ranges: bool,
+        watch: bool = False,
+    ) -> RemoteFile:
+        """With `watch`, each response has to name `version`, so that ranges of two versions never mix."""
+
+        async def read(span: range | None) -> AsyncGenerator[memoryview, None]:
+            async with self.get(url, headers, span) as response:
+                if span and watch and (_version(response), _size(response)) != (version, size):
+                    raise FetchError(f"{name} {CHANGED}")
+                if span and not response.headers.get("Content-Range", "").startswith(f"bytes {span.start}-"):
+                    raise TransientError(f"{url.origin()} keeps sending the wrong range; check the server")
+                async for chunk in response.content.iter_chunked(CHUNK):
+                    yield memoryview(chunk)
+
+        return RemoteFile(name, size, version, read, serves_ranges)
+
+
+def connect(env: Env, connections: AsyncExitStack) -> Client:
+    trust = ssl.create_default_context()
+    if bundle := private_authorities(env):
+        trust.load_verify_locations(cadata=bundle)
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=trust, limit=STREAMS),
+        timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=60),
+        headers={"Accept-Encoding": "identity", "User-Agent": f"slipway/{__version__}"},
+        read_bufsize=CHUNK,
+    )
+    connections.push_async_callback(session.close)
+    return Client(session)
+
+
+def _proxy(url: URL) -> str | None:
+    # aiohttp's trust_env would read ~/.netrc as well.
+    if urllib.request.proxy_bypass(url.host or ""):
+        return None
+    return urllib.request.getproxies().get(url.scheme)
+
+
+def _size(response: aiohttp.ClientResponse) -> int | None:
+    # Of a body that the server compresses regardless, only the compressed length is told.
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        return None
+    if response.status != HTTPStatus.PARTIAL_CONTENT:
+        return response.content_length
+    total = re.search(r"/(\d+)$", response.headers.get("Content-Range", ""))
+    return int(total[1]) if total else None
+
+
+def _version(response: aiohttp.ClientResponse) -> str | None:
+    return response.headers.get("ETag") or response.headers.get("Last-Modified")

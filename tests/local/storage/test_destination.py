@@ -1,0 +1,91 @@
+import shlex
+import signal
+import threading
+
+import pytest
+
+from tests.harness.archives import files_in, tar_of, write_files
+from tests.harness.commands import run
+from tests.harness.web_server import Reply
+
+NAMESPACE = ("unshare", "--map-root-user", "--mount")
+
+
+@pytest.fixture
+def pod(fetch, tmp_path):
+    """Runs the command with a read-only root, a termination log, and a volume of 1 MiB as its folder."""
+    if run("sh", "-c", f"{shlex.join(NAMESPACE)} true", check=False).returncode != 0:
+        pytest.skip("a small volume needs a mount namespace")
+    dest, log = shlex.quote(str(fetch.dest)), shlex.quote(str(tmp_path / "termination-log"))
+
+    def wrapper(command='"$@"'):
+        script = f"""set -e
+            : > {log}; mount -t tmpfs -o size=1m volume {dest}
+            mount -t tmpfs devices /dev; : > /dev/termination-log; mount --bind {log} /dev/termination-log
+            mount -o remount,bind,ro /
+            {command}"""
+        return (*NAMESPACE, "sh", "-c", script, "sh")
+
+    return wrapper
+
+
+def test_a_model_too_large_for_the_volume_is_refused_in_the_termination_log(fetch, web, pod, tmp_path):
+    last = fetch.fails(web.serve("/model.bin", bytes(2 << 20)), under=pod()).splitlines()[-1]
+    assert "it needs 2 MiB and has 1 MiB; free some space" in last
+    assert (tmp_path / "termination-log").read_text() == last
+
+
+def test_a_volume_that_fills_up_is_named(fetch, web, pod):
+    url = web.serve("/model.tgz", tar_of({"weights": bytes(2 << 20)}))
+    assert "the disk is full; free some space" in fetch.fails(url, under=pod())
+
+
+def test_a_restart_needs_no_room_for_a_second_copy(fetch, web, pod):
+    output = fetch.succeeds(web.serve("/model.bin", bytes(700 << 10)), under=pod('"$@"; "$@"'))
+    assert output.count("Fetched 1 file, 700 KiB") == 2
+
+
+@pytest.mark.parametrize(
+    ("how", "left"), [(signal.SIGKILL, [".slipway-partial"]), (signal.SIGTERM, [])], ids=["killed", "stopped"]
+)
+def test_an_interrupted_fetch_leaves_no_model_and_the_next_completes(fetch, web, how, left):
+    stalled, released = threading.Event(), threading.Event()
+
+    def stall_halfway(request):
+        if not request.headers["Range"].startswith("bytes=0-"):
+            stalled.set()
+            released.wait()
+        return Reply(bytes(4 << 20), cut_after=2 << 20)
+
+    url = web.serve("/model.bin", stall_halfway)
+    process = fetch.start(url)
+    assert stalled.wait(60)
+    process.send_signal(how)
+    output = process.communicate()[0]
+    released.set()
+    assert [path.name for path in fetch.dest.iterdir()] == left
+    assert ("error: stopped before" in output) == (how == signal.SIGTERM)
+    fetch.succeeds(url)
+    assert files_in(fetch.dest) == {"model.bin": bytes(4 << 20)}
+
+
+def test_a_model_joins_those_nested_in_its_folder(fetch, tmp_path):
+    adapter = write_files(tmp_path / "adapter", {"lora": b"l"})
+    base = write_files(tmp_path / "base", {"weights": b"w", "adapters/README": b"r"})
+    (base / "weights").chmod(0o600)
+    fetch.succeeds(adapter, f"file://{base}", fetch.dest, dest=fetch.dest / "adapters/one")
+    assert files_in(fetch.dest) == {"weights": b"w", "adapters/README": b"r", "adapters/one/lora": b"l"}
+    assert (fetch.dest / "weights").lstat().st_mode & 0o777 == 0o644
+
+
+def test_a_link_in_the_folder_is_not_followed(fetch, minio, tmp_path):
+    outside = write_files(tmp_path / "outside", {"a": b"mine"})
+    (fetch.dest / "sub").symlink_to(outside)
+    minio.store().put("linked/sub/a", b"theirs")
+    fetch.succeeds("s3://models/linked", env=minio.env)
+    assert files_in(outside) == {"a": b"mine"}
+    assert files_in(fetch.dest) == {"sub/a": b"theirs"}
+
+
+def test_arguments_come_in_pairs(fetch):
+    assert "expected pairs of arguments" in fetch.fails("model", "another")
