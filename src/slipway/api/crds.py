@@ -1,0 +1,72 @@
+"""Builds CustomResourceDefinitions that fit plain `kubectl apply` and need no webhook."""
+
+from collections.abc import Sequence
+
+from slipway.api.objects import Json, Resource
+from slipway.api.schema import Schema, kubernetes_schema
+
+AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+
+_EMBEDDED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
+
+
+def rule(expression: str, message: str) -> Json:
+    return {"rule": expression, "message": message}
+
+
+def definition(
+    resource: Resource, schema: Schema, columns: Sequence[Json], scale: Json | None = None
+) -> Json:
+    root = _structural(schema)
+    # The server owns the top-level metadata, and allows no schema for it.
+    root["properties"]["metadata"] = {"type": "object"}
+    root["required"] = ["spec"]
+    version = {
+        "name": resource.version,
+        "served": True,
+        "storage": True,
+        "additionalPrinterColumns": list(columns),
+        "subresources": {"status": {}} | ({"scale": scale} if scale else {}),
+        "schema": {"openAPIV3Schema": root},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{resource.group}"},
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {
+                "kind": resource.kind,
+                "listKind": f"{resource.kind}List",
+                "plural": resource.plural,
+                "singular": resource.kind.lower(),
+            },
+            "versions": [version],
+        },
+    }
+
+
+def _structural(schema: Schema) -> Schema:
+    if schema.get("format") == "quantity":
+        # Any type that a CRD can state would refuse `cpu: 0.5`, which a pod accepts.
+        return {"x-kubernetes-preserve-unknown-fields": True}
+    if schema is kubernetes_schema("ObjectMeta"):
+        # Left open, a template's metadata would be pruned to nothing. Go clients always send the time.
+        fields = {name: schema["properties"][name] for name in _EMBEDDED_METADATA}
+        return {
+            "type": "object",
+            "properties": fields | {"creationTimestamp": {"type": "string", "nullable": True}},
+        }
+    result = dict(schema)
+    if "description" not in schema:
+        # Kubernetes's own enumerations grow with its releases; the pod's creation checks them.
+        result.pop("enum", None)
+    if "rules" in schema:
+        result["x-kubernetes-validations"] = result.pop("rules")
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            result[key] = _structural(schema[key])
+    if "properties" in schema:
+        result["properties"] = {name: _structural(field) for name, field in schema["properties"].items()}
+    return result

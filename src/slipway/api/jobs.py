@@ -1,0 +1,134 @@
+"""The `kubeflow.org/v1` job kinds as typed records, from which their schemas are derived."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import field
+
+from slipway.api.crds import rule
+from slipway.api.objects import Json, Record
+from slipway.api.progress import Ledger
+from slipway.api.schema import about
+
+MAX_REPLICAS = 10_000
+# Without a bound, the API server prices a rule over the roles far beyond its budget.
+MAX_ROLES = 8
+OWN_MANAGER = "kubeflow.org/training-operator"
+MANAGERS = [OWN_MANAGER, "kueue.x-k8s.io/multikueue"]
+
+_Count = Annotated[int | None, about(minimum=0)]
+
+
+class ReplicaSpec(Record, frozen=True):
+    replicas: Annotated[
+        int, about("How many pods play this role. Default 1.", minimum=0, maximum=MAX_REPLICAS)
+    ] = 1
+    restart_policy: Annotated[
+        str,
+        about(
+            "What follows a failure. ExitCode replaces a pod that exits with 128 or more.",
+            enum=["", "Always", "OnFailure", "Never", "ExitCode"],
+        ),
+    ] = ""
+    template: Annotated[Json, about("The pod to run.", embeds="PodTemplateSpec", required=True)] = field(
+        default_factory=dict
+    )
+
+
+ReplicaSpecs = Annotated[
+    dict[str, ReplicaSpec], about("The job's roles, by name.", required=True, maxProperties=MAX_ROLES)
+]
+
+
+class SchedulingPolicy(Record, frozen=True):
+    min_available: _Count = None
+    queue: Annotated[str, about(rules=[rule("self == oldSelf", "queue cannot be changed")])] = ""
+    min_resources: dict[str, Annotated[Any, about(embeds="Quantity")]] | None = None
+    priority_class: str = ""
+    schedule_timeout_seconds: _Count = None
+
+
+class RunPolicy(Record, frozen=True):
+    clean_pod_policy: Annotated[
+        str, about("Which pods to delete when the job ends.", enum=["", "None", "Running", "All"])
+    ] = ""
+    ttl_seconds_after_finished: Annotated[
+        int | None, about("Delete the job this long after it ends.", minimum=0)
+    ] = None
+    active_deadline_seconds: Annotated[
+        int | None, about("Fail the job this long after it starts or resumes.", minimum=0, format="int64")
+    ] = None
+    backoff_limit: Annotated[int | None, about("Fail the job after this many retries.", minimum=0)] = None
+    scheduling_policy: SchedulingPolicy | None = None
+    suspend: Annotated[bool, about("While true, the job has no pods.", default=False)] = False
+    managed_by: Annotated[str, about("The controller that runs the job.", enum=MANAGERS)] = ""
+
+
+class JobSpec(Record, frozen=True):
+    # Each kind stores this under a name of its own.
+    roles: ReplicaSpecs = field(default_factory=dict)
+    # The Python SDK cannot read a job that has no runPolicy.
+    run_policy: Annotated[RunPolicy, about("Limits and clean-up.", default={})] = RunPolicy()
+
+
+class RendezvousSetting(Record, frozen=True):
+    key: str = ""
+    value: str = ""
+
+
+class ElasticPolicy(Record, frozen=True):
+    min_replicas: Annotated[int | None, about(minimum=1)] = None
+    max_replicas: Annotated[int | None, about(minimum=1)] = None
+    rdzv_backend: str = ""
+    rdzv_port: Annotated[int | None, about(minimum=1, maximum=65535)] = None
+    rdzv_host: str = ""
+    rdzv_id: str = ""
+    rdzv_conf: tuple[RendezvousSetting, ...] = ()
+    standalone: bool = False
+    n_proc_per_node: Annotated[int | None, about("Deprecated: use spec.nprocPerNode.", minimum=1)] = None
+    max_restarts: _Count = None
+    metrics: tuple[Annotated[Json, about(embeds="MetricSpec")], ...] = ()
+
+
+class PyTorchJobSpec(JobSpec, frozen=True):
+    roles: ReplicaSpecs = field(default_factory=dict, name="pytorchReplicaSpecs")
+    nproc_per_node: Annotated[
+        str, about("Processes that torchrun starts in a pod: a number, auto, cpu or gpu.")
+    ] = ""
+    elastic_policy: Annotated[ElasticPolicy | None, about("Settings for torchrun's elastic rendezvous.")] = (
+        None
+    )
+
+
+class TFJobSpec(JobSpec, frozen=True):
+    roles: ReplicaSpecs = field(default_factory=dict, name="tfReplicaSpecs")
+    success_policy: Annotated[
+        str, about("AllWorkers waits for every worker, not only the first.", enum=["", "AllWorkers"])
+    ] = ""
+    enable_dynamic_worker: Annotated[bool, about("Workers may come and go while the job runs.")] = False
+
+
+class JobCondition(Record, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_update_time: datetime | None = None
+    last_transition_time: datetime | None = None
+
+
+class ReplicaStatus(Record, frozen=True):
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    selector: str = ""
+    label_selector: Annotated[Json | None, about(embeds="LabelSelector")] = None
+
+
+class JobStatus(Record, frozen=True):
+    conditions: tuple[JobCondition, ...] = ()
+    replica_statuses: dict[str, ReplicaStatus] = field(default_factory=dict)
+    start_time: datetime | None = None
+    completion_time: datetime | None = None
+    last_reconcile_time: datetime | None = None
+    slipway: Annotated[Ledger, about("Why the job is as it is, and what must outlast its pods.")] = Ledger()

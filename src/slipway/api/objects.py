@@ -1,0 +1,194 @@
+"""Kubernetes objects as typed records that hold only the fields we read."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+Json = dict[str, Any]
+
+ATTEMPT_LABEL = "slipway.dev/attempt"
+DIGEST_ANNOTATION = "slipway.dev/digest"
+
+
+class Record(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
+    """The base of everything that is read from JSON or written to it."""
+
+
+def to_json(record: Record) -> Json:
+    """Return `record` as it would read back from the API server, so that the two compare equal."""
+    return msgspec.json.decode(msgspec.json.encode(record), type=Json)
+
+
+def whole_seconds(moment: datetime) -> datetime:
+    """Kubernetes keeps its times in whole seconds."""
+    return moment.astimezone(UTC).replace(microsecond=0)
+
+
+class Resource(Record, frozen=True, cache_hash=True):
+    """Where the API server keeps one kind of object."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+
+POD = Resource("v1", "Pod", "pods")
+SERVICE = Resource("v1", "Service", "services")
+EVENT = Resource("v1", "Event", "events")
+LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
+AUTOSCALER = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+
+
+class OwnerReference(Record, frozen=True):
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class Metadata(Record, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    owner_references: tuple[OwnerReference, ...] = ()
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class WorkloadMetadata(Metadata, frozen=True):
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class Workload(Record, frozen=True):
+    """An object of one of our kinds. Its body stays untyped, so that a bad one cannot break a watch."""
+
+    api_version: str
+    kind: str
+    metadata: WorkloadMetadata
+    spec: Json = field(default_factory=dict)
+    status: Json = field(default_factory=dict)
+
+    @property
+    def reference(self) -> str:
+        return f"{self.kind}/{self.metadata.namespace}/{self.metadata.name}"
+
+    def child(self, resource: Resource, name: str, labels: dict[str, str], spec: Json) -> Json:
+        """The manifest of an object that this one controls."""
+        owner = {
+            "apiVersion": self.api_version,
+            "kind": self.kind,
+            "name": self.metadata.name,
+            "uid": self.metadata.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+        metadata = {
+            "name": name,
+            "namespace": self.metadata.namespace,
+            "labels": labels,
+            "ownerReferences": [owner],
+        }
+        return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
+
+
+class ChildLabels(Record, frozen=True):
+    attempt: str = field(default="0", name=ATTEMPT_LABEL)
+
+
+class ChildAnnotations(Record, frozen=True):
+    digest: str = field(default="", name=DIGEST_ANNOTATION)
+
+
+class ChildMetadata(Metadata, frozen=True):
+    labels: ChildLabels = ChildLabels()
+    annotations: ChildAnnotations = ChildAnnotations()
+    deletion_grace_period_seconds: int = 0
+
+
+class Child(Record, frozen=True):
+    """Any object that a workload controls."""
+
+    metadata: ChildMetadata
+
+
+class Condition(Record, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class Waiting(Record, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Record, frozen=True):
+    started_at: datetime | None = None
+
+
+class Terminated(Record, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    finished_at: datetime | None = None
+
+
+class ContainerState(Record, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Record, frozen=True):
+    name: str
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodStatus(Record, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Child, frozen=True):
+    status: PodStatus = PodStatus()
+
+    @property
+    def attempt(self) -> int:
+        label = self.metadata.labels.attempt
+        return int(label) if label.isdecimal() else 0
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)

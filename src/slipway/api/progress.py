@@ -1,0 +1,57 @@
+"""`status.slipway`: what a job must remember when its pods, or the operator, are gone."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from slipway.api.objects import Record
+
+
+class Failure(Record, frozen=True):
+    replica: str
+    # Completes a sentence that begins with the replica's name.
+    cause: str
+    container: str = ""
+    exit_code: int | None = None
+    time: datetime | None = None
+
+    def __str__(self) -> str:
+        return f"{self.replica} {self.cause}"
+
+
+class Retry(Record, frozen=True):
+    # Failures of the replica's own making; an eviction is not one.
+    failures: int = 0
+    not_before: datetime | None = None
+
+
+class Ledger(Record, frozen=True):
+    message: str = ""
+    # Pods carry this number as a label. Those of an earlier attempt are removed, and never judged.
+    attempt: int = 0
+    # `startTime` is rounded down, and a deadline must not come early.
+    started_at: datetime | None = None
+    # Fixed for the attempt, since its pods were told DNS names that depend on it.
+    shared_service: bool = False
+    # By role, the indexes that have succeeded in this attempt, as in "0-3,7".
+    succeeded: dict[str, str] = field(default_factory=dict)
+    # By pod name.
+    retries: dict[str, Retry] = field(default_factory=dict)
+    # UIDs of pods that we are removing. Their end is accounted for, and must not count again.
+    dismissed: tuple[str, ...] = ()
+    first_failure: Failure | None = None
+    # Those already reported as events.
+    warnings: tuple[str, ...] = ()
+
+
+def format_indexes(indexes: set[int]) -> str:
+    starts = sorted(index for index in indexes if index - 1 not in indexes)
+    ends = sorted(index for index in indexes if index + 1 not in indexes)
+    return ",".join(
+        str(low) if low == high else f"{low}-{high}" for low, high in zip(starts, ends, strict=True)
+    )
+
+
+def parse_indexes(text: str, below: int) -> set[int]:
+    spans = (span.partition("-") for span in text.split(",") if span)
+    return {index for low, _, high in spans for index in range(int(low), min(int(high or low) + 1, below))}

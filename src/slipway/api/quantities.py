@@ -1,0 +1,18 @@
+"""Kubernetes quantities, such as 500m and 4Gi."""
+
+import re
+from decimal import Decimal
+
+QUANTITY = re.compile(
+    r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)([KMGTPE]i|[numkMGTPE])?"
+)
+
+_FACTORS = {suffix: Decimal(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)}
+_FACTORS |= {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)}
+
+
+def parse_quantity(value: str | float) -> Decimal:
+    match = QUANTITY.fullmatch(str(value))
+    if not match:
+        raise ValueError(f"{value!r} is not a quantity")
+    return Decimal(match[1]) * _FACTORS[match[2] or ""]

@@ -1,0 +1,157 @@
+"""The command line's grammar. It imports almost nothing, so that --help is quick."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from slipway import __version__
+
+_FILES = "YAML or JSON: a file, a folder of them, or - for standard input"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="slipway",
+        description="Runs Kubeflow's training jobs, on this machine or on Kubernetes.",
+        epilog="Exit codes: 0 success, 1 a workload failed, 2 bad input or usage.",
+    )
+    parser.add_argument("--version", action="version", version=f"slipway {__version__}")
+    _add_scope(parser, None)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, summary: str, *, results: str = "text") -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        sub.set_defaults(handler=handler)
+        # As with kubectl, these may come before the command or after it.
+        _add_scope(sub, argparse.SUPPRESS)
+        if results:
+            sub.add_argument(
+                "-o", "--output", choices=[results, "json"], default=results, help="format of the result"
+            )
+        return sub
+
+    run = command("run", "run:run", "run the files here, or on a cluster, and stream their logs")
+    run.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
+    run.add_argument("--cluster", action="store_true", help="submit to the kubeconfig's cluster and follow")
+    run.add_argument("--command", help="supply or replace the main container's command; split as by a shell")
+    run.add_argument(
+        "--volume", action="append", default=[], metavar="CLAIM=DIR", help="use a folder for a claim"
+    )
+
+    check = command("check", "files:check", "validate the files, with no cluster")
+    check.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
+
+    render = command("render", "files:render", "print the objects that a cluster would get", results="yaml")
+    render.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
+    _add_settings(render)
+
+    listing = command("list", "inspect:list_workloads", "list what exists")
+    listing.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
+    logs = command("logs", "inspect:logs", "print the logs of every replica", results="")
+    logs.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    for sub in (listing, logs):
+        sub.add_argument("--local", action="store_true", help="read this folder's runs, not the cluster")
+
+    _add_operator(
+        command(
+            "operator", "operator:operate", "run the controller, in a pod or from a kubeconfig", results=""
+        )
+    )
+
+    manifests = command(
+        "manifests", "files:manifests", "print the installation, for kubectl apply -f -", results="yaml"
+    )
+    manifests.add_argument("--crds", action="store_true", help="print only the CustomResourceDefinitions")
+    manifests.add_argument("--image", help="the operator's image, built from the Containerfile")
+    return parser
+
+
+def _add_scope(parser: argparse.ArgumentParser, default: Any) -> None:
+    parser.add_argument(
+        "-n", "--namespace", type=_namespace, default=default, help="the namespace to work in"
+    )
+    parser.add_argument("--context", default=default, help="the kubeconfig context to use")
+    parser.add_argument("--kubeconfig", default=default, metavar="FILE", help="instead of $KUBECONFIG")
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--clean-pod-policy",
+        choices=["None", "Running", "All"],
+        default="None",
+        help="for jobs that set none",
+    )
+    add(
+        "--cluster-domain",
+        metavar="DOMAIN",
+        help="appended to TF_CONFIG's hosts (default: $CUSTOM_CLUSTER_DOMAIN)",
+    )
+    add(
+        "--pytorch-init-container-image",
+        default="",
+        metavar="IMAGE",
+        help="workers wait in it for the master's name",
+    )
+    add(
+        "--pytorch-init-container-max-tries",
+        type=_at_least(1),
+        default=900,
+        metavar="N",
+        help="2 s apart (default 900)",
+    )
+
+
+def _add_operator(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_settings(parser)
+    where = "(default: port {} of every interface in a pod, of loopback elsewhere; 0 turns it off)"
+    add("--metrics-bind-address", metavar="HOST:PORT", help=f"serves /metrics {where.format(8080)}")
+    add(
+        "--health-probe-bind-address",
+        metavar="HOST:PORT",
+        help=f"serves /healthz and /readyz {where.format(8081)}",
+    )
+    add(
+        "--leader-elect",
+        nargs="?",
+        type=_boolean,
+        const=True,
+        default=False,
+        metavar="BOOL",
+        help="work only while holding a Lease",
+    )
+    add("--leader-election-id", default="slipway", metavar="NAME", help="the Lease's name (default slipway)")
+    add("--leader-election-namespace", metavar="NAME", help="default: the pod's, or the context's")
+    add(
+        "--concurrency",
+        type=_at_least(1),
+        default=32,
+        metavar="N",
+        help="writes in flight at once (default 32)",
+    )
+    add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
+        return int(text)
+
+    return number
+
+
+def _boolean(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise argparse.ArgumentTypeError("must be true or false")
+    return text == "true"
+
+
+def _namespace(text: str) -> str:
+    if len(text) > 63 or text.strip("abcdefghijklmnopqrstuvwxyz0123456789-"):
+        raise argparse.ArgumentTypeError("use up to 63 lower-case letters, digits and dashes")
+    return text

@@ -1,0 +1,82 @@
+"""`slipway list` and `slipway logs`, for a cluster or for this folder's runs."""
+
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+
+from slipway.api.objects import Json, Workload
+from slipway.cli.console import Console, note, show_json, show_table
+from slipway.cli.names import Name
+from slipway.cli.reports import age, describe
+from slipway.kinds import KINDS
+from slipway.local.store import Run, Store
+
+
+def list_workloads(arguments: Namespace) -> int:
+    if arguments.local:
+        entries = [_describe_run(run, workload) for run, workload in _local_runs(arguments)]
+    else:
+        from slipway.cli import remote
+
+        entries = [describe(workload) for workload in remote.list_workloads(arguments)]
+    if arguments.output == "json":
+        show_json(entries)
+    elif entries:
+        columns = [
+            *["namespace"] * arguments.all_namespaces,
+            "name",
+            "kind",
+            "state",
+            "replicas",
+            "age",
+            "message",
+        ]
+        rows = [entry | {"age": age(entry["created"])} for entry in entries]
+        show_table(
+            [[column.upper() for column in columns], *([row[column] for column in columns] for row in rows)]
+        )
+    else:
+        note("nothing has run in this folder" if arguments.local else "found nothing")
+    return 0
+
+
+def logs(arguments: Namespace) -> int:
+    name, console = Name.parse(arguments.name), Console(sys.stdout)
+    if not arguments.local:
+        from slipway.cli import remote
+
+        remote.logs(arguments, name, console)
+        return 0
+    runs = _local_runs(arguments)
+    chosen = name.pick([workload for _, workload in runs], "among this folder's runs")
+    run, offset = next(run for run, workload in runs if workload is chosen), 0
+    while True:
+        more_to_come = arguments.follow and run.is_live()
+        for end, source, text in run.lines(offset):
+            offset = end
+            console.line(source, text)
+        if not more_to_come:
+            return 0
+        time.sleep(0.2)
+
+
+def _local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
+    runs = []
+    for run in Store(Path.cwd()).runs():
+        try:
+            workload = run.workload()
+        except (OSError, msgspec.DecodeError) as error:
+            note(f"passing over {run.folder}: {error}")
+            continue
+        if workload.kind in KINDS and arguments.namespace in (None, "", workload.metadata.namespace):
+            runs.append((run, workload))
+    return runs
+
+
+def _describe_run(run: Run, workload: Workload) -> Json:
+    if KINDS[workload.kind].summarize(workload).finished or run.is_live():
+        return describe(workload)
+    return describe(workload) | {"state": "Interrupted", "message": "`slipway run` ended before it did"}

@@ -1,0 +1,71 @@
+"""The commands' dealings with a cluster. Importing this costs what a local run must not pay."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from slipway.api.objects import Workload
+from slipway.api.output import Outcome
+from slipway.api.problems import UserError
+from slipway.cli.console import Console
+from slipway.cli.files import load_valid
+from slipway.cli.names import Name
+from slipway.cluster import query
+from slipway.cluster.client import ApiError, Client, connect
+from slipway.cluster.credentials import Login
+from slipway.cluster.follow import Follower
+from slipway.cluster.submit import submit
+
+T = TypeVar("T")
+
+
+def _with_client(arguments: Namespace, action: Callable[[Client, str], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with connect(Login(arguments.kubeconfig, arguments.context)) as client:
+            return await action(client, arguments.namespace or client.credentials.namespace)
+
+    try:
+        return asyncio.run(connected())
+    except ApiError as error:
+        raise UserError(
+            "the cluster does not accept your credentials; log in again"
+            if error.status == 401
+            else str(error)
+        ) from None
+
+
+def run_on_cluster(arguments: Namespace, console: Console) -> list[Outcome]:
+    # Before connecting, so that a bad file is reported even with no cluster in reach.
+    bundle = load_valid(arguments)
+
+    async def action(client: Client, namespace: str) -> list[Outcome]:
+        documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
+        workloads = await submit(client, documents, namespace, console)
+        try:
+            return await asyncio.gather(*(Follower(client, each, console).run() for each in workloads))
+        except asyncio.CancelledError:
+            console.note("no longer following; what was submitted goes on running on the cluster")
+            raise
+
+    return _with_client(arguments, action)
+
+
+def list_workloads(arguments: Namespace) -> list[Workload]:
+    return _with_client(
+        arguments,
+        lambda client, namespace: query.list_workloads(
+            client, None if arguments.all_namespaces else namespace
+        ),
+    )
+
+
+def logs(arguments: Namespace, name: Name, console: Console) -> None:
+    async def action(client: Client, namespace: str) -> None:
+        workload = name.pick(await query.list_workloads(client, namespace), f"in namespace {namespace}")
+        if arguments.follow:
+            await Follower(client, workload, console).run()
+        else:
+            await query.print_logs(client, workload, console)
+
+    _with_client(arguments, action)

@@ -1,0 +1,94 @@
+"""`slipway run`, and the summary that closes it."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from slipway.api.output import Outcome
+from slipway.api.problems import UserError
+from slipway.cli.console import GREEN, RED, Console, paint, printable, show_json
+from slipway.cli.files import load_valid
+from slipway.cli.reports import describe, duration
+from slipway.kinds import KINDS
+
+
+def run(arguments: Namespace) -> int:
+    # JSON on standard output must stand alone.
+    console = Console(sys.stderr if arguments.output == "json" else sys.stdout)
+    if arguments.cluster:
+        if arguments.command is not None or arguments.volume:
+            raise UserError(
+                "--command and --volume are for local runs; edit the file to change it on a cluster"
+            )
+        from slipway.cli.remote import run_on_cluster
+
+        outcomes, interrupted_by = run_on_cluster(arguments, console), None
+    else:
+        if arguments.context or arguments.kubeconfig:
+            raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
+        from slipway.local.session import Session
+
+        session = Session(
+            load_valid(arguments), console, _claims(arguments.volume), _command(arguments.command)
+        )
+        console.on_closed = partial(session.interrupt, signal.SIGPIPE)
+        outcomes, interrupted_by = asyncio.run(session.run()), session.signal
+
+    if arguments.output == "json":
+        show_json([_as_json(outcome) for outcome in outcomes])
+    else:
+        for outcome in outcomes:
+            _show_summary(outcome)
+    if interrupted_by and any(outcome.abandoned for outcome in outcomes):
+        return 128 + interrupted_by
+    return int(
+        any(each.abandoned or KINDS[each.workload.kind].summarize(each.workload).failed for each in outcomes)
+    )
+
+
+def _claims(options: Sequence[str]) -> dict[str, Path]:
+    claims = {}
+    for option in options:
+        claim, _, folder = option.partition("=")
+        if not claim or not folder:
+            raise UserError(f"--volume {option!r}: write it as CLAIM=DIR")
+        claims[claim] = Path(folder).expanduser().resolve()
+        if claims[claim].exists() and not claims[claim].is_dir():
+            raise UserError(f"--volume {option!r}: {folder} is not a folder")
+    return claims
+
+
+def _command(text: str | None) -> list[str]:
+    try:
+        words = shlex.split(text or "")
+    except ValueError as error:
+        raise UserError(f"--command: {str(error).lower()}; quote it as for a shell") from None
+    if text is not None and not words:
+        raise UserError("--command is empty; name a program")
+    return words
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    stopped = {"state": "Interrupted", "message": outcome.abandoned} if outcome.abandoned else {}
+    return describe(outcome.workload) | stopped | {"lastLines": outcome.last_lines}
+
+
+def _show_summary(outcome: Outcome) -> None:
+    workload = outcome.workload
+    summary, title = KINDS[workload.kind].summarize(workload), f"{workload.kind} {workload.metadata.name}"
+    took = f" after {duration(summary.seconds)}" if summary.seconds is not None else ""
+    if not outcome.abandoned and not summary.failed:
+        print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
+        return
+    verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
+    print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
+    if first := summary.first_failure:
+        lines = "Its last lines:" if outcome.last_lines else "It wrote nothing."
+        print(printable(f"The first replica to fail was {first.replica}, which {first.cause}. {lines}"))
+        for line in outcome.last_lines:
+            print(f"  {line}")

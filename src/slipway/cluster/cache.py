@@ -1,0 +1,175 @@
+"""A watch cache: lists, watches, and lists again when the watch cannot be resumed."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+import aiohttp
+import msgspec
+
+from slipway.api.objects import Metadata, Record, Resource
+from slipway.api.problems import UserError
+from slipway.cluster.client import ApiError, Client, ListMetadata, Status, path_of
+
+log = logging.getLogger(__name__)
+
+# Short, because a connection that has silently died is noticed only when this runs out.
+_WATCH_SECONDS = (30, 60)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+
+
+class Stored(Protocol):
+    @property
+    def metadata(self) -> Metadata: ...
+
+
+T = TypeVar("T", bound=Stored)
+Key = tuple[str, str]
+
+
+class _Change(Record, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Bookmark(Record, frozen=True):
+    metadata: ListMetadata
+
+
+class Cache(Generic[T]):
+    """Holds the matching objects. It never shows one as older than our own last write to it."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        record: type[T],
+        on_change: Callable[[T | None, T | None], None],
+        namespace: str | None = None,
+        selectors: Mapping[str, str] | None = None,
+    ) -> None:
+        self.resource, self.record = resource, record
+        self.objects: dict[Key, T] = {}
+        self.synced = asyncio.Event()
+        # False while the server does not have this kind, as before its CRD is installed.
+        self.served = True
+        # UIDs that we have asked the server to delete, and still see.
+        self.deleting: set[str] = set()
+        self._client, self._on_change = client, on_change
+        self._path, self._selectors = path_of(resource, namespace), selectors or {}
+        self._by_controller: dict[Key, dict[str, T]] = {}
+        self._version = 0
+        self._written_while_listing: set[Key] | None = None
+
+    def controlled_by(self, owner: Metadata) -> dict[str, T]:
+        # By UID, since a name can be reused; and by namespace, since anyone can write that UID elsewhere.
+        return dict(self._by_controller.get((owner.namespace, owner.uid), {}))
+
+    def remember(self, written: T) -> None:
+        """Take in the server's reply to a write, unless the watch has already gone past it."""
+        key, version = _key(written), _version(written)
+        known = self.objects.get(key)
+        if version > self._version and (known is None or version > _version(known)):
+            self._store(key, written)
+            if self._written_while_listing is not None:
+                self._written_while_listing.add(key)
+
+    async def run(self) -> None:
+        pause, must_list = _FIRST_PAUSE, True
+        while True:
+            try:
+                if must_list:
+                    await self._list()
+                    must_list = False
+                await self._watch()
+                pause = _FIRST_PAUSE
+            except (ApiError, UserError, msgspec.DecodeError) as error:
+                status = getattr(error, "status", None)
+                # A dropped connection resumes where it was. After a refusal, that place may be gone.
+                must_list = must_list or status not in (0, 429)
+                if status == 404:
+                    self._unserved()
+                else:
+                    level = logging.INFO if status == 410 else logging.WARNING
+                    log.log(
+                        level,
+                        "watch interrupted",
+                        extra={"resource": self.resource.plural, "error": str(error)},
+                    )
+                pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(pause * random.uniform(0.25, 0.5))
+
+    def _unserved(self) -> None:
+        if self.served:
+            log.info("the cluster does not serve this kind yet", extra={"resource": self.resource.plural})
+        self.served = False
+        self._replace({})
+
+    async def _list(self) -> None:
+        self._written_while_listing = written = set()
+        try:
+            items, version = await self._client.list_all(self._path, self.record, self._selectors)
+        finally:
+            self._written_while_listing = None
+        self._version, self.served = int(version), True
+        newer = {key: self.objects[key] for key in written if _version(self.objects[key]) > self._version}
+        self._replace({_key(item): item for item in items} | newer)
+
+    def _replace(self, listed: dict[Key, T]) -> None:
+        # With no await in here, no pass can see half of the new list.
+        for key in self.objects.keys() | listed.keys():
+            old, new = self.objects.get(key), listed.get(key)
+            if old != new:
+                self._store(key, new)
+                self._on_change(old, new)
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*_WATCH_SECONDS)
+        params: dict[str, str | int] = {"watch": "true", "allowWatchBookmarks": "true", **self._selectors}
+        params |= {"resourceVersion": self._version, "timeoutSeconds": seconds}
+        limits = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=seconds + 5)
+        async with self._client.open("GET", self._path, params=params, limits=limits) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    self._handle(msgspec.json.decode(line, type=_Change))
+
+    def _handle(self, change: _Change) -> None:
+        if change.type == "ERROR":
+            status = msgspec.json.decode(change.object, type=Status)
+            raise ApiError(status.code, status.message)
+        if change.type == "BOOKMARK":
+            self._version = int(msgspec.json.decode(change.object, type=_Bookmark).metadata.resource_version)
+            return
+        seen = msgspec.json.decode(change.object, type=self.record)
+        key, self._version = _key(seen), _version(seen)
+        old, new = self.objects.get(key), None if change.type == "DELETED" else seen
+        if old is None or (_version(old) < self._version if new else _version(old) <= self._version):
+            self._store(key, new)
+            self._on_change(old, new)
+
+    def _store(self, key: Key, new: T | None) -> None:
+        if old := self.objects.pop(key, None):
+            if not new or new.metadata.uid != old.metadata.uid:
+                self.deleting.discard(old.metadata.uid)
+            if owner := old.metadata.controller:
+                siblings = self._by_controller[key[0], owner.uid]
+                del siblings[old.metadata.name]
+                if not siblings:
+                    del self._by_controller[key[0], owner.uid]
+        if new:
+            self.objects[key] = new
+            if owner := new.metadata.controller:
+                self._by_controller.setdefault((key[0], owner.uid), {})[new.metadata.name] = new
+
+
+def _key(stored: Stored) -> Key:
+    return stored.metadata.namespace, stored.metadata.name
+
+
+def _version(stored: Stored) -> int:
+    return int(stored.metadata.resource_version)

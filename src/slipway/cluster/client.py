@@ -1,0 +1,193 @@
+"""A thin client for the Kubernetes API."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from slipway import __version__
+from slipway.api.objects import Json, Record, Resource
+from slipway.cluster.credentials import Credentials, Login
+
+T = TypeVar("T")
+
+FIELD_MANAGER = "slipway"
+_STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
+_PAGE = 500
+_MOST_RETRIES = 10
+_LONGEST_RETRY_AFTER = 60
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+
+
+class ApiError(Exception):
+    """The server said no, or, with status 0, said nothing."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Status(Record, frozen=True):
+    code: int = 500
+    message: str = ""
+
+
+class ListMetadata(Record, frozen=True):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(Record, Generic[T], frozen=True):
+    metadata: ListMetadata
+    items: list[T] | None = None
+
+
+def path_of(resource: Resource, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+    scope = ["namespaces", namespace] if namespace and resource.namespaced else []
+    steps = [quote(step, safe="") for step in (*scope, resource.plural, name) if step]
+    return "/".join([group_path(resource.api_version), *steps, *filter(None, [subresource])])
+
+
+def group_path(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
+class Client:
+    def __init__(self, login: Login, credentials: Credentials, session: aiohttp.ClientSession) -> None:
+        self.credentials = credentials
+        self.on_response: Callable[[str, int], None] = lambda method, status: None
+        self._login, self._session = login, session
+        self._loaded_at, self._reloading = time.monotonic(), asyncio.Lock()
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str | int] | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+        limits: aiohttp.ClientTimeout = _TIMEOUT,
+        guard: Callable[[], None] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield a successful response. `guard` runs just before each try, and may raise to stop it."""
+        data = None if body is None else msgspec.json.encode(body)
+        reloaded = False
+        try:
+            for retries_left in range(_MOST_RETRIES, -1, -1):
+                if time.monotonic() - self._loaded_at > self.credentials.good_for:
+                    await self._reload(self.credentials)
+                used = self.credentials
+                headers = {"Content-Type": content_type}
+                if used.authorization:
+                    headers["Authorization"] = used.authorization
+                if guard:
+                    guard()
+                async with self._session.request(
+                    method,
+                    URL(used.server + path, encoded=True).with_query(params),
+                    data=data,
+                    headers=headers,
+                    timeout=limits,
+                    ssl=used.tls,
+                    server_hostname=used.server_name,
+                    proxy=used.proxy,
+                ) as response:
+                    self.on_response(method, response.status)
+                    if response.ok:
+                        yield response
+                        return
+                    error, pause = _error(response.status, await response.read()), _retry_after(response)
+                if retries_left and error.status == 401 and not reloaded:
+                    reloaded = True
+                    await self._reload(used)
+                elif retries_left and pause is not None:
+                    await asyncio.sleep(pause)
+                else:
+                    raise error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self.on_response(method, 0)
+            raise ApiError(
+                0, f"no answer from {self.credentials.server}: {str(error) or 'timed out'}"
+            ) from None
+
+    async def _reload(self, stale: Credentials) -> None:
+        async with self._reloading:
+            if self.credentials is stale:
+                self.credentials, self._loaded_at = await self._login.load(), time.monotonic()
+
+    async def request(self, method: str, path: str, into: type[T], **options: Any) -> T:
+        async with self.open(method, path, **options) as response:
+            return msgspec.json.decode(await response.read(), type=into)
+
+    async def get(self, path: str, into: type[T]) -> T | None:
+        try:
+            return await self.request("GET", path, into)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list_all(self, path: str, into: type[T], selectors: Mapping[str, str]) -> tuple[list[T], str]:
+        """Return every match, and the version of the store that they were read from."""
+        items: list[T] = []
+        params: dict[str, str | int] = {**selectors, "limit": _PAGE}
+        while True:
+            page = await self.request("GET", path, Page[into], params=params)  # type: ignore[valid-type]
+            items += page.items or ()
+            if not page.metadata.token:
+                return items, page.metadata.resource_version
+            params["continue"] = page.metadata.token
+
+    async def create(self, resource: Resource, manifest: Json, into: type[T], **options: Any) -> T:
+        path = path_of(resource, manifest["metadata"].get("namespace"))
+        params = _STRICT | options.pop("params", {})
+        return await self.request("POST", path, into, body=manifest, params=params, **options)
+
+    async def apply(self, resource: Resource, manifest: Json, into: type[T], **options: Any) -> T:
+        path = path_of(resource, manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
+        params = _STRICT | {"force": "true"} | options.pop("params", {})
+        content_type = "application/apply-patch+yaml"
+        return await self.request(
+            "PATCH", path, into, body=manifest, params=params, content_type=content_type, **options
+        )
+
+    async def delete(self, path: str, uid: str, **options: Any) -> None:
+        """Delete that very object. It is no error if it has gone, or another has taken its name."""
+        body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            await self.request("DELETE", path, msgspec.Raw, body=body, **options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+
+@asynccontextmanager
+async def connect(login: Login) -> AsyncIterator[Client]:
+    credentials = await login.load()
+    # Watches and log streams each hold a connection; writes are bounded elsewhere.
+    connector = aiohttp.TCPConnector(limit=0)
+    headers = {"User-Agent": f"slipway/{__version__}"}
+    async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
+        yield Client(login, credentials, session)
+
+
+def _error(status: int, body: bytes) -> ApiError:
+    try:
+        return ApiError(status, msgspec.json.decode(body, type=Status).message)
+    except msgspec.DecodeError:
+        return ApiError(status, f"HTTP {status}: {body[:200].decode(errors='replace').strip()}")
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+    seconds = response.headers.get("Retry-After", "")
+    if seconds.isdecimal() and (response.status == 429 or response.status >= 500):
+        return min(int(seconds), _LONGEST_RETRY_AFTER)
+    return 1 if response.status == 429 else None

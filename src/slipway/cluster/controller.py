@@ -1,0 +1,173 @@
+"""Ties the caches, the queue and the planners together: one pass for one workload at a time."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload
+from slipway.api.plan import Kind, Observed, Settings
+from slipway.api.problems import UserError
+from slipway.cluster import metrics
+from slipway.cluster.cache import Cache
+from slipway.cluster.client import FIELD_MANAGER, ApiError, Client, path_of
+from slipway.cluster.converge import Convergence, Writer
+from slipway.cluster.events import Recorder
+from slipway.cluster.lease import LeaseLostError
+from slipway.cluster.queue import Again, FairGate, WorkQueue
+from slipway.kinds import KINDS
+
+log = logging.getLogger(__name__)
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+
+class Controller:
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        namespace: str | None,
+        concurrency: int,
+        guard: Callable[[], None],
+    ) -> None:
+        self.recorder = Recorder(client)
+        self._settings = settings
+        self._writer = Writer(client, FairGate(concurrency), self.recorder, guard)
+        self._queue = WorkQueue(self._work)
+        self._refusals: dict[Key, str] = {}
+        self._workloads = {
+            name: Cache(client, kind.resource, Workload, self._workload_changed, namespace)
+            for name, kind in KINDS.items()
+        }
+        # Selecting by label keeps other people's pods out of our memory.
+        self._children: dict[tuple[Resource, str], Cache[Child]] = {
+            (resource, label): Cache(
+                client,
+                resource,
+                Pod if resource == POD else Child,
+                self._child_changed,
+                namespace,
+                {"labelSelector": label},
+            )
+            for resource, label in {
+                (each, kind.child_label) for kind in KINDS.values() for each in kind.children
+            }
+        }
+        self._caches = [*self._workloads.values(), *self._children.values()]
+        metrics.QUEUE_DEPTH.set_function(self._queue.__len__)
+        for name, cache in self._workloads.items():
+            metrics.WORKLOADS.labels(name).set_function(cache.objects.__len__)
+
+    @property
+    def synced(self) -> bool:
+        return all(cache.synced.is_set() for cache in self._caches)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for cache in self._caches:
+                tasks.create_task(cache.run())
+            # A pass that ran before the pods were listed would find them all missing.
+            for cache in self._caches:
+                await cache.synced.wait()
+            log.info("caches are in step; reconciling")
+            await self._queue.run()
+
+    def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
+        workload = new or old
+        if workload is None:
+            return
+        key = Key(workload.kind, workload.metadata.namespace, workload.metadata.name)
+        if not (old and new and old.metadata.uid == new.metadata.uid):
+            self._refusals.pop(key, None)
+        elif key in self._refusals and old.status != new.status and old.spec == new.spec:
+            # Writing a refusal down must not cut its own backoff short.
+            return
+        self._queue.wake(key)
+
+    def _child_changed(self, old: Child | None, new: Child | None) -> None:
+        for child in filter(None, (old, new)):
+            if (owner := child.metadata.controller) and owner.kind in KINDS:
+                self._queue.wake(Key(owner.kind, child.metadata.namespace, owner.name))
+
+    async def _work(self, key: Key) -> Again:
+        workload = self._workloads[key.kind].objects.get((key.namespace, key.name))
+        if workload is None or workload.metadata.deletion_timestamp:
+            return Again()
+        result, about = "error", {"object": workload.reference}
+        try:
+            with metrics.PASS_SECONDS.labels(key.kind).time():
+                again = await self._reconcile(key, KINDS[key.kind], workload)
+            result = "refused" if again.failed else "done"
+        except* LeaseLostError:
+            raise
+        except* (ApiError, UserError) as errors:
+            error = errors.exceptions[0]
+            if getattr(error, "status", None) in (404, 409):
+                result = "stale"
+            else:
+                log.warning("pass failed", extra={**about, "error": str(error)})
+            again = Again(failed=True)
+        except* Exception:
+            # One object that trips a fault of ours must not stop the others.
+            log.exception("pass crashed", extra=about)
+            again = Again(failed=True)
+        metrics.PASSES.labels(key.kind, result).inc()
+        return again
+
+    async def _reconcile(self, key: Key, kind: Kind, workload: Workload) -> Again:
+        metadata, known_refusal = workload.metadata, self._refusals.get(key, "")
+        caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
+        children = {resource: cache.controlled_by(metadata) for resource, cache in caches.items()}
+        plan = kind.plan(
+            workload, Observed(datetime.now(UTC), children, known_refusal, settings=self._settings)
+        )
+        # Status goes first: a failed pod is the only other record of its failure.
+        if plan.status != workload.status:
+            await self._write_status(kind, workload, plan.status)
+            for event in plan.events:
+                self.recorder.record(workload, event)
+        if plan.expired:
+            async with self._writer.gate.turn(metadata.uid):
+                path = path_of(kind.resource, metadata.namespace, metadata.name)
+                await self._writer.client.delete(path, metadata.uid, guard=self._writer.guard)
+            return Again()
+
+        convergence = Convergence(self._writer, workload, caches, cautious=bool(known_refusal))
+        if plan.children is not None:
+            await convergence.run(plan.children, children)
+        refusal = convergence.refusal
+        if refusal is None:
+            self._refusals.pop(key, None)
+        elif refusal.message != known_refusal:
+            self._refusals[key] = refusal.message
+            self.recorder.record(workload, refusal)
+        if bool(refusal) != bool(known_refusal) or (convergence.budget == 0 and not refusal):
+            return Again(0, failed=bool(refusal))
+        return Again(
+            plan.wake_at and (plan.wake_at - datetime.now(UTC)).total_seconds(), failed=bool(refusal)
+        )
+
+    async def _write_status(self, kind: Kind, workload: Workload, status: Json) -> None:
+        metadata = workload.metadata
+        # The version makes the server refuse a verdict that was reached on an old copy.
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata.resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        async with self._writer.gate.turn(metadata.uid):
+            stored = await self._writer.client.request(
+                "PATCH",
+                path_of(kind.resource, metadata.namespace, metadata.name, "status"),
+                Workload,
+                body=patch,
+                content_type="application/json-patch+json",
+                params={"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"},
+                guard=self._writer.guard,
+            )
+        self._workloads[workload.kind].remember(stored)

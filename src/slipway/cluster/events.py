@@ -1,0 +1,64 @@
+"""Writes core `v1` Events in the background, so that they never hold up a job."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from slipway.api.objects import EVENT, Json, Workload, whole_seconds
+from slipway.api.plan import Event
+from slipway.api.problems import UserError
+from slipway.cluster.client import ApiError, Client
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 5_000
+_LONGEST_MESSAGE = 1_000
+
+
+class Recorder:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._backlog: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._serial = 0
+
+    def record(self, workload: Workload, event: Event) -> None:
+        metadata, now = workload.metadata, whole_seconds(datetime.now(UTC))
+        subject = {"kind": workload.kind, "namespace": metadata.namespace, "name": metadata.name}
+        level = logging.WARNING if event.warning else logging.INFO
+        log.log(level, "%s", event.message, extra={"object": workload.reference, "reason": event.reason})
+        self._serial = max(self._serial + 1, time.time_ns())
+        component = f"{workload.kind.lower()}-controller"
+        manifest = {
+            "apiVersion": EVENT.api_version,
+            "kind": EVENT.kind,
+            "metadata": {"name": f"{metadata.name[:200]}.{self._serial:x}", "namespace": metadata.namespace},
+            "involvedObject": {**subject, "apiVersion": workload.api_version, "uid": metadata.uid},
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message[:_LONGEST_MESSAGE],
+            "source": {"component": component},
+            "reportingComponent": component,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        # Status is the record. An event that cannot be sent is still in the log.
+        with suppress(asyncio.QueueFull):
+            self._backlog.put_nowait(manifest)
+
+    async def run(self) -> None:
+        while True:
+            manifest = await self._backlog.get()
+            try:
+                await self._client.create(EVENT, manifest, msgspec.Raw)
+            except (ApiError, UserError) as error:
+                log.warning("cannot write an event", extra={"error": str(error)})
+            self._backlog.task_done()
+
+    async def flush(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._backlog.join(), 1)

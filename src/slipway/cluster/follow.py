@@ -1,0 +1,89 @@
+"""Follows a workload on the cluster to its end, as `slipway run` does locally."""
+
+import asyncio
+from contextlib import suppress
+
+from slipway.api.objects import POD, Pod, Workload
+from slipway.api.output import Outcome, Source, Tails, Watcher
+from slipway.cluster.cache import Cache
+from slipway.cluster.client import Client
+from slipway.cluster.logs import follow_log, has_run, source_of
+from slipway.kinds import KINDS
+
+_OPERATOR_PATIENCE = 10
+# Replicas that outlive the job may never stop writing.
+_LOG_PATIENCE = 3
+
+
+class Follower:
+    def __init__(self, client: Client, workload: Workload, watcher: Watcher) -> None:
+        self.workload = workload
+        self._client, self._watcher, self._kind = client, watcher, KINDS[workload.kind]
+        self._tails, self._over, self._abandoned, self._said = Tails(), asyncio.Event(), "", ""
+        self._streams: dict[tuple[str, str], asyncio.Task[None]] = {}
+        name, namespace = workload.metadata.name, workload.metadata.namespace
+        by_name = {"fieldSelector": f"metadata.name={name}"}
+        self._own = Cache(client, self._kind.resource, Workload, self._changed, namespace, by_name)
+        by_label = {"labelSelector": f"{self._kind.child_label}={name}"}
+        self._pods = Cache(client, POD, Pod, self._pod_changed, namespace, by_label)
+
+    async def run(self) -> Outcome:
+        watches = [asyncio.create_task(cache.run()) for cache in (self._own, self._pods)]
+        reminder = asyncio.get_running_loop().call_later(_OPERATOR_PATIENCE, self._remind)
+        try:
+            await self._own.synced.wait()
+            self._changed(None, next(iter(self._own.objects.values()), None))
+            await self._over.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOG_PATIENCE):
+                    await self._pods.synced.wait()
+                    await asyncio.gather(*self._streams.values())
+        finally:
+            reminder.cancel()
+            for task in (*watches, *self._streams.values()):
+                task.cancel()
+        first = self._kind.summarize(self.workload).first_failure
+        return Outcome(
+            self.workload, self._tails.of(first.replica, first.container) if first else (), self._abandoned
+        )
+
+    def _remind(self) -> None:
+        if not self.workload.status:
+            self._watcher.note(
+                f"no operator has looked at {self.workload.metadata.name} yet; is Slipway running?"
+            )
+
+    def _changed(self, _: Workload | None, new: Workload | None) -> None:
+        if self._over.is_set():
+            return
+        if new is None or new.metadata.uid != self.workload.metadata.uid:
+            self._abandoned = "was deleted before it finished"
+            self._over.set()
+            return
+        self.workload, summary = new, self._kind.summarize(new)
+        if summary.finished:
+            self._over.set()
+        elif new.status and summary.message != self._said:
+            self._said = summary.message
+            self._watcher.note(f"{new.kind} {new.metadata.name}: {summary.message}")
+
+    def _pod_changed(self, _: Pod | None, pod: Pod | None) -> None:
+        owner = pod.metadata.controller if pod else None
+        if pod and owner and owner.uid == self.workload.metadata.uid:
+            for container in filter(has_run, pod.containers):
+                if (key := (pod.metadata.uid, container.name)) not in self._streams:
+                    self._streams[key] = asyncio.create_task(self._stream(pod, source_of(pod, container)))
+
+    async def _stream(self, pod: Pod, source: Source) -> None:
+        def emit(text: str) -> None:
+            self._tails.add(source, text)
+            self._watcher.line(str(source), text)
+
+        def more_to_come() -> bool:
+            now = self._pods.objects.get((pod.metadata.namespace, pod.metadata.name))
+            if now is None or now.metadata.uid != pod.metadata.uid or now.ended or self._over.is_set():
+                return False
+            ends = (each.state.terminated for each in now.containers if each.name == source.container)
+            return not any(end and end.exit_code == 0 for end in ends)
+
+        await follow_log(self._client, pod.metadata.namespace, source, emit, more_to_come)

@@ -1,0 +1,54 @@
+"""Reads the logs of a workload's pods."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+import aiohttp
+
+from slipway.api.objects import POD, ContainerStatus, Pod
+from slipway.api.output import Source, lines_of
+from slipway.cluster.client import ApiError, Client, path_of
+
+_STREAM = aiohttp.ClientTimeout(total=None, sock_connect=10)
+
+
+def has_run(container: ContainerStatus) -> bool:
+    return bool(container.state.running or container.state.terminated or container.last_state.terminated)
+
+
+def source_of(pod: Pod, container: ContainerStatus) -> Source:
+    ambiguous = container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1
+    return Source(pod.metadata.name, container.name, ambiguous)
+
+
+async def read_log(client: Client, namespace: str, source: Source, **params: str | int) -> AsyncIterator[str]:
+    path, params = path_of(POD, namespace, source.pod, "log"), {"container": source.container, **params}
+    async with client.open("GET", path, params=params, limits=_STREAM) as response:
+        async for line in lines_of(response.content.iter_any()):
+            yield line
+
+
+async def follow_log(
+    client: Client,
+    namespace: str,
+    source: Source,
+    emit: Callable[[str], None],
+    more_to_come: Callable[[], bool],
+) -> None:
+    """Emit each line once, across restarts of the container and dropped connections."""
+    newest = ""
+    while True:
+        last_round, seen = not more_to_come(), newest
+        since = {"sinceTime": seen} if seen else {}
+        with suppress(ApiError):
+            async for line in read_log(client, namespace, source, follow="true", timestamps="true", **since):
+                stamp, _, text = line.partition(" ")
+                # What follows a carriage return has no stamp of its own.
+                stamped = len(stamp) >= 30 and stamp[10] == "T" and stamp[:4].isdecimal()
+                newest = max(newest, stamp) if stamped else newest
+                if newest > seen:
+                    emit(text if stamped else line)
+        if last_round:
+            return
+        await asyncio.sleep(0.3)

@@ -1,0 +1,47 @@
+"""Looks up what is on the cluster."""
+
+from slipway.api.objects import POD, Pod, Workload
+from slipway.api.output import Watcher
+from slipway.cluster.client import ApiError, Client, path_of
+from slipway.cluster.logs import has_run, read_log, source_of
+from slipway.kinds import KINDS
+
+
+async def list_workloads(client: Client, namespace: str | None) -> list[Workload]:
+    """With no namespace, those of all namespaces."""
+    workloads: list[Workload] = []
+    for kind in KINDS.values():
+        try:
+            workloads += (await client.list_all(path_of(kind.resource, namespace), Workload, {}))[0]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+    return workloads
+
+
+async def list_pods(client: Client, workload: Workload) -> list[Pod]:
+    selectors = {"labelSelector": f"{KINDS[workload.kind].child_label}={workload.metadata.name}"}
+    pods, _ = await client.list_all(path_of(POD, workload.metadata.namespace), Pod, selectors)
+    own = [pod for pod in pods if (owner := pod.metadata.controller) and owner.uid == workload.metadata.uid]
+    return sorted(
+        own,
+        key=lambda pod: (pod.metadata.name.rstrip("0123456789"), len(pod.metadata.name), pod.metadata.name),
+    )
+
+
+async def print_logs(client: Client, workload: Workload, watcher: Watcher) -> None:
+    pods = await list_pods(client, workload)
+    sources = [
+        source_of(pod, container) for pod in pods for container in pod.containers if has_run(container)
+    ]
+    if not sources:
+        message = KINDS[workload.kind].summarize(workload).message
+        watcher.note(f"{workload.metadata.name} has no pod with a log ({message})")
+    for source in sources:
+        try:
+            async for line in read_log(client, workload.metadata.namespace, source):
+                watcher.line(str(source), line)
+        except ApiError as error:
+            if error.status in (0, 401, 403):
+                raise
+            watcher.note(f"cannot read the log of {source}: {error}")

@@ -1,0 +1,112 @@
+"""Runs one container as the kubelet would: probes, restarts and their growing pauses."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from slipway.api.objects import ContainerState, ContainerStatus, Json, Running, Terminated, Waiting
+from slipway.local.probes import Prober
+from slipway.local.process import Launch, Process
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
+_FORGIVEN_AFTER = 600
+
+
+class Container:
+    def __init__(
+        self,
+        spec: Json,
+        launch: Launch,
+        prober: Prober,
+        grace: float,
+        emit: Callable[[str], None],
+        changed: Callable[[], None],
+    ) -> None:
+        self.status = ContainerStatus(spec["name"], state=ContainerState(waiting=Waiting("PodInitializing")))
+        self.started, self.ready = asyncio.Event(), False
+        self._spec, self._launch, self._prober, self._grace = spec, launch, prober, grace
+        self._emit, self._changed = emit, changed
+        self._process: Process | None = None
+        self._stopped = asyncio.Event()
+
+    @property
+    def succeeded(self) -> bool:
+        end = self.status.state.terminated
+        return end is not None and end.exit_code == 0
+
+    def stop(self, *, at_once: bool = False) -> None:
+        self._grace = 0 if at_once else self._grace
+        self._stopped.set()
+        if self._process:
+            self._process.stop(self._grace)
+
+    async def run(self, restart_policy: str) -> None:
+        pause, now = _FIRST_PAUSE, asyncio.get_running_loop().time
+        while not self._stopped.is_set():
+            began = now()
+            end = ContainerState(terminated=await self._run_once())
+            self.ready, self.status = False, replace(self.status, state=end)
+            if (
+                self._stopped.is_set()
+                or restart_policy == "Never"
+                or (restart_policy == "OnFailure" and self.succeeded)
+            ):
+                break
+            self._update(state=ContainerState(waiting=Waiting("CrashLoopBackOff")), last_state=end)
+            pause = _FIRST_PAUSE if now() - began > _FORGIVEN_AFTER else pause
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopped.wait(), pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+        # Nobody must go on waiting for a start that will not come.
+        self.started.set()
+
+    async def _run_once(self) -> Terminated:
+        self._process = process = await Process.start(self._launch)
+        if self._stopped.is_set():
+            process.stop(self._grace)
+        restarts = self.status.restart_count + bool(self.status.last_state.terminated)
+        self._update(state=ContainerState(running=Running(datetime.now(UTC))), restart_count=restarts)
+        probing = asyncio.create_task(self._probe(process))
+        try:
+            code = await process.wait(self._emit)
+        finally:
+            probing.cancel()
+            self._process = None
+        return Terminated(code, "Error" if code else "Completed", datetime.now(UTC))
+
+    async def _probe(self, process: Process) -> None:
+        startup = self._spec.get("startupProbe")
+        if startup and not await anext(self._prober.verdicts(startup, eager=True)):
+            return self._give_up(process, "startup")
+        self.started.set()
+        await asyncio.gather(self._track_readiness(), self._track_liveness(process))
+        return None
+
+    async def _track_readiness(self) -> None:
+        if probe := self._spec.get("readinessProbe"):
+            async for verdict in self._prober.verdicts(probe, eager=True):
+                self._set_ready(verdict)
+        self._set_ready(True)
+
+    async def _track_liveness(self, process: Process) -> None:
+        if probe := self._spec.get("livenessProbe"):
+            async for verdict in self._prober.verdicts(probe, eager=False):
+                if not verdict:
+                    self._give_up(process, "liveness")
+                    break
+
+    def _give_up(self, process: Process, probe: str) -> None:
+        self._emit(f"slipway: the {probe} probe failed; stopping this container")
+        process.stop(self._grace)
+
+    def _set_ready(self, ready: bool) -> None:
+        if ready != self.ready:
+            self.ready = ready
+            self._changed()
+
+    def _update(self, **changes: object) -> None:
+        self.status = replace(self.status, **changes)
+        self._changed()

@@ -1,0 +1,107 @@
+"""Runs one planned pod: its init containers in turn, then its containers, then its sidecars' stop."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from slipway.api.objects import ChildMetadata, Condition, Json, Pod, PodStatus
+from slipway.api.output import Source
+from slipway.local.container import Container
+from slipway.local.ports import LocalPeers
+from slipway.local.probes import Prober
+from slipway.local.sandbox import Sandbox
+
+# Kubernetes waits 30 s, which is too long for someone who has just pressed Ctrl-C.
+DEFAULT_GRACE = 10
+
+
+class LocalPod:
+    def __init__(
+        self,
+        manifest: Json,
+        sandbox: Sandbox,
+        peers: LocalPeers,
+        emit: Callable[[Source, str], None],
+        changed: Callable[[], None],
+    ) -> None:
+        self._metadata = msgspec.convert(manifest["metadata"], ChildMetadata)
+        self._spec, self._sandbox, self._changed = manifest["spec"], sandbox, changed
+        self._status = PodStatus()
+        name, grace = self._metadata.name, self._spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE)
+
+        def container(spec: Json, ambiguous: bool) -> Container:
+            ports = {port.get("name"): port["containerPort"] for port in spec.get("ports", ())}
+            prober = Prober(
+                lambda port: peers.port_of(name, int(ports.get(port, port))),
+                partial(sandbox.probe_launch, spec["name"]),
+            )
+            output = partial(emit, Source(name, spec["name"], ambiguous))
+            return Container(spec, sandbox.launches[spec["name"]], prober, grace, output, changed)
+
+        self._init = [container(spec, True) for spec in self._spec.get("initContainers", ())]
+        self._main = [container(spec, len(self._spec["containers"]) > 1) for spec in self._spec["containers"]]
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(lambda _: changed())
+
+    @property
+    def gone(self) -> bool:
+        return self.task.done() and self._metadata.deletion_timestamp is not None
+
+    def observe(self) -> Pod:
+        ready = all(each.ready for each in self._main)
+        status = replace(
+            self._status,
+            conditions=(Condition("Ready", str(ready)),),
+            init_container_statuses=tuple(each.status for each in self._init),
+            container_statuses=tuple(each.status for each in self._main),
+        )
+        return Pod(self._metadata, status)
+
+    def delete(self, *, at_once: bool = False) -> None:
+        if self._metadata.deletion_timestamp is None:
+            self._metadata = replace(self._metadata, deletion_timestamp=datetime.now(UTC))
+            self._changed()
+        self._stop(at_once=at_once)
+
+    def _stop(self, *, at_once: bool = False) -> None:
+        for container in (*self._init, *self._main):
+            container.stop(at_once=at_once)
+
+    def _expire(self) -> None:
+        self._status = replace(
+            self._status, reason="DeadlineExceeded", message="it ran past its activeDeadlineSeconds"
+        )
+        self._stop()
+
+    async def _run(self) -> None:
+        seconds = self._spec.get("activeDeadlineSeconds")
+        timer = asyncio.get_running_loop().call_later(seconds, self._expire) if seconds else None
+        try:
+            self._sandbox.materialize()
+            await self._run_containers()
+        except* OSError as errors:
+            self._status = replace(self._status, reason="CannotStart", message=str(errors.exceptions[0]))
+        if timer:
+            timer.cancel()
+        succeeded = all(each.succeeded for each in self._main) and not self._status.reason
+        self._status = replace(self._status, phase="Succeeded" if succeeded else "Failed")
+
+    async def _run_containers(self) -> None:
+        policy = self._spec.get("restartPolicy", "Always")
+        async with asyncio.TaskGroup() as tasks:
+            for container, spec in zip(self._init, self._spec.get("initContainers", ()), strict=True):
+                if spec.get("restartPolicy") == "Always":
+                    tasks.create_task(container.run("Always"))
+                    await container.started.wait()
+                else:
+                    await container.run("Never" if policy == "Never" else "OnFailure")
+                    if not container.succeeded:
+                        break
+            else:
+                self._status = replace(self._status, phase="Running")
+                await asyncio.wait([tasks.create_task(each.run(policy)) for each in self._main])
+            self._stop()

@@ -1,0 +1,70 @@
+"""One run of one command, with everything that it starts."""
+
+import asyncio
+import marshal
+import sys
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from slipway.api.output import lines_of
+
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    environment: dict[str, str]
+    folder: str
+
+
+class Process:
+    def __init__(self, keeper: asyncio.subprocess.Process) -> None:
+        assert keeper.stdin
+        assert keeper.stdout
+        self._keeper, self._orders, self._output = keeper, keeper.stdin, keeper.stdout
+        self._stopping = False
+
+    @classmethod
+    async def start(cls, launch: Launch) -> "Process":
+        pipe = asyncio.subprocess.PIPE
+        # In a session of its own, so that Ctrl-C reaches only us, and we stop things in order.
+        keeper = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-I",
+            "-S",
+            _KEEPER,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        process, order = cls(keeper), marshal.dumps(tuple(launch))
+        process._orders.write(len(order).to_bytes(4) + order)
+        return process
+
+    async def wait(self, emit: Callable[[str], None]) -> int:
+        """Pass on every line of output, then return the exit code."""
+        try:
+            async for line in lines_of(self._chunks()):
+                emit(line)
+            code = await self._keeper.wait()
+        finally:
+            self.kill()
+        return code if code >= 0 else 128 - code
+
+    def stop(self, grace: float) -> None:
+        """SIGTERM now, and SIGKILL after `grace` seconds."""
+        if not self._stopping and not self._orders.is_closing():
+            self._stopping = True
+            self._orders.write(b"T")
+        asyncio.get_running_loop().call_later(grace, self.kill)
+
+    def kill(self) -> None:
+        self._orders.close()
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        while chunk := await self._output.read(2**16):
+            yield chunk
+            # A replica that floods its output must not keep the others, or Ctrl-C, waiting.
+            await asyncio.sleep(0)

@@ -1,0 +1,102 @@
+"""`.slipway/`: each run's status and output, and the folders that stand in for claims."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from slipway.api.objects import Workload
+from slipway.api.problems import UserError
+
+FORMAT = "1"
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.root = folder / ".slipway"
+        marker = self.root / "format"
+        if marker.is_file() and (found := marker.read_text().strip()) not in (FORMAT, ""):
+            raise UserError(
+                f"{self.root} is in format {found!r}, and this Slipway reads {FORMAT}; upgrade Slipway"
+            )
+
+    def claim(self, namespace: str, name: str) -> Path:
+        return self.root / "claims" / namespace / name
+
+    def new_run(self, workload: Workload) -> "Run":
+        stamp = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
+        return Run(self.root / "runs" / f"{stamp}-{workload.metadata.name}-{workload.metadata.uid[:4]}")
+
+    def prepare(self) -> None:
+        try:
+            (self.root / "runs").mkdir(parents=True, exist_ok=True)
+            for name, text in (("format", FORMAT), (".gitignore", "*")):
+                if not (self.root / name).exists():
+                    (self.root / name).write_text(f"{text}\n")
+        except OSError as error:
+            raise UserError(
+                f"cannot write to {self.root}: {error.strerror}; run from another folder"
+            ) from None
+
+    def runs(self) -> list["Run"]:
+        """Oldest first."""
+        return [Run(file.parent) for file in sorted(self.root.glob("runs/*/workload.json"))]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    def workload(self) -> Workload:
+        return msgspec.json.decode((self.folder / "workload.json").read_bytes(), type=Workload)
+
+    def is_live(self) -> bool:
+        """The writer holds a lock on the output, which the system releases however it dies."""
+        with (self.folder / "output.log").open("rb") as output:
+            try:
+                fcntl.flock(output, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def lines(self, offset: int = 0) -> Iterator[tuple[int, str, str]]:
+        """Yield each whole line's end offset, source and text."""
+        with (self.folder / "output.log").open("rb") as output:
+            output.seek(offset)
+            for line in output:
+                if line.endswith(b"\n"):
+                    offset += len(line)
+                    source, _, text = line[:-1].decode(errors="replace").partition("\t")
+                    yield offset, source, text
+
+
+class Recording:
+    """Writes a run. A full disk costs the record, not the job."""
+
+    def __init__(self, run: Run) -> None:
+        run.folder.mkdir()
+        self._folder = run.folder
+        self._output = os.open(run.folder / "output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        fcntl.flock(self._output, fcntl.LOCK_EX)
+        self.error: OSError | None = None
+
+    def save(self, workload: Workload) -> None:
+        draft = self._folder / "workload.json.new"
+        try:
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(workload)))
+            draft.replace(self._folder / "workload.json")
+        except OSError as error:
+            self.error = error
+
+    def line(self, source: str, text: str) -> None:
+        try:
+            os.write(self._output, f"{source}\t{text}\n".encode())
+        except OSError as error:
+            self.error = error
+
+    def close(self) -> None:
+        os.close(self._output)

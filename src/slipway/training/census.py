@@ -1,0 +1,85 @@
+"""Sorts a gang's pods by what has become of them. It passes no judgement on the job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from slipway.api.objects import Pod
+from slipway.api.progress import Ledger, parse_indexes
+from slipway.training import diagnosis
+from slipway.training.gang import Gang, Goal, Need, Replica, Role
+
+Member = tuple[Replica, Pod]
+
+
+@dataclass
+class Tally:
+    role: Role
+    succeeded: set[int]
+    running: int = 0
+    ready: int = 0
+    failed: int = 0
+
+    def meets(self, need: Need, but_for: frozenset[str] = frozenset()) -> bool:
+        succeeded = {number for number in self.succeeded if self.role.pods[number] not in but_for}
+        match need:
+            case Need.ALL_SUCCEEDED:
+                return len(succeeded) == len(self.role.pods)
+            case Need.ANY_SUCCEEDED:
+                return bool(succeeded)
+            case Need.FIRST_SUCCEEDED:
+                return 0 in succeeded
+            case Need.ALL_READY:
+                return self.ready + len(succeeded) == len(self.role.pods)
+
+
+@dataclass
+class Census:
+    tallies: dict[str, Tally]
+    alive: list[Member] = field(default_factory=list)
+    failed: list[Member] = field(default_factory=list)
+    newly_succeeded: list[Member] = field(default_factory=list)
+    missing: list[Replica] = field(default_factory=list)
+    # Replicas whose name is still held by a pod that is on its way out.
+    vacating: list[Member] = field(default_factory=list)
+    # Pods of this attempt that are to go without counting as failures.
+    dismissed: list[Pod] = field(default_factory=list)
+    # Pods of earlier attempts.
+    stragglers: list[Pod] = field(default_factory=list)
+
+    def meets(self, goal: Goal, but_for: frozenset[str] = frozenset()) -> bool:
+        return self.tallies[goal.role].meets(goal.need, but_for)
+
+
+def take_census(gang: Gang, ledger: Ledger, pods: Mapping[str, Pod]) -> Census:
+    census = Census(
+        {
+            role.name: Tally(role, parse_indexes(ledger.succeeded.get(role.name, ""), len(role.pods)))
+            for role in gang.roles
+        }
+    )
+    census.stragglers = [pod for pod in pods.values() if pod.attempt < ledger.attempt]
+    unclaimed = {name: pod for name, pod in pods.items() if pod.attempt >= ledger.attempt}
+    dismissed = set(ledger.dismissed)
+    for replica in gang.replicas():
+        tally, pod = census.tallies[replica.role.name], unclaimed.pop(replica.name, None)
+        if replica.number in tally.succeeded:
+            continue
+        if pod is None:
+            census.missing.append(replica)
+        elif pod.metadata.uid in dismissed or (pod.status.phase == "Pending" and diagnosis.interrupted(pod)):
+            census.vacating.append((replica, pod))
+            census.dismissed.append(pod)
+            tally.failed += pod.status.phase != "Pending"
+        elif pod.status.phase == "Failed" or diagnosis.interrupted(pod):
+            census.failed.append((replica, pod))
+            tally.failed += 1
+        elif pod.status.phase == "Succeeded":
+            census.newly_succeeded.append((replica, pod))
+            tally.succeeded.add(replica.number)
+        else:
+            census.alive.append((replica, pod))
+            tally.running += pod.status.phase == "Running"
+            tally.ready += pod.ready
+    # What no replica claims was scaled away.
+    census.dismissed += unclaimed.values()
+    return census

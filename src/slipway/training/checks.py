@@ -1,0 +1,131 @@
+"""The rules that every `kubeflow.org/v1` job must meet, in Python and again in CEL."""
+
+import re
+from collections.abc import Iterator
+
+from slipway.api.annotations import SERVICES, check_annotations
+from slipway.api.crds import rule
+from slipway.api.jobs import MAX_REPLICAS, OWN_MANAGER
+from slipway.api.objects import Json
+from slipway.api.problems import Problem, closest, quoted, suggest
+from slipway.api.rules import MAX_NAME, SERVICE_NAME, check_label_name, check_metadata, check_pod_spec
+from slipway.training.framework import Framework, Job, Spec
+
+
+def check_job(job: Job[Spec]) -> Iterator[Problem]:
+    roles_path = ("spec", job.framework.roles_key)
+    yield from _check_name(job)
+    yield from check_annotations(job.workload.metadata.annotations, [SERVICES])
+    if not job.roles:
+        yield Problem(roles_path, "has no role", f"add one of: {', '.join(job.framework.roles)}")
+    if job.size > MAX_REPLICAS:
+        yield Problem(roles_path, f"{job.size:,} replicas is past the limit", f"use at most {MAX_REPLICAS:,}")
+    yield from _check_role_names(job)
+    for role in job.roles:
+        yield from _check_template(job, role)
+    if job.spec.run_policy.scheduling_policy:
+        cause = "has no effect, because Slipway makes no PodGroups"
+        remedy = "set `schedulerName` or `priorityClassName` in the pod templates"
+        yield Problem(("spec", "runPolicy", "schedulingPolicy"), cause, remedy, warning=True)
+    yield from job.framework.check(job)
+
+
+def _check_name(job: Job[Spec]) -> Iterator[Problem]:
+    path = ("metadata", "name")
+    longest = max(
+        (job.pod_name(role, max(job.count(role) - 1, 0)) for role in job.roles), key=len, default=job.name
+    )
+    if not re.fullmatch(SERVICE_NAME, job.name):
+        remedy = "use lower-case letters, digits and inner dashes, and start with a letter"
+        yield Problem(path, f"{quoted(job.name)} cannot begin the name of a Service", remedy)
+    if (excess := len(longest) - MAX_NAME) > 0:
+        cause = f"is too long: the Service {quoted(longest)} would pass {MAX_NAME} characters"
+        yield Problem(path, cause, f"shorten it by {excess}")
+
+
+def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:
+    framework, seen = job.framework, set()
+    for written in job.spec.roles:
+        path = ("spec", framework.roles_key, written)
+        if written.lower() in seen:
+            yield Problem(path, "is the same role as another, but for its case", "keep one")
+        seen.add(written.lower())
+        if framework.canonical(written) in framework.roles:
+            continue
+        # A role of the user's own is allowed beside the real ones, but one letter off is a typo.
+        deliberate = set(job.roles) & set(framework.roles) and not closest(written, framework.roles)
+        if framework.open_roles and deliberate:
+            yield from check_label_name(written.lower(), path)
+            cause = (
+                f"{framework.kind} has no role named {quoted(written)}: it gets pods, but cannot end the job"
+            )
+            yield Problem(path, cause, suggest(written, framework.roles), True, "UnknownRole")
+        else:
+            yield Problem(
+                path,
+                f"{framework.kind} has no role named {quoted(written)}",
+                suggest(written, framework.roles),
+            )
+
+
+def _check_template(job: Job[Spec], role: str) -> Iterator[Problem]:
+    template, path, main = job.roles[role].template, job.path(role, "template"), job.framework.main_container
+    metadata, spec = template.get("metadata", {}), template.get("spec", {})
+    yield from check_metadata(metadata, (*path, "metadata"))
+    for key in sorted(metadata.keys() - {"labels", "annotations", "finalizers"}):
+        if metadata[key]:
+            yield Problem(
+                (*path, "metadata", key), "has no effect on a job's pods", "remove it", warning=True
+            )
+    containers = spec.get("containers", [])
+    if not any(container.get("name") == main for container in containers):
+        where = ("containers", 0, "name") if len(containers) == 1 else ("containers",)
+        remedy = f"name the one that trains {main!r}" if containers else "add it"
+        yield Problem(
+            (*path, "spec", *where), f"a {job.framework.kind} needs a container named {main!r}", remedy
+        )
+    yield from check_pod_spec(spec, (*path, "spec"))
+    if spec.get("restartPolicy") not in (None, "", job.restart_policy(role)):
+        cause = f"is overridden by the role's restartPolicy, {job.restart_policy(role)}"
+        remedy = "move it up, beside `replicas`"
+        yield Problem((*path, "spec", "restartPolicy"), cause, remedy, True, "SetPodTemplateRestartPolicy")
+
+
+def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
+    """Return the CEL rules for the whole object, and those for its spec."""
+    roles, main = f"self.{framework.roles_key}", framework.main_container
+    containers = f"{roles}[r].template.spec.containers"
+    has_spec = f"has({roles}[r].template.spec)"
+    count = f"self.spec.{framework.roles_key}[r].?replicas.orValue(1)"
+    digits = f"({count} > 1000 ? 4 : {count} > 100 ? 3 : {count} > 10 ? 2 : 1)"
+    length = f"size(self.metadata.name) + size(r) + 2 + {digits}"
+    manager = f".?runPolicy.managedBy.orValue('{OWN_MANAGER}')"
+    on_object = [
+        rule(
+            f"self.metadata.name.matches('{SERVICE_NAME}')",
+            "the name must start with a letter and have no dots",
+        ),
+        rule(
+            f"self.spec.{framework.roles_key}.all(r, {length} <= {MAX_NAME})",
+            f"the name is too long: NAME-ROLE-INDEX names a Service, and must fit {MAX_NAME} characters",
+        ),
+    ]
+    on_spec = [
+        rule(f"size({roles}) > 0", "the job needs at least one role"),
+        rule(
+            f"{roles}.all(r, {has_spec} && {containers}.exists(c, c.name == '{main}'))",
+            f"every role needs a container named {main}",
+        ),
+        rule(
+            f"{roles}.all(r, !{has_spec} || {containers}.all(c, has(c.image)))",
+            "every container needs an image",
+        ),
+        rule(f"self{manager} == oldSelf{manager}", "runPolicy.managedBy cannot be changed"),
+    ]
+    if not framework.open_roles:
+        on_spec.append(
+            rule(
+                f"{roles}.all(r, r in {list(framework.roles)})", f"the roles are {', '.join(framework.roles)}"
+            )
+        )
+    return on_object, [*on_spec, *framework.rules]

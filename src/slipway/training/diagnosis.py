@@ -1,0 +1,111 @@
+"""Reads pods for what went wrong, or what they wait for, and says it in a sentence."""
+
+import signal
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+
+from slipway.api.objects import ContainerStatus, Pod, Terminated
+from slipway.api.plan import Event
+from slipway.api.progress import Failure
+
+_UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
+_DISRUPTIONS = ("Evicted", "NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminated")
+_ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
+_SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
+_LONGEST_QUOTE = 500
+
+
+def end_time(pod: Pod) -> datetime | None:
+    ends = (container.state.terminated for container in pod.containers)
+    return max((end.finished_at for end in ends if end and end.finished_at), default=None)
+
+
+def interrupted(pod: Pod) -> bool:
+    """Whether the pod was deleted before it ended. It may well have answered SIGTERM with exit code 0."""
+    deleted_at = pod.metadata.deletion_timestamp
+    if deleted_at is None:
+        return False
+    # A pod that has already ended is deleted with no grace.
+    return (
+        not pod.ended
+        or pod.metadata.deletion_grace_period_seconds > 0
+        or (end_time(pod) or deleted_at) > deleted_at
+    )
+
+
+def disrupted(pod: Pod) -> bool:
+    """Whether the pod's end was not of its own making."""
+    marked = any(each.type == "DisruptionTarget" and each.status == "True" for each in pod.status.conditions)
+    return interrupted(pod) or (
+        pod.status.phase == "Failed" and (marked or pod.status.reason in _DISRUPTIONS)
+    )
+
+
+def failure_of(pod: Pod) -> Failure:
+    """Say why a pod that failed or was interrupted did so."""
+    name, status = pod.metadata.name, pod.status
+    exits = [
+        _exit(pod, each, end) for each in pod.containers if (end := each.state.terminated) and end.exit_code
+    ]
+    if status.reason:
+        verb = "was evicted" if status.reason == "Evicted" else f"was stopped ({status.reason})"
+        return Failure(name, _quote(verb, status.message), time=end_time(pod))
+    if disrupted(pod):
+        target = next((each for each in status.conditions if each.type == "DisruptionTarget"), None)
+        deleted_at = pod.metadata.deletion_timestamp
+        asked_at = deleted_at and deleted_at - timedelta(seconds=pod.metadata.deletion_grace_period_seconds)
+        cause = _quote("was removed while it ran", target.message if target else "")
+        return Failure(name, cause, time=asked_at or end_time(pod))
+    return earliest(exits) or Failure(name, _quote("failed", status.message))
+
+
+def crashes(pod: Pod) -> Iterator[Failure]:
+    """The latest failure of each container in a pod that has not failed as a whole."""
+    for container in pod.containers:
+        end = container.last_state.terminated or container.state.terminated
+        if end and end.exit_code:
+            yield _exit(pod, container, end)
+
+
+def earliest(failures: Iterable[Failure]) -> Failure | None:
+    """The first to fail is the cause; its peers usually just lose their connection to it."""
+    # Within one second, a kill from outside comes before an error that a program raised.
+    return min(
+        failures, key=lambda each: (each.time or _UNKNOWN_TIME, 0 < (each.exit_code or 0) < 128), default=None
+    )
+
+
+def trouble(pod: Pod) -> Event | None:
+    """What keeps an unfinished pod from running, under the pod's own reason."""
+    name = pod.metadata.name
+    for container in pod.containers:
+        waiting, end = container.state.waiting, container.state.terminated
+        if waiting and waiting.reason == "CrashLoopBackOff":
+            end = container.last_state.terminated
+        elif waiting and waiting.reason not in _ROUTINE_WAITS:
+            message = _quote(
+                f"{name} cannot start container {container.name} ({waiting.reason})", waiting.message
+            )
+            return Event(waiting.reason, message, warning=True)
+        if end and end.exit_code:
+            message = f"{_exit(pod, container, end)}; restarts so far: {container.restart_count}"
+            return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
+    for condition in pod.status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            message = _quote(f"{name} is not scheduled", condition.message)
+            return Event(condition.reason or "Unschedulable", message, warning=True)
+    return None
+
+
+def _exit(pod: Pod, container: ContainerStatus, end: Terminated) -> Failure:
+    details = [_SIGNALS.get(end.exit_code, ""), "out of memory" if end.reason == "OOMKilled" else ""]
+    cause = f"failed with exit code {end.exit_code}"
+    if any(details):
+        cause += f" ({', '.join(filter(None, details))})"
+    if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:
+        cause += f" in container {container.name}"
+    return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at)
+
+
+def _quote(sentence: str, message: str) -> str:
+    return f"{sentence}: {' '.join(message.split())[:_LONGEST_QUOTE].rstrip('.')}" if message else sentence

@@ -1,0 +1,135 @@
+"""What a `kubeflow.org/v1` kind has to say about itself; the rest is shared."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from slipway.api.jobs import JobSpec, ReplicaSpec
+from slipway.api.objects import Json, Workload
+from slipway.api.plan import Address, Observed, Wanted
+from slipway.api.problems import FieldPath, Problem
+from slipway.training.gang import Goal, Replica
+
+LABEL_PREFIX = "training.kubeflow.org/"
+JOB_NAME_LABEL = f"{LABEL_PREFIX}job-name"
+
+Spec = TypeVar("Spec", bound=JobSpec)
+
+
+@dataclass(frozen=True)
+class Framework(Generic[Spec]):
+    kind: str
+    spec: type[Spec]
+    # The roles that lead come first.
+    roles: Sequence[str]
+    main_container: str
+    port_name: str
+    port: int
+    restart_policy: str
+    # The role whose first pod is labelled master, and whose running makes the job Running.
+    lead: Callable[["Job[Spec]"], str]
+    success: Callable[["Job[Spec]"], Sequence[Sequence[Goal]]]
+    # Adds the framework's environment to a copy of the replica's pod spec.
+    wire: Callable[[Json, "Placement[Spec]", Replica], None]
+    check: Callable[["Job[Spec]"], Iterable[Problem]]
+    # CEL rules on the spec. They repeat `check`, so that the API server refuses what it does.
+    rules: Sequence[Json] = ()
+    # Whether roles may be spelled in any case, or be ones that we do not know.
+    open_roles: bool = False
+    scalable: bool = False
+    carries_on_without: Callable[["Job[Spec]", str], bool] = lambda job, role: False
+    extra_children: Callable[["Job[Spec]"], Iterable[Wanted]] = lambda job: ()
+
+    @cached_property
+    def roles_key(self) -> str:
+        return self.spec.__struct_encode_fields__[self.spec.__struct_fields__.index("roles")]
+
+    def canonical(self, role: str) -> str:
+        return next(
+            (known for known in self.roles if self.open_roles and known.lower() == role.lower()), role
+        )
+
+
+@dataclass(frozen=True)
+class Job(Generic[Spec]):
+    framework: Framework[Spec]
+    workload: Workload
+    spec: Spec
+
+    @property
+    def name(self) -> str:
+        return self.workload.metadata.name
+
+    @cached_property
+    def roles(self) -> Mapping[str, ReplicaSpec]:
+        """By canonical name, in the framework's order."""
+        written = {self.framework.canonical(name): role for name, role in sorted(self.spec.roles.items())}
+        return {name: written[name] for name in self.framework.roles if name in written} | written
+
+    @property
+    def size(self) -> int:
+        return sum(role.replicas for role in self.roles.values())
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {
+            JOB_NAME_LABEL: self.name,
+            f"{LABEL_PREFIX}operator-name": f"{self.framework.kind.lower()}-controller",
+        }
+
+    def count(self, role: str) -> int:
+        return self.roles[role].replicas if role in self.roles else 0
+
+    def path(self, role: str, *rest: str | int) -> FieldPath:
+        written = next((name for name in self.spec.roles if self.framework.canonical(name) == role), role)
+        return ("spec", self.framework.roles_key, written, *rest)
+
+    def pod_name(self, role: str, number: int) -> str:
+        return f"{self.name}-{role.lower()}-{number}"
+
+    def role_labels(self, role: str) -> dict[str, str]:
+        return self.labels | {f"{LABEL_PREFIX}replica-type": role.lower()}
+
+    def restart_policy(self, role: str) -> str:
+        return self.roles[role].restart_policy or self.framework.restart_policy
+
+    def port(self, role: str) -> int:
+        return int(
+            next(
+                each["containerPort"]
+                for each in self.ports(role)
+                if each.get("name") == self.framework.port_name
+            )
+        )
+
+    def main_container(self, pod_spec: Json) -> Json:
+        return next(each for each in pod_spec["containers"] if each["name"] == self.framework.main_container)
+
+    def ports(self, role: str) -> list[Json]:
+        """The main container's ports, the framework's own among them."""
+        ports: list[Json] = self.main_container(self.roles[role].template["spec"]).get("ports", [])
+        if any(port.get("name") == self.framework.port_name for port in ports):
+            return ports
+        return [*ports, {"name": self.framework.port_name, "containerPort": self.framework.port}]
+
+
+@dataclass(frozen=True)
+class Placement(Generic[Spec]):
+    """A job as one attempt of it is laid out on a backend."""
+
+    job: Job[Spec]
+    observed: Observed
+    attempt: int
+    shared_service: bool
+
+    def address(self, role: str, number: int, *, port: int | None = None, suffix: str = "") -> Address:
+        job, pod = self.job, self.job.pod_name(role, number)
+        host = f"{pod}.{job.name}" if self.shared_service else pod
+        return self.observed.peers.address(pod, host + suffix, port or job.port(role), self.attempt)
+
+
+def append_env(container: Json, variables: Mapping[str, object]) -> None:
+    """Ours go last, where they win over a user's of the same name."""
+    added = [{"name": name, "value": str(value)} for name, value in variables.items()]
+    container["env"] = [*container.get("env", ()), *added]

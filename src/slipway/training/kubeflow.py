@@ -1,0 +1,186 @@
+"""Runs a `kubeflow.org/v1` job as a gang."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Generic
+
+import msgspec
+from msgspec.structs import replace
+
+from slipway.api import crds
+from slipway.api.annotations import SERVICES
+from slipway.api.jobs import OWN_MANAGER, JobStatus
+from slipway.api.objects import AUTOSCALER, POD, SERVICE, Json, Resource, Workload, to_json
+from slipway.api.plan import Event, Observed, Plan, Settings, Summary, Template, Wanted
+from slipway.api.problems import Problem
+from slipway.api.schema import Schema, object_schema, record_schema
+from slipway.training import children, conditions
+from slipway.training.checks import check_job, server_rules
+from slipway.training.framework import JOB_NAME_LABEL, Framework, Job, Placement, Spec
+from slipway.training.gang import Gang, OnFailure, Phase, Role
+from slipway.training.planner import Decision, decide
+
+_ON_FAILURE = {
+    "Never": OnFailure.FAIL,
+    "OnFailure": OnFailure.REPLACE,
+    "Always": OnFailure.REPLACE,
+    "ExitCode": OnFailure.REPLACE_IF_KILLED,
+}
+_LEFTOVERS = Event(
+    "LeftoverPods",
+    "The job has ended, but some of its pods still hold their resources; "
+    "delete the job, or set spec.runPolicy.cleanPodPolicy to Running",
+    warning=True,
+)
+_MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class KubeflowKind(Generic[Spec]):
+    framework: Framework[Spec]
+    children: Sequence[Resource] = (SERVICE, POD, AUTOSCALER)
+    child_label: str = JOB_NAME_LABEL
+
+    @cached_property
+    def resource(self) -> Resource:
+        return Resource("kubeflow.org/v1", self.framework.kind, f"{self.framework.kind.lower()}s")
+
+    def schema(self) -> Schema:
+        on_object, on_spec = server_rules(self.framework)
+        spec = record_schema(self.framework.spec) | {"rules": on_spec}
+        return object_schema(spec, record_schema(JobStatus)) | {"rules": on_object}
+
+    def crd(self) -> Json:
+        columns = [
+            {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
+            crds.AGE_COLUMN,
+            {"name": "Why", "type": "string", "jsonPath": ".status.slipway.message", "priority": 1},
+        ]
+        scale = {
+            "specReplicasPath": f".spec.{self.framework.roles_key}.Worker.replicas",
+            "statusReplicasPath": ".status.replicaStatuses.Worker.active",
+            "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
+        }
+        return crds.definition(
+            self.resource, self.schema(), columns, scale if self.framework.scalable else None
+        )
+
+    def check(self, workload: Workload) -> Iterator[Problem]:
+        return check_job(self._job(workload))
+
+    def held(self, workload: Workload) -> Problem | None:
+        policy, path = self._job(workload).spec.run_policy, ("spec", "runPolicy")
+        if policy.managed_by not in ("", OWN_MANAGER):
+            return Problem((*path, "managedBy"), "leaves the job to another controller", "remove it")
+        return Problem((*path, "suspend"), "the job is suspended", "remove it") if policy.suspend else None
+
+    def templates(self, workload: Workload) -> Iterator[Template]:
+        job = self._job(workload)
+        for name, role in job.roles.items():
+            path = job.path(name, "template", "spec")
+            yield Template(path, role.template["spec"], self.framework.main_container, role.replicas)
+
+    def plan(self, workload: Workload, observed: Observed) -> Plan:
+        old = msgspec.convert(workload.status, JobStatus)
+        try:
+            job = self._job(workload)
+        except msgspec.ValidationError as error:
+            # Stored under another operator's laxer schema.
+            return self._refuse(workload, old, f"spec: {error}", observed)
+        if job.spec.run_policy.managed_by not in ("", OWN_MANAGER):
+            return Plan(workload.status)
+        progress, problems = conditions.read_progress(old), list(check_job(job))
+        errors = [str(problem) for problem in problems if not problem.warning]
+        if errors and not progress.phase.finished:
+            return self._refuse(workload, old, errors[0], observed)
+
+        gang = _gang(job, observed.settings)
+        decision = decide(gang, progress, observed.pods, observed.now)
+        warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning][
+            :_MOST_WARNINGS
+        ]
+        warnings += [_LEFTOVERS] * decision.holds_resources
+        ledger = replace(decision.ledger, warnings=tuple(each.message for each in warnings))
+        if progress.phase in (Phase.NEW, Phase.SUSPENDED):
+            ledger = replace(
+                ledger, shared_service=workload.metadata.annotations.get(SERVICES.key) == "shared"
+            )
+        if observed.refusal and decision.phase is Phase.ACTIVE:
+            ledger = replace(ledger, message=observed.refusal)
+        new = replace(conditions.next_status(job, old, decision, observed.now), slipway=ledger)
+        events = [each for each in warnings if each.message not in old.slipway.warnings]
+        placement = Placement(job, observed, ledger.attempt, ledger.shared_service)
+        return Plan(
+            to_json(new),
+            list(_children(placement, gang, decision)),
+            [*events, *conditions.events(old, new, decision)],
+            decision.wake_at,
+            decision.expired,
+        )
+
+    def summarize(self, workload: Workload) -> Summary:
+        status = msgspec.convert(workload.status, JobStatus)
+        phase, first = conditions.read_progress(status).phase, status.slipway.first_failure
+        end = status.completion_time
+        last = next((each for each in reversed(status.conditions) if each.status == "True"), None)
+        counts, roles = (
+            status.replica_statuses.values(),
+            workload.spec.get(self.framework.roles_key, {}).values(),
+        )
+        good = sum(each.succeeded + (0 if phase.finished else each.active) for each in counts)
+        return Summary(
+            state=last.type if last else "New",
+            message=status.slipway.message or (last.message if last else "no operator has looked at it yet"),
+            replicas=f"{good}/{sum(role.get('replicas', 1) for role in roles)}",
+            finished=phase.finished,
+            failed=phase is Phase.FAILED,
+            first_failure=first,
+            seconds=(end - status.start_time).total_seconds() if end and status.start_time else None,
+        )
+
+    def _job(self, workload: Workload) -> Job[Spec]:
+        return Job(self.framework, workload, msgspec.convert(workload.spec, self.framework.spec))
+
+    def _refuse(self, workload: Workload, old: JobStatus, error: str, observed: Observed) -> Plan:
+        """Say what is wrong and touch nothing: the job goes on once its spec is mended."""
+        created = conditions.Conditions(workload.kind, workload.metadata.name, old, observed.now)
+        ledger = replace(old.slipway, message=f"invalid: {error}")
+        status = replace(old, conditions=tuple(created.entries), slipway=ledger)
+        events = [Event(f"{workload.kind}FailedValidation", error, warning=True)]
+        return Plan(to_json(status), events=events)
+
+
+def _gang(job: Job[Spec], settings: Settings) -> Gang:
+    framework, policy = job.framework, job.spec.run_policy
+    roles = []
+    for name, role in job.roles.items():
+        on_failure = _ON_FAILURE[job.restart_policy(name)]
+        if on_failure is OnFailure.FAIL and framework.carries_on_without(job, name):
+            on_failure = OnFailure.CARRY_ON
+        pods = [job.pod_name(name, number) for number in range(role.replicas)]
+        roles.append(Role(name, pods, role.template, framework.main_container, on_failure))
+    return Gang(
+        roles,
+        framework.success(job),
+        retry_limit=policy.backoff_limit,
+        deadline_seconds=policy.active_deadline_seconds,
+        ttl_seconds=policy.ttl_seconds_after_finished,
+        clean_up=policy.clean_pod_policy or settings.clean_pod_policy,
+        suspended=policy.suspend,
+    )
+
+
+def _children(placement: Placement[Spec], gang: Gang, decision: Decision) -> Iterator[Wanted]:
+    job = placement.job
+    if decision.phase.finished:
+        # A Service goes with its pod, and the shared one with the last pod.
+        names = [*decision.keep, job.name] if decision.keep else []
+        everything = placement.observed.children.get(SERVICE, {})
+        yield from (Wanted(SERVICE, name) for name in (everything if gang.clean_up == "None" else names))
+    elif decision.phase is not Phase.SUSPENDED:
+        yield from children.services(placement, gang)
+    yield from (Wanted(POD, name) for name in decision.keep)
+    yield from (Wanted(POD, each.name, partial(children.pod, placement, each)) for each in decision.start)
+    if decision.phase in (Phase.ACTIVE, Phase.RESTARTING):
+        yield from job.framework.extra_children(job)

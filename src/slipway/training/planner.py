@@ -1,0 +1,248 @@
+"""The gang planner: from a gang, its stored progress, its pods and the time, to what happens next.
+
+It knows no kind of job, and both backends run under it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from slipway.api.objects import Pod
+from slipway.api.plan import Event
+from slipway.api.progress import Failure, Ledger, Retry, format_indexes
+from slipway.training import diagnosis
+from slipway.training.census import Census, Member, Tally, take_census
+from slipway.training.gang import Gang, OnFailure, Phase, Progress, Replica
+
+LONGEST_PAUSE = 300
+# Two ends closer than this, timed by different nodes, cannot be put in order.
+CLOCK_SKEW = timedelta(seconds=5)
+# Workers normally outlive a successful lead by a moment, which is worth no warning.
+LEFTOVER_PATIENCE = timedelta(seconds=10)
+_LONGEST_TIMER = 10**9
+
+
+@dataclass(frozen=True)
+class Decision:
+    phase: Phase
+    ledger: Ledger
+    # Empty when the pods were not judged: the job is suspended, or had already finished.
+    tallies: Mapping[str, Tally] = field(default_factory=dict)
+    keep: Sequence[str] = ()
+    start: Sequence[Replica] = ()
+    # Pods whose end this decision is the first to record.
+    ended: Sequence[Member] = ()
+    trouble: Event | None = None
+    wake_at: datetime | None = None
+    holds_resources: bool = False
+    expired: bool = False
+
+
+def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime) -> Decision:
+    ledger = progress.ledger
+    if progress.phase.finished:
+        return _after_the_end(gang, progress, pods, now)
+    if gang.suspended:
+        return Decision(Phase.SUSPENDED, _suspend(progress))
+    started_at = ledger.started_at or now
+    deadline = _later(started_at, gang.deadline_seconds)
+    census = take_census(gang, ledger, pods)
+    ledger = replace(
+        ledger,
+        started_at=started_at,
+        succeeded={
+            name: format_indexes(each.succeeded) for name, each in census.tallies.items() if each.succeeded
+        },
+        dismissed=tuple(sorted(pod.metadata.uid for pod in census.dismissed)),
+        first_failure=ledger.first_failure or _first_failure(census),
+    )
+    if verdict := _verdict(gang, census, ledger, deadline, now):
+        phase, message = verdict
+        ended = census.newly_succeeded + census.failed
+        # Cleaning up waits for the next pass, when the verdict is safely stored.
+        return Decision(
+            phase, replace(ledger, message=message), census.tallies, list(pods), (), ended, wake_at=now
+        )
+    return _carry_on(census, ledger, pods, deadline, now)
+
+
+def _suspend(progress: Progress) -> Ledger:
+    old = progress.ledger
+    # A new attempt, so that the pods we now delete are not taken for failures after a quick resume.
+    attempt = old.attempt + (progress.phase not in (Phase.NEW, Phase.SUSPENDED))
+    retries = {name: Retry(retry.failures) for name, retry in old.retries.items()}
+    return Ledger(message="suspended", attempt=attempt, retries=retries, warnings=old.warnings)
+
+
+def _verdict(
+    gang: Gang, census: Census, ledger: Ledger, deadline: datetime | None, now: datetime
+) -> tuple[Phase, str] | None:
+    fatal = diagnosis.earliest(
+        diagnosis.failure_of(pod) for each, pod in census.failed if _is_fatal(each, pod)
+    )
+    # An operator that was away must reach the verdict that it would have reached watching.
+    cutoff = _soonest(deadline, fatal.time + CLOCK_SKEW if fatal and fatal.time else None)
+    too_late = frozenset(
+        replica.name
+        for replica, pod in census.newly_succeeded
+        if cutoff and (diagnosis.end_time(pod) or cutoff) > cutoff
+    )
+    if any(all(census.meets(goal, too_late) for goal in goals) for goals in gang.success):
+        return Phase.SUCCEEDED, "succeeded"
+    if fatal and not (deadline and fatal.time and fatal.time > deadline):
+        message, first = str(fatal), ledger.first_failure
+        return Phase.FAILED, message if first in (None, fatal) else f"{message}; before that, {first}"
+    if _out_of_retries(gang, census, ledger):
+        return Phase.FAILED, f"reached the backoff limit of {gang.retry_limit}{_blame(ledger)}"
+    if deadline and now >= deadline:
+        trouble = _trouble(census)
+        waiting = f"; {trouble.message}" if trouble else _blame(ledger)
+        return Phase.FAILED, f"was active for longer than its deadline of {gang.deadline_seconds} s{waiting}"
+    return None
+
+
+def _blame(ledger: Ledger) -> str:
+    return f"; first, {ledger.first_failure}" if ledger.first_failure else ""
+
+
+def _is_fatal(replica: Replica, pod: Pod) -> bool:
+    role = replica.role
+    if role.on_failure is OnFailure.REPLACE_IF_KILLED and not diagnosis.disrupted(pod):
+        ends = (
+            each.state.terminated
+            for each in pod.status.container_statuses
+            if each.name == role.main_container
+        )
+        return any(end and end.exit_code < 128 for end in ends)
+    return role.on_failure is OnFailure.FAIL
+
+
+def _to_replace(census: Census) -> list[Member]:
+    return [(each, pod) for each, pod in census.failed if each.role.on_failure is not OnFailure.CARRY_ON]
+
+
+def _out_of_retries(gang: Gang, census: Census, ledger: Ledger) -> bool:
+    if gang.retry_limit is None:
+        return False
+    in_place = sum(
+        container.restart_count
+        for replica, pod in census.alive
+        if pod.status.phase == "Running"
+        and replica.role.on_failure not in (OnFailure.FAIL, OnFailure.CARRY_ON)
+        for container in pod.containers
+    )
+    if gang.retry_limit == 0:
+        return bool(in_place or census.failed)
+    used = in_place + sum(retry.failures for retry in ledger.retries.values())
+    wanted = sum(not diagnosis.disrupted(pod) for _, pod in _to_replace(census))
+    # The kubelet restarts without asking, so Kubernetes stops a job as soon as that reaches the limit.
+    return bool(in_place and used >= gang.retry_limit) or bool(wanted and used + wanted > gang.retry_limit)
+
+
+def _first_failure(census: Census) -> Failure | None:
+    failures = [diagnosis.failure_of(pod) for _, pod in census.failed]
+    return diagnosis.earliest(
+        [*failures, *(crash for _, pod in census.alive for crash in diagnosis.crashes(pod))]
+    )
+
+
+def _carry_on(
+    census: Census, ledger: Ledger, pods: Mapping[str, Pod], deadline: datetime | None, now: datetime
+) -> Decision:
+    replaced = _to_replace(census)
+    retries = dict(ledger.retries)
+    for replica, pod in replaced:
+        if not diagnosis.disrupted(pod):
+            failures = retries.get(replica.name, Retry()).failures + 1
+            retries[replica.name] = Retry(failures, _later(now, _pause(failures)))
+    dismissed = {*ledger.dismissed, *(pod.metadata.uid for _, pod in replaced)}
+    pauses = {
+        replica.name: until
+        for replica in census.missing
+        if (until := retries.get(replica.name, Retry()).not_before) and until > now
+    }
+    held = {
+        name for name, tally in census.tallies.items() if not all(map(census.meets, tally.role.waits_for))
+    }
+    start = [each for each in census.missing if each.name not in pauses and each.role.name not in held]
+
+    restarting = bool(replaced or pauses) or any(pod.status.phase != "Pending" for _, pod in census.vacating)
+    trouble = None if restarting else _trouble(census)
+    if census.stragglers:
+        # Two attempts alive at once would write to the same checkpoints.
+        start, message = [], f"waiting for {census.stragglers[0].metadata.name} of the last attempt to go"
+    elif replaced:
+        message = f"{diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in replaced)}; replacing it"
+    elif restarting:
+        message = ledger.message
+    else:
+        message = trouble.message if trouble else _routine(census, held)
+    return Decision(
+        Phase.RESTARTING if restarting else Phase.ACTIVE,
+        replace(ledger, message=message, retries=retries, dismissed=tuple(sorted(dismissed))),
+        census.tallies,
+        keep=[
+            name
+            for name, pod in pods.items()
+            if pod.attempt >= ledger.attempt and pod.metadata.uid not in dismissed
+        ],
+        start=start,
+        ended=census.newly_succeeded + replaced,
+        trouble=trouble,
+        wake_at=_soonest(deadline, *pauses.values()),
+    )
+
+
+def _pause(failures: int) -> int | None:
+    """No pause after a replica's first failure, then 1 s, 2 s, 4 s and so on."""
+    return min(1 << min(failures - 2, 20), LONGEST_PAUSE) if failures > 1 else None
+
+
+def _trouble(census: Census) -> Event | None:
+    return next(filter(None, (diagnosis.trouble(pod) for _, pod in census.alive)), None)
+
+
+def _routine(census: Census, held: set[str]) -> str:
+    # No counts and no names that move: every change of this sentence is a write.
+    pending = [pod for _, pod in census.alive if pod.status.phase == "Pending"]
+    if blocked := next((replica.role for replica in census.missing if replica.role.name in held), None):
+        return f"{blocked.name} waits for {', '.join(goal.role for goal in blocked.waits_for)}"
+    if initializing := {
+        each.name for pod in pending for each in pod.status.init_container_statuses if each.state.running
+    }:
+        return f"waiting for init container {min(initializing)}"
+    if pending or census.missing or census.vacating:
+        return "waiting for its pods to start"
+    return "running" if census.alive else "no replica is left that could make it succeed"
+
+
+def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime) -> Decision:
+    ledger, finished_at = progress.ledger, progress.finished_at or now
+    dismissed = set(ledger.dismissed)
+    kept = {
+        name: pod
+        for name, pod in pods.items()
+        if gang.clean_up == "None" or (gang.clean_up == "Running" and pod.ended)
+        if pod.metadata.uid not in dismissed and pod.attempt >= ledger.attempt
+    }
+    leftovers = any(not pod.ended and not pod.metadata.deletion_timestamp for pod in kept.values())
+    warn_at = finished_at + LEFTOVER_PATIENCE if progress.phase is Phase.SUCCEEDED else finished_at
+    expires_at = None if gang.suspended else _later(finished_at, gang.ttl_seconds)
+    return Decision(
+        progress.phase,
+        ledger,
+        keep=list(kept),
+        wake_at=_soonest(expires_at, warn_at if leftovers and now < warn_at else None),
+        holds_resources=leftovers and now >= warn_at,
+        expired=expires_at is not None and now >= expires_at,
+    )
+
+
+def _later(moment: datetime, seconds: int | None) -> datetime | None:
+    return None if seconds is None else moment + timedelta(seconds=min(seconds, _LONGEST_TIMER))
+
+
+def _soonest(*moments: datetime | None) -> datetime | None:
+    return min(filter(None, moments), default=None)
