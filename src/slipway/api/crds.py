@@ -7,6 +7,7 @@ from slipway.api.schema import Schema, kubernetes_schema
 
 AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
+MAX_CONTAINERS = 100
 _EMBEDDED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 
 
@@ -69,4 +70,7 @@ def _structural(schema: Schema) -> Schema:
             result[key] = _structural(schema[key])
     if "properties" in schema:
         result["properties"] = {name: _structural(field) for name, field in schema["properties"].items()}
+    if schema.get("items") is kubernetes_schema("Container"):
+        # The server prices a rule by the longest list that it could meet.
+        result["maxItems"] = MAX_CONTAINERS
     return result

@@ -18,6 +18,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 250_000
 MAX_CHARACTERS = 4 * MAX_BYTES
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"map", "seq", "int", "float", "bool", "null"}
 _TEXT_TAGS = {"!", f"{_TAG_PREFIX}str"}
@@ -61,6 +62,8 @@ def read_documents(file: str, data: bytes) -> tuple[list[Document], list[Finding
         cause = f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB"
         return [], [Finding(file, 0, Problem((), cause, "split it, and keep data in a volume"))]
     reader = _Reader(file)
+    # Files that were joined with `cat` each bring their own mark.
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     try:
         for first_line, part in _split_json(data) or [(1, data)]:
             reader.read(part, first_line)
@@ -74,7 +77,8 @@ def _split_json(data: bytes) -> list[tuple[int, bytes]] | None:
     data = data.removeprefix(codecs.BOM_UTF8)
     if not data.lstrip().startswith(b"{"):
         return None
-    parts, start, line, decoder = [], 0, 1, json.JSONDecoder()
+    parts: list[tuple[int, bytes]] = []
+    start, line, decoder = 0, 1, json.JSONDecoder()
     try:
         text = data.decode().rstrip()
         while start < len(text) and len(parts) <= MAX_VALUES:
@@ -123,6 +127,9 @@ class _Reader:
 
     def _syntax_error(self, error: yaml.MarkedYAMLError, data: bytes) -> _UnreadableError:
         index = error.problem_mark.line if error.problem_mark else 0
+        if "nesting depth" in (error.problem or ""):
+            # The parser reads ahead, and can meet its own limit before we meet ours.
+            return _UnreadableError(index + self._first_line, (), _TOO_DEEP, "flatten it")
         cause = f"broken YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line != index:
             cause += f" {error.context} that starts on line {error.context_mark.line + self._first_line}"
@@ -174,8 +181,7 @@ class _Reader:
         self._values += node.values
         self._characters += node.characters
         if len(path) + node.height > MAX_DEPTH:
-            cause = f"nested deeper than the limit of {MAX_DEPTH} levels"
-            raise _UnreadableError(line, path[:6], cause, "flatten it")
+            raise _UnreadableError(line, path[:6], _TOO_DEEP, "flatten it")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             cause = (
                 f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} keys and values"

@@ -16,6 +16,7 @@ MAX_ROLES = 8
 OWN_MANAGER = "kubeflow.org/training-operator"
 MANAGERS = [OWN_MANAGER, "kueue.x-k8s.io/multikueue"]
 
+_FIXED_MANAGER = "managedBy cannot be changed"
 _Count = Annotated[int | None, about(minimum=0)]
 
 
@@ -61,14 +62,29 @@ class RunPolicy(Record, frozen=True):
     backoff_limit: Annotated[int | None, about("Fail the job after this many retries.", minimum=0)] = None
     scheduling_policy: SchedulingPolicy | None = None
     suspend: Annotated[bool, about("While true, the job has no pods.", default=False)] = False
-    managed_by: Annotated[str, about("The controller that runs the job.", enum=MANAGERS)] = ""
+    managed_by: Annotated[
+        str,
+        about(
+            "The controller that runs the job.",
+            enum=MANAGERS,
+            maxLength=63,
+            rules=[rule("self == oldSelf", _FIXED_MANAGER)],
+        ),
+    ] = ""
 
 
 class JobSpec(Record, frozen=True):
     # Each kind stores this under a name of its own.
     roles: ReplicaSpecs = field(default_factory=dict)
     # The Python SDK cannot read a job that has no runPolicy.
-    run_policy: Annotated[RunPolicy, about("Limits and clean-up.", default={})] = RunPolicy()
+    run_policy: Annotated[
+        RunPolicy,
+        about(
+            "Limits and clean-up.",
+            default={},
+            rules=[rule("has(self.managedBy) == has(oldSelf.managedBy)", _FIXED_MANAGER)],
+        ),
+    ] = RunPolicy()
 
 
 class RendezvousSetting(Record, frozen=True):

@@ -83,6 +83,9 @@ class Plan:
     # The workload itself is to be deleted.
     expired: bool = False
 
+    def seconds_to_wake(self, now: datetime) -> float | None:
+        return (self.wake_at - now).total_seconds() if self.wake_at else None
+
 
 class Template(NamedTuple):
     """A pod template in a workload's spec."""

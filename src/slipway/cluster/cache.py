@@ -108,7 +108,7 @@ class Cache(Generic[T]):
         self._replace({})
 
     async def _list(self) -> None:
-        self._written_while_listing = written = set()
+        self._written_while_listing = written = set[Key]()
         try:
             items, version = await self._client.list_all(self._path, self.record, self._selectors)
         finally:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload
 from slipway.api.plan import Kind, Observed, Settings
@@ -59,7 +59,7 @@ class Controller:
                 (each, kind.child_label) for kind in KINDS.values() for each in kind.children
             }
         }
-        self._caches = [*self._workloads.values(), *self._children.values()]
+        self._caches: list[Cache[Any]] = [*self._workloads.values(), *self._children.values()]
         metrics.QUEUE_DEPTH.set_function(self._queue.__len__)
         for name, cache in self._workloads.items():
             metrics.WORKLOADS.labels(name).set_function(cache.objects.__len__)
@@ -149,9 +149,7 @@ class Controller:
             self.recorder.record(workload, refusal)
         if bool(refusal) != bool(known_refusal) or (convergence.budget == 0 and not refusal):
             return Again(0, failed=bool(refusal))
-        return Again(
-            plan.wake_at and (plan.wake_at - datetime.now(UTC)).total_seconds(), failed=bool(refusal)
-        )
+        return Again(plan.seconds_to_wake(datetime.now(UTC)), failed=bool(refusal))
 
     async def _write_status(self, kind: Kind, workload: Workload, status: Json) -> None:
         metadata = workload.metadata

@@ -103,7 +103,7 @@ async def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
     if not settings.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return Credentials(
-        server=settings.host,
+        server=str(settings.host),
         namespace=(loader.current_context or {})["context"].get("namespace") or "default",
         tls=tls,
         authorization=settings.api_key.get("BearerToken", "").strip(),

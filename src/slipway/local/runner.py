@@ -78,9 +78,7 @@ class Runner:
                 self._abandoned = f"cannot go on: {summary.message}"
                 break
             with suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._changed.wait(), plan.wake_at and (plan.wake_at - datetime.now(UTC)).total_seconds()
-                )
+                await asyncio.wait_for(self._changed.wait(), plan.seconds_to_wake(datetime.now(UTC)))
         return self._kind.summarize(self.workload)
 
     def _record(self, plan: Plan) -> Summary:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from slipway.api.annotations import SERVICES, check_annotations
 from slipway.api.crds import rule
-from slipway.api.jobs import MAX_REPLICAS, OWN_MANAGER
+from slipway.api.jobs import MAX_REPLICAS
 from slipway.api.objects import Json
 from slipway.api.problems import Problem, closest, quoted, suggest
 from slipway.api.rules import MAX_NAME, SERVICE_NAME, check_label_name, check_metadata, check_pod_spec
@@ -99,7 +99,6 @@ def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
     count = f"self.spec.{framework.roles_key}[r].?replicas.orValue(1)"
     digits = f"({count} > 1000 ? 4 : {count} > 100 ? 3 : {count} > 10 ? 2 : 1)"
     length = f"size(self.metadata.name) + size(r) + 2 + {digits}"
-    manager = f".?runPolicy.managedBy.orValue('{OWN_MANAGER}')"
     on_object = [
         rule(
             f"self.metadata.name.matches('{SERVICE_NAME}')",
@@ -120,7 +119,6 @@ def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
             f"{roles}.all(r, !{has_spec} || {containers}.all(c, has(c.image)))",
             "every container needs an image",
         ),
-        rule(f"self{manager} == oldSelf{manager}", "runPolicy.managedBy cannot be changed"),
     ]
     if not framework.open_roles:
         on_spec.append(

@@ -104,7 +104,8 @@ class Job(Generic[Spec]):
         )
 
     def main_container(self, pod_spec: Json) -> Json:
-        return next(each for each in pod_spec["containers"] if each["name"] == self.framework.main_container)
+        containers: list[Json] = pod_spec["containers"]
+        return next(each for each in containers if each["name"] == self.framework.main_container)
 
     def ports(self, role: str) -> list[Json]:
         """The main container's ports, the framework's own among them."""

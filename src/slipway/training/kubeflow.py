@@ -52,7 +52,7 @@ class KubeflowKind(Generic[Spec]):
         return object_schema(spec, record_schema(JobStatus)) | {"rules": on_object}
 
     def crd(self) -> Json:
-        columns = [
+        columns: list[Json] = [
             {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
             crds.AGE_COLUMN,
             {"name": "Why", "type": "string", "jsonPath": ".status.slipway.message", "priority": 1},

@@ -1,0 +1,69 @@
+"""The real `slipway operator`, as a process with the rights that the installation gives it."""
+
+import json
+import shutil
+import subprocess
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.harness.daemons import free_port
+from tests.harness.waiting import eventually
+
+
+def write_kubeconfig(path: Path, cluster: dict, user: dict, namespace: str = "slipway-system") -> Path:
+    config = {
+        "current-context": "it",
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": user}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it", "namespace": namespace}}],
+    }
+    path.write_text(json.dumps(config))
+    return path
+
+
+class Operator:
+    def __init__(self, kubeconfig: Path, log: Path, *flags: str) -> None:
+        self._address, self._log = f"127.0.0.1:{free_port()}", log
+        addresses = [
+            f"--metrics-bind-address={self._address}",
+            f"--health-probe-bind-address={self._address}",
+        ]
+        # The kernel ends it if the tests are killed.
+        command = ["setpriv", "--pdeathsig=KILL"] * bool(shutil.which("setpriv"))
+        command += ["slipway", "operator", f"--kubeconfig={kubeconfig}", *addresses, *flags]
+        with log.open("w") as output:
+            self.process = subprocess.Popen(command, stderr=output)
+
+    def answer(self, path: str) -> tuple[int, str]:
+        try:
+            with urllib.request.urlopen(f"http://{self._address}{path}", timeout=10) as response:
+                return response.status, response.read().decode()
+        except OSError as error:
+            assert self.process.poll() is None, self._log.read_text()
+            return error.code if isinstance(error, urllib.error.HTTPError) else 0, ""
+
+    def ready(self) -> "Operator":
+        eventually(lambda: self.answer("/readyz")[0] == 200, 60, what="the operator to be ready")
+        return self
+
+    def metric(self, name: str, **labels: str) -> float:
+        families = text_string_to_metric_families(self.answer("/metrics")[1])
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
+        )
+
+    def writes(self) -> float:
+        return self.metric("slipway_api_requests_total") - self.metric(
+            "slipway_api_requests_total", method="GET"
+        )
+
+    def log(self) -> list[dict]:
+        return [json.loads(line) for line in self._log.read_text().splitlines()]
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()

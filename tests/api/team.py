@@ -1,0 +1,66 @@
+"""One test's namespace. The test is its user, and plays the kubelet too."""
+
+import json
+from dataclasses import dataclass
+
+from tests.builders import conditions_of
+from tests.harness.commands import run
+from tests.harness.control_plane import ControlPlane
+from tests.harness.waiting import eventually
+
+
+@dataclass(frozen=True)
+class Team:
+    plane: ControlPlane
+    namespace: str
+
+    def kubectl(self, *args, **options):
+        return self.plane.kubectl("-n", self.namespace, *args, **options)
+
+    def slipway(self, *args, **options):
+        return run(
+            "slipway", "-n", self.namespace, *args, env=self.plane.env, check=False, timeout=120, **options
+        )
+
+    def apply(self, *manifests, **options):
+        return self.kubectl("apply", "-f", "-", input="".join(map(json.dumps, manifests)), **options)
+
+    def patch(self, target, patch, *flags, **options):
+        return self.kubectl("patch", target, "--type=merge", "-p", json.dumps(patch), *flags, **options)
+
+    def get(self, target):
+        return self.plane.get(target, "-n", self.namespace)
+
+    def all(self, plural):
+        return {each["metadata"]["name"]: each for each in self.get(plural)["items"]}
+
+    def uids(self):
+        return {name: pod["metadata"]["uid"] for name, pod in self.all("pods").items()}
+
+    def pods(self, count):
+        return eventually(lambda: len(pods := self.all("pods")) == count and pods, 60, what=f"{count} pods")
+
+    def report(self, status, *pods):
+        for pod in pods:
+            self.patch(f"pod/{pod}", {"status": status}, "--subresource=status")
+
+    def status(self, target="pytorchjob/job"):
+        return self.get(target).get("status", {})
+
+    def reaches(self, state, target="pytorchjob/job"):
+        def probe():
+            status = self.status(target)
+            assert conditions_of(status)[-1:] == [(state, "True")], status
+            return status
+
+        return eventually(probe, 60)
+
+    def says(self, words, target="pytorchjob/job"):
+        def probe():
+            assert words in (message := self.status(target).get("slipway", {}).get("message", ""))
+            return message
+
+        return eventually(probe, 60)
+
+    def events(self):
+        return {each["reason"]: each for each in self.all("events").values()}

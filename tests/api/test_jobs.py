@@ -1,0 +1,150 @@
+import json
+import subprocess
+import time
+
+from tests.builders import conditions_of, exited, job, role, running
+from tests.harness.waiting import eventually
+
+
+def test_a_job_runs_succeeds_and_takes_its_children_with_it(team, operator):
+    team.apply(job(Master=role(), Worker=role(2)))
+    team.report(running(), *team.pods(3))
+    team.reaches("Running")
+    assert team.all("services").keys() == team.all("pods").keys()
+    team.report(exited(0), "job-master-0")
+    status = team.reaches("Succeeded")
+    assert conditions_of(status) == [("Created", "True"), ("Running", "False"), ("Succeeded", "True")]
+    assert team.kubectl("get", "pytorchjobs", "--no-headers").stdout.split()[:2] == ["job", "Succeeded"]
+    assert team.slipway("list").stdout.splitlines()[1].split()[:4] == [
+        "job",
+        "PyTorchJob",
+        "Succeeded",
+        "3/3",
+    ]
+    event = eventually(lambda: team.events().get("PyTorchJobSucceeded"))
+    assert (event["source"]["component"], event["involvedObject"]["name"]) == ("pytorchjob-controller", "job")
+    assert {"SuccessfulCreatePod", "SuccessfulCreateService", "ExitedWithCode"} <= team.events().keys()
+    team.kubectl("delete", "pytorchjob/job")
+    eventually(lambda: not team.all("pods,services"), 60)
+
+
+def test_a_running_job_costs_no_writes_even_across_a_restart(team, start_operator):
+    first = start_operator()
+    policy = {
+        "metrics": [
+            {
+                "type": "Resource",
+                "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
+            }
+        ]
+    }
+    team.apply(
+        job(Worker=role(2), spec={"elasticPolicy": policy}, run_policy={"activeDeadlineSeconds": 3600})
+    )
+    team.report(running(), *team.pods(2))
+    team.says("running")
+    assert list(team.all("hpa")) == ["job"]
+    first.kill()
+    operator = start_operator().ready()
+    passes = eventually(lambda: operator.metric("slipway_reconciles_total"))
+    team.kubectl("label", "pytorchjob/job", "poke=1")
+    eventually(lambda: operator.metric("slipway_reconciles_total") > passes)
+    time.sleep(2)
+    assert operator.writes() == 0
+
+
+def test_the_deadline_and_the_time_to_live_fire_by_themselves(team, operator):
+    team.apply(job(Master=role(), run_policy={"activeDeadlineSeconds": 2, "ttlSecondsAfterFinished": 1}))
+    assert "deadline" in eventually(lambda: team.events().get("PyTorchJobFailed"))["message"]
+    eventually(lambda: not team.all("pytorchjobs"))
+
+
+def test_suspend_resume_and_scale(team, operator):
+    team.apply(job(Worker=role(2), spec={"elasticPolicy": {"minReplicas": 1, "maxReplicas": 3}}))
+    team.report(running(), *team.pods(2))
+    team.reaches("Running")
+    team.patch("pytorchjob/job", {"spec": {"runPolicy": {"suspend": True}}})
+    team.reaches("Suspended")
+    eventually(lambda: not team.all("pods,services"))
+    workers = {"Worker": {"template": {"spec": {"nodeSelector": {"pool": "b"}}}}}
+    team.patch("pytorchjob/job", {"spec": {"runPolicy": {"suspend": False}, "pytorchReplicaSpecs": workers}})
+    assert [pod["spec"]["nodeSelector"] for pod in team.pods(2).values()] == [{"pool": "b"}] * 2
+    for count in (3, 1):
+        team.kubectl("scale", "pytorchjob/job", f"--replicas={count}")
+        team.pods(count)
+    eventually(lambda: list(team.all("services")) == ["job-worker-0"])
+
+
+def test_a_large_job_is_made_whole_with_each_child_written_once(team, operator):
+    team.apply(job(Master=role(), Worker=role(299)))
+    team.pods(300)
+    assert operator.metric("slipway_api_requests_total", method="POST", code="409") == 0
+
+
+def test_a_refused_pod_is_explained_on_the_job_which_goes_on_when_it_can(team, operator):
+    team.apply(job(Master=role(pod={"serviceAccountName": "trainer"})))
+    team.says('serviceaccount "trainer" not found')
+    assert eventually(lambda: team.events().get("FailedCreatePod"))["type"] == "Warning"
+    team.kubectl("create", "serviceaccount", "trainer")
+    team.pods(1)
+    team.says("waiting for its pods")
+
+
+def test_another_owners_pod_is_neither_taken_nor_touched(team, operator):
+    team.kubectl("run", "job-master-0", "--image=theirs")
+    before = team.uids()
+    team.apply(job(Master=role()))
+    team.says("not this workload's")
+    assert team.uids() == before
+
+
+def test_a_job_resubmitted_under_its_name_is_not_judged_by_its_predecessors_pods(team, operator):
+    team.apply(job(Master=role(1, "Never", metadata={"finalizers": ["test/hold"]})))
+    team.report(exited(1), *team.pods(1))
+    team.reaches("Failed")
+    old = team.uids()
+    team.kubectl("delete", "pytorchjob/job")
+    team.apply(job(Master=role(1, "Never")))
+    team.says("an earlier PyTorchJob")
+    team.patch("pod/job-master-0", {"metadata": {"finalizers": None}})
+    eventually(lambda: team.uids() not in ({}, old), 60)
+    assert conditions_of(team.status()) == [("Created", "True")]
+
+
+def test_namespace_confines_the_operator(team, make_team, operator):
+    other = make_team()
+    other.apply(job(Master=role()))
+    team.apply(job(Master=role()))
+    team.pods(1)
+    assert (other.status(), other.all("pods")) == ({}, {})
+
+
+def test_run_cluster_applies_everything_follows_and_reports(team, operator, tmp_path):
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
+    file = tmp_path / "job.json"
+    file.write_text(json.dumps(job(Master=role(1, "Never"))) + json.dumps(settings))
+    command = ["slipway", "run", "--cluster", "-n", team.namespace, "-o", "json", file]
+    with subprocess.Popen(command, env=team.plane.env, stdout=subprocess.PIPE) as process:
+        try:
+            team.report(exited(3), *team.pods(1))
+            (report,) = json.loads(process.communicate(timeout=60)[0])
+        finally:
+            process.kill()
+    assert (process.returncode, report["state"], report["firstFailure"]["exitCode"]) == (1, "Failed", 3)
+    assert "settings" in team.all("configmaps")
+    again = team.slipway("run", "--cluster", file)
+    assert (again.returncode, "has already run" in again.stderr) == (2, True)
+
+
+def test_run_cluster_changes_nothing_if_the_server_refuses_any_of_it(team):
+    good = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "good"}}
+    bad = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "bad"}, "spec": {"prts": []}}
+    result = team.slipway(
+        "run", "--cluster", "-", input="\n".join(map(json.dumps, (good, job(Master=role()), bad)))
+    )
+    assert (result.returncode, "<stdin>:3: error" in result.stderr, "prts" in result.stderr) == (
+        2,
+        True,
+        True,
+    )
+    assert not {"good", "job"} & team.all("configmaps,pytorchjobs").keys()

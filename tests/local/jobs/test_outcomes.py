@@ -1,0 +1,97 @@
+import json
+import os
+
+from tests.builders import job, role
+from tests.harness import CHECKOUT
+from tests.harness.commands import run
+
+FOREVER = "exec sleep 600"
+
+
+def test_a_failure_names_the_first_replica_its_code_and_its_last_lines(folder):
+    worker = role(1, "Never", script="seq 100; printf 'no newline' >&2; exit 7")
+    result = folder.run(job(Master=role(1, "Never", script=f"echo unrelated; {FOREVER}"), Worker=worker))
+    summary = result.stdout[result.stdout.index("PyTorchJob job Failed") :].splitlines()
+    assert result.returncode == 1
+    assert "job-worker-0, which failed with exit code 7" in summary[1]
+    assert [line.strip() for line in summary[2:]] == [*map(str, range(87, 101)), "no newline"]
+
+
+def test_a_container_restarts_in_place_until_it_succeeds(folder):
+    result = folder.run(job(Master=role(script="[ -e once ] || { touch once; exit 3; }; echo recovered")))
+    assert (result.returncode, "recovered" in result.stdout) == (0, True)
+    assert "failed with exit code 3" in result.stderr
+
+
+def test_the_backoff_limit_ends_a_crash_loop_and_shows_the_first_crash(folder):
+    script = "echo >> runs; echo run $(grep -c '' runs); exit 3"
+    result = folder.run(job(Master=role(script=script), run_policy={"backoffLimit": 1}), flags=["-o", "json"])
+    (report,) = json.loads(result.stdout)
+    assert (result.returncode, report["state"], report["lastLines"]) == (1, "Failed", ["run 1"])
+    assert "backoff limit" in report["message"]
+
+
+def test_a_killed_replica_is_replaced_under_exit_code(folder):
+    script = "[ -e once ] || { touch once; kill -9 $$$$; }; echo again"
+    result = folder.run(job(Master=role(1, "ExitCode", script=script)))
+    assert (result.returncode, "again" in result.stdout) == (0, True)
+    assert "exit code 137 (SIGKILL)" in result.stderr
+
+
+def test_the_deadline_fires_with_nothing_else_happening(folder):
+    result = folder.run(job(Master=role(script=FOREVER), run_policy={"activeDeadlineSeconds": 1}))
+    assert (result.returncode, "deadline" in result.stdout) == (1, True)
+
+
+def test_a_parameter_server_is_stopped_when_the_workers_are_done(folder):
+    server = role(script="trap 'echo stopped; exit' TERM; sleep 600 & wait")
+    result = folder.run(job("TFJob", PS=server, Worker=role(script="true")))
+    assert (result.returncode, "[job-ps-0] stopped" in result.stdout) == (0, True)
+
+
+def test_a_job_that_can_no_longer_end_does_not_hang(folder):
+    result = folder.run(job("TFJob", Worker=role(2, script="exit 1"), spec={"enableDynamicWorker": True}))
+    assert (result.returncode, "cannot go on" in result.stdout) == (1, True)
+
+
+def test_one_failed_job_of_two_fails_the_run_but_not_the_other_job(folder):
+    good, bad = (
+        job(name="good", Master=role(script="sleep 0.5")),
+        job(name="bad", Master=role(1, "Never", script="false")),
+    )
+    result = folder.run(good, bad, flags=["-o", "json"])
+    assert (result.returncode, [each["state"] for each in json.loads(result.stdout)]) == (
+        1,
+        ["Succeeded", "Failed"],
+    )
+
+
+def test_status_and_logs_outlive_the_run(folder):
+    for word in ("first", "second"):
+        folder.run(job(Master=role(script=f"printf '{word}\\t\\377\\r\\n'")))
+    listed = json.loads(folder.slipway("list", "--local", "-o", "json").stdout)
+    assert [(each["name"], each["state"]) for each in listed] == [("job", "Succeeded")] * 2
+    assert folder.slipway("logs", "pytorchjob/job", "--local").stdout == "[job-master-0] second\t\ufffd\n"
+    missing = folder.slipway("logs", "jobb", "--local")
+    assert (missing.returncode, "did you mean 'job'?" in missing.stderr) == (2, True)
+
+
+def test_a_store_in_format_1_opens():
+    stored = CHECKOUT / "tests/local/jobs/format-1"
+    (entry,) = json.loads(run("slipway", "list", "--local", "-o", "json", cwd=stored).stdout)
+    assert (entry["name"], entry["state"], entry["firstFailure"]["exitCode"]) == ("stored", "Failed", 3)
+    assert run("slipway", "logs", "stored", "--local", cwd=stored).stdout == "[stored-master-0] kept\n"
+
+
+def test_a_store_from_a_later_release_is_refused_and_left_alone(folder):
+    (folder.path / ".slipway").mkdir()
+    (folder.path / ".slipway/format").write_text("99\n")
+    result = folder.run(job(Master=role(script="true")))
+    assert (result.returncode, os.listdir(folder.path / ".slipway")) == (2, ["format"])
+
+
+def test_replicas_get_their_own_colours_only_when_wanted(folder):
+    manifest = job("TFJob", Worker=role(2, script="echo hi"))
+    assert "\x1b" not in folder.run(manifest).stdout
+    lines = folder.run(manifest, env=os.environ | {"FORCE_COLOR": "1"}).stdout.splitlines()
+    assert len({line.partition("m[job")[0] for line in lines if line.endswith(" hi")}) == 2

@@ -1,0 +1,84 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.builders import job, role
+from tests.harness.waiting import eventually
+
+# A child, one in a session of its own, and a daemon whose parent has gone: all deaf to SIGTERM.
+FAMILY = """
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.fork() == 0 and os.fork() == 0:
+    os.setsid()
+    if os.fork() == 0 and os.fork():
+        os._exit(0)
+os.write(1, b"%d\\n" % os.getpid())
+time.sleep(600)
+"""
+
+
+def family(grace):
+    return role(command=["python", "-c", FAMILY], pod={"terminationGracePeriodSeconds": grace})
+
+
+def pids_from(process, count):
+    return [int(process.stdout.readline().split()[1]) for _ in range(count)]
+
+
+def alive(pids):
+    return [pid for pid in pids if Path(f"/proc/{pid}").exists()]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_process_behind(folder, number):
+    process = folder.start(job(Master=family(1), Worker=family(1)), start_new_session=True)
+    pids = pids_from(process, 8)
+    # To the whole group, as a terminal sends it.
+    os.killpg(process.pid, number)
+    assert (process.wait(60), alive(pids)) == (128 + number, [])
+    assert "was interrupted" in process.stdout.read()
+
+
+def test_not_even_sigkill_leaves_a_process_behind(folder):
+    process = folder.start(job(Master=family(600)), start_new_session=True)
+    pids = pids_from(process, 4)
+    assert len(alive(pids)) == 4
+    assert json.loads(folder.slipway("list", "--local", "-o", "json").stdout)[0]["state"] == "Running"
+    os.killpg(process.pid, signal.SIGKILL)
+    eventually(lambda: not alive(pids))
+    assert json.loads(folder.slipway("list", "--local", "-o", "json").stdout)[0]["state"] == "Interrupted"
+
+
+def test_a_second_ctrl_c_does_not_wait(folder):
+    process = folder.start(job(Master=family(600)), stderr=subprocess.PIPE)
+    pids = pids_from(process, 4)
+    process.send_signal(signal.SIGINT)
+    next(line for line in process.stderr if "again" in line)
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(60), alive(pids)) == (130, [])
+
+
+def test_a_program_under_a_shell_gets_to_save_its_checkpoint(folder):
+    program = "trap 'sleep 0.5; touch saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
+    process = folder.start(job(Master=role(command=["sh", "-c", 'sh -c "$0"; true', program])))
+    process.stdout.readline()
+    process.terminate()
+    process.wait(60)
+    assert (folder.path / "saved").exists()
+
+
+def test_what_a_replica_leaves_running_ends_with_it(folder):
+    result = folder.run(job(Master=role(script="setsid sleep 600 & echo $!")))
+    assert (result.returncode, alive([int(result.stdout.split()[1])])) == (0, [])
+
+
+def test_closing_the_output_stops_the_run(folder):
+    process = folder.start(job(Master=role(script="echo $$$$; exec yes")))
+    pids = pids_from(process, 1)
+    process.stdout.close()
+    assert (process.wait(60), alive(pids)) == (141, [])

@@ -1,0 +1,65 @@
+import asyncio
+
+from slipway.cluster.queue import Again, FairGate, WorkQueue
+
+
+async def test_wake_ups_merge_and_one_in_mid_pass_is_not_lost():
+    begun, release, passes = asyncio.Queue(), asyncio.Event(), []
+
+    async def work(key):
+        passes.append("begin")
+        begun.put_nowait(key)
+        await release.wait()
+        passes.append("end")
+        return Again()
+
+    queue = WorkQueue(work)
+    queue.wake("a")
+    running = asyncio.create_task(queue.run())
+    await begun.get()
+    for _ in range(5):
+        queue.wake("a")
+    release.set()
+    for _ in range(50):
+        await asyncio.sleep(0)
+    running.cancel()
+    assert (passes, len(queue)) == (["begin", "end", "begin", "end"], 0)
+
+
+async def test_failures_back_off_until_one_pass_succeeds(monkeypatch):
+    loop, delays, done = asyncio.get_running_loop(), [], asyncio.Event()
+    answers = iter([*[Again(failed=True)] * 9, Again(7), Again(failed=True), Again(0.1, failed=True)])
+
+    def at_once(delay, *call):
+        delays.append(delay)
+        return loop.call_soon(*call)
+
+    async def work(key):
+        if answer := next(answers, None):
+            return answer
+        done.set()
+        return Again()
+
+    monkeypatch.setattr(loop, "call_later", at_once)
+    queue = WorkQueue(work)
+    queue.wake("a")
+    running = asyncio.create_task(queue.run())
+    await done.wait()
+    running.cancel()
+    assert delays == [0.25, 0.5, 1, 2, 4, 8, 16, 30, 30, 7, 0.25, 0.1]
+
+
+async def test_a_small_job_does_not_wait_behind_a_huge_one():
+    gate, order, inside = FairGate(2), [], set()
+
+    async def write(key, number):
+        async with gate.turn(key):
+            inside.add((key, number))
+            order.append(key)
+            assert len(inside) <= 2
+            await asyncio.sleep(0)
+            inside.remove((key, number))
+
+    await asyncio.gather(*(write("huge", n) for n in range(100)), write("small", 0), write("small", 1))
+    assert order[:6].count("small") == 2
+    assert len(order) == 102

@@ -1,0 +1,96 @@
+"""Holds a workload and its children as plain values, and carries plans out on them."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from slipway.api.objects import POD, Child, Pod, Workload
+from slipway.api.plan import Observed, Settings
+from slipway.kinds import KINDS
+from tests.builders import conditions_of
+
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+
+
+class World:
+    def __init__(self, manifest, **settings):
+        self.manifest = manifest | {"status": manifest.get("status", {})}
+        self.manifest["metadata"] |= {"namespace": "team", "uid": "owner"}
+        self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
+        self.children = {resource: {} for resource in self.kind.children}
+        self.events, self.refusal, self._uids = [], "", itertools.count()
+
+    @property
+    def status(self):
+        return self.manifest["status"]
+
+    @property
+    def pods(self):
+        return self.children[POD]
+
+    @property
+    def state(self):
+        return conditions_of(self.status)[-1][0]
+
+    @property
+    def message(self):
+        return self.status["slipway"]["message"]
+
+    def plan(self):
+        children = {
+            resource: {
+                name: msgspec.convert(each, Pod if resource == POD else Child) for name, each in named.items()
+            }
+            for resource, named in self.children.items()
+        }
+        observed = Observed(self.now, children, self.refusal, settings=self.settings)
+        return self.kind.plan(msgspec.convert(self.manifest, Workload), observed)
+
+    def step(self, *, converge=True, linger=False):
+        """One pass. With `linger`, deleted pods stay, as they do while a kubelet stops them."""
+        plan = self.plan()
+        if plan.status != self.status:
+            self.manifest["status"] = plan.status
+            self.events += plan.events
+        if converge and plan.children is not None:
+            wanted = {(each.resource, each.name): each.build for each in plan.children}
+            for resource, named in self.children.items():
+                for name in [name for name in named if (resource, name) not in wanted]:
+                    self.delete(name) if linger and resource == POD else named.pop(name)
+            for (resource, name), build in wanted.items():
+                if build and name not in self.children[resource]:
+                    self.children[resource][name] = child = build()
+                    child["metadata"]["uid"] = f"uid-{next(self._uids)}"
+        return plan
+
+    def settle(self, **options):
+        for _ in range(3):
+            plan = self.step(**options)
+        return plan
+
+    def set(self, name, status):
+        self.pods[f"{self.manifest['metadata']['name']}-{name}"]["status"] = status
+        return self
+
+    def set_all(self, status):
+        for pod in self.pods.values():
+            pod["status"] = status
+        return self
+
+    def delete(self, name):
+        marks = {
+            "deletionTimestamp": (self.now + timedelta(seconds=30)).isoformat(),
+            "deletionGracePeriodSeconds": 30,
+        }
+        self.pods[name]["metadata"] = marks | self.pods[name]["metadata"]
+
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+        return self
+
+
+def started(manifest, **settings):
+    world = World(manifest, **settings)
+    world.step()
+    return world
