@@ -43,6 +43,8 @@ def _prepare_process() -> None:
     # Libraries log whole URLs, signatures included.
     logging.disable()
     warnings.simplefilter("ignore")
+    # Its telemetry costs a request and writes to the home folder.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # The model server may run as another user.
     os.umask(0o022)
     # A container's first process ignores the signals that it has no handler for.

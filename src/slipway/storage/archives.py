@@ -49,7 +49,7 @@ def is_archive(path: Path) -> bool:
         with zipfile.ZipFile(path) as archive:
             return not any(member.endswith("/data.pkl") for member in archive.namelist())
     try:
-        with tarfile.open(path) as tar:
+        with _open_tar(path) as tar:
             return tar.next() is not None
     except _DAMAGE:
         return False
@@ -136,8 +136,15 @@ def _is_zip(path: Path) -> bool:
         return stream.read(4) in {b"PK\x03\x04", b"PK\x05\x06"} and zipfile.is_zipfile(stream)
 
 
+def _open_tar(path: Path) -> tarfile.TarFile:
+    # Left to guess, tarfile reads a file of zeros as endless empty LZMA streams, for minutes.
+    with path.open("rb") as stream:
+        compressed = stream.read(6).startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
+    return tarfile.open(path, "r:*" if compressed else "r:")
+
+
 def _tar_members(path: Path) -> Iterator[Member]:
-    with tarfile.open(path) as tar:
+    with _open_tar(path) as tar:
         for entry in tar:
             if entry.isfile():
                 yield Member(entry.name, tar.extractfile(entry), executable=bool(entry.mode & stat.S_IXUSR))

@@ -37,6 +37,8 @@ def from_uri(uri: str, env: Env) -> Location:
         token, remedy = {"sas_token": url.query, "expires_at": None}, "the signature in the URL"
     elif "AZURE_ACCESS_TOKEN" in env:
         token, remedy = {"token": env["AZURE_ACCESS_TOKEN"], "expires_at": None}, "AZURE_ACCESS_TOKEN"
+    elif "AZURE_CLIENT_ID" in env:
+        remedy = "the identity in AZURE_CLIENT_ID and what it may read"
 
     def open_store(signed: bool) -> AzureStore:
         return AzureStore(

@@ -188,6 +188,8 @@ class _Bucket:
             return FetchError(f"{endpoint} {UNTRUSTED}")
         if re.search("illegal character|empty path segment", text):
             return FetchError("a key under it is unsafe: it has '..', '//' or a control character; rename it")
+        if "token response" in text:
+            return RefusedError(f"no token was granted for {endpoint}; check {self._location.credentials}")
         if re.search("invalid list response|Invalid.*Response", text):
             return FetchError(f"{endpoint} does not answer as an object store; check the endpoint and port")
         # The request that failed may have been for a token, and to another host.

@@ -46,5 +46,4 @@ async def _fetch(source: str, folder: Path, cache: Cache | None) -> None:
 def _shown(source: str) -> str:
     if source.startswith(sources.PLACEHOLDER):
         return f"storage path {source.removeprefix(sources.PLACEHOLDER)!r}"
-    # In an image's name, "@" comes before a digest and not after a password.
-    return source if source.startswith("oci") else without_credentials(source)
+    return without_credentials(source)

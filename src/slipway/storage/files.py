@@ -21,7 +21,8 @@ def locate(source: Path, destination: Path, env: Env) -> Snapshot:
         raise FetchError("it is already in the destination; name another folder")
     names = [source.name]
     if source.is_dir():
-        paths = _walk(source, {destination.resolve()})
+        ours = {destination, Path(env.get("SLIPWAY_CACHE", destination))}
+        paths = _walk(source, {folder.resolve() for folder in ours})
         names = Patterns.from_env(env).select([safe_name(str(path.relative_to(root))) for path in paths])
     if not names:
         raise FetchError("the folder holds no files; check the path")
@@ -43,7 +44,7 @@ def locate(source: Path, destination: Path, env: Env) -> Snapshot:
 
 
 def _walk(folder: Path, barred: set[Path]) -> Iterator[Path]:
-    """Follows links, but not into the destination or round in a circle."""
+    """Follows links, but not into a barred folder or round in a circle."""
     if folder.resolve() in barred:
         return
     for path in sorted(folder.iterdir()):

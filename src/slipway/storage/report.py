@@ -13,6 +13,8 @@ LONGEST_LINE = 1000
 
 _SECRET_NAME = re.compile(r"(secret|token|password|_key|key_id)$", re.IGNORECASE)
 _SHORTEST_SECRET = 8
+# The second form is for a password with an unescaped "/" or "?", which is told from a port by its letters.
+_LOGIN = re.compile(r"^(\w+://)([^/?]*|[^/?:\[]*:(?!\d+[/?])[^@]*)@")
 
 
 def say(text: str) -> str:
@@ -23,7 +25,7 @@ def say(text: str) -> str:
 
 
 def without_credentials(uri: str) -> str:
-    return re.sub(r"^(\w+://)[^/]*@", r"\1", uri.partition("?")[0])
+    return _LOGIN.sub(r"\1", uri).partition("?")[0]
 
 
 def redact(text: str, env: Mapping[str, str]) -> str:

@@ -38,8 +38,11 @@ _ENTRY_FIELDS = {
 def from_uri(uri: str, env: Env) -> Location:
     bucket, key = split_uri(uri)
     region = first(env, "AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+    if not re.fullmatch(r"[\w.-]+", region):
+        raise FetchError(f"the region {region!r} is not valid; write it like us-east-1")
     endpoint, virtual = _endpoint(bucket, region, env)
-    keys = None if flag(env, "awsAnonymousCredential") else _keys(env)
+    anonymous = flag(env, "awsAnonymousCredential")
+    keys = None if anonymous else _keys(env)
 
     def open_store(signed: bool) -> S3Store:
         config: S3Config = {
@@ -57,8 +60,10 @@ def from_uri(uri: str, env: Env) -> Location:
             bucket, config=config, client_options=options, retry_config=RETRIES, credential_provider=provider
         )
 
-    signed = False if flag(env, "awsAnonymousCredential") else True if keys or first(env, *_ROLES) else None
-    return Location(endpoint, bucket, key, open_store, signed, " and ".join(_KEYS))
+    role = not (anonymous or keys) and first(env, *_ROLES)
+    signed = False if anonymous else True if keys or role else None
+    remedy = "the pod's role and what it may read" if role else " and ".join(_KEYS)
+    return Location(endpoint, bucket, key, open_store, signed, remedy)
 
 
 def from_connection(path: str, env: Env) -> Location:

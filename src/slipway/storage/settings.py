@@ -37,6 +37,8 @@ def private_authorities(env: Env) -> str | None:
         path = env.get("CA_BUNDLE_VOLUME_MOUNT_POINT", "/etc/ssl/custom-certs") + "/cabundle.crt"
     if not path:
         return None
+    if not Path(path).is_file():
+        raise FetchError(f"the CA bundle {path} does not exist; check the path, or its ConfigMap's key")
     # Comments between the certificates may be in any encoding.
     bundle = Path(path).read_text(encoding="ascii", errors="ignore")
     if ssl.PEM_HEADER not in bundle:

@@ -21,8 +21,7 @@ def test_a_revision_is_fetched_by_commit_with_the_token_and_one_copy_of_the_weig
         web.serve(f"/owner/model/resolve/{COMMIT}/{name}", content)
     fetch.succeeds("hf://owner/model:v1", env={"HF_ENDPOINT": web.url, "HF_TOKEN": "hf_example"})
     assert files_in(fetch.dest) == {"config.json": b"{}", "model.safetensors": b"weights"}
-    about_the_model = [request for request in web.requests if "owner/model" in request.target]
-    assert {request.headers["Authorization"] for request in about_the_model} == {"Bearer hf_example"}
+    assert {request.headers["Authorization"] for request in web.requests} == {"Bearer hf_example"}
 
 
 def test_a_gated_model_asks_for_a_token(fetch, web):

@@ -1,12 +1,16 @@
+import itertools
 import json
 import random
 import sys
+from dataclasses import replace
 
 import pytest
 
+from slipway.storage import buckets, s3
 from tests.harness.archives import files_in, tar_of, write_files
 from tests.harness.daemons import free_port
 from tests.harness.object_stores import MinIO
+from tests.harness.web_server import Reply
 
 MODEL = {
     "config.json": b"{}",
@@ -44,7 +48,7 @@ def test_a_key_fetches_one_file_and_a_lone_archive_is_unpacked(fetch, minio, sma
 
 
 def test_patterns_filter_the_listing(fetch, minio, small):
-    fetch.succeeds(small, env=minio.env | {"STORAGE_IGNORE_PATTERNS": "vocab.*"})
+    fetch.succeeds(small, env=minio.env | {"STORAGE_IGNORE_PATTERNS": "*/vocab.*"})
     assert files_in(fetch.dest) == {"config.json": b"{}"}
 
 
@@ -89,6 +93,13 @@ def test_without_credentials_it_is_anonymous_and_leaves_the_metadata_service_alo
     assert web.requests == []
 
 
+async def test_a_refused_anonymous_request_is_repeated_with_the_machines_identity(minio, small):
+    # A store with keys stands for one that would get them from a metadata service.
+    anonymous = s3.from_uri(small, {"AWS_ENDPOINT_URL": minio.endpoint})
+    location = replace(anonymous, open=lambda signed: minio.store() if signed else anonymous.open(False))
+    assert sorted((await buckets.locate(location, {})).names) == sorted(SMALL)
+
+
 def test_gs_reads_the_xml_api_that_minio_shares(fetch, minio):
     minio.make_bucket("google", public=True)
     minio.store("google").put("iris/model.joblib", b"m")
@@ -127,10 +138,26 @@ def test_a_refusal_is_one_line_without_secrets(fetch, minio, small, uri, env, ex
     assert list(fetch.dest.iterdir()) == []
 
 
+def test_an_object_that_is_replaced_between_two_ranges_is_refused(fetch, minio, web):
+    versions = itertools.count()
+    dated = {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
+    web.serve("/models/weights", lambda _: Reply(bytes([next(versions)]) * (17 << 20), headers=dated))
+    output = fetch.fails("s3://models/weights", env=minio.env | {"AWS_ENDPOINT_URL": web.url})
+    assert "weights changed during the download" in output
+
+
 def test_an_endpoint_that_is_down_is_named(fetch, minio):
     endpoint = f"http://127.0.0.1:{free_port()}"
     output = fetch.fails("s3://models/small", env=minio.env | {"AWS_ENDPOINT_URL": endpoint})
     assert f"{endpoint} cannot be reached" in output
+
+
+def test_a_broken_stream_is_resumed(fetch, minio, web):
+    weights = MODEL["weights.bin"][: 8 << 20]
+    dated = {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
+    web.serve("/models/weights", Reply(weights, headers=dated, cut_after=3 << 20))
+    fetch.succeeds("s3://models/weights", env=minio.env | {"AWS_ENDPOINT_URL": web.url})
+    assert files_in(fetch.dest) == {"weights": weights}
 
 
 def test_a_key_that_climbs_out_is_refused(fetch, minio, web, tmp_path):

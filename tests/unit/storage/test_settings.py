@@ -82,6 +82,7 @@ BAD_CONNECTIONS = [
     ({"AWS_S3_ENDPOINT": "http://s"}, "has no bucket"),
     ({"AWS_S3_BUCKET": "b", "AWS_ACCESS_KEY_ID": "id"}, "set AWS_SECRET_ACCESS_KEY too"),
     ({"AWS_S3_BUCKET": "b", "AWS_S3_ENDPOINT": "http://a b"}, "is not valid"),
+    ({"AWS_S3_BUCKET": "b", "AWS_DEFAULT_REGION": "US East"}, "write it like us-east-1"),
 ]
 
 
@@ -92,9 +93,10 @@ def test_an_incomplete_connection_says_what_it_lacks(env, expected):
 
 
 @pytest.mark.parametrize("allow", ['["*.json", "vocab.txt"]', "*.json, vocab.txt"])
-def test_patterns_match_a_path_or_its_last_part_and_ignoring_wins(allow):
+def test_patterns_match_whole_paths_and_ignoring_wins(allow):
     patterns = Patterns.from_env({"STORAGE_ALLOW_PATTERNS": allow, "STORAGE_IGNORE_PATTERNS": "onnx/*"})
-    assert patterns.select(["a.json", "a.bin", "t/vocab.txt", "onnx/b.json"]) == ["a.json", "t/vocab.txt"]
+    names = ["t/a.json", "a.bin", "vocab.txt", "t/vocab.txt", "onnx/b.json"]
+    assert patterns.select(names) == ["t/a.json", "vocab.txt"]
     with pytest.raises(FetchError, match="leave none of its 1 files"):
         patterns.select(["a.bin"])
 
@@ -146,6 +148,18 @@ def test_quoted_text_loses_its_secrets():
     }
     text = "first-secret second-secret third-secret long-bucket https://u:p@host/x?sig=s"
     assert report.redact(text, env) == "*** *** *** long-bucket https://host/x"
+
+
+@pytest.mark.parametrize(
+    ("uri", "shown"),
+    [
+        ("https://user:pa/ss?word@host/x", "https://host/x"),
+        ("https://host:8443/x?mail=a@b", "https://host:8443/x"),
+        ("oci://host:5000/model@sha256:0", "oci://host:5000/model@sha256:0"),
+    ],
+)
+def test_a_uri_is_shown_without_its_login_and_query(uri, shown):
+    assert report.without_credentials(uri) == shown
 
 
 def test_progress_is_reported_every_few_seconds_and_no_more(monkeypatch, capsys):
