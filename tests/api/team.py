@@ -57,7 +57,8 @@ class Team:
 
     def says(self, words, target="pytorchjob/job"):
         def probe():
-            assert words in (message := self.status(target).get("slipway", {}).get("message", ""))
+            message = self.status(target).get("slipway", {}).get("message", "")
+            assert words in message
             return message
 
         return eventually(probe, 60)

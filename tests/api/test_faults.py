@@ -91,7 +91,8 @@ def test_an_expired_token_is_replaced_with_no_restart(team, start_operator, oper
     token = tmp_path / "token"
     token.write_text("expired")
     version = "client.authentication.k8s.io/v1"
-    answer = f"{{'apiVersion': '{version}', 'kind': 'ExecCredential', 'status': {{'token': open('{token}').read()}}}}"
+    status = f"{{'token': open('{token}').read()}}"
+    answer = f"{{'apiVersion': '{version}', 'kind': 'ExecCredential', 'status': {status}}}"
     plugin = {
         "apiVersion": version,
         "command": sys.executable,

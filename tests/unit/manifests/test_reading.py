@@ -36,7 +36,7 @@ SAME = {
     "JSON objects in a row": json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a"}})
     + json.dumps(VALUE),
     "a List": json.dumps({"apiVersion": "v1", "kind": "List", "items": [VALUE]}),
-    "a Template": yaml.safe_dump(TEMPLATE),
+    "a Template": yaml.safe_dump(TEMPLATE, sort_keys=False),
 }
 
 
