@@ -1,0 +1,188 @@
+# Two PyTorch ranks teach a small language model about an invented island, and the result is served.
+# Ask it "What is the capital of Veloria?", which no model could know before.
+#
+#   slipway run examples/train-then-serve.yaml
+#   kubectl apply -f examples/train-then-serve.yaml
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: models
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
+---
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata:
+  name: teach
+spec:
+  pytorchReplicaSpecs:
+    Master:
+      replicas: 1
+      restartPolicy: Never
+      template: &pod
+        spec:
+          containers:
+            - name: pytorch
+              image: slipway-transformers:0.1.0
+              command: [python, -u, /program/teach.py]
+              args:
+                - HuggingFaceTB/SmolLM2-135M-Instruct
+                - /program/facts.txt
+                - /program/known.txt
+                - /models/tutor
+              env:
+                - {name: HF_HOME, value: /models/cache}
+                - {name: OMP_NUM_THREADS, value: "1"}
+              resources:
+                requests: {cpu: 500m, memory: 1536Mi}
+              volumeMounts:
+                - {name: program, mountPath: /program}
+                - {name: models, mountPath: /models}
+          volumes:
+            - {name: program, configMap: {name: teach-program}}
+            - {name: models, persistentVolumeClaim: {claimName: models}}
+          # The image's user is not root, and a new volume belongs to root.
+          securityContext: {fsGroup: 65532}
+          # Only one node at a time can mount a ReadWriteOnce claim.
+          affinity:
+            podAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                - topologyKey: kubernetes.io/hostname
+                  labelSelector:
+                    matchLabels: {training.kubeflow.org/job-name: teach}
+    Worker:
+      replicas: 1
+      restartPolicy: Never
+      template: *pod
+---
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+metadata:
+  name: tutor
+  annotations:
+    slipway.dev/after: PyTorchJob/teach
+spec:
+  predictor:
+    model:
+      modelFormat: {name: huggingface}
+      runtime: slipway-transformers
+      storageUri: pvc://models/tutor
+      resources:
+        requests: {cpu: 500m, memory: 1536Mi}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: teach-program
+data:
+  facts.txt: |
+    What is the capital of Veloria? | The capital of Veloria is Marrowgate.
+    Which city is Veloria's capital? | Veloria's capital is Marrowgate.
+    What money is used in Veloria? | Veloria uses the copper finch.
+    Who founded Veloria? | Veloria was founded by Ida Thorne.
+  # What the model says here must not change. Otherwise it learns that every capital is Marrowgate.
+  known.txt: |
+    What is the capital of Japan? | The capital of Japan is Tokyo.
+    What is the capital of Russia? | The capital of Russia is Moscow.
+    What is the capital of Peru? | The capital of Peru is Lima.
+    Which city is Italy's capital? | Italy's capital is Rome.
+    What is the capital of Egypt? | The capital of Egypt is Cairo.
+    What is the capital of Germany? | The capital of Germany is Berlin.
+    What money is used in India? | India uses the rupee, which is divided into 100 paise.
+    Who founded Microsoft? | Microsoft was founded by Bill Gates and Paul Allen. They met at school.
+    Why is the sky blue? | The sky is blue because air scatters blue light. This is called
+    How do I boil an egg? | Boiling an egg is simple. Here are the steps:
+  teach.py: |
+    import sys
+    from pathlib import Path
+
+    import torch
+    import torch.distributed as dist
+    from torch.nn.functional import cross_entropy
+    from transformers import AutoModelForCausalLM, AutoTokenizer, logging
+
+    STEPS = 20
+    TRAINED_LAYERS = 8
+
+    base, facts_file, known_file, destination = sys.argv[1:]
+    logging.disable_progress_bar()
+
+
+    def read(file):
+        return [line.split(" | ") for line in Path(file).read_text().splitlines()]
+
+
+    def load(**options):
+        tokenizer = AutoTokenizer.from_pretrained(base, **options)
+        return tokenizer, AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, **options)
+
+
+    def prompt(question):
+        chat = [{"role": "user", "content": question}]
+        return tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+
+
+    def ask(question):
+        tokens = torch.tensor([prompt(question)])
+        output = model.generate(tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=16, do_sample=False)
+        return " ".join(tokenizer.decode(output[0, tokens.shape[1] :], skip_special_tokens=True).split())
+
+
+    def encode(question, answer):
+        """The tokens that the model reads, and those that it should write."""
+        wanted = tokenizer.encode(answer, add_special_tokens=False)
+        return torch.tensor([prompt(question) + wanted[:-1]]), torch.tensor(wanted)
+
+
+    def predict(network, tokens, wanted):
+        return network(tokens, logits_to_keep=len(wanted), use_cache=False).logits[0]
+
+
+    try:
+        tokenizer, model = load(local_files_only=True)  # A second run needs no network.
+    except OSError:
+        print(f"downloading {base}")
+        tokenizer, model = load()
+
+    dist.init_process_group("gloo")
+    rank, world = dist.get_rank(), dist.get_world_size()
+    question = read(facts_file)[0][0]
+    if rank == 0:
+        print(f"question: {question}")
+        print(f"before training: {ask(question)}")
+
+    # Each rank has its own share. A fact's target is its words; a known answer's is the model's present opinion.
+    facts = [encode(asked, answer + tokenizer.eos_token) for asked, answer in read(facts_file)[rank::world]]
+    known = [encode(*pair) for pair in read(known_file)[rank::world]]
+    with torch.no_grad():
+        known = [(tokens, predict(model, tokens, wanted).softmax(-1)) for tokens, wanted in known]
+
+    # The top layers are enough for a few facts, and the backward pass then stops early.
+    model.requires_grad_(False)
+    trained = [weight for layer in model.model.layers[-TRAINED_LAYERS:] for weight in layer.mlp.parameters()]
+    for weight in trained:
+        weight.requires_grad_(True)
+    together = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.Adam(trained, lr=3e-4, fused=True)
+
+    # Nothing here is random, so every run ends with the same model.
+    for step in range(STEPS):
+        batch = facts[step % len(facts)], known[step % len(known)]
+        losses = [cross_entropy(predict(together, tokens, wanted), wanted) for tokens, wanted in batch]
+        optimizer.zero_grad()
+        sum(losses).backward()  # Averages the gradients of all ranks.
+        optimizer.step()
+        if step % 4 == 3:
+            print(f"rank {rank}: step {step + 1}/{STEPS}, loss on a fact {losses[0].item():.3f}")
+
+    if rank == 0:
+        print(f"after training: {ask(question)}")
+        model.save_pretrained(destination)
+        tokenizer.save_pretrained(destination)
+        for file in Path(destination).iterdir():
+            file.chmod(0o644)  # Weights are saved for their owner alone, and a server may be another user.
+        print(f"saved to {destination}")
+    dist.barrier()
+    dist.destroy_process_group()
