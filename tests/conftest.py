@@ -34,6 +34,7 @@ if not EXISTING_CLUSTER:
         "node_cluster": [downloads.node_programs, downloads.control_plane_programs],
         "operator_image": [downloads.node_programs, downloads.wheelhouse, images.debian_layer],
         "pytorch_image": [downloads.node_programs, images.pytorch_archive],
+        "transformers_image": [downloads.node_programs, images.build_pytorch_stage],
     }
 FAILED_DOWNLOADS = pytest.StashKey[dict[str, Exception]]()
 
@@ -167,3 +168,14 @@ def azurite() -> Iterator[Azurite]:
 def image_registry() -> Iterator[ImageRegistry]:
     with ImageRegistry() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def transformers_image(node_cluster: NodeCluster) -> str:
+    """An existing cluster must have this image already."""
+    if not EXISTING_CLUSTER:
+        archive = node_cluster.folder / "transformers.tar"
+        images.build_transformers_archive(archive)
+        node_cluster.import_image(archive)
+        archive.unlink()
+    return images.TRANSFORMERS

@@ -53,8 +53,21 @@ def node_programs() -> Path:
 
 def wheelhouse() -> Path:
     """A folder with wheels of all that building and running Slipway needs."""
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    wanted = project["project"]["dependencies"] + project["build-system"]["requires"]
+    return _wheels()
+
+
+def serving_wheelhouse() -> Path:
+    """The same, with what the model server's image needs too."""
+    return _wheels(*_project()["project"]["optional-dependencies"]["serve"], "py-rattler")
+
+
+def _project() -> dict:
+    return tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+
+
+def _wheels(*more: str) -> Path:
+    project = _project()
+    wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"], *more]
     constraints = CHECKOUT / "constraints.txt"
     return cached(
         "wheels",

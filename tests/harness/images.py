@@ -5,12 +5,14 @@ import io
 import json
 import os
 import platform
+import secrets
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import slipway
 from tests.harness import CHECKOUT, downloads
 from tests.harness.cache import CACHE, cached, lock
 from tests.harness.commands import run
@@ -18,12 +20,13 @@ from tests.harness.commands import run
 PAUSE = "localhost/pause:test"
 # The name that the examples use. On the test node it stands for the CPU build of the same release.
 PYTORCH = "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
+TRANSFORMERS = f"slipway-transformers:{slipway.__version__}"
 
 # Bookworm's Python is 3.11, as in .venv, so the wheelhouse serves both.
 DEBIAN = ("--variant=apt", "--include=python3,python3-venv,python-is-python3", "bookworm")
 DEBIAN_PATH = "/usr/local/bin:/usr/bin:/bin"
-# PyTorch loads none of these, and every byte is unpacked again on each run of the e2e tier.
-PYTORCH_UNUSED = ("include", "share/doc", "share/man", "bin/protoc*", "lib/*.a", "lib/libmkl_scalapack*")
+CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+RATTLER_CACHE = CACHE.parent / "rattler/cache"
 
 # Whatever a tool mounts or starts in here goes when the tool does.
 CONTAINED = ("unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child")
@@ -41,24 +44,22 @@ def debian_layer() -> Path:
     return cached("debian", DEBIAN, fill) / "layer.tar"
 
 
+def build_pytorch_stage() -> str:
+    """Builds the Containerfile's one stage that needs the network, unless it is cached. Returns its name."""
+    name = "localhost/pytorch-stage"
+    _build("pytorch", name, downloads.serving_wheelhouse())
+    return name
+
+
 def pytorch_archive() -> Path:
-    """Debian, with .venv's PyTorch packages where the stock image has them."""
-    specs = (CHECKOUT / "scripts/pytorch-environment.txt").read_text().split()
-    base = debian_layer()
+    """The Containerfile's PyTorch stage. A node that also has the model server unpacks its layers once."""
+    stage = build_pytorch_stage()
+    identity = _buildah("images", "--quiet", "--no-trunc", stage).stdout
 
     def fill(folder: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            prefix, layer = Path(scratch, "opt/conda"), Path(scratch, "layer.tar")
-            downloads.install_conda_packages("--runs-at=/opt/conda", prefix, *specs)
-            # conda leaves pure-Python packages uncompiled, and PyTorch imports much of SymPy in every pod.
-            sympy = next(prefix.glob("lib/python3*/site-packages/sympy"))
-            run(prefix / "bin/python", "-m", "compileall", "-q", "-j0", "-x", "/tests/", sympy)
-            unused = [f"--exclude=opt/conda/{pattern}" for pattern in PYTORCH_UNUSED]
-            run("tar", "--create", f"--file={layer}", f"--directory={scratch}", *unused, "opt")
-            path = f"/opt/conda/bin:{DEBIAN_PATH}"
-            write_archive(folder / "image.tar", PYTORCH, [base, layer], path=path, command=["python"])
+        _buildah("push", stage, f"docker-archive:{folder / 'image.tar'}:{PYTORCH}")
 
-    return cached("pytorch-image", (PYTORCH, specs, PYTORCH_UNUSED, DEBIAN), fill) / "image.tar"
+    return cached("pytorch-image", (PYTORCH, identity), fill) / "image.tar"
 
 
 def write_pause_archive(archive: Path) -> None:
@@ -71,31 +72,48 @@ def write_pause_archive(archive: Path) -> None:
 
 def build_operator_archive(archive: Path, name: str) -> None:
     """Builds the Containerfile from the present source. Needs no network: pip is given the wheelhouse."""
-    base, wheels = debian_layer(), downloads.wheelhouse()
-    base_name = f"localhost/{base.parent.name}"
-    pip_settings = archive.with_suffix(".pip.conf")
-    pip_settings.write_text("[global]\nno-index = true\nfind-links = /wheels\n")
-    build = [
-        "build",
-        "--layers",
-        "--isolation=chroot",
-        "--pull-never",
-        f"--build-arg=BASE={base_name}",
-        f"--volume={wheels}:/wheels:ro",
-        f"--volume={pip_settings}:/etc/pip.conf:ro",
-        f"--file={CHECKOUT / 'Containerfile'}",
-    ]
+    _build_archive(archive, name, "dependencies", "operator", downloads.wheelhouse())
+
+
+def build_transformers_archive(archive: Path) -> None:
+    """Likewise the model server. Needs no network after `build_pytorch_stage`."""
+    wheels = downloads.serving_wheelhouse()
+    _build_archive(archive, TRANSFORMERS, "transformers-dependencies", "transformers", wheels)
+
+
+def _build_archive(archive: Path, name: str, dependencies: str, target: str, wheels: Path) -> None:
+    # The tag keeps this stage's layers in buildah's cache when the finished image is removed.
+    _build(dependencies, f"localhost/{wheels.name}", wheels)
+    built = f"localhost/{target}:{secrets.token_hex(4)}"
+    _build(target, built, wheels)
     with lock("buildah"):
+        _buildah("push", built, f"docker-archive:{archive}:{name}")
+        _buildah("rmi", built)
+
+
+def _build(target: str, tag: str, wheels: Path) -> None:
+    base = debian_layer()
+    base_name = f"localhost/{base.parent.name}"
+    with lock("buildah"), tempfile.TemporaryDirectory() as scratch:
         if _buildah("inspect", "--type=image", base_name, check=False).returncode != 0:
-            base_archive = archive.with_suffix(".base")
-            write_archive(base_archive, base_name, [base], path=DEBIAN_PATH, command=["python"])
-            _buildah("pull", f"docker-archive:{base_archive}")
-            base_archive.unlink()
-        # The tag keeps this stage's layers in buildah's cache when the finished image is removed.
-        _buildah(*build, "--target=dependencies", f"--tag=localhost/{wheels.name}", CHECKOUT)
-        _buildah(*build, "--target=operator", f"--tag={name}", CHECKOUT)
-        _buildah("push", name, f"docker-archive:{archive}:{name}")
-        _buildah("rmi", name)
+            write_archive(Path(scratch, "base.tar"), base_name, [base], path=DEBIAN_PATH, command=["python"])
+            _buildah("pull", f"docker-archive:{scratch}/base.tar")
+        Path(scratch, "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
+        mounts = [f"{wheels}:/wheels:ro", f"{scratch}/pip.conf:/etc/pip.conf:ro"]
+        if target == "pytorch":
+            # `make env` has downloaded the same packages, perhaps through a proxy that the host trusts.
+            RATTLER_CACHE.mkdir(parents=True, exist_ok=True)
+            mounts += [f"{RATTLER_CACHE}:/rattler", f"{CERTIFICATES}:{CERTIFICATES}:ro"]
+        _buildah(
+            *("build", "--layers", "--isolation=chroot", "--pull-never"),
+            f"--build-arg=BASE={base_name}",
+            "--build-arg=RATTLER_CACHE_DIR=/rattler",
+            *(f"--volume={mount}" for mount in mounts),
+            f"--file={CHECKOUT / 'Containerfile'}",
+            f"--target={target}",
+            f"--tag={tag}",
+            CHECKOUT,
+        )
 
 
 def write_archive(archive: Path, name: str, layers: Sequence[Path], *, path: str, command: list[str]) -> None:
