@@ -11,6 +11,7 @@ from pathlib import Path
 TARGET = Path(__file__).parent.parent / "src/slipway/api/kubernetes.json"
 ROOTS = {
     "api/v1": ["core.v1.PodTemplateSpec", "core.v1.ConfigMap", "core.v1.Secret"],
+    "apis/apps/v1": ["apps.v1.DeploymentStrategy"],
     "apis/autoscaling/v2": ["autoscaling.v2.MetricSpec"],
 }
 SCALARS = {"Quantity": {"format": "quantity"}, "IntOrString": {"x-kubernetes-int-or-string": True}}

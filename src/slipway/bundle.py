@@ -12,12 +12,14 @@ import msgspec
 from slipway.api.documents import Document
 from slipway.api.manifests import read_manifests
 from slipway.api.objects import Json, Workload, whole_seconds
-from slipway.api.plan import Kind
+from slipway.api.plan import Definition
 from slipway.api.problems import Finding, Problem, closest, quoted
 from slipway.api.rules import check_label_name, check_metadata
 from slipway.api.schema import Schema, kubernetes_schema
+from slipway.api.services import INFERENCE_SERVICE
 from slipway.api.validate import validate
-from slipway.kinds import KINDS, kind_of
+from slipway.kinds import DEFINITIONS, definition_of, kind_of
+from slipway.serving.service import swap_runtime
 
 # The API server's own alphabet and lengths for `generateName`.
 _SUFFIX_LETTERS, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
@@ -37,25 +39,35 @@ class Bundle:
         return all(finding.problem.warning for finding in self.findings)
 
 
-def load(files: Sequence[str], namespace: str | None) -> Bundle:
-    """`namespace` is one that the user insisted on: as with kubectl, an object may not name another."""
+def load(
+    files: Sequence[str], namespace: str | None, runtime: str | None = None, *, together: bool = True
+) -> Bundle:
+    """`namespace` is one that the user insisted on: as with kubectl, an object may not name another.
+
+    Files that are not to be run `together` may be alternatives, and use the same names.
+    """
     documents, findings = read_manifests(files)
     bundle = Bundle(namespace or "default", findings=findings)
     seen: dict[tuple[str, ...], Finding] = {}
     for document in documents:
-        kind = kind_of(document.value)
+        if runtime and document.value["kind"] == INFERENCE_SERVICE.kind:
+            swap_runtime(document.value, runtime)
+        kind = definition_of(document.value)
         checked = validate(_body(document.value, kind), _schema(document.value, kind))
         metadata = checked.value.get("metadata", {})
         problems = list(_check_identity(metadata, namespace))
         if kind:
             workload = _workload(checked.value, bundle.namespace)
-            bundle.workloads.append((document, workload))
             problems += (_blame_prefix(each, metadata) for each in kind.check(workload))
         else:
-            bundle.others.append(document)
             problems += _check_foreign(document.value, checked.value)
+        if kind_of(document.value):
+            bundle.workloads.append((document, workload))
+        else:
+            bundle.others.append(document)
         if name := metadata.get("name"):
             identity = (
+                "" if together else document.file,
                 document.value["apiVersion"],
                 document.value["kind"],
                 metadata.get("namespace") or bundle.namespace,
@@ -74,14 +86,14 @@ def load(files: Sequence[str], namespace: str | None) -> Bundle:
     return bundle
 
 
-def _body(manifest: Json, kind: Kind | None) -> Json:
+def _body(manifest: Json, kind: Definition | None) -> Json:
     if kind:
         # An exported object carries the status of its last run.
         return {key: value for key, value in manifest.items() if key != "status"}
     return manifest if _is_data(manifest) else {key: manifest[key] for key in manifest.keys() & {"metadata"}}
 
 
-def _schema(manifest: Json, kind: Kind | None) -> Schema:
+def _schema(manifest: Json, kind: Definition | None) -> Schema:
     if kind:
         return kind.schema()
     only_metadata = {"type": "object", "properties": {"metadata": kubernetes_schema("ObjectMeta")}}
@@ -112,14 +124,14 @@ def _check_identity(metadata: Json, namespace: str | None) -> Iterator[Problem]:
 def _check_foreign(manifest: Json, checked: Json) -> Iterator[Problem]:
     """Other kinds are none of our business, unless one is ours with a slip of the pen."""
     api_version, name = manifest["apiVersion"], manifest["kind"]
-    if (meant := closest(name, KINDS, cutoff=0.85)) and meant == name:
-        expected = KINDS[name].resource.api_version
+    if (meant := closest(name, DEFINITIONS, cutoff=0.85)) and meant == name:
+        expected = DEFINITIONS[name].resource.api_version
         yield Problem(
             ("apiVersion",),
             f"Slipway runs {name} as {expected}, not {quoted(api_version)}",
             f"write {expected}",
         )
-    elif meant and KINDS[meant].resource.api_version == api_version:
+    elif meant and DEFINITIONS[meant].resource.api_version == api_version:
         yield Problem(("kind",), f"there is no kind {quoted(name)}", f"did you mean {meant!r}?")
     for group in ("data", "binaryData", "stringData"):
         for key in checked.get(group, ()):

@@ -8,9 +8,14 @@ import msgspec
 from slipway.api.objects import POD, Child, Pod, Workload
 from slipway.api.plan import Observed, Settings
 from slipway.kinds import KINDS
+from slipway.offline import Offline
 from tests.builders import conditions_of
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+
+
+class Around(Offline):
+    complete = True
 
 
 class World:
@@ -18,6 +23,7 @@ class World:
         self.manifest = manifest | {"status": manifest.get("status", {})}
         self.manifest["metadata"] |= {"namespace": "team", "uid": "owner"}
         self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
+        self.others, self.summaries = [], {}
         self.children = {resource: {} for resource in self.kind.children}
         self.events, self.refusal, self._uids = [], "", itertools.count()
 
@@ -37,6 +43,10 @@ class World:
     def message(self):
         return self.status["slipway"]["message"]
 
+    @property
+    def around(self):
+        return Around(self.others, "team", self.settings, lambda *key: self.summaries.get(key))
+
     def plan(self):
         children = {
             resource: {
@@ -44,7 +54,7 @@ class World:
             }
             for resource, named in self.children.items()
         }
-        observed = Observed(self.now, children, self.refusal, settings=self.settings)
+        observed = Observed(self.now, self.around, children, self.refusal, settings=self.settings)
         return self.kind.plan(msgspec.convert(self.manifest, Workload), observed)
 
     def step(self, *, converge=True, linger=False):

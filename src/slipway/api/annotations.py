@@ -16,6 +16,15 @@ class Annotation(NamedTuple):
 
 
 SERVICES = Annotation(f"{PREFIX}services", "shared|per-replica", "write shared or per-replica")
+AFTER = Annotation(
+    f"{PREFIX}after", r"[A-Za-z]+Job/[a-z0-9][-a-z0-9.]*", "write KIND/NAME, as in PyTorchJob/train"
+)
+
+
+def predecessor(annotations: Mapping[str, str]) -> tuple[str, str] | None:
+    """The kind and name of the job that a workload comes after."""
+    kind, _, name = annotations.get(AFTER.key, "").partition("/")
+    return (kind, name) if name else None
 
 
 def check_annotations(annotations: Mapping[str, str], honoured: Sequence[Annotation]) -> Iterator[Problem]:

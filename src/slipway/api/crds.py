@@ -16,7 +16,11 @@ def rule(expression: str, message: str) -> Json:
 
 
 def definition(
-    resource: Resource, schema: Schema, columns: Sequence[Json], scale: Json | None = None
+    resource: Resource,
+    schema: Schema,
+    columns: Sequence[Json],
+    scale: Json | None = None,
+    short_names: Sequence[str] = (),
 ) -> Json:
     root = _structural(schema)
     # The server owns the top-level metadata, and allows no schema for it.
@@ -42,6 +46,7 @@ def definition(
                 "listKind": f"{resource.kind}List",
                 "plural": resource.plural,
                 "singular": resource.kind.lower(),
+                **({"shortNames": list(short_names)} if short_names else {}),
             },
             "versions": [version],
         },
@@ -59,6 +64,9 @@ def _structural(schema: Schema) -> Schema:
             "type": "object",
             "properties": fields | {"creationTimestamp": {"type": "string", "nullable": True}},
         }
+    if schema.get("open"):
+        # Too large to repeat in a CRD. The planner checks it, and reports in status.
+        return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     result = dict(schema)
     if "description" not in schema:
         # Kubernetes's own enumerations grow with its releases; the pod's creation checks them.

@@ -9,7 +9,9 @@ from msgspec import field
 Json = dict[str, Any]
 
 ATTEMPT_LABEL = "slipway.dev/attempt"
+SERVICE_LABEL = "serving.kserve.io/inferenceservice"
 DIGEST_ANNOTATION = "slipway.dev/digest"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Record(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
@@ -48,6 +50,12 @@ SERVICE = Resource("v1", "Service", "services")
 EVENT = Resource("v1", "Event", "events")
 LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
 AUTOSCALER = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+SECRET = Resource("v1", "Secret", "secrets")
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
+DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
+INGRESS = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
+HTTP_ROUTE = Resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
+ROUTE = Resource("route.openshift.io/v1", "Route", "routes")
 
 
 class OwnerReference(Record, frozen=True):
@@ -63,6 +71,8 @@ class Metadata(Record, frozen=True):
     uid: str = ""
     resource_version: str = ""
     owner_references: tuple[OwnerReference, ...] = ()
+    generation: int = 0
+    creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
 
     @property
@@ -71,8 +81,6 @@ class Metadata(Record, frozen=True):
 
 
 class WorkloadMetadata(Metadata, frozen=True):
-    generation: int = 0
-    creation_timestamp: datetime | None = None
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
 
@@ -109,8 +117,29 @@ class Workload(Record, frozen=True):
         return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
 
 
+class Named(Record, frozen=True):
+    name: str = ""
+
+
+class Referent(Record, frozen=True):
+    """An object that a workload refers to: a runtime, a profile, a service account or a Secret."""
+
+    metadata: WorkloadMetadata
+    spec: Json = field(default_factory=dict)
+    disabled: bool = False
+    secrets: tuple[Named, ...] = ()
+    # Only the keys mean anything.
+    data: Json = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # No planner can leak a Secret's value that it was never shown. kubectl keeps a copy in an annotation.
+        self.data.update(dict.fromkeys(self.data))
+        self.metadata.annotations.pop(LAST_APPLIED, None)
+
+
 class ChildLabels(Record, frozen=True):
     attempt: str = field(default="0", name=ATTEMPT_LABEL)
+    service: str = field(default="", name=SERVICE_LABEL)
 
 
 class ChildAnnotations(Record, frozen=True):
@@ -127,6 +156,12 @@ class Child(Record, frozen=True):
     """Any object that a workload controls."""
 
     metadata: ChildMetadata
+
+
+class Reporting(Child, frozen=True):
+    """A child whose status we read."""
+
+    status: Json = field(default_factory=dict)
 
 
 class Condition(Record, frozen=True):
@@ -149,6 +184,7 @@ class Terminated(Record, frozen=True):
     exit_code: int = 0
     reason: str = ""
     finished_at: datetime | None = None
+    message: str = ""
 
 
 class ContainerState(Record, frozen=True):
@@ -192,3 +228,7 @@ class Pod(Child, frozen=True):
     @property
     def ready(self) -> bool:
         return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+
+
+def child_record(resource: Resource) -> type[Child]:
+    return Pod if resource == POD else Reporting if resource in (DEPLOYMENT, HTTP_ROUTE, ROUTE) else Child

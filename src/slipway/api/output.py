@@ -30,6 +30,8 @@ class Watcher(Protocol):
 
     def note(self, text: str) -> None: ...
 
+    def ready(self, name: str, url: str) -> None: ...
+
 
 class Outcome(NamedTuple):
     workload: Workload

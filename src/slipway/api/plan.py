@@ -1,14 +1,21 @@
 """What passes between a planner, which decides, and a backend, which acts."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, Protocol, cast
 
-from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload
+import msgspec
+
+from slipway import __version__
+from slipway.api.annotations import predecessor
+from slipway.api.objects import DIGEST_ANNOTATION, POD, Child, Json, Pod, Referent, Resource, Workload
 from slipway.api.problems import FieldPath, Problem
 from slipway.api.progress import Failure
 from slipway.api.schema import Schema
+
+OWN_IMAGE = f"slipway:{__version__}"
 
 
 class Address(NamedTuple):
@@ -17,6 +24,22 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
+
+
+class Summary(NamedTuple):
+    """A workload's status in the terms that every kind shares."""
+
+    state: str
+    message: str
+    replicas: str
+    # A job has ended. A service never does.
+    finished: bool = False
+    failed: bool = False
+    first_failure: Failure | None = None
+    # From its start to its end, once it has both.
+    seconds: float | None = None
+    # Where a service answers, while it does so as its newest spec says.
+    url: str = ""
 
 
 class Peers(Protocol):
@@ -29,28 +52,81 @@ class ClusterPeers:
         return Address(name, port)
 
 
+class Surroundings(Protocol):
+    """Objects that are not a workload's children. To ask for one is to be woken when it changes."""
+
+    @property
+    def complete(self) -> bool:
+        """False when only files are known, so that what they lack may well exist on a cluster."""
+
+    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None: ...
+
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]: ...
+
+    def serves(self, resource: Resource) -> bool: ...
+
+    def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None: ...
+
+
 @dataclass(frozen=True)
 class Settings:
     """The operator's flags, as far as they change a plan."""
 
+    # Pods are processes of one machine: there is no image, no ingress and one set of ports.
+    local: bool = False
     clean_pod_policy: str = "None"
     cluster_domain: str = ""
     pytorch_init_image: str = ""
     pytorch_init_tries: int = 900
+    storage_image: str = OWN_IMAGE
+    # Overrides of the built-in runtimes' images, by their keys in params.env.
+    runtime_images: Mapping[str, str] = field(default_factory=dict)
+    ingress_domain: str = "example.com"
+    ingress_class: str = ""
+    creates_ingress: bool = True
+    # NAMESPACE/NAME. If set, HTTPRoutes take the place of Ingresses.
+    gateway: str = ""
+    url_scheme: str = "http"
+    # The one namespace whose profiles every service may use.
+    profile_namespace: str = "opendatahub"
 
 
 @dataclass(frozen=True)
 class Observed:
     now: datetime
+    around: Surroundings
     children: Mapping[Resource, Mapping[str, Child]] = field(default_factory=dict)
     # Why the backend could not carry out the last plan.
     refusal: str = ""
     peers: Peers = field(default_factory=ClusterPeers)
-    settings: Settings = Settings()
+    settings: Settings = field(default_factory=Settings)
 
     @property
     def pods(self) -> Mapping[str, Pod]:
         return cast(Mapping[str, Pod], self.children.get(POD, {}))
+
+    def awaited(self, workload: Workload) -> str:
+        """Say why the job that `workload` comes after still holds it back. Empty if it does not."""
+        before = predecessor(workload.metadata.annotations)
+        if before is None or not self.around.complete:
+            return ""
+        summary, name = (
+            self.around.summary_of(before[0], workload.metadata.namespace, before[1]),
+            "/".join(before),
+        )
+        if summary is None:
+            return f"waiting for {name}, which does not exist"
+        if summary.failed:
+            return f"waiting for {name}, which has failed"
+        return "" if summary.finished else f"waiting for {name} to succeed"
+
+
+def stamp(manifest: Json) -> str:
+    """Annotate `manifest` with a digest of itself, by which a later pass knows it, and return that."""
+    digest = hashlib.sha256(msgspec.json.encode(manifest, order="sorted")).hexdigest()[:16]
+    metadata = manifest["metadata"]
+    metadata["annotations"] = metadata.get("annotations", {}) | {DIGEST_ANNOTATION: digest}
+    return digest
 
 
 class Wanted(NamedTuple):
@@ -60,8 +136,12 @@ class Wanted(NamedTuple):
     name: str
     # None keeps a child that exists, and never makes one.
     build: Callable[[], Json] | None = None
-    # Whether an existing child follows changes to its manifest.
-    mutable: bool = False
+    # If set, an existing child with another digest is updated. If not, it stays as it was made.
+    digest: str = ""
+
+    @classmethod
+    def kept_current(cls, resource: Resource, manifest: Json) -> "Wanted":
+        return cls(resource, manifest["metadata"]["name"], lambda: manifest, stamp(manifest))
 
 
 class Event(NamedTuple):
@@ -88,7 +168,7 @@ class Plan:
 
 
 class Template(NamedTuple):
-    """A pod template in a workload's spec."""
+    """The spec of some of a workload's pods, and where in the workload it comes from."""
 
     path: FieldPath
     spec: Json
@@ -96,31 +176,11 @@ class Template(NamedTuple):
     replicas: int
 
 
-class Summary(NamedTuple):
-    """A workload's status in the terms that every kind shares."""
-
-    state: str
-    message: str
-    replicas: str
-    finished: bool = False
-    failed: bool = False
-    first_failure: Failure | None = None
-    # From its start to its end, once it has both.
-    seconds: float | None = None
-
-
-class Kind(Protocol):
-    """Everything that a backend or a command needs to know about one of our kinds."""
+class Definition(Protocol):
+    """A kind whose CRD we install, and whose objects we check."""
 
     @property
     def resource(self) -> Resource: ...
-
-    @property
-    def children(self) -> Sequence[Resource]: ...
-
-    @property
-    def child_label(self) -> str:
-        """A label that all children carry, with the workload's name as its value."""
 
     def schema(self) -> Schema: ...
 
@@ -129,10 +189,29 @@ class Kind(Protocol):
     def check(self, workload: Workload) -> Iterator[Problem]:
         """Apply the rules that the schema cannot state. Fields may be absent, but not mistyped."""
 
+
+class Kind(Definition, Protocol):
+    """A kind that runs: everything that a backend or a command needs to know about it."""
+
+    @property
+    def children(self) -> Sequence[Resource]: ...
+
+    @property
+    def child_label(self) -> str:
+        """A label that all children and pods carry, with the workload's name as its value."""
+
+    @property
+    def serves(self) -> bool:
+        """Whether it runs until it is stopped. Its pods are then its Deployments', not its own."""
+
     def held(self, workload: Workload) -> Problem | None:
         """Say what keeps a valid workload from starting until someone edits it."""
 
-    def templates(self, workload: Workload) -> Iterator[Template]: ...
+    def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
+        """Raises BlockedError if something that they are built from is missing."""
+
+    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+        """Say what, beyond `check`, the objects around a valid workload would make of it."""
 
     def plan(self, workload: Workload, observed: Observed) -> Plan: ...
 

@@ -38,6 +38,15 @@ class UserError(Exception):
     """Something that the user can mend. It is shown as one line, with exit code 2."""
 
 
+class BlockedError(Exception):
+    """A valid workload cannot be built from what exists around it."""
+
+    def __init__(
+        self, path: FieldPath, cause: str, remedy: str, reason: str = "InvalidPredictorSpec"
+    ) -> None:
+        self.problem = Problem(path, cause, remedy, reason=reason)
+
+
 class RejectedError(Exception):
     """The manifests cannot be run as they are. Nothing was started."""
 

@@ -92,6 +92,11 @@ def _is_required(field: inspect.Field) -> bool:
     return bool(marked or field.required)
 
 
+def combine(*schemas: Schema) -> Schema:
+    """A mapping with the fields of all of `schemas`, none of them required."""
+    return {"type": "object", "properties": {k: v for each in schemas for k, v in each["properties"].items()}}
+
+
 def object_schema(spec: Schema, status: Schema) -> Schema:
     fields = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}
     return {

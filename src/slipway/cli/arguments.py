@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slipway import __version__
+from slipway.cli.install_arguments import add_installation_commands
 
 _FILES = "YAML or JSON: a file, a folder of them, or - for standard input"
 
@@ -12,7 +13,7 @@ _FILES = "YAML or JSON: a file, a folder of them, or - for standard input"
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="slipway",
-        description="Runs Kubeflow's training jobs, on this machine or on Kubernetes.",
+        description="Trains and serves models from Kubeflow's and KServe's YAML, here or on Kubernetes.",
         epilog="Exit codes: 0 success, 1 a workload failed, 2 bad input or usage.",
     )
     parser.add_argument("--version", action="version", version=f"slipway {__version__}")
@@ -47,6 +48,11 @@ def build_parser() -> argparse.ArgumentParser:
     render.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
     _add_settings(render)
 
+    for sub in (run, render):
+        sub.add_argument("--runtime", metavar="NAME", help="serve every model with this runtime instead")
+
+    _add_chat(command("chat", "chat:chat", "talk to a served model", results=""))
+
     listing = command("list", "inspect:list_workloads", "list what exists")
     listing.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
     logs = command("logs", "inspect:logs", "print the logs of every replica", results="")
@@ -61,11 +67,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
     )
 
-    manifests = command(
-        "manifests", "files:manifests", "print the installation, for kubectl apply -f -", results="yaml"
-    )
-    manifests.add_argument("--crds", action="store_true", help="print only the CustomResourceDefinitions")
-    manifests.add_argument("--image", help="the operator's image, built from the Containerfile")
+    add_installation_commands(command)
     return parser
 
 
@@ -78,6 +80,7 @@ def _add_scope(parser: argparse.ArgumentParser, default: Any) -> None:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
+    _add_serving_settings(parser)
     add = parser.add_argument
     add(
         "--clean-pod-policy",
@@ -103,6 +106,58 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="2 s apart (default 900)",
     )
+
+
+def _add_serving_settings(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--storage-image", metavar="IMAGE", help="fetches models in pods (default: Slipway's own)")
+    add("--runtime-image", action="append", default=[], metavar="KEY=IMAGE", help="for a built-in runtime")
+    add(
+        "--ingress-domain",
+        default="example.com",
+        metavar="DOMAIN",
+        help="of services' hosts (default example.com)",
+    )
+    add("--ingress-class", default="", metavar="NAME", help="default: the cluster's")
+    add("--disable-ingress-creation", action="store_true", help="make no Ingress and no HTTPRoute")
+    add(
+        "--gateway",
+        type=_gateway,
+        default="",
+        metavar="NAMESPACE/NAME",
+        help="make HTTPRoutes on it, not Ingresses",
+    )
+    add("--url-scheme", choices=["http", "https"], default="http", help="of the URLs in status")
+    add(
+        "--profile-namespace",
+        default="opendatahub",
+        metavar="NAME",
+        help="holds shared hardware profiles (default opendatahub)",
+    )
+
+
+def _add_chat(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", metavar="NAME", help="an InferenceService running from this folder, or else on the cluster"
+    )
+    parser.add_argument(
+        "message",
+        nargs="*",
+        metavar="MESSAGE",
+        help="default: standard input, or a conversation at a terminal",
+    )
+    parser.add_argument("--system", metavar="TEXT", help="the system prompt")
+    parser.add_argument("--max-tokens", type=_at_least(1), metavar="N", help="the longest answer")
+    parser.add_argument("--temperature", type=float, metavar="T", help="0 always gives the likeliest answer")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--local", action="store_true", help="look only among this folder's runs")
+    where.add_argument("--cluster", action="store_true", help="look only on the cluster")
+
+
+def _gateway(text: str) -> str:
+    if text and (text.count("/") != 1 or not all(text.split("/"))):
+        raise argparse.ArgumentTypeError("write it as NAMESPACE/NAME")
+    return text
 
 
 def _add_operator(parser: argparse.ArgumentParser) -> None:

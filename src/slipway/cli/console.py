@@ -9,6 +9,8 @@ from typing import Any, TextIO
 
 import msgspec
 
+from slipway.api.dump import dump_yaml
+from slipway.api.objects import Json
 from slipway.api.problems import Finding
 
 RED, GREEN, DIM = "1;31", "1;32", "2"
@@ -40,6 +42,13 @@ def show_json(value: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
+def show_objects(objects: Sequence[Json], output: str) -> None:
+    if output == "json":
+        show_json({"apiVersion": "v1", "kind": "List", "items": objects})
+    else:
+        sys.stdout.write(dump_yaml(objects))
+
+
 def show_table(rows: Sequence[Sequence[str]]) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -52,21 +61,26 @@ class Console:
 
     def __init__(self, stream: TextIO) -> None:
         self.on_closed: Callable[[], None] | None = None
-        self._stream: TextIO | None = stream
+        self._stream, self._closed = stream, False
         self._prefixes: dict[str, str] = {}
 
     def line(self, source: str, text: str) -> None:
-        if self._stream is None:
-            return
         if source not in self._prefixes:
             colour = _REPLICA_COLOURS[len(self._prefixes) % len(_REPLICA_COLOURS)]
             self._prefixes[source] = paint(f"[{printable(source)}]", colour, self._stream)
+        self._print(f"{self._prefixes[source]} {text}")
+
+    def ready(self, name: str, url: str) -> None:
+        self._print(paint(printable(f"Ready: {name} {url}"), GREEN, self._stream))
+
+    def _print(self, text: str) -> None:
         try:
-            print(self._prefixes[source], text, file=self._stream, flush=True)
+            if not self._closed:
+                print(text, file=self._stream, flush=True)
         except OSError:
             if self.on_closed is None:
                 raise
-            self._stream = None
+            self._closed = True
             self.on_closed()
 
     def note(self, text: str) -> None:

@@ -3,19 +3,19 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
 
-from slipway.api.dump import dump_yaml
 from slipway.api.objects import Json
-from slipway.api.plan import Observed, Settings
-from slipway.api.problems import RejectedError, UserError, format_path
+from slipway.api.plan import OWN_IMAGE, Observed, Settings
+from slipway.api.problems import Finding, RejectedError, UserError, format_path, suggest
 from slipway.bundle import Bundle, load
-from slipway.cli.console import note, printable, show_findings, show_json
-from slipway.install import model
-from slipway.kinds import KINDS
+from slipway.cli.console import note, printable, show_findings, show_json, show_objects
+from slipway.kinds import KINDS, definition_of
+from slipway.offline import Offline
+from slipway.serving.catalog import default_images
 
 
 def settings_from(arguments: Namespace) -> Settings:
@@ -24,15 +24,45 @@ def settings_from(arguments: Namespace) -> Settings:
         cluster_domain=arguments.cluster_domain or os.environ.get("CUSTOM_CLUSTER_DOMAIN", ""),
         pytorch_init_image=arguments.pytorch_init_container_image,
         pytorch_init_tries=arguments.pytorch_init_container_max_tries,
+        storage_image=arguments.storage_image or OWN_IMAGE,
+        runtime_images=dict(map(_runtime_image, arguments.runtime_image)),
+        ingress_domain=arguments.ingress_domain,
+        ingress_class=arguments.ingress_class,
+        creates_ingress=not arguments.disable_ingress_creation,
+        gateway=arguments.gateway,
+        url_scheme=arguments.url_scheme,
+        profile_namespace=arguments.profile_namespace,
     )
 
 
-def load_valid(arguments: Namespace) -> Bundle:
-    bundle = load(arguments.files, arguments.namespace)
+def _runtime_image(option: str) -> tuple[str, str]:
+    key, _, image = option.partition("=")
+    if key not in default_images() or not image:
+        raise UserError(f"--runtime-image {option!r}: write KEY=IMAGE; {suggest(key, default_images())}")
+    return key, image
+
+
+def _offline(bundle: Bundle, settings: Settings) -> Observed:
+    around = Offline([each.value for each in bundle.others], bundle.namespace, settings)
+    return Observed(datetime.now(UTC), around, settings=settings)
+
+
+def _foresee(bundle: Bundle, observed: Observed) -> list[Finding]:
+    return [
+        document.locate(problem)
+        for document, workload in bundle.workloads
+        for problem in KINDS[workload.kind].foresee(workload, observed)
+    ]
+
+
+def load_valid(arguments: Namespace, *, needs_workload: bool = True) -> Bundle:
+    bundle = load(arguments.files, arguments.namespace, arguments.runtime)
     if not bundle.valid:
         raise RejectedError(bundle.findings)
     show_findings(bundle.findings, sys.stderr)
-    if not bundle.workloads:
+    if not bundle.workloads and (
+        needs_workload or not any(definition_of(each.value) for each in bundle.others)
+    ):
         found = ", ".join(sorted({each.value["kind"] for each in bundle.others})) or "nothing"
         raise UserError(
             f"the files hold {found}, and none of the kinds that Slipway runs: {', '.join(KINDS)}"
@@ -41,7 +71,11 @@ def load_valid(arguments: Namespace) -> Bundle:
 
 
 def check(arguments: Namespace) -> int:
-    bundle = load(arguments.files, arguments.namespace)
+    bundle = load(arguments.files, arguments.namespace, together=False)
+    if bundle.valid:
+        # Only warnings: a cluster may hold the runtime or the Secret that the files lack.
+        foreseen = _foresee(bundle, _offline(bundle, Settings()))
+        bundle.findings += (replace(each, problem=replace(each.problem, warning=True)) for each in foreseen)
     if bundle.valid and not bundle.workloads and not bundle.others:
         raise UserError("the files hold no object")
     if arguments.output == "json":
@@ -61,20 +95,28 @@ def check(arguments: Namespace) -> int:
     show_findings(bundle.findings, sys.stderr)
     if not bundle.valid:
         return 2
-    for document in bundle.others:
-        if document.value["kind"] not in ("ConfigMap", "Secret"):
-            note(f"{document.file}: {document.value['kind']} is not Slipway's; only its metadata was checked")
-    for document, _ in bundle.workloads:
-        metadata = document.value["metadata"]
-        name = metadata.get("name") or metadata["generateName"]
-        print(printable(f"{document.file}: {document.value['kind']} {name} is valid"))
+    for document in (*(document for document, _ in bundle.workloads), *bundle.others):
+        kind, metadata = document.value["kind"], document.value["metadata"]
+        if definition_of(document.value):
+            print(
+                printable(
+                    f"{document.file}: {kind} {metadata.get('name') or metadata['generateName']} is valid"
+                )
+            )
+        elif kind not in ("ConfigMap", "Secret"):
+            note(f"{document.file}: {kind} is not Slipway's; only its metadata was checked")
     return 0
 
 
 def render(arguments: Namespace) -> int:
-    observed = Observed(datetime.now(UTC), settings=settings_from(arguments))
+    bundle = load_valid(arguments, needs_workload=False)
+    observed = _offline(bundle, settings_from(arguments))
+    foreseen = _foresee(bundle, observed)
+    if not all(each.problem.warning for each in foreseen):
+        raise RejectedError(foreseen)
+    show_findings(foreseen, sys.stderr)
     children: list[Json] = []
-    for _, workload in load_valid(arguments).workloads:
+    for _, workload in bundle.workloads:
         kind = KINDS[workload.kind]
         if held := kind.held(workload):
             note(f"{workload.kind} {workload.metadata.name} gets nothing: {held.cause}")
@@ -82,18 +124,5 @@ def render(arguments: Namespace) -> int:
         metadata = msgspec.structs.replace(workload.metadata, uid="00000000-0000-0000-0000-000000000000")
         plan = kind.plan(msgspec.structs.replace(workload, metadata=metadata), observed)
         children += (each.build() for each in plan.children or () if each.build)
-    _show_objects(children, arguments.output)
+    show_objects(children, arguments.output)
     return 0
-
-
-def manifests(arguments: Namespace) -> int:
-    everything = model.installation(arguments.image or model.IMAGE, arguments.namespace or model.NAMESPACE)
-    _show_objects(model.definitions() if arguments.crds else everything, arguments.output)
-    return 0
-
-
-def _show_objects(objects: Sequence[Json], output: str) -> None:
-    if output == "json":
-        show_json({"apiVersion": "v1", "kind": "List", "items": objects})
-    else:
-        sys.stdout.write(dump_yaml(objects))

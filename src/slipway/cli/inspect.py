@@ -5,8 +5,6 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-import msgspec
-
 from slipway.api.objects import Json, Workload
 from slipway.cli.console import Console, note, show_json, show_table
 from slipway.cli.names import Name
@@ -17,7 +15,7 @@ from slipway.local.store import Run, Store
 
 def list_workloads(arguments: Namespace) -> int:
     if arguments.local:
-        entries = [_describe_run(run, workload) for run, workload in _local_runs(arguments)]
+        entries = [_describe_run(run, workload) for run, workload in local_runs(arguments)]
     else:
         from slipway.cli import remote
 
@@ -34,7 +32,10 @@ def list_workloads(arguments: Namespace) -> int:
             "age",
             "message",
         ]
-        rows = [entry | {"age": age(entry["created"])} for entry in entries]
+        rows = [
+            entry | {"age": age(entry["created"]), "message": entry["url"] or entry["message"]}
+            for entry in entries
+        ]
         show_table(
             [[column.upper() for column in columns], *([row[column] for column in columns] for row in rows)]
         )
@@ -50,7 +51,7 @@ def logs(arguments: Namespace) -> int:
 
         remote.logs(arguments, name, console)
         return 0
-    runs = _local_runs(arguments)
+    runs = local_runs(arguments)
     chosen = name.pick([workload for _, workload in runs], "among this folder's runs")
     run, offset = next(run for run, workload in runs if workload is chosen), 0
     while True:
@@ -63,20 +64,17 @@ def logs(arguments: Namespace) -> int:
         time.sleep(0.2)
 
 
-def _local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
-    runs = []
-    for run in Store(Path.cwd()).runs():
-        try:
-            workload = run.workload()
-        except (OSError, msgspec.DecodeError) as error:
-            note(f"passing over {run.folder}: {error}")
-            continue
-        if workload.kind in KINDS and arguments.namespace in (None, "", workload.metadata.namespace):
-            runs.append((run, workload))
-    return runs
+def local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
+    return [
+        (run, workload)
+        for run, workload in Store(Path.cwd()).runs(note)
+        if workload.kind in KINDS and arguments.namespace in (None, "", workload.metadata.namespace)
+    ]
 
 
 def _describe_run(run: Run, workload: Workload) -> Json:
-    if KINDS[workload.kind].summarize(workload).finished or run.is_live():
+    summary = KINDS[workload.kind].summarize(workload)
+    if summary.finished or summary.failed or run.is_live():
         return describe(workload)
-    return describe(workload) | {"state": "Interrupted", "message": "`slipway run` ended before it did"}
+    state = "Stopped" if summary.url else "Interrupted"
+    return describe(workload) | {"state": state, "message": "`slipway run` has ended", "url": ""}

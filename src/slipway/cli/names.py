@@ -18,6 +18,7 @@ class Name(NamedTuple):
         spellings = {
             word: kind for kind, each in KINDS.items() for word in (kind.lower(), each.resource.plural)
         }
+        spellings["isvc"] = "InferenceService"
         kind = spellings.get(written.lower().partition(".")[0], "")
         if written and not kind:
             raise UserError(f"{written!r} is not one of Slipway's kinds: {', '.join(KINDS)}")

@@ -37,7 +37,7 @@ def _with_client(arguments: Namespace, action: Callable[[Client, str], Awaitable
 
 def run_on_cluster(arguments: Namespace, console: Console) -> list[Outcome]:
     # Before connecting, so that a bad file is reported even with no cluster in reach.
-    bundle = load_valid(arguments)
+    bundle = load_valid(arguments, needs_workload=False)
 
     async def action(client: Client, namespace: str) -> list[Outcome]:
         documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
@@ -64,7 +64,7 @@ def logs(arguments: Namespace, name: Name, console: Console) -> None:
     async def action(client: Client, namespace: str) -> None:
         workload = name.pick(await query.list_workloads(client, namespace), f"in namespace {namespace}")
         if arguments.follow:
-            await Follower(client, workload, console).run()
+            await Follower(client, workload, console, until_ready=False).run()
         else:
             await query.print_logs(client, workload, console)
 

@@ -16,6 +16,7 @@ def describe(workload: Workload) -> Json:
         "state": summary.state,
         "replicas": summary.replicas,
         "message": summary.message,
+        "url": summary.url,
         "firstFailure": summary.first_failure,
         "status": workload.status,
     }

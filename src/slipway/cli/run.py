@@ -83,12 +83,15 @@ def _show_summary(outcome: Outcome) -> None:
     summary, title = KINDS[workload.kind].summarize(workload), f"{workload.kind} {workload.metadata.name}"
     took = f" after {duration(summary.seconds)}" if summary.seconds is not None else ""
     if not outcome.abandoned and not summary.failed:
-        print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
+        # A service has said that it is ready, and has no more to say.
+        if summary.finished:
+            print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
         return
     verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
     print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
     if first := summary.first_failure:
         lines = "Its last lines:" if outcome.last_lines else "It wrote nothing."
-        print(printable(f"The first replica to fail was {first.replica}, which {first.cause}. {lines}"))
+        blame = f"The first replica to fail was {first.replica}, which {first.cause}. "
+        print(printable(lines if KINDS[workload.kind].serves else blame + lines))
         for line in outcome.last_lines:
             print(f"  {line}")

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 # Short, because a connection that has silently died is noticed only when this runs out.
 _WATCH_SECONDS = (30, 60)
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE, _UNSERVED_PAUSE = 0.2, 5.0, 20.0
 
 
 class Stored(Protocol):
@@ -38,8 +38,17 @@ class _Bookmark(Record, frozen=True):
     metadata: ListMetadata
 
 
+def _controller_uid(stored: Stored) -> str:
+    # By UID, since a name can be reused.
+    owner = stored.metadata.controller
+    return owner.uid if owner else ""
+
+
 class Cache(Generic[T]):
-    """Holds the matching objects. It never shows one as older than our own last write to it."""
+    """Holds the matching objects. It never shows one as older than our own last write to it.
+
+    `on_change` gets the old and the new object, or neither when the kind itself comes or goes.
+    """
 
     def __init__(
         self,
@@ -49,23 +58,26 @@ class Cache(Generic[T]):
         on_change: Callable[[T | None, T | None], None],
         namespace: str | None = None,
         selectors: Mapping[str, str] | None = None,
+        group_of: Callable[[T], str] = _controller_uid,
     ) -> None:
         self.resource, self.record = resource, record
         self.objects: dict[Key, T] = {}
         self.synced = asyncio.Event()
         # False while the server does not have this kind, as before its CRD is installed.
         self.served = True
+        self.error = ""
         # UIDs that we have asked the server to delete, and still see.
         self.deleting: set[str] = set()
         self._client, self._on_change = client, on_change
         self._path, self._selectors = path_of(resource, namespace), selectors or {}
-        self._by_controller: dict[Key, dict[str, T]] = {}
+        self._group_of = group_of
+        self._groups: dict[Key, dict[str, T]] = {}
         self._version = 0
         self._written_while_listing: set[Key] | None = None
 
-    def controlled_by(self, owner: Metadata) -> dict[str, T]:
-        # By UID, since a name can be reused; and by namespace, since anyone can write that UID elsewhere.
-        return dict(self._by_controller.get((owner.namespace, owner.uid), {}))
+    def group(self, namespace: str, name: str) -> dict[str, T]:
+        """By default, the objects whose controller has the UID `name`."""
+        return dict(self._groups.get((namespace, name), {}))
 
     def remember(self, written: T) -> None:
         """Take in the server's reply to a write, unless the watch has already gone past it."""
@@ -89,6 +101,7 @@ class Cache(Generic[T]):
                 status = getattr(error, "status", None)
                 # A dropped connection resumes where it was. After a refusal, that place may be gone.
                 must_list = must_list or status not in (0, 429)
+                self.error = str(error)
                 if status == 404:
                     self._unserved()
                 else:
@@ -98,14 +111,20 @@ class Cache(Generic[T]):
                         "watch interrupted",
                         extra={"resource": self.resource.plural, "error": str(error)},
                     )
-                pause = min(pause * 2, _LONGEST_PAUSE)
+                pause = min(pause * 2, _LONGEST_PAUSE if self.served else _UNSERVED_PAUSE)
             await asyncio.sleep(pause * random.uniform(0.25, 0.5))
 
     def _unserved(self) -> None:
-        if self.served:
-            log.info("the cluster does not serve this kind yet", extra={"resource": self.resource.plural})
-        self.served = False
         self._replace({})
+        self._set_served(False)
+
+    def _set_served(self, served: bool) -> None:
+        if served != self.served:
+            self.served = served
+            log.info(
+                "served" if served else "not served by this cluster", extra={"resource": self.resource.plural}
+            )
+            self._on_change(None, None)
 
     async def _list(self) -> None:
         self._written_while_listing = written = set[Key]()
@@ -113,9 +132,10 @@ class Cache(Generic[T]):
             items, version = await self._client.list_all(self._path, self.record, self._selectors)
         finally:
             self._written_while_listing = None
-        self._version, self.served = int(version), True
+        self._version = int(version)
         newer = {key: self.objects[key] for key in written if _version(self.objects[key]) > self._version}
         self._replace({_key(item): item for item in items} | newer)
+        self._set_served(True)
 
     def _replace(self, listed: dict[Key, T]) -> None:
         # With no await in here, no pass can see half of the new list.
@@ -156,15 +176,13 @@ class Cache(Generic[T]):
         if old := self.objects.pop(key, None):
             if not new or new.metadata.uid != old.metadata.uid:
                 self.deleting.discard(old.metadata.uid)
-            if owner := old.metadata.controller:
-                siblings = self._by_controller[key[0], owner.uid]
-                del siblings[old.metadata.name]
-                if not siblings:
-                    del self._by_controller[key[0], owner.uid]
+            group = key[0], self._group_of(old)
+            del self._groups[group][key[1]]
+            if not self._groups[group]:
+                del self._groups[group]
         if new:
             self.objects[key] = new
-            if owner := new.metadata.controller:
-                self._by_controller.setdefault((key[0], owner.uid), {})[new.metadata.name] = new
+            self._groups.setdefault((key[0], self._group_of(new)), {})[key[1]] = new
 
 
 def _key(stored: Stored) -> Key:

@@ -22,6 +22,7 @@ _STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
 _PAGE = 500
 _MOST_RETRIES = 10
 _LONGEST_RETRY_AFTER = 60
+STREAM = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 
 
@@ -104,7 +105,7 @@ class Client:
                     if response.ok:
                         yield response
                         return
-                    error, pause = _error(response.status, await response.read()), _retry_after(response)
+                    error, pause = error_from(response.status, await response.read()), _retry_after(response)
                 if retries_left and error.status == 401 and not reloaded:
                     reloaded = True
                     await self._reload(used)
@@ -179,11 +180,15 @@ async def connect(login: Login) -> AsyncIterator[Client]:
         yield Client(login, credentials, session)
 
 
-def _error(status: int, body: bytes) -> ApiError:
+def error_from(status: int, body: bytes) -> ApiError:
+    """Read Kubernetes's Status, or the error of a model server behind its proxy."""
     try:
-        return ApiError(status, msgspec.json.decode(body, type=Status).message)
+        answer = msgspec.json.decode(body, type=Json)
+        inner = answer.get("error", answer)
+        message = inner.get("message") if isinstance(inner, dict) else inner
     except msgspec.DecodeError:
-        return ApiError(status, f"HTTP {status}: {body[:200].decode(errors='replace').strip()}")
+        message = None
+    return ApiError(status, str(message or f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"))
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:

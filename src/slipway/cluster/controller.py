@@ -3,22 +3,28 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
-from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload
-from slipway.api.plan import Kind, Observed, Settings
+from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload, child_record
+from slipway.api.plan import Event, Kind, Observed, Settings
 from slipway.api.problems import UserError
 from slipway.cluster import metrics
+from slipway.cluster.built_ins import BuiltIns
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import FIELD_MANAGER, ApiError, Client, path_of
 from slipway.cluster.converge import Convergence, Writer
 from slipway.cluster.events import Recorder
 from slipway.cluster.lease import LeaseLostError
 from slipway.cluster.queue import Again, FairGate, WorkQueue
+from slipway.cluster.surroundings import Directory, NotListedError
 from slipway.kinds import KINDS
 
 log = logging.getLogger(__name__)
+
+_LIST_PATIENCE = 30
 
 
 class Key(NamedTuple):
@@ -45,21 +51,14 @@ class Controller:
             name: Cache(client, kind.resource, Workload, self._workload_changed, namespace)
             for name, kind in KINDS.items()
         }
-        # Selecting by label keeps other people's pods out of our memory.
-        self._children: dict[tuple[Resource, str], Cache[Child]] = {
-            (resource, label): Cache(
-                client,
-                resource,
-                Pod if resource == POD else Child,
-                self._child_changed,
-                namespace,
-                {"labelSelector": label},
-            )
-            for resource, label in {
-                (each, kind.child_label) for kind in KINDS.values() for each in kind.children
-            }
-        }
+        self._children: dict[tuple[Resource, str], Cache[Child]] = {}
+        for kind in KINDS.values():
+            self._watch_children(kind, client, namespace)
         self._caches: list[Cache[Any]] = [*self._workloads.values(), *self._children.values()]
+        self._directory = Directory(
+            client, namespace, {each.resource: each for each in self._caches}, self._queue.wake
+        )
+        self._built_ins = BuiltIns(client, settings, guard)
         metrics.QUEUE_DEPTH.set_function(self._queue.__len__)
         for name, cache in self._workloads.items():
             metrics.WORKLOADS.labels(name).set_function(cache.objects.__len__)
@@ -72,16 +71,32 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             for cache in self._caches:
                 tasks.create_task(cache.run())
+            tasks.create_task(self._directory.run())
+            tasks.create_task(self._built_ins.run())
+            await self._built_ins.tried.wait()
             # A pass that ran before the pods were listed would find them all missing.
             for cache in self._caches:
                 await cache.synced.wait()
             log.info("caches are in step; reconciling")
             await self._queue.run()
 
+    def _watch_children(self, kind: Kind, client: Client, namespace: str | None) -> None:
+        # Selecting by label keeps other people's pods out of our memory.
+        label, selectors = kind.child_label, {"labelSelector": kind.child_label}
+        for resource in kind.children:
+            on_change = partial(self._child_changed, resource)
+            self._children[resource, label] = Cache(
+                client, resource, child_record(resource), on_change, namespace, selectors
+            )
+        if kind.serves:
+            on_change = partial(self._server_changed, kind.resource)
+            self._children[POD, label] = Cache(client, POD, Pod, on_change, namespace, selectors, _service_of)
+
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         workload = new or old
         if workload is None:
             return
+        self._directory.changed(workload.kind, old, new)
         key = Key(workload.kind, workload.metadata.namespace, workload.metadata.name)
         if not (old and new and old.metadata.uid == new.metadata.uid):
             self._refusals.pop(key, None)
@@ -90,7 +105,13 @@ class Controller:
             return
         self._queue.wake(key)
 
-    def _child_changed(self, old: Child | None, new: Child | None) -> None:
+    def _server_changed(self, served: Resource, old: Child | None, new: Child | None) -> None:
+        for pod in filter(None, (old, new)):
+            self._queue.wake(Key(served.kind, pod.metadata.namespace, _service_of(pod)))
+
+    def _child_changed(self, resource: Resource, old: Child | None, new: Child | None) -> None:
+        if old is new is None:
+            self._directory.changed(resource.kind, None, None)
         for child in filter(None, (old, new)):
             if (owner := child.metadata.controller) and owner.kind in KINDS:
                 self._queue.wake(Key(owner.kind, child.metadata.namespace, owner.name))
@@ -98,6 +119,7 @@ class Controller:
     async def _work(self, key: Key) -> Again:
         workload = self._workloads[key.kind].objects.get((key.namespace, key.name))
         if workload is None or workload.metadata.deletion_timestamp:
+            self._directory.forget(key)
             return Again()
         result, about = "error", {"object": workload.reference}
         try:
@@ -123,10 +145,18 @@ class Controller:
     async def _reconcile(self, key: Key, kind: Kind, workload: Workload) -> Again:
         metadata, known_refusal = workload.metadata, self._refusals.get(key, "")
         caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
-        children = {resource: cache.controlled_by(metadata) for resource, cache in caches.items()}
-        plan = kind.plan(
-            workload, Observed(datetime.now(UTC), children, known_refusal, settings=self._settings)
+        children = {
+            resource: cache.group(metadata.namespace, metadata.uid) for resource, cache in caches.items()
+        }
+        if kind.serves:
+            children[POD] = self._children[POD, kind.child_label].group(metadata.namespace, metadata.name)
+        observed = Observed(
+            datetime.now(UTC), self._directory.view(key), children, known_refusal, settings=self._settings
         )
+        try:
+            plan = kind.plan(workload, observed)
+        except NotListedError as unlisted:
+            return await self._await_list(unlisted.cache, workload)
         # Status goes first: a failed pod is the only other record of its failure.
         if plan.status != workload.status:
             await self._write_status(kind, workload, plan.status)
@@ -151,6 +181,14 @@ class Controller:
             return Again(0, failed=bool(refusal))
         return Again(plan.seconds_to_wake(datetime.now(UTC)), failed=bool(refusal))
 
+    async def _await_list(self, cache: Cache[Any], workload: Workload) -> Again:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(cache.synced.wait(), _LIST_PATIENCE)
+            return Again(0)
+        message = f"the operator cannot list {cache.resource.plural}: {cache.error or 'no answer yet'}"
+        self.recorder.record(workload, Event("FailedList", message, warning=True))
+        return Again(failed=True)
+
     async def _write_status(self, kind: Kind, workload: Workload, status: Json) -> None:
         metadata = workload.metadata
         # The version makes the server refuse a verdict that was reached on an old copy.
@@ -169,3 +207,8 @@ class Controller:
                 guard=self._writer.guard,
             )
         self._workloads[workload.kind].remember(stored)
+        self._directory.changed(workload.kind, workload, stored)
+
+
+def _service_of(pod: Child) -> str:
+    return pod.metadata.labels.service

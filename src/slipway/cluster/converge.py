@@ -1,15 +1,12 @@
 """Makes a workload's children match its plan."""
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-import msgspec
-
-from slipway.api.objects import DIGEST_ANNOTATION, Child, Json, Resource, Workload
+from slipway.api.objects import Child, Json, Resource, Workload
 from slipway.api.plan import Event, Wanted
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import ApiError, Client, path_of
@@ -54,24 +51,20 @@ class Convergence:
             ]
             await self._write_all("Delete", resource, deletions)
         for resource, group in groupby(wanted, key=lambda each: each.resource):
-            writes = (self._write_for(each, observed[resource].get(each.name)) for each in group)
+            existing = observed[resource]
+            writes = [write for each in group if (write := self._write_for(each, existing.get(each.name)))]
+            verb = "Update" if all(name in existing for name, _ in writes) else "Create"
             # What comes later depends on what came first: pods wait for their Services.
-            if not await self._write_all("Create", resource, list(filter(None, writes))):
+            if not await self._write_all(verb, resource, writes):
                 return
 
     def _write_for(self, wanted: Wanted, existing: Child | None) -> _Write | None:
-        if wanted.build is None or (existing and not wanted.mutable):
+        if wanted.build is None or (existing and wanted.digest in ("", existing.metadata.annotations.digest)):
             return None
         cache = self.caches[wanted.resource]
-        if not wanted.mutable:
-            return wanted.name, partial(self._create, cache, wanted.build)
-        manifest = wanted.build()
-        digest = hashlib.sha256(msgspec.json.encode(manifest, order="sorted")).hexdigest()[:16]
-        if existing and existing.metadata.annotations.digest == digest:
-            return None
-        metadata = manifest["metadata"]
-        metadata["annotations"] = metadata.get("annotations", {}) | {DIGEST_ANNOTATION: digest}
-        return wanted.name, partial(self._apply, cache, manifest, existing)
+        if wanted.digest:
+            return wanted.name, partial(self._apply, cache, wanted.build(), existing)
+        return wanted.name, partial(self._create, cache, wanted.build)
 
     async def _write_all(self, verb: str, resource: Resource, writes: list[_Write]) -> bool:
         """Return whether every one was made."""

@@ -1,4 +1,4 @@
-"""Follows a workload on the cluster to its end, as `slipway run` does locally."""
+"""Follows a job on the cluster to its end, or a service until it is ready."""
 
 import asyncio
 from contextlib import suppress
@@ -8,6 +8,7 @@ from slipway.api.output import Outcome, Source, Tails, Watcher
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import Client
 from slipway.cluster.logs import follow_log, has_run, source_of
+from slipway.cluster.query import is_own
 from slipway.kinds import KINDS
 
 _OPERATOR_PATIENCE = 10
@@ -16,8 +17,10 @@ _LOG_PATIENCE = 3
 
 
 class Follower:
-    def __init__(self, client: Client, workload: Workload, watcher: Watcher) -> None:
-        self.workload = workload
+    def __init__(
+        self, client: Client, workload: Workload, watcher: Watcher, *, until_ready: bool = True
+    ) -> None:
+        self.workload, self._until_ready = workload, until_ready
         self._client, self._watcher, self._kind = client, watcher, KINDS[workload.kind]
         self._tails, self._over, self._abandoned, self._said = Tails(), asyncio.Event(), "", ""
         self._streams: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -35,7 +38,7 @@ class Follower:
             self._changed(None, next(iter(self._own.objects.values()), None))
             await self._over.wait()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LOG_PATIENCE):
+                async with asyncio.timeout(0 if self._kind.summarize(self.workload).url else _LOG_PATIENCE):
                     await self._pods.synced.wait()
                     await asyncio.gather(*self._streams.values())
         finally:
@@ -61,15 +64,16 @@ class Follower:
             self._over.set()
             return
         self.workload, summary = new, self._kind.summarize(new)
-        if summary.finished:
+        if summary.url and self._until_ready:
+            self._watcher.ready(new.metadata.name, summary.url)
+        if summary.finished or (self._until_ready and (summary.url or summary.failed)):
             self._over.set()
         elif new.status and summary.message != self._said:
             self._said = summary.message
             self._watcher.note(f"{new.kind} {new.metadata.name}: {summary.message}")
 
     def _pod_changed(self, _: Pod | None, pod: Pod | None) -> None:
-        owner = pod.metadata.controller if pod else None
-        if pod and owner and owner.uid == self.workload.metadata.uid:
+        if pod and is_own(pod, self.workload):
             for container in filter(has_run, pod.containers):
                 if (key := (pod.metadata.uid, container.name)) not in self._streams:
                     self._streams[key] = asyncio.create_task(self._stream(pod, source_of(pod, container)))

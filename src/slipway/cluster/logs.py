@@ -4,13 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
-import aiohttp
-
 from slipway.api.objects import POD, ContainerStatus, Pod
 from slipway.api.output import Source, lines_of
-from slipway.cluster.client import ApiError, Client, path_of
-
-_STREAM = aiohttp.ClientTimeout(total=None, sock_connect=10)
+from slipway.cluster.client import STREAM, ApiError, Client, path_of
 
 
 def has_run(container: ContainerStatus) -> bool:
@@ -24,7 +20,7 @@ def source_of(pod: Pod, container: ContainerStatus) -> Source:
 
 async def read_log(client: Client, namespace: str, source: Source, **params: str | int) -> AsyncIterator[str]:
     path, params = path_of(POD, namespace, source.pod, "log"), {"container": source.container, **params}
-    async with client.open("GET", path, params=params, limits=_STREAM) as response:
+    async with client.open("GET", path, params=params, limits=STREAM) as response:
         async for line in lines_of(response.content.iter_any()):
             yield line
 

@@ -7,10 +7,10 @@ from slipway.cluster.logs import has_run, read_log, source_of
 from slipway.kinds import KINDS
 
 
-async def list_workloads(client: Client, namespace: str | None) -> list[Workload]:
+async def list_workloads(client: Client, namespace: str | None, only: str = "") -> list[Workload]:
     """With no namespace, those of all namespaces."""
     workloads: list[Workload] = []
-    for kind in KINDS.values():
+    for kind in [KINDS[only]] if only else KINDS.values():
         try:
             workloads += (await client.list_all(path_of(kind.resource, namespace), Workload, {}))[0]
         except ApiError as error:
@@ -19,10 +19,16 @@ async def list_workloads(client: Client, namespace: str | None) -> list[Workload
     return workloads
 
 
+def is_own(pod: Pod, workload: Workload) -> bool:
+    """Whether a pod with the workload's label is its own, and not left by a namesake."""
+    owner = pod.metadata.controller
+    return KINDS[workload.kind].serves or (owner is not None and owner.uid == workload.metadata.uid)
+
+
 async def list_pods(client: Client, workload: Workload) -> list[Pod]:
     selectors = {"labelSelector": f"{KINDS[workload.kind].child_label}={workload.metadata.name}"}
     pods, _ = await client.list_all(path_of(POD, workload.metadata.namespace), Pod, selectors)
-    own = [pod for pod in pods if (owner := pod.metadata.controller) and owner.uid == workload.metadata.uid]
+    own = [pod for pod in pods if is_own(pod, workload)]
     return sorted(
         own,
         key=lambda pod: (pod.metadata.name.rstrip("0123456789"), len(pod.metadata.name), pod.metadata.name),

@@ -9,7 +9,7 @@ from slipway.api.objects import Json, Resource, Workload
 from slipway.api.output import Watcher
 from slipway.api.problems import Finding, Problem, RejectedError
 from slipway.cluster.client import ApiError, Client, group_path, path_of
-from slipway.kinds import kind_of
+from slipway.kinds import definition_of, kind_of
 
 _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
 # Other objects cannot be tried, or made, until these exist.
@@ -76,6 +76,6 @@ async def _discover(client: Client, api_version: str, kind: str) -> Resource:
     for entry in group.get("resources", ()):
         if entry["kind"] == kind and "/" not in entry["name"]:
             return Resource(api_version, kind, entry["name"], entry["namespaced"])
-    ours = kind_of({"apiVersion": api_version, "kind": kind})
+    ours = definition_of({"apiVersion": api_version, "kind": kind})
     hint = " (install Slipway first: see `slipway manifests --help`)" if ours else ""
     raise ApiError(404, f"it has no kind {kind} in {api_version}{hint}")

@@ -1,26 +1,27 @@
 """Every object that Slipway needs on a cluster."""
 
-from slipway import __version__
 from slipway.api.objects import Json
-from slipway.kinds import KINDS
+from slipway.api.plan import OWN_IMAGE
+from slipway.components import COMPONENTS, rule
+from slipway.kinds import DEFINITIONS
 
 NAME = "slipway"
 NAMESPACE = "slipway-system"
-IMAGE = f"slipway:{__version__}"
 
 _SELECTOR = {"app.kubernetes.io/name": NAME}
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def definitions() -> list[Json]:
-    return [kind.crd() for kind in KINDS.values()]
+    return [kind.crd() for kind in DEFINITIONS.values()]
 
 
-def installation(image: str = IMAGE, namespace: str = NAMESPACE) -> list[Json]:
+def installation(image: str = OWN_IMAGE, namespace: str = NAMESPACE) -> list[Json]:
     """In an order that one `kubectl apply` can follow."""
-    lease_rules = [
-        _rule("coordination.k8s.io", ["leases"], "create"),
-        _rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [NAME]},
+    home_rules = [
+        rule("coordination.k8s.io", ["leases"], "create"),
+        rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [NAME]},
+        *(each for component in COMPONENTS.values() for each in component.home_rules),
     ]
     return [
         *definitions(),
@@ -28,7 +29,7 @@ def installation(image: str = IMAGE, namespace: str = NAMESPACE) -> list[Json]:
         _object("v1", "ServiceAccount", namespace),
         _object(f"{_RBAC}/v1", "ClusterRole", None) | {"rules": _operator_rules()},
         _binding("ClusterRole", None, namespace),
-        _object(f"{_RBAC}/v1", "Role", namespace) | {"rules": lease_rules},
+        _object(f"{_RBAC}/v1", "Role", namespace) | {"rules": home_rules},
         _binding("Role", namespace, namespace),
         _object("apps/v1", "Deployment", namespace) | {"spec": _deployment(image)},
     ]
@@ -39,22 +40,9 @@ def _object(api_version: str, kind: str, namespace: str | None, name: str = NAME
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
 
-def _rule(group: str, resources: list[str], *verbs: str) -> Json:
-    return {"apiGroups": [group], "resources": resources, "verbs": list(verbs)}
-
-
 def _operator_rules() -> list[Json]:
-    jobs = [kind.resource.plural for kind in KINDS.values()]
     return [
-        _rule("kubeflow.org", jobs, "list", "watch", "delete"),
-        _rule("kubeflow.org", [f"{plural}/status" for plural in jobs], "patch"),
-        # OpenShift asks for this before a child may block its owner's deletion.
-        _rule("kubeflow.org", [f"{plural}/finalizers" for plural in jobs], "update"),
-        _rule("", ["pods", "services"], "get", "list", "watch", "create", "delete"),
-        _rule(
-            "autoscaling", ["horizontalpodautoscalers"], "get", "list", "watch", "create", "patch", "delete"
-        ),
-        _rule("", ["events"], "create"),
+        each for component in COMPONENTS.values() for each in (*component.rules, *component.cluster_rules)
     ]
 
 
@@ -69,7 +57,12 @@ def _deployment(image: str) -> Json:
     container = {
         "name": "operator",
         "image": image,
-        "args": ["operator", "--leader-elect", f"--pytorch-init-container-image={image}"],
+        "args": [
+            "operator",
+            "--leader-elect",
+            f"--pytorch-init-container-image={image}",
+            f"--storage-image={image}",
+        ],
         "ports": [{"name": "metrics", "containerPort": 8080}, {"name": "health", "containerPort": 8081}],
         "readinessProbe": {"httpGet": {"path": "/readyz", "port": "health"}, "periodSeconds": 2},
         "livenessProbe": {

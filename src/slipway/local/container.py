@@ -30,7 +30,7 @@ class Container:
         self._spec, self._launch, self._prober, self._grace = spec, launch, prober, grace
         self._emit, self._changed = emit, changed
         self._process: Process | None = None
-        self._stopped = asyncio.Event()
+        self._stopped, self._last_line = asyncio.Event(), ""
 
     @property
     def succeeded(self) -> bool:
@@ -71,11 +71,18 @@ class Container:
         self._update(state=ContainerState(running=Running(datetime.now(UTC))), restart_count=restarts)
         probing = asyncio.create_task(self._probe(process))
         try:
-            code = await process.wait(self._emit)
+            code = await process.wait(self._line)
         finally:
             probing.cancel()
             self._process = None
-        return Terminated(code, "Error" if code else "Completed", datetime.now(UTC))
+        quotes_log = code and self._spec.get("terminationMessagePolicy") == "FallbackToLogsOnError"
+        return Terminated(
+            code, "Error" if code else "Completed", datetime.now(UTC), self._last_line if quotes_log else ""
+        )
+
+    def _line(self, text: str) -> None:
+        self._last_line = text if text.strip() else self._last_line
+        self._emit(text)
 
     async def _probe(self, process: Process) -> None:
         startup = self._spec.get("startupProbe")

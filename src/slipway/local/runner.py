@@ -2,16 +2,17 @@
 
 import asyncio
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.api.objects import POD, Json, Workload
+from slipway.api.objects import DEPLOYMENT, POD, Json, Workload
 from slipway.api.output import Outcome, Source, Tails, Watcher
-from slipway.api.plan import Observed, Plan, Summary
+from slipway.api.plan import Observed, Plan, Summary, Template
 from slipway.kinds import KINDS
+from slipway.local import deployments
 from slipway.local.pod import LocalPod
 from slipway.local.ports import LocalPeers
 from slipway.local.sandbox import Sandbox
@@ -23,99 +24,133 @@ _LINGER = 3
 
 
 class Runner:
-    def __init__(self, workload: Workload, site: Site, watcher: Watcher) -> None:
+    def __init__(
+        self, workload: Workload, templates: Sequence[Template], site: Site, watcher: Watcher
+    ) -> None:
         self.workload = workload
+        # True once its last process has gone.
+        self.over = False
         self._kind, self._site, self._watcher = KINDS[workload.kind], site, watcher
+        self._templates = templates
         self._run = site.store.new_run(workload)
         self._recording, self._peers, self._tails = Recording(self._run), LocalPeers(), Tails()
         self._pods: dict[str, LocalPod] = {}
+        self._deployments: dict[str, Json] = {}
+        self._replicas: Collection[str] = ()
         self._changed = asyncio.Event()
         self._last_lines: Sequence[str] | None = None
-        self._abandoned = ""
+        self._abandoned, self._has_served = "", False
         self._recording.save(workload)
-        site.demand[workload.metadata.uid] = sum(
-            template.replicas for template in self._kind.templates(workload)
-        )
+
+    def wake(self) -> None:
+        self._changed.set()
 
     def interrupt(self, why: str) -> None:
         """Ask the processes to stop. Asked a second time, kill them."""
         for pod in self._pods.values():
             pod.delete(at_once=bool(self._abandoned))
         self._abandoned = why
-        self._changed.set()
+        self.wake()
 
-    async def run(self) -> Outcome:
+    def summary(self) -> Summary:
+        return self._kind.summarize(self.workload)
+
+    async def run(self, held_back: Callable[[], bool]) -> Outcome:
+        """`held_back` says whether the job that this one comes after is still under way."""
         with closing(self._recording), closing(self._peers):
             try:
-                summary = await self._follow_plans()
-                if summary.finished and not summary.failed and self._pods:
+                await self._follow_plans(held_back)
+                if self.summary().finished and not self.summary().failed and self._pods:
                     await asyncio.wait([pod.task for pod in self._pods.values()], timeout=_LINGER)
             finally:
                 for pod in self._pods.values():
                     pod.delete()
                 await asyncio.gather(*(pod.task for pod in self._pods.values()))
                 self._site.demand.pop(self.workload.metadata.uid, None)
+                self.over = True
         if error := self._recording.error:
             self._watcher.note(f"the record in {self._run.folder} is incomplete: {error.strerror}")
-        return Outcome(self.workload, self._last_lines or (), "" if summary.finished else self._abandoned)
+        # To be interrupted is how a service is meant to end.
+        complete = self.summary().finished or self._has_served
+        return Outcome(self.workload, self._last_lines or (), "" if complete else self._abandoned)
 
-    async def _follow_plans(self) -> Summary:
+    async def _follow_plans(self, held_back: Callable[[], bool]) -> None:
         while not self._abandoned:
             self._changed.clear()
-            self._pods = {name: pod for name, pod in self._pods.items() if not pod.gone}
-            pods = {name: pod.observe() for name, pod in self._pods.items()}
-            plan = self._kind.plan(self.workload, Observed(datetime.now(UTC), {POD: pods}, peers=self._peers))
+            plan = self._kind.plan(self.workload, self._observe())
             summary = self._record(plan)
-            if summary.finished:
-                break
-            self._converge(plan)
-            if not (
-                plan.wake_at
-                or self._changed.is_set()
-                or any(not pod.task.done() for pod in self._pods.values())
-            ):
-                # On a cluster someone could still edit the job. Here nothing more can happen.
+            # A model that has served is restarted. One that never loaded would only fail again.
+            if summary.finished or (summary.failed and not self._has_served):
+                return
+            started = self._converge(plan)
+            # Lets the workloads that start together all state their demand before cores are shared out.
+            await asyncio.sleep(0)
+            for manifest in started if not self._abandoned else ():
+                self._pods[manifest["metadata"]["name"]] = self._start(manifest)
+            busy = self._changed.is_set() or any(not pod.task.done() for pod in self._pods.values())
+            if not (plan.wake_at or busy or held_back()):
+                # On a cluster someone could still edit the workload. Here nothing more can happen.
                 self._abandoned = f"cannot go on: {summary.message}"
-                break
+                return
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), plan.seconds_to_wake(datetime.now(UTC)))
-        return self._kind.summarize(self.workload)
+
+    def _observe(self) -> Observed:
+        self._pods = {name: pod for name, pod in self._pods.items() if not pod.gone}
+        pods = {name: pod.observe() for name, pod in self._pods.items()}
+        rollouts = {
+            name: deployments.observe(self._deployments[name], pods[name])
+            for name in pods.keys() & self._deployments
+        }
+        around = self._site.around
+        return Observed(
+            datetime.now(UTC), around, {POD: pods, DEPLOYMENT: rollouts}, "", self._peers, around.settings
+        )
 
     def _record(self, plan: Plan) -> Summary:
-        before = self._kind.summarize(self.workload)
+        before, name = self.summary(), self.workload.metadata.name
         if plan.status == self.workload.status:
             return before
         self.workload = replace(self.workload, status=plan.status)
         self._recording.save(self.workload)
-        summary = self._kind.summarize(self.workload)
+        summary = self.summary()
         if (first := summary.first_failure) and self._last_lines is None:
             self._last_lines = self._tails.of(first.replica, first.container)
-        if first and not summary.finished and summary.message != before.message:
-            self._watcher.note(f"{self.workload.kind} {self.workload.metadata.name}: {summary.message}")
+        if summary.url and not before.url:
+            self._has_served = True
+            self._watcher.ready(name, summary.url)
+        elif summary.message != before.message and (
+            self._has_served or (first and not summary.failed and not summary.finished)
+        ):
+            self._watcher.note(f"{self.workload.kind} {name}: {summary.message}")
         return summary
 
-    def _converge(self, plan: Plan) -> None:
+    def _converge(self, plan: Plan) -> list[Json]:
+        """Delete what is not wanted, and return the pods to start."""
         if plan.children is None:
-            return
-        wanted = {each.name: each.build for each in plan.children if each.resource == POD}
+            return []
+        wanted = {each.name: each for each in plan.children if each.resource in (POD, DEPLOYMENT)}
+        self._site.demand[self.workload.metadata.uid] = len(wanted)
+        self._replicas = wanted.keys()
         for name in self._pods.keys() - wanted.keys():
             self._pods[name].delete()
-        # All are built first, since building is what gives out the ports that a command may name.
-        manifests = [build() for name, build in wanted.items() if build and name not in self._pods]
-        for manifest in manifests:
-            self._pods[manifest["metadata"]["name"]] = self._start(manifest, wanted.keys())
+        # All are built before any starts, since building gives out the ports that a command may name.
+        new = {name: each.build() for name, each in wanted.items() if each.build and name not in self._pods}
+        self._deployments |= {name: each for name, each in new.items() if each["kind"] == DEPLOYMENT.kind}
+        return [deployments.pod_of(each) if name in self._deployments else each for name, each in new.items()]
 
-    def _start(self, manifest: Json, replicas: Collection[str]) -> LocalPod:
+    def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
         metadata["uid"] = str(uuid.uuid4())
+        spec = self._site.with_command(manifest["spec"], {each.main_container for each in self._templates})
         sandbox = Sandbox(
-            Scope(self._site, metadata, manifest["spec"]),
+            Scope(self._site, metadata, spec),
             self._run.folder / "volumes" / f"{metadata['name']}-{metadata['uid'][:8]}",
-            lambda text, label: self._peers.rewrite(text, replicas, label),
+            lambda text, label: self._peers.rewrite(text, self._replicas, label),
         )
         for note in sandbox.notes:
             self._site.say_once(note, self._watcher)
-        return LocalPod(manifest, sandbox, self._peers, self._emit, self._changed.set)
+        return LocalPod(manifest, sandbox, self._peers, self._emit, self.wake)
 
     def _emit(self, source: Source, text: str) -> None:
         self._tails.add(source, text)

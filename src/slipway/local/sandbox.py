@@ -35,6 +35,7 @@ _CONTAINER_FIELDS = {
     "volumeMounts",
     "ports",
     "restartPolicy",
+    "terminationMessagePolicy",
 }
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _KEY_SOURCES = {"configMapKeyRef": "ConfigMap", "secretKeyRef": "Secret"}
@@ -109,6 +110,9 @@ class Sandbox:
         command = [
             expand(localize(word, label), variables) for label, word in zip(["", *words], words, strict=False)
         ]
+        if command[:2] == ["python", "-m"] and command[2:3] in (["slipway.storage"], ["slipway.runtime"]):
+            # Our own programs are where we are, whichever Python comes first on the user's PATH.
+            command[0] = sys.executable
         folder = mounts.rewrite(written := container.get("workingDir") or os.getcwd())
         if folder != written:
             self._sub_paths.append(Volume(Path(folder)))
@@ -177,7 +181,7 @@ class Sandbox:
         return folders
 
     def _environment(self, container: Json, variables: Mapping[str, str]) -> dict[str, str]:
-        defaults = {"PYTHONUNBUFFERED": "1"}
+        defaults = {"PYTHONUNBUFFERED": "1", "SLIPWAY_CACHE": str(self._scope.site.store.models)}
         environment = {**os.environ, "HOSTNAME": self._scope.metadata["name"], **variables}
         # So that `python` is found when slipway's own environment is not activated.
         environment["PATH"] = os.pathsep.join(
@@ -199,7 +203,7 @@ class Sandbox:
     def _check_command(self, container: Json, launch: Launch, path: FieldPath) -> None:
         remedy = "name a program that is installed here, in the file or with --command"
         if not container.get("command"):
-            cause = "is required locally: no image is pulled, so its entry point is unknown"
+            cause = "none is given, and with no image there is no entry point"
             self._scope.problems.append(Problem((*path, "command"), cause, remedy))
             return
         program, written = launch.command[0], container["command"][0]

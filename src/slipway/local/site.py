@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from slipway.api.objects import Json
 from slipway.api.output import Watcher
 from slipway.api.problems import FieldPath, Problem, quoted
 from slipway.local.store import Store
+from slipway.offline import Offline
 
 DATA_KINDS = ("ConfigMap", "Secret")
 
@@ -19,7 +20,10 @@ class Site:
     store: Store
     # Private to this user, and removed when the run ends.
     scratch: Path
+    around: Offline
     claims: Mapping[str, Path] = field(default_factory=dict)
+    # Replaces the command of each pod's main container.
+    command: Sequence[str] = ()
     # The contents of ConfigMaps and Secrets, by kind, namespace and name.
     data: dict[tuple[str, str, str], dict[str, bytes]] = field(default_factory=dict)
     # How many pods each workload now wants, by its UID.
@@ -30,6 +34,14 @@ class Site:
         if note not in self._said:
             self._said.add(note)
             watcher.note(note)
+
+    def with_command(self, spec: Json, main_containers: Collection[str]) -> Json:
+        override = {"command": list(self.command)} if self.command else {}
+        return spec | {
+            "containers": [
+                each | override if each["name"] in main_containers else each for each in spec["containers"]
+            ]
+        }
 
     def add_data(self, manifests: Iterable[Json], namespace: str) -> None:
         for manifest in manifests:

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,6 +27,10 @@ class Store:
     def claim(self, namespace: str, name: str) -> Path:
         return self.root / "claims" / namespace / name
 
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
     def new_run(self, workload: Workload) -> "Run":
         stamp = datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")
         return Run(self.root / "runs" / f"{stamp}-{workload.metadata.name}-{workload.metadata.uid[:4]}")
@@ -42,17 +46,20 @@ class Store:
                 f"cannot write to {self.root}: {error.strerror}; run from another folder"
             ) from None
 
-    def runs(self) -> list["Run"]:
+    def runs(self, complain: Callable[[str], None]) -> list[tuple["Run", Workload]]:
         """Oldest first."""
-        return [Run(file.parent) for file in sorted(self.root.glob("runs/*/workload.json"))]
+        runs = []
+        for file in sorted(self.root.glob("runs/*/workload.json")):
+            try:
+                runs.append((Run(file.parent), msgspec.json.decode(file.read_bytes(), type=Workload)))
+            except (OSError, msgspec.DecodeError) as error:
+                complain(f"passing over {file.parent}: {error}")
+        return runs
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-
-    def workload(self) -> Workload:
-        return msgspec.json.decode((self.folder / "workload.json").read_bytes(), type=Workload)
 
     def is_live(self) -> bool:
         """The writer holds a lock on the output, which the system releases however it dies."""

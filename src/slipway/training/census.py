@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from slipway.api import diagnosis
 from slipway.api.objects import Pod
 from slipway.api.progress import Ledger, parse_indexes
-from slipway.training import diagnosis
 from slipway.training.gang import Gang, Goal, Need, Replica, Role
 
 Member = tuple[Replica, Pod]

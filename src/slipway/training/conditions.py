@@ -107,7 +107,7 @@ def next_status(job: Job[Spec], old: JobStatus, decision: Decision, now: datetim
 def _replica_status(job: Job[Spec], role: str, old: JobStatus, decision: Decision) -> ReplicaStatus:
     labels = job.role_labels(role) if job.framework.scalable else {}
     selector = ",".join(f"{key}={value}" for key, value in labels.items())
-    if decision.phase is Phase.SUSPENDED:
+    if not decision.tallies:
         # Kueue frees the quota when nothing is active.
         return replace(old.replica_statuses.get(role, ReplicaStatus()), active=0, selector=selector)
     tally = decision.tallies[role]

@@ -64,6 +64,8 @@ class Gang:
     # Which pods go when the job ends: None, Running or All.
     clean_up: str = "None"
     suspended: bool = False
+    # What must happen elsewhere before the job first starts. Empty when nothing must.
+    awaited: str = ""
 
     def replicas(self) -> Iterator[Replica]:
         return (Replica(role, number) for role in self.roles for number in range(len(role.pods)))

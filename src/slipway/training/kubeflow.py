@@ -12,7 +12,7 @@ from slipway.api import crds
 from slipway.api.annotations import SERVICES
 from slipway.api.jobs import OWN_MANAGER, JobStatus
 from slipway.api.objects import AUTOSCALER, POD, SERVICE, Json, Resource, Workload, to_json
-from slipway.api.plan import Event, Observed, Plan, Settings, Summary, Template, Wanted
+from slipway.api.plan import Event, Observed, Plan, Summary, Template, Wanted
 from slipway.api.problems import Problem
 from slipway.api.schema import Schema, object_schema, record_schema
 from slipway.training import children, conditions
@@ -41,6 +41,7 @@ class KubeflowKind(Generic[Spec]):
     framework: Framework[Spec]
     children: Sequence[Resource] = (SERVICE, POD, AUTOSCALER)
     child_label: str = JOB_NAME_LABEL
+    serves: bool = False
 
     @cached_property
     def resource(self) -> Resource:
@@ -75,7 +76,10 @@ class KubeflowKind(Generic[Spec]):
             return Problem((*path, "managedBy"), "leaves the job to another controller", "remove it")
         return Problem((*path, "suspend"), "the job is suspended", "remove it") if policy.suspend else None
 
-    def templates(self, workload: Workload) -> Iterator[Template]:
+    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+        return iter(())
+
+    def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         job = self._job(workload)
         for name, role in job.roles.items():
             path = job.path(name, "template", "spec")
@@ -95,7 +99,7 @@ class KubeflowKind(Generic[Spec]):
         if errors and not progress.phase.finished:
             return self._refuse(workload, old, errors[0], observed)
 
-        gang = _gang(job, observed.settings)
+        gang = _gang(job, observed)
         decision = decide(gang, progress, observed.pods, observed.now)
         warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning][
             :_MOST_WARNINGS
@@ -151,7 +155,7 @@ class KubeflowKind(Generic[Spec]):
         return Plan(to_json(status), events=events)
 
 
-def _gang(job: Job[Spec], settings: Settings) -> Gang:
+def _gang(job: Job[Spec], observed: Observed) -> Gang:
     framework, policy = job.framework, job.spec.run_policy
     roles = []
     for name, role in job.roles.items():
@@ -166,8 +170,9 @@ def _gang(job: Job[Spec], settings: Settings) -> Gang:
         retry_limit=policy.backoff_limit,
         deadline_seconds=policy.active_deadline_seconds,
         ttl_seconds=policy.ttl_seconds_after_finished,
-        clean_up=policy.clean_pod_policy or settings.clean_pod_policy,
+        clean_up=policy.clean_pod_policy or observed.settings.clean_pod_policy,
         suspended=policy.suspend,
+        awaited=observed.awaited(job.workload),
     )
 
 
@@ -178,7 +183,7 @@ def _children(placement: Placement[Spec], gang: Gang, decision: Decision) -> Ite
         names = [*decision.keep, job.name] if decision.keep else []
         everything = placement.observed.children.get(SERVICE, {})
         yield from (Wanted(SERVICE, name) for name in (everything if gang.clean_up == "None" else names))
-    elif decision.phase is not Phase.SUSPENDED:
+    elif decision.phase not in (Phase.NEW, Phase.SUSPENDED):
         yield from children.services(placement, gang)
     yield from (Wanted(POD, name) for name in decision.keep)
     yield from (Wanted(POD, each.name, partial(children.pod, placement, each)) for each in decision.start)

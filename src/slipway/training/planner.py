@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from slipway.api import diagnosis
 from slipway.api.objects import Pod
 from slipway.api.plan import Event
 from slipway.api.progress import Failure, Ledger, Retry, format_indexes
-from slipway.training import diagnosis
 from slipway.training.census import Census, Member, Tally, take_census
 from slipway.training.gang import Gang, OnFailure, Phase, Progress, Replica
 
@@ -28,7 +28,7 @@ _LONGEST_TIMER = 10**9
 class Decision:
     phase: Phase
     ledger: Ledger
-    # Empty when the pods were not judged: the job is suspended, or had already finished.
+    # Empty when the pods were not judged: the job is held back, or had already finished.
     tallies: Mapping[str, Tally] = field(default_factory=dict)
     keep: Sequence[str] = ()
     start: Sequence[Replica] = ()
@@ -46,6 +46,8 @@ def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetim
         return _after_the_end(gang, progress, pods, now)
     if gang.suspended:
         return Decision(Phase.SUSPENDED, _suspend(progress))
+    if gang.awaited and not ledger.started_at and not ledger.attempt:
+        return Decision(Phase.NEW, replace(ledger, message=gang.awaited))
     started_at = ledger.started_at or now
     deadline = _later(started_at, gang.deadline_seconds)
     census = take_census(gang, ledger, pods)

@@ -102,12 +102,7 @@ def _autoscaler(job: PyTorchJob) -> Iterator[Wanted]:
             "maxReplicas": high,
             "metrics": list(elastic.metrics),
         }
-        yield Wanted(
-            AUTOSCALER,
-            job.name,
-            lambda: job.workload.child(AUTOSCALER, job.name, job.labels, spec),
-            mutable=True,
-        )
+        yield Wanted.kept_current(AUTOSCALER, job.workload.child(AUTOSCALER, job.name, job.labels, spec))
 
 
 def _check(job: PyTorchJob) -> Iterator[Problem]:

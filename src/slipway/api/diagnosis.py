@@ -45,7 +45,7 @@ def failure_of(pod: Pod) -> Failure:
     """Say why a pod that failed or was interrupted did so."""
     name, status = pod.metadata.name, pod.status
     exits = [
-        _exit(pod, each, end) for each in pod.containers if (end := each.state.terminated) and end.exit_code
+        exit_of(pod, each, end) for each in pod.containers if (end := each.state.terminated) and end.exit_code
     ]
     if status.reason:
         verb = "was evicted" if status.reason == "Evicted" else f"was stopped ({status.reason})"
@@ -64,7 +64,7 @@ def crashes(pod: Pod) -> Iterator[Failure]:
     for container in pod.containers:
         end = container.last_state.terminated or container.state.terminated
         if end and end.exit_code:
-            yield _exit(pod, container, end)
+            yield exit_of(pod, container, end)
 
 
 def earliest(failures: Iterable[Failure]) -> Failure | None:
@@ -88,7 +88,7 @@ def trouble(pod: Pod) -> Event | None:
             )
             return Event(waiting.reason, message, warning=True)
         if end and end.exit_code:
-            message = f"{_exit(pod, container, end)}; restarts so far: {container.restart_count}"
+            message = f"{exit_of(pod, container, end)}; restarts so far: {container.restart_count}"
             return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
     for condition in pod.status.conditions:
         if condition.type == "PodScheduled" and condition.status == "False":
@@ -97,13 +97,16 @@ def trouble(pod: Pod) -> Event | None:
     return None
 
 
-def _exit(pod: Pod, container: ContainerStatus, end: Terminated) -> Failure:
+def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: bool = False) -> Failure:
+    """With `quote`, the last line of the container's termination message follows the cause."""
     details = [_SIGNALS.get(end.exit_code, ""), "out of memory" if end.reason == "OOMKilled" else ""]
-    cause = f"failed with exit code {end.exit_code}"
+    cause = f"{'failed' if end.exit_code else 'ended'} with exit code {end.exit_code}"
     if any(details):
         cause += f" ({', '.join(filter(None, details))})"
     if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:
         cause += f" in container {container.name}"
+    if quote:
+        cause = _quote(cause, end.message.strip().rpartition("\n")[2].removeprefix("error: "))
     return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at)
 
 

@@ -1,0 +1,153 @@
+"""`slipway chat`: talks to a model that has OpenAI's routes."""
+
+import asyncio
+import sys
+from argparse import Namespace
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+
+import aiohttp
+import msgspec
+
+from slipway.api.objects import Json, Record, Workload
+from slipway.api.output import lines_of
+from slipway.api.problems import UserError
+from slipway.api.services import INFERENCE_SERVICE
+from slipway.cli.console import note, printable
+from slipway.cli.inspect import local_runs
+from slipway.cli.names import Name
+from slipway.cluster import query
+from slipway.cluster.chat import ProxiedModel
+from slipway.cluster.client import STREAM, ApiError, connect, error_from
+from slipway.cluster.credentials import Login
+from slipway.kinds import KINDS
+
+Opener = Callable[[str, Json | None], AbstractAsyncContextManager[aiohttp.ClientResponse]]
+
+# vLLM's place for the routes, and KServe's.
+_PREFIXES = ("/v1", "/openai/v1")
+
+
+class _Model(Record, frozen=True):
+    id: str
+
+
+class _Models(Record, frozen=True):
+    data: tuple[_Model, ...] = ()
+
+
+class _Delta(Record, frozen=True):
+    content: str | None = None
+
+
+class _Choice(Record, frozen=True):
+    delta: _Delta = _Delta()
+
+
+class _Chunk(Record, frozen=True):
+    choices: tuple[_Choice, ...] = ()
+    error: Json | str | None = None
+
+
+def chat(arguments: Namespace) -> int:
+    name = Name.parse(arguments.name)._replace(kind=INFERENCE_SERVICE.kind)
+    history = [{"role": "system", "content": arguments.system}] if arguments.system else []
+    options = {"max_tokens": arguments.max_tokens, "temperature": arguments.temperature}
+    # One loop, run a step at a time, so that Ctrl-C at the prompt works as it does in any program.
+    with asyncio.Runner() as runner:
+        stack = AsyncExitStack()
+        try:
+            opener = runner.run(_reach(arguments, name, stack))
+            prefix, model = runner.run(_discover(opener, name.name))
+            for question in _questions(arguments.message):
+                history.append({"role": "user", "content": question})
+                body = {"model": model, "messages": history, "stream": True}
+                body |= {key: value for key, value in options.items() if value is not None}
+                history.append({"role": "assistant", "content": runner.run(_answer(opener, prefix, body))})
+        except (ApiError, aiohttp.ClientError, msgspec.DecodeError) as error:
+            note(f"error: {name.name} did not answer: {error}")
+            return 1
+        finally:
+            runner.run(stack.aclose())
+    return 0
+
+
+def _questions(words: list[str]) -> Iterator[str]:
+    if words or not sys.stdin.isatty():
+        if not (question := " ".join(words) or sys.stdin.read().strip()):
+            raise UserError("there is no message; give it after the name, or on standard input")
+        yield question
+        return
+    note("type a message; Ctrl-D ends")
+    while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):
+        if line.strip():
+            yield line.strip()
+
+
+async def _reach(arguments: Namespace, name: Name, stack: AsyncExitStack) -> Opener:
+    on_cluster = arguments.cluster or arguments.context or arguments.kubeconfig
+    live = [] if on_cluster else [workload for run, workload in local_runs(arguments) if run.is_live()]
+    if arguments.local or any((each.kind, each.metadata.name) == name for each in live):
+        workload = _ready(name.pick(live, "running from this folder"))
+        return partial(
+            _open_direct,
+            await stack.enter_async_context(aiohttp.ClientSession(timeout=STREAM)),
+            workload.status["url"],
+        )
+    try:
+        client = await stack.enter_async_context(connect(Login(arguments.kubeconfig, arguments.context)))
+        namespace = arguments.namespace or client.credentials.namespace
+        workloads = await query.list_workloads(client, namespace, name.kind)
+    except (ApiError, UserError) as error:
+        raise UserError(
+            str(error) if on_cluster else f"{name.name!r} is not running from this folder, and {error}"
+        ) from None
+    return ProxiedModel(client, _ready(name.pick(workloads, f"in namespace {namespace}"))).open
+
+
+def _ready(workload: Workload) -> Workload:
+    summary = KINDS[workload.kind].summarize(workload)
+    if summary.state != "Ready":
+        raise ApiError(503, f"it is not ready: {summary.message}")
+    return workload
+
+
+@asynccontextmanager
+async def _open_direct(
+    session: aiohttp.ClientSession, url: str, path: str, body: Json | None
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    async with session.request("POST" if body else "GET", url + path, json=body) as response:
+        if not response.ok:
+            raise error_from(response.status, await response.read())
+        yield response
+
+
+async def _discover(opener: Opener, name: str) -> tuple[str, str]:
+    """Return where the routes are, and what the server calls its model."""
+    for prefix in _PREFIXES:
+        try:
+            async with opener(f"{prefix}/models", None) as response:
+                models = [each.id for each in msgspec.json.decode(await response.read(), type=_Models).data]
+        except (ApiError, msgspec.DecodeError) as error:
+            if getattr(error, "status", 404) not in (400, 404, 405):
+                raise
+        else:
+            if models:
+                return prefix, name if name in models else models[0]
+    raise UserError(f"{name} does not have OpenAI's routes, so there is nothing to chat with")
+
+
+async def _answer(opener: Opener, prefix: str, body: Json) -> str:
+    pieces = []
+    async with opener(f"{prefix}/chat/completions", body) as response:
+        async for line in lines_of(response.content.iter_any()):
+            data = line.removeprefix("data:").strip()
+            if line.startswith("data:") and data != "[DONE]":
+                chunk = msgspec.json.decode(data, type=_Chunk)
+                if chunk.error:
+                    raise error_from(500, data.encode())
+                pieces.append(piece := "".join(choice.delta.content or "" for choice in chunk.choices))
+                print("\n".join(map(printable, piece.split("\n"))), end="", flush=True)
+    print(flush=True)
+    return "".join(pieces)

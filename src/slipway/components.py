@@ -1,0 +1,82 @@
+"""The parts of Slipway that can be installed and switched separately, and the rights that each needs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from slipway.api.objects import Json
+from slipway.api.problems import UserError, suggest
+
+_WATCH = ("list", "watch")
+_OWN = ("get", "list", "watch", "create", "patch", "delete")
+
+
+def rule(group: str, resources: Iterable[str], *verbs: str) -> Json:
+    return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
+
+
+def _controls(group: str, plurals: Sequence[str], *verbs: str) -> list[Json]:
+    return [
+        rule(group, plurals, *_WATCH, *verbs),
+        rule(group, [f"{plural}/status" for plural in plurals], "patch"),
+        # OpenShift asks for this before a child may block its owner's deletion.
+        rule(group, [f"{plural}/finalizers" for plural in plurals], "update"),
+        rule("", ["events"], "create"),
+    ]
+
+
+class Component(NamedTuple):
+    # Keys of `kinds.DEFINITIONS`.
+    kinds: Sequence[str]
+    # In every namespace that the operator watches.
+    rules: Sequence[Json]
+    # On kinds that have no namespace.
+    cluster_rules: Sequence[Json] = ()
+    # In the operator's own namespace.
+    home_rules: Sequence[Json] = ()
+
+
+# Under the names that a DataScienceCluster gives them.
+COMPONENTS: Mapping[str, Component] = {
+    "trainingoperator": Component(
+        kinds=("PyTorchJob", "TFJob"),
+        rules=[
+            *_controls("kubeflow.org", ["pytorchjobs", "tfjobs"], "delete"),
+            rule("", ["pods", "services"], "get", *_WATCH, "create", "delete"),
+            rule("autoscaling", ["horizontalpodautoscalers"], *_OWN),
+        ],
+    ),
+    "kserve": Component(
+        kinds=("InferenceService", "ServingRuntime", "ClusterServingRuntime", "ClusterStorageContainer"),
+        rules=[
+            *_controls("serving.kserve.io", ["inferenceservices"]),
+            rule("serving.kserve.io", ["servingruntimes"], *_WATCH),
+            rule("", ["services"], *_OWN),
+            rule("apps", ["deployments"], *_OWN),
+            rule("autoscaling", ["horizontalpodautoscalers"], *_OWN),
+            rule("networking.k8s.io", ["ingresses"], *_OWN),
+            rule("gateway.networking.k8s.io", ["httproutes"], *_OWN),
+            rule("route.openshift.io", ["routes"], *_OWN),
+            # Secrets, to learn which keys a model's credentials have: RBAC cannot grant the names alone.
+            rule("", ["pods", "secrets", "serviceaccounts"], *_WATCH),
+            rule("infrastructure.opendatahub.io", ["hardwareprofiles"], *_WATCH),
+            rule("dashboard.opendatahub.io", ["acceleratorprofiles"], *_WATCH),
+        ],
+        cluster_rules=[
+            rule("serving.kserve.io", ["clusterservingruntimes"], *_WATCH, "create", "patch"),
+            rule("serving.kserve.io", ["clusterstoragecontainers"], *_WATCH),
+        ],
+        home_rules=[rule("template.openshift.io", ["templates"], "list", "create", "patch")],
+    ),
+}
+
+# Rights that only one feature needs, in every namespace that the operator watches. Off unless asked for.
+OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {}
+
+
+def parse_components(text: str) -> list[str]:
+    """Read a comma-separated list, and return it in the table's order."""
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    for name in names or [""]:
+        if name not in COMPONENTS:
+            raise UserError(f"there is no component {name!r}; {suggest(name, COMPONENTS)}")
+    return [name for name in COMPONENTS if name in names]

@@ -1,0 +1,21 @@
+"""Locally a Deployment is one pod, which is never replaced."""
+
+import msgspec
+
+from slipway.api.objects import ChildMetadata, Json, Pod, Reporting
+
+
+def pod_of(deployment: Json) -> Json:
+    template, name = deployment["spec"]["template"], deployment["metadata"]["name"]
+    # Planners know a Deployment's pods by their ReplicaSet's name.
+    owner = {"kind": "ReplicaSet", "name": f"{name}-local", "uid": "", "controller": True}
+    metadata = {"name": name, "namespace": deployment["metadata"]["namespace"], "ownerReferences": [owner]}
+    return {"metadata": template["metadata"] | metadata, "spec": template["spec"]}
+
+
+def observe(deployment: Json, pod: Pod) -> Reporting:
+    status = {"replicas": 1, "updatedReplicas": 1, "availableReplicas": int(pod.ready)}
+    conditions = [{"type": "Available", "status": str(pod.ready)}]
+    return Reporting(
+        msgspec.convert(deployment["metadata"], ChildMetadata), status | {"conditions": conditions}
+    )

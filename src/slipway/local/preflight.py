@@ -1,0 +1,97 @@
+"""Finds, before anything starts, what would keep the files from running on this machine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from slipway.api.annotations import AFTER, predecessor
+from slipway.api.objects import Workload
+from slipway.api.plan import Observed, Template
+from slipway.api.problems import BlockedError, Problem, RejectedError, UserError, suggest
+from slipway.bundle import Bundle
+from slipway.kinds import KINDS
+from slipway.local.ports import LocalPeers
+from slipway.local.sandbox import Sandbox
+from slipway.local.site import Scope, Site
+
+MAX_LOCAL_REPLICAS = 128
+
+
+class Preflight:
+    """Raises RejectedError or UserError. Otherwise it holds each workload's templates, by UID."""
+
+    def __init__(self, bundle: Bundle, site: Site) -> None:
+        self.templates: dict[str, Sequence[Template]] = {}
+        self.ignored: set[str] = set()
+        self._bundle, self._site = bundle, site
+        findings = [
+            document.locate(problem)
+            for document, workload in bundle.workloads
+            for problem in self._check(workload)
+        ]
+        if findings:
+            raise RejectedError(dict.fromkeys(findings))
+        self._check_totals([template for each in self.templates.values() for template in each])
+
+    def _check(self, workload: Workload) -> Iterator[Problem]:
+        kind, site = KINDS[workload.kind], self._site
+        if held := kind.held(workload):
+            yield replace(held, cause=f"{held.cause}, so it would never start here")
+        yield from self._check_order(workload)
+        try:
+            with closing(LocalPeers()) as peers:
+                observed = Observed(
+                    datetime.now(UTC), site.around, peers=peers, settings=site.around.settings
+                )
+                templates = self.templates[workload.metadata.uid] = list(kind.templates(workload, observed))
+        except BlockedError as error:
+            yield error.problem
+            return
+        for template in templates:
+            metadata = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
+            scope = Scope(site, metadata, site.with_command(template.spec, {template.main_container}))
+            self.ignored.update(Sandbox(scope, site.scratch).ignored())
+            for problem in scope.problems:
+                if not kind.serves:
+                    yield replace(problem, path=template.path + problem.path)
+                elif problem.path[-1] == "command":
+                    # The pod was put together from a runtime, so its own paths are in no file.
+                    remedy = (
+                        f"{problem.remedy}; or try another runtime, as with --runtime slipway-transformers"
+                    )
+                    yield Problem(template.path, f"its command: {problem.cause}", remedy)
+                else:
+                    yield replace(problem, path=template.path)
+
+    def _check_order(self, workload: Workload) -> Iterator[Problem]:
+        namespace, path = workload.metadata.namespace, ("metadata", "annotations", AFTER.key)
+        jobs = {
+            (each.kind, each.metadata.name): each
+            for _, each in self._bundle.workloads
+            if each.metadata.namespace == namespace
+        }
+        before = step = predecessor(workload.metadata.annotations)
+        if before and before not in jobs:
+            earlier = self._site.around.summary_of(before[0], namespace, before[1])
+            if not (earlier and earlier.finished and not earlier.failed):
+                cause = f"{'/'.join(before)} is not in the files, and did not succeed in an earlier run here"
+                yield Problem(path, cause, "name its file too")
+        for _ in jobs:
+            if step == (workload.kind, workload.metadata.name):
+                yield Problem(path, "makes the job wait, in the end, for itself", "remove it")
+                return
+            step = predecessor(jobs[step].metadata.annotations) if step in jobs else None
+
+    def _check_totals(self, templates: Sequence[Template]) -> None:
+        if (count := sum(template.replicas for template in templates)) > MAX_LOCAL_REPLICAS:
+            raise UserError(
+                f"{count} replicas is past the limit of {MAX_LOCAL_REPLICAS} on one machine; use --cluster"
+            )
+        volumes = (volume for template in templates for volume in template.spec.get("volumes", ()))
+        claims = {
+            each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
+        }
+        for name in self._site.claims.keys() - claims:
+            remedy = suggest(name, sorted(claims)) if claims else "remove it"
+            raise UserError(f"--volume: no pod uses a claim named {name!r}; {remedy}")

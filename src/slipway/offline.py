@@ -1,0 +1,63 @@
+"""What is around a workload when there is no cluster to ask: the user's files, and the built-in runtimes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from slipway.api.objects import Json, Referent, Resource
+from slipway.api.plan import Settings, Summary
+from slipway.api.services import CLUSTER_RUNTIME
+from slipway.serving.catalog import cluster_runtimes
+
+
+@dataclass(frozen=True)
+class Offline:
+    manifests: Iterable[Json]
+    namespace: str
+    settings: Settings
+    summaries: Callable[[str, str, str], Summary | None] = lambda kind, namespace, name: None
+
+    @property
+    def complete(self) -> bool:
+        return self.settings.local
+
+    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
+        return next((each for each in self.find_all(resource, namespace) if each.metadata.name == name), None)
+
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+        found = {each.metadata.name: each for each in (self._built_in if resource == CLUSTER_RUNTIME else ())}
+        for manifest in self.manifests:
+            if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
+                home = (
+                    (manifest["metadata"].get("namespace") or self.namespace) if resource.namespaced else ""
+                )
+                if home == namespace and (referent := _referent(manifest, home)):
+                    found[referent.metadata.name] = referent
+        return list(found.values())
+
+    def serves(self, resource: Resource) -> bool:
+        # To render, suppose that the cluster has what the files ask for.
+        return not self.settings.local
+
+    def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
+        return self.summaries(kind, namespace, name)
+
+    @cached_property
+    def _built_in(self) -> list[Referent]:
+        return [msgspec.convert(each, Referent) for each in cluster_runtimes(self.settings.runtime_images)]
+
+
+def _referent(manifest: Json, namespace: str) -> Referent | None:
+    metadata = {
+        key: manifest["metadata"][key] for key in manifest["metadata"].keys() & {"name", "annotations"}
+    }
+    fields = manifest | {"metadata": metadata | {"namespace": namespace}}
+    try:
+        # Through JSON, since a Referent blanks the values that it is given.
+        referent = msgspec.json.decode(msgspec.json.encode(fields), type=Referent)
+    except msgspec.ValidationError:
+        return None
+    referent.data.update(dict.fromkeys(manifest.get("stringData", ())))
+    return referent

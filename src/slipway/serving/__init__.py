@@ -1,0 +1,1 @@
+"""Pure planning for InferenceServices: runtime choice, pod building and status."""

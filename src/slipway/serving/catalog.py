@@ -1,0 +1,177 @@
+"""The built-in runtimes, made from runtimes.yaml and params.env."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+import yaml
+
+from slipway.api.objects import Json, Record
+from slipway.api.services import (
+    CLUSTER_RUNTIME,
+    DEFAULT_PORT,
+    KSERVE,
+    MAIN_CONTAINER,
+    ODH,
+    OPENSHIFT_TEMPLATE,
+    RUNTIME,
+    TRANSFORMER_CONTAINER,
+)
+from slipway.serving.merge import first_port, with_default_resources
+from slipway.serving.runtimes import LOCAL_COMMAND
+
+MANAGED_BY = {"app.kubernetes.io/managed-by": "slipway"}
+
+_TIMINGS = {
+    # An hour, since a large model loads slowly, and often, so that a small one is not kept waiting.
+    "startupProbe": {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 1800},
+    "readinessProbe": {"periodSeconds": 5, "timeoutSeconds": 5, "failureThreshold": 3},
+    # Patient: a restart costs another load.
+    "livenessProbe": {"periodSeconds": 30, "timeoutSeconds": 10, "failureThreshold": 10},
+}
+
+
+class _Server(Record, frozen=True, forbid_unknown_fields=True):
+    image: str
+    health: str | Json
+    container: Json
+
+
+class _Dashboard(Record, frozen=True):
+    name: str
+    protocol: str
+    type: str
+
+
+class _Entry(_Server, frozen=True):
+    title: str
+    chosen: tuple[str, ...] = ()
+    offered: tuple[str, ...] = ()
+    priority: int | None = None
+    protocols: tuple[str, ...] = ()
+    metrics: int = DEFAULT_PORT
+    template: _Dashboard | None = None
+    accelerators: tuple[str, ...] = ()
+    family: str | None = None
+    server: str | None = None
+    locally: str | None = None
+    transformer: _Server | None = None
+    # KServe's stock runtimes ask for 1 CPU and 2Gi; Open Data Hub's leave that to a profile.
+    sized: bool = False
+    # For images that would otherwise run as root.
+    user: int | None = None
+    shared_memory: bool = False
+
+
+@cache
+def _entries() -> dict[str, _Entry]:
+    text = files(__package__).joinpath("runtimes.yaml").read_bytes()
+    return msgspec.convert(yaml.load(text, yaml.CSafeLoader), dict[str, _Entry])
+
+
+@cache
+def default_images() -> Mapping[str, str]:
+    lines = files(__package__).joinpath("params.env").read_text().splitlines()
+    return {key: image for key, _, image in (line.partition("=") for line in lines)}
+
+
+def cluster_runtimes(images: Mapping[str, str]) -> list[Json]:
+    return [_runtime(CLUSTER_RUNTIME.kind, name, entry, images) for name, entry in _entries().items()]
+
+
+def templates(images: Mapping[str, str], namespace: str) -> Iterator[Json]:
+    """What Open Data Hub's dashboard lists. It copies the runtime out, and never processes the template."""
+    for name, entry in _entries().items():
+        if entry.template:
+            runtime = _runtime(RUNTIME.kind, name, entry, images)
+            runtime["metadata"]["labels"] = {f"{ODH}dashboard": "true"}
+            labels = {f"{ODH}dashboard": "true", f"{ODH}ootb": "true", **MANAGED_BY}
+            annotations = {
+                "description": entry.title,
+                f"{ODH}modelServingSupport": '["single"]',
+                f"{ODH}apiProtocol": entry.template.protocol,
+                f"{ODH}model-type": json.dumps([entry.template.type]),
+            }
+            yield {
+                "apiVersion": OPENSHIFT_TEMPLATE.api_version,
+                "kind": OPENSHIFT_TEMPLATE.kind,
+                "metadata": {
+                    "name": entry.template.name,
+                    "namespace": namespace,
+                    "labels": labels,
+                    "annotations": annotations,
+                },
+                "objects": [runtime],
+            }
+
+
+def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> Json:
+    annotations = {
+        "openshift.io/display-name": entry.title,
+        f"{ODH}recommended-accelerators": json.dumps(entry.accelerators),
+        f"{KSERVE}server-type": entry.server,
+        LOCAL_COMMAND: entry.locally,
+    }
+    main = _container(MAIN_CONTAINER, entry, images)
+    if entry.user:
+        main["securityContext"] |= {"runAsNonRoot": True, "runAsUser": entry.user}
+    spec: Json = {
+        "annotations": _present(
+            {
+                "prometheus.io/port": str(entry.metrics),
+                "prometheus.io/path": "/metrics",
+                f"{ODH}kserve-runtime": entry.family,
+            }
+        ),
+        "multiModel": False,
+        "supportedModelFormats": [
+            *_formats(entry, entry.chosen, True),
+            *_formats(entry, entry.offered, False),
+        ],
+        "containers": [with_default_resources(main) if entry.sized else main],
+    }
+    if entry.protocols:
+        spec["protocolVersions"] = list(entry.protocols)
+    if entry.transformer:
+        spec["containers"].append(_container(TRANSFORMER_CONTAINER, entry.transformer, images))
+    if entry.shared_memory:
+        spec["containers"][0]["volumeMounts"] = [{"name": "devshm", "mountPath": "/dev/shm"}]
+        spec["volumes"] = [{"name": "devshm", "emptyDir": {"medium": "Memory"}}]
+    metadata = {"name": name, "labels": dict(MANAGED_BY), "annotations": _present(annotations)}
+    return {"apiVersion": RUNTIME.api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def _formats(entry: _Entry, formats: tuple[str, ...], auto_select: bool) -> Iterator[Json]:
+    for name, *versions in map(str.split, formats):
+        for version in versions or [""]:
+            yield _present(
+                {
+                    "name": name,
+                    "version": version or None,
+                    "autoSelect": auto_select,
+                    "priority": entry.priority,
+                }
+            )
+
+
+def _container(name: str, server: _Server, images: Mapping[str, str]) -> Json:
+    key = f"{server.image}-image"
+    container: Json = {"name": name, "image": images.get(key) or default_images()[key], **server.container}
+    container["ports"] = [
+        port | {"protocol": "TCP"} for port in container.get("ports", [{"containerPort": DEFAULT_PORT}])
+    ]
+    container["env"] = [{"name": key, "value": value} for key, value in container.get("env", {}).items()]
+    container["securityContext"] = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    health = server.health
+    action = (
+        {"httpGet": {"path": health, "port": first_port(container)}} if isinstance(health, str) else health
+    )
+    return {key: value for key, value in container.items() if value} | {
+        probe: action | timing for probe, timing in _TIMINGS.items()
+    }
+
+
+def _present(values: Json) -> Json:
+    return {key: value for key, value in values.items() if value is not None}

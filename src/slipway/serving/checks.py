@@ -1,0 +1,193 @@
+"""What is wrong with an InferenceService on its own, and which of its fields have no effect here."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from slipway.api.annotations import AFTER, check_annotations
+from slipway.api.objects import Json
+from slipway.api.problems import FieldPath, Problem, quoted, suggest
+from slipway.api.rules import MAX_NAME, SERVICE_NAME, check_label_name, check_metadata, containers_of
+from slipway.api.services import KSERVE, MAIN_CONTAINER, TRANSFORMER_CONTAINER
+from slipway.serving.service import Component, Served, Service, implementations
+
+_MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
+_AUTOSCALERS = ("hpa", "external", "none", "keda")
+_UNSUPPORTED = {
+    "canaryTrafficPercent": "canary traffic is not supported, so the newest spec gets all requests",
+    "logger": "request logging is not supported, so nothing is sent",
+    "batcher": "the batcher is not supported, so requests reach the server one by one",
+    "workerSpec": "multi-node serving is not supported, so each replica is one pod",
+    "scaleMetricType": "has no effect: the target is always a utilization",
+    "explainer": "explainers are not supported, so none is started",
+    "canary": "canary traffic is not supported, so only the predictor is started",
+    "confidential": "confidential models are not supported, so the files are served as they are fetched",
+}
+
+
+def _ignored(path: FieldPath, cause: str, remedy: str = "remove it") -> Problem:
+    return Problem(path, cause, remedy, warning=True)
+
+
+def _unsupported(spec: Json, path: FieldPath) -> Iterator[Problem]:
+    return (_ignored((*path, key), cause) for key, cause in _UNSUPPORTED.items() if key in spec)
+
+
+def check_service(service: Service) -> Iterator[Problem]:
+    yield from _check_name(service)
+    yield from _check_annotations(service)
+    yield from _unsupported(service.workload.spec, ("spec",))
+    yield from _check_implementation(service)
+    if service.served:
+        yield from _check_model(service, service.served)
+    for component in service.components:
+        yield from _unsupported(service.workload.spec.get(component.role, {}), component.path)
+        yield from check_metadata(service.workload.spec.get(component.role, {}), component.path)
+        yield from _check_scaling(service, component)
+        yield from _check_sources(component)
+        for path, container in containers_of(component.pod, component.path):
+            yield from check_environment(container, path)
+
+
+def _check_name(service: Service) -> Iterator[Problem]:
+    path, longest = ("metadata", "name"), max((each.name for each in service.components), key=len)
+    if not re.fullmatch(SERVICE_NAME, service.name):
+        remedy = "use lower-case letters, digits and inner dashes, and start with a letter"
+        yield Problem(path, f"{quoted(service.name)} cannot begin the name of a Service", remedy)
+    if (excess := len(longest) - MAX_NAME) > 0:
+        cause = f"is too long: the Service {quoted(longest)} would pass {MAX_NAME} characters"
+        yield Problem(path, cause, f"shorten it by {excess}")
+    if name := service.predictor.options.name:
+        yield from check_label_name(name, ("spec", "predictor", "name"))
+
+
+def _check_annotations(service: Service) -> Iterator[Problem]:
+    annotations, path = service.annotations, ("metadata", "annotations")
+    yield from check_annotations(annotations, [AFTER])
+    for key, allowed in ((f"{KSERVE}deploymentMode", _MODES), (f"{KSERVE}autoscalerClass", _AUTOSCALERS)):
+        value = annotations.get(key, allowed[0])
+        if value not in allowed:
+            yield Problem((*path, key), f"{quoted(value)} is not allowed", suggest(value, allowed))
+        elif value in ("Knative", "Serverless"):
+            yield _ignored(
+                (*path, key), "there is no Knative, so this runs in Standard mode", "write Standard"
+            )
+        elif value == "keda":
+            yield _ignored(
+                (*path, key), "Slipway makes no ScaledObject", "make one yourself, and write external"
+            )
+    for key in annotations:
+        if key.startswith(("autoscaling.knative.dev/", "serving.knative.dev/")):
+            yield _ignored(
+                (*path, key), "has no effect without Knative", "use minReplicas, maxReplicas and scaleMetric"
+            )
+
+
+def _check_implementation(service: Service) -> Iterator[Problem]:
+    predictor = service.predictor
+    written = list(implementations(service.workload.spec.get("predictor", {})))
+    names = [each.get("name") for each in predictor.pod.get("containers", ())]
+    if len(written) > 1:
+        yield Problem((*predictor.path, written[1]), f"is set together with {written[0]}", "keep one")
+    if not written and not names:
+        yield Problem(
+            (*predictor.path, "model"), "is required", "add it, or `containers` for a server of your own"
+        )
+    if written and MAIN_CONTAINER in names:
+        where = (*predictor.path, "containers", names.index(MAIN_CONTAINER), "name")
+        yield Problem(
+            where,
+            f"is the name of the runtime's container; beside {written[0]}, these are sidecars",
+            "rename it",
+        )
+    if service.transformer and not service.transformer.pod.get("containers"):
+        yield Problem(
+            (*service.transformer.path, "containers"), "is required", "add the transformer's container"
+        )
+    for component in service.components:
+        for path, container in containers_of(component.pod, component.path):
+            # Beside a model, a container may be a few changes to one that the runtime has.
+            if not container.get("image") and not (
+                written and component is predictor and "containers" in path
+            ):
+                yield Problem((*path, "image"), "is required", "name the image that a cluster should run")
+
+
+def _check_model(service: Service, served: Served) -> Iterator[Problem]:
+    model, path, written = served.model, served.path, service.workload.spec["predictor"][served.path[-1]]
+    yield from _unsupported(written, path)
+    yield from check_environment(served.container, path)
+    if not model.model_format.name:
+        yield Problem(
+            (*path, "modelFormat", "name"), "is required", "name the model's format, such as sklearn or vLLM"
+        )
+    if written.get("name") not in (None, "", MAIN_CONTAINER):
+        yield Problem(
+            (*path, "name"), f"cannot be set: the container is always {MAIN_CONTAINER}", "remove it"
+        )
+    if model.storage_uri and service.predictor.options.storage_uris:
+        yield Problem((*path, "storageUri"), "is set together with storageUris", "keep one")
+    if model.storage and model.storage.path and model.storage_uri:
+        yield Problem((*path, "storage", "path"), "is set together with storageUri", "keep one")
+    if model.storage and model.storage.schema_path:
+        yield _ignored((*path, "storage", "schemaPath"), "is for ModelMesh, and has no effect")
+
+
+def check_environment(container: Json, path: FieldPath) -> Iterator[Problem]:
+    for index, variable in enumerate(container.get("env", ())):
+        where = (*path, "env", index, "name")
+        if variable.get("name") == "PYTHONPATH":
+            yield Problem(
+                where, "PYTHONPATH would let a model's files replace the server's code", "set it in the image"
+            )
+        if variable.get("name") == "STORAGE_URI" and container.get("name") == TRANSFORMER_CONTAINER:
+            yield Problem(
+                where,
+                "belongs to the predictor, whose model this container also sees",
+                f"move it to {MAIN_CONTAINER}",
+            )
+
+
+def _check_scaling(service: Service, component: Component) -> Iterator[Problem]:
+    options, path, scaled = component.options, component.path, service.autoscaler_class == "hpa"
+    if 0 < options.max_replicas < options.min_replicas:
+        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {options.max_replicas}")
+    if options.min_replicas == 0 and service.autoscaler_class != "none":
+        remedy = f"to free its resources, set the annotation {KSERVE}stop, or {KSERVE}autoscalerClass: none"
+        yield _ignored((*path, "minReplicas"), "scale to zero is not supported, so one replica stays", remedy)
+    if options.container_concurrency and component.role == "predictor":
+        yield _ignored((*path, "containerConcurrency"), "has no effect without Knative")
+    if component.role == "transformer" and options.name:
+        yield _ignored((*path, "name"), "has no effect on a transformer")
+    if not scaled:
+        for key in ("maxReplicas", "scaleMetric", "scaleTarget", "autoScaling"):
+            if service.workload.spec[component.role].get(key) not in (None, 0, options.min_replicas):
+                yield _ignored(
+                    (*path, key), f"has no effect under autoscaler class {service.autoscaler_class}"
+                )
+    elif options.scale_metric in ("concurrency", "rps"):
+        yield _ignored(
+            (*path, "scaleMetric"), "needs Knative, so CPU utilization is used", "write cpu or memory"
+        )
+    elif options.scale_target is not None and not 1 <= options.scale_target <= 100:
+        yield Problem((*path, "scaleTarget"), "is a percentage of the pod's request", "use 1 to 100")
+    for index, metric in enumerate(options.auto_scaling.metrics if scaled else ()):
+        if (metric or {}).get("type") != "Resource":
+            yield _ignored(
+                (*path, "autoScaling", "metrics", index), "needs KEDA; only Resource metrics are used"
+            )
+
+
+def _check_sources(component: Component) -> Iterator[Problem]:
+    seen = set()
+    for index, source in enumerate(component.options.storage_uris):
+        where, mount = (*component.path, "storageUris", index, "mountPath"), PurePosixPath(source.mount_path)
+        if not mount.is_absolute() or ".." in mount.parts or len(mount.parts) < 2:
+            yield Problem(
+                where,
+                f"{quoted(source.mount_path)} cannot hold a model",
+                "use an absolute path below /, without `..`",
+            )
+        if mount in seen:
+            yield Problem(where, "is used by an earlier source", "give each its own")
+        seen.add(mount)

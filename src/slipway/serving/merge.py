@@ -1,0 +1,108 @@
+"""Lays a user's container or pod fields over a runtime's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from slipway.api.objects import Json
+from slipway.api.quantities import parse_quantity
+from slipway.api.services import DEFAULT_PORT, PROBES
+
+# An entry of these lists replaces the one with the same key. Any other list is replaced whole.
+_KEYS = {"env": "name", "volumes": "name", "imagePullSecrets": "name", "volumeMounts": "mountPath"}
+_ACTIONS = {"exec", "httpGet", "tcpSocket", "grpc"}
+_DEFAULT_RESOURCES = {"cpu": "1", "memory": "2Gi"}
+
+
+def merge(base: Json, over: Json) -> Json:
+    merged = dict(base)
+    for name, value in over.items():
+        below = base.get(name)
+        if isinstance(value, dict) and isinstance(below, dict):
+            if name in PROBES and value.keys() & _ACTIONS:
+                # A probe with two actions is invalid.
+                below = {key: item for key, item in below.items() if key not in _ACTIONS or key in value}
+            merged[name] = merge(below, value)
+        elif name in _KEYS and isinstance(below, list):
+            merged[name] = list({each.get(_KEYS[name]): each for each in [*below, *value]}.values())
+        else:
+            merged[name] = value
+    return merged
+
+
+def merge_container(runtime: Json, user: Json) -> Json:
+    if user.get("ports"):
+        ports = {each["containerPort"]: each for each in runtime.get("ports", ())}
+        new = [each for each in user["ports"] if each["containerPort"] not in ports]
+        ports |= {
+            each["containerPort"]: ports[each["containerPort"]] | each
+            for each in user["ports"]
+            if each not in new
+        }
+        # A new port goes first and becomes the Service's target, so the runtime's probes follow it there.
+        user = user | {"ports": [*new, *ports.values()]}
+        runtime = _move_probes(runtime, first_port(runtime), first_port(user))
+    merged = merge(runtime, user)
+    if "args" in user:
+        merged["args"] = [*_not_overridden(runtime.get("args", []), user["args"]), *user["args"]]
+    if "resources" in user:
+        merged["resources"] = _consistent(merged["resources"], user["resources"])
+    return merged
+
+
+def with_default_resources(container: Json) -> Json:
+    return merge_container(
+        {"resources": dict.fromkeys(("requests", "limits"), _DEFAULT_RESOURCES)}, container
+    )
+
+
+def first_port(container: Json) -> int:
+    return int(next((each["containerPort"] for each in container.get("ports", ())), DEFAULT_PORT))
+
+
+def probe_targets(container: Json) -> Iterator[Json]:
+    for probe in PROBES:
+        yield from (
+            container[probe][key] for key in ("httpGet", "tcpSocket") if key in container.get(probe, ())
+        )
+
+
+def _move_probes(container: Json, old: int, new: int) -> Json:
+    moved = {
+        probe: {
+            key: item | {"port": new}
+            for key, item in container[probe].items()
+            if key in _ACTIONS and item.get("port") == old
+        }
+        for probe in PROBES
+        if probe in container
+    }
+    return merge(container, moved)
+
+
+def _not_overridden(arguments: Sequence[str], users: Sequence[str]) -> Iterator[str]:
+    flags = {word.partition("=")[0] for word in users if word.startswith("--") and word != "--"}
+    skips_value = False
+    for word in arguments:
+        if word.partition("=")[0] in flags:
+            skips_value = "=" not in word
+        elif word.startswith("-") or not skips_value:
+            skips_value = False
+            yield word
+
+
+def _consistent(resources: Json, written: Json) -> Json:
+    """Where a default and a user's amount cross, the default gives way."""
+    result: dict[str, Any] = {
+        group: dict(value) if isinstance(value, dict) else value for group, value in resources.items()
+    }
+    requests, limits = result.get("requests", {}), result.get("limits", {})
+    for name in requests.keys() & limits.keys():
+        # The server names a quantity that is not one when the Deployment is written.
+        with suppress(ValueError):
+            if parse_quantity(requests[name]) > parse_quantity(limits[name]):
+                if name not in written.get("limits", {}):
+                    limits[name] = requests[name]
+                elif name not in written.get("requests", {}):
+                    requests[name] = limits[name]
+    return result

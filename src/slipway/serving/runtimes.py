@@ -1,0 +1,164 @@
+"""Chooses the runtime for a model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from slipway.api.objects import Json, Referent
+from slipway.api.plan import Observed
+from slipway.api.problems import BlockedError, closest, quoted
+from slipway.api.services import (
+    CLUSTER_RUNTIME,
+    KSERVE,
+    MAIN_CONTAINER,
+    PROTOCOLS,
+    RUNTIME,
+    Model,
+    RuntimeOptions,
+    SupportedFormat,
+)
+from slipway.serving.service import Served
+
+# On a runtime whose image has an entry point: what to run where there is no image.
+LOCAL_COMMAND = "slipway.dev/local-command"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    source: Referent
+
+    @property
+    def name(self) -> str:
+        return self.source.metadata.name
+
+    @property
+    def namespaced(self) -> bool:
+        return bool(self.source.metadata.namespace)
+
+    @cached_property
+    def options(self) -> RuntimeOptions:
+        return msgspec.convert(self.source.spec, RuntimeOptions)
+
+    @property
+    def containers(self) -> dict[str, Json]:
+        return {each.get("name", ""): each for each in self.source.spec.get("containers", ())}
+
+    @property
+    def server_type(self) -> str:
+        stock_name = self.name.removeprefix("kserve-") if self.name.startswith("kserve-") else ""
+        return self.source.metadata.annotations.get(f"{KSERVE}server-type", stock_name)
+
+    @property
+    def runs_locally(self) -> bool:
+        return LOCAL_COMMAND in self.source.metadata.annotations or "command" in self.containers.get(
+            MAIN_CONTAINER, ()
+        )
+
+    def formats_for(self, model: Model) -> list[SupportedFormat]:
+        wanted, formats = model.model_format, self.options.supported_model_formats
+        return [each for each in formats if each.name == wanted.name and wanted.version in ("", each.version)]
+
+    def speaks(self, protocol: str) -> bool:
+        return not self.options.protocol_versions or protocol in self.options.protocol_versions
+
+
+def choose_runtime(served: Served, namespace: str, observed: Observed) -> Runtime:
+    runtime = (
+        _named(served, namespace, observed)
+        if served.model.runtime
+        else _selected(served, namespace, observed)
+    )
+    if MAIN_CONTAINER not in runtime.containers:
+        cause = f"the runtime {runtime.name} has no container named {MAIN_CONTAINER}"
+        raise BlockedError((*served.path, "runtime"), cause, "mend it, or name another")
+    return runtime
+
+
+def _all(namespace: str, observed: Observed) -> list[Runtime]:
+    around = observed.around
+    return [
+        Runtime(each)
+        for each in (*around.find_all(RUNTIME, namespace), *around.find_all(CLUSTER_RUNTIME, ""))
+    ]
+
+
+def _named(served: Served, namespace: str, observed: Observed) -> Runtime:
+    model, path, around = served.model, (*served.path, "runtime"), observed.around
+    found = around.find(RUNTIME, namespace, model.runtime) or around.find(CLUSTER_RUNTIME, "", model.runtime)
+    if found is None:
+        near = closest(model.runtime, [each.name for each in _all(namespace, observed)], cutoff=0.85)
+        remedy = f"did you mean {near!r}?" if near else "create it, or leave `runtime` out to have one chosen"
+        raise BlockedError(
+            path, f"there is no runtime named {quoted(model.runtime)}", remedy, "RuntimeNotRecognized"
+        )
+    runtime = Runtime(found)
+    if runtime.options.disabled:
+        raise BlockedError(path, f"the runtime {runtime.name} is disabled", "name another", "RuntimeDisabled")
+    if runtime.options.multi_model:
+        raise BlockedError(
+            path, f"the runtime {runtime.name} is for ModelMesh", "name another", "NoSupportingRuntime"
+        )
+    if not runtime.formats_for(model):
+        formats = dict.fromkeys(
+            f"{each.name} {each.version}".strip() for each in runtime.options.supported_model_formats
+        )
+        cause = f"the runtime {runtime.name} does not serve {_format(model)}"
+        raise BlockedError(
+            path, cause, f"its formats are: {', '.join(formats) or 'none'}", "NoSupportingRuntime"
+        )
+    if model.protocol_version and not runtime.speaks(model.protocol_version):
+        cause = f"the runtime {runtime.name} does not speak {model.protocol_version}"
+        raise BlockedError(
+            path, cause, f"it speaks {', '.join(runtime.options.protocol_versions)}", "NoSupportingRuntime"
+        )
+    return runtime
+
+
+def _selected(served: Served, namespace: str, observed: Observed) -> Runtime:
+    model, protocol = served.model, served.model.protocol_version or "v1"
+    usable = [
+        each
+        for each in _all(namespace, observed)
+        if not (each.options.disabled or each.options.multi_model or each.options.worker_spec is not None)
+    ]
+    able = [each for each in usable if each.formats_for(model)]
+    candidates = [
+        each
+        for each in able
+        if each.speaks(protocol) and any(entry.auto_select for entry in each.formats_for(model))
+    ]
+    if candidates:
+        return min(candidates, key=lambda each: _rank(each, model, observed.settings.local))
+    known = {entry.name for each in usable for entry in each.options.supported_model_formats}
+    if able:
+        remedy = f"set `runtime` to one of: {', '.join(sorted({each.name for each in able}))}"
+    elif (near := closest(model.model_format.name, known)) and near != model.model_format.name:
+        remedy = f"did you mean {near!r}?"
+    else:
+        remedy = "create a ServingRuntime for it"
+    cause = f"no runtime offers itself for {_format(model)} with protocol {protocol}"
+    raise BlockedError((*served.path, "modelFormat"), cause, remedy, "NoSupportingRuntime")
+
+
+def _rank(runtime: Runtime, model: Model, local: bool) -> tuple[bool, bool, int, int, float, str]:
+    options, created = runtime.options, runtime.source.metadata.creation_timestamp
+    priority = next(
+        each.priority for each in options.supported_model_formats if each.name == model.model_format.name
+    )
+    protocol = min(
+        (PROTOCOLS.index(each) for each in options.protocol_versions if each in PROTOCOLS),
+        default=len(PROTOCOLS),
+    )
+    return (
+        not runtime.namespaced,
+        local and not runtime.runs_locally,
+        -priority,
+        protocol,
+        -(created.timestamp() if created else 0),
+        runtime.name,
+    )
+
+
+def _format(model: Model) -> str:
+    return f"format {quoted(model.model_format.name)} {model.model_format.version}".strip()

@@ -1,0 +1,227 @@
+# The built-in runtimes. catalog.py makes a ClusterServingRuntime of each, and an OpenShift Template of
+# each that has `template`. `image` is a key in params.env, less its "-image".
+#
+# A format is "NAME VERSION...". `chosen` formats are selected automatically, at `priority`; `offered` ones
+# only when a service names the runtime. `health` is what the probes ask: a path on the first port, or a
+# whole probe action.
+
+slipway-transformers:
+  title: Transformers on any CPU
+  image: slipway-transformers
+  chosen: [huggingface 1]
+  offered: [vLLM 1]
+  health: /health
+  container:
+    command: [python, -m, slipway.runtime]
+    args: [--model=/mnt/models, "--name={{.Name}}", --host=0.0.0.0, --port=8080]
+    resources: {requests: {cpu: 500m, memory: 1Gi}}
+    terminationMessagePolicy: FallbackToLogsOnError
+
+vllm-cuda-runtime: &vllm
+  title: vLLM for NVIDIA GPUs
+  image: vllm-cuda
+  template: {name: vllm-cuda-runtime-template, protocol: REST, type: generative}
+  accelerators: [nvidia.com/gpu]
+  family: vllm
+  chosen: [vLLM]
+  health: /health
+  container:
+    command: [python, -m, vllm.entrypoints.openai.api_server]
+    args: &vllm-args [--port=8080, --model=/mnt/models, "--served-model-name={{.Name}}"]
+    env: &hub-cache {HF_HOME: /tmp/hf_home}
+vllm-rocm-runtime:
+  <<: *vllm
+  title: vLLM for AMD GPUs
+  image: vllm-rocm
+  template: {name: vllm-rocm-runtime-template, protocol: REST, type: generative}
+  accelerators: [amd.com/gpu]
+vllm-cpu-runtime:
+  <<: *vllm
+  title: vLLM for CPUs
+  image: vllm-cpu
+  template: {name: vllm-cpu-runtime-template, protocol: REST, type: generative}
+  accelerators: []
+kserve-vllm:
+  <<: *vllm
+  template: null
+  chosen: []
+  offered: [vLLM]
+
+tgis-grpc-runtime:
+  title: Text Generation Inference Server (gRPC)
+  image: tgis
+  template: {name: tgis-grpc-serving-template, protocol: gRPC, type: generative}
+  accelerators: [nvidia.com/gpu]
+  chosen: [pytorch]
+  metrics: 3000
+  health: &tgis-health {httpGet: {path: /health, port: 3000}}
+  container:
+    command: [text-generation-launcher]
+    args: [--model-name=/mnt/models/, --port=3000, --grpc-port=8033]
+    env: *hub-cache
+    ports: [{name: h2c, containerPort: 8033}]
+caikit-tgis-runtime:
+  title: Caikit in front of TGIS
+  image: tgis
+  template: {name: caikit-tgis-serving-template, protocol: REST, type: generative}
+  accelerators: [nvidia.com/gpu]
+  chosen: [caikit]
+  metrics: 3000
+  health: *tgis-health
+  container:
+    command: [text-generation-launcher]
+    args: [--model-name=/mnt/models/artifacts/]
+    env: *hub-cache
+    ports: []
+  transformer:
+    image: caikit-tgis
+    health: /health
+    container:
+      env:
+        <<: *hub-cache
+        RUNTIME_LOCAL_MODELS_DIR: /mnt/models
+        RUNTIME_HTTP_ENABLED: "true"
+        RUNTIME_GRPC_ENABLED: "false"
+
+kserve-ovms:
+  title: OpenVINO Model Server
+  image: ovms
+  template: {name: kserve-ovms, protocol: REST, type: predictive}
+  accelerators: [nvidia.com/gpu]
+  family: ovms
+  chosen: [openvino_ir opset13, tensorflow 1 2, paddle 2, pytorch 2]
+  offered: [onnx 1]
+  protocols: [v2, grpc-v2]
+  metrics: 8888
+  health: /v2/health/ready
+  locally: ovms
+  container:
+    args:
+      - "--model_name={{.Name}}"
+      - --model_path=/mnt/models
+      - --port=8001
+      - --rest_port=8888
+      - --file_system_poll_wait_seconds=0
+      - --metrics_enable
+    ports: [{containerPort: 8888}]
+
+mlserver-runtime: &mlserver
+  title: MLServer
+  image: mlserver
+  template: {name: mlserver-runtime-template, protocol: REST, type: predictive}
+  family: mlserver
+  server: mlserver
+  offered: [sklearn 0 1, xgboost 1 2, lightgbm 3 4, onnx 1]
+  protocols: [v2]
+  metrics: 8082
+  health: /v2/health/ready
+  locally: mlserver start /mnt/models
+  container:
+    env:
+      MLSERVER_MODEL_IMPLEMENTATION: "{{.Labels.modelClass}}"
+      MLSERVER_MODELS_DIR: /mnt/models
+      MLSERVER_HOST: 0.0.0.0
+      MLSERVER_HTTP_PORT: "8080"
+      MLSERVER_GRPC_PORT: "9000"
+      MLSERVER_METRICS_PORT: "8082"
+    ports: [{name: http, containerPort: 8080}, {name: rpc, containerPort: 9000}, {name: metrics, containerPort: 8082}]
+
+# KServe's stock names, which users' services refer to.
+kserve-mlserver:
+  <<: *mlserver
+  image: kserve-mlserver
+  template: null
+  sized: true
+  chosen: [sklearn 0 1, xgboost 1 2, lightgbm 3 4, mlflow 1 2]
+  offered: []
+  priority: 2
+kserve-sklearnserver: &stock
+  title: KServe's scikit-learn server
+  image: kserve-sklearnserver
+  sized: true
+  chosen: [sklearn 1]
+  priority: 1
+  protocols: [v1, v2]
+  health: /v2/health/ready
+  locally: python -m sklearnserver
+  container:
+    args: ["--model_name={{.Name}}", --model_dir=/mnt/models, --http_port=8080]
+kserve-xgbserver:
+  {<<: *stock, title: KServe's XGBoost server, image: kserve-xgbserver, chosen: [xgboost 2], locally: python -m xgbserver}
+kserve-lgbserver:
+  {<<: *stock, title: KServe's LightGBM server, image: kserve-lgbserver, chosen: [lightgbm 4], locally: python -m lgbserver}
+kserve-pmmlserver:
+  {<<: *stock, title: KServe's PMML server, image: kserve-pmmlserver, chosen: [pmml 3 4], locally: python -m pmmlserver}
+kserve-paddleserver:
+  {<<: *stock, title: KServe's Paddle server, image: kserve-paddleserver, chosen: [paddle 2], locally: python -m paddleserver}
+kserve-autogluonserver:
+  {<<: *stock, title: KServe's AutoGluon server, image: kserve-autogluonserver, chosen: [autogluon 1], locally: null}
+kserve-predictiveserver:
+  <<: *stock
+  title: KServe's server for several frameworks
+  image: kserve-predictiveserver
+  chosen: []
+  offered: [sklearn 1, xgboost 2, lightgbm 4]
+  priority: 3
+  locally: null
+  container:
+    args: ["--model_name={{.Name}}", --model_dir=/mnt/models, --http_port=8080, "--framework={{.Annotations.modelFormat}}"]
+kserve-huggingfaceserver:
+  <<: *stock
+  title: KServe's Hugging Face server
+  image: kserve-huggingfaceserver
+  chosen: [huggingface 1]
+  locally: null
+  sharedMemory: true
+  container:
+    args: ["--model_name={{.Name}}"]
+kserve-vllmserver:
+  title: vLLM's own image
+  image: kserve-vllmserver
+  sized: true
+  sharedMemory: true
+  chosen: [vLLM 1]
+  priority: 1
+  health: /health
+  container:
+    command: [python3, -m, vllm.entrypoints.openai.api_server]
+    args: *vllm-args
+    env: *hub-cache
+kserve-tensorflow-serving:
+  title: TensorFlow Serving
+  image: kserve-tensorflow-serving
+  sized: true
+  user: 1000
+  chosen: [tensorflow 1 2]
+  priority: 2
+  protocols: [v1, grpc-v1]
+  health: {tcpSocket: {port: 8080}}
+  container:
+    command: [tensorflow_model_server]
+    args: ["--model_name={{.Name}}", --model_base_path=/mnt/models, --port=9000, --rest_api_port=8080, --rest_api_timeout_in_ms=60000]
+kserve-torchserve:
+  title: TorchServe
+  image: kserve-torchserve
+  sized: true
+  user: 1000
+  chosen: [pytorch 1]
+  priority: 2
+  protocols: [v1, v2, grpc-v2]
+  metrics: 8082
+  health: {tcpSocket: {port: 8080}}
+  container:
+    args: [torchserve, --start, --model-store=/mnt/models/model-store, --ts-config=/mnt/models/config/config.properties]
+    env: {TS_SERVICE_ENVELOPE: "{{.Labels.serviceEnvelope}}"}
+kserve-tritonserver:
+  title: NVIDIA Triton
+  image: kserve-tritonserver
+  sized: true
+  user: 1000
+  chosen: [tensorrt 8, tensorflow 1 2, onnx 1, triton 2]
+  offered: [pytorch 1]
+  priority: 1
+  protocols: [v2, grpc-v2]
+  metrics: 8002
+  health: /v2/health/ready
+  container:
+    args: [tritonserver, --model-store=/mnt/models, --http-port=8080, --grpc-port=9000, --allow-http=true, --allow-grpc=true]

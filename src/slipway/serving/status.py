@@ -1,0 +1,60 @@
+"""Words a service's health as KServe's status."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from slipway.api.objects import whole_seconds
+from slipway.api.problems import Problem
+from slipway.api.services import (
+    Copies,
+    FailureInfo,
+    ModelStates,
+    ModelStatus,
+    ServiceCondition,
+    ServiceStatus,
+)
+from slipway.serving.health import TRUE, Health, Verdict
+
+_FEED_READY = ("PredictorReady", "IngressReady", "Ready")
+
+
+def find(status: ServiceStatus, kind: str) -> ServiceCondition:
+    return next((each for each in status.conditions if each.type == kind), ServiceCondition(kind, "Unknown"))
+
+
+def conditions(
+    old: ServiceStatus, verdicts: Mapping[str, Verdict], now: datetime
+) -> tuple[ServiceCondition, ...]:
+    """`verdicts` holds those that decide Ready in the order in which they are to be blamed."""
+    deciding = [verdict for kind, verdict in verdicts.items() if kind in (*_FEED_READY, "TransformerReady")]
+    ready = next((verdict for verdict in deciding if verdict.status != "True"), TRUE)
+    result = []
+    for kind, (status, reason, message) in sorted({**verdicts, "Ready": ready}.items()):
+        before = find(old, kind)
+        since = before.last_transition_time if before.status == status else None
+        severity = "" if kind in _FEED_READY else "Info"
+        result.append(ServiceCondition(kind, status, reason, message, severity, since or whole_seconds(now)))
+    return tuple(result)
+
+
+def model_status(old: ServiceStatus, health: Health) -> ModelStatus:
+    failure, before = health.failure, old.model_status or ModelStatus()
+    active = "Loaded" if health.ready_pods else ""
+    info = before.last_failure_info
+    if health.latest is TRUE:
+        transition, target, info = "UpToDate", "Loaded", None
+    elif failure:
+        transition, target = "BlockedByFailedLoad", "FailedToLoad"
+        info = FailureInfo("ModelLoadFailed", failure.cause, failure.replica, failure.exit_code)
+    else:
+        transition, target = "InProgress", "Loading" if health.loading else "Pending"
+        info = info if info and info.reason == "ModelLoadFailed" else None
+    return ModelStatus(
+        transition, ModelStates(active, target), Copies(health.ready_pods, health.failed_pods), info
+    )
+
+
+def invalid_model_status(problem: Problem) -> ModelStatus:
+    return ModelStatus(
+        "InvalidSpec", ModelStates("", "FailedToLoad"), None, FailureInfo(problem.reason, str(problem))
+    )
