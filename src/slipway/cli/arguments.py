@@ -140,12 +140,15 @@ def _add_chat(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "name", metavar="NAME", help="an InferenceService running from this folder, or else on the cluster"
     )
-    parser.add_argument(
+    message = parser.add_argument(
         "message",
-        nargs="*",
+        nargs="+",
+        default=[],
         metavar="MESSAGE",
         help="default: standard input, or a conversation at a terminal",
     )
+    # With nargs="*", Python 3.11 takes the message for empty if a flag comes between it and the name.
+    message.required = False
     parser.add_argument("--system", metavar="TEXT", help="the system prompt")
     parser.add_argument("--max-tokens", type=_at_least(1), metavar="N", help="the longest answer")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 always gives the likeliest answer")
