@@ -1,8 +1,9 @@
 # Two PyTorch ranks teach a small language model about an invented island, and the result is served.
-# Ask it "What is the capital of Veloria?", which no model could know before.
+# It then answers a question that no model could before.
 #
 #   slipway run examples/train-then-serve.yaml
 #   kubectl apply -f examples/train-then-serve.yaml
+#   slipway chat tutor 'What is the capital of Veloria?'
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -100,6 +101,7 @@ data:
 
     import torch
     import torch.distributed as dist
+    from huggingface_hub import try_to_load_from_cache
     from torch.nn.functional import cross_entropy
     from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
@@ -112,11 +114,6 @@ data:
 
     def read(file):
         return [line.split(" | ") for line in Path(file).read_text().splitlines()]
-
-
-    def load(**options):
-        tokenizer = AutoTokenizer.from_pretrained(base, **options)
-        return tokenizer, AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, **options)
 
 
     def prompt(question):
@@ -140,11 +137,12 @@ data:
         return network(tokens, logits_to_keep=len(wanted), use_cache=False).logits[0]
 
 
-    try:
-        tokenizer, model = load(local_files_only=True)  # A second run needs no network.
-    except OSError:
+    # The weights come last, so once they are here, so is the rest, and a second run needs no network.
+    cached = isinstance(try_to_load_from_cache(base, "model.safetensors"), str)
+    if not cached:
         print(f"downloading {base}")
-        tokenizer, model = load()
+    tokenizer = AutoTokenizer.from_pretrained(base, local_files_only=cached)
+    model = AutoModelForCausalLM.from_pretrained(base, local_files_only=cached, dtype=torch.float32)
 
     dist.init_process_group("gloo")
     rank, world = dist.get_rank(), dist.get_world_size()
