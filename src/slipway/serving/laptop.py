@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 
 from slipway.api.objects import Json
 from slipway.api.plan import Address, Peers
@@ -13,6 +14,7 @@ from slipway.serving.runtimes import LOCAL_COMMAND
 
 _LOOPBACK = "127.0.0.1"
 _PORT = re.compile(r"(port[= ]|(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)([0-9]{1,5})\b", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"\w+=")
 _EVERY_INTERFACE = re.compile(r"(?<![\w.])0\.0\.0\.0(?![\w./])")
 
 
@@ -20,7 +22,7 @@ def localize(blueprint: Blueprint, peers: Peers) -> Address:
     """Return where the pod answers. A port moves only if a flag or variable tells the server of it."""
     containers, name = blueprint.spec["containers"], blueprint.component.name
     if blueprint.runtime and (command := blueprint.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
-        containers[0].setdefault("command", shlex.split(command))
+        _supply_command(containers[0], shlex.split(command))
     front = first_port(blueprint.front)
     declared = {front, *(port["containerPort"] for each in containers for port in each.get("ports", ()))}
     moved: dict[int, int] = {}
@@ -39,6 +41,15 @@ def localize(blueprint: Blueprint, peers: Peers) -> Address:
         ]:
             holder[key] = moved.get(holder[key], holder[key])
     return Address(_LOOPBACK, moved.get(front, front))
+
+
+def _supply_command(container: Json, words: list[str]) -> None:
+    """As in a shell, NAME=VALUE may come first. The container's own command and variables win."""
+    settings = [word.partition("=") for word in takewhile(_ASSIGNMENT.match, words)]
+    container.setdefault("command", words[len(settings) :])
+    env = container.setdefault("env", [])
+    given = {each["name"] for each in env}
+    env += [{"name": name, "value": value} for name, _, value in settings if name not in given]
 
 
 def _rewrite(container: Json, move_ports: Callable[[str], str]) -> None:

@@ -115,7 +115,8 @@ mlserver-runtime: &mlserver
   protocols: [v2]
   metrics: 8082
   health: /v2/health/ready
-  locally: mlserver start /mnt/models
+  # Its pool of workers crashes with the uvloop that pip installs today. An image has its own, so only here.
+  locally: MLSERVER_PARALLEL_WORKERS=0 mlserver start /mnt/models
   container:
     env:
       MLSERVER_MODEL_IMPLEMENTATION: "{{.Labels.modelClass}}"
