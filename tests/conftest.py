@@ -4,11 +4,13 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.harness import UnavailableError, corpus, downloads, images, isolation, models
+from tests.harness import UnavailableError, corpus, downloads, environments, images, isolation, models
+from tests.harness.background_build import BackgroundBuild
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
 from tests.harness.image_registry import ImageRegistry, registry_program
@@ -28,15 +30,19 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "minio": [minio_program],
     "azurite": [azurite_prefix],
     "image_registry": [registry_program],
+    "mlserver_programs": [environments.mlserver_programs],
+    "kserve_python": [environments.kserve_python],
 }
 if not EXISTING_CLUSTER:
-    DOWNLOADS |= {
+    # First, because the images take longest.
+    DOWNLOADS = {
         "node_cluster": [downloads.node_programs, downloads.control_plane_programs],
         "operator_image": [downloads.node_programs, downloads.wheelhouse, images.debian_layer],
-        "pytorch_image": [downloads.node_programs, images.pytorch_archive],
         "transformers_image": [downloads.node_programs, images.build_pytorch_stage],
-    }
-FAILED_DOWNLOADS = pytest.StashKey[dict[str, Exception]]()
+        "node_minio": [minio_program],
+    } | DOWNLOADS
+FAILED_DOWNLOADS = pytest.StashKey[dict[str, BaseException]]()
+TRANSFORMERS_BUILD = pytest.StashKey[BackgroundBuild]()
 
 SKIPS_FAIL = os.environ.get("CI") == "true" and sys.platform == "linux" and platform.machine() == "x86_64"
 
@@ -67,15 +73,22 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if session.config.option.collectonly:
         return
     used = {name for item in session.items for name in getattr(item, "fixturenames", ())}
-    failed = session.config.stash[FAILED_DOWNLOADS] = {}
-    for fixture in sorted(used & DOWNLOADS.keys()):
-        try:
-            for download in DOWNLOADS[fixture]:
-                download()
-        except Exception as error:  # Kept for the tests that need the fixture; the others can still run.
-            failed[fixture] = error
+    # Side by side, since each spends much of its time on the network or on one core.
+    with ThreadPoolExecutor(4) as pool:
+        jobs = {fixture: pool.submit(download_for, fixture) for fixture in DOWNLOADS if fixture in used}
+    # An error is kept for the tests that need the fixture; the others can still run.
+    failed = {fixture: error for fixture, job in jobs.items() if (error := job.exception())}
+    session.config.stash[FAILED_DOWNLOADS] = failed
     if not (EXISTING_CLUSTER and "node_cluster" in used):
         isolation.isolate_network()
+    if "transformers_image" in jobs.keys() - failed.keys():
+        build = session.config.stash[TRANSFORMERS_BUILD] = BackgroundBuild()
+        session.config.add_cleanup(build.close)
+
+
+def download_for(fixture: str) -> None:
+    for download in DOWNLOADS[fixture]:
+        download()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -122,6 +135,16 @@ def smollm_folder() -> Path:
 
 
 @pytest.fixture(scope="session")
+def mlserver_programs() -> Path:
+    return environments.mlserver_programs()
+
+
+@pytest.fixture(scope="session")
+def kserve_python() -> Path:
+    return environments.kserve_python()
+
+
+@pytest.fixture(scope="session")
 def control_plane() -> Iterator[ControlPlane]:
     with ControlPlane() as plane:
         yield plane
@@ -146,9 +169,9 @@ def operator_image(node_cluster: NodeCluster) -> str:
 
 
 @pytest.fixture(scope="session")
-def pytorch_image(node_cluster: NodeCluster) -> str:
+def pytorch_image(node_cluster: NodeCluster, transformers_image: str) -> str:
     if not EXISTING_CLUSTER:
-        node_cluster.import_image(images.pytorch_archive())
+        node_cluster.tag_image(images.TRANSFORMERS, images.PYTORCH)
     return images.PYTORCH
 
 
@@ -171,11 +194,10 @@ def image_registry() -> Iterator[ImageRegistry]:
 
 
 @pytest.fixture(scope="session")
-def transformers_image(node_cluster: NodeCluster) -> str:
+def transformers_image(node_cluster: NodeCluster, pytestconfig: pytest.Config) -> str:
     """An existing cluster must have this image already."""
     if not EXISTING_CLUSTER:
-        archive = node_cluster.folder / "transformers.tar"
-        images.build_transformers_archive(archive)
+        archive = pytestconfig.stash[TRANSFORMERS_BUILD].archive()
         node_cluster.import_image(archive)
         archive.unlink()
     return images.TRANSFORMERS

@@ -68,6 +68,11 @@ class Daemons:
         process.kill()
         process.wait()
 
+    def finish(self, name: str) -> None:
+        """Waits for a program that is meant to end."""
+        if code := self._running.pop(name).wait():
+            raise RuntimeError(f"{name} exited {code}\n{(self.folder / f'{name}.log').read_text()}")
+
     def remove_cgroup_at_exit(self, cgroup: Path) -> None:
         print(cgroup, file=self._janitor.stdin, flush=True)
 

@@ -18,7 +18,8 @@ from tests.harness.cache import CACHE, cached, lock
 from tests.harness.commands import run
 
 PAUSE = "localhost/pause:test"
-# The name that the examples use. On the test node it stands for the CPU build of the same release.
+# The name that the examples use. On the test node it is a second name for the model server's image, which has
+# the CPU build of the same release.
 PYTORCH = "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
 TRANSFORMERS = f"slipway-transformers:{slipway.__version__}"
 
@@ -44,22 +45,9 @@ def debian_layer() -> Path:
     return cached("debian", DEBIAN, fill) / "layer.tar"
 
 
-def build_pytorch_stage() -> str:
-    """Builds the Containerfile's one stage that needs the network, unless it is cached. Returns its name."""
-    name = "localhost/pytorch-stage"
-    _build("pytorch", name, downloads.serving_wheelhouse())
-    return name
-
-
-def pytorch_archive() -> Path:
-    """The Containerfile's PyTorch stage. A node that also has the model server unpacks its layers once."""
-    stage = build_pytorch_stage()
-    identity = _buildah("images", "--quiet", "--no-trunc", stage).stdout
-
-    def fill(folder: Path) -> None:
-        _buildah("push", stage, f"docker-archive:{folder / 'image.tar'}:{PYTORCH}")
-
-    return cached("pytorch-image", (PYTORCH, identity), fill) / "image.tar"
+def build_pytorch_stage() -> None:
+    """Builds the Containerfile's one stage that needs the network, unless it is cached."""
+    _build("pytorch", "localhost/pytorch-stage", downloads.serving_wheelhouse())
 
 
 def write_pause_archive(archive: Path) -> None:
@@ -68,6 +56,16 @@ def write_pause_archive(archive: Path) -> None:
     with tarfile.open(layer, "w", dereference=True) as contents:
         contents.add(shutil.which("busybox"), "bin/sleep")
     write_archive(archive, PAUSE, [layer], path="/bin", command=["sleep", "2147483647"])
+
+
+def write_model_archive(archive: Path, name: str, folder: Path) -> None:
+    """A model in /models, and the few programs that an `oci://` source is expected to have."""
+    layer = archive.with_suffix(".layer")
+    with tarfile.open(layer, "w", dereference=True) as contents:
+        contents.add(folder, "models")
+        for program in ("sh", "ln", "ls", "sleep"):
+            contents.add(shutil.which("busybox"), f"bin/{program}")
+    write_archive(archive, name, [layer], path="/bin", command=["sh"])
 
 
 def build_operator_archive(archive: Path, name: str) -> None:

@@ -75,17 +75,20 @@ class NodeCluster(ControlPlane):
         run("ip", "link", "delete", "plug")
 
     @staticmethod
-    def download_images(*, pytorch: bool = False) -> None:
-        """Fetches what `import_operator_image` needs, and `images.pytorch_archive()` if asked."""
+    def download_images() -> None:
+        """Fetches what `import_operator_image` needs."""
         downloads.node_programs()
         downloads.wheelhouse()
         images.debian_layer()
-        if pytorch:
-            images.pytorch_archive()
 
     def import_image(self, archive: Path) -> None:
         """Puts the image in a `docker save` archive on the node. Pods use it unless its tag is `latest`."""
-        run("ctr", f"--address={self._socket}", "--namespace=k8s.io", "images", "import", archive)
+        self._images("import", archive)
+
+    def tag_image(self, name: str, alias: str) -> None:
+        # containerd keeps names in full, and a short one is of the registry that it implies.
+        (full,) = (each for each in self._images("list", "--quiet").split() if each.endswith(f"/{name}"))
+        self._images("tag", full, f"{full.partition('/')[0]}/{alias}")
 
     def import_operator_image(self) -> str:
         """Builds the Containerfile from the present source, puts it on the node and returns its name."""
@@ -94,6 +97,9 @@ class NodeCluster(ControlPlane):
         self.import_image(archive)
         archive.unlink()
         return name
+
+    def _images(self, *arguments: object) -> str:
+        return run("ctr", f"--address={self._socket}", "--namespace=k8s.io", "images", *arguments).stdout
 
     @property
     def _socket(self) -> Path:

@@ -1,0 +1,31 @@
+"""Other projects' software. Each has an environment of its own, since it pins libraries that we use too."""
+
+import platform
+import sys
+from pathlib import Path
+
+from tests.harness.cache import cached
+from tests.harness.commands import run
+
+MLSERVER = ("mlserver==1.7.1", "mlserver-sklearn==1.7.1")
+# The newest Kubernetes client refuses the SDK's own objects, before any request is made.
+KSERVE_SDK = ("kserve==0.21.0", "kubernetes==35.0.0")
+
+
+def mlserver_programs() -> Path:
+    return _environment("mlserver", MLSERVER) / "bin"
+
+
+def kserve_python() -> Path:
+    return _environment("kserve-sdk", KSERVE_SDK) / "bin/python"
+
+
+def _environment(name: str, packages: tuple[str, ...]) -> Path:
+    def fill(folder: Path) -> None:
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        # Few of the modules are ever imported, so compiling them all would double the time.
+        run(
+            sys.executable, "-m", "pip", f"--python={folder}/bin/python", "install", "--no-compile", *packages
+        )
+
+    return cached(name, (packages, sys.executable, platform.machine()), fill)
