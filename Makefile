@@ -16,7 +16,7 @@ IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
 env: .venv/.development
 
 demo: .venv/.serve
-	$(IN_ENV) slipway run examples/pytorch-digits.yaml
+	$(IN_ENV) python scripts/demo.py
 
 lint: .venv/.tools
 	$(IN_ENV) ruff check .
