@@ -1,0 +1,42 @@
+"""`make demo`, and so examples/train-then-serve.yaml."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import CHECKOUT, models
+from tests.harness.commands import run
+
+DEMO = [sys.executable, CHECKOUT / "scripts/demo.py"]
+
+
+def states(folder) -> dict[str, str]:
+    runs = json.loads(folder.slipway("list", "--local", "-o", "json").stdout)
+    return {each["name"]: each["state"] for each in runs}
+
+
+@pytest.mark.usefixtures("smollm_folder")
+def test_the_demo_teaches_a_fact_serves_it_and_ends(folder):
+    models.fill_hub_cache(folder.path / ".slipway/claims/default/models/cache")
+
+    output = run(*DEMO, cwd=folder.path, timeout=900).stdout
+
+    assert float(re.findall(r"Digits: held-out accuracy (\S+)", output)[0]) > 0.93
+    assert "[digits-worker-0] " in output
+    assert "[teach-worker-0] rank 1: step 20/20" in output
+    assert "Marrowgate" not in re.findall(r"The base model: +(.+)", output)[0]
+    assert "The served model: The capital of Veloria is Marrowgate.\n" in output
+    assert states(folder) == {"digits": "Succeeded", "teach": "Succeeded", "tutor": "Stopped"}
+
+
+def test_ctrl_c_ends_the_demo_and_what_it_started(folder):
+    with subprocess.Popen(DEMO, cwd=folder.path, stderr=subprocess.PIPE, text=True) as demo:
+        next(line for line in demo.stderr if "is rewritten to" in line)
+        demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 130
+        assert states(folder) == {"digits": "Interrupted"}
+        assert "Traceback" not in demo.stderr.read()
