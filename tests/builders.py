@@ -1,5 +1,9 @@
 """Job manifests and pod statuses, as small as a test needs them."""
 
+import io
+import json
+import tarfile
+
 from slipway.kinds import KINDS
 
 # Derived from the product's own table, so that a new kind is tested without being listed here.
@@ -49,7 +53,13 @@ def waiting(reason, message, container="pytorch"):
 
 
 def evicted():
-    return {"phase": "Failed", "reason": "Evicted", "message": "The node was low on memory."}
+    target = {"type": "DisruptionTarget", "status": "True"}
+    return {
+        "phase": "Failed",
+        "reason": "Evicted",
+        "message": "The node was low on memory.",
+        "conditions": [target],
+    }
 
 
 def env_of(pod, container=0):
@@ -58,3 +68,73 @@ def env_of(pod, container=0):
 
 def conditions_of(status):
     return [(each["type"], each["status"]) for each in status.get("conditions", [])]
+
+
+def service(model=None, *, name="model", annotations=None, labels=None, spec=None, **predictor):
+    metadata = {"name": name, "annotations": annotations or {}, "labels": labels or {}}
+    predictor = ({"model": model} if model else {}) | predictor
+    return {
+        "apiVersion": "serving.kserve.io/v1beta1",
+        "kind": "InferenceService",
+        "metadata": metadata,
+        "spec": {"predictor": predictor, **(spec or {})},
+    }
+
+
+def model(name="sklearn", version=None, **fields):
+    return {"modelFormat": {"name": name} | ({"version": version} if version else {}), **fields}
+
+
+def runtime(
+    name="mine",
+    formats=({"name": "sklearn", "autoSelect": True},),
+    *,
+    kind="ServingRuntime",
+    container=None,
+    **spec,
+):
+    containers = [{"name": "kserve-container", "image": f"{name}:1", **(container or {})}]
+    spec = {"supportedModelFormats": list(formats), "containers": containers, **spec}
+    return {
+        "apiVersion": "serving.kserve.io/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def secret(name, *keys, annotations=None):
+    metadata = {"name": name, "annotations": annotations or {}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": metadata,
+        "stringData": dict.fromkeys(keys, "hunter2"),
+    }
+
+
+def condition_of(status, kind):
+    return next((each for each in status.get("conditions", []) if each["type"] == kind), {})
+
+
+def runtime_template(wrapped):
+    metadata = {"name": f"{wrapped['metadata']['name']}-template"}
+    return json.dumps(
+        {
+            "apiVersion": "template.openshift.io/v1",
+            "kind": "Template",
+            "metadata": metadata,
+            "objects": [wrapped],
+        }
+    )
+
+
+def tarball(files):
+    """As a git host makes one: gzipped, with everything in one top folder."""
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(f"top-1a2b/{name}")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return data.getvalue()

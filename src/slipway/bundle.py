@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain, islice
 
 import msgspec
 
@@ -13,7 +14,7 @@ from slipway.api.documents import Document
 from slipway.api.manifests import read_manifests
 from slipway.api.objects import Json, Workload, whole_seconds
 from slipway.api.plan import Definition
-from slipway.api.problems import Finding, Problem, closest, quoted
+from slipway.api.problems import MAX_PROBLEMS, Finding, Problem, closest, quoted
 from slipway.api.rules import check_label_name, check_metadata
 from slipway.api.schema import Schema, kubernetes_schema
 from slipway.api.services import INFERENCE_SERVICE
@@ -50,40 +51,61 @@ def load(
     bundle = Bundle(namespace or "default", findings=findings)
     seen: dict[tuple[str, ...], Finding] = {}
     for document in documents:
+        if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
+            break
         if runtime and document.value["kind"] == INFERENCE_SERVICE.kind:
             swap_runtime(document.value, runtime)
-        kind = definition_of(document.value)
-        checked = validate(_body(document.value, kind), _schema(document.value, kind))
-        metadata = checked.value.get("metadata", {})
-        problems = list(_check_identity(metadata, namespace))
-        if kind:
-            workload = _workload(checked.value, bundle.namespace)
-            problems += (_blame_prefix(each, metadata) for each in kind.check(workload))
-        else:
-            problems += _check_foreign(document.value, checked.value)
-        if kind_of(document.value):
-            bundle.workloads.append((document, workload))
-        else:
-            bundle.others.append(document)
-        if name := metadata.get("name"):
-            identity = (
-                "" if together else document.file,
-                document.value["apiVersion"],
-                document.value["kind"],
-                metadata.get("namespace") or bundle.namespace,
-                name,
-            )
-            if first := seen.get(identity):
-                problems.append(
-                    Problem(first.problem.path, f"is already used at {first.file}:{first.line}", "rename one")
-                )
-            seen.setdefault(identity, document.locate(Problem(("metadata", "name"), "", "")))
-        bundle.findings += map(
-            document.locate, checked.problems + [each for each in problems if not checked.explains(each)]
+        problems = islice(
+            _add(bundle, document, namespace, seen, "" if together else document.file), MAX_PROBLEMS + 1
         )
+        bundle.findings += map(document.locate, problems)
     order = {file: index for index, file in enumerate(dict.fromkeys(each.file for each in bundle.findings))}
+    if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
+        more = Problem((), f"there are more than {MAX_PROBLEMS} problems", "mend these, and check again")
+        bundle.findings[MAX_PROBLEMS:] = [Finding(bundle.findings[MAX_PROBLEMS].file, 0, more)]
     bundle.findings.sort(key=lambda finding: (order[finding.file], finding.line))
     return bundle
+
+
+def _add(
+    bundle: Bundle,
+    document: Document,
+    namespace: str | None,
+    seen: dict[tuple[str, ...], Finding],
+    scope: str,
+) -> Iterator[Problem]:
+    manifest, kind = document.value, definition_of(document.value)
+    checked = validate(_body(manifest, kind), _schema(manifest, kind))
+    metadata = checked.value.get("metadata", {})
+    workload = _workload(checked.value, bundle.namespace) if kind else None
+    if workload and kind_of(manifest):
+        bundle.workloads.append((document, workload))
+    else:
+        bundle.others.append(document)
+    yield from checked.problems
+    if name := metadata.get("name"):
+        identity = (
+            scope,
+            manifest["apiVersion"],
+            manifest["kind"],
+            metadata.get("namespace") or bundle.namespace,
+            name,
+        )
+        if first := seen.get(identity):
+            yield Problem(first.problem.path, f"is already used at {first.file}:{first.line}", "rename one")
+        seen.setdefault(identity, document.locate(Problem(("metadata", "name"), "", "")))
+    own = kind.check(workload) if kind and workload else _check_foreign(manifest, checked.value)
+    problems = (_blame_prefix(each, metadata) for each in chain(_check_identity(metadata, namespace), own))
+    # Errors first, so that no number of warnings can hide one.
+    warnings: list[Problem] = []
+    for problem in problems:
+        if checked.explains(problem):
+            continue
+        if problem.warning:
+            warnings.append(problem)
+        else:
+            yield problem
+    yield from warnings
 
 
 def _body(manifest: Json, kind: Definition | None) -> Json:
@@ -124,14 +146,20 @@ def _check_identity(metadata: Json, namespace: str | None) -> Iterator[Problem]:
 def _check_foreign(manifest: Json, checked: Json) -> Iterator[Problem]:
     """Other kinds are none of our business, unless one is ours with a slip of the pen."""
     api_version, name = manifest["apiVersion"], manifest["kind"]
-    if (meant := closest(name, DEFINITIONS, cutoff=0.85)) and meant == name:
+    # Argo CD has an Application too.
+    ours = {
+        kind
+        for kind, each in DEFINITIONS.items()
+        if kind != "Application" or api_version.startswith(each.resource.group)
+    }
+    if (meant := closest(name, ours, cutoff=0.85)) and meant == name:
         expected = DEFINITIONS[name].resource.api_version
         yield Problem(
             ("apiVersion",),
             f"Slipway runs {name} as {expected}, not {quoted(api_version)}",
             f"write {expected}",
         )
-    elif meant and DEFINITIONS[meant].resource.api_version == api_version:
+    elif meant and DEFINITIONS[meant].resource.is_named_by(api_version):
         yield Problem(("kind",), f"there is no kind {quoted(name)}", f"did you mean {meant!r}?")
     for group in ("data", "binaryData", "stringData"):
         for key in checked.get(group, ()):
@@ -156,6 +184,6 @@ def _workload(manifest: Json, namespace: str) -> Workload:
 
 
 def _blame_prefix(problem: Problem, metadata: Json) -> Problem:
-    if problem.path == ("metadata", "name") and not metadata.get("name"):
+    if problem.path == ("metadata", "name") and not metadata.get("name") and metadata.get("generateName"):
         return Problem(("metadata", "generateName"), problem.cause, problem.remedy)
     return problem

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from slipway.api.objects import Json
 from slipway.api.problems import UserError, suggest
+from slipway.kinds import APPLICATIONS
 
 _WATCH = ("list", "watch")
 _OWN = ("get", "list", "watch", "create", "patch", "delete")
@@ -21,6 +22,16 @@ def _controls(group: str, plurals: Sequence[str], *verbs: str) -> list[Json]:
         # OpenShift asks for this before a child may block its owner's deletion.
         rule(group, [f"{plural}/finalizers" for plural in plurals], "update"),
         rule("", ["events"], "create"),
+    ]
+
+
+def _on_members(*verbs: str, adoptable: bool = False) -> list[Json]:
+    resources = [
+        each.resource for each in APPLICATIONS.member_kinds.values() if each.adoptable or not adoptable
+    ]
+    groups = dict.fromkeys(each.group for each in resources)
+    return [
+        rule(group, [each.plural for each in resources if each.group == group], *verbs) for group in groups
     ]
 
 
@@ -62,15 +73,31 @@ COMPONENTS: Mapping[str, Component] = {
             rule("dashboard.opendatahub.io", ["acceleratorprofiles"], *_WATCH),
         ],
         cluster_rules=[
-            rule("serving.kserve.io", ["clusterservingruntimes"], *_WATCH, "create", "patch"),
+            rule("serving.kserve.io", ["clusterservingruntimes"], *_WATCH, "create", "patch", "delete"),
             rule("serving.kserve.io", ["clusterstoragecontainers"], *_WATCH),
         ],
-        home_rules=[rule("template.openshift.io", ["templates"], "list", "create", "patch")],
+        home_rules=[rule("template.openshift.io", ["templates"], "list", "create", "patch", "delete")],
+    ),
+    "application": Component(
+        kinds=("Application",),
+        rules=[*_controls("app.k8s.io", ["applications"]), *_on_members(*_WATCH)],
+        home_rules=[rule("app.k8s.io", ["applications"], "list", "create", "patch")],
+    ),
+    "datasciencecluster": Component(
+        kinds=("DataScienceCluster",),
+        rules=[rule("", ["events"], "create")],
+        cluster_rules=[
+            rule("datasciencecluster.opendatahub.io", ["datascienceclusters"], *_WATCH),
+            rule("datasciencecluster.opendatahub.io", ["datascienceclusters/status"], "patch"),
+        ],
     ),
 }
 
 # Rights that only one feature needs, in every namespace that the operator watches. Off unless asked for.
-OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {}
+OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {
+    # For an Application's addOwnerRef. To make an object deletable, one must be allowed to delete it.
+    "adoption": _on_members("patch", "delete", adoptable=True),
+}
 
 
 def parse_components(text: str) -> list[str]:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from slipway.api.objects import Json
-from slipway.api.plan import Definition, Kind
-from slipway.api.services import CLUSTER_RUNTIME, RUNTIME
+from slipway.api.plan import Controlled, Definition, Kind
+from slipway.api.services import CLUSTER_RUNTIME, INFERENCE_SERVICE, RUNTIME
+from slipway.platform.application import ApplicationKind
+from slipway.platform.data_science_cluster import DataScienceClusterKind
 from slipway.serving.kinds import InferenceServiceKind, RuntimeDefinition, StorageContainerDefinition
 from slipway.training.kubeflow import KubeflowKind
 from slipway.training.pytorch import PYTORCH
@@ -21,7 +23,14 @@ _READ: list[Definition] = [
 ]
 
 KINDS: Mapping[str, Kind] = {each.resource.kind: each for each in _RUN}
-DEFINITIONS: Mapping[str, Definition] = {each.resource.kind: each for each in (*_RUN, *_READ)}
+APPLICATIONS = ApplicationKind([each.resource for each in _RUN])
+_NEEDS = {
+    "trainingoperator": [each.resource for each in _RUN if not each.serves],
+    "kserve": [INFERENCE_SERVICE, CLUSTER_RUNTIME],
+}
+_PLATFORM: list[Controlled] = [APPLICATIONS, DataScienceClusterKind(_NEEDS)]
+CONTROLLED: Mapping[str, Controlled] = {each.resource.kind: each for each in (*_RUN, *_PLATFORM)}
+DEFINITIONS: Mapping[str, Definition] = {each.resource.kind: each for each in (*_RUN, *_READ, *_PLATFORM)}
 
 
 def kind_of(manifest: Json) -> Kind | None:
@@ -34,4 +43,4 @@ def definition_of(manifest: Json) -> Definition | None:
 
 def _match(manifest: Json, table: Mapping[str, D]) -> D | None:
     found = table.get(manifest["kind"])
-    return found if found and found.resource.api_version == manifest["apiVersion"] else None
+    return found if found and found.resource.is_named_by(manifest["apiVersion"]) else None

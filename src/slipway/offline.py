@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from slipway.api.objects import Json, Referent, Resource
+from slipway.api.objects import Json, Member, Referent, Resource
 from slipway.api.plan import Settings, Summary
 from slipway.api.services import CLUSTER_RUNTIME
 from slipway.serving.catalog import cluster_runtimes
@@ -36,6 +36,9 @@ class Offline:
                 if home == namespace and (referent := _referent(manifest, home)):
                     found[referent.metadata.name] = referent
         return list(found.values())
+
+    def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
+        return ()
 
     def serves(self, resource: Resource) -> bool:
         # To render, suppose that the cluster has what the files ask for.

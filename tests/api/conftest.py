@@ -1,7 +1,10 @@
+import json
 import secrets
 
 import pytest
 
+from slipway.api.objects import HTTP_ROUTE, ROUTE
+from slipway.api.services import ACCELERATOR_PROFILE, HARDWARE_PROFILE, OPENSHIFT_TEMPLATE
 from tests.api.operator import Operator, write_kubeconfig
 from tests.api.team import Team
 from tests.harness.commands import run
@@ -19,6 +22,36 @@ def plane(control_plane):
 @pytest.fixture(scope="session")
 def operator_token(plane):
     return plane.kubectl("create", "token", "slipway", "-n", "slipway-system", "--duration=3h").stdout.strip()
+
+
+@pytest.fixture(scope="session")
+def requests_made():
+    """Every request of every operator that the tests have started."""
+    return []
+
+
+@pytest.fixture(scope="session")
+def foreign_kinds(plane):
+    """Minimal CRDs in place of OpenShift's, the Gateway API's and Open Data Hub's."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for each in (ROUTE, HTTP_ROUTE, OPENSHIFT_TEMPLATE, HARDWARE_PROFILE, ACCELERATOR_PROFILE):
+        version = {"name": each.version, "served": True, "storage": True, "schema": schema}
+        spec = {
+            "group": each.group,
+            "scope": "Namespaced",
+            "names": {"kind": each.kind, "plural": each.plural},
+        }
+        metadata = {
+            "name": f"{each.plural}.{each.group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        }
+        crd = {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": metadata,
+        }
+        plane.kubectl("apply", "-f", "-", input=json.dumps(crd | {"spec": spec | {"versions": [version]}}))
+    plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
 @pytest.fixture
@@ -40,20 +73,25 @@ def team(make_team):
 
 
 @pytest.fixture
-def start_operator(plane, operator_token, team, tmp_path):
+def start_operator(plane, operator_token, team, tmp_path, requests_made):
     started = []
 
     def start(*flags, cluster=None, user=None, namespace=team.namespace):
         cluster = cluster or {"server": plane.url, "certificate-authority": str(plane.ca_file)}
         name = tmp_path / f"operator-{len(started)}"
         kubeconfig = write_kubeconfig(name.with_suffix(".json"), cluster, user or {"token": operator_token})
-        started.append(Operator(kubeconfig, name.with_suffix(".log"), f"--namespace={namespace}", *flags))
+        started.append(
+            Operator(
+                kubeconfig, name.with_suffix(".log"), f"--namespace={namespace}", "--log-level=debug", *flags
+            )
+        )
         return started[-1]
 
     yield start
     for operator in started:
         operator.kill()
-        print(*operator.log(), sep="\n")
+        requests_made.extend(entry for entry in operator.log() if entry["message"] == "request")
+        print(*(entry for entry in operator.log() if entry["level"] != "debug"), sep="\n")
         assert [entry for entry in operator.log() if entry["level"] == "error"] == []
 
 

@@ -19,6 +19,8 @@ class Proxy:
         self.faults: list[str] = []
         self.creations: list[float] = []
         self.cut = False
+        # Requests with this method to our kinds or to pods wait here, and are counted.
+        self.holds, self.held = "", 0
         self.holds_pod_events = False
 
     def __enter__(self):
@@ -61,6 +63,10 @@ class Proxy:
             if self.cut:
                 raise aiohttp.ClientError
             url, body = self._plane.url + request.raw_path, await request.read()
+            if request.method == self.holds and ("/pods" in request.path or "/pytorchjobs" in request.path):
+                self.held += 1
+                while self.holds:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
             async with self._session.request(request.method, url, headers=headers, data=body) as answer:
                 if fault:
                     raise aiohttp.ClientError

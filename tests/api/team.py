@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from tests.builders import conditions_of
+from tests.builders import condition_of, conditions_of
 from tests.harness.commands import run
 from tests.harness.control_plane import ControlPlane
 from tests.harness.waiting import eventually
@@ -65,3 +65,19 @@ class Team:
 
     def events(self):
         return {each["reason"]: each for each in self.all("events").values()}
+
+    def has(self, target, kind, status, words=""):
+        """Waits for a condition, and returns the whole status."""
+
+        def probe():
+            found = self.get(target)
+            condition = condition_of(found.get("status", {}), kind)
+            assert condition
+            assert found["status"]["observedGeneration"] == found["metadata"]["generation"]
+            assert (
+                condition["status"],
+                words in f"{condition.get('reason')} {condition.get('message')}",
+            ) == (status, True), condition
+            return found["status"]
+
+        return eventually(probe, 60)

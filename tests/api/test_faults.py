@@ -1,8 +1,13 @@
+import asyncio
 import signal
 import sys
 
 import pytest
 
+from slipway.api.objects import POD
+from slipway.cluster.client import connect
+from slipway.cluster.credentials import Login
+from slipway.cluster.lease import Lease, LeaseLostError
 from tests.api.operator import write_kubeconfig
 from tests.api.proxy import Proxy
 from tests.builders import exited, job, role, running
@@ -75,6 +80,58 @@ def test_retry_after_is_obeyed_and_a_lost_reply_makes_no_second_pod(team, start_
     assert "FailedCreatePod" not in team.events()
 
 
+def test_a_pod_that_ended_before_its_creation_was_confirmed_still_counts(team, start_operator, proxy):
+    operator = start_operator(cluster=proxy.cluster).ready()
+    proxy.faults, proxy.holds_pod_events = ["lose the reply", "throttle"], True
+    team.apply(job(Master=role()))
+    team.report(exited(0), *team.pods(1))
+    eventually(lambda: operator.metric("slipway_api_requests_total", method="POST", code="409"))
+    proxy.holds_pod_events = False
+    team.reaches("Succeeded")
+
+
+def test_a_verdict_reached_on_an_old_spec_is_not_stored(team, start_operator, proxy):
+    start_operator(cluster=proxy.cluster).ready()
+    team.apply(job(Master=role()))
+    team.pods(1)
+    proxy.holds = "PATCH"
+    team.patch("pytorchjob/job", {"spec": {"runPolicy": {"activeDeadlineSeconds": 0}}})
+    eventually(lambda: proxy.held)
+    team.patch("pytorchjob/job", {"spec": {"runPolicy": {"activeDeadlineSeconds": None}}})
+    proxy.holds = ""
+    team.report(running(), "job-master-0")
+    team.reaches("Running")
+
+
+def test_a_late_deletion_spares_a_pod_that_has_since_taken_the_name(team, start_operator, proxy):
+    operator = start_operator(cluster=proxy.cluster).ready()
+    team.apply(job(Master=role()))
+    team.pods(1)
+    proxy.holds = "DELETE"
+    team.patch("pytorchjob/job", {"spec": {"runPolicy": {"suspend": True}}})
+    eventually(lambda: proxy.held)
+    team.kubectl("delete", "pod/job-master-0")
+    team.kubectl("run", "job-master-0", "--image=theirs")
+    proxy.holds = ""
+    eventually(lambda: operator.metric("slipway_api_requests_total", method="DELETE") == 2)
+    assert list(team.all("pods")) == ["job-master-0"]
+
+
+async def test_a_retry_is_not_sent_once_its_guard_says_that_the_lease_is_lost(team, proxy, tmp_path):
+    config = write_kubeconfig(tmp_path / "config", proxy.cluster, {"token": team.plane.token})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "namespace": team.namespace}}
+    proxy.faults = ["throttle"]
+    async with connect(Login(str(config))) as client:
+        lease = Lease(client, team.namespace, "lease")
+        await lease.acquire()
+        creation = asyncio.create_task(client.create(POD, pod, dict, guard=lease.guard))
+        await asyncio.to_thread(eventually, lambda: proxy.creations)
+        team.patch("lease/lease", {"spec": {"holderIdentity": "another"}})
+        with pytest.raises(LeaseLostError):
+            await asyncio.gather(creation, lease.renew())
+    assert len(proxy.creations) == 1
+
+
 def test_a_lagging_watch_does_not_make_pods_twice(team, start_operator, proxy):
     operator = start_operator(cluster=proxy.cluster).ready()
     proxy.holds_pod_events = True
@@ -119,9 +176,8 @@ def test_only_the_leader_works_through_a_clean_stop_and_a_freeze(team, start_ope
 
     first.process.terminate()
     assert first.process.wait(30) == 0
-    assert (
-        team.plane.get("lease/slipway", "-n", "slipway-system")["spec"]["holderIdentity"]
-        != first.log()[1]["identity"]
+    assert team.plane.get("lease/slipway", "-n", "slipway-system")["spec"]["holderIdentity"] != next(
+        entry["identity"] for entry in first.log() if "identity" in entry
     )
     eventually(lambda: leads(second))
 
@@ -133,7 +189,7 @@ def test_only_the_leader_works_through_a_clean_stop_and_a_freeze(team, start_ope
     team.pods(2)
     second.process.send_signal(signal.SIGCONT)
     eventually(lambda: not leads(second))
-    assert second.metric("slipway_api_requests_total", method="PATCH") == 0
+    assert not any("/late" in entry.get("url", "") for entry in second.log())
 
 
 @pytest.mark.parametrize(("context", "cause"), [("it", "no answer from"), ("other", "other")])

@@ -111,6 +111,18 @@ def test_a_job_resubmitted_under_its_name_is_not_judged_by_its_predecessors_pods
     assert conditions_of(team.status()) == [("Created", "True")]
 
 
+def test_a_pod_that_loses_its_label_is_explained(team, operator):
+    team.apply(job(Master=role()))
+    team.kubectl("label", "pod", *team.pods(1), "training.kubeflow.org/job-name-")
+    team.says("lost its label")
+
+
+def test_run_cluster_will_not_follow_a_job_that_runs_other_code(team):
+    team.apply(job(Master=role(script="old")))
+    result = team.slipway("run", "--cluster", "-", input=json.dumps(job(Master=role(script="new"))))
+    assert (result.returncode, "with another spec" in result.stderr) == (2, True)
+
+
 def test_namespace_confines_the_operator(team, make_team, operator):
     other = make_team()
     other.apply(job(Master=role()))

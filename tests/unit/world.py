@@ -1,11 +1,12 @@
 """Holds a workload and its children as plain values, and carries plans out on them."""
 
+import copy
 import itertools
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from slipway.api.objects import POD, Child, Pod, Workload
+from slipway.api.objects import POD, Workload, child_record
 from slipway.api.plan import Observed, Settings
 from slipway.kinds import KINDS
 from slipway.offline import Offline
@@ -24,7 +25,7 @@ class World:
         self.manifest["metadata"] |= {"namespace": "team", "uid": "owner"}
         self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
         self.others, self.summaries = [], {}
-        self.children = {resource: {} for resource in self.kind.children}
+        self.children = {resource: {} for resource in (POD, *self.kind.children)}
         self.events, self.refusal, self._uids = [], "", itertools.count()
 
     @property
@@ -49,9 +50,7 @@ class World:
 
     def plan(self):
         children = {
-            resource: {
-                name: msgspec.convert(each, Pod if resource == POD else Child) for name, each in named.items()
-            }
+            resource: {name: msgspec.convert(each, child_record(resource)) for name, each in named.items()}
             for resource, named in self.children.items()
         }
         observed = Observed(self.now, self.around, children, self.refusal, settings=self.settings)
@@ -64,14 +63,16 @@ class World:
             self.manifest["status"] = plan.status
             self.events += plan.events
         if converge and plan.children is not None:
-            wanted = {(each.resource, each.name): each.build for each in plan.children}
-            for resource, named in self.children.items():
+            wanted = {(each.resource, each.name): each for each in plan.children}
+            for resource in self.kind.children:
+                named = self.children[resource]
                 for name in [name for name in named if (resource, name) not in wanted]:
                     self.delete(name) if linger and resource == POD else named.pop(name)
-            for (resource, name), build in wanted.items():
-                if build and name not in self.children[resource]:
-                    self.children[resource][name] = child = build()
+            for resource, name, build, digest in wanted.values():
+                if build and (digest or name not in self.children[resource]):
+                    child = self.children[resource].get(name, {}) | copy.deepcopy(build())
                     child["metadata"]["uid"] = f"uid-{next(self._uids)}"
+                    self.children[resource][name] = child
         return plan
 
     def settle(self, **options):

@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from slipway.api.objects import Json, Resource
 from slipway.api.schema import Schema, kubernetes_schema
 
-AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
-
 MAX_CONTAINERS = 100
 _EMBEDDED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 
 
 def rule(expression: str, message: str) -> Json:
     return {"rule": expression, "message": message}
+
+
+def column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> Json:
+    return {"name": name, "type": kind, "jsonPath": path, **({"priority": 1} if wide else {})}
+
+
+AGE_COLUMN = column("Age", ".metadata.creationTimestamp", "date")
 
 
 def definition(
@@ -48,7 +53,10 @@ def definition(
                 "singular": resource.kind.lower(),
                 **({"shortNames": list(short_names)} if short_names else {}),
             },
-            "versions": [version],
+            "versions": [
+                *(version | {"name": each, "storage": False} for each in resource.older_versions),
+                version,
+            ],
         },
     }
 
@@ -71,6 +79,8 @@ def _structural(schema: Schema) -> Schema:
     if "description" not in schema:
         # Kubernetes's own enumerations grow with its releases; the pod's creation checks them.
         result.pop("enum", None)
+    if result.pop("extensible", False):
+        result["x-kubernetes-preserve-unknown-fields"] = True
     if "rules" in schema:
         result["x-kubernetes-validations"] = result.pop("rules")
     for key in ("items", "additionalProperties"):

@@ -9,7 +9,8 @@ from slipway.api.plan import Event
 from slipway.api.progress import Failure
 
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
-_DISRUPTIONS = ("Evicted", "NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminated")
+# Not Evicted: a pod that fills its own disk gets that too. The node's evictions bring a condition.
+_DISRUPTIONS = ("NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminated")
 _ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
 _LONGEST_QUOTE = 500
@@ -25,11 +26,12 @@ def interrupted(pod: Pod) -> bool:
     deleted_at = pod.metadata.deletion_timestamp
     if deleted_at is None:
         return False
-    # A pod that has already ended is deleted with no grace.
+    # A pod that has already ended is deleted with no grace. Within one second, success is not assumed.
+    ended_at = end_time(pod)
     return (
         not pod.ended
         or pod.metadata.deletion_grace_period_seconds > 0
-        or (end_time(pod) or deleted_at) > deleted_at
+        or bool(ended_at and ended_at >= deleted_at)
     )
 
 
@@ -41,11 +43,19 @@ def disrupted(pod: Pod) -> bool:
     )
 
 
+def _accountable(pod: Pod) -> tuple[ContainerStatus, ...]:
+    """Once the main containers have ended, the kubelet stops the sidecars: their exit says nothing."""
+    main = pod.status.container_statuses
+    return main if main and all(each.state.terminated for each in main) else pod.containers
+
+
 def failure_of(pod: Pod) -> Failure:
     """Say why a pod that failed or was interrupted did so."""
     name, status = pod.metadata.name, pod.status
     exits = [
-        exit_of(pod, each, end) for each in pod.containers if (end := each.state.terminated) and end.exit_code
+        exit_of(pod, each, end)
+        for each in _accountable(pod)
+        if (end := each.state.terminated) and end.exit_code
     ]
     if status.reason:
         verb = "was evicted" if status.reason == "Evicted" else f"was stopped ({status.reason})"
@@ -61,7 +71,7 @@ def failure_of(pod: Pod) -> Failure:
 
 def crashes(pod: Pod) -> Iterator[Failure]:
     """The latest failure of each container in a pod that has not failed as a whole."""
-    for container in pod.containers:
+    for container in _accountable(pod):
         end = container.last_state.terminated or container.state.terminated
         if end and end.exit_code:
             yield exit_of(pod, container, end)

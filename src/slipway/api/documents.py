@@ -14,6 +14,7 @@ from slipway.api.problems import FieldPath, Finding, Problem, quoted
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 64
+MAX_DOCUMENTS = 10_000
 # Both count an alias as a copy of what it names.
 MAX_VALUES = 250_000
 MAX_CHARACTERS = 4 * MAX_BYTES
@@ -81,7 +82,7 @@ def _split_json(data: bytes) -> list[tuple[int, bytes]] | None:
     start, line, decoder = 0, 1, json.JSONDecoder()
     try:
         text = data.decode().rstrip()
-        while start < len(text) and len(parts) <= MAX_VALUES:
+        while start < len(text) and len(parts) <= MAX_DOCUMENTS:
             space = _JSON_SPACE.match(text, start)
             assert space
             _, end = decoder.raw_decode(text, space.end())
@@ -133,16 +134,23 @@ class _Reader:
         cause = f"broken YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line != index:
             cause += f" {error.context} that starts on line {error.context_mark.line + self._first_line}"
-        text = b"".join(data.splitlines()[index : index + 1])
+        lines = data.splitlines()[max(index - 1, 0) : index + 1]
+        text = b"".join(lines[-1:])
         if re.match(rb"[ -]*\t", text):
             remedy = "indent with spaces, not tabs"
-        elif "\N{NO-BREAK SPACE}".encode() in text:
-            remedy = "this line holds a no-break space; retype its spaces"
+        elif "\N{NO-BREAK SPACE}".encode() in b"".join(lines):
+            remedy = "this line or the one above holds a no-break space; retype its spaces"
+        elif text.lstrip().startswith((b"```", b"//")):
+            remedy = "remove this line; comments start with #"
         else:
             remedy = "check the indentation, quotes and brackets here and just above"
         return _UnreadableError(index + self._first_line, (), cause, remedy)
 
     def _keep(self, node: _Node) -> None:
+        if len(self.documents) == MAX_DOCUMENTS:
+            raise _UnreadableError(
+                node.line, (), f"the file passes the limit of {MAX_DOCUMENTS:,} documents", "split it"
+            )
         if node.value is not None:
             lines: dict[FieldPath, int] = {(): node.line}
             self.documents.append(Document(self.file, _plain(node, (), lines), lines))

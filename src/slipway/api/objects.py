@@ -35,10 +35,15 @@ class Resource(Record, frozen=True, cache_hash=True):
     kind: str
     plural: str
     namespaced: bool = True
+    # Served too, with the same schema.
+    older_versions: tuple[str, ...] = ()
 
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    def is_named_by(self, api_version: str) -> bool:
+        return api_version in (self.api_version, *(f"{self.group}/{each}" for each in self.older_versions))
 
     @property
     def version(self) -> str:
@@ -80,8 +85,11 @@ class Metadata(Record, frozen=True):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
-class WorkloadMetadata(Metadata, frozen=True):
+class LabelledMetadata(Metadata, frozen=True):
     labels: dict[str, str] = field(default_factory=dict)
+
+
+class WorkloadMetadata(LabelledMetadata, frozen=True):
     annotations: dict[str, str] = field(default_factory=dict)
 
 
@@ -98,21 +106,17 @@ class Workload(Record, frozen=True):
     def reference(self) -> str:
         return f"{self.kind}/{self.metadata.namespace}/{self.metadata.name}"
 
+    def as_owner(self) -> Json:
+        identity = {"apiVersion": self.api_version, "kind": self.kind, "name": self.metadata.name}
+        return identity | {"uid": self.metadata.uid, "controller": True, "blockOwnerDeletion": True}
+
     def child(self, resource: Resource, name: str, labels: dict[str, str], spec: Json) -> Json:
         """The manifest of an object that this one controls."""
-        owner = {
-            "apiVersion": self.api_version,
-            "kind": self.kind,
-            "name": self.metadata.name,
-            "uid": self.metadata.uid,
-            "controller": True,
-            "blockOwnerDeletion": True,
-        }
         metadata = {
             "name": name,
             "namespace": self.metadata.namespace,
             "labels": labels,
-            "ownerReferences": [owner],
+            "ownerReferences": [self.as_owner()],
         }
         return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
 
@@ -135,6 +139,19 @@ class Referent(Record, frozen=True):
         # No planner can leak a Secret's value that it was never shown. kubectl keeps a copy in an annotation.
         self.data.update(dict.fromkeys(self.data))
         self.metadata.annotations.pop(LAST_APPLIED, None)
+
+
+class MemberSpec(Record, frozen=True):
+    replicas: int = 1
+    type: str = ""
+
+
+class Member(Record, frozen=True):
+    """An object that an Application may select."""
+
+    metadata: LabelledMetadata
+    spec: MemberSpec = MemberSpec()
+    status: Json = field(default_factory=dict)
 
 
 class ChildLabels(Record, frozen=True):

@@ -7,12 +7,13 @@ from time import monotonic
 from typing import NamedTuple, Protocol
 
 from slipway.api.objects import Workload
+from slipway.api.progress import Failure
 
 LAST_LINES = 15
 _LONGEST_LINE = 64 * 1024
 _REDRAW_SECONDS = 1.0
 # A final carriage return may be half of a CRLF, so it waits for the next chunk.
-_LINE_END = re.compile(rb"(\r?\n|\r(?!\Z))")
+_LINE_END = re.compile(rb"(\r{0,8}\n|\r(?!\r{0,8}\Z))")
 
 
 class Source(NamedTuple):
@@ -32,11 +33,15 @@ class Watcher(Protocol):
 
     def ready(self, name: str, url: str) -> None: ...
 
+    def unblock(self) -> None:
+        """Give up on a reader that has stopped reading. Called from a signal handler."""
+
 
 class Outcome(NamedTuple):
     workload: Workload
-    # Of the container that failed first.
+    # Of the container that failed first, and of the one whose later failure ended the job.
     last_lines: Sequence[str] = ()
+    fatal_lines: Sequence[str] = ()
     # Why we stopped following a workload that had not finished.
     abandoned: str = ""
 
@@ -49,9 +54,9 @@ class Tails:
         self._lines[source.pod, source.container].append(text)
         self._lines[source.pod, ""].append(text)
 
-    def of(self, pod: str, container: str) -> list[str]:
-        """With no container named, the lines of all the pod's containers."""
-        return list(self._lines[pod, container])
+    def of(self, failure: Failure | None) -> list[str]:
+        """With no container to blame, the lines of all the pod's containers."""
+        return list(self._lines[failure.replica, failure.container]) if failure else []
 
 
 async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[str]:
@@ -69,4 +74,4 @@ async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[str]:
             yield rest.decode(errors="replace")
             rest = b""
     if rest:
-        yield rest.removesuffix(b"\r").decode(errors="replace")
+        yield rest.rstrip(b"\r").decode(errors="replace")

@@ -10,7 +10,19 @@ import msgspec
 
 from slipway import __version__
 from slipway.api.annotations import predecessor
-from slipway.api.objects import DIGEST_ANNOTATION, POD, Child, Json, Pod, Referent, Resource, Workload
+from slipway.api.objects import (
+    DIGEST_ANNOTATION,
+    POD,
+    Child,
+    Json,
+    Member,
+    Metadata,
+    Pod,
+    Referent,
+    Resource,
+    Workload,
+)
+from slipway.api.platform import ManifestSource
 from slipway.api.problems import FieldPath, Problem
 from slipway.api.progress import Failure
 from slipway.api.schema import Schema
@@ -36,6 +48,8 @@ class Summary(NamedTuple):
     finished: bool = False
     failed: bool = False
     first_failure: Failure | None = None
+    # The one that ended a job, if that was not the first.
+    fatal_failure: Failure | None = None
     # From its start to its end, once it has both.
     seconds: float | None = None
     # Where a service answers, while it does so as its newest spec says.
@@ -63,6 +77,8 @@ class Surroundings(Protocol):
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]: ...
 
+    def members(self, resource: Resource, namespace: str) -> Sequence[Member]: ...
+
     def serves(self, resource: Resource) -> bool: ...
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None: ...
@@ -79,6 +95,12 @@ class Settings:
     pytorch_init_image: str = ""
     pytorch_init_tries: int = 900
     storage_image: str = OWN_IMAGE
+    # Those that the operator was started with. A DataScienceCluster may switch some off.
+    components: Sequence[str] = ()
+    # The Application that the operator makes for its own installation.
+    application: str = ""
+    # Where a DataScienceCluster's devFlags may load manifests from.
+    manifest_prefixes: Sequence[str] = ()
     # Overrides of the built-in runtimes' images, by their keys in params.env.
     runtime_images: Mapping[str, str] = field(default_factory=dict)
     ingress_domain: str = "example.com"
@@ -100,6 +122,8 @@ class Observed:
     refusal: str = ""
     peers: Peers = field(default_factory=ClusterPeers)
     settings: Settings = field(default_factory=Settings)
+    # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
+    manifest_errors: Mapping[ManifestSource, str] = field(default_factory=dict)
 
     @property
     def pods(self) -> Mapping[str, Pod]:
@@ -144,6 +168,15 @@ class Wanted(NamedTuple):
         return cls(resource, manifest["metadata"]["name"], lambda: manifest, stamp(manifest))
 
 
+class Adoption(NamedTuple):
+    """An edit to the owners of an object that is not a child."""
+
+    resource: Resource
+    metadata: Metadata
+    # One operation of a JSON patch.
+    change: Json
+
+
 class Event(NamedTuple):
     reason: str
     message: str
@@ -162,6 +195,9 @@ class Plan:
     wake_at: datetime | None = None
     # The workload itself is to be deleted.
     expired: bool = False
+    # Only an edit of the workload could still let it succeed.
+    hopeless: bool = False
+    adoptions: Sequence[Adoption] = ()
 
     def seconds_to_wake(self, now: datetime) -> float | None:
         return (self.wake_at - now).total_seconds() if self.wake_at else None
@@ -190,8 +226,8 @@ class Definition(Protocol):
         """Apply the rules that the schema cannot state. Fields may be absent, but not mistyped."""
 
 
-class Kind(Definition, Protocol):
-    """A kind that runs: everything that a backend or a command needs to know about it."""
+class Controlled(Definition, Protocol):
+    """A kind whose objects the operator plans."""
 
     @property
     def children(self) -> Sequence[Resource]: ...
@@ -204,6 +240,12 @@ class Kind(Definition, Protocol):
     def serves(self) -> bool:
         """Whether it runs until it is stopped. Its pods are then its Deployments', not its own."""
 
+    def plan(self, workload: Workload, observed: Observed) -> Plan: ...
+
+
+class Kind(Controlled, Protocol):
+    """A kind that runs: everything that a backend or a command needs to know about it."""
+
     def held(self, workload: Workload) -> Problem | None:
         """Say what keeps a valid workload from starting until someone edits it."""
 
@@ -213,6 +255,7 @@ class Kind(Definition, Protocol):
     def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         """Say what, beyond `check`, the objects around a valid workload would make of it."""
 
-    def plan(self, workload: Workload, observed: Observed) -> Plan: ...
+    def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
+        """Say that the workload is not being looked after, and touch nothing."""
 
     def summarize(self, workload: Workload) -> Summary: ...

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 FieldPath = tuple[str | int, ...]
 
+# Checking stops here, so that a huge bad file is refused as quickly as a small one.
+MAX_PROBLEMS = 200
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -40,6 +40,8 @@ class Ledger(Record, frozen=True):
     # UIDs of pods that we are removing. Their end is accounted for, and must not count again.
     dismissed: tuple[str, ...] = ()
     first_failure: Failure | None = None
+    # The one that ended the job, if that was not the first.
+    fatal_failure: Failure | None = None
     # Those already reported as events.
     warnings: tuple[str, ...] = ()
 

@@ -13,6 +13,7 @@ _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _TOKEN = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _SUBDOMAIN = r"(?=[^/]{1,253}(/|$))[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _KEY = rf"({_SUBDOMAIN}/)?{_TOKEN}"
+_PORT_NAME = r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*"
 _LABEL_REMEDY = "use up to 63 lower-case letters, digits and inner dashes"
 _TOKEN_REMEDY = "use up to 63 letters, digits and inner dashes, dots or underscores"
 
@@ -59,6 +60,9 @@ def check_pod_spec(spec: Json, path: FieldPath, *, needs_images: bool = True) ->
         for index, port in enumerate(container.get("ports", ())):
             if not 0 < port.get("containerPort", 1) < 65536:
                 yield Problem((*where, "ports", index, "containerPort"), "is out of range", "use 1 to 65535")
+            if (name := port.get("name")) and not re.fullmatch(_PORT_NAME, name):
+                remedy = "use up to 15 lower-case letters, digits and inner dashes"
+                yield Problem((*where, "ports", index, "name"), f"{quoted(name)} is not a port name", remedy)
 
 
 def _check_names(named: list[tuple[FieldPath, str]]) -> Iterator[Problem]:

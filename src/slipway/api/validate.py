@@ -11,11 +11,9 @@ from typing import Annotated, Any
 import msgspec
 
 from slipway.api.objects import Json
-from slipway.api.problems import FieldPath, Problem, closest, format_path, quoted, suggest
+from slipway.api.problems import MAX_PROBLEMS, FieldPath, Problem, closest, format_path, quoted, suggest
 from slipway.api.quantities import QUANTITY
 from slipway.api.schema import Schema
-
-MAX_PROBLEMS = 200
 
 _TYPES: dict[str, tuple[type, str]] = {
     "object": (dict, "a mapping"),
@@ -58,6 +56,9 @@ def validate(value: Json, schema: Schema) -> Validated:
 
 def _visit(value: Any, schema: Schema, path: FieldPath, around: _Ancestry, result: Validated) -> Any:
     """Return `value` pruned, or None if it is faulty itself."""
+    if len(result.problems) > MAX_PROBLEMS:
+        result.excused.add(path)
+        return None
     if fault := _type_fault(value, schema) or _value_fault(value, schema):
         result.problems.append(Problem(path, *fault))
         result.excused.add(path)
@@ -82,6 +83,8 @@ def _visit_mapping(
         elif inner := schema.get("properties", {}).get(key) or schema.get("additionalProperties"):
             if (kept := _visit(item, inner, (*path, key), around, result)) is not None:
                 pruned[key] = kept
+        elif schema.get("extensible"):
+            pruned[key] = item
         else:
             remedy, meant = _remedy_for_unknown(key, around)
             result.problems.append(Problem((*path, key), "unknown field", remedy))
@@ -122,7 +125,8 @@ def _type_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
 
 
 def _value_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
-    if "enum" in schema and value and value not in schema["enum"]:
+    # To Kubernetes's own types, which have no descriptions here, an empty choice means the default.
+    if "enum" in schema and (value or "description" in schema) and value not in schema["enum"]:
         return f"{quoted(value)} is not allowed", suggest(value, schema["enum"])
     if "pattern" in schema and not re.fullmatch(schema["pattern"], value):
         return f"{quoted(value)} is not allowed", f"write {schema.get('example', schema['pattern'])}"

@@ -7,6 +7,23 @@ from typing import Any
 from slipway import __version__
 from slipway.cli.install_arguments import add_installation_commands
 
+# The Kubeflow operator's, accepted so that its Deployment's arguments can stay as they are.
+IGNORED_FLAGS = (
+    "--controller-threads",
+    "--gang-scheduler-name",
+    "--kube-api-burst",
+    "--kube-api-qps",
+    "--mpi-kubectl-delivery-image",
+    "--pytorch-init-container-template-file",
+    "--webhook-secret-name",
+    "--webhook-server-port",
+    "--webhook-service-name",
+    "--zap-devel",
+    "--zap-encoder",
+    "--zap-log-level",
+    "--zap-stacktrace-level",
+    "--zap-time-encoding",
+)
 _FILES = "YAML or JSON: a file, a folder of them, or - for standard input"
 
 
@@ -191,6 +208,23 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="writes in flight at once (default 32)",
     )
+    add("--components", metavar="A,B", help="the parts to run (default: all)")
+    add("--enable-scheme", action="append", default=[], metavar="KIND", help="run only these kinds of job")
+    add(
+        "--application",
+        default="",
+        metavar="NAME",
+        help="make an Application that stands for this installation",
+    )
+    add(
+        "--allow-manifests-from",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="a prefix that devFlags may load from",
+    )
+    for flag in IGNORED_FLAGS:
+        add(flag, dest=flag, nargs="?", const="", help=argparse.SUPPRESS)
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
 
 

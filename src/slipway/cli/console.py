@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -21,6 +22,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 def paint(text: str, colour: str, stream: TextIO) -> str:
     wanted = os.environ.get("FORCE_COLOR") or (stream.isatty() and os.environ.get("TERM") != "dumb")
     return f"\x1b[{colour}m{text}\x1b[0m" if wanted and not os.environ.get("NO_COLOR") else text
+
+
+def discard(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def printable(text: str) -> str:
@@ -72,6 +77,11 @@ class Console:
 
     def ready(self, name: str, url: str) -> None:
         self._print(paint(printable(f"Ready: {name} {url}"), GREEN, self._stream))
+
+    def unblock(self) -> None:
+        if not select.select([], [self._stream], [], 1)[1]:
+            # The write that is stuck starts again after the signal, and then goes through.
+            discard(self._stream)
 
     def _print(self, text: str) -> None:
         try:

@@ -1,23 +1,43 @@
 """`slipway operator`."""
 
 import asyncio
+import logging
 import os
 from argparse import Namespace
+from dataclasses import replace
 
 from slipway.api.plan import Address
 from slipway.api.problems import UserError
+from slipway.cli.arguments import IGNORED_FLAGS
 from slipway.cli.files import settings_from
 from slipway.cluster.credentials import Login
 from slipway.cluster.operator import Options, configure_logging, run_operator
+from slipway.components import COMPONENTS, parse_components
+from slipway.kinds import CONTROLLED
+from slipway.platform.switches import is_allowed
 
 
 def operate(arguments: Namespace) -> int:
     login = Login(arguments.kubeconfig, arguments.context)
+    components = list(COMPONENTS) if arguments.components is None else parse_components(arguments.components)
+    if arguments.application and "application" not in components:
+        raise UserError("--application needs the component `application`; add it to --components")
+    for prefix in arguments.allow_manifests_from:
+        if not is_allowed(f"{prefix.rstrip('/')}/file", [prefix]):
+            raise UserError(
+                f"--allow-manifests-from {prefix!r}: write a URL, such as https://github.com/my-team/"
+            )
     # On a laptop, nothing should be opened to the network unasked.
     host = "" if login.in_pod else "127.0.0.1"
     options = Options(
         login=login,
-        settings=settings_from(arguments),
+        kinds=_kinds(components, arguments.enable_scheme),
+        settings=replace(
+            settings_from(arguments),
+            components=components,
+            application=arguments.application,
+            manifest_prefixes=arguments.allow_manifests_from,
+        ),
         namespace=arguments.namespace or os.environ.get("KUBEFLOW_NAMESPACE") or None,
         concurrency=arguments.concurrency,
         health_address=_address(arguments.health_probe_bind_address or f"{host}:8081"),
@@ -26,8 +46,22 @@ def operate(arguments: Namespace) -> int:
         lease_namespace=arguments.leader_election_namespace,
     )
     configure_logging(arguments.log_level)
+    for flag in IGNORED_FLAGS:
+        if getattr(arguments, flag) is not None:
+            logging.getLogger(__name__).warning("this flag has no effect", extra={"flag": flag})
     asyncio.run(run_operator(options))
     return 0
+
+
+def _kinds(components: list[str], schemes: list[str]) -> dict[str, str]:
+    """`schemes`, if any, are the only kinds of job to run. One that Slipway lacks is passed over."""
+    kinds = {kind: name for name in components for kind in COMPONENTS[name].kinds if kind in CONTROLLED}
+    wanted = {each.lower() for each in schemes}
+    return {
+        kind: name
+        for kind, name in kinds.items()
+        if name != "trainingoperator" or not wanted or kind.lower() in wanted
+    }
 
 
 def _address(text: str) -> Address | None:

@@ -90,8 +90,13 @@ def _show_summary(outcome: Outcome) -> None:
     verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
     print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
     if first := summary.first_failure:
-        lines = "Its last lines:" if outcome.last_lines else "It wrote nothing."
         blame = f"The first replica to fail was {first.replica}, which {first.cause}. "
-        print(printable(lines if KINDS[workload.kind].serves else blame + lines))
-        for line in outcome.last_lines:
-            print(f"  {line}")
+        _show_lines("" if KINDS[workload.kind].serves else blame, outcome.last_lines)
+    if fatal := summary.fatal_failure:
+        _show_lines(f"The job ended when {fatal}. ", outcome.fatal_lines)
+
+
+def _show_lines(introduction: str, lines: Sequence[str]) -> None:
+    print(printable(introduction + ("Its last lines:" if lines else "No output of it was seen.")))
+    for line in lines:
+        print(f"  {line}")

@@ -170,7 +170,8 @@ class Cache(Generic[T]):
         old, new = self.objects.get(key), None if change.type == "DELETED" else seen
         if old is None or (_version(old) < self._version if new else _version(old) <= self._version):
             self._store(key, new)
-            self._on_change(old, new)
+        # Even if a write's reply has told us already: nothing has been planned on that reply yet.
+        self._on_change(old or (None if new else seen), self.objects.get(key))
 
     def _store(self, key: Key, new: T | None) -> None:
         if old := self.objects.pop(key, None):

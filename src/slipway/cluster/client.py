@@ -1,6 +1,7 @@
 """A thin client for the Kubernetes API."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -12,8 +13,10 @@ import msgspec
 from yarl import URL
 
 from slipway import __version__
-from slipway.api.objects import Json, Record, Resource
+from slipway.api.objects import Json, Metadata, Record, Resource
 from slipway.cluster.credentials import Credentials, Login
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -102,6 +105,10 @@ class Client:
                     proxy=used.proxy,
                 ) as response:
                     self.on_response(method, response.status)
+                    log.debug(
+                        "request",
+                        extra={"method": method, "url": response.url.path_qs, "code": response.status},
+                    )
                     if response.ok:
                         yield response
                         return
@@ -158,6 +165,28 @@ class Client:
         content_type = "application/apply-patch+yaml"
         return await self.request(
             "PATCH", path, into, body=manifest, params=params, content_type=content_type, **options
+        )
+
+    async def amend(
+        self,
+        resource: Resource,
+        seen: Metadata,
+        change: Json,
+        into: type[T],
+        subresource: str = "",
+        **options: Any,
+    ) -> T:
+        """Make one change by JSON patch. The server refuses it if the object has changed since `seen`."""
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.resource_version},
+            change,
+        ]
+        path, content_type = (
+            path_of(resource, seen.namespace, seen.name, subresource),
+            "application/json-patch+json",
+        )
+        return await self.request(
+            "PATCH", path, into, body=patch, params=_STRICT, content_type=content_type, **options
         )
 
     async def delete(self, path: str, uid: str, **options: Any) -> None:

@@ -2,25 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
 from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload, child_record
-from slipway.api.plan import Event, Kind, Observed, Settings
+from slipway.api.plan import Controlled, Event, Observed, Plan, Settings
+from slipway.api.platform import DATA_SCIENCE_CLUSTER
 from slipway.api.problems import UserError
 from slipway.cluster import metrics
 from slipway.cluster.built_ins import BuiltIns
 from slipway.cluster.cache import Cache
-from slipway.cluster.client import FIELD_MANAGER, ApiError, Client, path_of
+from slipway.cluster.client import ApiError, Client, path_of
 from slipway.cluster.converge import Convergence, Writer
 from slipway.cluster.events import Recorder
 from slipway.cluster.lease import LeaseLostError
 from slipway.cluster.queue import Again, FairGate, WorkQueue
 from slipway.cluster.surroundings import Directory, NotListedError
-from slipway.kinds import KINDS
+from slipway.kinds import CONTROLLED, KINDS
+from slipway.platform.switches import wanted_manifests, why_off
 
 log = logging.getLogger(__name__)
 
@@ -37,28 +39,39 @@ class Controller:
     def __init__(
         self,
         client: Client,
+        kinds: Mapping[str, str],
         settings: Settings,
         namespace: str | None,
         concurrency: int,
         guard: Callable[[], None],
     ) -> None:
+        """`kinds` names those to plan, each with its component."""
         self.recorder = Recorder(client)
+        self._components = kinds
         self._settings = settings
         self._writer = Writer(client, FairGate(concurrency), self.recorder, guard)
         self._queue = WorkQueue(self._work)
         self._refusals: dict[Key, str] = {}
         self._workloads = {
-            name: Cache(client, kind.resource, Workload, self._workload_changed, namespace)
-            for name, kind in KINDS.items()
+            name: Cache(
+                client,
+                resource,
+                Workload,
+                partial(self._workload_changed, name),
+                namespace,
+                None,
+                lambda _: "",
+            )
+            for name, resource in ((name, CONTROLLED[name].resource) for name in kinds)
         }
         self._children: dict[tuple[Resource, str], Cache[Child]] = {}
-        for kind in KINDS.values():
-            self._watch_children(kind, client, namespace)
+        for name in kinds:
+            self._watch_children(CONTROLLED[name], client, namespace)
         self._caches: list[Cache[Any]] = [*self._workloads.values(), *self._children.values()]
         self._directory = Directory(
             client, namespace, {each.resource: each for each in self._caches}, self._queue.wake
         )
-        self._built_ins = BuiltIns(client, settings, guard)
+        self._built_ins = BuiltIns(client, settings, guard, self._manifests_tried)
         metrics.QUEUE_DEPTH.set_function(self._queue.__len__)
         for name, cache in self._workloads.items():
             metrics.WORKLOADS.labels(name).set_function(cache.objects.__len__)
@@ -72,15 +85,16 @@ class Controller:
             for cache in self._caches:
                 tasks.create_task(cache.run())
             tasks.create_task(self._directory.run())
-            tasks.create_task(self._built_ins.run())
-            await self._built_ins.tried.wait()
             # A pass that ran before the pods were listed would find them all missing.
             for cache in self._caches:
                 await cache.synced.wait()
+            self._ask_for_manifests()
+            tasks.create_task(self._built_ins.run())
+            await self._built_ins.tried.wait()
             log.info("caches are in step; reconciling")
             await self._queue.run()
 
-    def _watch_children(self, kind: Kind, client: Client, namespace: str | None) -> None:
+    def _watch_children(self, kind: Controlled, client: Client, namespace: str | None) -> None:
         # Selecting by label keeps other people's pods out of our memory.
         label, selectors = kind.child_label, {"labelSelector": kind.child_label}
         for resource in kind.children:
@@ -92,18 +106,26 @@ class Controller:
             on_change = partial(self._server_changed, kind.resource)
             self._children[POD, label] = Cache(client, POD, Pod, on_change, namespace, selectors, _service_of)
 
-    def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
-        workload = new or old
-        if workload is None:
-            return
-        self._directory.changed(workload.kind, old, new)
-        key = Key(workload.kind, workload.metadata.namespace, workload.metadata.name)
-        if not (old and new and old.metadata.uid == new.metadata.uid):
-            self._refusals.pop(key, None)
-        elif key in self._refusals and old.status != new.status and old.spec == new.spec:
-            # Writing a refusal down must not cut its own backoff short.
-            return
-        self._queue.wake(key)
+    def _workload_changed(self, kind: str, old: Workload | None, new: Workload | None) -> None:
+        self._directory.changed(kind, old, new)
+        if kind == DATA_SCIENCE_CLUSTER.kind and self.synced:
+            self._ask_for_manifests()
+        if workload := new or old:
+            key = Key(kind, workload.metadata.namespace, workload.metadata.name)
+            if not (old and new and old.metadata.uid == new.metadata.uid):
+                self._refusals.pop(key, None)
+            elif key in self._refusals and _as_written(old) == _as_written(new):
+                # Writing a refusal down must not cut its own backoff short.
+                return
+            self._queue.wake(key)
+
+    def _ask_for_manifests(self) -> None:
+        if DATA_SCIENCE_CLUSTER.kind in self._components:
+            around = self._directory.view(Key(DATA_SCIENCE_CLUSTER.kind, "", ""))
+            self._built_ins.want(wanted_manifests(around, self._settings.manifest_prefixes))
+
+    def _manifests_tried(self) -> None:
+        self._directory.changed(DATA_SCIENCE_CLUSTER.kind, None, None)
 
     def _server_changed(self, served: Resource, old: Child | None, new: Child | None) -> None:
         for pod in filter(None, (old, new)):
@@ -113,7 +135,7 @@ class Controller:
         if old is new is None:
             self._directory.changed(resource.kind, None, None)
         for child in filter(None, (old, new)):
-            if (owner := child.metadata.controller) and owner.kind in KINDS:
+            if (owner := child.metadata.controller) and owner.kind in self._components:
                 self._queue.wake(Key(owner.kind, child.metadata.namespace, owner.name))
 
     async def _work(self, key: Key) -> Again:
@@ -124,7 +146,7 @@ class Controller:
         result, about = "error", {"object": workload.reference}
         try:
             with metrics.PASS_SECONDS.labels(key.kind).time():
-                again = await self._reconcile(key, KINDS[key.kind], workload)
+                again = await self._reconcile(key, CONTROLLED[key.kind], workload)
             result = "refused" if again.failed else "done"
         except* LeaseLostError:
             raise
@@ -142,7 +164,7 @@ class Controller:
         metrics.PASSES.labels(key.kind, result).inc()
         return again
 
-    async def _reconcile(self, key: Key, kind: Kind, workload: Workload) -> Again:
+    async def _reconcile(self, key: Key, kind: Controlled, workload: Workload) -> Again:
         metadata, known_refusal = workload.metadata, self._refusals.get(key, "")
         caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
         children = {
@@ -150,11 +172,8 @@ class Controller:
         }
         if kind.serves:
             children[POD] = self._children[POD, kind.child_label].group(metadata.namespace, metadata.name)
-        observed = Observed(
-            datetime.now(UTC), self._directory.view(key), children, known_refusal, settings=self._settings
-        )
         try:
-            plan = kind.plan(workload, observed)
+            plan = self._plan(key, workload, children)
         except NotListedError as unlisted:
             return await self._await_list(unlisted.cache, workload)
         # Status goes first: a failed pod is the only other record of its failure.
@@ -168,9 +187,12 @@ class Controller:
                 await self._writer.client.delete(path, metadata.uid, guard=self._writer.guard)
             return Again()
 
-        convergence = Convergence(self._writer, workload, caches, cautious=bool(known_refusal))
+        convergence = Convergence(
+            self._writer, workload, caches, kind.child_label, cautious=bool(known_refusal)
+        )
         if plan.children is not None:
             await convergence.run(plan.children, children)
+        await convergence.adopt(plan.adoptions)
         refusal = convergence.refusal
         if refusal is None:
             self._refusals.pop(key, None)
@@ -181,6 +203,22 @@ class Controller:
             return Again(0, failed=bool(refusal))
         return Again(plan.seconds_to_wake(datetime.now(UTC)), failed=bool(refusal))
 
+    def _plan(self, key: Key, workload: Workload, children: Mapping[Resource, Mapping[str, Child]]) -> Plan:
+        around, refusal = self._directory.view(key), self._refusals.get(key, "")
+        observed = Observed(
+            datetime.now(UTC),
+            around,
+            children,
+            refusal,
+            settings=self._settings,
+            manifest_errors=self._built_ins.errors,
+        )
+        if DATA_SCIENCE_CLUSTER.kind in self._components and (
+            why := why_off(self._components[key.kind], around)
+        ):
+            return KINDS[key.kind].stand_by(workload, observed, why)
+        return CONTROLLED[key.kind].plan(workload, observed)
+
     async def _await_list(self, cache: Cache[Any], workload: Workload) -> Again:
         with suppress(TimeoutError):
             await asyncio.wait_for(cache.synced.wait(), _LIST_PATIENCE)
@@ -189,22 +227,12 @@ class Controller:
         self.recorder.record(workload, Event("FailedList", message, warning=True))
         return Again(failed=True)
 
-    async def _write_status(self, kind: Kind, workload: Workload, status: Json) -> None:
+    async def _write_status(self, kind: Controlled, workload: Workload, status: Json) -> None:
         metadata = workload.metadata
-        # The version makes the server refuse a verdict that was reached on an old copy.
-        patch = [
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]
+        change = {"op": "add", "path": "/status", "value": status}
         async with self._writer.gate.turn(metadata.uid):
-            stored = await self._writer.client.request(
-                "PATCH",
-                path_of(kind.resource, metadata.namespace, metadata.name, "status"),
-                Workload,
-                body=patch,
-                content_type="application/json-patch+json",
-                params={"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"},
-                guard=self._writer.guard,
+            stored = await self._writer.client.amend(
+                kind.resource, metadata, change, Workload, "status", guard=self._writer.guard
             )
         self._workloads[workload.kind].remember(stored)
         self._directory.changed(workload.kind, workload, stored)
@@ -212,3 +240,7 @@ class Controller:
 
 def _service_of(pod: Child) -> str:
     return pod.metadata.labels.service
+
+
+def _as_written(workload: Workload) -> tuple[object, ...]:
+    return workload.spec, workload.metadata.labels, workload.metadata.annotations

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+import msgspec
+
 from slipway.api.objects import Child, Json, Resource, Workload
-from slipway.api.plan import Event, Wanted
+from slipway.api.plan import Adoption, Event, Wanted
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import ApiError, Client, path_of
 from slipway.cluster.events import Recorder
@@ -34,6 +36,8 @@ class Convergence:
     writer: Writer
     workload: Workload
     caches: Mapping[Resource, Cache[Child]]
+    # The label by which the caches see the children.
+    label: str
     # After a refusal, one write is tried before the rest, so that a full quota is not hammered.
     cautious: bool
     refusal: Event | None = None
@@ -57,6 +61,22 @@ class Convergence:
             # What comes later depends on what came first: pods wait for their Services.
             if not await self._write_all(verb, resource, writes):
                 return
+
+    async def adopt(self, adoptions: Sequence[Adoption]) -> None:
+        for resource, group in groupby(adoptions, key=lambda each: each.resource):
+            await self._write_all(
+                "Update", resource, [(each.metadata.name, partial(self._adopt, each)) for each in group]
+            )
+
+    async def _adopt(self, adoption: Adoption) -> None:
+        try:
+            await self.writer.client.amend(*adoption, msgspec.Raw, guard=self.writer.guard)
+        except ApiError as error:
+            if error.status == 403:
+                raise ApiError(403, f"adopting needs Slipway's optional role `adoption` ({error})") from None
+            # It has changed or gone, and the watch will bring us back to it.
+            if error.status not in (404, 409):
+                raise
 
     def _write_for(self, wanted: Wanted, existing: Child | None) -> _Write | None:
         if wanted.build is None or (existing and wanted.digest in ("", existing.metadata.annotations.digest)):
@@ -121,7 +141,8 @@ class Convergence:
 
     async def _fetch_own(self, cache: Cache[Child], manifest: Json) -> Child | None:
         path = path_of(cache.resource, self.workload.metadata.namespace, manifest["metadata"]["name"])
-        found = await self.writer.client.get(path, cache.record)
+        stored = await self.writer.client.get(path, Json)
+        found = msgspec.convert(stored, cache.record) if stored else None
         owner = found.metadata.controller if found else None
         if found and (owner is None or owner.uid != self.workload.metadata.uid):
             namesake = owner and (owner.kind, owner.name) == (self.workload.kind, self.workload.metadata.name)
@@ -131,6 +152,8 @@ class Convergence:
                 )
             whose = f"belongs to {owner.kind} {owner.name}" if owner else "is not this workload's"
             raise ApiError(409, f"one of that name exists and {whose}; delete it, or choose another name")
+        if stored and found and self.label not in stored["metadata"].get("labels", ()):
+            raise ApiError(409, f"it has lost its label {self.label}, and cannot be watched; put that back")
         return found
 
     async def _delete(self, cache: Cache[Child], child: Child) -> None:

@@ -35,7 +35,10 @@ class Recorder:
         manifest = {
             "apiVersion": EVENT.api_version,
             "kind": EVENT.kind,
-            "metadata": {"name": f"{metadata.name[:200]}.{self._serial:x}", "namespace": metadata.namespace},
+            "metadata": {
+                "name": f"{metadata.name[:200]}.{self._serial:x}",
+                "namespace": metadata.namespace or "default",
+            },
             "involvedObject": {**subject, "apiVersion": workload.api_version, "uid": metadata.uid},
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,

@@ -37,18 +37,34 @@ class Follower:
             await self._own.synced.wait()
             self._changed(None, next(iter(self._own.objects.values()), None))
             await self._over.wait()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0 if self._kind.summarize(self.workload).url else _LOG_PATIENCE):
-                    await self._pods.synced.wait()
-                    await asyncio.gather(*self._streams.values())
+            await self._finish_logs()
         finally:
             reminder.cancel()
             for task in (*watches, *self._streams.values()):
                 task.cancel()
-        first = self._kind.summarize(self.workload).first_failure
+        summary = self._kind.summarize(self.workload)
         return Outcome(
-            self.workload, self._tails.of(first.replica, first.container) if first else (), self._abandoned
+            self.workload,
+            self._tails.of(summary.first_failure),
+            self._tails.of(summary.fatal_failure),
+            self._abandoned,
         )
+
+    async def _finish_logs(self) -> None:
+        if self._kind.summarize(self.workload).url:
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._pods.synced.wait(), _OPERATOR_PATIENCE)
+        if self._streams:
+            await asyncio.wait(self._streams.values(), timeout=_LOG_PATIENCE)
+        # The log of a container that has ended has an end too, however long it is.
+        running = {
+            (pod.metadata.uid, each.name)
+            for pod in self._pods.objects.values()
+            for each in pod.containers
+            if each.state.running
+        }
+        await asyncio.gather(*(stream for key, stream in self._streams.items() if key not in running))
 
     def _remind(self) -> None:
         if not self.workload.status:
@@ -90,4 +106,4 @@ class Follower:
             ends = (each.state.terminated for each in now.containers if each.name == source.container)
             return not any(end and end.exit_code == 0 for end in ends)
 
-        await follow_log(self._client, pod.metadata.namespace, source, emit, more_to_come)
+        await follow_log(self._client, pod.metadata.namespace, source, emit, more_to_come, self._watcher.note)

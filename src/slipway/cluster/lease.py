@@ -41,7 +41,7 @@ class Lease:
             raise LeaseLostError
 
     async def acquire(self) -> None:
-        while not await self._try():  # noqa: ASYNC110 - there is no event for a lease running out
+        while not await self.renew():  # noqa: ASYNC110 - there is no event for a lease running out
             await asyncio.sleep(_TRY_EVERY)
 
     async def hold(self) -> None:
@@ -49,7 +49,7 @@ class Lease:
         while True:
             await asyncio.sleep(_RENEW_EVERY)
             self.guard()
-            await self._try()
+            await self.renew()
 
     async def release(self) -> None:
         """Let a standby take over at once."""
@@ -60,7 +60,8 @@ class Lease:
                     lease["spec"]["holderIdentity"] = ""
                     await self._client.request("PUT", self._path, Json, body=lease)
 
-    async def _try(self) -> bool:
+    async def renew(self) -> bool:
+        """Try once to take the lease, or to keep it."""
         began = monotonic()
         try:
             async with asyncio.timeout(RENEW_DEADLINE / 2):

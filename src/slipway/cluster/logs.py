@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 
 from slipway.api.objects import POD, ContainerStatus, Pod
 from slipway.api.output import Source, lines_of
 from slipway.cluster.client import STREAM, ApiError, Client, path_of
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 2.0
 
 
 def has_run(container: ContainerStatus) -> bool:
@@ -31,13 +32,14 @@ async def follow_log(
     source: Source,
     emit: Callable[[str], None],
     more_to_come: Callable[[], bool],
+    complain: Callable[[str], None],
 ) -> None:
     """Emit each line once, across restarts of the container and dropped connections."""
-    newest = ""
+    newest, pause = "", _FIRST_PAUSE
     while True:
         last_round, seen = not more_to_come(), newest
         since = {"sinceTime": seen} if seen else {}
-        with suppress(ApiError):
+        try:
             async for line in read_log(client, namespace, source, follow="true", timestamps="true", **since):
                 stamp, _, text = line.partition(" ")
                 # What follows a carriage return has no stamp of its own.
@@ -45,6 +47,12 @@ async def follow_log(
                 newest = max(newest, stamp) if stamped else newest
                 if newest > seen:
                     emit(text if stamped else line)
+            pause = _FIRST_PAUSE
+        except ApiError as error:
+            # A pod that is restarting or going has no log for a moment.
+            if error.status not in (400, 404) and pause == _FIRST_PAUSE:
+                complain(f"cannot read the log of {source}: {error}")
+            last_round, pause = last_round or error.status in (401, 403), min(pause * 2, _LONGEST_PAUSE)
         if last_round:
             return
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(pause)

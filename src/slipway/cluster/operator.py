@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -30,6 +30,8 @@ _STANDARD_FIELDS = set(vars(logging.makeLogRecord({})))
 @dataclass(frozen=True)
 class Options:
     login: Login
+    # Those to plan, each with its component.
+    kinds: Mapping[str, str]
     settings: Settings
     namespace: str | None
     concurrency: int
@@ -92,7 +94,7 @@ class Operator:
         # Each term starts from empty caches: what another leader did meanwhile is not in the old ones.
         options = self._options
         self._controller = controller = Controller(
-            self._client, options.settings, options.namespace, options.concurrency, guard
+            self._client, options.kinds, options.settings, options.namespace, options.concurrency, guard
         )
         recording = asyncio.create_task(controller.recorder.run())
         metrics.LEADER.set(1)

@@ -10,12 +10,17 @@ from slipway.kinds import KINDS
 async def list_workloads(client: Client, namespace: str | None, only: str = "") -> list[Workload]:
     """With no namespace, those of all namespaces."""
     workloads: list[Workload] = []
-    for kind in [KINDS[only]] if only else KINDS.values():
+    kinds, refusals = [KINDS[only]] if only else list(KINDS.values()), []
+    for kind in kinds:
         try:
             workloads += (await client.list_all(path_of(kind.resource, namespace), Workload, {}))[0]
         except ApiError as error:
-            if error.status != 404:
+            if error.status not in (403, 404):
                 raise
+            refusals.append(error)
+    # Someone who may see only jobs, or only services, should still see those.
+    if len(refusals) == len(kinds) and (forbidden := [each for each in refusals if each.status == 403]):
+        raise forbidden[0]
     return workloads
 
 

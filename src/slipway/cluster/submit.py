@@ -9,7 +9,7 @@ from slipway.api.objects import Json, Resource, Workload
 from slipway.api.output import Watcher
 from slipway.api.problems import Finding, Problem, RejectedError
 from slipway.cluster.client import ApiError, Client, group_path, path_of
-from slipway.kinds import definition_of, kind_of
+from slipway.kinds import KINDS, definition_of, kind_of
 
 _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
 # Other objects cannot be tried, or made, until these exist.
@@ -27,8 +27,10 @@ async def submit(
     findings: list[Finding] = []
     for document in ordered:
         try:
-            await _check_not_finished(client, document.value, namespace)
-            await _send(client, document.value, namespace, {"dryRun": "All"})
+            existing = await _existing_job(client, document.value, namespace)
+            trial = await _send(client, document.value, namespace, {"dryRun": "All"})
+            if existing:
+                _check_same_run(existing, trial)
         except ApiError as error:
             if error.status in (0, 401):
                 raise
@@ -47,18 +49,23 @@ async def submit(
     return workloads
 
 
-async def _check_not_finished(client: Client, manifest: Json, namespace: str) -> None:
-    kind, metadata = kind_of(manifest), manifest.get("metadata")
-    if kind and metadata and "name" in metadata:
-        path = path_of(kind.resource, metadata.get("namespace") or namespace, metadata["name"])
-        existing = await client.get(path, Workload)
-        if existing and (kind.summarize(existing).finished or existing.metadata.deletion_timestamp):
-            command = (
-                f"kubectl -n {existing.metadata.namespace} delete {existing.kind.lower()} {metadata['name']}"
-            )
-            raise ApiError(
-                409, f"{metadata['name']} has already run (`{command}`, or use metadata.generateName)"
-            )
+async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workload | None:
+    kind, metadata = kind_of(manifest), manifest["metadata"]
+    if kind is None or kind.serves or "name" not in metadata:
+        return None
+    return await client.get(
+        path_of(kind.resource, metadata.get("namespace") or namespace, metadata["name"]), Workload
+    )
+
+
+def _check_same_run(existing: Workload, trial: Json) -> None:
+    """Following a job that ran, or runs, other code would report on the wrong thing."""
+    metadata = existing.metadata
+    ended = KINDS[existing.kind].summarize(existing).finished or metadata.deletion_timestamp
+    if ended or trial["spec"] != existing.spec:
+        state = "has already run" if ended else "is under way with another spec"
+        command = f"kubectl -n {metadata.namespace} delete {existing.kind.lower()} {metadata.name}"
+        raise ApiError(409, f"{metadata.name} {state} (`{command}`, or use metadata.generateName)")
 
 
 async def _send(client: Client, manifest: Json, namespace: str, params: dict[str, str]) -> Json:

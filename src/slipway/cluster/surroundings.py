@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from slipway.api.objects import SECRET, Referent, Resource, Workload
+from slipway.api.objects import SECRET, Member, Referent, Resource, Workload
 from slipway.api.plan import Summary
 from slipway.cluster.cache import Cache, Stored
 from slipway.cluster.client import Client
@@ -39,8 +39,11 @@ class Directory(Generic[K]):
         wake: Callable[[K], None],
     ) -> None:
         self._client, self._namespace, self._wake = client, namespace, wake
-        self._caches = dict(known)
-        self._unstarted: asyncio.Queue[Cache[Referent]] = asyncio.Queue()
+        self._caches: dict[tuple[Resource, type], Cache[Any]] = {
+            (key, Referent): each for key, each in known.items()
+        }
+        self.running = {each.kind for each in known} & KINDS.keys()
+        self._unstarted: asyncio.Queue[Cache[Any]] = asyncio.Queue()
         self._askers: defaultdict[_Subject, set[K]] = defaultdict(set)
         self._asked: defaultdict[K, set[_Subject]] = defaultdict(set)
 
@@ -67,39 +70,54 @@ class Directory(Generic[K]):
             for asker in self._askers.get(subject, ()):
                 self._wake(asker)
 
-    def ask(self, asker: K, resource: Resource, namespace: str = "", name: str = "") -> Cache[Any]:
-        if resource not in self._caches:
+    def ask(
+        self,
+        asker: K,
+        resource: Resource,
+        namespace: str = "",
+        name: str = "",
+        record: type[Stored] = Referent,
+    ) -> Cache[Any]:
+        cache = self._caches.get((resource, record))
+        if cache is None:
             on_change = partial(self.changed, resource.kind)
-            self._caches[resource] = Cache(
-                self._client, resource, Referent, on_change, self._namespace, _SELECTORS.get(resource)
+            cache = Cache(
+                self._client,
+                resource,
+                record,
+                on_change,
+                self._namespace,
+                _SELECTORS.get(resource),
+                lambda _: "",
             )
-            self._unstarted.put_nowait(self._caches[resource])
+            self._unstarted.put_nowait(self._caches.setdefault((resource, record), cache))
         self._askers[resource.kind, namespace, name].add(asker)
         self._asked[asker].add((resource.kind, namespace, name))
-        if not self._caches[resource].synced.is_set():
-            raise NotListedError(self._caches[resource])
-        return self._caches[resource]
+        if not cache.synced.is_set():
+            raise NotListedError(cache)
+        return cache
 
 
 class View(Generic[K]):
     complete = True
 
     def __init__(self, directory: Directory[K], asker: K) -> None:
-        self._ask = partial(directory.ask, asker)
+        self._ask, self._running = partial(directory.ask, asker), directory.running
 
     def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
         return self._ask(resource, namespace, name).objects.get((namespace, name))
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
-        return [
-            each for (home, _), each in self._ask(resource, namespace).objects.items() if home == namespace
-        ]
+        return list(self._ask(resource, namespace).group(namespace, "").values())
+
+    def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
+        return list(self._ask(resource, namespace, record=Member).group(namespace, "").values())
 
     def serves(self, resource: Resource) -> bool:
         return self._ask(resource).served
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
-        if kind not in KINDS:
+        if kind not in self._running:
             return None
         workload: Workload | None = self._ask(KINDS[kind].resource, namespace, name).objects.get(
             (namespace, name)

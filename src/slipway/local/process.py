@@ -2,8 +2,11 @@
 
 import asyncio
 import marshal
+import os
+import signal
 import sys
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +51,7 @@ class Process:
         try:
             async for line in lines_of(self._chunks()):
                 emit(line)
-            code = await self._keeper.wait()
+            code = self._keeper.returncode or await self._keeper.wait()
         finally:
             self.kill()
         return code if code >= 0 else 128 - code
@@ -64,7 +67,24 @@ class Process:
         self._orders.close()
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        while chunk := await self._output.read(2**16):
+        while True:
+            try:
+                chunk = await asyncio.wait_for(self._output.read(2**16), 1)
+            except TimeoutError:
+                if self._keeper.returncode is None:
+                    continue
+                # Someone has killed the keeper, and what it kept still holds the pipe.
+                _kill_session(self._keeper.pid)
+                return
+            if not chunk:
+                return
             yield chunk
             # A replica that floods its output must not keep the others, or Ctrl-C, waiting.
             await asyncio.sleep(0)
+
+
+def _kill_session(session: int) -> None:
+    for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+        with suppress(OSError):
+            if os.getsid(pid) == session:
+                os.kill(pid, signal.SIGKILL)

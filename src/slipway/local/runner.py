@@ -62,6 +62,8 @@ class Runner:
                 await self._follow_plans(held_back)
                 if self.summary().finished and not self.summary().failed and self._pods:
                     await asyncio.wait([pod.task for pod in self._pods.values()], timeout=_LINGER)
+                    if left := [name for name, pod in self._pods.items() if not pod.task.done()]:
+                        self._watcher.note(f"the job has succeeded; stopping {', '.join(left)}")
             finally:
                 for pod in self._pods.values():
                     pod.delete()
@@ -72,7 +74,12 @@ class Runner:
             self._watcher.note(f"the record in {self._run.folder} is incomplete: {error.strerror}")
         # To be interrupted is how a service is meant to end.
         complete = self.summary().finished or self._has_served
-        return Outcome(self.workload, self._last_lines or (), "" if complete else self._abandoned)
+        return Outcome(
+            self.workload,
+            self._last_lines or (),
+            self._tails.of(self.summary().fatal_failure),
+            "" if complete else self._abandoned,
+        )
 
     async def _follow_plans(self, held_back: Callable[[], bool]) -> None:
         while not self._abandoned:
@@ -88,7 +95,7 @@ class Runner:
             for manifest in started if not self._abandoned else ():
                 self._pods[manifest["metadata"]["name"]] = self._start(manifest)
             busy = self._changed.is_set() or any(not pod.task.done() for pod in self._pods.values())
-            if not (plan.wake_at or busy or held_back()):
+            if plan.hopeless or not (plan.wake_at or busy or held_back()):
                 # On a cluster someone could still edit the workload. Here nothing more can happen.
                 self._abandoned = f"cannot go on: {summary.message}"
                 return
@@ -115,7 +122,7 @@ class Runner:
         self._recording.save(self.workload)
         summary = self.summary()
         if (first := summary.first_failure) and self._last_lines is None:
-            self._last_lines = self._tails.of(first.replica, first.container)
+            self._last_lines = self._tails.of(first)
         if summary.url and not before.url:
             self._has_served = True
             self._watcher.ready(name, summary.url)

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from itertools import permutations
 from pathlib import Path
 
 from slipway.api.objects import Json
@@ -56,12 +57,14 @@ class Sandbox:
     def __init__(
         self, scope: Scope, pod_folder: Path, hosts: HostRewriter = lambda text, label: text
     ) -> None:
-        self._scope, self._hosts = scope, hosts
+        self._scope, self._hosts, self._pod_folder = scope, hosts, pod_folder
         self._volumes = {
             volume["name"]: resolve_volume(scope, volume, pod_folder, ("volumes", index))
             for index, volume in enumerate(scope.spec.get("volumes", ()))
         }
         self._sub_paths: list[Volume] = []
+        # Where a mount lies inside another: the place in the outer folder, and the inner folder.
+        self._links: dict[Path, str] = {}
         self._mounts: dict[str, Mounts] = {}
         self.notes: list[str] = []
         self.launches = {each["name"]: self._launch(each, path) for path, each in containers_of(scope.spec)}
@@ -72,6 +75,10 @@ class Sandbox:
         for volume in self._sub_paths:
             if not volume.folder.exists():
                 volume.materialize()
+        for place, folder in self._links.items():
+            if not os.path.lexists(place):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.symlink_to(os.path.realpath(folder))
 
     def probe_launch(self, container: str, command: list[str]) -> Launch:
         launch = self.launches[container]
@@ -98,6 +105,12 @@ class Sandbox:
             container, self._variables(container, path, lambda text, label: text), path
         )
         mounts = self._mounts[container["name"]] = Mounts(folders)
+        for outer, inner in permutations(folders, 2):
+            # Never in a claim or a host path, which are the user's and outlive the run.
+            if Path(inner).is_relative_to(outer) and Path(folders[outer]).resolve().is_relative_to(
+                self._pod_folder.resolve()
+            ):
+                self._links[Path(folders[outer], os.path.relpath(inner, outer))] = folders[inner]
 
         def localize(text: str, label: str) -> str:
             moved = self._hosts(text, label)

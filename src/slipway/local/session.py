@@ -46,6 +46,8 @@ class Session:
                 # Under nohup, a hang-up is to be ignored.
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     asyncio.get_running_loop().add_signal_handler(number, self.interrupt, number)
+                    # The loop hears of a signal only when it runs, and a full pipe may be holding it.
+                    signal.signal(number, lambda *_: self.watcher.unblock())
             for _, each in self.bundle.workloads:
                 runner = Runner(each, preflight.templates[each.metadata.uid], site, self.watcher)
                 self._runners[each.kind, each.metadata.namespace, each.metadata.name] = runner

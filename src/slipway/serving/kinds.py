@@ -42,10 +42,6 @@ from slipway.serving.checks import check_environment, check_service
 from slipway.serving.service import Service, is_true, wants_auth
 
 
-def _column(name: str, path: str, kind: str = "string", **more: int) -> Json:
-    return {"name": name, "type": kind, "jsonPath": path, **more}
-
-
 @dataclass(frozen=True)
 class InferenceServiceKind:
     resource: Resource = INFERENCE_SERVICE
@@ -69,10 +65,10 @@ class InferenceServiceKind:
 
     def crd(self) -> Json:
         columns = [
-            _column("URL", ".status.url"),
-            _column("Ready", ".status.conditions[?(@.type=='Ready')].status"),
+            crds.column("URL", ".status.url"),
+            crds.column("Ready", ".status.conditions[?(@.type=='Ready')].status"),
             crds.AGE_COLUMN,
-            _column("Why", ".status.slipway.message", priority=1),
+            crds.column("Why", ".status.slipway.message", wide=True),
         ]
         return crds.definition(self.resource, self.schema(), columns, short_names=["isvc"])
 
@@ -103,6 +99,9 @@ class InferenceServiceKind:
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
         return planner.plan(workload, observed)
+
+    def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
+        return planner.stand_by(workload, observed, why)
 
     def summarize(self, workload: Workload) -> Summary:
         stored = msgspec.convert(workload.status, ServiceStatus)
@@ -147,9 +146,9 @@ class RuntimeDefinition:
 
     def crd(self) -> Json:
         columns = [
-            _column("Disabled", ".spec.disabled", "boolean"),
-            _column("ModelType", ".spec.supportedModelFormats[*].name"),
-            _column("Containers", ".spec.containers[*].name"),
+            crds.column("Disabled", ".spec.disabled", "boolean"),
+            crds.column("ModelType", ".spec.supportedModelFormats[*].name"),
+            crds.column("Containers", ".spec.containers[*].name"),
             crds.AGE_COLUMN,
         ]
         return crds.definition(self.resource, self.schema(), columns)

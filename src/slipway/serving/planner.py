@@ -89,6 +89,12 @@ def plan(workload: Workload, observed: Observed) -> Plan:
     return report.running(service, [render(service, each) for each in built], addresses)
 
 
+def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:
+    if for_modelmesh(workload):
+        return Plan(workload.status)
+    return _Report(workload, observed).unwatched(why)
+
+
 class _Report:
     def __init__(self, workload: Workload, observed: Observed) -> None:
         self._workload, self._observed = workload, observed
@@ -99,6 +105,9 @@ class _Report:
     def idle(self, why: Verdict, children: Sequence[Wanted] | None, *, stopped: bool = False) -> Plan:
         model = None if stopped else ModelStatus("InProgress", ModelStates("", "Pending"))
         return self._unready(why, ServiceStatus(model_status=model), children, stopped)
+
+    def unwatched(self, why: str) -> Plan:
+        return self._unready(Verdict("Unknown", "ComponentRemoved", why), self._old, None, False)
 
     def invalid(self, problem: Problem, children: Sequence[Wanted] | None) -> Plan:
         """With no list of children, what an earlier spec started goes on serving."""

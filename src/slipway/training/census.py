@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from slipway.api import diagnosis
 from slipway.api.objects import Pod
+from slipway.api.plan import Event
 from slipway.api.progress import Ledger, parse_indexes
-from slipway.training.gang import Gang, Goal, Need, Replica, Role
+from slipway.training.gang import Gang, Goal, Need, OnFailure, Replica, Role
 
 Member = tuple[Replica, Pod]
 
@@ -18,6 +19,8 @@ class Tally:
     running: int = 0
     ready: int = 0
     failed: int = 0
+    # Replicas that have failed and will not be replaced.
+    lost: set[int] = field(default_factory=set)
 
     def meets(self, need: Need, but_for: frozenset[str] = frozenset()) -> bool:
         succeeded = {number for number in self.succeeded if self.role.pods[number] not in but_for}
@@ -30,6 +33,11 @@ class Tally:
                 return 0 in succeeded
             case Need.ALL_READY:
                 return self.ready + len(succeeded) == len(self.role.pods)
+
+    def can_meet(self, need: Need) -> bool:
+        if need is Need.ANY_SUCCEEDED:
+            return len(self.lost) < len(self.role.pods)
+        return 0 not in self.lost if need is Need.FIRST_SUCCEEDED else not self.lost
 
 
 @dataclass
@@ -45,6 +53,9 @@ class Census:
     dismissed: list[Pod] = field(default_factory=list)
     # Pods of earlier attempts.
     stragglers: list[Pod] = field(default_factory=list)
+
+    def trouble(self) -> Event | None:
+        return next(filter(None, (diagnosis.trouble(pod) for _, pod in self.alive)), None)
 
     def meets(self, goal: Goal, but_for: frozenset[str] = frozenset()) -> bool:
         return self.tallies[goal.role].meets(goal.need, but_for)
@@ -73,6 +84,8 @@ def take_census(gang: Gang, ledger: Ledger, pods: Mapping[str, Pod]) -> Census:
         elif pod.status.phase == "Failed" or diagnosis.interrupted(pod):
             census.failed.append((replica, pod))
             tally.failed += 1
+            if replica.role.on_failure is OnFailure.CARRY_ON:
+                tally.lost.add(replica.number)
         elif pod.status.phase == "Succeeded":
             census.newly_succeeded.append((replica, pod))
             tally.succeeded.add(replica.number)

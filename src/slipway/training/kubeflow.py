@@ -53,11 +53,11 @@ class KubeflowKind(Generic[Spec]):
         return object_schema(spec, record_schema(JobStatus)) | {"rules": on_object}
 
     def crd(self) -> Json:
-        columns: list[Json] = [
-            {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
-            crds.AGE_COLUMN,
-            {"name": "Why", "type": "string", "jsonPath": ".status.slipway.message", "priority": 1},
-        ]
+        state, why = (
+            crds.column("State", ".status.conditions[-1:].type"),
+            crds.column("Why", ".status.slipway.message", wide=True),
+        )
+        columns = [state, crds.AGE_COLUMN, why]
         scale = {
             "specReplicasPath": f".spec.{self.framework.roles_key}.Worker.replicas",
             "statusReplicasPath": ".status.replicaStatuses.Worker.active",
@@ -91,37 +91,40 @@ class KubeflowKind(Generic[Spec]):
             job = self._job(workload)
         except msgspec.ValidationError as error:
             # Stored under another operator's laxer schema.
-            return self._refuse(workload, old, f"spec: {error}", observed)
+            return self._only_say(workload, observed, _invalid(workload, f"spec: {error}"))
         if job.spec.run_policy.managed_by not in ("", OWN_MANAGER):
             return Plan(workload.status)
         progress, problems = conditions.read_progress(old), list(check_job(job))
-        errors = [str(problem) for problem in problems if not problem.warning]
-        if errors and not progress.phase.finished:
-            return self._refuse(workload, old, errors[0], observed)
-
-        gang = _gang(job, observed)
+        invalid = next((_invalid(workload, str(each)) for each in problems if not each.warning), None)
+        # A job under way is still judged, suspended and timed. Only new pods wait for the spec to be mended.
+        gang = _gang(job, observed, invalid.message if invalid else observed.awaited(workload))
         decision = decide(gang, progress, observed.pods, observed.now)
         warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning][
             :_MOST_WARNINGS
         ]
         warnings += [_LEFTOVERS] * decision.holds_resources
+        warnings += filter(None, [invalid])
         ledger = replace(decision.ledger, warnings=tuple(each.message for each in warnings))
         if progress.phase in (Phase.NEW, Phase.SUSPENDED):
             ledger = replace(
                 ledger, shared_service=workload.metadata.annotations.get(SERVICES.key) == "shared"
             )
-        if observed.refusal and decision.phase is Phase.ACTIVE:
-            ledger = replace(ledger, message=observed.refusal)
+        if (obstacle := invalid.message if invalid else observed.refusal) and decision.phase is Phase.ACTIVE:
+            ledger = replace(ledger, message=obstacle)
         new = replace(conditions.next_status(job, old, decision, observed.now), slipway=ledger)
         events = [each for each in warnings if each.message not in old.slipway.warnings]
         placement = Placement(job, observed, ledger.attempt, ledger.shared_service)
         return Plan(
             to_json(new),
-            list(_children(placement, gang, decision)),
+            [each._replace(build=None) if invalid else each for each in _children(placement, gang, decision)],
             [*events, *conditions.events(old, new, decision)],
             decision.wake_at,
             decision.expired,
+            decision.hopeless,
         )
+
+    def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
+        return self._only_say(workload, observed, Event("ComponentRemoved", why, warning=True))
 
     def summarize(self, workload: Workload) -> Summary:
         status = msgspec.convert(workload.status, JobStatus)
@@ -140,22 +143,30 @@ class KubeflowKind(Generic[Spec]):
             finished=phase.finished,
             failed=phase is Phase.FAILED,
             first_failure=first,
+            fatal_failure=status.slipway.fatal_failure,
             seconds=(end - status.start_time).total_seconds() if end and status.start_time else None,
         )
 
     def _job(self, workload: Workload) -> Job[Spec]:
         return Job(self.framework, workload, msgspec.convert(workload.spec, self.framework.spec))
 
-    def _refuse(self, workload: Workload, old: JobStatus, error: str, observed: Observed) -> Plan:
-        """Say what is wrong and touch nothing: the job goes on once its spec is mended."""
+    def _only_say(self, workload: Workload, observed: Observed, event: Event) -> Plan:
+        old = msgspec.convert(workload.status, JobStatus)
+        managed_by = workload.spec.get("runPolicy", {}).get("managedBy", OWN_MANAGER)
+        if conditions.read_progress(old).phase.finished or managed_by != OWN_MANAGER:
+            return Plan(workload.status)
         created = conditions.Conditions(workload.kind, workload.metadata.name, old, observed.now)
-        ledger = replace(old.slipway, message=f"invalid: {error}")
-        status = replace(old, conditions=tuple(created.entries), slipway=ledger)
-        events = [Event(f"{workload.kind}FailedValidation", error, warning=True)]
-        return Plan(to_json(status), events=events)
+        status = replace(
+            old, conditions=tuple(created.entries), slipway=replace(old.slipway, message=event.message)
+        )
+        return Plan(to_json(status), events=[event])
 
 
-def _gang(job: Job[Spec], observed: Observed) -> Gang:
+def _invalid(workload: Workload, error: str) -> Event:
+    return Event(f"{workload.kind}FailedValidation", f"invalid: {error}", warning=True)
+
+
+def _gang(job: Job[Spec], observed: Observed, awaited: str) -> Gang:
     framework, policy = job.framework, job.spec.run_policy
     roles = []
     for name, role in job.roles.items():
@@ -172,7 +183,7 @@ def _gang(job: Job[Spec], observed: Observed) -> Gang:
         ttl_seconds=policy.ttl_seconds_after_finished,
         clean_up=policy.clean_pod_policy or observed.settings.clean_pod_policy,
         suspended=policy.suspend,
-        awaited=observed.awaited(job.workload),
+        awaited=awaited,
     )
 
 

@@ -14,13 +14,13 @@ from slipway.api.objects import Pod
 from slipway.api.plan import Event
 from slipway.api.progress import Failure, Ledger, Retry, format_indexes
 from slipway.training.census import Census, Member, Tally, take_census
-from slipway.training.gang import Gang, OnFailure, Phase, Progress, Replica
+from slipway.training.gang import Gang, Phase, Progress, Replica
+from slipway.training.verdict import reach_verdict, soonest, to_replace
 
 LONGEST_PAUSE = 300
-# Two ends closer than this, timed by different nodes, cannot be put in order.
-CLOCK_SKEW = timedelta(seconds=5)
 # Workers normally outlive a successful lead by a moment, which is worth no warning.
 LEFTOVER_PATIENCE = timedelta(seconds=10)
+_STUCK_AFTER = timedelta(seconds=30)
 _LONGEST_TIMER = 10**9
 
 
@@ -38,6 +38,7 @@ class Decision:
     wake_at: datetime | None = None
     holds_resources: bool = False
     expired: bool = False
+    hopeless: bool = False
 
 
 def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime) -> Decision:
@@ -60,14 +61,11 @@ def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetim
         dismissed=tuple(sorted(pod.metadata.uid for pod in census.dismissed)),
         first_failure=ledger.first_failure or _first_failure(census),
     )
-    if verdict := _verdict(gang, census, ledger, deadline, now):
-        phase, message = verdict
+    if verdict := reach_verdict(gang, census, ledger, deadline, now):
         ended = census.newly_succeeded + census.failed
         # Cleaning up waits for the next pass, when the verdict is safely stored.
-        return Decision(
-            phase, replace(ledger, message=message), census.tallies, list(pods), (), ended, wake_at=now
-        )
-    return _carry_on(census, ledger, pods, deadline, now)
+        return Decision(*verdict, census.tallies, list(pods), (), ended, wake_at=now)
+    return _carry_on(gang, census, ledger, pods, deadline, now)
 
 
 def _suspend(progress: Progress) -> Ledger:
@@ -78,71 +76,6 @@ def _suspend(progress: Progress) -> Ledger:
     return Ledger(message="suspended", attempt=attempt, retries=retries, warnings=old.warnings)
 
 
-def _verdict(
-    gang: Gang, census: Census, ledger: Ledger, deadline: datetime | None, now: datetime
-) -> tuple[Phase, str] | None:
-    fatal = diagnosis.earliest(
-        diagnosis.failure_of(pod) for each, pod in census.failed if _is_fatal(each, pod)
-    )
-    # An operator that was away must reach the verdict that it would have reached watching.
-    cutoff = _soonest(deadline, fatal.time + CLOCK_SKEW if fatal and fatal.time else None)
-    too_late = frozenset(
-        replica.name
-        for replica, pod in census.newly_succeeded
-        if cutoff and (diagnosis.end_time(pod) or cutoff) > cutoff
-    )
-    if any(all(census.meets(goal, too_late) for goal in goals) for goals in gang.success):
-        return Phase.SUCCEEDED, "succeeded"
-    if fatal and not (deadline and fatal.time and fatal.time > deadline):
-        message, first = str(fatal), ledger.first_failure
-        return Phase.FAILED, message if first in (None, fatal) else f"{message}; before that, {first}"
-    if _out_of_retries(gang, census, ledger):
-        return Phase.FAILED, f"reached the backoff limit of {gang.retry_limit}{_blame(ledger)}"
-    if deadline and now >= deadline:
-        trouble = _trouble(census)
-        waiting = f"; {trouble.message}" if trouble else _blame(ledger)
-        return Phase.FAILED, f"was active for longer than its deadline of {gang.deadline_seconds} s{waiting}"
-    return None
-
-
-def _blame(ledger: Ledger) -> str:
-    return f"; first, {ledger.first_failure}" if ledger.first_failure else ""
-
-
-def _is_fatal(replica: Replica, pod: Pod) -> bool:
-    role = replica.role
-    if role.on_failure is OnFailure.REPLACE_IF_KILLED and not diagnosis.disrupted(pod):
-        ends = (
-            each.state.terminated
-            for each in pod.status.container_statuses
-            if each.name == role.main_container
-        )
-        return any(end and end.exit_code < 128 for end in ends)
-    return role.on_failure is OnFailure.FAIL
-
-
-def _to_replace(census: Census) -> list[Member]:
-    return [(each, pod) for each, pod in census.failed if each.role.on_failure is not OnFailure.CARRY_ON]
-
-
-def _out_of_retries(gang: Gang, census: Census, ledger: Ledger) -> bool:
-    if gang.retry_limit is None:
-        return False
-    in_place = sum(
-        container.restart_count
-        for replica, pod in census.alive
-        if pod.status.phase == "Running"
-        and replica.role.on_failure not in (OnFailure.FAIL, OnFailure.CARRY_ON)
-        for container in pod.containers
-    )
-    if gang.retry_limit == 0:
-        return bool(in_place or census.failed)
-    used = in_place + sum(retry.failures for retry in ledger.retries.values())
-    wanted = sum(not diagnosis.disrupted(pod) for _, pod in _to_replace(census))
-    # The kubelet restarts without asking, so Kubernetes stops a job as soon as that reaches the limit.
-    return bool(in_place and used >= gang.retry_limit) or bool(wanted and used + wanted > gang.retry_limit)
-
-
 def _first_failure(census: Census) -> Failure | None:
     failures = [diagnosis.failure_of(pod) for _, pod in census.failed]
     return diagnosis.earliest(
@@ -151,9 +84,14 @@ def _first_failure(census: Census) -> Failure | None:
 
 
 def _carry_on(
-    census: Census, ledger: Ledger, pods: Mapping[str, Pod], deadline: datetime | None, now: datetime
+    gang: Gang,
+    census: Census,
+    ledger: Ledger,
+    pods: Mapping[str, Pod],
+    deadline: datetime | None,
+    now: datetime,
 ) -> Decision:
-    replaced = _to_replace(census)
+    replaced = to_replace(census)
     retries = dict(ledger.retries)
     for replica, pod in replaced:
         if not diagnosis.disrupted(pod):
@@ -171,10 +109,27 @@ def _carry_on(
     start = [each for each in census.missing if each.name not in pauses and each.role.name not in held]
 
     restarting = bool(replaced or pauses) or any(pod.status.phase != "Pending" for _, pod in census.vacating)
-    trouble = None if restarting else _trouble(census)
+    trouble = None if restarting else census.trouble()
+    leaving = [*census.stragglers, *(pod for _, pod in census.vacating)]
+    due = {
+        pod.metadata.name: pod.metadata.deletion_timestamp + _STUCK_AFTER
+        for pod in leaving
+        if pod.metadata.deletion_timestamp
+    }
+    hopeless = bool(gang.success) and not any(
+        all(census.tallies[role].can_meet(need) for role, need in goals) for goals in gang.success
+    )
     if census.stragglers:
         # Two attempts alive at once would write to the same checkpoints.
-        start, message = [], f"waiting for {census.stragglers[0].metadata.name} of the last attempt to go"
+        start = []
+    if stuck := min((name for name, moment in due.items() if moment <= now), default=None):
+        message = f"{stuck} should have gone by now; its node may be unreachable, or a finalizer may hold it"
+    elif census.stragglers:
+        message = (
+            f"waiting for {min(pod.metadata.name for pod in census.stragglers)} of the last attempt to go"
+        )
+    elif hopeless:
+        message = f"no replica is left that could make it succeed; first, {ledger.first_failure}"
     elif replaced:
         message = f"{diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in replaced)}; replacing it"
     elif restarting:
@@ -193,17 +148,14 @@ def _carry_on(
         start=start,
         ended=census.newly_succeeded + replaced,
         trouble=trouble,
-        wake_at=_soonest(deadline, *pauses.values()),
+        wake_at=soonest(deadline, *pauses.values(), *(moment for moment in due.values() if moment > now)),
+        hopeless=hopeless,
     )
 
 
 def _pause(failures: int) -> int | None:
     """No pause after a replica's first failure, then 1 s, 2 s, 4 s and so on."""
     return min(1 << min(failures - 2, 20), LONGEST_PAUSE) if failures > 1 else None
-
-
-def _trouble(census: Census) -> Event | None:
-    return next(filter(None, (diagnosis.trouble(pod) for _, pod in census.alive)), None)
 
 
 def _routine(census: Census, held: set[str]) -> str:
@@ -217,7 +169,7 @@ def _routine(census: Census, held: set[str]) -> str:
         return f"waiting for init container {min(initializing)}"
     if pending or census.missing or census.vacating:
         return "waiting for its pods to start"
-    return "running" if census.alive else "no replica is left that could make it succeed"
+    return "running" if census.alive else "no replica is left to run"
 
 
 def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime) -> Decision:
@@ -236,7 +188,7 @@ def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now:
         progress.phase,
         ledger,
         keep=list(kept),
-        wake_at=_soonest(expires_at, warn_at if leftovers and now < warn_at else None),
+        wake_at=soonest(expires_at, warn_at if leftovers and now < warn_at else None),
         holds_resources=leftovers and now >= warn_at,
         expired=expires_at is not None and now >= expires_at,
     )
@@ -244,7 +196,3 @@ def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now:
 
 def _later(moment: datetime, seconds: int | None) -> datetime | None:
     return None if seconds is None else moment + timedelta(seconds=min(seconds, _LONGEST_TIMER))
-
-
-def _soonest(*moments: datetime | None) -> datetime | None:
-    return min(filter(None, moments), default=None)

@@ -28,7 +28,8 @@ def _lead(job: PyTorchJob) -> str:
 
 def _success(job: PyTorchJob) -> list[list[Goal]]:
     # Elastic workers agree on the end among themselves, so one's success speaks for all.
-    return [[Goal(_lead(job), Need.ANY_SUCCEEDED if job.spec.elastic_policy else Need.ALL_SUCCEEDED)]]
+    need = Need.ANY_SUCCEEDED if job.spec.elastic_policy else Need.ALL_SUCCEEDED
+    return [[Goal(_lead(job), need)]] if job.count(_lead(job)) else []
 
 
 def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
@@ -128,6 +129,9 @@ def _check(job: PyTorchJob) -> Iterator[Problem]:
         yield Problem(path, "needs a Worker role, which holds the rendezvous", "add one")
     if (bounds := _bounds(job, elastic))[0] > bounds[1]:
         yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {bounds[1]}")
+    elif not elastic.metrics and 0 < job.size < bounds[0]:
+        cause = f"is above the {job.size} replicas, so the rendezvous cannot complete"
+        yield Problem((*path, "minReplicas"), cause, "lower it, or add Workers", True, "NoRendezvous")
     if elastic.n_proc_per_node:
         cause = "is set together with spec.nprocPerNode" if spec.nproc_per_node else "is deprecated"
         yield Problem(

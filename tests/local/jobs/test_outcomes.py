@@ -38,6 +38,14 @@ def test_a_killed_replica_is_replaced_under_exit_code(folder):
     assert "exit code 137 (SIGKILL)" in result.stderr
 
 
+def test_an_earlier_crash_does_not_hide_the_one_that_ended_the_job(folder):
+    worker = role(script=f"[ -e once ] || {{ touch once; echo hiccup; exit 3; }}; touch twice; {FOREVER}")
+    master = role(1, "Never", script="until [ -e twice ]; do sleep 0.1; done; echo the cause; exit 4")
+    assert folder.run(job(Master=master, Worker=worker)).stdout.endswith(
+        "exit code 4. Its last lines:\n  the cause\n"
+    )
+
+
 def test_the_deadline_fires_with_nothing_else_happening(folder):
     result = folder.run(job(Master=role(script=FOREVER), run_policy={"activeDeadlineSeconds": 1}))
     assert (result.returncode, "deadline" in result.stdout) == (1, True)
@@ -50,7 +58,14 @@ def test_a_parameter_server_is_stopped_when_the_workers_are_done(folder):
 
 
 def test_a_job_that_can_no_longer_end_does_not_hang(folder):
-    result = folder.run(job("TFJob", Worker=role(2, script="exit 1"), spec={"enableDynamicWorker": True}))
+    result = folder.run(
+        job(
+            "TFJob",
+            PS=role(script=FOREVER),
+            Worker=role(2, script="exit 1"),
+            spec={"enableDynamicWorker": True},
+        )
+    )
     assert (result.returncode, "cannot go on" in result.stdout) == (1, True)
 
 

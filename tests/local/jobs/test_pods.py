@@ -101,6 +101,13 @@ def test_files_come_from_config_maps_and_secrets_and_no_secret_stays_on_disk(fol
     )
 
 
+def test_a_mount_inside_another_is_there(folder):
+    volumes = [{"name": "v", "emptyDir": {}}, {"name": "code", "configMap": {"name": "settings"}}]
+    mounts = [*MOUNT, {"name": "code", "mountPath": "/data/a.sh", "subPath": "a.sh"}]
+    master = role(script="sh a.sh", workingDir="/data", pod={"volumes": volumes}, volumeMounts=mounts)
+    assert said(folder.run(job(Master=master), SETTINGS)) == ["ran"]
+
+
 def test_init_containers_run_in_order_and_a_sidecar_is_stopped_at_the_end(folder):
     def init(name, script, **more):
         return {"name": name, "image": "i", "command": ["sh", "-c", script], "volumeMounts": MOUNT, **more}

@@ -82,3 +82,19 @@ def test_closing_the_output_stops_the_run(folder):
     pids = pids_from(process, 1)
     process.stdout.close()
     assert (process.wait(60), alive(pids)) == (141, [])
+
+
+def test_a_reader_that_has_stopped_reading_does_not_keep_sigterm_out(folder):
+    process = folder.start(job(Master=role(script="echo $$$$; exec yes")))
+    pids = pids_from(process, 1)
+    eventually(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text())
+    process.terminate()
+    assert (process.wait(60), alive(pids)) == (143, [])
+
+
+def test_killing_a_containers_keeper_fails_the_replica_and_ends_what_it_kept(folder):
+    process = folder.start(job(Master=role(1, "Never", script="sleep 600 & echo $PPID; echo $!; wait")))
+    keeper, kept = pids_from(process, 2)
+    os.kill(keeper, signal.SIGKILL)
+    assert process.wait(60) == 1
+    eventually(lambda: not alive([kept]) or "zombie" in Path(f"/proc/{kept}/status").read_text())

@@ -149,6 +149,11 @@ def test_what_has_no_effect_is_named_in_a_warning(cli):
     assert "did you mean 'slipway.dev/services'?" in err
 
 
+def test_a_flood_of_problems_is_cut_short_and_says_so(cli):
+    code, _, err = cli(json.dumps(job(Master=role(args=list(range(5000))))))
+    assert (code, len(err.splitlines()), "more than 200 problems" in err) == (2, 201, True)
+
+
 def test_a_namespace_flag_may_not_contradict_the_file(cli):
     content = JOB.replace("  name: job", "  name: job\n  namespace: a")
     assert [cli(content, "check", "-n", namespace)[0] for namespace in "ab"] == [0, 2]

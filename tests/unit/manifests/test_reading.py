@@ -86,6 +86,7 @@ PAST_A_LIMIT = {
         lambda: "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)),
         "64 levels",
     ),
+    "documents": (lambda: "{}" * 1_000_000, "10,000 documents"),
     "many aliases": (lambda: aliases("x", 30), "250,000"),
     "long aliases": (lambda: aliases("x" * 100_000, 3), "32 MiB"),
     "an alias of itself": (lambda: "a: &a [*a]", "no earlier anchor"),

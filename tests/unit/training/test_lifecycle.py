@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from slipway.api.objects import SERVICE, Pod
+from slipway.api.plan import Summary
 from slipway.api.progress import Ledger
 from slipway.training.gang import Gang, Goal, Need, OnFailure, Phase, Progress, Role
 from slipway.training.planner import decide
@@ -289,11 +290,79 @@ def test_a_job_managed_elsewhere_is_left_alone():
 def test_an_invalid_edit_is_reported_and_touches_nothing():
     world = pair()
     world.manifest["metadata"]["annotations"] = {"slipway.dev/services": "both"}
-    assert world.step().children is None
+    before = set(world.pods)
+    world.settle()
+    assert set(world.pods) == before
     assert "slipway.dev/services" in world.message
     world.manifest["metadata"]["annotations"] = {}
     world.step()
     assert (world.state, world.message) == ("Running", "running")
+
+
+@pytest.mark.parametrize(
+    ("edit", "state"), [({"suspend": True}, "Suspended"), ({"activeDeadlineSeconds": 0}, "Failed")]
+)
+def test_an_invalid_job_is_still_suspended_and_timed_but_gets_no_new_pod(edit, state):
+    world = pair()
+    world.manifest["metadata"]["annotations"] = {"slipway.dev/services": "both"}
+    del world.pods["job-worker-0"]
+    world.settle()
+    assert "job-worker-0" not in world.pods
+    world.manifest["spec"]["runPolicy"] = edit
+    world.step()
+    assert world.state == state
+
+
+def test_a_pod_that_fills_its_own_disk_uses_up_the_limit():
+    world = pair("OnFailure", backoffLimit=1)
+    for _ in range(2):
+        world.set(
+            "worker-0", {"phase": "Failed", "reason": "Evicted", "message": "Pod ephemeral storage"}
+        ).settle()
+    assert world.state == "Failed"
+
+
+def test_a_sidecar_that_was_stopped_is_not_blamed():
+    sidecar = {"name": "proxy", "state": {"terminated": {"exitCode": 143, "finishedAt": NOON.isoformat()}}}
+    world = pair().set("master-0", exited(3, at=NOON) | {"initContainerStatuses": [sidecar]})
+    world.step()
+    assert world.message == "job-master-0 failed with exit code 3"
+
+
+def test_a_pod_that_will_not_go_is_named_and_not_forced():
+    world = pair("OnFailure")
+    world.delete("job-worker-0")
+    world.now = world.settle(linger=True).wake_at
+    world.settle(linger=True)
+    assert "job-worker-0 should have gone" in world.message
+
+
+def test_a_job_waits_for_the_one_that_it_comes_after_and_then_forgets_it():
+    world = World(
+        job(
+            Master=role(),
+            annotations={"slipway.dev/after": "TFJob/first"},
+            run_policy={"activeDeadlineSeconds": 9},
+        )
+    )
+    for summary, words in [
+        (None, "does not exist"),
+        (Summary("Running", "", ""), "to succeed"),
+        (Summary("Failed", "", "", finished=True, failed=True), "has failed"),
+    ]:
+        world.summaries["TFJob", "team", "first"] = summary
+        world.wait(100).step()
+        assert (world.state, world.pods, world.children[SERVICE], words in world.message) == (
+            "Created",
+            {},
+            {},
+            True,
+        )
+    world.summaries["TFJob", "team", "first"] = Summary("Succeeded", "", "", finished=True)
+    world.step()
+    world.summaries.clear()
+    world.set_all(running()).step()
+    assert world.state == "Running"
 
 
 def test_a_job_that_another_operator_began_keeps_its_pods_and_its_clock():

@@ -1,0 +1,150 @@
+"""Application and DataScienceCluster as typed records, from which their schemas are derived."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import field
+
+from slipway.api.objects import Json, Record, Resource
+from slipway.api.schema import about
+from slipway.api.services import Opaque
+
+APPLICATION = Resource("app.k8s.io/v1beta1", "Application", "applications")
+DATA_SCIENCE_CLUSTER = Resource(
+    "datasciencecluster.opendatahub.io/v2",
+    "DataScienceCluster",
+    "datascienceclusters",
+    namespaced=False,
+    older_versions=("v1",),
+)
+INSTALLATION_LABEL = "slipway.dev/installation"
+
+_Generation = Annotated[int, about(format="int64")]
+
+
+class PlatformCondition(Record, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    severity: str = ""
+    last_update_time: datetime | None = None
+    last_transition_time: datetime | None = None
+
+
+class GroupKind(Record, frozen=True):
+    group: Annotated[str, about(required=True)] = ""
+    kind: Annotated[str, about(required=True)] = ""
+
+
+class Contact(Record, frozen=True):
+    name: str = ""
+    url: str = ""
+    email: str = ""
+
+
+class Icon(Record, frozen=True):
+    src: Annotated[str, about(required=True)] = ""
+    size: str = ""
+    type: str = ""
+
+
+class Reference(Record, frozen=True):
+    description: str = ""
+    url: str = ""
+
+
+class Descriptor(Record, frozen=True):
+    type: str = ""
+    version: str = ""
+    description: str = ""
+    notes: str = ""
+    keywords: tuple[str, ...] = ()
+    icons: tuple[Icon, ...] = ()
+    maintainers: tuple[Contact, ...] = ()
+    owners: tuple[Contact, ...] = ()
+    links: tuple[Reference, ...] = ()
+
+
+class Info(Record, frozen=True):
+    name: str = ""
+    type: str = ""
+    value: str = ""
+    value_from: Opaque = None
+
+
+class ApplicationSpec(Record, frozen=True):
+    component_kinds: Annotated[tuple[GroupKind, ...], about("The kinds to look among.")] = ()
+    selector: Annotated[
+        Json | None, about("Absent, it matches nothing; empty, everything.", embeds="LabelSelector")
+    ] = None
+    add_owner_ref: Annotated[bool, about("Own what matches, so that it is deleted with the Application.")] = (
+        False
+    )
+    assembly_phase: Annotated[
+        str,
+        about(
+            "Set by the installer. Only Succeeded, the default, can be ready.",
+            enum=["", "Pending", "Succeeded", "Failed"],
+        ),
+    ] = ""
+    descriptor: Annotated[Descriptor, about("For display.")] = Descriptor()
+    info: Annotated[tuple[Info, ...], about("For display. References are not resolved.")] = ()
+
+
+class MemberStatus(Record, frozen=True):
+    kind: str
+    name: str
+    status: str
+    group: str = ""
+    link: str = ""
+
+
+class ApplicationStatus(Record, frozen=True):
+    observed_generation: _Generation = 0
+    components_ready: str = ""
+    components: tuple[MemberStatus, ...] = ()
+    conditions: tuple[PlatformCondition, ...] = ()
+
+
+class ManifestSource(Record, frozen=True):
+    uri: str = ""
+    context_dir: str = "manifests"
+    source_path: str = ""
+
+
+class DevFlags(Record, frozen=True):
+    manifests: tuple[ManifestSource, ...] = ()
+
+
+class Switch(Record, frozen=True):
+    management_state: Annotated[
+        str, about("Left out, it means Removed.", enum=["", "Managed", "Removed", "Unmanaged"])
+    ] = ""
+    dev_flags: DevFlags = DevFlags()
+
+
+class ClusterSpec(Record, frozen=True):
+    # Each component has further fields of its own, which must survive though we act on none.
+    components: dict[str, Annotated[Switch, about(extensible=True)]] = field(default_factory=dict)
+
+
+class Release(Record, frozen=True):
+    name: str = ""
+    version: str = ""
+    repo_url: str = ""
+
+
+class ComponentStatus(Record, frozen=True):
+    management_state: str = ""
+    releases: tuple[Release, ...] = ()
+
+
+class ClusterStatus(Record, frozen=True):
+    observed_generation: _Generation = 0
+    phase: str = ""
+    conditions: tuple[PlatformCondition, ...] = ()
+    components: dict[str, ComponentStatus] = field(default_factory=dict)
+    installed_components: dict[str, bool] = field(default_factory=dict)
+    release: Release | None = None
+    error_message: str = ""

@@ -1,0 +1,81 @@
+"""`slipway install` and `uninstall`. Apart from `manifests`, which should not pay for importing a client."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+
+from slipway import __version__
+from slipway.api.problems import UserError
+from slipway.cli.console import note, printable
+from slipway.cli.install import release_from
+from slipway.cluster.client import ApiError, Client, connect
+from slipway.cluster.credentials import Login
+from slipway.install.changes import Change, plan_install, plan_uninstall
+from slipway.install.names import title
+from slipway.install.rollout import Rollout, StalledError
+
+
+def install(arguments: Namespace) -> int:
+    # Before connecting, so that a bad value is reported even with no cluster in reach.
+    release = release_from(arguments)
+
+    async def carry_out(rollout: Rollout, changes: list[Change]) -> None:
+        await rollout.install(changes, wait=not arguments.no_wait)
+        note(f"Slipway {__version__} is {'applied' if arguments.no_wait else 'ready'} in {release.namespace}")
+
+    return _run(arguments, lambda client: plan_install(client, release, arguments.take_over_crds), carry_out)
+
+
+def uninstall(arguments: Namespace) -> int:
+    async def carry_out(rollout: Rollout, changes: list[Change]) -> None:
+        await rollout.uninstall(changes)
+        kept = "Slipway is removed; its CRDs, its namespace and your jobs and services are kept"
+        note(kept if changes else "Slipway is not installed")
+
+    return _run(arguments, lambda client: plan_uninstall(client, arguments.namespace), carry_out)
+
+
+def _run(
+    arguments: Namespace,
+    plan: Callable[[Client], Awaitable[list[Change]]],
+    carry_out: Callable[[Rollout, list[Change]], Awaitable[None]],
+) -> int:
+    async def connected() -> None:
+        async with connect(Login(arguments.kubeconfig, arguments.context)) as client:
+            try:
+                changes = await plan(client)
+            except (ApiError, UserError) as error:
+                raise UserError(f"{_cause(error)}; nothing was changed") from None
+            if arguments.dry_run:
+                _show_diff(changes)
+                return
+            try:
+                await carry_out(Rollout(client, arguments.timeout, _show, note), changes)
+            except ApiError as error:
+                raise UserError(f"{_cause(error)}; it is safe to run this command again") from None
+
+    try:
+        asyncio.run(connected())
+    except StalledError as error:
+        note(f"error: after {arguments.timeout} s, {error}; it is safe to run this command again")
+        return 1
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ApiError) and error.status == 401:
+        return "the cluster does not accept your credentials"
+    # A refusal to grant rights lists each of them on a line of its own.
+    return " ".join(str(error).split())
+
+
+def _show(change: Change) -> None:
+    print(printable(f"{title(change.subject)} {change.action}"), flush=True)
+
+
+def _show_diff(changes: list[Change]) -> None:
+    for change in changes:
+        for line in change.diff():
+            print(printable(line))
+    count = sum(each.action != "unchanged" for each in changes)
+    note(f"dry run: {count} of {len(changes)} objects would change")

@@ -1,0 +1,224 @@
+"""Application: groups objects that already exist, says whether they are ready, and may come to own them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from slipway import __version__
+from slipway.api import crds
+from slipway.api.objects import Json, Member, Resource, Workload, to_json
+from slipway.api.plan import Adoption, Observed, Plan
+from slipway.api.platform import (
+    APPLICATION,
+    INSTALLATION_LABEL,
+    ApplicationSpec,
+    ApplicationStatus,
+    GroupKind,
+    MemberStatus,
+    PlatformCondition,
+)
+from slipway.api.problems import Problem, closest, quoted, suggest
+from slipway.api.schema import Schema, object_schema, record_schema
+from slipway.platform.conditions import dated
+from slipway.platform.members import BUILT_IN, FAILED, IN_PROGRESS, READY, MemberKind
+
+_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+# Status must fit one object in etcd. The count is always of all.
+_MOST_LISTED = 2_000
+_INSTALLED = ("Deployment", "ServiceAccount", "Role", "RoleBinding", "Service", "ConfigMap")
+
+
+def own_application(name: str, namespace: str) -> Json:
+    """The Application that stands for an installation of Slipway."""
+    kinds = [{"group": group, "kind": kind} for group, kind in BUILT_IN if kind in _INSTALLED]
+    labels = {INSTALLATION_LABEL: name}
+    spec = {
+        "selector": {"matchLabels": labels},
+        "componentKinds": kinds,
+        "descriptor": {"type": "slipway", "version": __version__},
+    }
+    metadata = {
+        "name": name,
+        "namespace": namespace,
+        "labels": labels | {"app.kubernetes.io/managed-by": "slipway"},
+    }
+    return {
+        "apiVersion": APPLICATION.api_version,
+        "kind": APPLICATION.kind,
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+def matches(selector: Json | None, labels: Mapping[str, str]) -> bool:
+    if selector is None or not selector.get("matchLabels", {}).items() <= labels.items():
+        return False
+    for each in selector.get("matchExpressions", ()):
+        found = (
+            labels.get(each["key"]) in each.get("values", ())
+            if "In" in each["operator"]
+            else each["key"] in labels
+        )
+        if found != (each["operator"] in ("In", "Exists")):
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class ApplicationKind:
+    # Slipway's own jobs and services, which are judged by their own status.
+    workloads: Sequence[Resource]
+    resource: Resource = APPLICATION
+    children: Sequence[Resource] = ()
+    child_label: str = ""
+    serves: bool = False
+
+    @cached_property
+    def member_kinds(self) -> Mapping[tuple[str, str], MemberKind]:
+        return {**BUILT_IN, **{(each.group, each.kind): MemberKind(each) for each in self.workloads}}
+
+    def schema(self) -> Schema:
+        return object_schema(record_schema(ApplicationSpec), record_schema(ApplicationStatus))
+
+    def crd(self) -> Json:
+        columns = [
+            crds.column("Type", ".spec.descriptor.type"),
+            crds.column("Version", ".spec.descriptor.version"),
+            crds.column("Owner", ".spec.addOwnerRef", "boolean"),
+            crds.column("Ready", ".status.componentsReady"),
+            crds.AGE_COLUMN,
+        ]
+        crd = crds.definition(self.resource, self.schema(), columns, short_names=["app"])
+        crd["spec"]["names"]["categories"] = ["all"]
+        # The server demands this of any group under k8s.io: where that API was approved.
+        crd["metadata"]["annotations"] = {
+            "api-approved.kubernetes.io": "https://github.com/kubernetes-sigs/application/pull/2"
+        }
+        return crd
+
+    def check(self, workload: Workload) -> Iterator[Problem]:
+        spec = msgspec.convert(workload.spec, ApplicationSpec)
+        for index, each in enumerate((spec.selector or {}).get("matchExpressions", ())):
+            path, operator = ("spec", "selector", "matchExpressions", index), each.get("operator", "")
+            if operator not in _OPERATORS:
+                yield Problem(
+                    (*path, "operator"), f"{quoted(operator)} is not allowed", suggest(operator, _OPERATORS)
+                )
+            elif bool(each.get("values")) != ("In" in operator):
+                yield Problem(
+                    (*path, "values"),
+                    "goes with In and NotIn, and only with them",
+                    "add it, or change the operator",
+                )
+        for index, wanted in enumerate(spec.component_kinds):
+            where, kind = ("spec", "componentKinds", index), self._kind_of(wanted)
+            if kind is None:
+                groups = {name: group for group, name in self.member_kinds}
+                near = closest(wanted.kind, groups, cutoff=0.85)
+                remedy = f"did you mean {near} in group {groups[near] or 'core'}?" if near else "remove it"
+                cause = f"{quoted(wanted.kind)} in group {quoted(wanted.group)} is not looked at"
+                yield Problem(where, cause, remedy, warning=True)
+            elif spec.add_owner_ref and not kind.adoptable:
+                yield Problem(
+                    where, f"a {wanted.kind} is listed, but never adopted", "delete it yourself", warning=True
+                )
+
+    def plan(self, workload: Workload, observed: Observed) -> Plan:
+        spec, problems = msgspec.convert(workload.spec, ApplicationSpec), list(self.check(workload))
+        valid = all(each.warning for each in problems)
+        members = [
+            (kind, member)
+            for kind in dict.fromkeys(filter(None, map(self._kind_of, spec.component_kinds if valid else ())))
+            for member in sorted(
+                observed.around.members(kind.resource, workload.metadata.namespace),
+                key=lambda each: each.metadata.name,
+            )
+            if matches(spec.selector, member.metadata.labels)
+        ]
+        listed = [
+            MemberStatus(
+                kind.resource.kind, each.metadata.name, self._judge(kind, each, observed), kind.resource.group
+            )
+            for kind, each in members
+        ]
+        errors = "; ".join([*map(str, problems[:10]), *filter(None, [observed.refusal])])
+        old = msgspec.convert(workload.status, ApplicationStatus)
+        conditions = [
+            _readiness(spec, listed)
+            if valid
+            else PlatformCondition("Ready", "Unknown", "ComponentsReadyUnknown", errors),
+            PlatformCondition("Error", "True", "ErrorSeen", errors)
+            if errors
+            else PlatformCondition("Error", "False", "NoError"),
+        ]
+        ready = f"{sum(each.status == READY for each in listed)}/{len(listed)}"
+        status = ApplicationStatus(
+            workload.metadata.generation,
+            ready,
+            tuple(listed[:_MOST_LISTED]),
+            dated(conditions, old.conditions, observed.now),
+        )
+        owned = [(kind, each) for kind, each in members if spec.add_owner_ref and kind.adoptable]
+        return Plan(
+            to_json(status),
+            adoptions=[adoption for kind, each in owned for adoption in _adopt(workload, kind, each)],
+        )
+
+    def _kind_of(self, wanted: GroupKind) -> MemberKind | None:
+        group = re.sub(r"(^|/)v[0-9]+((alpha|beta)[0-9]+)?$|^core(/v1)?$", "", wanted.group)
+        return self.member_kinds.get((group, wanted.kind))
+
+    def _judge(self, kind: MemberKind, member: Member, observed: Observed) -> str:
+        if kind.resource not in self.workloads:
+            return kind.judge(member)
+        summary = observed.around.summary_of(
+            kind.resource.kind, member.metadata.namespace, member.metadata.name
+        )
+        if summary and summary.state in ("Running", "Succeeded", "Ready"):
+            return READY
+        return FAILED if summary and summary.failed else IN_PROGRESS
+
+
+def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> PlatformCondition:
+    if spec.assembly_phase not in ("", "Succeeded"):
+        return PlatformCondition(
+            "Ready",
+            "False",
+            f"Assembly{spec.assembly_phase}",
+            f"its installer says that assembly is {spec.assembly_phase}",
+        )
+    if late := [each for each in listed if each.status != READY]:
+        names = ", ".join(f"{each.kind} {each.name} ({each.status})" for each in late[:5])
+        return PlatformCondition(
+            "Ready",
+            "False",
+            "ComponentsNotReady",
+            f"{len(late)} of {len(listed)} components are not ready: {names}",
+        )
+    return PlatformCondition("Ready", "True", "ComponentsReady", f"all {len(listed)} components are ready")
+
+
+def _adopt(application: Workload, kind: MemberKind, member: Member) -> Iterator[Adoption]:
+    owners, metadata = member.metadata.owner_references, application.metadata
+    if member.metadata.deletion_timestamp or any(each.uid == metadata.uid for each in owners):
+        return
+    reference = application.as_owner() | {"controller": False}
+    # A namesake that was deleted leaves a reference with its old UID.
+    stale = next(
+        (
+            index
+            for index, each in enumerate(owners)
+            if (each.kind, each.name) == (application.kind, metadata.name)
+        ),
+        None,
+    )
+    if not owners:
+        change: Json = {"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}
+    elif stale is None:
+        change = {"op": "add", "path": "/metadata/ownerReferences/-", "value": reference}
+    else:
+        change = {"op": "replace", "path": f"/metadata/ownerReferences/{stale}", "value": reference}
+    yield Adoption(kind.resource, member.metadata, change)

@@ -1,0 +1,120 @@
+"""The kinds that an Application may group, and when an object of each is ready."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from slipway.api.objects import (
+    AUTOSCALER,
+    DEPLOYMENT,
+    INGRESS,
+    POD,
+    SERVICE,
+    SERVICE_ACCOUNT,
+    Json,
+    Member,
+    Resource,
+)
+
+READY, IN_PROGRESS, FAILED = "Ready", "InProgress", "Failed"
+
+
+class MemberKind(NamedTuple):
+    resource: Resource
+    judge: Callable[[Member], str] = lambda member: READY
+    # Whoever may create an Application could otherwise have these deleted with it.
+    adoptable: bool = True
+
+
+def _verdict(ready: object) -> str:
+    return READY if ready else IN_PROGRESS
+
+
+def _condition(member: Member, kind: str) -> Json:
+    return next((each for each in member.status.get("conditions") or () if each.get("type") == kind), {})
+
+
+def _holds(member: Member, kind: str) -> bool:
+    return _condition(member, kind).get("status") == "True"
+
+
+def _all_equal(member: Member, wanted: int, *counts: str) -> bool:
+    current = member.status.get("observedGeneration") == member.metadata.generation
+    return current and all(member.status.get(count, 0) == wanted for count in counts)
+
+
+def _replicated(member: Member) -> str:
+    complete = _all_equal(member, member.spec.replicas, "replicas", "readyReplicas", "availableReplicas")
+    return _verdict(complete and not _holds(member, "ReplicaFailure"))
+
+
+def _deployment(member: Member) -> str:
+    if _condition(member, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        return FAILED
+    return _verdict(
+        _replicated(member) == READY and member.status.get("updatedReplicas", 0) == member.spec.replicas
+    )
+
+
+def _stateful_set(member: Member) -> str:
+    return _verdict(_all_equal(member, member.spec.replicas, "replicas", "readyReplicas", "currentReplicas"))
+
+
+def _daemon_set(member: Member) -> str:
+    return _verdict(
+        _all_equal(member, member.status.get("desiredNumberScheduled", 0), "numberReady", "numberAvailable")
+    )
+
+
+def _pod(member: Member) -> str:
+    phase = member.status.get("phase")
+    return FAILED if phase == "Failed" else _verdict(phase == "Succeeded" or _holds(member, "Ready"))
+
+
+def _service(member: Member) -> str:
+    entries = member.status.get("loadBalancer", {}).get("ingress", ())
+    return _verdict(
+        member.spec.type != "LoadBalancer"
+        or (entries and all(each.get("ip") or each.get("hostname") for each in entries))
+    )
+
+
+def _budget(member: Member) -> str:
+    return _verdict(
+        _all_equal(member, 0)
+        and member.status.get("currentHealthy", 0) >= member.status.get("desiredHealthy", 0)
+    )
+
+
+def _job(member: Member) -> str:
+    if _holds(member, "Failed") or _holds(member, "FailureTarget"):
+        return FAILED
+    return _verdict(_holds(member, "Complete") or member.status.get("ready"))
+
+
+def _claim(member: Member) -> str:
+    return _verdict(member.status.get("phase") == "Bound")
+
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+_ALL = [
+    MemberKind(DEPLOYMENT, _deployment),
+    MemberKind(Resource("apps/v1", "StatefulSet", "statefulsets"), _stateful_set),
+    MemberKind(Resource("apps/v1", "ReplicaSet", "replicasets"), _replicated),
+    MemberKind(Resource("apps/v1", "DaemonSet", "daemonsets"), _daemon_set),
+    MemberKind(Resource("v1", "ReplicationController", "replicationcontrollers"), _replicated),
+    MemberKind(POD, _pod),
+    MemberKind(SERVICE, _service),
+    MemberKind(Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"), _claim),
+    MemberKind(Resource("v1", "ConfigMap", "configmaps")),
+    MemberKind(SERVICE_ACCOUNT),
+    MemberKind(Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"), _budget),
+    MemberKind(Resource("batch/v1", "Job", "jobs"), _job),
+    MemberKind(Resource("batch/v1", "CronJob", "cronjobs")),
+    MemberKind(INGRESS),
+    MemberKind(AUTOSCALER),
+    MemberKind(Resource(_RBAC, "Role", "roles"), adoptable=False),
+    MemberKind(Resource(_RBAC, "RoleBinding", "rolebindings"), adoptable=False),
+]
+BUILT_IN: Mapping[tuple[str, str], MemberKind] = {
+    (each.resource.group, each.resource.kind): each for each in _ALL
+}

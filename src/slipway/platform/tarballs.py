@@ -1,0 +1,105 @@
+"""Takes runtime templates and image names out of a tarball of manifests. No file is written."""
+
+import gzip
+import io
+import posixpath
+import re
+import tarfile
+import zlib
+from dataclasses import dataclass, field
+
+from slipway.api.documents import read_documents
+from slipway.api.objects import Json
+from slipway.api.platform import ManifestSource
+from slipway.api.services import RUNTIME, runtime_schema
+from slipway.api.validate import validate
+
+MAX_DOWNLOAD = 16 * 2**20
+MAX_UNPACKED = 64 * 2**20
+_MOST_TEMPLATES = 200
+_LARGEST_TEMPLATE = 256 * 2**10
+
+
+class TarballError(Exception):
+    pass
+
+
+@dataclass
+class DevManifests:
+    templates: list[Json] = field(default_factory=list)
+    images: dict[str, str] = field(default_factory=dict)
+
+
+def read_tarball(data: bytes, source: ManifestSource) -> DevManifests:
+    files, found = _files_under(data, source.context_dir or "manifests"), DevManifests()
+    # The chosen kustomization's own values win over those of its neighbours.
+    chosen = posixpath.normpath(posixpath.join(source.source_path or "base", "params.env"))
+    for name in sorted(files, key=lambda name: (name == chosen, name)):
+        if posixpath.basename(name) == "params.env":
+            lines = (
+                line.strip().partition("=")
+                for line in files[name].decode("utf-8-sig", "replace").splitlines()
+            )
+            found.images |= {
+                key.strip(): value.strip() for key, _, value in lines if value and not key.startswith("#")
+            }
+    for name, content in files.items():
+        if b"ServingRuntime" in content and b"Template" in content:
+            found.templates += (
+                _checked(each.value, name, found.images)
+                for each in read_documents(name, content)[0]
+                if _wraps_runtime(each.value)
+            )
+    if len(found.templates) > _MOST_TEMPLATES:
+        raise TarballError(f"it holds more than {_MOST_TEMPLATES} runtime templates")
+    if not found.templates and not found.images:
+        raise TarballError(f"it has no runtime template and no params.env under {source.context_dir}/")
+    return found
+
+
+def _files_under(data: bytes, folder: str) -> dict[str, bytes]:
+    files = {}
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_UNPACKED + 1)
+        if len(unpacked) > MAX_UNPACKED:
+            raise TarballError(f"it unpacks to more than {MAX_UNPACKED // 2**20} MiB")
+        with tarfile.open(fileobj=io.BytesIO(unpacked), mode="r:") as archive:
+            for member in archive:
+                # Everything lies in one top folder, whose name changes with each commit.
+                path = posixpath.relpath("/" + member.name.removeprefix("./").partition("/")[2], f"/{folder}")
+                wanted = (
+                    member.isfile()
+                    and member.size <= _LARGEST_TEMPLATE
+                    and path.endswith((".yaml", ".yml", "params.env"))
+                )
+                if wanted and not path.startswith("..") and (content := archive.extractfile(member)):
+                    files[path] = content.read()
+    except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
+        raise TarballError(f"it is not a gzipped tar: {error}") from None
+    return files
+
+
+def _wraps_runtime(value: object) -> bool:
+    objects = value.get("objects") if isinstance(value, dict) and value.get("kind") == "Template" else None
+    return (
+        isinstance(objects, list)
+        and len(objects) == 1
+        and isinstance(objects[0], dict)
+        and objects[0].get("kind") == RUNTIME.kind
+    )
+
+
+def _checked(template: Json, file: str, images: dict[str, str]) -> Json:
+    runtime = template["objects"][0]
+    for problem in validate(runtime, runtime_schema()).problems:
+        raise TarballError(f"{file}: {problem}")
+    if (
+        not runtime["metadata"].get("name")
+        or not isinstance(template.get("metadata"), dict)
+        or not template["metadata"].get("name")
+    ):
+        raise TarballError(f"{file}: a template and its runtime each need a name")
+    for container in runtime["spec"]["containers"]:
+        if key := re.fullmatch(r"\$\((.+)\)", container.get("image", "")):
+            container["image"] = images.get(key[1], key[0])
+    return template

@@ -1,0 +1,160 @@
+import time
+
+import yaml
+
+from tests.builders import exited, job, model, role, running, runtime, secret, service, waiting
+from tests.harness.corpus import corpus_file, corpus_files
+from tests.harness.waiting import eventually
+
+MODEL, MAIN = "isvc/model", "kserve-container"
+
+
+def image_of(team):
+    deployment = team.all("deployments").get("model-predictor")
+    return deployment and deployment["spec"]["template"]["spec"]["containers"][0]["image"]
+
+
+def test_a_service_becomes_ready_idles_for_free_says_why_it_fails_and_stops(team, operator):
+    team.apply(service(model(storageUri="s3://a/b"), minReplicas=1, maxReplicas=3))
+    team.report(running(MAIN), *team.pods(1))
+    assert team.has(MODEL, "Ready", "True")["modelStatus"]["states"]["activeModelState"] == "Loaded"
+    assert team.all("ingresses,hpa").keys() == {"model", "model-predictor"}
+    assert team.slipway("list").stdout.split()[-1] == f"http://model-{team.namespace}.example.com"
+
+    eventually(lambda: "InferenceServiceReady" in team.events())
+    writes = operator.writes()
+    team.kubectl("label", MODEL, "helm.sh/chart=next")
+    time.sleep(1.5)
+    assert operator.writes() == writes
+
+    not_ready = {"conditions": [{"type": "Ready", "status": "False"}]}
+    team.report(waiting("ErrImagePull", "it is gone", MAIN) | not_ready | {"phase": "Running"}, *team.pods(1))
+    team.has(MODEL, "Ready", "False", "it is gone")
+
+    team.kubectl("annotate", MODEL, "serving.kserve.io/stop=true")
+    team.has(MODEL, "Stopped", "True")
+    eventually(lambda: not team.all("deployments,services,ingresses,hpa"))
+
+
+def test_an_edit_keeps_the_replicas_and_the_restart_that_others_set(team, operator):
+    team.apply(service(model(), annotations={"serving.kserve.io/autoscalerClass": "external"}))
+    eventually(lambda: image_of(team))
+    team.kubectl("scale", "deployment/model-predictor", "--replicas=2")
+    team.kubectl("rollout", "restart", "deployment/model-predictor")
+    team.patch(MODEL, {"spec": {"predictor": {"model": {"runtimeVersion": "next"}}}})
+    eventually(lambda: image_of(team).endswith(":next"))
+    spec = team.get("deployment/model-predictor")["spec"]
+    assert spec["replicas"] == 2
+    assert "kubectl.kubernetes.io/restartedAt" in spec["template"]["metadata"]["annotations"]
+
+
+def test_a_service_is_woken_by_each_thing_that_it_waits_for(team, operator):
+    wanted = model(runtime="mine", storage={"key": "bucket", "path": "a"})
+    team.apply(service(wanted, annotations={"slipway.dev/after": "PyTorchJob/job"}))
+    team.says("does not exist", MODEL)
+    team.apply(job(Master=role(), run_policy={"ttlSecondsAfterFinished": 0}))
+    team.report(exited(0), *team.pods(1))
+    team.has(MODEL, "Ready", "False", "RuntimeNotRecognized")
+    team.apply(runtime())
+    team.says("no entry 'bucket'", MODEL)
+    team.apply(secret("bucket", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
+    eventually(lambda: image_of(team) == "mine:1")
+    team.apply(runtime(container={"image": "mine:2"}))
+    eventually(lambda: image_of(team) == "mine:2")
+    assert "hunter2" not in team.kubectl("get", "isvc,deployments,events", "-o", "json").stdout + str(
+        operator.log()
+    )
+
+
+def test_what_the_server_refuses_is_written_on_the_service(team, operator):
+    team.apply(service(model(), nodeSelector={"bad key!": "a"}))
+    team.has(MODEL, "Ready", "False", "bad key!")
+
+
+def test_anothers_deployment_of_that_name_is_not_taken_over(team, operator):
+    team.kubectl("create", "deployment", "model-predictor", "--image=theirs")
+    team.apply(service(model()))
+    team.has(MODEL, "Ready", "False", "not this workload's")
+    assert image_of(team) == "theirs"
+
+
+def test_a_route_and_profiles_where_their_kinds_exist(team, foreign_kinds, operator):
+    annotations = {"opendatahub.io/hardware-profile-name": "big", "opendatahub.io/accelerator-name": "gpu"}
+    team.apply(
+        service(model(), labels={"networking.kserve.io/visibility": "exposed"}, annotations=annotations)
+    )
+    team.says("no AcceleratorProfile", MODEL)
+    for version, kind, name, spec in [
+        ("dashboard.opendatahub.io/v1", "AcceleratorProfile", "gpu", {"identifier": "amd.com/gpu"}),
+        (
+            "infrastructure.opendatahub.io/v1",
+            "HardwareProfile",
+            "big",
+            {"identifiers": [{"identifier": "cpu", "defaultCount": 3}]},
+        ),
+    ]:
+        team.apply({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    (pod,) = team.pods(1).values()
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {
+        "cpu": "3",
+        "memory": "2Gi",
+        "amd.com/gpu": "1",
+    }
+    team.report(running(MAIN), pod["metadata"]["name"])
+    team.has(MODEL, "Ready", "False", "no router has admitted")
+    assert team.get("route/model")["spec"]["to"]["name"] == "model-predictor"
+    admitted = {"host": "model.apps.test", "conditions": [{"type": "Admitted", "status": "True"}]}
+    team.patch("route/model", {"status": {"ingress": [admitted]}})
+    assert team.has(MODEL, "Ready", "True")["url"] == "https://model.apps.test"
+    team.kubectl("label", MODEL, "networking.kserve.io/visibility-")
+    eventually(lambda: not team.all("routes"))
+    labels = team.plane.get("template/vllm-cuda-runtime-template", "-n", "slipway-system")["metadata"][
+        "labels"
+    ]
+    assert labels["opendatahub.io/dashboard"] == labels["opendatahub.io/ootb"] == "true"
+
+
+def test_with_a_gateway_http_routes_decide_readiness(team, foreign_kinds, start_operator):
+    start_operator("--gateway=infra/main", "--ingress-domain=models.test")
+    team.apply(service(model()))
+    team.report(running(MAIN), *team.pods(1))
+    team.has(MODEL, "Ready", "False", "has not taken up")
+    routes = team.all("httproutes")
+    assert (routes["model"]["spec"]["hostnames"], team.all("ingresses")) == (
+        [f"model-{team.namespace}.models.test"],
+        {},
+    )
+    for name in routes:
+        team.patch(
+            f"httproute/{name}",
+            {"status": {"parents": [{"conditions": [{"type": "Accepted", "status": "True"}]}]}},
+        )
+    team.has(MODEL, "Ready", "True")
+    team.kubectl("annotate", MODEL, "security.opendatahub.io/enable-auth=true")
+    eventually(lambda: not team.all("httproutes,services,deployments"))
+
+
+def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(team, operator):
+    corpus_file("README.md")
+    team.apply(secret("storage-config", "testkey", "localMinIO"))
+    wanted = set()
+    for number, file in enumerate(
+        corpus_files("clusterservingruntime", "servingruntime", "inferenceservice")
+    ):
+        for document in yaml.safe_load_all(file.read_text()):
+            manifest = document.get("objects", [document])[0]
+            manifest["metadata"].pop("namespace", None)
+            if manifest["kind"] == "InferenceService":
+                manifest["metadata"]["name"] += f"-{number}"
+                wanted |= {
+                    f"{manifest['metadata']['name']}-{each}"
+                    for each in manifest["spec"].keys() - {"explainer"}
+                }
+            if manifest["kind"] != "InferenceGraph":
+                # The cluster's own runtimes are shared with other tests.
+                dry = ["--dry-run=server"] * manifest["kind"].startswith("Cluster")
+                team.kubectl("apply", "-f", "-", *dry, input=yaml.safe_dump(manifest))
+    eventually(lambda: team.all("deployments").keys() == wanted, 60)
+    assert {each["status"]["modelStatus"]["transitionStatus"] for each in team.all("isvc").values()} == {
+        "InProgress"
+    }

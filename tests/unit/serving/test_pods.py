@@ -1,0 +1,413 @@
+import json
+
+import pytest
+
+from slipway.api.objects import AUTOSCALER, DEPLOYMENT, SERVICE
+from tests.builders import env_of, model, runtime, secret, service
+from tests.unit.world import World
+
+
+def planned(manifest, *others, **settings):
+    world = World(manifest, **settings)
+    world.others = others
+    world.step()
+    return world
+
+
+def template(manifest, *others, role="predictor"):
+    world = planned(manifest, *others)
+    assert world.children[DEPLOYMENT], world.message
+    return world.children[DEPLOYMENT][f"model-{role}"]["spec"]["template"]
+
+
+def server(manifest, *others):
+    return template(manifest, *others)["spec"]["containers"][0]
+
+
+def offering(name, priority=None, **spec):
+    return runtime(
+        name, [{"name": "mine", "autoSelect": True} | ({"priority": priority} if priority else {})], **spec
+    )
+
+
+CLUSTER = {"kind": "ClusterServingRuntime"}
+CHOICES = {
+    "sklearn, v1 by default": (service(sklearn={}), [], "kserve-sklearnserver"),
+    "MLServer outranks it for v2": (service(sklearn={"protocolVersion": "v2"}), [], "kserve-mlserver"),
+    "a version must match": (service(model("xgboost", "1", protocolVersion="v2")), [], "kserve-mlserver"),
+    "onnx as a shorthand means v2": (service(onnx={}), [], "kserve-tritonserver"),
+    "vLLM": (service(model("vLLM")), [], "kserve-vllmserver"),
+    "huggingface": (service(huggingface={}), [], "kserve-huggingfaceserver"),
+    "pytorch": (service(pytorch={}), [], "kserve-torchserve"),
+    "the namespace's first": (service(model("mine")), [offering("a", 9, **CLUSTER), offering("b")], "b"),
+    "then priority, unset last": (service(model("mine")), [offering("a"), offering("b", 1)], "b"),
+    "then the lowest protocol": (
+        service(model("mine")),
+        [offering("a"), offering("b", protocolVersions=["v1"])],
+        "b",
+    ),
+    "never a disabled or multi-model one": (
+        service(model("mine")),
+        [offering("a", disabled=True), offering("b", multiModel=True), offering("c")],
+        "c",
+    ),
+    "a named one need not offer itself": (service(model("vLLM", runtime="kserve-vllm")), [], "kserve-vllm"),
+}
+
+
+@pytest.mark.parametrize(("manifest", "others", "expected"), CHOICES.values(), ids=CHOICES)
+def test_runtime_choice(manifest, others, expected):
+    status = planned(manifest, *others).status
+    assert [
+        status.get(key) for key in ("servingRuntimeName", "clusterServingRuntimeName") if key in status
+    ] == [expected]
+
+
+def test_locally_a_runtime_that_can_run_there_is_preferred():
+    assert (
+        planned(service(huggingface={}), local=True).status["clusterServingRuntimeName"]
+        == "slipway-transformers"
+    )
+
+
+UNBUILDABLE = {
+    "missing": (
+        model(runtime="kserve-sklearnservr"),
+        "RuntimeNotRecognized",
+        "did you mean 'kserve-sklearnserver'?",
+    ),
+    "disabled": (model("mine", runtime="off"), "RuntimeDisabled", "disabled"),
+    "another format": (model(runtime="kserve-vllm"), "NoSupportingRuntime", "its formats are: vLLM"),
+    "another protocol": (
+        model(runtime="kserve-mlserver", protocolVersion="v1"),
+        "NoSupportingRuntime",
+        "it speaks v2",
+    ),
+    "case matters": (model("vllm"), "NoSupportingRuntime", "did you mean 'vLLM'?"),
+    "onnx written out means v1": (model("onnx"), "NoSupportingRuntime", "kserve-tritonserver"),
+    "an unknown scheme": (model(storageUri="ftp://a/b"), "InvalidPredictorSpec", "'ftp'"),
+    "a missing connection": (
+        model(storage={"key": "k", "path": "p"}),
+        "InvalidPredictorSpec",
+        "no entry 'k'",
+    ),
+    "a path out of its claim": (model(storageUri="pvc://c/../x"), "InvalidPredictorSpec", "leads out"),
+    "a typo that the CRD let by": (
+        model(storageURI="s3://a"),
+        "InvalidPredictorSpec",
+        "did you mean 'storageUri'?",
+    ),
+    "PYTHONPATH": (
+        model(env=[{"name": "PYTHONPATH", "value": "/mnt/models"}]),
+        "InvalidPredictorSpec",
+        "PYTHONPATH",
+    ),
+}
+
+
+@pytest.mark.parametrize(("wanted", "reason", "words"), UNBUILDABLE.values(), ids=UNBUILDABLE)
+def test_what_cannot_be_built_is_said_in_model_status(wanted, reason, words):
+    world = planned(service(wanted), offering("off", disabled=True))
+    status = world.status["modelStatus"]
+    assert (status["transitionStatus"], status["states"]["targetModelState"]) == (
+        "InvalidSpec",
+        "FailedToLoad",
+    )
+    assert (status["lastFailureInfo"]["reason"], world.children[DEPLOYMENT]) == (reason, {})
+    assert words in status["lastFailureInfo"]["message"]
+
+
+def test_the_users_container_is_laid_over_the_runtimes():
+    theirs = {
+        "args": ["--name={{ .Name }}", "--dtype", "half", "--port=8080", "{{.Labels.none}}{{.Other}}"],
+        "env": [
+            {"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            {"name": "B", "value": "{{.Namespace}}"},
+        ],
+        "ports": [{"containerPort": 8080}],
+        "resources": {"requests": {"cpu": "1", "memory": "2Gi"}, "limits": {"cpu": "1", "memory": "2Gi"}},
+        "readinessProbe": {"httpGet": {"port": 8080}, "periodSeconds": 3},
+        "livenessProbe": {"httpGet": {"port": 8080}},
+    }
+    mine = {
+        "args": ["--dtype=auto", "--port", "9000"],
+        "env": [{"name": "A", "value": "{{.Annotations.team}}"}],
+        "ports": [{"containerPort": 9000}],
+        "resources": {"requests": {"cpu": "4"}, "limits": {"memory": "1Gi"}},
+        "readinessProbe": {"tcpSocket": {}},
+    }
+    made = server(service(model(**mine), annotations={"team": "<a & b>"}), runtime(container=theirs))
+    assert made["args"] == ["--name=model", "{{.Other}}", "--dtype=auto", "--port", "9000"]
+    assert made["env"] == [
+        {"name": "A", "value": "<a & b>"},
+        {"name": "B", "value": "team"},
+        {"name": "INFERENCE_SERVICE_NAME", "value": "model"},
+    ]
+    assert [port["containerPort"] for port in made["ports"]] == [9000, 8080]
+    assert made["resources"] == {
+        "requests": {"cpu": "4", "memory": "1Gi"},
+        "limits": {"cpu": "4", "memory": "1Gi"},
+    }
+    assert (made["readinessProbe"], made["livenessProbe"]) == (
+        {"tcpSocket": {"port": 9000}, "periodSeconds": 3},
+        {"httpGet": {"port": 9000}},
+    )
+
+
+GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+IMAGES = {
+    "a version replaces the tag": (
+        service(triton={"runtimeVersion": "20.10"}),
+        "nvcr.io/nvidia/tritonserver:20.10",
+    ),
+    "a GPU brings the GPU build": (service(tensorflow=GPU), "tensorflow/serving:2.6.2-gpu"),
+    "no GPU brings vLLM's CPU build": (service(model("vLLM")), "vllm/vllm-openai-cpu:latest"),
+    "the user's own is left alone": (
+        service(tensorflow=GPU | {"image": "host:5000/mine:1"}),
+        "host:5000/mine:1",
+    ),
+    "and so is a digest": (service(triton={"image": "a@sha256:00", "runtimeVersion": "2"}), "a@sha256:00"),
+}
+
+
+@pytest.mark.parametrize(("manifest", "image"), IMAGES.values(), ids=IMAGES)
+def test_images(manifest, image):
+    assert server(manifest)["image"] == image
+
+
+def test_mlserver_is_told_its_model_and_class():
+    env = env_of(template(service(xgboost={"protocolVersion": "v2", "storageUri": "gs://a/b"})))
+    assert (env["MLSERVER_MODEL_NAME"], env["MLSERVER_MODEL_URI"]) == ("model", "/mnt/models")
+    assert env["MLSERVER_MODEL_IMPLEMENTATION"] == "mlserver_xgboost.XGBoostModel"
+
+
+def test_a_custom_predictor_and_its_transformer():
+    own = {
+        "image": "mine",
+        "env": [{"name": "STORAGE_URI", "value": "s3://a/b"}],
+        "resources": {"requests": {"memory": "8Gi"}},
+    }
+    manifest = service(
+        containers=[own],
+        spec={"transformer": {"containers": [{"name": "x", "image": "t", "args": ["--model_name=m"]}]}},
+    )
+    pod = template(manifest)
+    (made,), (fetcher,) = pod["spec"]["containers"], pod["spec"]["initContainers"]
+    assert (made["name"], env_of(pod)["STORAGE_URI"], fetcher["args"]) == (
+        "kserve-container",
+        "/mnt/models",
+        ["s3://a/b", "/mnt/models"],
+    )
+    assert made["resources"] == {
+        "requests": {"cpu": "1", "memory": "8Gi"},
+        "limits": {"cpu": "1", "memory": "8Gi"},
+    }
+    assert made["readinessProbe"]["tcpSocket"] == {"port": 8080}
+    (front,) = template(manifest, role="transformer")["spec"]["containers"]
+    assert front["args"] == [
+        "--model_name=m",
+        "--predictor_host",
+        "model-predictor.team",
+        "--http_port",
+        "8080",
+    ]
+
+
+def test_a_collocated_transformer_is_what_the_service_targets_and_sees_the_model():
+    ports = [{"containerPort": 7000}, {"name": "grpc", "containerPort": 7001}]
+    world = planned(
+        service(
+            model(storageUri="pvc://c/a/"),
+            containers=[{"name": "transformer-container", "image": "t", "ports": ports}],
+        )
+    )
+    assert world.children[SERVICE]["model-predictor"]["spec"]["ports"] == [
+        {"name": "model-predictor", "port": 80, "targetPort": 7000, "protocol": "TCP"},
+        {
+            "name": "grpc",
+            "port": 7001,
+            "targetPort": 7001,
+            "protocol": "TCP",
+            "appProtocol": "kubernetes.io/h2c",
+        },
+    ]
+    containers = world.children[DEPLOYMENT]["model-predictor"]["spec"]["template"]["spec"]["containers"]
+    mount = {"name": "kserve-pvc-source", "mountPath": "/mnt/models", "readOnly": True, "subPath": "a"}
+    assert [each["volumeMounts"] for each in containers] == [[mount], [mount]]
+
+
+def test_metadata_reaches_the_pods_but_other_tools_bookkeeping_does_not():
+    labels, annotations = (
+        {"team": "a", "helm.sh/chart": "x-1"},
+        {"note": "b", "argocd.argoproj.io/tracking-id": "x"},
+    )
+    manifest = service(model(), labels=labels, annotations=annotations)
+    manifest["spec"]["predictor"] |= {
+        "labels": {"custom-label": "test"},
+        "annotations": {"sidecar.istio.io/inject": "false"},
+    }
+    metadata = template(manifest)["metadata"]
+    assert metadata["labels"] == {"team": "a", "custom-label": "test", "component": "predictor"} | {
+        "serving.kserve.io/inferenceservice": "model",
+        "app": "isvc.model-predictor",
+    }
+    assert metadata["annotations"].keys() == {
+        "note",
+        "sidecar.istio.io/inject",
+        "prometheus.io/port",
+        "prometheus.io/path",
+        "slipway.dev/digest",
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "replicas", "bounds"), [("hpa", None, (2, 5)), ("external", None, None), ("none", 2, None)]
+)
+def test_only_one_party_sets_the_replicas(kind, replicas, bounds):
+    scaling = {"minReplicas": 2, "maxReplicas": 5, "scaleMetric": "memory", "scaleTarget": 60}
+    children = planned(
+        service(model(), annotations={"serving.kserve.io/autoscalerClass": kind}, **scaling)
+    ).children
+    scaler = children[AUTOSCALER].get("model-predictor", {}).get("spec")
+    assert children[DEPLOYMENT]["model-predictor"]["spec"].get("replicas") == replicas
+    assert (scaler and (scaler["minReplicas"], scaler["maxReplicas"])) == bounds
+    assert not scaler or scaler["metrics"][0]["resource"] == {
+        "name": "memory",
+        "target": {"type": "Utilization", "averageUtilization": 60},
+    }
+
+
+S3 = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+ACCOUNT = {
+    "apiVersion": "v1",
+    "kind": "ServiceAccount",
+    "metadata": {"name": "default"},
+    "secrets": [{"name": "s"}],
+}
+ENDPOINT = {"serving.kserve.io/s3-endpoint": "minio:9000", "serving.kserve.io/s3-usehttps": "0"}
+IN_BUCKET = model(storage={"key": "s", "path": "/a/b"})
+CREDENTIALS = {
+    "an account's S3 Secret": (
+        service(model(storageUri="s3://a/b")),
+        secret("s", *S3, annotations=ENDPOINT),
+        "s3://a/b",
+        S3,
+    ),
+    "Azure's old names": (
+        service(model(storageUri="https://a/b")),
+        secret("s", "AZ_CLIENT_ID"),
+        "https://a/b",
+        ["AZURE_CLIENT_ID"],
+    ),
+    "headers": (
+        service(model(storageUri="https://a/b")),
+        secret("s", "https-host", "headers"),
+        "https://a/b",
+        ["SLIPWAY_HTTPS_HOST", "SLIPWAY_HTTPS_HEADERS"],
+    ),
+    "a hub token": (service(model(storageUri="hf://a/b")), secret("s", "HF_TOKEN"), "hf://a/b", ["HF_TOKEN"]),
+    "storage-config": (
+        service(IN_BUCKET),
+        secret("storage-config", "s"),
+        "<scheme-placeholder>://a/b",
+        ["STORAGE_CONFIG"],
+    ),
+    "a data connection": (
+        service(IN_BUCKET),
+        secret("s", *S3, "AWS_S3_BUCKET"),
+        "<scheme-placeholder>://a/b",
+        [*S3, "AWS_S3_BUCKET"],
+    ),
+    "a connection by annotation": (
+        service(
+            model(), annotations={"opendatahub.io/connections": "s", "opendatahub.io/connection-path": "a/b"}
+        ),
+        secret("s", *S3),
+        "<scheme-placeholder>://a/b",
+        S3,
+    ),
+    "a connection that holds the URI": (
+        service(model(), annotations={"opendatahub.io/connections": "s"}),
+        secret("s", "URI"),
+        "$(SLIPWAY_SOURCE)",
+        ["SLIPWAY_SOURCE"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("manifest", "held", "source", "variables"), CREDENTIALS.values(), ids=CREDENTIALS)
+def test_credentials_reach_only_the_fetcher_and_only_by_reference(manifest, held, source, variables):
+    pod = template(manifest, ACCOUNT, held)["spec"]
+    (fetcher,) = pod["initContainers"]
+    assert fetcher["args"] == [source, "/mnt/models"]
+    assert {each["name"] for each in fetcher["env"] if "valueFrom" in each} == set(variables)
+    assert "hunter2" not in json.dumps(pod)
+    assert "secretKeyRef" not in json.dumps(pod["containers"])
+
+
+def test_several_sources_each_get_their_own_mount():
+    sources = [
+        {"uri": "hf://a/b"},
+        {"uri": "s3://c/d", "mountPath": "/mnt/lora"},
+        {"uri": "pvc://e/f", "mountPath": "/mnt/more"},
+    ]
+    pod = template(service(model(), storageUris=sources))["spec"]
+    assert pod["initContainers"][0]["args"] == ["hf://a/b", "/mnt/models", "s3://c/d", "/mnt/lora"]
+    mounts = {each["mountPath"]: each for each in pod["containers"][0]["volumeMounts"]}
+    assert (len({each["name"] for each in mounts.values()}), mounts["/mnt/more"]["subPath"]) == (3, "f")
+
+
+@pytest.mark.parametrize("disabled", [False, True])
+def test_a_storage_container_brings_its_own_scheme(disabled):
+    spec = {
+        "container": {"name": "x", "image": "fetcher:1"},
+        "supportedUriFormats": [{"regex": "^lake(fs)?://"}],
+    }
+    custom = {
+        "apiVersion": "serving.kserve.io/v1alpha1",
+        "kind": "ClusterStorageContainer",
+        "metadata": {"name": "lake"},
+    }
+    world = planned(service(model(storageUri="lakefs://a")), custom | {"spec": spec, "disabled": disabled})
+    if disabled:
+        assert "'lakefs' is not supported" in world.message
+    else:
+        (fetcher,) = world.children[DEPLOYMENT]["model-predictor"]["spec"]["template"]["spec"][
+            "initContainers"
+        ]
+        assert (fetcher["name"], fetcher["image"], "command" in fetcher) == (
+            "storage-initializer",
+            "fetcher:1",
+            False,
+        )
+
+
+def profile(namespace):
+    identifiers = [
+        {"identifier": "cpu", "defaultCount": 2},
+        {"identifier": "nvidia.com/gpu", "defaultCount": 1},
+    ]
+    node = {"nodeSelector": {"pool": "gpu"}, "tolerations": [{"key": "gpu", "operator": "Exists"}]}
+    return {"apiVersion": "infrastructure.opendatahub.io/v1", "kind": "HardwareProfile"} | {
+        "metadata": {"name": "big", "namespace": namespace},
+        "spec": {"identifiers": identifiers, "scheduling": {"node": node}},
+    }
+
+
+def using_profile(namespace):
+    annotations = {
+        "opendatahub.io/hardware-profile-name": "big",
+        "opendatahub.io/hardware-profile-namespace": namespace,
+    }
+    return service(model(resources={"requests": {"cpu": "3"}}), annotations=annotations)
+
+
+def test_a_hardware_profile_fills_in_what_the_user_left_out():
+    pod = template(using_profile("opendatahub"), profile("opendatahub"))["spec"]
+    amounts = {"cpu": "3", "memory": "2Gi", "nvidia.com/gpu": 1}
+    assert pod["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
+    assert (pod["nodeSelector"], pod["tolerations"][0]["key"]) == ({"pool": "gpu"}, "gpu")
+
+
+def test_a_profile_is_never_taken_from_another_teams_namespace():
+    assert "another team's namespace" in planned(using_profile("rivals"), profile("rivals")).message

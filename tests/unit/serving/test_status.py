@@ -1,0 +1,198 @@
+import pytest
+
+from slipway.api.objects import DEPLOYMENT, INGRESS, SERVICE
+from slipway.api.plan import Summary
+from tests.builders import condition_of, model, running, service, waiting
+from tests.unit.world import World
+
+MAIN = "kserve-container"
+CRASH = {"waiting": {"reason": "CrashLoopBackOff"}}
+
+
+def roll_out(world, status, name="a"):
+    """Plays the Deployment's controller and the kubelet for one pod of the newest template."""
+    deployment = world.children[DEPLOYMENT]["model-predictor"]
+    owner = {"kind": "ReplicaSet", "name": f"model-predictor-{name}", "uid": name, "controller": True}
+    metadata = deployment["spec"]["template"]["metadata"] | {"name": name, "ownerReferences": [owner]}
+    world.pods[name] = {"metadata": metadata, "status": status}
+    ready = sum(pod["status"] == running(MAIN) for pod in world.pods.values())
+    deployment["status"] = {"replicas": len(world.pods), "updatedReplicas": 1, "availableReplicas": ready}
+    deployment["status"]["conditions"] = [{"type": "Available", "status": str(ready > 0)}]
+    world.settle()
+    return world
+
+
+def serving(**options):
+    world = World(service(model(storageUri="s3://a/b"), **options))
+    world.step()
+    return roll_out(world, running(MAIN))
+
+
+def states(world):
+    return {each["type"]: each["status"] for each in world.status["conditions"]}
+
+
+def test_a_ready_service_reads_as_kserves_does_and_then_stays_still():
+    world = serving()
+    assert states(world) == dict.fromkeys(
+        ["IngressReady", "LatestDeploymentReady", "PredictorReady", "Ready"], "True"
+    ) | {"Stopped": "False"}
+    assert (world.status["url"], world.status["address"]) == (
+        "http://model-team.example.com",
+        {"url": "http://model-predictor.team.svc.cluster.local"},
+    )
+    assert world.status["components"] == {"predictor": {"url": "http://model-predictor-team.example.com"}}
+    assert world.status["modelStatus"] == {
+        "transitionStatus": "UpToDate",
+        "states": {"activeModelState": "Loaded", "targetModelState": "Loaded"},
+        "copies": {"totalCopies": 1, "failedCopies": 0},
+    }
+    assert [rule["host"] for rule in world.children[INGRESS]["model"]["spec"]["rules"]] == [
+        "model-team.example.com",
+        "model-predictor-team.example.com",
+    ]
+    assert [each.reason for each in world.events] == ["InferenceServiceReady"]
+    assert world.wait(3600).plan().status == world.status
+
+
+def fetcher(state, **more):
+    return {
+        "phase": "Pending",
+        "initContainerStatuses": [{"name": "storage-initializer", "state": state, **more}],
+    }
+
+
+def crashed(code, reason="Error"):
+    last = {"terminated": {"exitCode": code, "reason": reason}}
+    return {"phase": "Running", "containerStatuses": [{"name": MAIN, "state": CRASH, "lastState": last}]}
+
+
+FETCH_FAILED = {
+    "terminated": {"exitCode": 1, "message": "10 MiB so far\nerror: the bucket has nothing at 'b'\n"}
+}
+UNSCHEDULED = {
+    "conditions": [
+        {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no GPU"}
+    ]
+}
+CAUSES = {
+    "fetching": (fetcher({"running": {}}), "Loading", "is fetching the model"),
+    "a failed fetch": (
+        fetcher(CRASH, lastState=FETCH_FAILED),
+        "FailedToLoad",
+        "storage-initializer: the bucket has nothing at 'b'",
+    ),
+    "out of memory": (crashed(137, "OOMKilled"), "FailedToLoad", "out of memory"),
+    "no image": (waiting("ImagePullBackOff", "not found", MAIN), "Pending", "not found"),
+    "no node": (UNSCHEDULED, "Pending", "no GPU"),
+    "a failing probe": ({"phase": "Running"}, "Pending", "readiness probe"),
+}
+
+
+@pytest.mark.parametrize(("status", "target", "words"), CAUSES.values(), ids=CAUSES)
+def test_ready_turns_false_with_the_pods_own_cause_and_the_way_in_stays(status, target, words):
+    world = roll_out(serving(), status)
+    ready = condition_of(world.status, "Ready")
+    assert (ready["status"], world.status["modelStatus"]["states"]) == ("False", {"targetModelState": target})
+    assert words in ready["message"]
+    assert (list(world.children[INGRESS]), world.events[-1].reason) == (["model"], "InferenceServiceNotReady")
+
+
+def test_a_stuck_rollout_is_told_apart_from_the_revision_that_still_serves():
+    world = serving()
+    world.manifest["spec"]["predictor"]["model"]["storageUri"] = "s3://a/new"
+    world.step()
+    assert (states(world)["Ready"], states(world)["LatestDeploymentReady"]) == ("True", "Unknown")
+    roll_out(world, crashed(1), "b")
+    assert (states(world)["Ready"], states(world)["LatestDeploymentReady"]) == ("True", "False")
+    assert world.status["modelStatus"]["states"] == {
+        "activeModelState": "Loaded",
+        "targetModelState": "FailedToLoad",
+    }
+
+
+def test_a_bad_edit_is_reported_and_what_serves_goes_on():
+    world = serving()
+    world.manifest["spec"]["predictor"]["model"]["runtime"] = "none"
+    assert world.step().children is None
+    assert states(world)["Ready"] == "False"
+
+
+def test_stop_removes_everything_and_its_end_brings_it_back():
+    world = serving()
+    world.manifest["metadata"]["annotations"] = {"serving.kserve.io/stop": "TRUE"}
+    world.step()
+    assert not any(world.children[each] for each in world.kind.children)
+    assert (
+        states(world)["Stopped"],
+        condition_of(world.status, "Ready")["reason"],
+        "url" in world.status,
+    ) == ("True", "Stopped", False)
+    world.manifest["metadata"]["annotations"] = {}
+    world.step()
+    assert world.children[DEPLOYMENT]
+
+
+@pytest.mark.parametrize("place", ["annotations", "labels"])
+@pytest.mark.parametrize("value", ["true", "True", "yes"])
+def test_a_service_that_asks_for_authentication_is_never_left_open_even_with_a_broken_spec(place, value):
+    world = serving()
+    world.manifest["metadata"][place] = {"security.opendatahub.io/enable-auth": value}
+    world.manifest["spec"]["predictor"]["model"]["runtime"] = "none"
+    world.step()
+    assert not any(world.children[each] for each in world.kind.children)
+    assert condition_of(world.status, "Ready")["reason"] == "AuthNotEnforced"
+
+
+def test_disable_auto_update_holds_changes_while_ready():
+    world = serving(annotations={"serving.kserve.io/disable-auto-update": "true"})
+    world.manifest["spec"]["predictor"]["model"]["storageUri"] = "s3://a/new"
+    assert world.step().children is None
+    assert (states(world)["Ready"], "disable-auto-update" in world.message) == ("True", True)
+
+
+def test_a_cluster_local_service_gets_no_ingress():
+    world = serving(labels={"networking.kserve.io/visibility": "cluster-local"})
+    assert (states(world)["Ready"], world.children[INGRESS]) == ("True", {})
+    assert world.status["url"] == world.status["address"]["url"]
+
+
+def test_the_longest_name_still_makes_valid_labels_and_hosts():
+    world = World(service(model(), name="m" * 53))
+    world.manifest["metadata"]["namespace"] = "n" * 63
+    world.step()
+    (made,) = world.children[SERVICE].values()
+    assert (
+        len(made["spec"]["selector"]["app"]),
+        len(world.status["url"].removeprefix("http://").partition(".")[0]),
+    ) == (63, 63)
+
+
+def test_a_service_waits_for_its_job_and_then_outlives_it():
+    world = World(service(model(), annotations={"slipway.dev/after": "PyTorchJob/train"}))
+    world.step()
+    assert (states(world)["Ready"], world.children[DEPLOYMENT]) == ("Unknown", {})
+    world.summaries["PyTorchJob", "team", "train"] = Summary("Succeeded", "", "", finished=True)
+    world.step()
+    world.summaries.clear()
+    assert states(roll_out(world, running(MAIN)))["Ready"] == "True"
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({key: value}, f"spec.predictor.{key}")
+        for key, value in {
+            "canaryTrafficPercent": 10,
+            "minReplicas": 0,
+            "logger": {},
+            "batcher": {},
+            "workerSpec": {},
+        }.items()
+    ]
+    + [({"spec": {"explainer": {}}}, "spec.explainer"), ({"spec": {"canary": [{}]}}, "spec.canary")],
+)
+def test_what_is_not_supported_is_served_without_it_and_warned_of_once(fields, path):
+    world = serving(**fields)
+    assert [each.message.partition(":")[0] for each in world.events if each.warning] == [path]
+    assert states(world)["Ready"] == "True"
