@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import NamedTuple, cast
 
 import msgspec
@@ -21,6 +22,9 @@ class Verdict(NamedTuple):
 
 
 TRUE = Verdict("True")
+
+# As the kubelet does. After that, an old crash would hide the present cause.
+_FORGIVEN_AFTER = timedelta(minutes=10)
 
 
 class _DeploymentStatus(Record, frozen=True):
@@ -54,7 +58,7 @@ def assess(rendered: Rendered, observed: Observed) -> Health:
     ]
     mine.sort(key=lambda pod: (str(pod.metadata.creation_timestamp), pod.metadata.name), reverse=True)
     newest = [pod for pod in mine if pod.metadata.annotations.digest == rendered.revision]
-    failures = [failure for pod in newest if not pod.ready for failure in _failure(pod)]
+    failures = [failure for pod in newest if not pod.ready for failure in _failure(pod, observed.now)]
 
     current = bool(
         child
@@ -95,22 +99,23 @@ def _belongs(pod: Pod, deployment: str) -> bool:
     return owner is not None and owner.name.rpartition("-")[0] == deployment
 
 
-def _failure(pod: Pod) -> list[Failure]:
+def _failure(pod: Pod, now: datetime) -> list[Failure]:
     if pod.ended:
         # Evicted, and already replaced.
         return []
-    unwell = [
-        each
-        for each in pod.containers
-        if not (
-            each.state.terminated
-            and each in pod.status.init_container_statuses
-            and not each.state.terminated.exit_code
-        )
-    ]
-    # A container that is running again has not been forgiven until its pod is ready.
-    ends = [(each, end) for each in unwell if (end := each.state.terminated or each.last_state.terminated)]
-    return [diagnosis.exit_of(pod, container, end, quote=True) for container, end in ends[:1]]
+    for container in pod.containers:
+        state = container.state
+        if (
+            container in pod.status.init_container_statuses
+            and state.terminated
+            and not state.terminated.exit_code
+        ):
+            continue
+        if state.running and now - (state.running.started_at or now) > _FORGIVEN_AFTER:
+            continue
+        if end := state.terminated or container.last_state.terminated:
+            return [diagnosis.exit_of(pod, container, end, quote=True)]
+    return []
 
 
 def _cause(
