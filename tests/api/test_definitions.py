@@ -133,5 +133,7 @@ def test_every_job_in_the_corpus_gets_the_pods_that_it_asks_for_and_that_render_
             "items"
         ]:
             del child["metadata"]["ownerReferences"][0]["uid"]
+            # A digest covers that UID too.
+            child["metadata"].get("annotations", {}).pop("slipway.dev/digest", None)
             found = pods.get(child["metadata"]["name"]) if child["kind"] == "Pod" else None
             assert includes(found or team.get(f"{child['kind']}/{child['metadata']['name']}"), child)

@@ -2,7 +2,9 @@ import json
 import subprocess
 import time
 
-from tests.builders import conditions_of, exited, job, role, running
+import pytest
+
+from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running
 from tests.harness.waiting import eventually
 
 
@@ -53,10 +55,13 @@ def test_a_running_job_costs_no_writes_even_across_a_restart(team, start_operato
     assert operator.writes() == 0
 
 
-def test_the_deadline_and_the_time_to_live_fire_by_themselves(team, operator):
-    team.apply(job(Master=role(), run_policy={"activeDeadlineSeconds": 2, "ttlSecondsAfterFinished": 1}))
-    assert "deadline" in eventually(lambda: team.events().get("PyTorchJobFailed"))["message"]
-    eventually(lambda: not team.all("pytorchjobs"))
+@pytest.mark.parametrize("kind", FRAMEWORKS)
+def test_the_deadline_and_the_time_to_live_fire_by_themselves(team, operator, kind):
+    team.apply(
+        job(kind, Worker=role(), run_policy={"activeDeadlineSeconds": 2, "ttlSecondsAfterFinished": 1})
+    )
+    assert "deadline" in eventually(lambda: team.events().get(f"{kind}Failed"))["message"]
+    eventually(lambda: not team.all(kind))
 
 
 def test_suspend_resume_and_scale(team, operator):

@@ -6,6 +6,7 @@ from dataclasses import replace as amend
 import msgspec
 from msgspec.structs import replace
 
+from slipway.api.annotations import predecessor
 from slipway.api.objects import Workload, to_json
 from slipway.api.plan import Address, Event, Observed, Plan, Wanted
 from slipway.api.problems import BlockedError, Problem
@@ -81,6 +82,10 @@ def plan(workload: Workload, observed: Observed) -> Plan:
         if awaited := observed.awaited(workload):
             return report.idle(Verdict("Unknown", "WaitingForJob", awaited), None)
         report.released = True
+        if predecessor(workload.metadata.annotations) and observed.around.complete:
+            # Stored before anything else is looked up, since a job's time to live may be zero.
+            starting = report.idle(Verdict("Unknown", "Deploying", "its job has succeeded"), None)
+            return amend(starting, wake_at=observed.now)
     try:
         built, addresses = blueprints(service, observed)
     except BlockedError as error:

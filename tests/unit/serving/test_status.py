@@ -159,13 +159,13 @@ def test_a_cluster_local_service_gets_no_ingress():
 
 def test_the_longest_name_still_makes_valid_labels_and_hosts():
     world = World(service(model(), name="m" * 53))
-    world.manifest["metadata"]["namespace"] = "n" * 63
+    world.manifest["metadata"]["namespace"] = "n" * 62 + "s"
     world.step()
     (made,) = world.children[SERVICE].values()
     assert (
         len(made["spec"]["selector"]["app"]),
         len(world.status["url"].removeprefix("http://").partition(".")[0]),
-    ) == (63, 63)
+    ) == (63, 62)
 
 
 def test_a_service_waits_for_its_job_and_then_outlives_it():
@@ -175,6 +175,7 @@ def test_a_service_waits_for_its_job_and_then_outlives_it():
     world.summaries["PyTorchJob", "team", "train"] = Summary("Succeeded", "", "", finished=True)
     world.step()
     world.summaries.clear()
+    world.step()
     assert states(roll_out(world, running(MAIN)))["Ready"] == "True"
 
 

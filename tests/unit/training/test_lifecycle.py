@@ -254,7 +254,11 @@ def test_suspension_and_resumption_as_kueue_does_them():
         "pool": "b"
     }
     world.wait(500).set_all(exited(143)).settle(linger=True)
-    assert "of the last attempt" in world.message
+    assert (world.state, list(world.pods), "should have gone" in world.message) == (
+        "Suspended",
+        ["job-master-0"],
+        True,
+    )
     world.pods.clear()
     world.step()
     assert world.pods["job-master-0"]["spec"]["nodeSelector"] == {"pool": "b"}
