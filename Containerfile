@@ -45,6 +45,8 @@ RUN set -e; cd /usr/src/slipway; \
 
 # Last, which makes it the default target.
 FROM dependencies AS operator
+# Manifests and scripts written for Kubeflow's operator start it by this name.
+RUN printf '#!/bin/sh\nexec slipway operator "$@"\n' > /manager && chmod 755 /manager
 COPY . /usr/src/slipway/
 RUN PIP_CONSTRAINT=/usr/src/slipway/constraints.txt PIP_BUILD_CONSTRAINT=/usr/src/slipway/constraints.txt \
     pip install --no-cache-dir --no-deps /usr/src/slipway

@@ -11,7 +11,7 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -ls '^if __name__ == "__main__"' 
 # Replicas run `python` and `torchrun` from PATH; packages in the user's home must not shadow ours.
 IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
 
-.PHONY: env demo lint test bench image constraints
+.PHONY: env demo lint test bench image deploy-files constraints
 
 env: .venv/.development
 
@@ -33,6 +33,9 @@ bench: .venv/.development
 
 image:
 	$(BUILDER) build --file Containerfile --tag $(IMAGE) .
+
+deploy-files: .venv/.slipway
+	$(IN_ENV) python -m slipway.install.deploy_files deploy
 
 constraints: .venv/.pytorch
 	$(IN_ENV) python scripts/pin_dependencies.py

@@ -16,6 +16,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.image_registry import ImageRegistry, registry_program
 from tests.harness.node_cluster import NodeCluster
 from tests.harness.object_stores import Azurite, MinIO, azurite_prefix, minio_program
+from tests.harness.packagers import Packagers, packager_programs
 
 TIERS = ["unit", "local", "api", "e2e"]
 
@@ -30,6 +31,9 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "minio": [minio_program],
     "azurite": [azurite_prefix],
     "image_registry": [registry_program],
+    "packagers": [packager_programs],
+    "spare_plane": [downloads.control_plane_programs],
+    "spare_node": [NodeCluster.download_images, downloads.control_plane_programs],
     "mlserver_programs": [environments.mlserver_programs],
     "kserve_python": [environments.kserve_python],
 }
@@ -142,6 +146,11 @@ def mlserver_programs() -> Path:
 @pytest.fixture(scope="session")
 def kserve_python() -> Path:
     return environments.kserve_python()
+
+
+@pytest.fixture(scope="session")
+def packagers(tmp_path_factory: pytest.TempPathFactory) -> Packagers:
+    return Packagers(tmp_path_factory.mktemp("helm"))
 
 
 @pytest.fixture(scope="session")

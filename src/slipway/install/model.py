@@ -1,86 +1,45 @@
 """Every object that Slipway needs on a cluster."""
 
+from typing import Any
+
 from slipway.api.objects import Json
-from slipway.api.plan import OWN_IMAGE
-from slipway.components import COMPONENTS, rule
+from slipway.components import COMPONENTS
+from slipway.install import deployment, roles
+from slipway.install.blanks import Release, When, fill, value
+from slipway.install.names import LABELS, manifest
 from slipway.kinds import DEFINITIONS
 
-NAME = "slipway"
-NAMESPACE = "slipway-system"
 
-_SELECTOR = {"app.kubernetes.io/name": NAME}
-_RBAC = "rbac.authorization.k8s.io"
-
-
-def definitions() -> list[Json]:
-    return [kind.crd() for kind in DEFINITIONS.values()]
+def definition(kind: str) -> Json:
+    crd = DEFINITIONS[kind].crd()
+    metadata = crd["metadata"]
+    # Deleting a CRD deletes every object of its kind.
+    annotations = metadata.get("annotations", {}) | {"helm.sh/resource-policy": "keep"}
+    return crd | {"metadata": metadata | {"labels": dict(LABELS), "annotations": annotations}}
 
 
-def installation(image: str = OWN_IMAGE, namespace: str = NAMESPACE) -> list[Json]:
-    """In an order that one `kubectl apply` can follow."""
-    home_rules = [
-        rule("coordination.k8s.io", ["leases"], "create"),
-        rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [NAME]},
-        *(each for component in COMPONENTS.values() for each in component.home_rules),
-    ]
-    return [
-        *definitions(),
-        _object("v1", "Namespace", None, name=namespace),
-        _object("v1", "ServiceAccount", namespace),
-        _object(f"{_RBAC}/v1", "ClusterRole", None) | {"rules": _operator_rules()},
-        _binding("ClusterRole", None, namespace),
-        _object(f"{_RBAC}/v1", "Role", namespace) | {"rules": home_rules},
-        _binding("Role", namespace, namespace),
-        _object("apps/v1", "Deployment", namespace) | {"spec": _deployment(image)},
-    ]
+def definitions(values: Json) -> list[Json]:
+    chosen = (component for name, component in COMPONENTS.items() if values["components"][name])
+    return [definition(kind) for kind in dict.fromkeys(kind for each in chosen for kind in each.kinds)]
 
 
-def _object(api_version: str, kind: str, namespace: str | None, name: str = NAME) -> Json:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(_SELECTOR)}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
-
-
-def _operator_rules() -> list[Json]:
-    return [
-        each for component in COMPONENTS.values() for each in (*component.rules, *component.cluster_rules)
-    ]
-
-
-def _binding(role_kind: str, namespace: str | None, account_namespace: str) -> Json:
-    return _object(f"{_RBAC}/v1", f"{role_kind}Binding", namespace) | {
-        "roleRef": {"apiGroup": _RBAC, "kind": role_kind, "name": NAME},
-        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": account_namespace}],
+def parts() -> dict[str, list[Any]]:
+    """All but the CRDs and the namespace, with blanks, under the name of the file that each part gets."""
+    return {
+        "operator-roles": roles.operator_roles(),
+        "optional-roles": list(roles.optional_roles().values()),
+        "user-roles": [When(value("userRoles"), roles.user_roles())],
+        "deployment": [deployment.deployment()],
+        "pod-monitor": [When(value("monitoring.podMonitor"), [deployment.pod_monitor()])],
     }
 
 
-def _deployment(image: str) -> Json:
-    container = {
-        "name": "operator",
-        "image": image,
-        "args": [
-            "operator",
-            "--leader-elect",
-            f"--pytorch-init-container-image={image}",
-            f"--storage-image={image}",
-        ],
-        "ports": [{"name": "metrics", "containerPort": 8080}, {"name": "health", "containerPort": 8081}],
-        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "health"}, "periodSeconds": 2},
-        "livenessProbe": {
-            "httpGet": {"path": "/healthz", "port": "health"},
-            "timeoutSeconds": 5,
-            "failureThreshold": 6,
-        },
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
-    }
-    pod = {
-        "serviceAccountName": NAME,
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [container],
-    }
-    template = {"metadata": {"labels": dict(_SELECTOR)}, "spec": pod}
-    return {"replicas": 1, "selector": {"matchLabels": dict(_SELECTOR)}, "template": template}
+def namespace(name: str) -> Json:
+    return manifest("v1", "Namespace", name)
+
+
+def installation(release: Release) -> list[Json]:
+    """Cluster-wide objects first, which is an order that one `kubectl apply` can follow."""
+    rest = [each for part in parts().values() for each in fill(part, release)]
+    rest.sort(key=lambda each: "namespace" in each["metadata"])
+    return [*definitions(release.values), namespace(release.namespace), *rest]

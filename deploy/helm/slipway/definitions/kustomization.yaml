@@ -1,0 +1,12 @@
+# Written by `make deploy-files` from src/slipway/install.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- pytorchjobs.yaml
+- tfjobs.yaml
+- inferenceservices.yaml
+- servingruntimes.yaml
+- clusterservingruntimes.yaml
+- clusterstoragecontainers.yaml
+- applications.yaml
+- datascienceclusters.yaml

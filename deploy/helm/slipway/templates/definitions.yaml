@@ -1,0 +1,33 @@
+{{/* Written by `make deploy-files` from src/slipway/install. */}}
+{{- if .Values.components.trainingoperator }}
+---
+{{ .Files.Get "definitions/pytorchjobs.yaml" }}
+{{- end }}
+{{- if .Values.components.trainingoperator }}
+---
+{{ .Files.Get "definitions/tfjobs.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
+{{ .Files.Get "definitions/inferenceservices.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
+{{ .Files.Get "definitions/servingruntimes.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
+{{ .Files.Get "definitions/clusterservingruntimes.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
+{{ .Files.Get "definitions/clusterstoragecontainers.yaml" }}
+{{- end }}
+{{- if .Values.components.application }}
+---
+{{ .Files.Get "definitions/applications.yaml" }}
+{{- end }}
+{{- if .Values.components.datasciencecluster }}
+---
+{{ .Files.Get "definitions/datascienceclusters.yaml" }}
+{{- end }}

@@ -1,0 +1,115 @@
+{{/* Written by `make deploy-files` from src/slipway/install. */}}
+{{- if .Values.optionalRoles.adoption }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-adoption
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+rules:
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  - statefulsets
+  - replicasets
+  - daemonsets
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - replicationcontrollers
+  - pods
+  - services
+  - persistentvolumeclaims
+  - configmaps
+  - serviceaccounts
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  - cronjobs
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - ingresses
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  - tfjobs
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices
+  verbs:
+  - patch
+  - delete
+{{- if not .Values.watchNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: slipway-adoption
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: slipway-adoption
+subjects:
+- kind: ServiceAccount
+  name: slipway
+  namespace: {{ .Release.Namespace | toJson }}
+{{- end }}
+{{- if .Values.watchNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: slipway-adoption
+  namespace: {{ .Values.watchNamespace | toJson }}
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: slipway-adoption
+subjects:
+- kind: ServiceAccount
+  name: slipway
+  namespace: {{ .Release.Namespace | toJson }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,21 @@
+{{/* Written by `make deploy-files` from src/slipway/install. */}}
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: slipway
+  namespace: {{ .Release.Namespace | toJson }}
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: slipway
+  podMetricsEndpoints:
+  - port: metrics
+{{- end }}

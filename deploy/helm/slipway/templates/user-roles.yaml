@@ -1,0 +1,122 @@
+{{/* Written by `make deploy-files` from src/slipway/install. */}}
+{{- if .Values.userRoles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-edit
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+{{- if .Values.components.trainingoperator }}
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  - tfjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs/status
+  - tfjobs/status
+  verbs:
+  - get
+{{- end }}
+{{- if .Values.components.kserve }}
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices
+  - servingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices/status
+  - servingruntimes/status
+  verbs:
+  - get
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-view
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+{{- if .Values.components.trainingoperator }}
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  - tfjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs/status
+  - tfjobs/status
+  verbs:
+  - get
+{{- end }}
+{{- if .Values.components.kserve }}
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices
+  - servingruntimes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices/status
+  - servingruntimes/status
+  verbs:
+  - get
+{{- end }}
+{{- if .Values.components.application }}
+- apiGroups:
+  - app.k8s.io
+  resources:
+  - applications
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - app.k8s.io
+  resources:
+  - applications/status
+  verbs:
+  - get
+{{- end }}
+{{- end }}

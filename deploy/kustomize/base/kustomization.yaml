@@ -1,0 +1,11 @@
+# Written by `make deploy-files` from src/slipway/install.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- ../../helm/slipway/definitions
+- namespace.yaml
+- operator-roles.yaml
+- user-roles.yaml
+- deployment.yaml
+configurations:
+- image-fields.yaml

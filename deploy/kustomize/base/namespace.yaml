@@ -1,0 +1,8 @@
+# Written by `make deploy-files` from src/slipway/install.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: slipway-system
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway

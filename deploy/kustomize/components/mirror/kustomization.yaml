@@ -1,0 +1,101 @@
+# Written by `make deploy-files` from src/slipway/install.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+- target:
+    kind: Deployment
+    labelSelector: slipway.dev/installation=slipway
+  patch: |
+    - op: add
+      path: /spec/template/spec/containers/0/env/-
+      value:
+        name: SLIPWAY_MIRROR
+        value: unset
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=slipway-transformers-image=$(SLIPWAY_MIRROR)/slipway-transformers:0.1.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=vllm-cuda-image=$(SLIPWAY_MIRROR)/vllm/vllm-cuda:latest
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=vllm-rocm-image=$(SLIPWAY_MIRROR)/vllm/vllm-rocm:latest
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=vllm-cpu-image=$(SLIPWAY_MIRROR)/vllm/vllm:latest
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=tgis-image=$(SLIPWAY_MIRROR)/opendatahub/text-generation-inference:fast
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=caikit-tgis-image=$(SLIPWAY_MIRROR)/opendatahub/caikit-tgis-serving:fast
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=ovms-image=$(SLIPWAY_MIRROR)/opendatahub/openvino_model_server:2025.1-release
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=mlserver-image=$(SLIPWAY_MIRROR)/opendatahub/mlserver:fast
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-sklearnserver-image=$(SLIPWAY_MIRROR)/kserve/sklearnserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-xgbserver-image=$(SLIPWAY_MIRROR)/kserve/xgbserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-lgbserver-image=$(SLIPWAY_MIRROR)/kserve/lgbserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-pmmlserver-image=$(SLIPWAY_MIRROR)/kserve/pmmlserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-paddleserver-image=$(SLIPWAY_MIRROR)/kserve/paddleserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-autogluonserver-image=$(SLIPWAY_MIRROR)/kserve/autogluonserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-predictiveserver-image=$(SLIPWAY_MIRROR)/kserve/predictiveserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-huggingfaceserver-image=$(SLIPWAY_MIRROR)/kserve/huggingfaceserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-vllmserver-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:latest
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-mlserver-image=$(SLIPWAY_MIRROR)/seldonio/mlserver:1.7.1
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-tensorflow-serving-image=$(SLIPWAY_MIRROR)/tensorflow/serving:2.6.2
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-torchserve-image=$(SLIPWAY_MIRROR)/pytorch/torchserve-kfs:0.9.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-tritonserver-image=$(SLIPWAY_MIRROR)/nvidia/tritonserver:23.05-py3
+replacements:
+- source:
+    kind: ConfigMap
+    name: slipway-mirror
+    fieldPath: data.registry
+  targets:
+  - select:
+      kind: Deployment
+      labelSelector: slipway.dev/installation=slipway
+    fieldPaths:
+    - spec.template.spec.containers.0.env.[name=SLIPWAY_MIRROR].value
+- source:
+    kind: ConfigMap
+    name: slipway-mirror
+    fieldPath: data.registry
+  targets:
+  - select:
+      kind: Deployment
+      labelSelector: slipway.dev/installation=slipway
+    fieldPaths:
+    - spec.template.spec.containers.0.image
+    - spec.template.spec.containers.0.env.[name=SLIPWAY_IMAGE].value
+    options:
+      delimiter: /
+      index: -1

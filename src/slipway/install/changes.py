@@ -1,0 +1,140 @@
+"""Works out what an install or an uninstall would change, and has the server try all of it without effect."""
+
+import difflib
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from slipway.api.dump import dump_yaml
+from slipway.api.objects import LAST_APPLIED, Json
+from slipway.api.problems import UserError
+from slipway.cluster.client import FIELD_MANAGER, ApiError, Client
+from slipway.components import COMPONENTS
+from slipway.install import inventory, model
+from slipway.install.blanks import Release
+from slipway.install.inventory import CRD, INSTALLED, NAMESPACE, address, resource_of
+from slipway.install.names import NAME, RBAC, title
+
+_DRY_RUN = {"dryRun": "All"}
+_SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
+
+
+class Change(NamedTuple):
+    # What to send, or None to delete.
+    wanted: Json | None
+    before: Json | None
+    # As the server would store it.
+    after: Json | None
+
+    @property
+    def subject(self) -> Json:
+        return self.wanted or self.before or {}
+
+    @property
+    def action(self) -> str:
+        if self.before is None or self.after is None:
+            return "created" if self.after else "deleted"
+        return "unchanged" if _shown(self.before) == _shown(self.after) else "configured"
+
+    def diff(self) -> Iterator[str]:
+        before, after = (
+            dump_yaml([_shown(each)]).splitlines() if each else [] for each in (self.before, self.after)
+        )
+        name = title(self.subject)
+        return difflib.unified_diff(before, after, f"{name} (now)", f"{name} ({self.action})", lineterm="")
+
+
+async def plan_install(client: Client, release: Release, take_over: bool) -> list[Change]:
+    existing = await inventory.installed(client)
+    for each in existing:
+        if each["kind"] == "Deployment" and title(each) != f"Deployment {release.namespace}/{NAME}":
+            raise UserError(f"Slipway already runs as {title(each)}, and a cluster takes one; uninstall that")
+    objects = model.installation(release)
+    live = {address(each): await client.get(address(each), Json) for each in objects}
+    _check_owners([each for each in live.values() if each], take_over)
+    home = live[address(model.namespace(release.namespace))]
+    if home and home["metadata"].get("deletionTimestamp"):
+        raise UserError(f"the namespace {release.namespace} is being deleted; wait until it has gone")
+    changes = []
+    for each in objects:
+        before = live[address(each)]
+        # A namespace that was there already is someone else's to label.
+        if not (before and each["kind"] == NAMESPACE.kind):
+            homeless = not home and each["metadata"].get("namespace") == release.namespace
+            changes.append(Change(each, before, await _try(client, each, before, homeless)))
+    off = [name for name, on in release.values["components"].items() if not on]
+    stale = [each for each in existing if address(each) not in live] + await inventory.supplied(client, off)
+    return changes + await _plan_removals(client, stale)
+
+
+async def plan_uninstall(client: Client, namespace: str | None) -> list[Change]:
+    existing = await inventory.installed(client)
+    operators = [each for each in existing if each["kind"] == "Deployment"]
+    for each in operators:
+        if namespace not in (None, each["metadata"]["namespace"]):
+            raise UserError(f"Slipway is not in the namespace {namespace}: it runs as {title(each)}")
+    rest = [each for each in existing if each not in operators]
+    return await _plan_removals(client, operators + await inventory.supplied(client, COMPONENTS) + rest)
+
+
+async def send(client: Client, wanted: Json, before: Json | None, params: dict[str, str]) -> Json:
+    if before and wanted["kind"] == CRD.kind and not _is_ours(before):
+        # Applying would keep the fields that only its last owner set, such as a conversion webhook.
+        metadata = wanted["metadata"] | {"resourceVersion": before["metadata"]["resourceVersion"]}
+        params = params | {"fieldManager": FIELD_MANAGER}
+        return await client.request(
+            "PUT", address(wanted), Json, body=wanted | {"metadata": metadata}, params=params
+        )
+    return await client.apply(resource_of(wanted), wanted, Json, params=params)
+
+
+def _is_ours(each: Json) -> bool:
+    return bool(INSTALLED.items() <= each["metadata"].get("labels", {}).items())
+
+
+def _check_owners(live: list[Json], take_over: bool) -> None:
+    foreign = [each["metadata"]["name"] for each in live if each["kind"] == CRD.kind and not _is_ours(each)]
+    if foreign and not take_over:
+        raise UserError(
+            f"another operator installed the CRDs {', '.join(foreign)}; leave their components out with"
+            " --components, or stop that operator and pass --take-over-crds"
+        )
+
+
+async def _try(client: Client, wanted: Json, before: Json | None, homeless: bool) -> Json:
+    # Nothing can be tried in a namespace that does not exist yet, so one that always does stands in.
+    trial = wanted | {"metadata": wanted["metadata"] | {"namespace": "default"}} if homeless else wanted
+    try:
+        stored = await send(client, trial, before, _DRY_RUN)
+    except ApiError as error:
+        if error.status == 404 and "roleRef" in wanted and RBAC in str(error):
+            # Its role is yet to be made, and has passed the same test of our rights.
+            return wanted
+        if error.status == 404 and str(error).startswith("HTTP 404"):
+            raise UserError(f"the cluster has no kind {wanted['kind']} in {wanted['apiVersion']}") from None
+        raise ApiError(error.status, f"the cluster refuses {title(wanted)}: {error}") from None
+    return stored if before else wanted
+
+
+async def _plan_removals(client: Client, objects: list[Json]) -> list[Change]:
+    for each in objects:
+        await inventory.try_removal(client, each)
+    return [Change(None, each, None) for each in objects]
+
+
+def _shown(each: Json) -> Json:
+    metadata = {key: value for key, value in each["metadata"].items() if key not in _SERVER_OWNED}
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = {key: value for key, value in annotations.items() if key != LAST_APPLIED}
+    shown = {key: value for key, value in each.items() if key != "status"} | {"metadata": metadata}
+    if each["kind"] == CRD.kind:
+        # A schema is thousands of lines.
+        versions = [it | {"schema": _digest(it.get("schema"))} for it in each["spec"]["versions"]]
+        shown["spec"] = each["spec"] | {"versions": versions}
+    return shown
+
+
+def _digest(schema: Json | None) -> str:
+    return f"(sha256 {hashlib.sha256(msgspec.json.encode(schema, order='sorted')).hexdigest()[:16]})"

@@ -1,0 +1,128 @@
+"""Spells the model as a Helm chart."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from slipway import __version__
+from slipway.api.dump import dump_yaml
+from slipway.api.objects import Json
+from slipway.components import COMPONENTS
+from slipway.install import deployment, model, values
+from slipway.install.blanks import MORE, Blank, Each, IfSet, When, any_of, value
+from slipway.install.names import NAME
+from slipway.kinds import DEFINITIONS
+
+# Not `crds/`, which Helm would install once and never upgrade.
+DEFINITIONS_FOLDER = "definitions"
+
+_NOTES = """\
+Slipway {{ .Chart.AppVersion }} is installed. To see the operator become ready:
+
+  kubectl --namespace {{ .Release.Namespace }} rollout status deployment/slipway
+"""
+
+
+def chart_files() -> dict[str, str]:
+    about = {
+        "apiVersion": "v2",
+        "name": NAME,
+        "description": "Trains and serves models on Kubernetes with one small operator",
+        "type": "application",
+        "version": __version__,
+        "appVersion": __version__,
+        "kubeVersion": ">=1.30.0-0",
+    }
+    return {
+        "Chart.yaml": dump_yaml([about]),
+        "values.yaml": _values_file(),
+        "values.schema.json": json.dumps(values.schema(), indent=2) + "\n",
+        "templates/NOTES.txt": _NOTES,
+        "templates/_helpers.tpl": deployment.HELM_HELPERS,
+        "templates/definitions.yaml": _text(_definitions()),
+        **{f"templates/{name}.yaml": _text(_documents(part)) for name, part in model.parts().items()},
+        **{f"{DEFINITIONS_FOLDER}/{file_of(kind)}": compact(model.definition(kind)) for kind in DEFINITIONS},
+    }
+
+
+def file_of(kind: str) -> str:
+    return f"{DEFINITIONS[kind].resource.plural}.yaml"
+
+
+def compact(crd: Json) -> str:
+    """Put each schema on one line. Indented, they are three times the size, and a release holds 1 MiB."""
+    versions = crd["spec"]["versions"]
+    schemas = (json.dumps(each["schema"], separators=(",", ":")) for each in versions)
+    outline = crd | {"spec": crd["spec"] | {"versions": [each | {"schema": "SCHEMA"} for each in versions]}}
+    return re.sub("(?<=schema: )SCHEMA", lambda _: next(schemas), dump_yaml([outline]))
+
+
+def _values_file() -> str:
+    return "".join(
+        (f"\n# {values.DESCRIPTIONS[key]}\n" if key in values.DESCRIPTIONS else "") + dump_yaml([{key: it}])
+        for key, it in values.defaults().items()
+    )
+
+
+def _definitions() -> Iterator[str]:
+    for kind in DEFINITIONS:
+        users = [value(f"components.{name}") for name, each in COMPONENTS.items() if kind in each.kinds]
+        get = _action(f'.Files.Get "{DEFINITIONS_FOLDER}/{file_of(kind)}"')
+        yield from _block(f"if {(any_of(users) if users[1:] else users[0]).helm}", ["---", get])
+
+
+def _text(lines: Iterator[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _action(pipeline: str) -> str:
+    return "{{ " + pipeline + " }}"
+
+
+def _block(opening: str, lines: Sequence[str]) -> list[str]:
+    return ["{{- " + opening + " }}", *lines, "{{- end }}"]
+
+
+def _documents(items: Sequence[Any]) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, When):
+            yield from _block(f"if {item.condition.helm}", list(_documents(item.items)))
+        else:
+            yield from ("---", *_mapping(item, 0))
+
+
+def _mapping(node: Json, depth: int) -> Iterator[str]:
+    """Yield lines that start at the margin. `depth` is where they will end up, which `nindent` needs."""
+    for key, item in node.items():
+        if key == MORE:
+            yield from _block(f"with {item.helm}", ["{{- " + f"toYaml . | nindent {depth}" + " }}"])
+        elif isinstance(item, IfSet):
+            content = "{{- " + f"toYaml . | nindent {depth + 2}" + " }}"
+            yield from _block(f"with {item.blank.helm}", [f"{key}:", f"  {content}"])
+        elif isinstance(item, dict):
+            yield from (f"{key}:", *(f"  {line}" for line in _mapping(item, depth + 2)))
+        elif isinstance(item, list):
+            yield from (f"{key}:", *_items(item, depth))
+        else:
+            yield f"{key}: {_scalar(item)}"
+
+
+def _items(items: Sequence[Any], depth: int) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, When):
+            yield from _block(f"if {item.condition.helm}", list(_items(item.items, depth)))
+        elif isinstance(item, Each):
+            yield from _block(f"range {item.helm_loop}", [f"- {_action(f'{item.helm_item} | quote')}"])
+        elif isinstance(item, dict):
+            first, *rest = _mapping(item, depth + 2)
+            yield from (f"- {first}", *(f"  {line}" for line in rest))
+        else:
+            yield f"- {_scalar(item)}"
+
+
+def _scalar(item: Any) -> str:
+    if isinstance(item, Blank):
+        # Unlike `quote`, this leaves a number a number.
+        return _action(f"{item.helm} | toJson")
+    return dump_yaml([{"key": item}]).removeprefix("key: ").strip()

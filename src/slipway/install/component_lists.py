@@ -1,0 +1,78 @@
+"""Reads which components to install from a DataScienceCluster or a KfDef."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from slipway.api.manifests import read_manifests
+from slipway.api.objects import Json, Named, Record
+from slipway.api.problems import Problem, RejectedError, UserError, quoted
+from slipway.components import COMPONENTS
+
+# Matched against the name of each application in a KfDef.
+_KFDEF_NAMES = {
+    "trainingoperator": r"training-operator|(tf|pytorch)(-?job)?-(operator|crds).*|tf-training.*",
+    "kserve": r"kfserving.*|kserve.*|odh-model-controller",
+    "application": r"application(-crds)?",
+}
+# Kubeflow 1.1 and 1.2 put nearly everything in one application of this name.
+_STACK = "kubeflow-apps"
+
+
+class Listed(NamedTuple):
+    components: list[str]
+    not_provided: list[str]
+
+
+class _Switch(Record, frozen=True):
+    management_state: str = ""
+
+
+class _Spec(Record, frozen=True):
+    components: dict[str, _Switch] = msgspec.field(default_factory=dict)
+    applications: tuple[Named, ...] = ()
+
+
+def read_component_list(file: str) -> Listed:
+    documents, findings = read_manifests([file])
+    if findings:
+        raise RejectedError(findings)
+    lists = [each for each in documents if each.value["kind"] in ("DataScienceCluster", "KfDef")]
+    if len(lists) != 1:
+        raise UserError(f"{file} must hold one DataScienceCluster or KfDef, and holds {len(lists)}")
+    manifest: Json = lists[0].value
+    try:
+        spec = msgspec.convert(manifest.get("spec", {}), _Spec)
+    except msgspec.ValidationError as error:
+        raise RejectedError([lists[0].locate(Problem(("spec",), str(error), "correct it"))]) from None
+    listed = _from_kfdef(spec) if manifest["kind"] == "KfDef" else _from_cluster(spec)
+    if not listed.components:
+        asked = ", ".join(listed.not_provided) or "nothing"
+        raise UserError(f"{file} asks for none of Slipway's components, but for {asked}")
+    # The Application lists the installation, and the other lets the file itself be applied.
+    extras = ["application", *["datasciencecluster"] * (manifest["kind"] == "DataScienceCluster")]
+    names = [name for name in COMPONENTS if name in (*listed.components, *extras)]
+    return Listed(names, listed.not_provided)
+
+
+def _from_cluster(spec: _Spec) -> Listed:
+    for name, switch in spec.components.items():
+        if switch.management_state not in ("", "Managed", "Removed", "Unmanaged"):
+            state = quoted(switch.management_state)
+            raise UserError(f"the managementState of {name} is {state}; write Managed or Removed")
+    managed = [name for name, switch in spec.components.items() if switch.management_state == "Managed"]
+    return Listed([it for it in managed if it in COMPONENTS], [it for it in managed if it not in COMPONENTS])
+
+
+def _from_kfdef(spec: _Spec) -> Listed:
+    listed = Listed([], [])
+    for name in (each.name for each in spec.applications):
+        if name == _STACK:
+            listed.components.extend(["trainingoperator", "kserve"])
+            listed.not_provided.append(f"the rest of {_STACK}")
+        elif ours := [key for key, pattern in _KFDEF_NAMES.items() if re.fullmatch(pattern, name)]:
+            listed.components.extend(ours)
+        else:
+            listed.not_provided.append(name)
+    return listed

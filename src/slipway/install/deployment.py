@@ -1,0 +1,131 @@
+"""The operator's Deployment, and how Prometheus finds it."""
+
+import re
+from typing import Any
+
+from slipway import __version__
+from slipway.api.objects import Json
+from slipway.install.blanks import MORE, Blank, Each, IfSet, Release, When, between, each_of, value
+from slipway.install.names import HOME, LABELS, NAME, SELECTOR, labelled, manifest
+from slipway.install.values import REGISTRY_HOST
+from slipway.serving.catalog import default_images
+
+# Pods wait for their master and fetch their model in the operator's own image, which this variable names.
+IMAGE_VARIABLE = "SLIPWAY_IMAGE"
+
+# `_image` and `_components`, in Helm's language.
+HELM_HELPERS = """\
+{{- define "slipway.image" -}}
+{{- $name := .Values.image.repository -}}
+{{- with .Values.mirror -}}
+{{- $name = printf "%s/%s" . (regexReplaceAll "REGISTRY_HOST" $name "") -}}
+{{- end -}}
+{{- if .Values.image.digest -}}
+{{ $name }}@{{ .Values.image.digest }}
+{{- else -}}
+{{ $name }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+{{- end -}}
+
+{{- define "slipway.components" -}}
+{{- $names := list -}}
+{{- range $name, $on := .Values.components -}}
+{{- if $on }}{{ $names = append $names $name }}{{ end -}}
+{{- end -}}
+{{ join "," $names | required "every component is off; turn one on" }}
+{{- end -}}
+""".replace("REGISTRY_HOST", REGISTRY_HOST)
+
+
+def _image(release: Release) -> str:
+    image, mirror = release.values["image"], release.values["mirror"]
+    name = f"{mirror}/{_without_host(image['repository'])}" if mirror else image["repository"]
+    return f"{name}@{image['digest']}" if image["digest"] else f"{name}:{image['tag'] or __version__}"
+
+
+def _components(release: Release) -> str:
+    return ",".join(sorted(name for name, on in release.values["components"].items() if on))
+
+
+def _without_host(image: str) -> str:
+    return re.sub(REGISTRY_HOST, "", image)
+
+
+def mirrored_runtimes(mirror: Blank) -> list[Blank]:
+    return [
+        between(f"--runtime-image={key}=", mirror, f"/{_without_host(image)}")
+        for key, image in default_images().items()
+    ]
+
+
+def _flags() -> list[Any]:
+    mirror, watched = value("mirror"), value("watchNamespace")
+    return [
+        "--leader-elect",
+        f"--storage-image=$({IMAGE_VARIABLE})",
+        between("--components=", Blank('include "slipway.components" .', _components)),
+        When(value("components.application"), [f"--application={NAME}"]),
+        When(watched, [between("--namespace=", watched)]),
+        When(mirror, mirrored_runtimes(mirror)),
+        # After the mirror's, since the last flag for a key wins.
+        Each(
+            "$key, $image := .Values.runtimeImages",
+            'printf "--runtime-image=%s=%s" $key $image',
+            lambda release: [
+                f"--runtime-image={key}={image}"
+                for key, image in sorted(release.values["runtimeImages"].items())
+            ],
+        ),
+        each_of("allowManifestsFrom", "--allow-manifests-from="),
+        each_of("extraArgs"),
+    ]
+
+
+def _container() -> Json:
+    image = Blank('include "slipway.image" .', _image)
+    return {
+        "name": "operator",
+        "image": image,
+        "imagePullPolicy": value("image.pullPolicy"),
+        # Scripts for Kubeflow's operator replace the command to set this flag. In `args`, ours would win.
+        "command": ["/manager", f"--pytorch-init-container-image=$({IMAGE_VARIABLE})"],
+        "args": _flags(),
+        "env": [{"name": IMAGE_VARIABLE, "value": image}],
+        "ports": [{"name": "metrics", "containerPort": 8080}, {"name": "health", "containerPort": 8081}],
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "health"}, "periodSeconds": 2},
+        "livenessProbe": {
+            "httpGet": {"path": "/healthz", "port": "health"},
+            "timeoutSeconds": 5,
+            "failureThreshold": 6,
+        },
+        "resources": IfSet(value("resources")),
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+
+
+def deployment() -> Json:
+    placement = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints", "priorityClassName")
+    pod = {
+        "serviceAccountName": NAME,
+        # No UID: OpenShift assigns one, and refuses a pod that asks for another.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [_container()],
+        **{name: IfSet(value(name)) for name in ("imagePullSecrets", *placement)},
+    }
+    metadata = {"labels": {**LABELS, MORE: value("podLabels")}, "annotations": IfSet(value("podAnnotations"))}
+    spec = {
+        "replicas": value("replicas"),
+        "selector": {"matchLabels": SELECTOR},
+        "template": {"metadata": metadata, "spec": pod},
+    }
+    return manifest("apps/v1", "Deployment", NAME, HOME, spec=spec)
+
+
+def pod_monitor(name: str = NAME, selector: Json = SELECTOR) -> Json:
+    spec = {"selector": {"matchLabels": selector}, "podMetricsEndpoints": [{"port": "metrics"}]}
+    monitor = manifest("monitoring.coreos.com/v1", "PodMonitor", name, HOME, spec=spec)
+    return labelled(monitor, {MORE: value("monitoring.labels")})

@@ -1,0 +1,89 @@
+"""Finds what an installation has put on a cluster. Labels are the only record, so a rerun needs no other."""
+
+from collections.abc import Iterable, Mapping
+
+from slipway.api.objects import DEPLOYMENT, SERVICE_ACCOUNT, Json, Resource
+from slipway.api.platform import APPLICATION, INSTALLATION_LABEL
+from slipway.api.problems import UserError
+from slipway.api.services import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
+from slipway.cluster.client import ApiError, Client, path_of
+from slipway.install.names import NAME, RBAC, title
+from slipway.serving.catalog import MANAGED_BY
+
+INSTALLED = {INSTALLATION_LABEL: NAME}
+
+CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+NAMESPACE = Resource("v1", "Namespace", "namespaces", False)
+# In the order of their removal. CRDs and the namespace hold users' objects, and are never removed.
+_REMOVABLE = (
+    DEPLOYMENT,
+    Resource("monitoring.coreos.com/v1", "PodMonitor", "podmonitors"),
+    Resource("v1", "ConfigMap", "configmaps"),
+    Resource(f"{RBAC}/v1", "RoleBinding", "rolebindings"),
+    Resource(f"{RBAC}/v1", "Role", "roles"),
+    Resource(f"{RBAC}/v1", "ClusterRoleBinding", "clusterrolebindings", False),
+    Resource(f"{RBAC}/v1", "ClusterRole", "clusterroles", False),
+    SERVICE_ACCOUNT,
+)
+# What the operator makes for itself, by component.
+_SUPPLIED = {
+    "kserve": (CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE),
+    "application": (APPLICATION,),
+}
+_RESOURCES = {
+    each.kind: each for group in ((CRD, NAMESPACE), _REMOVABLE, *_SUPPLIED.values()) for each in group
+}
+
+
+def resource_of(each: Json) -> Resource:
+    return _RESOURCES[each["kind"]]
+
+
+def address(each: Json) -> str:
+    return path_of(resource_of(each), each["metadata"].get("namespace"), each["metadata"]["name"])
+
+
+async def find(
+    client: Client, resources: Iterable[Resource], labels: Mapping[str, str], namespace: str | None = None
+) -> list[Json]:
+    selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
+    found: list[Json] = []
+    for resource in resources:
+        try:
+            items, _ = await client.list_all(path_of(resource, namespace), Json, selector)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        else:
+            found += ({"apiVersion": resource.api_version, "kind": resource.kind} | each for each in items)
+    return found
+
+
+async def installed(client: Client) -> list[Json]:
+    """Raise UserError if the installation is Helm's, whose record of it we would make false."""
+    found = await find(client, _REMOVABLE, INSTALLED)
+    for each in found:
+        if release := each["metadata"].get("annotations", {}).get("meta.helm.sh/release-name"):
+            raise UserError(f"{title(each)} belongs to the Helm release {release}; use helm to change it")
+    # A workload's children inherit its labels, whatever they are.
+    return [
+        each
+        for each in found
+        if not any(owner.get("controller") for owner in each["metadata"].get("ownerReferences", ()))
+    ]
+
+
+async def supplied(client: Client, components: Iterable[str]) -> list[Json]:
+    return await find(client, [each for name in components for each in _SUPPLIED.get(name, ())], MANAGED_BY)
+
+
+async def remove(client: Client, each: Json) -> None:
+    await client.delete(address(each), each["metadata"]["uid"])
+
+
+async def try_removal(client: Client, each: Json) -> None:
+    try:
+        await client.request("DELETE", address(each), Json, body={"dryRun": ["All"]})
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -1,0 +1,90 @@
+"""Spells the model as a Kustomize base, and as components that go with the base or with any overlay."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from slipway.api.dump import dump_yaml
+from slipway.api.objects import Json
+from slipway.api.platform import INSTALLATION_LABEL
+from slipway.install import model, roles, values
+from slipway.install.blanks import Blank, Release, fill
+from slipway.install.deployment import IMAGE_VARIABLE, mirrored_runtimes
+from slipway.install.names import NAME, NAMESPACE
+
+OPERATOR = {"kind": "Deployment", "labelSelector": f"{INSTALLATION_LABEL}={NAME}"}
+CONTAINER = "/spec/template/spec/containers/0"
+_CONTAINER_FIELD = "spec.template.spec.containers.0"
+IMAGE_FIELDS = [f"{_CONTAINER_FIELD}.image", f"{_CONTAINER_FIELD}.env.[name={IMAGE_VARIABLE}].value"]
+
+
+def kustomization(**fields: Any) -> str:
+    return dump_yaml([{"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", **fields}])
+
+
+def patch(target: Json, operations: list[Json]) -> Json:
+    return {"target": target, "patch": yaml.safe_dump(operations, sort_keys=False)}
+
+
+def setting(path: str, value: Any) -> Json:
+    return {"op": "add", "path": path, "value": value}
+
+
+def replacement(config_map: str, key: str, target: Json, fields: list[str], **options: Any) -> Json:
+    """Copy a parameter into fields of `target`."""
+    where = {"select": target, "fieldPaths": fields} | ({"options": options} if options else {})
+    return {
+        "source": {"kind": "ConfigMap", "name": config_map, "fieldPath": f"data.{key}"},
+        "targets": [where],
+    }
+
+
+def within(folder: str, files: Mapping[str, str]) -> dict[str, str]:
+    return {f"{folder}/{name}": text for name, text in files.items()}
+
+
+def base_files(definitions: str) -> dict[str, str]:
+    release = Release(NAMESPACE, values.defaults())
+    parts = {"namespace": [model.namespace(NAMESPACE)]}
+    parts |= {name: fill(part, release) for name, part in model.parts().items()}
+    files = {f"{name}.yaml": dump_yaml(objects) for name, objects in parts.items() if objects}
+    # Teaches `images:`, here and in any overlay, that the variable names the image too.
+    image_fields = {"images": [{"kind": "Deployment", "path": "spec/template/spec/containers[]/env[]/value"}]}
+    return files | {
+        "image-fields.yaml": dump_yaml([image_fields]),
+        "kustomization.yaml": kustomization(
+            resources=[definitions, *files], configurations=["image-fields.yaml"]
+        ),
+    }
+
+
+def component_files() -> dict[str, str]:
+    release = Release(NAMESPACE, values.defaults())
+    files = {"mirror/kustomization.yaml": _mirror(release)}
+    for name, role in roles.optional_roles().items():
+        files[f"{name}/roles.yaml"] = dump_yaml(fill(list(role.items), release))
+        files[f"{name}/kustomization.yaml"] = _component(resources=["roles.yaml"])
+    return files
+
+
+def _component(**fields: Any) -> str:
+    return kustomization(apiVersion="kustomize.config.k8s.io/v1alpha1", kind="Component", **fields)
+
+
+def _mirror(release: Release) -> str:
+    """The user's kustomization generates the ConfigMap that names the registry."""
+    variable, source = "SLIPWAY_MIRROR", f"{NAME}-mirror"
+    flags = fill(mirrored_runtimes(Blank("", lambda _: f"$({variable})")), release)
+    operations = [
+        setting(f"{CONTAINER}/env/-", {"name": variable, "value": "unset"}),
+        *(setting(f"{CONTAINER}/args/-", flag) for flag in flags),
+    ]
+    return _component(
+        patches=[patch(OPERATOR, operations)],
+        replacements=[
+            replacement(source, "registry", OPERATOR, [f"{_CONTAINER_FIELD}.env.[name={variable}].value"]),
+            # Index -1 puts it in front.
+            replacement(source, "registry", OPERATOR, IMAGE_FIELDS, delimiter="/", index=-1),
+        ],
+    )

@@ -1,0 +1,98 @@
+"""Who may do what: the operator's rights, and those that users get over its kinds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from slipway.api.objects import Json
+from slipway.components import COMPONENTS, OPTIONAL_ROLES, Component, rule
+from slipway.install.blanks import When, any_of, unset, value
+from slipway.install.names import HOME, NAME, RBAC, labelled, manifest
+from slipway.kinds import DEFINITIONS
+
+READ = ("get", "list", "watch")
+_WRITE = ("create", "update", "patch", "delete", "deletecollection")
+_WATCHED = value("watchNamespace")
+
+
+def operator_roles() -> list[Any]:
+    leases = [
+        rule("coordination.k8s.io", ["leases"], "create"),
+        rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [NAME]},
+    ]
+    home, cluster = f"{NAME}-home", f"{NAME}-cluster"
+    cluster_rules = _by_component(lambda each: each.cluster_rules)
+    return [
+        manifest("v1", "ServiceAccount", NAME, HOME),
+        *_where_it_watches(NAME, _by_component(lambda each: each.rules)),
+        When(
+            any_of([each.condition for each in cluster_rules]),
+            [_cluster_role(cluster, cluster_rules), _binding("ClusterRole", cluster)],
+        ),
+        manifest(f"{RBAC}/v1", "Role", home, HOME, rules=leases + _by_component(lambda it: it.home_rules)),
+        _binding("Role", home, HOME),
+    ]
+
+
+def optional_roles() -> dict[str, When]:
+    return {
+        name: When(value(f"optionalRoles.{name}"), _where_it_watches(f"{NAME}-{name}", list(rules)))
+        for name, rules in OPTIONAL_ROLES.items()
+    }
+
+
+def user_roles(prefix: str = NAME) -> list[Json]:
+    """The edit role, then the view role."""
+    # With adoption on, whoever writes an Application can have what it selects deleted, Roles included.
+    edit = _by_component(lambda each: [] if "Application" in each.kinds else _over(each, *READ, *_WRITE))
+    view = _by_component(lambda each: _over(each, *READ))
+    return [
+        labelled(_cluster_role(f"{prefix}-edit", edit), _aggregated_to("admin", "edit")),
+        labelled(_cluster_role(f"{prefix}-view", view), _aggregated_to("view")),
+    ]
+
+
+def _cluster_role(name: str, rules: list[Any]) -> Json:
+    return manifest(f"{RBAC}/v1", "ClusterRole", name, rules=rules)
+
+
+def _aggregated_to(*roles: str) -> Json:
+    return {f"{RBAC}/aggregate-to-{role}": "true" for role in roles}
+
+
+def _over(component: Component, *verbs: str) -> list[Json]:
+    groups: dict[str, list[str]] = {}
+    for kind in component.kinds:
+        if (resource := DEFINITIONS[kind].resource).namespaced:
+            groups.setdefault(resource.group, []).append(resource.plural)
+    return [
+        each
+        for group, plurals in groups.items()
+        for each in (rule(group, plurals, *verbs), rule(group, [f"{it}/status" for it in plurals], "get"))
+    ]
+
+
+def _by_component(rules_of: Callable[[Component], Sequence[Json]]) -> list[Any]:
+    return [
+        When(value(f"components.{name}"), rules)
+        for name, component in COMPONENTS.items()
+        if (rules := rules_of(component))
+    ]
+
+
+def _where_it_watches(name: str, rules: list[Any]) -> list[Any]:
+    return [
+        _cluster_role(name, rules),
+        When(unset(_WATCHED), [_binding("ClusterRole", name)]),
+        When(_WATCHED, [_binding("ClusterRole", name, _WATCHED)]),
+    ]
+
+
+def _binding(role_kind: str, name: str, namespace: Any = None) -> Json:
+    return manifest(
+        f"{RBAC}/v1",
+        "RoleBinding" if namespace else "ClusterRoleBinding",
+        name,
+        namespace,
+        roleRef={"apiGroup": RBAC, "kind": role_kind, "name": name},
+        subjects=[{"kind": "ServiceAccount", "name": NAME, "namespace": HOME}],
+    )

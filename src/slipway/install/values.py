@@ -1,0 +1,140 @@
+"""What can be chosen about an installation. The chart and `slipway install --values` take the same file."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from slipway.api.objects import Json
+from slipway.api.plan import OWN_IMAGE
+from slipway.api.problems import UserError, quoted, suggest
+from slipway.components import COMPONENTS, OPTIONAL_ROLES
+from slipway.serving.catalog import default_images
+
+# Helm's expressions and Python's agree on these.
+REGISTRY_HOST = "^([^/]*[.:][^/]*|localhost)/"
+_NAME = "[a-zA-Z0-9][a-zA-Z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*"
+_TAG = "[a-zA-Z0-9_][a-zA-Z0-9._-]*"
+_DIGEST = "sha256:[0-9a-f]{64}"
+
+_KEYS: dict[str, Iterable[str]] = {
+    "components": COMPONENTS,
+    "optionalRoles": OPTIONAL_ROLES,
+    "runtimeImages": default_images(),
+}
+
+
+class _Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Image(_Section, frozen=True):
+    repository: Annotated[str, Meta(pattern=f"^{_NAME}$")] = OWN_IMAGE.partition(":")[0]
+    tag: Annotated[str, Meta(pattern=f"^({_TAG})?$")] = ""
+    digest: Annotated[str, Meta(pattern=f"^({_DIGEST})?$")] = ""
+    pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+
+
+class Monitoring(_Section, frozen=True):
+    pod_monitor: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class Values(_Section, frozen=True):
+    image: Image = Image()
+    mirror: Annotated[str, Meta(pattern=f"^({_NAME})?$")] = ""
+    image_pull_secrets: tuple[dict[str, str], ...] = ()
+    runtime_images: dict[str, Annotated[str, Meta(min_length=1)]] = field(default_factory=dict)
+    components: dict[str, bool] = field(default_factory=lambda: dict.fromkeys(COMPONENTS, True))
+    watch_namespace: Annotated[str, Meta(pattern="^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$")] = ""
+    optional_roles: dict[str, bool] = field(default_factory=lambda: dict.fromkeys(OPTIONAL_ROLES, False))
+    user_roles: bool = True
+    allow_manifests_from: tuple[Annotated[str, Meta(pattern="^https?://[^/]+/")], ...] = ()
+    extra_args: tuple[str, ...] = ()
+    monitoring: Monitoring = field(default_factory=Monitoring)
+    replicas: Annotated[int, Meta(ge=0)] = 1
+    resources: Json = field(default_factory=lambda: {"requests": {"cpu": "100m", "memory": "128Mi"}})
+    pod_labels: dict[str, str] = field(default_factory=dict)
+    pod_annotations: dict[str, str] = field(default_factory=dict)
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[Json, ...] = ()
+    affinity: Json = field(default_factory=dict)
+    topology_spread_constraints: tuple[Json, ...] = ()
+    priority_class_name: str = ""
+
+
+DESCRIPTIONS = {
+    "image": "The operator's image. An empty tag is this version; a digest takes the tag's place.",
+    "mirror": "A registry, with or without a path, to pull the operator and every built-in runtime from.",
+    "imagePullSecrets": "For the operator's pod, each as {name: SECRET}.",
+    "runtimeImages": "Other images for built-in runtimes, such as vllm-cuda-image. They are not mirrored.",
+    "components": "Each brings its CRDs, its controller and the rights that it needs.",
+    "watchNamespace": "The one namespace in which the operator runs workloads. Empty means all.",
+    "optionalRoles": "Rights that only one feature needs.",
+    "userRoles": "Extend Kubernetes's admin, edit and view roles to jobs and services.",
+    "allowManifestsFrom": "URL prefixes that a DataScienceCluster's devFlags.manifests may name.",
+    "extraArgs": "More flags for `slipway operator`, such as --ingress-domain=models.example.com.",
+    "monitoring": "A PodMonitor for the Prometheus operator, and labels by which Prometheus selects it.",
+    "replicas": "One leads, and the others stand by.",
+    "resources": "From here on, the fields of the operator's pod.",
+}
+
+
+def defaults() -> Json:
+    return msgspec.json.decode(msgspec.json.encode(Values()), type=Json)
+
+
+def choose(*layers: Json) -> Json:
+    """Lay each over the defaults, as Helm does, and check the result."""
+    values = defaults()
+    for layer in layers:
+        values = _merge(values, layer)
+    _check_keys("value", values, defaults())
+    try:
+        msgspec.convert(values, Values)
+    except msgspec.ValidationError as error:
+        raise UserError(f"bad value: {str(error).replace('`$.', '`')}") from None
+    for section, keys in _KEYS.items():
+        _check_keys(f"key of {section}", values[section], keys)
+    if not any(values["components"].values()):
+        raise UserError("every component is off; turn one on")
+    return values
+
+
+def image_values(reference: str) -> Json:
+    match = re.fullmatch(f"(?P<name>{_NAME})(:(?P<tag>{_TAG}))?(@(?P<digest>{_DIGEST}))?", reference)
+    if not match:
+        raise UserError(f"{quoted(reference)} is not an image; write it as REGISTRY/NAME:TAG")
+    name, tag = match["name"], match["tag"]
+    if "/" not in name and ":" in name:
+        # With no path after it, a number is a tag and not a port.
+        name, _, tag = name.partition(":")
+    return {"image": {"repository": name, "tag": tag or "latest", "digest": match["digest"] or ""}}
+
+
+def component_values(names: Iterable[str]) -> Json:
+    return {"components": dict.fromkeys(COMPONENTS, False) | dict.fromkeys(names, True)}
+
+
+def schema() -> Json:
+    _, sections = msgspec.json.schema_components([Values], ref_template="#/definitions/{name}")
+    root = sections.pop("Values")
+    for name, keys in _KEYS.items():
+        root["properties"][name]["propertyNames"] = {"enum": list(keys)}
+    # Helm hands this to every chart that another one includes.
+    root["properties"]["global"] = {"type": "object"}
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **root, "definitions": sections}
+
+
+def _merge(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _merge(below.get(key), value) for key, value in above.items()}
+    return above
+
+
+def _check_keys(what: str, given: Iterable[str], known: Iterable[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise UserError(f"there is no {what} named {quoted(key)}; {suggest(key, known)}")

@@ -1,0 +1,177 @@
+"""What real Helm and Kustomize make of deploy/."""
+
+import json
+import shutil
+
+import pytest
+
+from slipway import __version__
+from slipway.cli.arguments import build_parser
+from slipway.install import model, values
+from slipway.install.blanks import Release
+from slipway.install.names import title
+from tests.harness import CHECKOUT
+from tests.harness.commands import run
+from tests.harness.packagers import parse
+
+EVERY_VALUE = {
+    "image": {"repository": "host.example:5000/me/slipway", "tag": "7", "pullPolicy": "Always"},
+    "mirror": "mirror.example/ml",
+    "imagePullSecrets": [{"name": "pull"}],
+    "runtimeImages": {"vllm-cuda-image": "mine:1", "tgis-image": "mine:2"},
+    "components": {"datasciencecluster": False},
+    "watchNamespace": "123",
+    "optionalRoles": {"adoption": True},
+    "userRoles": False,
+    "allowManifestsFrom": ["https://a.example/?x=1&y=2", "https://b.example/"],
+    "extraArgs": ["--ingress-domain=models.example"],
+    "monitoring": {"podMonitor": True, "labels": {"release": "true"}},
+    "replicas": 2,
+    "resources": {"limits": {"memory": "1Gi"}},
+    "podLabels": {"team": "no"},
+    "podAnnotations": {"note": "two\nlines"},
+    "nodeSelector": {"pool": "system"},
+    "tolerations": [{"operator": "Exists"}],
+    "affinity": {"nodeAffinity": {}},
+    "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone"}],
+    "priorityClassName": "high",
+}
+
+
+def by_title(objects):
+    return {title(each): each for each in objects if each["kind"] != "Namespace"}
+
+
+def operator(objects):
+    (deployment,) = (each for each in objects if each["kind"] == "Deployment")
+    return deployment["spec"]["template"]["spec"]["containers"][0]
+
+
+def as_started(container):
+    """The operator's own reading of its command line, after the kubelet has expanded the variables."""
+    words = "\n".join([*container["command"][1:], *container["args"]])
+    for variable in container["env"]:
+        words = words.replace(f"$({variable['name']})", variable["value"])
+    return build_parser().parse_args(["operator", *words.splitlines()])
+
+
+def granted(role):
+    return {resource for rule in role["rules"] for resource in rule["resources"]}
+
+
+def test_the_chart_the_base_the_file_and_the_command_agree(packagers):
+    printed = parse(run("slipway", "manifests").stdout)
+    assert parse((CHECKOUT / "deploy/slipway.yaml").read_text()) == printed
+    assert sorted(packagers.build(packagers.kustomize / "base"), key=title) == sorted(printed, key=title)
+    assert by_title(packagers.template()) == by_title(printed)
+
+
+def test_the_chart_passes_lint(packagers):
+    assert "0 chart(s) failed" in packagers.helm("lint", "--strict", packagers.chart).stdout
+
+
+LAYERS = {
+    "every value": EVERY_VALUE,
+    "a digest": {"image": {"digest": "sha256:" + "a" * 64}, "replicas": 0},
+    "no cluster-wide right": values.component_values(["trainingoperator"]),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+def test_helm_fills_the_blanks_as_we_do(packagers, tmp_path, layer):
+    assert EVERY_VALUE.keys() == values.defaults().keys()
+    (tmp_path / "values.json").write_text(json.dumps(layer))
+    rendered = packagers.template("--values", tmp_path / "values.json")
+    assert by_title(rendered) == by_title(model.installation(Release("slipway-system", values.choose(layer))))
+    assert as_started(operator(rendered)).storage_image == operator(rendered)["image"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("replica=2", "replica"),
+        ("components.kserv=true", "kserv"),
+        ("image.pullPolicy=Sometimes", "pullPolicy"),
+        (",".join(f"components.{name}=false" for name in values.defaults()["components"]), "every component"),
+    ],
+)
+def test_helm_refuses_a_bad_value(packagers, setting, words):
+    result = packagers.helm("template", packagers.chart, "--set", setting, check=False)
+    assert result.returncode != 0
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize("below", ["base", "overlays/rhoai"])
+def test_one_setting_moves_every_image_to_a_mirror(packagers, tmp_path, below):
+    generator = [{"name": "slipway-mirror", "literals": ["registry=mirror.example/ml"]}]
+    folder = packagers.overlay(tmp_path, below, ("components/mirror",), configMapGenerator=generator)
+    container = operator(packagers.build(folder))
+    ours = as_started(container)
+    helms = as_started(operator(packagers.template("--set", "mirror=mirror.example/ml")))
+    assert ours.runtime_image == helms.runtime_image != []
+    images = {container["image"], ours.storage_image, ours.pytorch_init_container_image}
+    assert images == {f"mirror.example/ml/slipway:{__version__}"}
+
+
+def test_an_overlay_sets_the_image_the_namespace_and_an_optional_role(packagers, tmp_path):
+    images = [{"name": "slipway", "newName": "host.example/mine", "newTag": "7"}]
+    folder = packagers.overlay(tmp_path, "base", ("components/adoption",), images=images, namespace="ml")
+    layers = values.image_values("host.example/mine:7"), {"optionalRoles": {"adoption": True}}
+    assert by_title(packagers.build(folder)) == by_title(
+        model.installation(Release("ml", values.choose(*layers)))
+    )
+
+
+def test_the_kubeflow_overlay_joins_kubeflows_roles(packagers):
+    objects = packagers.build(packagers.kustomize / "overlays/kubeflow")
+    assert {each["metadata"].get("namespace") for each in objects} == {None, "kubeflow"}
+    assert "Namespace" not in {each["kind"] for each in objects}
+    roles = {
+        name: by_title(objects)[f"ClusterRole kubeflow-training-{name}"] for name in ("admin", "edit", "view")
+    }
+    for name, role in roles.items():
+        assert f"rbac.authorization.kubeflow.org/aggregate-to-kubeflow-{name}" in role["metadata"]["labels"]
+    (selector,) = roles["admin"]["aggregationRule"]["clusterRoleSelectors"]
+    assert selector["matchLabels"].items() <= roles["edit"]["metadata"]["labels"].items()
+    assert granted(roles["edit"]) - granted(roles["view"]) == {"persistentvolumeclaims", "events"}
+
+
+def test_the_rhoai_overlay_takes_the_place_of_the_training_operator(packagers, tmp_path):
+    shutil.copytree(CHECKOUT / "deploy", tmp_path / "deploy")
+    folder = tmp_path / "deploy/kustomize/overlays/rhoai"
+    (folder / "params.env").write_text("odh-training-operator-controller-image=host.example/mine:7\n")
+    objects = packagers.build(folder)
+    named, container = by_title(objects), operator(objects)
+
+    started = as_started(container)
+    assert container["name"] == "training-operator"
+    assert {container["image"], started.pytorch_init_container_image} == {"host.example/mine:7"}
+    assert started.components == "application,kserve,trainingoperator"
+    assert "datasciencecluster" not in json.dumps(objects)
+    pod = named["Deployment opendatahub/kubeflow-training-operator"]["spec"]["template"]
+    monitor = named["PodMonitor opendatahub/kubeflow-training-operator-metrics-monitor"]["spec"]
+    assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert monitor["podMetricsEndpoints"][0]["port"] in {port["name"] for port in container["ports"]}
+    for role in ("edit", "view"):
+        resources = granted(named[f"ClusterRole kubeflow-training-{role}"])
+        assert {"pytorchjobs", "inferenceservices"} <= resources
+        assert not {"persistentvolumeclaims", "events"} & resources
+
+
+def test_the_azure_overlay_gives_a_model_all_that_workload_identity_looks_for(packagers, tmp_path):
+    shutil.copytree(CHECKOUT / "deploy", tmp_path / "deploy")
+    folder = tmp_path / "deploy/kustomize/overlays/azure"
+    (folder / "params.env").write_text("client-id=an-identity\nmodels-namespace=team\n")
+    objects = by_title(packagers.build(folder))
+    account = objects.pop("ServiceAccount team/azure-models")
+    assert account["metadata"]["annotations"] == {"azure.workload.identity/client-id": "an-identity"}
+    assert objects == by_title(packagers.build(packagers.kustomize / "base"))
+
+    manual = (CHECKOUT / "docs/install.md").read_text().partition("### Azure")[2]
+    service = manual.partition("```yaml\n")[2].partition("```")[0]
+    children = parse(
+        run("slipway", "render", "-n", "team", "-", input=f"{service}---\n{json.dumps(account)}").stdout
+    )
+    (pod,) = (each["spec"]["template"] for each in children if each["kind"] == "Deployment")
+    assert pod["metadata"]["labels"]["azure.workload.identity/use"] == "true"
+    assert pod["spec"]["serviceAccountName"] == "azure-models"
