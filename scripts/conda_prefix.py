@@ -21,3 +21,5 @@ if __name__ == "__main__":
     parser.add_argument("specs", nargs="+")
     parser.add_argument("--runs-at", help="where the folder will lie when it is used, such as in an image")
     asyncio.run(install(**vars(parser.parse_args())))
+    # On a busy machine, one of rattler's threads can outlive the interpreter and abort its shutdown.
+    os._exit(0)
