@@ -103,7 +103,9 @@ def test_helm_refuses_a_bad_value(packagers, setting, words):
 
 @pytest.mark.parametrize("below", ["base", "overlays/rhoai"])
 def test_one_setting_moves_every_image_to_a_mirror(packagers, tmp_path, below):
-    generator = [{"name": "slipway-mirror", "literals": ["registry=mirror.example/ml"]}]
+    generator = [
+        {"name": "slipway-mirror", "namespace": "slipway-system", "literals": ["registry=mirror.example/ml"]}
+    ]
     folder = packagers.overlay(tmp_path, below, ("components/mirror",), configMapGenerator=generator)
     container = operator(packagers.build(folder))
     ours = as_started(container)

@@ -1,0 +1,169 @@
+"""Each way of installing, on a node of its own that starts empty and holds no image but the operator's."""
+
+import ctypes
+import json
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from slipway import __version__
+from slipway.api.plan import OWN_IMAGE
+from tests.e2e.jobs import UNTIL_TOLD, shell_job
+from tests.e2e.project import Project
+from tests.harness import CHECKOUT, images, isolation
+from tests.harness.installation import NAMESPACE, add_openshift_kinds, empty, slipway, wait_for_definitions
+from tests.harness.node_cluster import NodeCluster
+from tests.harness.packagers import Packagers
+from tests.harness.waiting import eventually
+
+# The same image under a second name, to upgrade to.
+NEXT_IMAGE = "next/slipway:2"
+ARBITRARY_UID = 1000740000
+
+
+@pytest.fixture(scope="module")
+def spare_node() -> Iterator[NodeCluster]:
+    """In a network of its own, since the other tests' node may be running, with the same addresses."""
+    with open("/proc/thread-self/ns/net") as network:
+        isolation.isolate_network.cache_clear()
+        try:
+            with NodeCluster() as cluster:
+                archive = cluster.folder / "operator.tar"
+                images.build_operator_archive(archive, OWN_IMAGE)
+                cluster.import_image(archive)
+                cluster.tag_image(OWN_IMAGE, NEXT_IMAGE)
+                yield cluster
+        finally:
+            assert ctypes.CDLL(None).setns(network.fileno(), isolation.CLONE_NEWNET) == 0
+
+
+@pytest.fixture
+def project(spare_node: NodeCluster) -> Iterator[Project]:
+    project = Project(spare_node, f"team-{secrets.token_hex(3)}")
+    spare_node.kubectl("create", "namespace", project.namespace)
+    yield project
+    print(spare_node.kubectl("get", "pods,events", "--all-namespaces").stdout)
+    empty(spare_node)
+
+
+def run_a_job(project: Project) -> None:
+    wait_for_definitions(project.cluster)
+    project.kubectl("apply", "-f", "-", input=shell_job("job", OWN_IMAGE, master="true", worker="true"))
+    assert project.outcome("job") == "Succeeded"
+
+
+def test_slipway_install(project: Project):
+    cluster = project.cluster
+    assert "is ready" in slipway(cluster, "install").stderr
+    assert cluster.get("deployment/slipway", "-n", NAMESPACE)["status"]["availableReplicas"] == 1
+    run_a_job(project)
+
+    cluster.kubectl("wait", "--for=condition=Ready", "application/slipway", "-n", NAMESPACE, "--timeout=60s")
+    application = cluster.get("application/slipway", "-n", NAMESPACE)
+    assert application["spec"]["descriptor"]["version"] == __version__
+    members = {each["kind"] for each in application["status"]["components"]}
+    assert members == {"Deployment", "ServiceAccount", "Role", "RoleBinding"}
+
+    assert cluster.get("clusterservingruntimes")["items"]
+    slipway(cluster, "uninstall")
+    assert cluster.get("clusterservingruntimes,applications,pods,leases", "-n", NAMESPACE)["items"] == []
+    assert "Succeeded" in project.conditions("job")
+
+
+@pytest.mark.parametrize(("flag", "path"), [("-f", "slipway.yaml"), ("-k", "kustomize/base")])
+def test_kubectl_apply(project: Project, flag: str, path: str):
+    project.cluster.kubectl("apply", flag, CHECKOUT / "deploy" / path)
+    run_a_job(project)
+
+
+def test_helm_installs_and_then_upgrades_under_a_running_job(
+    project: Project, packagers: Packagers, tmp_path: Path
+):
+    def pods() -> list[tuple[str, str, int]]:
+        return [
+            (pod["metadata"]["uid"], pod["status"]["phase"], each["restartCount"])
+            for pod in project.pods("steady").values()
+            for each in pod["status"].get("containerStatuses", ())
+        ]
+
+    cluster, newer = project.cluster, shutil.copytree(packagers.chart, tmp_path / "chart")
+    definition = newer / "definitions/pytorchjobs.yaml"
+    definition.write_text(definition.read_text().replace("name: Age", "name: Since"))
+    packagers.helm("install", "slipway", packagers.chart, "--create-namespace", on=cluster)
+    try:
+        wait_for_definitions(cluster)
+        job = shell_job("steady", OWN_IMAGE, master=UNTIL_TOLD, worker=UNTIL_TOLD)
+        project.kubectl("apply", "-f", "-", input=job)
+        eventually(lambda: [phase for _, phase, _ in pods()] == ["Running"] * 2, 120, interval=0.5)
+        before = pods()
+
+        image = "image.repository={},image.tag={}".format(*NEXT_IMAGE.split(":"))
+        packagers.helm("upgrade", "slipway", newer, "--set-string", image, "--wait", on=cluster)
+
+        def only_the_new_one_leads() -> bool:
+            holder = cluster.get("lease/slipway", "-n", NAMESPACE)["spec"]["holderIdentity"]
+            operators = cluster.get("pods", "-n", NAMESPACE)["items"]
+            return [
+                (pod["spec"]["containers"][0]["image"], holder.startswith(pod["metadata"]["name"]))
+                for pod in operators
+            ] == [(NEXT_IMAGE, True)]
+
+        eventually(only_the_new_one_leads, 120, interval=0.5)
+        assert "SINCE" in project.kubectl("get", "pytorchjobs").stdout
+        assert pods() == before
+        for name in ("steady-worker-0", "steady-master-0"):
+            project.tell_to_finish(name)
+        assert project.outcome("steady") == "Succeeded"
+        assert [uid for uid, _, _ in pods()] == [uid for uid, _, _ in before]
+    finally:
+        packagers.helm("uninstall", "slipway", on=cluster)
+
+
+def test_the_rhoai_overlay_as_openshift_would_run_it(project: Project, packagers: Packagers, tmp_path: Path):
+    cluster, home = project.cluster, Project(project.cluster, "opendatahub")
+    add_openshift_kinds(cluster)
+    cluster.kubectl("create", "namespace", home.namespace)
+    restricted = "pod-security.kubernetes.io/enforce=restricted"
+    cluster.kubectl("label", "namespace", home.namespace, project.namespace, restricted)
+    # OpenShift's admission would fill this in.
+    user = [{"op": "add", "path": "/spec/template/spec/securityContext/runAsUser", "value": ARBITRARY_UID}]
+    patches = [{"target": {"kind": "Deployment"}, "patch": json.dumps(user)}]
+    cluster.kubectl("apply", "-k", packagers.overlay(tmp_path, "overlays/rhoai", patches=patches))
+
+    deployment = "deployment/kubeflow-training-operator"
+    home.kubectl("set", "image", deployment, f"training-operator={NEXT_IMAGE}")
+    command = ["/manager", f"--pytorch-init-container-image={NEXT_IMAGE}", "--zap-log-level=2"]
+    replacement = [{"op": "replace", "path": "/spec/template/spec/containers/0/command", "value": command}]
+    home.kubectl("patch", deployment, "--type=json", "--patch", json.dumps(replacement))
+    home.kubectl("rollout", "status", deployment, "--timeout=180s")
+    eventually(lambda: len(cluster.get("pods", "-n", home.namespace)["items"]) == 1, 120, interval=0.5)
+    assert home.kubectl("exec", deployment, "--", "id", "-u").stdout.strip() == str(ARBITRARY_UID)
+
+    job = json.loads(shell_job("job", OWN_IMAGE, master=UNTIL_TOLD, worker="true"))
+    for role in job["spec"]["pytorchReplicaSpecs"].values():
+        pod = role["template"]["spec"]
+        pod["securityContext"] = {
+            "runAsNonRoot": True,
+            "runAsUser": ARBITRARY_UID + 10000,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+        pod["containers"][0]["securityContext"] = {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        }
+    project.kubectl("apply", "-f", "-", input=json.dumps(job))
+    # The master's end would end the job, perhaps before the worker had got through its init container.
+    eventually(
+        lambda: project.pods("job").get("job-worker-0", {}).get("status", {}).get("phase") == "Succeeded",
+        120,
+        interval=0.5,
+    )
+    project.kubectl("wait", "--for=condition=Ready", "pod/job-master-0", "--timeout=120s")
+    project.tell_to_finish("job-master-0")
+    assert project.outcome("job") == "Succeeded"
+    worker = project.pods("job")["job-worker-0"]
+    assert [each["image"] for each in worker["spec"]["initContainers"]] == [NEXT_IMAGE]
+    assert cluster.get("events", "--all-namespaces", "--field-selector=reason=Pulling")["items"] == []
