@@ -42,11 +42,11 @@ def spare_node() -> Iterator[NodeCluster]:
 
 @pytest.fixture
 def project(spare_node: NodeCluster) -> Iterator[Project]:
+    empty(spare_node)
     project = Project(spare_node, f"team-{secrets.token_hex(3)}")
     spare_node.kubectl("create", "namespace", project.namespace)
     yield project
     print(spare_node.kubectl("get", "pods,events", "--all-namespaces").stdout)
-    empty(spare_node)
 
 
 def run_a_job(project: Project) -> None:
@@ -129,8 +129,10 @@ def test_the_rhoai_overlay_as_openshift_would_run_it(project: Project, packagers
     restricted = "pod-security.kubernetes.io/enforce=restricted"
     cluster.kubectl("label", "namespace", home.namespace, project.namespace, restricted)
     # OpenShift's admission would fill this in.
-    user = [{"op": "add", "path": "/spec/template/spec/securityContext/runAsUser", "value": ARBITRARY_UID}]
-    patches = [{"target": {"kind": "Deployment"}, "patch": json.dumps(user)}]
+    user = {"op": "add", "path": "/spec/template/spec/securityContext/runAsUser", "value": ARBITRARY_UID}
+    # No pod until the changes below are made, which saves two rollouts.
+    stopped = {"op": "add", "path": "/spec/replicas", "value": 0}
+    patches = [{"target": {"kind": "Deployment"}, "patch": json.dumps([user, stopped])}]
     cluster.kubectl("apply", "-k", packagers.overlay(tmp_path, "overlays/rhoai", patches=patches))
 
     deployment = "deployment/kubeflow-training-operator"
@@ -138,8 +140,8 @@ def test_the_rhoai_overlay_as_openshift_would_run_it(project: Project, packagers
     command = ["/manager", f"--pytorch-init-container-image={NEXT_IMAGE}", "--zap-log-level=2"]
     replacement = [{"op": "replace", "path": "/spec/template/spec/containers/0/command", "value": command}]
     home.kubectl("patch", deployment, "--type=json", "--patch", json.dumps(replacement))
+    home.kubectl("scale", deployment, "--replicas=1")
     home.kubectl("rollout", "status", deployment, "--timeout=180s")
-    eventually(lambda: len(cluster.get("pods", "-n", home.namespace)["items"]) == 1, 120, interval=0.5)
     assert home.kubectl("exec", deployment, "--", "id", "-u").stdout.strip() == str(ARBITRARY_UID)
 
     job = json.loads(shell_job("job", OWN_IMAGE, master=UNTIL_TOLD, worker="true"))
