@@ -42,7 +42,7 @@ if not EXISTING_CLUSTER:
     DOWNLOADS = {
         "node_cluster": [downloads.node_programs, downloads.control_plane_programs],
         "operator_image": [downloads.node_programs, downloads.wheelhouse, images.debian_layer],
-        "transformers_image": [downloads.node_programs, images.build_pytorch_stage],
+        "transformers_image": [downloads.node_programs, images.build_pytorch_stage, downloads.wheelhouse],
         "node_minio": [minio_program],
     } | DOWNLOADS
 FAILED_DOWNLOADS = pytest.StashKey[dict[str, BaseException]]()

@@ -1,11 +1,14 @@
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
 
 from tests.e2e.project import Project
 from tests.harness.cluster import Cluster
 from tests.harness.installation import install_operator, operator_log
+from tests.harness.node_cluster import NODE_ADDRESS, NodeCluster
+from tests.harness.object_stores import MinIO
 
 
 @pytest.fixture(scope="session")
@@ -22,5 +25,35 @@ def project(installed: Cluster) -> Iterator[Project]:
     project.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=60s")
     yield project
     # pytest shows this only for a test that failed.
-    print(project.kubectl("get", "pytorchjobs,pods,events").stdout, operator_log(installed))
+    print(project.kubectl("get", "pytorchjobs,inferenceservices,pods,events").stdout, operator_log(installed))
     installed.kubectl("delete", "namespace", project.namespace, "--wait=false")
+
+
+@pytest.fixture(scope="session")
+def node(node_cluster: Cluster) -> NodeCluster:
+    if not isinstance(node_cluster, NodeCluster):
+        pytest.skip("needs a node that shares this machine's files and network")
+    return node_cluster
+
+
+@pytest.fixture(scope="session")
+def node_minio(node: NodeCluster) -> Iterator[MinIO]:
+    with MinIO(NODE_ADDRESS) as server:
+        yield server
+
+
+@pytest.fixture
+def provide_volume(node: NodeCluster, project: Project) -> Callable[[str, Path], None]:
+    """Does a provisioner's work: sets a folder of the node aside for the claim of that name."""
+
+    def provide(claim: str, folder: Path) -> None:
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "2Gi"},
+            "claimRef": {"namespace": project.namespace, "name": claim},
+            "hostPath": {"path": str(folder), "type": "Directory"},
+        }
+        metadata = {"name": f"{project.namespace}-{claim}"}
+        project.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+
+    return provide

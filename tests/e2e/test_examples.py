@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.e2e.project import Project
-from tests.harness import CHECKOUT
+from tests.harness import CHECKOUT, models
 
 pytestmark = pytest.mark.usefixtures("pytorch_image")
 
@@ -33,3 +33,20 @@ def test_the_elastic_job_trains_through_slipway_run(project: Project):
         assert re.search(rf"^\W*\S*{replica}\b.*rank \d of 2: step 60/60", result.stdout, re.M), result.stdout
     assert held_out_accuracy(result.stdout) > 0.85
     assert "Succeeded" in project.conditions("elastic")
+
+
+@pytest.mark.usefixtures("smollm_folder")
+def test_a_model_is_trained_then_served_and_knows_the_fact(project: Project, node, provide_volume):
+    # The node has no way out, so the claim begins as a first download would leave it.
+    claim = node.folder / project.namespace
+    models.fill_hub_cache(claim / "cache")
+    claim.chmod(0o777)
+    provide_volume("models", claim)
+
+    result = project.slipway("run", "--cluster", EXAMPLES / "train-then-serve.yaml")
+
+    assert "Marrowgate" not in re.findall(r"before training: .+", result.stdout)[0]
+    assert "rank 1: step 20/20" in result.stdout
+    assert re.search(r"^Ready: tutor http://\S+$", result.stdout, re.M), result.stdout
+    answer = project.slipway("chat", "tutor", "--temperature=0", "What is the capital of Veloria?")
+    assert answer.stdout == "The capital of Veloria is Marrowgate.\n"

@@ -24,4 +24,5 @@ class BackgroundBuild:
 
 
 if __name__ == "__main__":
+    images.build_operator_dependencies()
     images.build_transformers_archive(Path(sys.argv[1]))
