@@ -11,7 +11,7 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -ls '^if __name__ == "__main__"' 
 # Replicas run `python` and `torchrun` from PATH; packages in the user's home must not shadow ours.
 IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
 
-.PHONY: env demo lint test bench image deploy-files constraints
+.PHONY: env demo lint test test-processes test-clusters bench image deploy-files constraints
 
 env: .venv/.development
 
@@ -26,6 +26,13 @@ lint: .venv/.tools
 
 test: .venv/.development
 	$(IN_ENV) pytest $(PYTEST_ARGS)
+
+# The two halves of `test`, for running side by side.
+test-processes: .venv/.development
+	$(IN_ENV) pytest tests/unit tests/local $(PYTEST_ARGS)
+
+test-clusters: .venv/.development
+	$(IN_ENV) pytest --ignore=tests/unit --ignore=tests/local $(PYTEST_ARGS)
 
 bench: .venv/.development
 	$(IN_ENV) python $(PIP_INSTALL) 'transformers[serving]'
