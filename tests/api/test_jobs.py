@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running
+from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running, waiting
 from tests.harness.waiting import eventually
 
 
@@ -114,6 +114,27 @@ def test_a_job_resubmitted_under_its_name_is_not_judged_by_its_predecessors_pods
     team.patch("pod/job-master-0", {"metadata": {"finalizers": None}})
     eventually(lambda: team.uids() not in ({}, old), 60)
     assert conditions_of(team.status()) == [("Created", "True")]
+
+
+def test_a_gang_restarts_together_and_why_says_what_it_then_waits_for(team, start_operator):
+    start_operator("--job-default=restart=gang")
+    team.apply(job(Master=role(), Worker=role(2)))
+    team.report(running(), *team.pods(3))
+    team.says("running")
+    before = team.uids()
+    team.kubectl("delete", "pod/job-worker-1")
+    eventually(lambda: len(uids := set(team.uids().values())) == 3 and not uids & set(before.values()), 60)
+    assert team.status()["slipway"]["recovery"]["restarts"] == 1
+    team.report(waiting("ImagePullBackOff", "not found"), "job-worker-0")
+    team.says("not found")
+    assert "check the image's name" in team.slipway("why", "job").stdout
+
+
+def test_without_the_right_to_read_logs_no_job_is_taken_for_stalled(team, operator):
+    team.apply(job(Master=role(1, "Never"), annotations={"slipway.dev/stall-timeout": "1s"}))
+    team.report(running(), *team.pods(1))
+    assert "stall-detection" in eventually(lambda: team.events().get("LogsUnreadable"))["message"]
+    team.reaches("Running")
 
 
 def test_a_pod_that_loses_its_label_is_explained(team, operator):

@@ -24,7 +24,7 @@ class World:
         self.manifest = manifest | {"status": manifest.get("status", {})}
         self.manifest["metadata"] |= {"namespace": "team", "uid": "owner"}
         self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
-        self.others, self.summaries = [], {}
+        self.others, self.summaries, self.heard = [], {}, None
         self.children = {resource: {} for resource in (POD, *self.kind.children)}
         self.events, self.refusal, self._uids = [], "", itertools.count()
 
@@ -53,7 +53,9 @@ class World:
             resource: {name: msgspec.convert(each, child_record(resource)) for name, each in named.items()}
             for resource, named in self.children.items()
         }
-        observed = Observed(self.now, self.around, children, self.refusal, settings=self.settings)
+        observed = Observed(
+            self.now, self.around, children, self.refusal, settings=self.settings, heard=self.heard
+        )
         return self.kind.plan(msgspec.convert(self.manifest, Workload), observed)
 
     def step(self, *, converge=True, linger=False):

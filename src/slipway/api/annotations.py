@@ -19,6 +19,23 @@ SERVICES = Annotation(f"{PREFIX}services", "shared|per-replica", "write shared o
 AFTER = Annotation(
     f"{PREFIX}after", r"[A-Za-z]+Job/[a-z0-9][-a-z0-9.]*", "write KIND/NAME, as in PyTorchJob/train"
 )
+_DURATION = r"(?=.*[1-9])([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,9}s)?"
+_DURATION_REMEDY = "write a time such as 90s, 10m or 1h30m"
+RESTART = Annotation(f"{PREFIX}restart", "gang|replica", "write gang or replica")
+START_TIMEOUT = Annotation(f"{PREFIX}start-timeout", f"{_DURATION}|none", _DURATION_REMEDY)
+STALL_TIMEOUT = Annotation(f"{PREFIX}stall-timeout", f"{_DURATION}|none", _DURATION_REMEDY)
+JUDGE_BY = Annotation(f"{PREFIX}judge-by", "pod|main-container", "write pod or main-container")
+# Those for which an operator may set a default.
+JOB_OPTIONS = (SERVICES, RESTART, START_TIMEOUT, STALL_TIMEOUT, JUDGE_BY)
+
+
+def seconds_in(duration: str) -> int | None:
+    if not re.fullmatch(_DURATION, duration):
+        return None
+    return sum(
+        int(count) * {"h": 3600, "m": 60, "s": 1}[unit]
+        for count, unit in re.findall(r"([0-9]+)(.)", duration)
+    )
 
 
 def predecessor(annotations: Mapping[str, str]) -> tuple[str, str] | None:

@@ -14,6 +14,15 @@ _DISRUPTIONS = ("NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminate
 _ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
 _LONGEST_QUOTE = 500
+# By a word in the kubelet's reason or the scheduler's message.
+_ADVICE = {
+    "image": "check the image's name and the pod's imagePullSecrets",
+    "configerror": "create what it names, or correct the reference",
+    "persistentvolumeclaim": "create the claim, or see why it is not bound",
+    "insufficient": "ask for less, or free or add a node",
+    "taint": "check its tolerations",
+    "affinity": "check its nodeSelector and affinity",
+}
 
 
 def end_time(pod: Pod) -> datetime | None:
@@ -96,14 +105,16 @@ def trouble(pod: Pod) -> Event | None:
             message = _quote(
                 f"{name} cannot start container {container.name} ({waiting.reason})", waiting.message
             )
-            return Event(waiting.reason, message, warning=True)
+            return Event(waiting.reason, _advise(message, waiting.reason), warning=True)
         if end and end.exit_code:
             message = f"{exit_of(pod, container, end)}; restarts so far: {container.restart_count}"
             return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
     for condition in pod.status.conditions:
         if condition.type == "PodScheduled" and condition.status == "False":
             message = _quote(f"{name} is not scheduled", condition.message)
-            return Event(condition.reason or "Unschedulable", message, warning=True)
+            return Event(
+                condition.reason or "Unschedulable", _advise(message, condition.message), warning=True
+            )
     return None
 
 
@@ -118,6 +129,11 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
     if quote:
         cause = _quote(cause, end.message.strip().rpartition("\n")[2].removeprefix("error: "))
     return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at)
+
+
+def _advise(sentence: str, evidence: str) -> str:
+    advice = next((advice for sign, advice in _ADVICE.items() if sign in evidence.lower()), None)
+    return f"{sentence}; {advice}" if advice else sentence
 
 
 def _quote(sentence: str, message: str) -> str:

@@ -22,6 +22,7 @@ from slipway.api.objects import (
     Resource,
     Workload,
 )
+from slipway.api.output import Source
 from slipway.api.platform import ManifestSource
 from slipway.api.problems import FieldPath, Problem
 from slipway.api.progress import Failure
@@ -54,6 +55,15 @@ class Summary(NamedTuple):
     seconds: float | None = None
     # Where a service answers, while it does so as its newest spec says.
     url: str = ""
+
+
+class Heard(NamedTuple):
+    """What a backend found when it last read a workload's logs."""
+
+    read_at: datetime
+    # If they could not be read, that counts as a line.
+    last_line_at: datetime | None
+    error: str = ""
 
 
 class Peers(Protocol):
@@ -91,6 +101,8 @@ class Settings:
     # Pods are processes of one machine: there is no image, no ingress and one set of ports.
     local: bool = False
     clean_pod_policy: str = "None"
+    # Annotations that a job has unless it says otherwise.
+    job_defaults: Mapping[str, str] = field(default_factory=dict)
     cluster_domain: str = ""
     pytorch_init_image: str = ""
     pytorch_init_tries: int = 900
@@ -124,6 +136,7 @@ class Observed:
     settings: Settings = field(default_factory=Settings)
     # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
     manifest_errors: Mapping[ManifestSource, str] = field(default_factory=dict)
+    heard: Heard | None = None
 
     @property
     def pods(self) -> Mapping[str, Pod]:
@@ -198,6 +211,8 @@ class Plan:
     # Only an edit of the workload could still let it succeed.
     hopeless: bool = False
     adoptions: Sequence[Adoption] = ()
+    # Logs that the backend is to read before it plans again.
+    listen_to: Sequence[Source] = ()
 
     def seconds_to_wake(self, now: datetime) -> float | None:
         return (self.wake_at - now).total_seconds() if self.wake_at else None

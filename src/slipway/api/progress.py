@@ -25,6 +25,18 @@ class Retry(Record, frozen=True):
     not_before: datetime | None = None
 
 
+class Recovery(Record, frozen=True):
+    # Of the whole gang, in all attempts, and the reason for the latest.
+    restarts: int = 0
+    cause: str = ""
+    not_before: datetime | None = None
+    # When this attempt could first make pods, and when they all first ran.
+    began_at: datetime | None = None
+    running_at: datetime | None = None
+    # By role, how many replicas have been seen to exist together. One of those that is missing was lost.
+    launched: dict[str, int] = field(default_factory=dict)
+
+
 class Ledger(Record, frozen=True):
     message: str = ""
     # Pods carry this number as a label. Those of an earlier attempt are removed, and never judged.
@@ -39,6 +51,7 @@ class Ledger(Record, frozen=True):
     retries: dict[str, Retry] = field(default_factory=dict)
     # UIDs of pods that we are removing. Their end is accounted for, and must not count again.
     dismissed: tuple[str, ...] = ()
+    recovery: Recovery = Recovery()
     first_failure: Failure | None = None
     # The one that ended the job, if that was not the first.
     fatal_failure: Failure | None = None

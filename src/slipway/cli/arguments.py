@@ -75,7 +75,9 @@ def build_parser() -> argparse.ArgumentParser:
     logs = command("logs", "inspect:logs", "print the logs of every replica", results="")
     logs.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
-    for sub in (listing, logs):
+    why = command("why", "why:why", "say why something waits or has failed")
+    why.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
+    for sub in (listing, logs, why):
         sub.add_argument("--local", action="store_true", help="read this folder's runs, not the cluster")
 
     _add_operator(
@@ -104,6 +106,13 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         choices=["None", "Running", "All"],
         default="None",
         help="for jobs that set none",
+    )
+    add(
+        "--job-default",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for jobs without that slipway.dev/ annotation, as in restart=gang",
     )
     add(
         "--cluster-domain",

@@ -1,6 +1,7 @@
 """The commands that only read files and print: check, render and manifests."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from dataclasses import replace
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from slipway.api.annotations import JOB_OPTIONS, PREFIX
 from slipway.api.objects import Json
 from slipway.api.plan import OWN_IMAGE, Observed, Settings
 from slipway.api.problems import Finding, RejectedError, UserError, format_path, suggest
@@ -21,6 +23,7 @@ from slipway.serving.catalog import default_images
 def settings_from(arguments: Namespace) -> Settings:
     return Settings(
         clean_pod_policy=arguments.clean_pod_policy,
+        job_defaults=dict(map(_job_default, arguments.job_default)),
         cluster_domain=arguments.cluster_domain or os.environ.get("CUSTOM_CLUSTER_DOMAIN", ""),
         pytorch_init_image=arguments.pytorch_init_container_image,
         pytorch_init_tries=arguments.pytorch_init_container_max_tries,
@@ -33,6 +36,16 @@ def settings_from(arguments: Namespace) -> Settings:
         url_scheme=arguments.url_scheme,
         profile_namespace=arguments.profile_namespace,
     )
+
+
+def _job_default(option: str) -> tuple[str, str]:
+    key, _, value = option.removeprefix(PREFIX).partition("=")
+    known = {each.key.removeprefix(PREFIX): each for each in JOB_OPTIONS}
+    if key not in known or not re.fullmatch(known[key].pattern, value):
+        raise UserError(
+            f"--job-default {option!r}: {known[key].remedy if key in known else suggest(key, known)}"
+        )
+    return known[key].key, value
 
 
 def _runtime_image(option: str) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from slipway.local.store import Run, Store
 
 def list_workloads(arguments: Namespace) -> int:
     if arguments.local:
-        entries = [_describe_run(run, workload) for run, workload in local_runs(arguments)]
+        entries = [describe_run(run, workload) for run, workload in local_runs(arguments)]
     else:
         from slipway.cli import remote
 
@@ -51,9 +51,7 @@ def logs(arguments: Namespace) -> int:
 
         remote.logs(arguments, name, console)
         return 0
-    runs = local_runs(arguments)
-    chosen = name.pick([workload for _, workload in runs], "among this folder's runs")
-    run, offset = next(run for run, workload in runs if workload is chosen), 0
+    (run, _), offset = local_run(arguments, name), 0
     while True:
         more_to_come = arguments.follow and run.is_live()
         for end, source, text in run.lines(offset):
@@ -64,6 +62,12 @@ def logs(arguments: Namespace) -> int:
         time.sleep(0.2)
 
 
+def local_run(arguments: Namespace, name: Name) -> tuple[Run, Workload]:
+    runs = local_runs(arguments)
+    chosen = name.pick([workload for _, workload in runs], "among this folder's runs")
+    return next(each for each in runs if each[1] is chosen)
+
+
 def local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
     return [
         (run, workload)
@@ -72,7 +76,7 @@ def local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
     ]
 
 
-def _describe_run(run: Run, workload: Workload) -> Json:
+def describe_run(run: Run, workload: Workload) -> Json:
     summary = KINDS[workload.kind].summarize(workload)
     if summary.finished or summary.failed or run.is_live():
         return describe(workload)

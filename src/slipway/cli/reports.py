@@ -1,8 +1,11 @@
 """How a workload reads in a table and in JSON, wherever it ran."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from slipway.api.objects import Json, Workload
+from slipway.api.output import Outcome
+from slipway.cli.console import printable
 from slipway.kinds import KINDS
 
 
@@ -33,3 +36,19 @@ def duration(seconds: float) -> str:
 
 def age(created: datetime | None) -> str:
     return duration((datetime.now(UTC) - created).total_seconds()) if created else ""
+
+
+def show_failures(outcome: Outcome) -> None:
+    workload = outcome.workload
+    summary = KINDS[workload.kind].summarize(workload)
+    if first := summary.first_failure:
+        blame = f"The first replica to fail was {first.replica}, which {first.cause}. "
+        _show_lines("" if KINDS[workload.kind].serves else blame, outcome.last_lines)
+    if fatal := summary.fatal_failure:
+        _show_lines(f"The job ended when {fatal}. ", outcome.fatal_lines)
+
+
+def _show_lines(introduction: str, lines: Sequence[str]) -> None:
+    print(printable(introduction + ("Its last lines:" if lines else "No output of it was seen.")))
+    for line in lines:
+        print(f"  {line}")

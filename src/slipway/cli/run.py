@@ -13,7 +13,7 @@ from slipway.api.output import Outcome
 from slipway.api.problems import UserError
 from slipway.cli.console import GREEN, RED, Console, paint, printable, show_json
 from slipway.cli.files import load_valid
-from slipway.cli.reports import describe, duration
+from slipway.cli.reports import describe, duration, show_failures
 from slipway.kinds import KINDS
 
 
@@ -89,14 +89,4 @@ def _show_summary(outcome: Outcome) -> None:
         return
     verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
     print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
-    if first := summary.first_failure:
-        blame = f"The first replica to fail was {first.replica}, which {first.cause}. "
-        _show_lines("" if KINDS[workload.kind].serves else blame, outcome.last_lines)
-    if fatal := summary.fatal_failure:
-        _show_lines(f"The job ended when {fatal}. ", outcome.fatal_lines)
-
-
-def _show_lines(introduction: str, lines: Sequence[str]) -> None:
-    print(printable(introduction + ("Its last lines:" if lines else "No output of it was seen.")))
-    for line in lines:
-        print(f"  {line}")
+    show_failures(outcome)

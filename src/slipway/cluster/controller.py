@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload, child_record
-from slipway.api.plan import Controlled, Event, Observed, Plan, Settings
+from slipway.api.plan import Controlled, Event, Heard, Observed, Plan, Settings
 from slipway.api.platform import DATA_SCIENCE_CLUSTER
 from slipway.api.problems import UserError
 from slipway.cluster import metrics
@@ -19,6 +19,7 @@ from slipway.cluster.client import ApiError, Client, path_of
 from slipway.cluster.converge import Convergence, Writer
 from slipway.cluster.events import Recorder
 from slipway.cluster.lease import LeaseLostError
+from slipway.cluster.logs import listen
 from slipway.cluster.queue import Again, FairGate, WorkQueue
 from slipway.cluster.surroundings import Directory, NotListedError
 from slipway.kinds import CONTROLLED, KINDS
@@ -52,6 +53,7 @@ class Controller:
         self._writer = Writer(client, FairGate(concurrency), self.recorder, guard)
         self._queue = WorkQueue(self._work)
         self._refusals: dict[Key, str] = {}
+        self._heard: dict[Key, Heard] = {}
         self._workloads = {
             name: Cache(
                 client,
@@ -114,6 +116,7 @@ class Controller:
             key = Key(kind, workload.metadata.namespace, workload.metadata.name)
             if not (old and new and old.metadata.uid == new.metadata.uid):
                 self._refusals.pop(key, None)
+                self._heard.pop(key, None)
             elif key in self._refusals and _as_written(old) == _as_written(new):
                 # Writing a refusal down must not cut its own backoff short.
                 return
@@ -199,7 +202,13 @@ class Controller:
         elif refusal.message != known_refusal:
             self._refusals[key] = refusal.message
             self.recorder.record(workload, refusal)
-        if bool(refusal) != bool(known_refusal) or (convergence.budget == 0 and not refusal):
+        if plan.listen_to:
+            self._heard[key] = await listen(self._writer.client, metadata.namespace, plan.listen_to)
+        if (
+            plan.listen_to
+            or bool(refusal) != bool(known_refusal)
+            or (convergence.budget == 0 and not refusal)
+        ):
             return Again(0, failed=bool(refusal))
         return Again(plan.seconds_to_wake(datetime.now(UTC)), failed=bool(refusal))
 
@@ -212,6 +221,7 @@ class Controller:
             refusal,
             settings=self._settings,
             manifest_errors=self._built_ins.errors,
+            heard=self._heard.get(key),
         )
         if DATA_SCIENCE_CLUSTER.kind in self._components and (
             why := why_off(self._components[key.kind], around)

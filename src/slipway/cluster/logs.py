@@ -1,13 +1,19 @@
 """Reads the logs of a workload's pods."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from slipway.api.objects import POD, ContainerStatus, Pod
-from slipway.api.output import Source, lines_of
+from slipway.api.output import LAST_LINES, Source, lines_of
+from slipway.api.plan import Heard
+from slipway.api.progress import Failure
 from slipway.cluster.client import STREAM, ApiError, Client, path_of
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 2.0
+_LISTENING_PATIENCE = 15
+_LATELY = timedelta(seconds=1)
 
 
 def has_run(container: ContainerStatus) -> bool:
@@ -56,3 +62,50 @@ async def follow_log(
         if last_round:
             return
         await asyncio.sleep(pause)
+
+
+async def listen(client: Client, namespace: str, sources: Sequence[Source]) -> Heard:
+    """Find when any of `sources` last wrote a line. One that has only just written spares asking the rest."""
+    now, newest = datetime.now(UTC), None
+    try:
+        for source in sources:
+            async with asyncio.timeout(_LISTENING_PATIENCE):
+                lines = [
+                    line async for line in read_log(client, namespace, source, tailLines=1, timestamps="true")
+                ]
+            if lines:
+                written_at = datetime.fromisoformat(lines[0].partition(" ")[0])
+                newest = max(written_at, newest or written_at)
+            if newest and now - newest < _LATELY:
+                break
+    except (ApiError, TimeoutError, ValueError) as error:
+        needs_role = getattr(error, "status", None) == 403
+        return Heard(
+            now,
+            now,
+            "Slipway's optional role `stall-detection` is not installed"
+            if needs_role
+            else str(error) or "timed out",
+        )
+    return Heard(now, newest)
+
+
+async def last_lines(client: Client, namespace: str, failure: Failure | None) -> list[str]:
+    """Of the run of the container that failed, as far as the kubelet still has it."""
+    if failure is None or (pod := await client.get(path_of(POD, namespace, failure.replica), Pod)) is None:
+        return []
+    # A replacement under the same name has other things in its log.
+    for container in (
+        each
+        for each in pod.containers
+        if each.name == failure.container and (each.state.terminated or each.last_state.terminated)
+    ):
+        previous = "true" if container.state.running else "false"
+        with suppress(ApiError):
+            return [
+                line
+                async for line in read_log(
+                    client, namespace, source_of(pod, container), tailLines=LAST_LINES, previous=previous
+                )
+            ]
+    return []

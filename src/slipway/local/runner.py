@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from slipway.api.objects import DEPLOYMENT, POD, Json, Workload
 from slipway.api.output import Outcome, Source, Tails, Watcher
-from slipway.api.plan import Observed, Plan, Summary, Template
+from slipway.api.plan import Heard, Observed, Plan, Summary, Template
 from slipway.kinds import KINDS
 from slipway.local import deployments
 from slipway.local.pod import LocalPod
@@ -36,6 +36,7 @@ class Runner:
         self._recording, self._peers, self._tails = Recording(self._run), LocalPeers(), Tails()
         self._pods: dict[str, LocalPod] = {}
         self._deployments: dict[str, Json] = {}
+        self._last_line_at: datetime | None = None
         self._replicas: Collection[str] = ()
         self._changed = asyncio.Event()
         self._last_lines: Sequence[str] | None = None
@@ -109,9 +110,15 @@ class Runner:
             name: deployments.observe(self._deployments[name], pods[name])
             for name in pods.keys() & self._deployments
         }
-        around = self._site.around
+        around, now = self._site.around, datetime.now(UTC)
         return Observed(
-            datetime.now(UTC), around, {POD: pods, DEPLOYMENT: rollouts}, "", self._peers, around.settings
+            now,
+            around,
+            {POD: pods, DEPLOYMENT: rollouts},
+            "",
+            self._peers,
+            around.settings,
+            heard=Heard(now, self._last_line_at),
         )
 
     def _record(self, plan: Plan) -> Summary:
@@ -127,7 +134,8 @@ class Runner:
             self._has_served = True
             self._watcher.ready(name, summary.url)
         elif summary.message != before.message and (
-            self._has_served or (first and not summary.failed and not summary.finished)
+            self._has_served
+            or ((first or summary.state == "Restarting") and not summary.failed and not summary.finished)
         ):
             self._watcher.note(f"{self.workload.kind} {name}: {summary.message}")
         return summary
@@ -160,6 +168,7 @@ class Runner:
         return LocalPod(manifest, sandbox, self._peers, self._emit, self.wake)
 
     def _emit(self, source: Source, text: str) -> None:
+        self._last_line_at = datetime.now(UTC)
         self._tails.add(source, text)
         self._recording.line(str(source), text)
         self._watcher.line(str(source), text)

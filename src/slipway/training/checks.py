@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from slipway.api.annotations import AFTER, SERVICES, check_annotations
+from slipway.api.annotations import AFTER, JOB_OPTIONS, check_annotations
 from slipway.api.crds import rule
 from slipway.api.jobs import MAX_REPLICAS
 from slipway.api.objects import Json
@@ -15,7 +15,7 @@ from slipway.training.framework import Framework, Job, Spec
 def check_job(job: Job[Spec]) -> Iterator[Problem]:
     roles_path = ("spec", job.framework.roles_key)
     yield from _check_name(job)
-    yield from check_annotations(job.workload.metadata.annotations, [SERVICES, AFTER])
+    yield from check_annotations(job.workload.metadata.annotations, [*JOB_OPTIONS, AFTER])
     if not job.roles:
         yield Problem(roles_path, "has no role", f"add one of: {', '.join(job.framework.roles)}")
     if job.size > MAX_REPLICAS:

@@ -7,7 +7,8 @@ import msgspec
 
 from slipway.api.objects import ATTEMPT_LABEL, POD, SERVICE, Json
 from slipway.api.plan import Wanted
-from slipway.training.framework import LABEL_PREFIX, Placement, Spec
+from slipway.api.rules import containers_of
+from slipway.training.framework import LABEL_PREFIX, Placement, Spec, append_env
 from slipway.training.gang import Gang, Replica
 
 
@@ -21,16 +22,18 @@ def services(placement: Placement[Spec], gang: Gang) -> Iterator[Wanted]:
         )
 
 
-def pod(placement: Placement[Spec], replica: Replica) -> Json:
+def pod(placement: Placement[Spec], gang: Gang, replica: Replica) -> Json:
     job, role = placement.job, replica.role.name
     template: Json = msgspec.json.decode(msgspec.json.encode(replica.role.template))
     spec, written = template["spec"], template.get("metadata", {})
-    policy = job.restart_policy(role)
-    spec["restartPolicy"] = "Never" if policy == "ExitCode" else policy
+    spec["restartPolicy"] = replica.role.pod_restart_policy
     job.main_container(spec)["ports"] = job.ports(role)
     if placement.shared_service:
         spec |= {"hostname": replica.name, "subdomain": job.name}
     job.framework.wire(spec, placement, replica)
+    if gang.restarts_together or gang.stall_timeout:
+        for _, container in containers_of(spec):
+            append_env(container, {"SLIPWAY_ATTEMPT": placement.attempt})
 
     labels = written.get("labels", {}) | _labels(placement, replica) | {ATTEMPT_LABEL: str(placement.attempt)}
     if role == job.framework.lead(job) and (role != "Worker" or replica.number == 0):

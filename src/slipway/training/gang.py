@@ -41,6 +41,8 @@ class Role:
     main_container: str
     on_failure: OnFailure
     waits_for: Sequence[Goal] = ()
+    # What the kubelet is told.
+    pod_restart_policy: str = "Never"
 
 
 class Replica(NamedTuple):
@@ -66,6 +68,10 @@ class Gang:
     suspended: bool = False
     # What must happen elsewhere before the job first starts. Empty when nothing must.
     awaited: str = ""
+    restarts_together: bool = False
+    start_timeout: int | None = None
+    stall_timeout: int | None = None
+    judges_main_container: bool = False
 
     def replicas(self) -> Iterator[Replica]:
         return (Replica(role, number) for role in self.roles for number in range(len(role.pods)))

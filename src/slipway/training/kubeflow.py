@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slipway.api import crds
-from slipway.api.annotations import SERVICES
+from slipway.api.annotations import JUDGE_BY, RESTART, SERVICES, STALL_TIMEOUT, START_TIMEOUT, seconds_in
 from slipway.api.jobs import OWN_MANAGER, JobStatus
 from slipway.api.objects import AUTOSCALER, POD, SERVICE, Json, Resource, Workload, to_json
 from slipway.api.plan import Event, Observed, Plan, Summary, Template, Wanted
@@ -34,6 +34,7 @@ _LEFTOVERS = Event(
     warning=True,
 )
 _MOST_WARNINGS = 20
+_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 @dataclass(frozen=True)
@@ -98,16 +99,22 @@ class KubeflowKind(Generic[Spec]):
         invalid = next((_invalid(workload, str(each)) for each in problems if not each.warning), None)
         # A job under way is still judged, suspended and timed. Only new pods wait for the spec to be mended.
         gang = _gang(job, observed, invalid.message if invalid else observed.awaited(workload))
-        decision = decide(gang, progress, observed.pods, observed.now)
+        decision = decide(gang, progress, observed.pods, observed.now, observed.heard)
         warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning][
             :_MOST_WARNINGS
         ]
         warnings += [_LEFTOVERS] * decision.holds_resources
         warnings += filter(None, [invalid])
+        if observed.heard and observed.heard.error and gang.stall_timeout:
+            message = f"a stall cannot be noticed, since the logs cannot be read: {observed.heard.error}"
+            warnings.append(Event("LogsUnreadable", message, warning=True))
         ledger = replace(decision.ledger, warnings=tuple(each.message for each in warnings))
         if progress.phase in (Phase.NEW, Phase.SUSPENDED):
+            ledger = replace(ledger, shared_service=_options(job, observed).get(SERVICES.key) == "shared")
+        if decision.phase is Phase.SUSPENDED and (queue := workload.metadata.labels.get(_QUEUE)):
             ledger = replace(
-                ledger, shared_service=workload.metadata.annotations.get(SERVICES.key) == "shared"
+                ledger,
+                message=f"waiting for Kueue to admit it from the queue {queue}; see `kubectl get workloads`",
             )
         if (obstacle := invalid.message if invalid else observed.refusal) and decision.phase is Phase.ACTIVE:
             ledger = replace(ledger, message=obstacle)
@@ -121,6 +128,7 @@ class KubeflowKind(Generic[Spec]):
             decision.wake_at,
             decision.expired,
             decision.hopeless,
+            listen_to=decision.listen_to,
         )
 
     def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
@@ -166,15 +174,25 @@ def _invalid(workload: Workload, error: str) -> Event:
     return Event(f"{workload.kind}FailedValidation", f"invalid: {error}", warning=True)
 
 
+def _options(job: Job[Spec], observed: Observed) -> dict[str, str]:
+    return {**observed.settings.job_defaults, **job.workload.metadata.annotations}
+
+
 def _gang(job: Job[Spec], observed: Observed, awaited: str) -> Gang:
     framework, policy = job.framework, job.spec.run_policy
-    roles = []
+    options = _options(job, observed)
+    together, roles = options.get(RESTART.key) == "gang", []
     for name, role in job.roles.items():
-        on_failure = _ON_FAILURE[job.restart_policy(name)]
-        if on_failure is OnFailure.FAIL and framework.carries_on_without(job, name):
+        written = job.restart_policy(name)
+        on_failure = _ON_FAILURE[written]
+        if on_failure is OnFailure.FAIL and together:
+            on_failure = OnFailure.REPLACE
+        elif on_failure is OnFailure.FAIL and framework.carries_on_without(job, name):
             on_failure = OnFailure.CARRY_ON
+        # A container that the kubelet restarted alone could not rejoin its peers.
+        pod_policy = "Never" if together or written == "ExitCode" else written
         pods = [job.pod_name(name, number) for number in range(role.replicas)]
-        roles.append(Role(name, pods, role.template, framework.main_container, on_failure))
+        roles.append(Role(name, pods, role.template, framework.main_container, on_failure, (), pod_policy))
     return Gang(
         roles,
         framework.success(job),
@@ -184,6 +202,10 @@ def _gang(job: Job[Spec], observed: Observed, awaited: str) -> Gang:
         clean_up=policy.clean_pod_policy or observed.settings.clean_pod_policy,
         suspended=policy.suspend,
         awaited=awaited,
+        restarts_together=together,
+        start_timeout=seconds_in(options.get(START_TIMEOUT.key, "")),
+        stall_timeout=seconds_in(options.get(STALL_TIMEOUT.key, "")),
+        judges_main_container=options.get(JUDGE_BY.key) == "main-container",
     )
 
 
@@ -197,6 +219,8 @@ def _children(placement: Placement[Spec], gang: Gang, decision: Decision) -> Ite
     elif decision.phase not in (Phase.NEW, Phase.SUSPENDED):
         yield from children.services(placement, gang)
     yield from (Wanted(POD, name) for name in decision.keep)
-    yield from (Wanted(POD, each.name, partial(children.pod, placement, each)) for each in decision.start)
+    yield from (
+        Wanted(POD, each.name, partial(children.pod, placement, gang, each)) for each in decision.start
+    )
     if decision.phase in (Phase.ACTIVE, Phase.RESTARTING):
         yield from job.framework.extra_children(job)

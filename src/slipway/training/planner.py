@@ -5,23 +5,25 @@ It knows no kind of job, and both backends run under it.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from dataclasses import replace as amend
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from slipway.api import diagnosis
 from slipway.api.objects import Pod
-from slipway.api.plan import Event
-from slipway.api.progress import Failure, Ledger, Retry, format_indexes
+from slipway.api.output import Source
+from slipway.api.plan import Event, Heard
+from slipway.api.progress import Failure, Ledger, Recovery, Retry, format_indexes
+from slipway.training import recovery
 from slipway.training.census import Census, Member, Tally, take_census
 from slipway.training.gang import Gang, Phase, Progress, Replica
-from slipway.training.verdict import reach_verdict, soonest, to_replace
+from slipway.training.timing import later, pause_after, soonest
+from slipway.training.verdict import reach_verdict, to_replace
 
-LONGEST_PAUSE = 300
 # Workers normally outlive a successful lead by a moment, which is worth no warning.
 LEFTOVER_PATIENCE = timedelta(seconds=10)
 _STUCK_AFTER = timedelta(seconds=30)
-_LONGEST_TIMER = 10**9
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,12 @@ class Decision:
     holds_resources: bool = False
     expired: bool = False
     hopeless: bool = False
+    listen_to: Sequence[Source] = ()
 
 
-def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime) -> Decision:
+def decide(
+    gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime, heard: Heard | None = None
+) -> Decision:
     ledger = progress.ledger
     if progress.phase.finished:
         return _after_the_end(gang, progress, pods, now)
@@ -50,8 +55,11 @@ def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetim
     if gang.awaited and not ledger.started_at and not ledger.attempt:
         return Decision(Phase.NEW, replace(ledger, message=gang.awaited))
     started_at = ledger.started_at or now
-    deadline = _later(started_at, gang.deadline_seconds)
-    census = take_census(gang, ledger, pods)
+    deadline = later(started_at, gang.deadline_seconds)
+    census = take_census(
+        gang, ledger, recovery.judged_by_main_container(gang, pods) if gang.judges_main_container else pods
+    )
+    cause = recovery.failure_to_restart_for(gang, census, ledger.recovery)
     ledger = replace(
         ledger,
         started_at=started_at,
@@ -59,13 +67,39 @@ def decide(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetim
             name: format_indexes(each.succeeded) for name, each in census.tallies.items() if each.succeeded
         },
         dismissed=tuple(sorted(pod.metadata.uid for pod in census.dismissed)),
-        first_failure=ledger.first_failure or _first_failure(census),
+        first_failure=ledger.first_failure or cause or _first_failure(census),
+        recovery=recovery.track(gang, census, ledger.recovery, now),
     )
-    if verdict := reach_verdict(gang, census, ledger, deadline, now):
-        ended = census.newly_succeeded + census.failed
-        # Cleaning up waits for the next pass, when the verdict is safely stored.
-        return Decision(*verdict, census.tallies, list(pods), (), ended, wake_at=now)
-    return _carry_on(gang, census, ledger, pods, deadline, now)
+    start_due, stall_due = (
+        recovery.start_due(gang, ledger.recovery),
+        recovery.stall_due(gang, census, ledger.recovery, heard),
+    )
+    turn = reach_verdict(gang, census, ledger, deadline, now, cause)
+    if turn is None and cause:
+        turn = recovery.after_setback(gang, ledger, recovery.Setback(str(cause), cause), now)
+    elif turn is None and stall_due and heard and heard.read_at >= stall_due:
+        turn = recovery.after_setback(
+            gang, ledger, recovery.Setback(f"no replica has logged for {gang.stall_timeout} s"), now
+        )
+    elif turn is None and start_due and now >= start_due:
+        trouble = census.trouble()
+        awaited = trouble.message if trouble else ledger.message
+        message = f"was not all running within {gang.start_timeout} s; {awaited}"
+        holding = {*ledger.dismissed, *(pod.metadata.uid for _, pod in census.alive)}
+        turn = Phase.FAILED, replace(ledger, message=message, dismissed=tuple(sorted(holding)))
+    if turn:
+        # Pods go in the next pass, when this is safely stored.
+        return Decision(
+            *turn, census.tallies, list(pods), (), census.newly_succeeded + census.failed, wake_at=now
+        )
+    decision = _carry_on(gang, census, ledger, pods, deadline, now)
+    if stall_due and now >= stall_due:
+        running = (replica for replica, pod in census.alive if pod.status.phase == "Running")
+        decision, stall_due = (
+            amend(decision, listen_to=[Source(each.name, each.role.main_container) for each in running]),
+            None,
+        )
+    return amend(decision, wake_at=soonest(decision.wake_at, start_due, stall_due))
 
 
 def _suspend(progress: Progress) -> Ledger:
@@ -73,7 +107,8 @@ def _suspend(progress: Progress) -> Ledger:
     # A new attempt, so that the pods we now delete are not taken for failures after a quick resume.
     attempt = old.attempt + (progress.phase not in (Phase.NEW, Phase.SUSPENDED))
     retries = {name: Retry(retry.failures) for name, retry in old.retries.items()}
-    return Ledger(message="suspended", attempt=attempt, retries=retries, warnings=old.warnings)
+    kept = Recovery(old.recovery.restarts)
+    return Ledger(message="suspended", attempt=attempt, retries=retries, recovery=kept, warnings=old.warnings)
 
 
 def _first_failure(census: Census) -> Failure | None:
@@ -96,19 +131,23 @@ def _carry_on(
     for replica, pod in replaced:
         if not diagnosis.disrupted(pod):
             failures = retries.get(replica.name, Retry()).failures + 1
-            retries[replica.name] = Retry(failures, _later(now, _pause(failures)))
+            retries[replica.name] = Retry(failures, later(now, pause_after(failures)))
     dismissed = {*ledger.dismissed, *(pod.metadata.uid for _, pod in replaced)}
     pauses = {
         replica.name: until
         for replica in census.missing
-        if (until := retries.get(replica.name, Retry()).not_before) and until > now
+        if (until := retries.get(replica.name, Retry()).not_before or ledger.recovery.not_before)
+        and until > now
     }
     held = {
         name for name, tally in census.tallies.items() if not all(map(census.meets, tally.role.waits_for))
     }
     start = [each for each in census.missing if each.name not in pauses and each.role.name not in held]
 
-    restarting = bool(replaced or pauses) or any(pod.status.phase != "Pending" for _, pod in census.vacating)
+    regrouping = ledger.recovery.cause if census.stragglers or pauses else ""
+    restarting = bool(replaced or pauses or regrouping) or any(
+        pod.status.phase != "Pending" for _, pod in census.vacating
+    )
     trouble = None if restarting else census.trouble()
     leaving = [*census.stragglers, *(pod for _, pod in census.vacating)]
     due = {
@@ -124,6 +163,8 @@ def _carry_on(
         start = []
     if stuck := min((name for name, moment in due.items() if moment <= now), default=None):
         message = f"{stuck} should have gone by now; its node may be unreachable, or a finalizer may hold it"
+    elif regrouping:
+        message = regrouping
     elif census.stragglers:
         message = (
             f"waiting for {min(pod.metadata.name for pod in census.stragglers)} of the last attempt to go"
@@ -153,11 +194,6 @@ def _carry_on(
     )
 
 
-def _pause(failures: int) -> int | None:
-    """No pause after a replica's first failure, then 1 s, 2 s, 4 s and so on."""
-    return min(1 << min(failures - 2, 20), LONGEST_PAUSE) if failures > 1 else None
-
-
 def _routine(census: Census, held: set[str]) -> str:
     # No counts and no names that move: every change of this sentence is a write.
     pending = [pod for _, pod in census.alive if pod.status.phase == "Pending"]
@@ -183,7 +219,7 @@ def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now:
     }
     leftovers = any(not pod.ended and not pod.metadata.deletion_timestamp for pod in kept.values())
     warn_at = finished_at + LEFTOVER_PATIENCE if progress.phase is Phase.SUCCEEDED else finished_at
-    expires_at = None if gang.suspended else _later(finished_at, gang.ttl_seconds)
+    expires_at = None if gang.suspended else later(finished_at, gang.ttl_seconds)
     return Decision(
         progress.phase,
         ledger,
@@ -192,7 +228,3 @@ def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now:
         holds_resources=leftovers and now >= warn_at,
         expired=expires_at is not None and now >= expires_at,
     )
-
-
-def _later(moment: datetime, seconds: int | None) -> datetime | None:
-    return None if seconds is None else moment + timedelta(seconds=min(seconds, _LONGEST_TIMER))

@@ -6,23 +6,28 @@ from msgspec.structs import replace
 
 from slipway.api import diagnosis
 from slipway.api.objects import Pod
-from slipway.api.progress import Ledger
+from slipway.api.progress import Failure, Ledger
 from slipway.training.census import Census, Member
 from slipway.training.gang import Gang, OnFailure, Phase, Replica
+from slipway.training.timing import soonest
 
 # Two ends closer than this, timed by different nodes, cannot be put in order.
 CLOCK_SKEW = timedelta(seconds=5)
 
 
-def soonest(*moments: datetime | None) -> datetime | None:
-    return min(filter(None, moments), default=None)
-
-
 def reach_verdict(
-    gang: Gang, census: Census, ledger: Ledger, deadline: datetime | None, now: datetime
+    gang: Gang,
+    census: Census,
+    ledger: Ledger,
+    deadline: datetime | None,
+    now: datetime,
+    cause: Failure | None,
 ) -> tuple[Phase, Ledger] | None:
+    """In a gang that restarts together only `cause` is judged: the others failed because of it."""
     fatal = diagnosis.earliest(
-        diagnosis.failure_of(pod) for each, pod in census.failed if _is_fatal(each, pod)
+        diagnosis.failure_of(pod)
+        for each, pod in census.failed
+        if _is_fatal(each, pod) and (cause is None or cause.replica == each.name)
     )
     # An operator that was away must reach the verdict that it would have reached watching.
     cutoff = soonest(deadline, fatal.time + CLOCK_SKEW if fatal and fatal.time else None)
@@ -39,7 +44,7 @@ def reach_verdict(
         return Phase.FAILED, replace(
             ledger, message=f"{fatal}; before that, {ledger.first_failure}", fatal_failure=fatal
         )
-    if _out_of_retries(gang, census, ledger):
+    if cause is None and _out_of_retries(gang, census, ledger):
         return Phase.FAILED, replace(
             ledger, message=f"reached the backoff limit of {gang.retry_limit}{_blame(ledger)}"
         )
@@ -83,7 +88,7 @@ def _out_of_retries(gang: Gang, census: Census, ledger: Ledger) -> bool:
     )
     if gang.retry_limit == 0:
         return bool(in_place or census.failed)
-    used = in_place + sum(retry.failures for retry in ledger.retries.values())
+    used = in_place + ledger.recovery.restarts + sum(retry.failures for retry in ledger.retries.values())
     wanted = sum(not diagnosis.disrupted(pod) for _, pod in to_replace(census))
     # The kubelet restarts without asking, so Kubernetes stops a job as soon as that reaches the limit.
     return bool(in_place and used >= gang.retry_limit) or bool(wanted and used + wanted > gang.retry_limit)

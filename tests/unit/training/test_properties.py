@@ -34,12 +34,13 @@ def disturb(world, chance):
             world.manifest["spec"]["pytorchReplicaSpecs"]["Worker"]["replicas"] = chance.randint(2, 3)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(250))
 def test_invariants_hold_under_any_history(seed):
     chance = random.Random(seed)
     limit, policy = chance.randint(1, 3), chance.choice(["ExitCode", "ExitCode", "OnFailure", "Never"])
     run_policy = {"backoffLimit": limit, "cleanPodPolicy": chance.choice(["None", "Running", "All"])}
-    world = World(job(Worker=role(3, policy), run_policy=run_policy))
+    annotations = {"slipway.dev/restart": chance.choice(["gang", "replica"])}
+    world = World(job(Worker=role(3, policy), run_policy=run_policy, annotations=annotations))
     verdict, succeeded = None, set()
     for _ in range(120):
         disturb(world, chance)
@@ -53,7 +54,8 @@ def test_invariants_hold_under_any_history(seed):
         created = [name for name, pod in world.pods.items() if pod["metadata"]["uid"] not in before]
 
         assert len({pod["metadata"]["labels"]["slipway.dev/attempt"] for pod in world.pods.values()}) <= 1
-        assert sum(each.get("failures", 0) for each in ledger.get("retries", {}).values()) <= limit
+        replaced = sum(each.get("failures", 0) for each in ledger.get("retries", {}).values())
+        assert replaced + ledger.get("recovery", {}).get("restarts", 0) <= limit
         assert not succeeded & {(attempt, name) for name in created}
         succeeded |= {
             (attempt, f"job-worker-{i}")

@@ -1,0 +1,117 @@
+"""Restarting as a gang, and noticing a gang that never starts or has stalled."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slipway.api import diagnosis
+from slipway.api.objects import Pod
+from slipway.api.plan import Heard
+from slipway.api.progress import Failure, Ledger, Recovery
+from slipway.training.census import Census
+from slipway.training.gang import Gang, OnFailure, Phase
+from slipway.training.timing import later, pause_after
+
+
+class Setback(NamedTuple):
+    """Something that ends an attempt."""
+
+    cause: str
+    failure: Failure | None = None
+
+
+def judged_by_main_container(gang: Gang, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
+    """Show a pod as ended once its main container has, though a sidecar may keep it running."""
+    judged = dict(pods)
+    for replica in gang.replicas():
+        pod, role = pods.get(replica.name), replica.role
+        if pod and pod.status.phase == "Running" and role.pod_restart_policy != "Always":
+            main = tuple(each for each in pod.status.container_statuses if each.name == role.main_container)
+            end = main[0].state.terminated if main else None
+            if end and (end.exit_code == 0 or role.pod_restart_policy == "Never"):
+                phase = "Failed" if end.exit_code else "Succeeded"
+                judged[replica.name] = replace(
+                    pod, status=replace(pod.status, phase=phase, container_statuses=main)
+                )
+    return judged
+
+
+def track(gang: Gang, census: Census, old: Recovery, now: datetime) -> Recovery:
+    """Note the milestones of this attempt. A job that asks for no recovery stores none."""
+    paused = census.stragglers or (old.not_before and now < old.not_before)
+    if paused or not (gang.restarts_together or gang.start_timeout or gang.stall_timeout):
+        return old
+    missing = {replica.role.name for replica in census.missing}
+    whole = {role.name: len(role.pods) for role in gang.roles if role.name not in missing}
+    # After scaling down and up again, the replicas that come back are new ones, not lost ones.
+    launched = {
+        role.name: min(old.launched[role.name], len(role.pods))
+        for role in gang.roles
+        if role.name in old.launched
+    }
+    running = all(
+        each.running + len(each.succeeded) == len(each.role.pods) for each in census.tallies.values()
+    )
+    return replace(
+        old,
+        began_at=old.began_at or now,
+        running_at=old.running_at or (now if running else None),
+        launched=launched | whole,
+    )
+
+
+def failure_to_restart_for(gang: Gang, census: Census, recovery: Recovery) -> Failure | None:
+    """The first failure or loss in a gang that restarts together."""
+    if not gang.restarts_together:
+        return None
+    gone = [*census.missing, *(replica for replica, _ in census.vacating)]
+    # A pod that is simply gone has no time of its own, and is why its peers failed.
+    lost = next((each for each in gone if each.number < recovery.launched.get(each.role.name, 0)), None)
+    if lost:
+        return Failure(lost.name, "has gone")
+    return diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in census.failed)
+
+
+def start_due(gang: Gang, recovery: Recovery) -> datetime | None:
+    return (
+        later(recovery.began_at, gang.start_timeout)
+        if recovery.began_at and not recovery.running_at
+        else None
+    )
+
+
+def stall_due(gang: Gang, census: Census, recovery: Recovery, heard: Heard | None) -> datetime | None:
+    """When the gang will have been silent for too long, going by what is known of its output."""
+    if not (
+        gang.stall_timeout and recovery.running_at and any(each.running for each in census.tallies.values())
+    ):
+        return None
+    states = (container.state.running for _, pod in census.alive for container in pod.containers)
+    signs = [
+        recovery.running_at,
+        *(each.started_at for each in states if each),
+        heard.last_line_at if heard else None,
+    ]
+    return later(max(filter(None, signs)), gang.stall_timeout)
+
+
+def after_setback(gang: Gang, ledger: Ledger, setback: Setback, now: datetime) -> tuple[Phase, Ledger]:
+    """Begin a new attempt, or fail the job."""
+    restarts, first = ledger.recovery.restarts, ledger.first_failure or setback.failure
+    ledger = replace(ledger, first_failure=first)
+    fatal = setback.failure if setback.failure != first else None
+    if any(role.on_failure is OnFailure.FAIL for role in gang.roles):
+        return Phase.FAILED, replace(ledger, message=setback.cause, fatal_failure=fatal)
+    if (
+        gang.retry_limit is not None
+        and restarts + sum(each.failures for each in ledger.retries.values()) >= gang.retry_limit
+    ):
+        message = f"reached the backoff limit of {gang.retry_limit}; last, {setback.cause}"
+        return Phase.FAILED, replace(ledger, message=message, fatal_failure=fatal)
+    message = f"{setback.cause}; restarting every replica (restart {restarts + 1})"
+    recovery = Recovery(restarts + 1, message, later(now, pause_after(restarts + 1)))
+    return Phase.RESTARTING, replace(
+        ledger, message=message, attempt=ledger.attempt + 1, succeeded={}, dismissed=(), recovery=recovery
+    )
