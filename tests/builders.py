@@ -138,3 +138,8 @@ def tarball(files):
             member.size = len(text.encode())
             archive.addfile(member, io.BytesIO(text.encode()))
     return data.getvalue()
+
+
+def smallest(kind, only, **options):
+    """A job of one role: workers, unless the kind cannot do without a Master."""
+    return job(kind, **{"Master" if kind == "XGBoostJob" else "Worker": only}, **options)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from slipway.api.objects import Json
 from slipway.api.problems import UserError, suggest
-from slipway.kinds import APPLICATIONS
+from slipway.kinds import APPLICATIONS, KINDS
 
+_JOBS = [each.resource for each in KINDS.values() if not each.serves]
 _WATCH = ("list", "watch")
 _OWN = ("get", "list", "watch", "create", "patch", "delete")
 
@@ -49,9 +50,9 @@ class Component(NamedTuple):
 # Under the names that a DataScienceCluster gives them.
 COMPONENTS: Mapping[str, Component] = {
     "trainingoperator": Component(
-        kinds=("PyTorchJob", "TFJob"),
+        kinds=[each.kind for each in _JOBS],
         rules=[
-            *_controls("kubeflow.org", ["pytorchjobs", "tfjobs"], "delete"),
+            *_controls("kubeflow.org", [each.plural for each in _JOBS], "delete"),
             rule("", ["pods", "services"], "get", *_WATCH, "create", "delete"),
             rule("autoscaling", ["horizontalpodautoscalers"], *_OWN),
         ],

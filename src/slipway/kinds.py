@@ -9,13 +9,23 @@ from slipway.api.services import CLUSTER_RUNTIME, INFERENCE_SERVICE, RUNTIME
 from slipway.platform.application import ApplicationKind
 from slipway.platform.data_science_cluster import DataScienceClusterKind
 from slipway.serving.kinds import InferenceServiceKind, RuntimeDefinition, StorageContainerDefinition
+from slipway.training.jax import JAX
 from slipway.training.kubeflow import KubeflowKind
+from slipway.training.paddle import PADDLE
 from slipway.training.pytorch import PYTORCH
 from slipway.training.tensorflow import TENSORFLOW
+from slipway.training.xgboost import XGBOOST
 
 D = TypeVar("D", bound=Definition)
 
-_RUN: list[Kind] = [KubeflowKind(PYTORCH), KubeflowKind(TENSORFLOW), InferenceServiceKind()]
+_RUN: list[Kind] = [
+    KubeflowKind(PYTORCH),
+    KubeflowKind(TENSORFLOW),
+    KubeflowKind(XGBOOST),
+    KubeflowKind(JAX),
+    KubeflowKind(PADDLE),
+    InferenceServiceKind(),
+]
 _READ: list[Definition] = [
     RuntimeDefinition(RUNTIME),
     RuntimeDefinition(CLUSTER_RUNTIME),

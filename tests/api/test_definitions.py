@@ -5,9 +5,9 @@ import yaml
 
 from scripts.generate_kubernetes_schemas import TARGET, generate
 from slipway.api.documents import read_documents
-from tests.builders import FRAMEWORKS, job, role
+from tests.builders import FRAMEWORKS, job, role, smallest
 from tests.harness.commands import run
-from tests.harness.corpus import corpus_file, corpus_files
+from tests.harness.corpus import corpus_file, job_files
 from tests.harness.waiting import eventually
 
 
@@ -31,6 +31,7 @@ REFUSED = {
         job(Worker=role(), spec={"nprocPerNode": "1", "elasticPolicy": {"nProcPerNode": 1}}),
         "not both",
     ),
+    "no tracker": (job("XGBoostJob", Worker=role()), "exactly 1"),
     "chief and master": (job("TFJob", Chief=role(), Master=role()), "not both"),
     "an unknown manager": (job(Master=role(), run_policy={"managedBy": "me"}), "Unsupported value"),
     "a bad restart policy": (job(Master=role(1, "Sometimes")), "Unsupported value"),
@@ -87,7 +88,7 @@ def test_plain_scalars_are_typed_as_kubectl_types_them(plane):
 @pytest.mark.parametrize("kind", FRAMEWORKS)
 def test_template_metadata_is_stored_and_reaches_the_pods(team, operator, kind):
     metadata = {"labels": {"custom-label": "test"}, "annotations": {"sidecar.istio.io/inject": "false"}}
-    team.apply(job(kind, Worker=role(2, metadata=metadata)))
+    team.apply(smallest(kind, role(metadata=metadata)))
     assert_metadata_kept(team, f"{kind}/job", FRAMEWORKS[kind].roles_key)
 
 
@@ -99,7 +100,8 @@ def test_the_manifest_that_once_lost_its_metadata_keeps_it(make_team, start_oper
 
 
 def assert_metadata_kept(team, target, roles_key):
-    for holder in (team.get(target)["spec"][roles_key]["Worker"]["template"], *team.pods(2).values()):
+    (stored,) = team.get(target)["spec"][roles_key].values()
+    for holder in (stored["template"], *team.pods(stored["replicas"]).values()):
         assert holder["metadata"]["labels"]["custom-label"] == "test"
         assert holder["metadata"]["annotations"]["sidecar.istio.io/inject"] == "false"
 
@@ -116,9 +118,11 @@ def includes(whole, part):
 def test_every_job_in_the_corpus_gets_the_pods_that_it_asks_for_and_that_render_shows(team, start_operator):
     corpus_file("README.md")
     start_operator().ready()
-    for file in corpus_files("pytorchjob", "tfjob"):
+    for file in job_files():
         manifest = yaml.safe_load(file.read_text())
         manifest["metadata"].pop("namespace", None)
+        # Several files use one name.
+        manifest["metadata"]["name"] += f"-{file.stem}"[:12].rstrip("-") + "-x"
         team.apply(manifest)
         name, roles = manifest["metadata"]["name"], manifest["spec"][FRAMEWORKS[manifest["kind"]].roles_key]
         asked = {

@@ -2,9 +2,7 @@ import json
 import subprocess
 import time
 
-import pytest
-
-from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running, waiting
+from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running, smallest, waiting
 from tests.harness.waiting import eventually
 
 
@@ -55,13 +53,11 @@ def test_a_running_job_costs_no_writes_even_across_a_restart(team, start_operato
     assert operator.writes() == 0
 
 
-@pytest.mark.parametrize("kind", FRAMEWORKS)
-def test_the_deadline_and_the_time_to_live_fire_by_themselves(team, operator, kind):
-    team.apply(
-        job(kind, Worker=role(), run_policy={"activeDeadlineSeconds": 2, "ttlSecondsAfterFinished": 1})
-    )
-    assert "deadline" in eventually(lambda: team.events().get(f"{kind}Failed"))["message"]
-    eventually(lambda: not team.all(kind))
+def test_the_deadline_and_the_time_to_live_fire_by_themselves(team, operator):
+    policy = {"activeDeadlineSeconds": 2, "ttlSecondsAfterFinished": 1}
+    team.apply(*(smallest(kind, role(), name=kind.lower(), run_policy=policy) for kind in FRAMEWORKS))
+    eventually(lambda: not team.all(",".join(FRAMEWORKS)))
+    assert all("deadline" in team.events()[f"{kind}Failed"]["message"] for kind in FRAMEWORKS)
 
 
 def test_suspend_resume_and_scale(team, operator):

@@ -9,6 +9,7 @@ from slipway import __version__
 from slipway.components import OPTIONAL_ROLES
 from slipway.kinds import APPLICATIONS
 from tests.builders import (
+    FRAMEWORKS,
     condition_of,
     exited,
     job,
@@ -18,6 +19,7 @@ from tests.builders import (
     runtime,
     runtime_template,
     service,
+    smallest,
     tarball,
 )
 from tests.harness.commands import run
@@ -93,8 +95,7 @@ def test_adoption_needs_its_role_covers_every_kind_and_cascades(team, operator):
             "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"},
             "maxReplicas": 1,
         },
-        "PyTorchJob": job(Master=role(), run_policy={"suspend": True})["spec"],
-        "TFJob": job("TFJob", Worker=role(), run_policy={"suspend": True})["spec"],
+        **{kind: smallest(kind, role(), run_policy={"suspend": True})["spec"] for kind in FRAMEWORKS},
         "InferenceService": service(model(runtime="none"))["spec"],
     }
     resources = [each.resource for each in APPLICATIONS.member_kinds.values()]

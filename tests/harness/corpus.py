@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from slipway.kinds import KINDS
 from tests.harness import CHECKOUT
 
 CORPUS = CHECKOUT.parent / "shared" / "corpus"
@@ -28,3 +29,8 @@ def corpus_file(name: str) -> Path:
     if not CORPUS.is_dir():
         pytest.skip(ABSENT)
     return CORPUS / name
+
+
+def job_files() -> list[Path]:
+    """Those of every kind of job that Slipway runs."""
+    return corpus_files(*(name.lower() for name, kind in KINDS.items() if not kind.serves))

@@ -124,6 +124,19 @@ class TFJobSpec(JobSpec, frozen=True):
     enable_dynamic_worker: Annotated[bool, about("Workers may come and go while the job runs.")] = False
 
 
+class XGBoostJobSpec(JobSpec, frozen=True):
+    roles: ReplicaSpecs = field(default_factory=dict, name="xgbReplicaSpecs")
+
+
+class JAXJobSpec(JobSpec, frozen=True):
+    roles: ReplicaSpecs = field(default_factory=dict, name="jaxReplicaSpecs")
+
+
+class PaddleJobSpec(JobSpec, frozen=True):
+    roles: ReplicaSpecs = field(default_factory=dict, name="paddleReplicaSpecs")
+    elastic_policy: Annotated[ElasticPolicy | None, about("Has no effect.")] = None
+
+
 class JobCondition(Record, frozen=True):
     type: str
     status: str

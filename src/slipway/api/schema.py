@@ -43,7 +43,10 @@ def _definitions() -> dict[str, Schema]:
 
 @cache
 def kubernetes_schema(name: str) -> Schema:
-    return _expand(_definitions()[name])
+    schema = _expand(_definitions()[name])
+    # People paste a whole Pod where its template goes.
+    header = {"properties": {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}}
+    return combine(schema, header) if name == "PodTemplateSpec" else schema
 
 
 def _expand(schema: Schema) -> Schema:

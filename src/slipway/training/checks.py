@@ -27,6 +27,9 @@ def check_job(job: Job[Spec]) -> Iterator[Problem]:
         cause = "has no effect, because Slipway makes no PodGroups"
         remedy = "set `schedulerName` or `priorityClassName` in the pod templates"
         yield Problem(("spec", "runPolicy", "schedulingPolicy"), cause, remedy, warning=True)
+    if job.roles.keys() & set(job.framework.roles) and not job.framework.success(job):
+        cause = f"with no {job.framework.lead(job)} replica, the job can never succeed"
+        yield Problem(roles_path, cause, "add one", True, "NoLeadReplica")
     yield from job.framework.check(job)
 
 
@@ -77,6 +80,8 @@ def _check_template(job: Job[Spec], role: str) -> Iterator[Problem]:
             yield Problem(
                 (*path, "metadata", key), "has no effect on a job's pods", "remove it", warning=True
             )
+    for key in sorted(template.keys() - {"metadata", "spec"}):
+        yield Problem((*path, key), "has no effect in a template", "remove it", warning=True)
     containers = spec.get("containers", [])
     if not any(container.get("name") == main for container in containers):
         where = ("containers", 0, "name") if len(containers) == 1 else ("containers",)

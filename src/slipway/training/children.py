@@ -36,7 +36,9 @@ def pod(placement: Placement[Spec], gang: Gang, replica: Replica) -> Json:
             append_env(container, {"SLIPWAY_ATTEMPT": placement.attempt})
 
     labels = written.get("labels", {}) | _labels(placement, replica) | {ATTEMPT_LABEL: str(placement.attempt)}
-    if role == job.framework.lead(job) and (role != "Worker" or replica.number == 0):
+    if role == job.framework.lead(job) and (
+        role != "Worker" or (replica.number == 0 and job.framework.labels_lead_worker)
+    ):
         labels[f"{LABEL_PREFIX}job-role"] = "master"
     manifest = job.workload.child(POD, replica.name, labels, spec)
     manifest["metadata"] |= {key: written[key] for key in ("annotations", "finalizers") if key in written}

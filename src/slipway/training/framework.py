@@ -9,12 +9,21 @@ from slipway.api.jobs import JobSpec, ReplicaSpec
 from slipway.api.objects import Json, Workload
 from slipway.api.plan import Address, Observed, Wanted
 from slipway.api.problems import FieldPath, Problem
-from slipway.training.gang import Goal, Replica
+from slipway.training.gang import Goal, Need, Replica
 
 LABEL_PREFIX = "training.kubeflow.org/"
 JOB_NAME_LABEL = f"{LABEL_PREFIX}job-name"
 
 Spec = TypeVar("Spec", bound=JobSpec)
+
+
+def first_role(job: "Job[Spec]") -> str:
+    return next((role for role in job.roles if job.count(role)), "Worker")
+
+
+def all_of_the_lead(job: "Job[Spec]") -> list[list[Goal]]:
+    lead = job.framework.lead(job)
+    return [[Goal(lead, Need.ALL_SUCCEEDED)]] if job.count(lead) else []
 
 
 @dataclass(frozen=True)
@@ -27,17 +36,19 @@ class Framework(Generic[Spec]):
     port_name: str
     port: int
     restart_policy: str
-    # The role whose first pod is labelled master, and whose running makes the job Running.
-    lead: Callable[["Job[Spec]"], str]
-    success: Callable[["Job[Spec]"], Sequence[Sequence[Goal]]]
     # Adds the framework's environment to a copy of the replica's pod spec.
     wire: Callable[[Json, "Placement[Spec]", Replica], None]
-    check: Callable[["Job[Spec]"], Iterable[Problem]]
+    # The role that is labelled master, and whose running makes the job Running.
+    lead: Callable[["Job[Spec]"], str] = first_role
+    success: Callable[["Job[Spec]"], Sequence[Sequence[Goal]]] = all_of_the_lead
+    check: Callable[["Job[Spec]"], Iterable[Problem]] = lambda job: ()
     # CEL rules on the spec. They repeat `check`, so that the API server refuses what it does.
     rules: Sequence[Json] = ()
     # Whether roles may be spelled in any case, or be ones that we do not know.
     open_roles: bool = False
     scalable: bool = False
+    # Whether worker 0 is labelled master when the workers lead.
+    labels_lead_worker: bool = True
     carries_on_without: Callable[["Job[Spec]", str], bool] = lambda job, role: False
     extra_children: Callable[["Job[Spec]"], Iterable[Wanted]] = lambda job: ()
 

@@ -8,7 +8,7 @@ from slipway.api.jobs import ElasticPolicy, PyTorchJobSpec
 from slipway.api.objects import AUTOSCALER, Json
 from slipway.api.plan import Wanted
 from slipway.api.problems import Problem
-from slipway.training.framework import Framework, Job, Placement, append_env
+from slipway.training.framework import Framework, Job, Placement, append_env, first_role
 from slipway.training.gang import Goal, Need, Replica
 
 PyTorchJob = Job[PyTorchJobSpec]
@@ -22,14 +22,10 @@ _WAIT_FOR_DNS = (
 )
 
 
-def _lead(job: PyTorchJob) -> str:
-    return "Master" if "Master" in job.roles else "Worker"
-
-
 def _success(job: PyTorchJob) -> list[list[Goal]]:
     # Elastic workers agree on the end among themselves, so one's success speaks for all.
     need = Need.ANY_SUCCEEDED if job.spec.elastic_policy else Need.ALL_SUCCEEDED
-    return [[Goal(_lead(job), need)]] if job.count(_lead(job)) else []
+    return [[Goal(first_role(job), need)]] if job.count(first_role(job)) else []
 
 
 def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
@@ -153,7 +149,6 @@ PYTORCH = Framework(
     port_name="pytorchjob-port",
     port=23456,
     restart_policy="OnFailure",
-    lead=_lead,
     success=_success,
     wire=_wire,
     check=_check,

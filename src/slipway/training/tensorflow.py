@@ -64,9 +64,6 @@ def _wire(pod: Json, placement: Placement[TFJobSpec], me: Replica) -> None:
 def _check(job: TFJob) -> Iterator[Problem]:
     if "Chief" in job.roles and "Master" in job.roles:
         yield Problem(job.path("Master"), "Master is the older name of Chief, and both are set", "keep one")
-    if job.roles and not _success(job):
-        cause = "with no Chief, Master or Worker replica, the job can never succeed"
-        yield Problem(("spec", "tfReplicaSpecs"), cause, "add one", True, "NoLeadReplica")
     if job.spec.success_policy and _lead(job) != "Worker":
         cause = f"has no effect, because {_lead(job)} decides when the job has succeeded"
         yield Problem(("spec", "successPolicy"), cause, "remove it", warning=True)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from slipway.api.objects import AUTOSCALER, SERVICE
-from tests.builders import FRAMEWORKS, env_of, job, role
+from tests.builders import FRAMEWORKS, env_of, job, role, smallest
 from tests.unit.world import World, started
 
 
@@ -50,8 +50,8 @@ def test_a_templates_metadata_reaches_the_pod_and_ours_wins_a_clash(kind):
         "annotations": {"sidecar.istio.io/inject": "false"},
         "finalizers": ["a.b/c"],
     }
-    manifest = job(kind, Worker=role(metadata=metadata), annotations={"on": "the job"})
-    made = started(manifest).pods["job-worker-0"]["metadata"]
+    manifest = smallest(kind, role(metadata=metadata), annotations={"on": "the job"})
+    (made,) = (pod["metadata"] for pod in started(manifest).pods.values())
     assert (made["labels"]["team"], made["labels"]["training.kubeflow.org/job-name"]) == ("vision", "job")
     assert (made["annotations"], made["finalizers"]) == (metadata["annotations"], ["a.b/c"])
 
@@ -63,6 +63,10 @@ def test_a_templates_metadata_reaches_the_pod_and_ours_wins_a_clash(kind):
         ("PyTorchJob", ["Worker"], "job-worker-0"),
         ("TFJob", ["Chief", "PS", "Worker"], "job-chief-0"),
         ("TFJob", ["Master", "Worker"], "job-master-0"),
+        ("XGBoostJob", ["Master", "Worker"], "job-master-0"),
+        ("JAXJob", ["Worker"], "job-worker-0"),
+        ("PaddleJob", ["Master", "Worker"], "job-master-0"),
+        ("PaddleJob", ["Worker"], None),
         ("TFJob", ["PS", "Worker", "Evaluator"], "job-worker-0"),
     ],
 )
@@ -71,7 +75,7 @@ def test_one_pod_is_labelled_master(kind, roles, lead):
     marked = {
         name for name, pod in pods.items() if pod["metadata"]["labels"].get("training.kubeflow.org/job-role")
     }
-    assert marked == {lead}
+    assert marked == {lead} - {None}
 
 
 @pytest.mark.parametrize(
@@ -228,3 +232,62 @@ def test_dynamic_workers_know_only_themselves_and_the_servers(name, cluster):
     kind, index = name.split("-")
     config = json.loads(env_of(started(manifest).pods[f"job-{name}"])["TF_CONFIG"])
     assert config == {"cluster": cluster, "task": {"type": kind, "index": int(index)}}
+
+
+PADDLE = {"PADDLE_JOB_ID": "job", "PADDLE_NNODES": "3"}
+VARIABLES = [
+    (
+        "XGBoostJob",
+        ["Master", "Worker"],
+        "worker-1",
+        {
+            "MASTER_ADDR": "job-master-0",
+            "MASTER_PORT": "9999",
+            "WORLD_SIZE": "3",
+            "RANK": "2",
+            "WORKER_PORT": "9999",
+            "WORKER_ADDRS": "job-worker-0,job-worker-1",
+        },
+    ),
+    (
+        "XGBoostJob",
+        ["Master"],
+        "master-0",
+        {"MASTER_ADDR": "job-master-0", "MASTER_PORT": "9999", "WORLD_SIZE": "1", "RANK": "0"},
+    ),
+    (
+        "JAXJob",
+        ["Worker"],
+        "worker-1",
+        {
+            "COORDINATOR_ADDRESS": "job-worker-0",
+            "COORDINATOR_PORT": "6666",
+            "NUM_PROCESSES": "2",
+            "PROCESS_ID": "1",
+        },
+    ),
+    (
+        "PaddleJob",
+        ["Master", "Worker"],
+        "master-0",
+        PADDLE | {"POD_IP_DUMMY": None, "PADDLE_MASTER": "$(POD_IP_DUMMY):36543", "PADDLE_SERVER_NUM": "1"},
+    ),
+    (
+        "PaddleJob",
+        ["Master", "Worker"],
+        "worker-0",
+        PADDLE | {"PADDLE_MASTER": "job-master-0:36543", "PADDLE_TRAINER_NUM": "1"},
+    ),
+    (
+        "PaddleJob",
+        ["Worker"],
+        "worker-1",
+        PADDLE | {"PADDLE_NNODES": "2", "PADDLE_MASTER": "job-worker-0:36543"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "roles", "pod", "expected"), VARIABLES)
+def test_the_other_kinds_variables(kind, roles, pod, expected):
+    pods = started(job(kind, **{name: role(2 if name == "Worker" else 1) for name in roles})).pods
+    assert env_of(pods[f"job-{pod}"]) == {"PYTHONUNBUFFERED": "1"} | expected

@@ -8,7 +8,7 @@ from slipway.api.plan import Summary
 from slipway.api.progress import Ledger
 from slipway.training.gang import Gang, Goal, Need, OnFailure, Phase, Progress, Role
 from slipway.training.planner import decide
-from tests.builders import FRAMEWORKS, conditions_of, evicted, exited, job, role, running, waiting
+from tests.builders import FRAMEWORKS, conditions_of, evicted, exited, job, role, running, smallest, waiting
 from tests.unit.world import NOON, World, started
 
 TF = "tensorflow"
@@ -30,6 +30,13 @@ SUCCESS = {
     "workers alone must all succeed": (job(Worker=role(2)), ["worker-0"], False),
     "and then do": (job(Worker=role(2)), ["worker-0", "worker-1"], True),
     "any elastic worker will do": (job(Worker=role(2), spec={"elasticPolicy": {}}), ["worker-1"], True),
+    "every JAX worker must": (job("JAXJob", Worker=role(2)), ["worker-0"], False),
+    "every Paddle server must": (
+        job("PaddleJob", Master=role(2), Worker=role()),
+        ["master-0", "worker-0"],
+        False,
+    ),
+    "XGBoost's master decides": (job("XGBoostJob", Master=role(), Worker=role()), ["master-0"], True),
     "the chief decides": (
         job("TFJob", Chief=role(), Worker=role(), spec={"successPolicy": "AllWorkers"}),
         ["chief-0"],
@@ -381,7 +388,7 @@ def test_a_job_that_another_operator_began_keeps_its_pods_and_its_clock():
 
 @pytest.mark.parametrize("kind", FRAMEWORKS)
 def test_time_alone_does_not_change_a_running_job(kind):
-    world = started(job(kind, Worker=role(2))).set_all(running())
+    world = started(smallest(kind, role())).set_all(running())
     world.step()
     plan = world.wait(86400).plan()
     assert (plan.status, plan.wake_at) == (world.status, None)
