@@ -11,7 +11,7 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -ls '^if __name__ == "__main__"' 
 # Replicas run `python` and `torchrun` from PATH; packages in the user's home must not shadow ours.
 IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
 
-.PHONY: env demo lint test test-processes test-clusters bench image deploy-files constraints
+.PHONY: env demo lint test test-all test-processes test-clusters bench image deploy-files constraints
 
 env: .venv/.development
 
@@ -33,6 +33,9 @@ test-processes: .venv/.development
 
 test-clusters: .venv/.development
 	$(IN_ENV) pytest --ignore=tests/unit --ignore=tests/local $(PYTEST_ARGS)
+
+test-all: .venv/.development
+	$(IN_ENV) pytest -m "slow or not slow" $(PYTEST_ARGS)
 
 bench: .venv/.development
 	$(IN_ENV) python $(PIP_INSTALL) 'transformers[serving]'

@@ -35,6 +35,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "spare_plane": [downloads.control_plane_programs],
     "spare_node": [NodeCluster.download_images, downloads.control_plane_programs],
     "mlserver_programs": [environments.mlserver_programs],
+    "more_frameworks": [environments.more_frameworks],
     "kserve_python": [environments.kserve_python],
 }
 if not EXISTING_CLUSTER:
@@ -141,6 +142,11 @@ def smollm_folder() -> Path:
 @pytest.fixture(scope="session")
 def mlserver_programs() -> Path:
     return environments.mlserver_programs()
+
+
+@pytest.fixture(scope="session")
+def more_frameworks() -> Path:
+    return environments.more_frameworks()
 
 
 @pytest.fixture(scope="session")
