@@ -26,6 +26,13 @@ def test_a_job_runs_succeeds_and_takes_its_children_with_it(team, operator):
     assert {"SuccessfulCreatePod", "SuccessfulCreateService", "ExitedWithCode"} <= team.events().keys()
     team.kubectl("delete", "pytorchjob/job")
     eventually(lambda: not team.all("pods,services"), 60)
+    counts = [
+        operator.metric(
+            f"training_operator_jobs_{what}_total", framework="pytorch", job_namespace=team.namespace
+        )
+        for what in ("created", "successful", "failed", "deleted")
+    ]
+    assert counts == [1, 1, 0, 1]
 
 
 def test_a_running_job_costs_no_writes_even_across_a_restart(team, start_operator):

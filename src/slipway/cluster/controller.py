@@ -110,6 +110,8 @@ class Controller:
 
     def _workload_changed(self, kind: str, old: Workload | None, new: Workload | None) -> None:
         self._directory.changed(kind, old, new)
+        if old and not new:
+            metrics.count_job(old, None)
         if kind == DATA_SCIENCE_CLUSTER.kind and self.synced:
             self._ask_for_manifests()
         if workload := new or old:
@@ -246,6 +248,7 @@ class Controller:
             )
         self._workloads[workload.kind].remember(stored)
         self._directory.changed(workload.kind, workload, stored)
+        metrics.count_job(workload, stored)
 
 
 def _service_of(pod: Child) -> str:
