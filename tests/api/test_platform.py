@@ -134,6 +134,16 @@ def test_adoption_needs_its_role_covers_every_kind_and_cascades(team, operator):
         ),
         60,
     )
+    team.apply(service(model(), name="served", labels=MINE))
+    eventually(
+        lambda: (
+            "served-predictor" in team.all("deployments")
+            and team.get("isvc/served")["metadata"].get("ownerReferences")
+        )
+    )
+    assert [
+        each["kind"] for each in team.get("deployment/served-predictor")["metadata"]["ownerReferences"]
+    ] == ["InferenceService"]
     team.kubectl("delete", APP)
     eventually(lambda: {each["kind"] for each in members()} == {"Role", "RoleBinding"}, 60)
 

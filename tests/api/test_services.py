@@ -41,7 +41,14 @@ def test_an_edit_keeps_the_replicas_and_the_restart_that_others_set(team, operat
     eventually(lambda: image_of(team))
     team.kubectl("scale", "deployment/model-predictor", "--replicas=2")
     team.kubectl("rollout", "restart", "deployment/model-predictor")
-    team.patch(MODEL, {"spec": {"predictor": {"model": {"runtimeVersion": "next"}}}})
+    team.patch(
+        MODEL,
+        {
+            "spec": {
+                "predictor": {"model": {"runtimeVersion": "next"}, "deploymentStrategy": {"type": "Recreate"}}
+            }
+        },
+    )
     eventually(lambda: image_of(team).endswith(":next"))
     spec = team.get("deployment/model-predictor")["spec"]
     assert spec["replicas"] == 2
@@ -68,7 +75,17 @@ def test_a_service_is_woken_by_each_thing_that_it_waits_for(team, operator):
 
 def test_what_the_server_refuses_is_written_on_the_service(team, operator):
     team.apply(service(model(), nodeSelector={"bad key!": "a"}))
-    team.has(MODEL, "Ready", "False", "bad key!")
+    assert team.has(MODEL, "Ready", "False", "bad key!")["modelStatus"]["transitionStatus"] == "InvalidSpec"
+
+
+def test_an_exported_service_applies_and_a_deleted_built_in_runtime_comes_back(team, operator):
+    team.apply(
+        service(model())
+        | {"status": {"components": {"predictor": {"latestReadyRevision": "a", "traffic": []}}}}
+    )
+    eventually(lambda: image_of(team))
+    team.kubectl("delete", "clusterservingruntime/kserve-sklearnserver")
+    eventually(lambda: "kserve-sklearnserver" in team.all("clusterservingruntimes"))
 
 
 def test_anothers_deployment_of_that_name_is_not_taken_over(team, operator):

@@ -21,6 +21,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - list
   - watch
@@ -30,6 +33,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - patch
 - apiGroups:
@@ -37,6 +43,9 @@ rules:
   resources:
   - pytorchjobs/finalizers
   - tfjobs/finalizers
+  - xgboostjobs/finalizers
+  - jaxjobs/finalizers
+  - paddlejobs/finalizers
   verbs:
   - update
 - apiGroups:
@@ -277,6 +286,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - list
   - watch

@@ -100,6 +100,18 @@ def combine(*schemas: Schema) -> Schema:
     return {"type": "object", "properties": {k: v for each in schemas for k, v in each["properties"].items()}}
 
 
+def extensible(schema: Schema) -> Schema:
+    """For a status: an object exported from another operator brings fields that we never write."""
+    if "properties" in schema:
+        return schema | {
+            "extensible": True,
+            "properties": {name: extensible(each) for name, each in schema["properties"].items()},
+        }
+    return schema | {
+        key: extensible(schema[key]) for key in ("items", "additionalProperties") if key in schema
+    }
+
+
 def object_schema(spec: Schema, status: Schema) -> Schema:
     fields = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}
     return {

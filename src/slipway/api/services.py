@@ -7,7 +7,15 @@ from typing import Annotated, Any
 from msgspec import field
 
 from slipway.api.objects import Json, Record, Resource
-from slipway.api.schema import Schema, about, combine, kubernetes_schema, object_schema, record_schema
+from slipway.api.schema import (
+    Schema,
+    about,
+    combine,
+    extensible,
+    kubernetes_schema,
+    object_schema,
+    record_schema,
+)
 
 _V1ALPHA1 = "serving.kserve.io/v1alpha1"
 INFERENCE_SERVICE = Resource("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices")
@@ -254,7 +262,7 @@ def service_spec_schema() -> Schema:
 
 
 def service_schema() -> Schema:
-    return object_schema(service_spec_schema(), record_schema(ServiceStatus))
+    return object_schema(service_spec_schema(), extensible(record_schema(ServiceStatus)))
 
 
 def runtime_schema() -> Schema:

@@ -46,6 +46,11 @@ class BuiltIns:
             self._sources = sources
             self._changed.set()
 
+    def missed(self, kind: str) -> None:
+        """An object of this kind has been deleted, and may be one of ours."""
+        if kind == CLUSTER_RUNTIME.kind:
+            self._changed.set()
+
     async def run(self) -> None:
         settings, home = self._settings, self._client.credentials.namespace
         while True:

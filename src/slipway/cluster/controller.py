@@ -70,10 +70,14 @@ class Controller:
         for name in kinds:
             self._watch_children(CONTROLLED[name], client, namespace)
         self._caches: list[Cache[Any]] = [*self._workloads.values(), *self._children.values()]
-        self._directory = Directory(
-            client, namespace, {each.resource: each for each in self._caches}, self._queue.wake
-        )
         self._built_ins = BuiltIns(client, settings, guard, self._manifests_tried)
+        self._directory = Directory(
+            client,
+            namespace,
+            {each.resource: each for each in self._caches},
+            self._queue.wake,
+            self._built_ins.missed,
+        )
         metrics.QUEUE_DEPTH.set_function(self._queue.__len__)
         for name, cache in self._workloads.items():
             metrics.WORKLOADS.labels(name).set_function(cache.objects.__len__)

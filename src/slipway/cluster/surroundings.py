@@ -37,8 +37,10 @@ class Directory(Generic[K]):
         namespace: str | None,
         known: Mapping[Resource, Cache[Any]],
         wake: Callable[[K], None],
+        on_deletion: Callable[[str], None],
     ) -> None:
         self._client, self._namespace, self._wake = client, namespace, wake
+        self._on_deletion = on_deletion
         self._caches: dict[tuple[Resource, type], Cache[Any]] = {
             (key, Referent): each for key, each in known.items()
         }
@@ -65,6 +67,8 @@ class Directory(Generic[K]):
     def changed(self, kind: str, old: Stored | None, new: Stored | None) -> None:
         """With neither object, it is the kind itself that has come or gone."""
         stored = new or old
+        if old and not new:
+            self._on_deletion(kind)
         namespace, name = (stored.metadata.namespace, stored.metadata.name) if stored else ("", "")
         for subject in {(kind, namespace, name), (kind, namespace, "")}:
             for asker in self._askers.get(subject, ()):

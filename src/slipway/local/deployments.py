@@ -15,7 +15,4 @@ def pod_of(deployment: Json) -> Json:
 
 def observe(deployment: Json, pod: Pod) -> Reporting:
     status = {"replicas": 1, "updatedReplicas": 1, "availableReplicas": int(pod.ready)}
-    conditions = [{"type": "Available", "status": str(pod.ready)}]
-    return Reporting(
-        msgspec.convert(deployment["metadata"], ChildMetadata), status | {"conditions": conditions}
-    )
+    return Reporting(msgspec.convert(deployment["metadata"], ChildMetadata), status)

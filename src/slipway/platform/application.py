@@ -203,7 +203,12 @@ def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> Platfor
 
 def _adopt(application: Workload, kind: MemberKind, member: Member) -> Iterator[Adoption]:
     owners, metadata = member.metadata.owner_references, application.metadata
-    if member.metadata.deletion_timestamp or any(each.uid == metadata.uid for each in owners):
+    # A second owner would keep a controller's child alive after its controller had let it go.
+    if (
+        member.metadata.controller
+        or member.metadata.deletion_timestamp
+        or any(each.uid == metadata.uid for each in owners)
+    ):
         return
     reference = application.as_owner() | {"controller": False}
     # A namesake that was deleted leaves a reference with its old UID.

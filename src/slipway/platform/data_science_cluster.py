@@ -19,7 +19,7 @@ from slipway.api.platform import (
     Switch,
 )
 from slipway.api.problems import Problem, closest
-from slipway.api.schema import Schema, object_schema, record_schema
+from slipway.api.schema import Schema, extensible, object_schema, record_schema
 from slipway.platform.conditions import dated
 from slipway.platform.switches import SWITCHABLE, is_allowed, ruling
 
@@ -46,7 +46,7 @@ class DataScienceClusterKind:
     serves: bool = False
 
     def schema(self) -> Schema:
-        return object_schema(record_schema(ClusterSpec), record_schema(ClusterStatus))
+        return object_schema(record_schema(ClusterSpec), extensible(record_schema(ClusterStatus)))
 
     def crd(self) -> Json:
         ready = ".status.conditions[?(@.type=='Ready')]"

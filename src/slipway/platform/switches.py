@@ -41,8 +41,8 @@ def why_off(component: str, around: Surroundings) -> str:
 def wanted_manifests(around: Surroundings, prefixes: Sequence[str]) -> list[ManifestSource]:
     cluster = ruling(around)
     switch = switch_of(cluster, "kserve") if cluster else Switch()
-    sources = switch.dev_flags.manifests if switch.management_state == "Managed" else ()
-    return [each for each in sources if is_allowed(each.uri, prefixes)]
+    # Whatever its state: switching kserve off and on must not move running models to other images.
+    return [each for each in switch.dev_flags.manifests if is_allowed(each.uri, prefixes)]
 
 
 def is_allowed(uri: str, prefixes: Sequence[str]) -> bool:

@@ -169,6 +169,8 @@ def _check_scaling(service: Service, component: Component) -> Iterator[Problem]:
         yield _ignored(
             (*path, "scaleMetric"), "needs Knative, so CPU utilization is used", "write cpu or memory"
         )
+    elif options.scale_target is not None and not options.scale_metric:
+        yield _ignored((*path, "scaleTarget"), "has no effect without scaleMetric", "add `scaleMetric: cpu`")
     elif options.scale_target is not None and not 1 <= options.scale_target <= 100:
         yield Problem((*path, "scaleTarget"), "is a percentage of the pod's request", "use 1 to 100")
     for index, metric in enumerate(options.auto_scaling.metrics if scaled else ()):

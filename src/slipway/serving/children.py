@@ -8,6 +8,7 @@ from slipway.api.objects import AUTOSCALER, DEPLOYMENT, LAST_APPLIED, SERVICE, S
 from slipway.api.plan import Wanted, stamp
 from slipway.api.rules import MAX_NAME
 from slipway.api.services import DEFAULT_PORT
+from slipway.serving.merge import is_grpc, merge
 from slipway.serving.pods import Blueprint
 from slipway.serving.service import Service
 
@@ -18,6 +19,15 @@ _BOOKKEEPING = re.compile(
     r"|app\.kubernetes\.io/(managed-by|instance)$|serving\.kserve\.io/(stop|disable-auto-update)$"
     r"|([^/]+\.)?(slipway\.dev|helm\.sh|argoproj\.io|fluxcd\.io|internal\.serving\.kserve\.io)/"
 )
+# These describe the service or its route. To change one is no reason to load the model again.
+_NOT_FOR_PODS = re.compile(
+    r"openshift\.io/(display-name|description)$|haproxy\.router\.openshift\.io/|app\.kubernetes\.io/version$"
+    r"|networking\.kserve\.io/visibility$|serving\.kserve\.io/autoscalerClass$"
+)
+
+
+def _for_pods(metadata: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in metadata.items() if not _NOT_FOR_PODS.match(key)}
 
 
 def inheritable(metadata: Mapping[str, str]) -> dict[str, str]:
@@ -33,6 +43,8 @@ class Rendered:
     # On the pods of this very template, and of no earlier one.
     revision: str
     ports: list[Json]
+    # None leaves the count to an autoscaler.
+    replicas: int | None
 
 
 def render(service: Service, blueprint: Blueprint) -> Rendered:
@@ -51,11 +63,14 @@ def render(service: Service, blueprint: Blueprint) -> Rendered:
         manifest["metadata"]["annotations"] = annotations
         return Wanted.kept_current(resource, manifest)
 
-    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": blueprint.spec}
+    metadata = {"labels": _for_pods(labels), "annotations": _for_pods(annotations)}
+    template = {"metadata": metadata, "spec": blueprint.spec}
     revision = stamp(template)
-    deployment: Json = {"selector": {"matchLabels": selector}, "template": template}
-    if options.deployment_strategy:
-        deployment["strategy"] = options.deployment_strategy
+    strategy = {"type": "RollingUpdate"} | (options.deployment_strategy or {})
+    if strategy["type"] == "RollingUpdate":
+        # Left for the server to default, these would stay behind and forbid a later change to Recreate.
+        strategy = merge({"rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}, strategy)
+    deployment: Json = {"selector": {"matchLabels": selector}, "strategy": strategy, "template": template}
     # To apply a field is to claim it: sending `replicas` would undo an autoscaler's last decision.
     if service.autoscaler_class == "none":
         deployment["replicas"] = options.min_replicas
@@ -67,6 +82,7 @@ def render(service: Service, blueprint: Blueprint) -> Rendered:
         wanted(AUTOSCALER, _autoscaler(blueprint)) if service.autoscaler_class == "hpa" else None,
         revision,
         ports,
+        deployment.get("replicas"),
     )
 
 
@@ -75,6 +91,8 @@ def _ports(blueprint: Blueprint) -> list[Json]:
     declared: list[Json] = blueprint.front.get("ports") or [{"containerPort": DEFAULT_PORT}]
     for index, port in enumerate(declared):
         number = port["containerPort"]
+        if index and number == 80:
+            continue
         name = port.get("name") or (f"port-{number}" if index else blueprint.component.name)
         entry = {
             "name": name,
@@ -82,16 +100,14 @@ def _ports(blueprint: Blueprint) -> list[Json]:
             "targetPort": number,
             "protocol": port.get("protocol") or "TCP",
         }
-        ports.append(
-            entry
-            | ({"appProtocol": "kubernetes.io/h2c"} if re.search("grpc|h2c", port.get("name", "")) else {})
-        )
+        ports.append(entry | ({"appProtocol": "kubernetes.io/h2c"} if is_grpc(port) else {}))
     return ports
 
 
 def _autoscaler(blueprint: Blueprint) -> Json:
     component, options = blueprint.component, blueprint.component.options
-    by_resource = options.scale_metric in ("", "cpu", "memory")
+    # With no metric named, a target is Knative's count of requests.
+    by_resource = options.scale_metric in ("cpu", "memory")
     target = {"type": "Utilization", "averageUtilization": (by_resource and options.scale_target) or 80}
     default = {"name": "memory" if options.scale_metric == "memory" else "cpu", "target": target}
     written = [

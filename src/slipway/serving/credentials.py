@@ -119,10 +119,16 @@ def from_account(service: Service, pod: Json, observed: Observed, warnings: list
         if secret := around.find(SECRET, service.namespace, reference.name):
             access.add_secret(secret)
         else:
-            cause = f"{account.metadata.name} lists the Secret {quoted(reference.name)}, which does not exist"
+            cause = (
+                f"{account.metadata.name} lists {quoted(reference.name)}, which is no Secret of credentials"
+            )
             warnings.append(
                 Problem(
-                    ("spec", "predictor", "serviceAccountName"), cause, "create it", True, "MissingSecret"
+                    ("spec", "predictor", "serviceAccountName"),
+                    cause,
+                    "create it, if the model needs it",
+                    True,
+                    "MissingSecret",
                 )
             )
     return access

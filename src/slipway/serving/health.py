@@ -23,6 +23,7 @@ class Verdict(NamedTuple):
 
 TRUE = Verdict("True")
 
+_NO_REPLICAS = Verdict("False", "NotReady", "it is scaled to zero; raise minReplicas")
 # As the kubelet does. After that, an old crash would hide the present cause.
 _FORGIVEN_AFTER = timedelta(minutes=10)
 
@@ -46,6 +47,8 @@ class Health:
     loading: bool
     # Of a pod of the newest revision.
     failure: Failure | None
+    # When time alone could change this.
+    expires_at: datetime | None
 
 
 def assess(rendered: Rendered, observed: Observed) -> Health:
@@ -68,9 +71,9 @@ def assess(rendered: Rendered, observed: Observed) -> Health:
     if child is None:
         cause = Verdict("Unknown", "Deploying", f"creating the Deployment {name}")
     else:
-        cause = _cause(newest or mine, failures, conditions, name)
-    available = conditions.get("Available")
-    serving = TRUE if status.available_replicas and available and available.status == "True" else cause
+        cause = _NO_REPLICAS if rendered.replicas == 0 else _cause(newest or mine, failures, conditions, name)
+    # Not the Available condition, which turns False whenever one replica is scaled to two.
+    serving = TRUE if status.available_replicas else cause
     rolled_out = current and status.replicas == status.updated_replicas and any(pod.ready for pod in newest)
     if (
         serving is TRUE
@@ -90,6 +93,7 @@ def assess(rendered: Rendered, observed: Observed) -> Health:
         len(failures),
         loading,
         next(iter(failures), None),
+        observed.now + _FORGIVEN_AFTER if failures else None,
     )
 
 

@@ -31,17 +31,21 @@ def merge(base: Json, over: Json) -> Json:
 
 
 def merge_container(runtime: Json, user: Json) -> Json:
-    if user.get("ports"):
-        ports = {each["containerPort"]: each for each in runtime.get("ports", ())}
-        new = [each for each in user["ports"] if each["containerPort"] not in ports]
-        ports |= {
-            each["containerPort"]: ports[each["containerPort"]] | each
-            for each in user["ports"]
-            if each not in new
-        }
-        # A new port goes first and becomes the Service's target, so the runtime's probes follow it there.
-        user = user | {"ports": [*new, *ports.values()]}
-        runtime = _move_probes(runtime, first_port(runtime), first_port(user))
+    if ports := user.get("ports"):
+        # The user's first port becomes the Service's target. The runtime's probes follow it there, unless
+        # their own port is still listed or this one does not speak HTTP.
+        numbers, names = (
+            {each["containerPort"] for each in ports},
+            {each.get("name") for each in ports} - {None},
+        )
+        if first_port(runtime) not in numbers and not is_grpc(ports[0]):
+            runtime = _move_probes(runtime, first_port(runtime), first_port(user))
+        rest = [
+            each
+            for each in runtime.get("ports", ())
+            if each["containerPort"] not in numbers and each.get("name") not in names
+        ]
+        user = user | {"ports": [*ports, *rest]}
     merged = merge(runtime, user)
     if "args" in user:
         merged["args"] = [*_not_overridden(runtime.get("args", []), user["args"]), *user["args"]]
@@ -58,6 +62,10 @@ def with_default_resources(container: Json) -> Json:
 
 def first_port(container: Json) -> int:
     return int(next((each["containerPort"] for each in container.get("ports", ())), DEFAULT_PORT))
+
+
+def is_grpc(port: Json) -> bool:
+    return any(word in port.get("name", "") for word in ("grpc", "h2c"))
 
 
 def probe_targets(container: Json) -> Iterator[Json]:
@@ -81,11 +89,16 @@ def _move_probes(container: Json, old: int, new: int) -> Json:
 
 
 def _not_overridden(arguments: Sequence[str], users: Sequence[str]) -> Iterator[str]:
-    flags = {word.partition("=")[0] for word in users if word.startswith("--") and word != "--"}
+    # Each of the user's flags, and whether they gave it a value.
+    flags = {
+        word.partition("=")[0]: "=" in word or not following.startswith("-")
+        for word, following in zip(users, [*users[1:], "-"], strict=False)
+        if word.startswith("--") and word != "--"
+    }
     skips_value = False
     for word in arguments:
-        if word.partition("=")[0] in flags:
-            skips_value = "=" not in word
+        if (flag := word.partition("=")[0]) in flags:
+            skips_value = flags[flag] and "=" not in word
         elif word.startswith("-") or not skips_value:
             skips_value = False
             yield word

@@ -52,7 +52,10 @@ def build(service: Service, component: Component, observed: Observed) -> Bluepri
     spec = blueprint.spec = msgspec.json.decode(msgspec.json.encode(blueprint.spec))
     if component.role == "predictor":
         blueprint.labels |= apply_profiles(service, spec, observed, blueprint.warnings)
-    if served is None:
+    if served and blueprint.runtime:
+        # After the profiles, which may have brought a GPU.
+        spec["containers"][0]["image"] = _image(spec["containers"][0], served, blueprint.runtime)
+    else:
         spec["containers"] = [with_default_resources(each) for each in spec["containers"]]
     attach_storage(service, component, spec, observed, blueprint.warnings)
     for container in spec["containers"]:
@@ -118,7 +121,6 @@ def _from_runtime(service: Service, served: Served, observed: Observed) -> Bluep
             containers.append(
                 _fill(container, values) if name in (MAIN_CONTAINER, TRANSFORMER_CONTAINER) else container
             )
-    containers[0]["image"] = _image(containers[0], served, runtime)
     pod = merge(
         {key: value for key, value in runtime.source.spec.items() if key in RUNTIME_POD_FIELDS}, component.pod
     )

@@ -1,11 +1,42 @@
 """Open Data Hub's hardware and accelerator profiles."""
 
-from slipway.api.objects import Json, Referent, Resource
+import msgspec
+from msgspec import field
+
+from slipway.api.objects import Json, Record, Resource
 from slipway.api.plan import Observed
 from slipway.api.problems import BlockedError, Problem, quoted
 from slipway.api.services import ACCELERATOR_PROFILE, HARDWARE_PROFILE, ODH
 from slipway.serving.merge import merge_container
 from slipway.serving.service import Service
+
+
+class _Placement(Record, frozen=True):
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: list[Json] = field(default_factory=list)
+
+
+class _Identifier(Record, frozen=True):
+    identifier: str
+    default_count: str | int | float
+
+
+class _Queue(Record, frozen=True):
+    local_queue_name: str = ""
+
+
+class _Scheduling(Record, frozen=True):
+    kueue: _Queue = _Queue()
+    node: _Placement = field(default_factory=_Placement)
+
+
+class _Profile(_Placement, frozen=True):
+    """The fields of both kinds: an accelerator profile has the first two, and tolerations."""
+
+    enabled: bool = True
+    identifier: str = ""
+    identifiers: tuple[_Identifier, ...] = ()
+    scheduling: _Scheduling = field(default_factory=_Scheduling)
 
 
 def apply_profiles(
@@ -14,26 +45,20 @@ def apply_profiles(
     """Size and place `pod`, leaving what its user wrote. Return labels for it."""
     keys = (f"{ODH}accelerator-name", f"{ODH}accelerator-profile-namespace")
     if profile := _find(service, ACCELERATOR_PROFILE, keys, observed, warnings):
-        _size(service, pod, {profile.spec["identifier"]: 1} if profile.spec.get("identifier") else {})
-        _place(pod, profile.spec)
+        _size(service, pod, {profile.identifier: 1} if profile.identifier else {})
+        _place(pod, profile)
     keys = (f"{ODH}hardware-profile-name", f"{ODH}hardware-profile-namespace")
     if profile := _find(service, HARDWARE_PROFILE, keys, observed, warnings):
-        identifiers = profile.spec.get("identifiers", ())
-        _size(
-            service,
-            pod,
-            {each["identifier"]: each["defaultCount"] for each in identifiers if "defaultCount" in each},
-        )
-        scheduling = profile.spec.get("scheduling", {})
-        if queue := scheduling.get("kueue", {}).get("localQueueName"):
+        _size(service, pod, {each.identifier: each.default_count for each in profile.identifiers})
+        if queue := profile.scheduling.kueue.local_queue_name:
             return {"kueue.x-k8s.io/queue-name": queue}
-        _place(pod, scheduling.get("node", {}))
+        _place(pod, profile.scheduling.node)
     return {}
 
 
 def _find(
     service: Service, resource: Resource, keys: tuple[str, str], observed: Observed, warnings: list[Problem]
-) -> Referent | None:
+) -> _Profile | None:
     name, written = (service.annotations.get(key) for key in keys)
     if not name:
         return None
@@ -63,9 +88,14 @@ def _find(
                 warning=True,
             )
         )
-    elif profile.spec.get("enabled") is False:
+        return None
+    try:
+        spec = msgspec.convert(profile.spec, _Profile)
+    except msgspec.ValidationError as error:
+        raise BlockedError(path, f"the {resource.kind} {name} is malformed: {error}", "mend it") from None
+    if not spec.enabled:
         raise BlockedError(path, f"the {resource.kind} {name} is disabled", "name another")
-    return profile
+    return spec
 
 
 def _size(service: Service, pod: Json, defaults: Json) -> None:
@@ -81,8 +111,8 @@ def _size(service: Service, pod: Json, defaults: Json) -> None:
     pod["containers"][0] = merge_container(container, {"resources": sized})
 
 
-def _place(pod: Json, placement: Json) -> None:
-    if selector := placement.get("nodeSelector"):
+def _place(pod: Json, placement: _Placement) -> None:
+    if selector := placement.node_selector:
         pod["nodeSelector"] = selector | pod.get("nodeSelector", {})
-    if added := [each for each in placement.get("tolerations", ()) if each not in pod.get("tolerations", ())]:
+    if added := [each for each in placement.tolerations if each not in pod.get("tolerations", ())]:
         pod["tolerations"] = [*pod.get("tolerations", ()), *added]

@@ -1,12 +1,12 @@
 """The way in from outside the cluster: an Ingress, HTTPRoutes or an OpenShift Route."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from slipway.api.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE_LABEL, Json, Reporting, Resource
-from slipway.api.plan import Observed, Settings, Wanted
+from slipway.api.plan import Address, Observed, Settings, Wanted
 from slipway.api.problems import Problem
 from slipway.api.rules import MAX_NAME
 from slipway.serving.children import Rendered, inheritable
@@ -18,6 +18,10 @@ _ROUTE_TIMEOUT = "haproxy.router.openshift.io/timeout"
 @dataclass
 class Routing:
     url: str
+    # From within the cluster.
+    inside: str
+    # Each component's own, by role.
+    components: dict[str, str]
     children: list[Wanted] = field(default_factory=list)
     # Why the way in is not open. Empty if it is, or if none is wanted.
     obstacle: str = ""
@@ -41,14 +45,22 @@ def _host(service: Service, name: str, settings: Settings) -> str:
     return f"{label}.{settings.ingress_domain}"
 
 
-def route(service: Service, components: Sequence[Rendered], observed: Observed) -> Routing:
+def route(
+    service: Service, components: Sequence[Rendered], observed: Observed, addresses: Mapping[str, Address]
+) -> Routing:
+    """`addresses` are where the components answer when there is no cluster."""
+    if urls := {role: f"http://{address}" for role, address in addresses.items()}:
+        return Routing(urls[service.entry.role], urls[service.entry.role], urls)
     settings, entry = observed.settings, components[-1]
-    routing = Routing(public_url(service, service.name, settings))
+    urls = {each.role: public_url(service, each.name, settings) for each in service.components}
+    routing = Routing(
+        public_url(service, service.name, settings), cluster_url(service, service.entry.name, settings), urls
+    )
     # Each host name, and the component behind it.
     backends = {service.name: entry} | {each.blueprint.component.name: each for each in components}
     if service.visibility == "exposed":
         if observed.around.serves(ROUTE):
-            return _openshift_route(service, components, observed)
+            return _openshift_route(routing, service, components, observed)
         path = ("metadata", "labels", "networking.kserve.io/visibility")
         routing.warnings.append(
             Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)
@@ -138,7 +150,9 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
             yield f"the Gateway refuses the HTTPRoute {name}: {_said(condition)}"
 
 
-def _openshift_route(service: Service, components: Sequence[Rendered], observed: Observed) -> Routing:
+def _openshift_route(
+    routing: Routing, service: Service, components: Sequence[Rendered], observed: Observed
+) -> Routing:
     entry, names = components[-1], [port["name"] for port in components[-1].ports]
     seconds = sum(each.blueprint.component.options.timeout or 30 for each in components)
     spec = {
@@ -154,6 +168,6 @@ def _openshift_route(service: Service, components: Sequence[Rendered], observed:
     for router in _status(ROUTE, service.name, observed).get("ingress") or ():
         for condition in router.get("conditions", ()):
             if (condition.get("type"), condition.get("status")) == ("Admitted", "True"):
-                return Routing(f"https://{router.get('host')}", children)
+                return replace(routing, url=f"https://{router.get('host')}", children=children)
             obstacle = f"the router refuses the Route {service.name}: {_said(condition)}"
-    return Routing(cluster_url(service, entry.service.name, observed.settings), children, obstacle)
+    return replace(routing, url=routing.inside, children=children, obstacle=obstacle)

@@ -8,6 +8,7 @@ import msgspec
 from slipway.api.objects import Json, Referent
 from slipway.api.plan import Observed
 from slipway.api.problems import BlockedError, closest, quoted
+from slipway.api.rules import containers_of
 from slipway.api.services import (
     CLUSTER_RUNTIME,
     KSERVE,
@@ -18,6 +19,7 @@ from slipway.api.services import (
     RuntimeOptions,
     SupportedFormat,
 )
+from slipway.serving.checks import check_environment
 from slipway.serving.service import Served
 
 # On a runtime whose image has an entry point: what to run where there is no image.
@@ -72,6 +74,11 @@ def choose_runtime(served: Served, namespace: str, observed: Observed) -> Runtim
     if MAIN_CONTAINER not in runtime.containers:
         cause = f"the runtime {runtime.name} has no container named {MAIN_CONTAINER}"
         raise BlockedError((*served.path, "runtime"), cause, "mend it, or name another")
+    for path, container in containers_of(runtime.source.spec):
+        for problem in check_environment(container, path):
+            raise BlockedError(
+                (*served.path, "runtime"), f"in the runtime {runtime.name}, {problem.cause}", problem.remedy
+            )
     return runtime
 
 

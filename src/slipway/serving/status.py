@@ -37,11 +37,16 @@ def conditions(
     return tuple(result)
 
 
-def model_status(old: ServiceStatus, health: Health) -> ModelStatus:
+def model_status(old: ServiceStatus, health: Health, refusal: str) -> ModelStatus:
     failure, before = health.failure, old.model_status or ModelStatus()
     active = "Loaded" if health.ready_pods else ""
     info = before.last_failure_info
-    if health.latest is TRUE:
+    if refusal:
+        # Any other refusal, such as a quota's, may pass by itself.
+        invalid = " is invalid: " in refusal
+        transition, target = ("InvalidSpec", "FailedToLoad") if invalid else ("InProgress", "Pending")
+        info = FailureInfo("InvalidPredictorSpec", refusal)
+    elif health.latest is TRUE:
         transition, target, info = "UpToDate", "Loaded", None
     elif failure:
         transition, target = "BlockedByFailedLoad", "FailedToLoad"
@@ -55,6 +60,7 @@ def model_status(old: ServiceStatus, health: Health) -> ModelStatus:
 
 
 def invalid_model_status(problem: Problem) -> ModelStatus:
+    reason = problem.reason if "Runtime" in problem.reason else "InvalidPredictorSpec"
     return ModelStatus(
-        "InvalidSpec", ModelStates("", "FailedToLoad"), None, FailureInfo(problem.reason, str(problem))
+        "InvalidSpec", ModelStates("", "FailedToLoad"), None, FailureInfo(reason, str(problem))
     )

@@ -41,15 +41,25 @@ class _Pod:
 
     @property
     def readers(self) -> list[Json]:
+        """The containers that see the model, the server first."""
         containers = self.spec["containers"]
+        server = next((each for each in containers if each.get("name") == MAIN_CONTAINER), containers[0])
         return [
-            each
-            for each in containers
-            if each is containers[0] or each.get("name") in (MAIN_CONTAINER, TRANSFORMER_CONTAINER)
+            server,
+            *(
+                each
+                for each in containers
+                if each is not server and each.get("name") == TRANSFORMER_CONTAINER
+            ),
         ]
 
     def add_volume(self, stem: str, source: Json) -> str:
         volumes = self.spec.setdefault("volumes", [])
+        if "persistentVolumeClaim" in source and (
+            same := [each for each in volumes if source.items() <= each.items()]
+        ):
+            # A kubelet cannot mount one claim as two volumes of a pod.
+            return str(same[0]["name"])
         taken = {each["name"] for each in volumes}
         name = next(
             name for n in range(len(taken) + 1) if (name := f"{stem}-{n}" if n else stem) not in taken
@@ -221,6 +231,11 @@ def _takes(spec: StorageContainerSpec, uri: str) -> bool:
         return False
 
 
+def _literal(word: str) -> str:
+    """Kubernetes would expand $(NAME) in it, and NAME could be a key."""
+    return word if word == _FROM_SECRET else word.replace("$", "$$")
+
+
 def _add_initializer(
     pod: _Pod, sources: list[Source], access: credentials.Access, custom: Json, observed: Observed
 ) -> None:
@@ -228,7 +243,7 @@ def _add_initializer(
         "name": INITIALIZER,
         "image": observed.settings.storage_image,
         "imagePullPolicy": "IfNotPresent",
-        "args": [word for source in sources for word in (source.uri, source.mount_path)],
+        "args": [_literal(word) for source in sources for word in (source.uri, source.mount_path)],
         "env": list(access.env.values()),
         "volumeMounts": [],
         "resources": {
@@ -239,8 +254,12 @@ def _add_initializer(
         "securityContext": _RESTRICTED,
     }
     if "image" not in custom or (observed.settings.local and "command" not in custom):
+        as_root = pod.spec.get("securityContext", {}).get("runAsUser") == 0
         container["command"] = ["python", "-m", "slipway.storage"]
-        container["securityContext"] = _RESTRICTED | {"runAsNonRoot": True, "readOnlyRootFilesystem": True}
+        container["securityContext"] = _RESTRICTED | {
+            "runAsNonRoot": not as_root,
+            "readOnlyRootFilesystem": True,
+        }
     own = any(each["name"] == INITIALIZER for each in pod.spec.get("initContainers", ()))
     if own:
         return

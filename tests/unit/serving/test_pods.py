@@ -154,6 +154,47 @@ def test_the_users_container_is_laid_over_the_runtimes():
     )
 
 
+PORTS = {
+    "gRPC alone": ("triton", [{"name": "h2c", "containerPort": 9000}], [9000, 8080], 8080),
+    "the user's order": (
+        "sklearn",
+        [{"name": "http1", "containerPort": 8080}, {"name": "grpc", "containerPort": 8081}],
+        [8080, 8081],
+        8080,
+    ),
+    "a name that the runtime has": (
+        "xgboost",
+        [{"name": "http", "containerPort": 8000}],
+        [8000, 9000, 8082],
+        8000,
+    ),
+}
+
+
+@pytest.mark.parametrize(("shorthand", "ports", "numbers", "probed"), PORTS.values(), ids=PORTS)
+def test_the_users_ports_come_first_and_probes_stay_on_http(shorthand, ports, numbers, probed):
+    made = server(
+        service(
+            **{
+                shorthand: {
+                    "ports": ports,
+                    "protocolVersion": "v1" if shorthand == "sklearn" else "v2",
+                    "resources": None,
+                }
+            }
+        )
+    )
+    assert ([each["containerPort"] for each in made["ports"]], made["readinessProbe"]["httpGet"]["port"]) == (
+        numbers,
+        probed,
+    )
+
+
+def test_a_source_cannot_spell_out_a_credential():
+    (fetcher,) = template(service(model(storageUri="https://a/$(HF_TOKEN)")))["spec"]["initContainers"]
+    assert fetcher["args"][0] == "https://a/$$(HF_TOKEN)"
+
+
 GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
 IMAGES = {
     "a version replaces the tag": (
@@ -407,6 +448,19 @@ def test_a_hardware_profile_fills_in_what_the_user_left_out():
     amounts = {"cpu": "3", "memory": "2Gi", "nvidia.com/gpu": 1}
     assert pod["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
     assert (pod["nodeSelector"], pod["tolerations"][0]["key"]) == ({"pool": "gpu"}, "gpu")
+
+
+def test_a_profiles_gpu_gets_the_gpu_image():
+    manifest = using_profile("team")
+    manifest["spec"]["predictor"]["model"]["modelFormat"]["name"] = "vLLM"
+    assert server(manifest, profile("team"))["image"] == "vllm/vllm-openai:latest"
+
+
+def test_a_malformed_profile_is_named():
+    assert (
+        "is malformed"
+        in planned(using_profile("team"), profile("team") | {"spec": {"identifiers": [{}]}}).message
+    )
 
 
 def test_a_profile_is_never_taken_from_another_teams_namespace():

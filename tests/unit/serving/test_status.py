@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 from slipway.api.objects import DEPLOYMENT, INGRESS, SERVICE
@@ -147,8 +149,47 @@ def test_a_service_that_asks_for_authentication_is_never_left_open_even_with_a_b
 def test_disable_auto_update_holds_changes_while_ready():
     world = serving(annotations={"serving.kserve.io/disable-auto-update": "true"})
     world.manifest["spec"]["predictor"]["model"]["storageUri"] = "s3://a/new"
-    assert world.step().children is None
+    before = copy.deepcopy(world.children[DEPLOYMENT])
+    world.children[SERVICE].clear()
+    world.settle()
+    assert (world.children[DEPLOYMENT], list(world.children[SERVICE])) == (before, ["model-predictor"])
     assert (states(world)["Ready"], "disable-auto-update" in world.message) == ("True", True)
+
+
+def test_one_ready_replica_of_two_is_ready():
+    world = serving()
+    world.children[DEPLOYMENT]["model-predictor"]["status"] |= {
+        "replicas": 2,
+        "updatedReplicas": 2,
+        "conditions": [{"type": "Available", "status": "False"}],
+    }
+    world.step()
+    assert states(world)["Ready"] == "True"
+
+
+def test_a_renamed_predictor_serves_until_its_successor_does():
+    world = serving()
+    world.manifest["spec"]["predictor"]["name"] = "next"
+    world.settle()
+    assert world.children[DEPLOYMENT].keys() == {"model-predictor", "model-next-predictor"}
+    assert "model-next-predictor" not in str(world.children[INGRESS])
+
+
+def test_a_running_service_cannot_be_handed_to_modelmesh_to_dodge_a_stop():
+    world = serving()
+    world.manifest["metadata"]["annotations"] = {
+        "serving.kserve.io/deploymentMode": "ModelMesh",
+        "serving.kserve.io/stop": "true",
+    }
+    world.step()
+    assert not world.children[DEPLOYMENT]
+
+
+def test_renaming_a_service_in_the_dashboard_does_not_load_the_model_again():
+    world = serving()
+    world.manifest["metadata"]["annotations"] = {"openshift.io/display-name": "Better"}
+    world.settle()
+    assert states(world)["LatestDeploymentReady"] == "True"
 
 
 def test_a_cluster_local_service_gets_no_ingress():

@@ -4,6 +4,9 @@ kind: Kustomization
 resources:
 - pytorchjobs.yaml
 - tfjobs.yaml
+- xgboostjobs.yaml
+- jaxjobs.yaml
+- paddlejobs.yaml
 - inferenceservices.yaml
 - servingruntimes.yaml
 - clusterservingruntimes.yaml

@@ -7,6 +7,18 @@
 ---
 {{ .Files.Get "definitions/tfjobs.yaml" }}
 {{- end }}
+{{- if .Values.components.trainingoperator }}
+---
+{{ .Files.Get "definitions/xgboostjobs.yaml" }}
+{{- end }}
+{{- if .Values.components.trainingoperator }}
+---
+{{ .Files.Get "definitions/jaxjobs.yaml" }}
+{{- end }}
+{{- if .Values.components.trainingoperator }}
+---
+{{ .Files.Get "definitions/paddlejobs.yaml" }}
+{{- end }}
 {{- if .Values.components.kserve }}
 ---
 {{ .Files.Get "definitions/inferenceservices.yaml" }}

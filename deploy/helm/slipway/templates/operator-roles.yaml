@@ -23,6 +23,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - list
   - watch
@@ -32,6 +35,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - patch
 - apiGroups:
@@ -39,6 +45,9 @@ rules:
   resources:
   - pytorchjobs/finalizers
   - tfjobs/finalizers
+  - xgboostjobs/finalizers
+  - jaxjobs/finalizers
+  - paddlejobs/finalizers
   verbs:
   - update
 - apiGroups:
@@ -283,6 +292,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - list
   - watch

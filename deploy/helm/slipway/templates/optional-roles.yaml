@@ -65,6 +65,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - patch
   - delete
@@ -107,6 +110,60 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: slipway-adoption
+subjects:
+- kind: ServiceAccount
+  name: slipway
+  namespace: {{ .Release.Namespace | toJson }}
+{{- end }}
+{{- end }}
+{{- if .Values.optionalRoles.stall-detection }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-stall-detection
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+{{- if not .Values.watchNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: slipway-stall-detection
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: slipway-stall-detection
+subjects:
+- kind: ServiceAccount
+  name: slipway
+  namespace: {{ .Release.Namespace | toJson }}
+{{- end }}
+{{- if .Values.watchNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: slipway-stall-detection
+  namespace: {{ .Values.watchNamespace | toJson }}
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: slipway-stall-detection
 subjects:
 - kind: ServiceAccount
   name: slipway

@@ -17,6 +17,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - get
   - list
@@ -31,6 +34,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - get
 {{- end }}
@@ -73,6 +79,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - get
   - list
@@ -82,6 +91,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - get
 {{- end }}

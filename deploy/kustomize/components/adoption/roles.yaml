@@ -63,6 +63,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - patch
   - delete

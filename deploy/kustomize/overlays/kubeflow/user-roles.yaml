@@ -26,6 +26,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - get
   - list
@@ -40,6 +43,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - get
 - apiGroups:
@@ -102,6 +108,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - get
   - list
@@ -111,6 +120,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - get
 - apiGroups:

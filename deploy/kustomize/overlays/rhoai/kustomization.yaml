@@ -39,6 +39,9 @@ patches:
         resources:
         - pytorchjobs
         - tfjobs
+        - xgboostjobs
+        - jaxjobs
+        - paddlejobs
         verbs:
         - list
         - watch
@@ -48,6 +51,9 @@ patches:
         resources:
         - pytorchjobs/status
         - tfjobs/status
+        - xgboostjobs/status
+        - jaxjobs/status
+        - paddlejobs/status
         verbs:
         - patch
       - apiGroups:
@@ -55,6 +61,9 @@ patches:
         resources:
         - pytorchjobs/finalizers
         - tfjobs/finalizers
+        - xgboostjobs/finalizers
+        - jaxjobs/finalizers
+        - paddlejobs/finalizers
         verbs:
         - update
       - apiGroups:
@@ -295,6 +304,9 @@ patches:
         resources:
         - pytorchjobs
         - tfjobs
+        - xgboostjobs
+        - jaxjobs
+        - paddlejobs
         verbs:
         - list
         - watch

@@ -14,6 +14,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - get
   - list
@@ -28,6 +31,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - get
 - apiGroups:
@@ -66,6 +72,9 @@ rules:
   resources:
   - pytorchjobs
   - tfjobs
+  - xgboostjobs
+  - jaxjobs
+  - paddlejobs
   verbs:
   - get
   - list
@@ -75,6 +84,9 @@ rules:
   resources:
   - pytorchjobs/status
   - tfjobs/status
+  - xgboostjobs/status
+  - jaxjobs/status
+  - paddlejobs/status
   verbs:
   - get
 - apiGroups:

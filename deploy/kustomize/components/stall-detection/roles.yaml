@@ -1,0 +1,31 @@
+# Written by `make deploy-files` from src/slipway/install.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slipway-stall-detection
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: slipway-stall-detection
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: slipway-stall-detection
+subjects:
+- kind: ServiceAccount
+  name: slipway
+  namespace: slipway-system
