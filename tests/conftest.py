@@ -35,6 +35,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "spare_plane": [downloads.control_plane_programs],
     "spare_node": [NodeCluster.download_images, downloads.control_plane_programs],
     "mlserver_programs": [environments.mlserver_programs],
+    "training_python": [environments.training_python],
     "more_frameworks": [environments.more_frameworks],
     "kserve_python": [environments.kserve_python],
 }
@@ -142,6 +143,11 @@ def smollm_folder() -> Path:
 @pytest.fixture(scope="session")
 def mlserver_programs() -> Path:
     return environments.mlserver_programs()
+
+
+@pytest.fixture(scope="session")
+def training_python() -> Path:
+    return environments.training_python()
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,17 @@ from tests.harness.commands import run
 MLSERVER = ("mlserver==1.7.1", "mlserver-sklearn==1.7.1")
 # The newest Kubernetes client refuses the SDK's own objects, before any request is made.
 KSERVE_SDK = ("kserve==0.21.0", "kubernetes==35.0.0")
+TRAINING_SDK = ("kubeflow-training==1.9.4", "kubernetes==35.0.0")
 # Paddle imports setuptools, and does not ask for it.
 MORE_FRAMEWORKS = ("jax==0.10.2", "xgboost-cpu==3.2.0", "paddlepaddle==3.3.1", "setuptools")
 
 
 def more_frameworks() -> Path:
     return _environment("more-frameworks", MORE_FRAMEWORKS) / "bin"
+
+
+def training_python() -> Path:
+    return _environment("training-sdk", TRAINING_SDK) / "bin/python"
 
 
 def mlserver_programs() -> Path:

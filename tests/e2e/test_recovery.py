@@ -1,0 +1,51 @@
+import re
+
+import pytest
+import yaml
+
+from slipway.components import OPTIONAL_ROLES
+from tests.builders import job, role
+from tests.e2e.project import PATIENCE
+from tests.harness import CHECKOUT
+from tests.harness.waiting import eventually
+
+
+def test_a_stalled_job_is_restarted_and_why_quotes_the_failure_that_ends_it(project, operator_image):
+    reader = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "logs"}}
+    project.apply(reader | {"rules": OPTIONAL_ROLES["stall-detection"]})
+    project.kubectl("create", "rolebinding", "logs", "--role=logs", "--serviceaccount=slipway-system:slipway")
+    script = 'echo attempt $SLIPWAY_ATTEMPT; [ "$SLIPWAY_ATTEMPT" = 0 ] || exit 7; exec sleep 600'
+    master = role(script=script, image=operator_image, pod={"terminationGracePeriodSeconds": 0})
+    annotations = {"slipway.dev/restart": "gang", "slipway.dev/stall-timeout": "3s"}
+    project.apply(job(Master=master, annotations=annotations, run_policy={"backoffLimit": 1}))
+    assert project.outcome("job") == "Failed"
+    assert project.slipway("why", "job").stdout.endswith("exit code 7. Its last lines:\n  attempt 1\n")
+    assert "no replica has logged for 3 s" in project.kubectl("get", "events").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("pytorch_image")
+def test_a_killed_worker_restarts_the_gang_once_and_the_weights_come_out_the_same(
+    project, provide_volume, tmp_path
+):
+    training, claim, program = yaml.safe_load_all((CHECKOUT / "examples/pytorch-recovery.yaml").read_text())
+    # There is one node.
+    claim["spec"]["accessModes"] = ["ReadWriteOnce"]
+    tmp_path.chmod(0o777)
+    provide_volume("checkpoints", tmp_path)
+    project.apply(claim, program)
+
+    def log(pod):
+        return project.kubectl("logs", pod, "-c", "pytorch", check=False).stdout
+
+    project.apply(training)
+    eventually(lambda: (tmp_path / "recovery.pt").exists(), PATIENCE)
+    project.kubectl("delete", "pod/recovery-worker-1", "--grace-period=0", "--force")
+    assert project.outcome("recovery") == "Succeeded"
+    disturbed = log("recovery-master-0")
+    assert re.search(r"attempt 1: process \d+ starts at step [1-9]", disturbed)
+
+    project.apply(training | {"metadata": training["metadata"] | {"name": "calm"}})
+    assert project.outcome("calm") == "Succeeded"
+    (weights,) = re.findall(r"weights: \w+", log("calm-master-0"))
+    assert weights in disturbed
