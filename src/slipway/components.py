@@ -99,7 +99,7 @@ OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {
     # For an Application's addOwnerRef. To make an object deletable, one must be allowed to delete it.
     "adoption": _on_members("patch", "delete", adoptable=True),
     # For slipway.dev/stall-timeout.
-    "stall-detection": [rule("", ["pods/log"], "get")],
+    "logs": [rule("", ["pods/log"], "get")],
 }
 
 

@@ -136,7 +136,7 @@ def test_a_gang_restarts_together_and_why_says_what_it_then_waits_for(team, star
 def test_without_the_right_to_read_logs_no_job_is_taken_for_stalled(team, operator):
     team.apply(job(Master=role(1, "Never"), annotations={"slipway.dev/stall-timeout": "1s"}))
     team.report(running(), *team.pods(1))
-    assert "stall-detection" in eventually(lambda: team.events().get("LogsUnreadable"))["message"]
+    assert "optional role `logs`" in eventually(lambda: team.events().get("LogsUnreadable"))["message"]
     team.reaches("Running")
 
 

@@ -12,7 +12,7 @@ from tests.harness.waiting import eventually
 
 def test_a_stalled_job_is_restarted_and_why_quotes_the_failure_that_ends_it(project, operator_image):
     reader = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "logs"}}
-    project.apply(reader | {"rules": OPTIONAL_ROLES["stall-detection"]})
+    project.apply(reader | {"rules": OPTIONAL_ROLES["logs"]})
     project.kubectl("create", "rolebinding", "logs", "--role=logs", "--serviceaccount=slipway-system:slipway")
     script = 'echo attempt $SLIPWAY_ATTEMPT; [ "$SLIPWAY_ATTEMPT" = 0 ] || exit 7; exec sleep 600'
     master = role(script=script, image=operator_image, pod={"terminationGracePeriodSeconds": 0})

@@ -29,7 +29,7 @@ watchNamespace: ""
 # Rights that only one feature needs.
 optionalRoles:
   adoption: false
-  stall-detection: false
+  logs: false
 
 # Extend Kubernetes's admin, edit and view roles to jobs and services.
 userRoles: true

@@ -82,6 +82,9 @@ class Follower:
         self.workload, summary = new, self._kind.summarize(new)
         if summary.url and self._until_ready:
             self._watcher.ready(new.metadata.name, summary.url)
+            self._watcher.note(
+                f"inside the cluster it is at {new.status['address']['url']}; `slipway chat` needs no route"
+            )
         if summary.finished or (self._until_ready and (summary.url or summary.failed)):
             self._over.set()
         elif new.status and summary.message != self._said:

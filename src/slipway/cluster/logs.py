@@ -83,9 +83,7 @@ async def listen(client: Client, namespace: str, sources: Sequence[Source]) -> H
         return Heard(
             now,
             now,
-            "Slipway's optional role `stall-detection` is not installed"
-            if needs_role
-            else str(error) or "timed out",
+            "Slipway's optional role `logs` is not installed" if needs_role else str(error) or "timed out",
         )
     return Heard(now, newest)
 

@@ -116,12 +116,12 @@ subjects:
   namespace: {{ .Release.Namespace | toJson }}
 {{- end }}
 {{- end }}
-{{- if .Values.optionalRoles.stall-detection }}
+{{- if .Values.optionalRoles.logs }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: slipway-stall-detection
+  name: slipway-logs
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
@@ -137,14 +137,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: slipway-stall-detection
+  name: slipway-logs
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: slipway-stall-detection
+  name: slipway-logs
 subjects:
 - kind: ServiceAccount
   name: slipway
@@ -155,7 +155,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: slipway-stall-detection
+  name: slipway-logs
   namespace: {{ .Values.watchNamespace | toJson }}
   labels:
     app.kubernetes.io/name: slipway
@@ -163,7 +163,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: slipway-stall-detection
+  name: slipway-logs
 subjects:
 - kind: ServiceAccount
   name: slipway

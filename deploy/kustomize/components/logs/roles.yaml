@@ -2,7 +2,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: slipway-stall-detection
+  name: slipway-logs
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
@@ -17,14 +17,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: slipway-stall-detection
+  name: slipway-logs
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: slipway-stall-detection
+  name: slipway-logs
 subjects:
 - kind: ServiceAccount
   name: slipway
