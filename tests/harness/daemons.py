@@ -89,6 +89,7 @@ class Daemons:
             eventually(probe, timeout=120, what=what)
         except (AssertionError, RuntimeError) as error:
             for log in sorted(self.folder.glob("*.log")):
-                lines = log.read_text(errors="replace").splitlines()[-10:]
+                # A Go program's cause of death comes before its stacks.
+                lines = log.read_text(errors="replace").partition("\ngoroutine ")[0].splitlines()[-10:]
                 error.add_note("\n".join([f"--- {log.name}", *lines]))
             raise

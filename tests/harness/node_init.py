@@ -1,6 +1,6 @@
 """The first process of the test node: python -m tests.harness.node_init FOLDER
 
-It runs the commands of FOLDER/node.json in new mount, PID and cgroup namespaces, and ends if one does.
+It runs the commands of FOLDER/node.json in new mount, PID and cgroup namespaces, and ends if one stays down.
 When it ends, the kernel ends every process of the node and drops every mount.
 """
 
@@ -14,6 +14,9 @@ from tests.harness import cgroups, isolation
 from tests.harness.commands import run
 
 PRIVATE_FOLDERS = ("/run", "/var/log", "/var/lib/cni", "/var/lib/kubelet")
+
+# A kubelet exits on trouble at its start and counts on being started again, as systemd would.
+KUBELET_RESTARTS = 3
 
 # The kubelet sets these for the whole machine unless it finds them so already.
 KUBELET_SYSCTLS = {
@@ -74,14 +77,22 @@ def remount_cgroups() -> None:
 
 def supervise(folder: Path) -> None:
     daemons = {}
-    for command in json.loads((folder / "node.json").read_text()):
-        with (folder / f"{command[0]}.log").open("wb") as log:
+
+    def start(command: list[str]) -> None:
+        with (folder / f"{command[0]}.log").open("ab") as log:
             daemon = subprocess.Popen(command, stdout=log, stderr=log)
         daemons[daemon.pid] = daemon
-    # As the first process, this one also inherits the orphans of containers.
-    while (ended := os.wait()[0]) not in daemons:
-        pass
-    sys.exit(f"{daemons[ended].args[0]} ended")
+
+    for command in json.loads((folder / "node.json").read_text()):
+        start(command)
+    for restarts_left in range(KUBELET_RESTARTS, -1, -1):
+        # As the first process, this one also inherits the orphans of containers.
+        while (ended := os.wait()[0]) not in daemons:
+            pass
+        command = daemons.pop(ended).args
+        if command[0] != "kubelet" or not restarts_left:
+            sys.exit(f"{command[0]} ended")
+        start(command)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,16 @@ def check_label_name(name: str, path: FieldPath) -> Iterator[Problem]:
         yield Problem(path, f"{quoted(name)} is not a valid name", _LABEL_REMEDY)
 
 
+def check_workload_name(name: str, longest_service: str) -> Iterator[Problem]:
+    path = ("metadata", "name")
+    if not re.fullmatch(SERVICE_NAME, name):
+        remedy = "use lower-case letters, digits and inner dashes, and start with a letter"
+        yield Problem(path, f"{quoted(name)} cannot begin the name of a Service", remedy)
+    if (excess := len(longest_service) - MAX_NAME) > 0:
+        cause = f"is too long: the Service {quoted(longest_service)} would pass {MAX_NAME} characters"
+        yield Problem(path, cause, f"shorten it by {excess}")
+
+
 def check_metadata(metadata: Json, path: FieldPath) -> Iterator[Problem]:
     for group in ("labels", "annotations"):
         for key, value in metadata.get(group, {}).items():

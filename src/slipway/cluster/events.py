@@ -59,7 +59,9 @@ class Recorder:
             try:
                 await self._client.create(EVENT, manifest, msgspec.Raw)
             except (ApiError, UserError) as error:
-                log.warning("cannot write an event", extra={"error": str(error)})
+                # A namespace that is being deleted takes no more events, and needs none.
+                if getattr(error, "status", None) != 404 and "is being terminated" not in str(error):
+                    log.warning("cannot write an event", extra={"error": str(error)})
             self._backlog.task_done()
 
     async def flush(self) -> None:

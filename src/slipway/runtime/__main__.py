@@ -23,7 +23,7 @@ GRACE_SECONDS = 2
 
 def check_libraries() -> None:
     if not importlib.util.find_spec("transformers"):
-        raise LoadError("the model server needs the `serve` extra: pip install 'slipway-operator[serve]'")
+        raise LoadError("the model server needs the `serve` extra: in a clone, pip install '.[serve]'")
     if not importlib.util.find_spec("torch"):
         raise LoadError("the model server needs PyTorch: install the CPU build of `torch`")
 

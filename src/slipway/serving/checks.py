@@ -1,13 +1,12 @@
 """What is wrong with an InferenceService on its own, and which of its fields have no effect here."""
 
-import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from slipway.api.annotations import AFTER, check_annotations
 from slipway.api.objects import Json
 from slipway.api.problems import FieldPath, Problem, quoted, suggest
-from slipway.api.rules import MAX_NAME, SERVICE_NAME, check_label_name, check_metadata, containers_of
+from slipway.api.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.api.services import KSERVE, MAIN_CONTAINER, TRANSFORMER_CONTAINER
 from slipway.serving.service import Component, Served, Service, implementations
 
@@ -50,13 +49,7 @@ def check_service(service: Service) -> Iterator[Problem]:
 
 
 def _check_name(service: Service) -> Iterator[Problem]:
-    path, longest = ("metadata", "name"), max((each.name for each in service.components), key=len)
-    if not re.fullmatch(SERVICE_NAME, service.name):
-        remedy = "use lower-case letters, digits and inner dashes, and start with a letter"
-        yield Problem(path, f"{quoted(service.name)} cannot begin the name of a Service", remedy)
-    if (excess := len(longest) - MAX_NAME) > 0:
-        cause = f"is too long: the Service {quoted(longest)} would pass {MAX_NAME} characters"
-        yield Problem(path, cause, f"shorten it by {excess}")
+    yield from check_workload_name(service.name, max((each.name for each in service.components), key=len))
     if name := service.predictor.options.name:
         yield from check_label_name(name, ("spec", "predictor", "name"))
 

@@ -1,6 +1,5 @@
 """The rules that every `kubeflow.org/v1` job must meet, in Python and again in CEL."""
 
-import re
 from collections.abc import Iterator
 
 from slipway.api.annotations import AFTER, JOB_OPTIONS, check_annotations
@@ -8,13 +7,21 @@ from slipway.api.crds import rule
 from slipway.api.jobs import MAX_REPLICAS
 from slipway.api.objects import Json
 from slipway.api.problems import Problem, closest, quoted, suggest
-from slipway.api.rules import MAX_NAME, SERVICE_NAME, check_label_name, check_metadata, check_pod_spec
+from slipway.api.rules import (
+    MAX_NAME,
+    SERVICE_NAME,
+    check_label_name,
+    check_metadata,
+    check_pod_spec,
+    check_workload_name,
+)
 from slipway.training.framework import Framework, Job, Spec
 
 
 def check_job(job: Job[Spec]) -> Iterator[Problem]:
     roles_path = ("spec", job.framework.roles_key)
-    yield from _check_name(job)
+    last_pods = (job.pod_name(role, max(job.count(role) - 1, 0)) for role in job.roles)
+    yield from check_workload_name(job.name, max(last_pods, key=len, default=job.name))
     yield from check_annotations(job.workload.metadata.annotations, [*JOB_OPTIONS, AFTER])
     if not job.roles:
         yield Problem(roles_path, "has no role", f"add one of: {', '.join(job.framework.roles)}")
@@ -31,19 +38,6 @@ def check_job(job: Job[Spec]) -> Iterator[Problem]:
         cause = f"with no {job.framework.lead(job)} replica, the job can never succeed"
         yield Problem(roles_path, cause, "add one", True, "NoLeadReplica")
     yield from job.framework.check(job)
-
-
-def _check_name(job: Job[Spec]) -> Iterator[Problem]:
-    path = ("metadata", "name")
-    longest = max(
-        (job.pod_name(role, max(job.count(role) - 1, 0)) for role in job.roles), key=len, default=job.name
-    )
-    if not re.fullmatch(SERVICE_NAME, job.name):
-        remedy = "use lower-case letters, digits and inner dashes, and start with a letter"
-        yield Problem(path, f"{quoted(job.name)} cannot begin the name of a Service", remedy)
-    if (excess := len(longest) - MAX_NAME) > 0:
-        cause = f"is too long: the Service {quoted(longest)} would pass {MAX_NAME} characters"
-        yield Problem(path, cause, f"shorten it by {excess}")
 
 
 def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:

@@ -43,7 +43,7 @@ def test_an_install_without_the_extra(tmp_path):
         if not entry.name.startswith(("slipway", "tokenizers", "torch", "transformers")):
             (packages / entry.name).symlink_to(entry)
     (packages / "slipway").symlink_to(Path(slipway.__file__).parent)
-    assert "slipway-operator[serve]" in last_words("--model=gpt2", python=tmp_path / "bin/python")
+    assert "'.[serve]'" in last_words("--model=gpt2", python=tmp_path / "bin/python")
 
 
 def test_sigterm_does_not_wait_for_the_model_to_load(start_server, gpt2_folder):
