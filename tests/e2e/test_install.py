@@ -69,7 +69,9 @@ def test_slipway_install(project: Project):
 
     assert cluster.get("clusterservingruntimes")["items"]
     slipway(cluster, "uninstall")
-    assert cluster.get("clusterservingruntimes,applications,pods,leases", "-n", NAMESPACE)["items"] == []
+    assert cluster.get("clusterservingruntimes,applications,leases", "-n", NAMESPACE)["items"] == []
+    # The operator has stopped, but the kubelet removes its pod a moment later.
+    eventually(lambda: not cluster.get("pods", "-n", NAMESPACE)["items"])
     assert "Succeeded" in project.conditions("job")
 
 
