@@ -130,6 +130,15 @@ def load_network(options: Options) -> transformers.PreTrainedModel:
     # The library fills these with random numbers, and the model would be ready and write nonsense.
     if missing := sorted(report["missing_keys"]):
         raise LoadError(f"{options.model} lacks {len(missing)} of the model's weights, such as {missing[0]}")
+    for layer in network.base_model.modules():
+        if (
+            type(layer) is torch.nn.Linear
+            and layer.out_features > layer.in_features
+            and layer.weight.dtype == torch.float32
+        ):
+            # The same matrix, stored along its longer side. A lone request's products are then about a
+            # third faster, and a batch's much the same; for the output layer a batch's would be slower.
+            layer.weight.data = layer.weight.data.t().contiguous().t()
     return network
 
 
