@@ -29,6 +29,8 @@ from slipway.api.progress import Failure
 from slipway.api.schema import Schema
 
 OWN_IMAGE = f"slipway:{__version__}"
+# For one workload. Each is kept in its status, so that it is reported once.
+MOST_WARNINGS = 20
 
 
 class Address(NamedTuple):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slipway.api.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Workload, to_json
-from slipway.api.plan import Address, Event, Observed, Plan, Wanted
+from slipway.api.plan import MOST_WARNINGS, Address, Event, Observed, Plan, Wanted
 from slipway.api.problems import Problem
 from slipway.api.services import (
     KSERVE,
@@ -23,7 +23,6 @@ from slipway.serving.health import TRUE, Verdict, assess
 from slipway.serving.service import Service, is_true
 
 FREEZE = f"{KSERVE}disable-auto-update"
-_MOST_WARNINGS = 20
 
 
 class Report:
@@ -141,7 +140,7 @@ class Report:
         message: str,
     ) -> Plan:
         old, name = self._old, self._workload.metadata.name
-        warnings = {str(each): each.reason for each in self.warnings[:_MOST_WARNINGS]}
+        warnings = {str(each): each.reason for each in self.warnings[:MOST_WARNINGS]}
         new = replace(
             new,
             observed_generation=self._workload.metadata.generation,

@@ -12,7 +12,7 @@ from slipway.api import crds
 from slipway.api.annotations import JUDGE_BY, RESTART, SERVICES, STALL_TIMEOUT, START_TIMEOUT, seconds_in
 from slipway.api.jobs import OWN_MANAGER, JobStatus
 from slipway.api.objects import AUTOSCALER, POD, SERVICE, Json, Resource, Workload, to_json
-from slipway.api.plan import Event, Observed, Plan, Summary, Template, Wanted
+from slipway.api.plan import MOST_WARNINGS, Event, Observed, Plan, Summary, Template, Wanted
 from slipway.api.problems import Problem
 from slipway.api.schema import Schema, object_schema, record_schema
 from slipway.training import children, conditions
@@ -33,7 +33,6 @@ _LEFTOVERS = Event(
     "delete the job, or set spec.runPolicy.cleanPodPolicy to Running",
     warning=True,
 )
-_MOST_WARNINGS = 20
 _QUEUE = "kueue.x-k8s.io/queue-name"
 
 
@@ -101,7 +100,7 @@ class KubeflowKind(Generic[Spec]):
         gang = _gang(job, observed, invalid.message if invalid else observed.awaited(workload))
         decision = decide(gang, progress, observed.pods, observed.now, observed.heard)
         warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning][
-            :_MOST_WARNINGS
+            :MOST_WARNINGS
         ]
         warnings += [_LEFTOVERS] * decision.holds_resources
         warnings += filter(None, [invalid])
