@@ -16,6 +16,13 @@ def test_the_kubernetes_schemas_are_those_of_a_real_server(plane):
     assert generate(lambda path: plane.kubectl("get", "--raw", path).stdout) == json.loads(TARGET.read_text())
 
 
+def with_template(template, kind="PyTorchJob", name="Master"):
+    roles = {name: role(), "Worker": role()}
+    manifest = job(kind, **roles)
+    roles[name]["template"] = template
+    return manifest
+
+
 REFUSED = {
     "a misspelled field": (job(Master=role(comand=["x"])), "comand"),
     "a wrong type": (job(Master=role("1")), "integer"),
@@ -24,7 +31,14 @@ REFUSED = {
     "two masters": (job(Master=role(2)), "exactly 1"),
     "no workers": (job(Master=role(), Worker=role(0)), "at least 1"),
     "no main container": (job(Master=role(name="main")), "named pytorch"),
-    "no image": (job(Master=role(image=None)), "needs an image"),
+    "no image": (job(Master=role(image=None)), "containers[0].image: Required value"),
+    "no containers": (with_template({"spec": {}}), "containers: Required value"),
+    "no pod spec": (with_template({}), "template.spec: Required value"),
+    "a launcher with no container": (
+        with_template({"spec": {"containers": []}}, "MPIJob", "Launcher"),
+        "needs a container",
+    ),
+    "a name too long for four digits": (job(name="j" * 52, Worker=role(1001)), "too long"),
     "a long name": (job(name="j" * 54, Worker=role(11)), "too long"),
     "a name with a dot": (job(name="a.b", Master=role()), "no dots"),
     "elastic with no workers": (job(Master=role(), spec={"elasticPolicy": {}}), "needs a Worker"),

@@ -95,37 +95,26 @@ def check_template_metadata(template: Json, path: FieldPath) -> Iterator[Problem
 
 def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
     """Return the CEL rules for the whole object, and those for its spec."""
-    roles, main = f"self.{framework.roles_key}", framework.main_container
-    containers = f"{roles}[r].template.spec.containers"
-    has_spec = f"has({roles}[r].template.spec)"
+    roles = f"self.{framework.roles_key}"
     count = f"self.spec.{framework.roles_key}[r].?replicas.orValue(1)"
     digits = f"({count} > 1000 ? 4 : {count} > 100 ? 3 : {count} > 10 ? 2 : 1)"
     index = (
         f"(r in {list(framework.unnumbered)} ? 0 : 1 + {digits})" if framework.unnumbered else f"1 + {digits}"
     )
-    length = f"size(self.metadata.name) + size(r) + 1 + {index}"
-    has_main = f"{containers}.exists(c, c.name == '{main}')" if main else f"size({containers}) > 0"
+    stem = "size(self.metadata.name) + size(r) + 1"
+    # Most names fit any index, and are let through before the costlier count.
+    fits = f"{stem} + 5 <= {MAX_NAME} || {stem} + {index} <= {MAX_NAME}"
     on_object = [
         rule(
             f"self.metadata.name.matches('{SERVICE_NAME}')",
             "the name must start with a letter and have no dots",
         ),
         rule(
-            f"self.spec.{framework.roles_key}.all(r, {length} <= {MAX_NAME})",
+            f"self.spec.{framework.roles_key}.all(r, {fits})",
             f"the name is too long: NAME-ROLE-INDEX names a Service, and must fit {MAX_NAME} characters",
         ),
     ]
-    on_spec = [
-        rule(f"size({roles}) > 0", "the job needs at least one role"),
-        rule(
-            f"{roles}.all(r, {has_spec} && {has_main})",
-            f"every role needs a container{main and f' named {main}'}",
-        ),
-        rule(
-            f"{roles}.all(r, !{has_spec} || {containers}.all(c, has(c.image)))",
-            "every container needs an image",
-        ),
-    ]
+    on_spec = [rule(f"size({roles}) > 0", "the job needs at least one role")]
     if not framework.open_roles:
         on_spec.append(
             rule(
@@ -133,3 +122,18 @@ def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
             )
         )
     return on_object, [*on_spec, *framework.rules]
+
+
+def require_containers(crd: Json, framework: Framework[Spec]) -> None:
+    """Put these rules deep in the schema. One that walks there from the spec slows every write of a job."""
+    spec = crd["spec"]["versions"][-1]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    template = spec["properties"][framework.roles_key]["additionalProperties"]["properties"]["template"]
+    pod = template["properties"]["spec"]
+    containers, main = pod["properties"]["containers"], framework.main_container
+    for schema, field in ((template, "spec"), (pod, "containers"), (containers["items"], "image")):
+        schema["required"] = sorted({*schema.get("required", ()), field})
+    containers["x-kubernetes-validations"] = [
+        rule(f"self.exists(c, c.name == '{main}')", f"every role needs a container named {main}")
+        if main
+        else rule("size(self) > 0", "every role needs a container")
+    ]

@@ -17,7 +17,7 @@ from slipway.api.plan import Event, Observed, Plan, Summary, Template, Wanted
 from slipway.api.problems import Problem
 from slipway.api.schema import Schema, object_schema, record_schema
 from slipway.training import conditions
-from slipway.training.checks import check_job, server_rules
+from slipway.training.checks import check_job, require_containers, server_rules
 from slipway.training.engine import invalidity, options_of, run_gang, with_options
 from slipway.training.framework import JOB_NAME_LABEL, Framework, Placement, Spec
 from slipway.training.gang import Gang, Phase
@@ -49,9 +49,11 @@ class KubeflowKind(Generic[Spec]):
             "statusReplicasPath": ".status.replicaStatuses.Worker.active",
             "labelSelectorPath": ".status.replicaStatuses.Worker.selector",
         }
-        return crds.definition(
+        crd = crds.definition(
             self.resource, self.schema(), columns, scale if self.framework.scalable else None
         )
+        require_containers(crd, self.framework)
+        return crd
 
     def check(self, workload: Workload) -> Iterator[Problem]:
         return check_job(self.job(workload))
