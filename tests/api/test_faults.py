@@ -301,7 +301,7 @@ def test_what_the_garbage_collector_missed_of_a_predecessor_goes_but_a_successor
     assert "idle-master-0" in team.uids()
 
 
-def test_an_invalid_job_and_an_enormous_one_say_so_and_delay_no_other(team, operator):
+def test_an_invalid_job_and_an_enormous_one_delay_no_other_and_still_answer(team, operator):
     too_many = job("TFJob", "too-many", Worker=role(MAX_REPLICAS), PS=role(1))
     refused = job(name="refused", Master=role(pod={"nodeSelector": {"bad key!": "a"}}))
     shared = {"slipway.dev/services": "shared"}
@@ -312,8 +312,9 @@ def test_an_invalid_job_and_an_enormous_one_say_so_and_delay_no_other(team, oper
     eventually(lambda: team.kubectl("get", "pod/job-master-0", check=False).returncode == 0)
     team.report(exited(0), "job-master-0")
     team.reaches("Succeeded")
+    team.patch("pytorchjob/huge", {"spec": {"runPolicy": {"suspend": True}}})
+    team.reaches("Suspended", "pytorchjob/huge")
+    assert 100 < operator.metric("slipway_api_requests_total", method="POST", code="201") < MAX_REPLICAS
     operator.kill()
-    names = team.kubectl("get", "pods", "--output=name").stdout
-    assert 0 < names.count("huge") < MAX_REPLICAS / 2
-    assert "too-many" not in names
+    assert "too-many" not in team.kubectl("get", "pods", "--output=name").stdout
     team.kubectl("delete", "--raw", f"/api/v1/namespaces/{team.namespace}/pods")

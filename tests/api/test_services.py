@@ -88,6 +88,13 @@ def test_an_exported_service_applies_and_a_deleted_built_in_runtime_comes_back(t
     eventually(lambda: "kserve-sklearnserver" in team.all("clusterservingruntimes"))
 
 
+def test_a_first_write_needs_no_read(team, operator):
+    team.apply(service(model()))
+    team.event("SuccessfulCreateDeployment")
+    requests = [each for each in operator.log() if "/model-predictor" in each.get("url", "")]
+    assert {(each["method"], each["code"]) for each in requests if each["code"] != 200} == {("PATCH", 201)}
+
+
 def test_anothers_deployment_of_that_name_is_not_taken_over(team, operator):
     team.kubectl("create", "deployment", "model-predictor", "--image=theirs")
     team.apply(service(model()))

@@ -291,11 +291,7 @@ class Controller:
             self.recorder.record(workload, refusal)
         if plan.listen_to:
             self._heard[key] = await listen(self._writer.client, metadata.namespace, plan.listen_to)
-        if (
-            plan.listen_to
-            or bool(refusal) != bool(known_refusal)
-            or (convergence.budget == 0 and not refusal)
-        ):
+        if plan.listen_to or bool(refusal) != bool(known_refusal) or (convergence.cut_short and not refusal):
             return Again(0, failed=bool(refusal))
         waits = plan.seconds_to_wake(datetime.now(UTC)), convergence.repair_in
         after = min((each for each in waits if each is not None), default=None)

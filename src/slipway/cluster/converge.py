@@ -1,10 +1,12 @@
 """Makes a workload's children match its plan."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
+from time import monotonic
 
 import msgspec
 
@@ -17,8 +19,11 @@ from slipway.cluster.events import Recorder
 from slipway.cluster.gate import Place
 from slipway.kinds import CONTROLLED
 
-# After this many writes a workload is planned again, so that a huge one still answers to its spec.
-WRITES_PER_PASS = 256
+# Past both limits a workload is planned again, so that a huge one still answers to its spec. Ending a pass
+# leaves the server idle for a moment, hence the seconds; in a burst a pass mostly waits, hence the writes.
+_WRITES_PER_PASS, _SECONDS_PER_PASS = 256, 2
+# The store's first version, which no object has: an apply that names it can create, but not change.
+_ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
 _Write = tuple[str, Callable[[], Awaitable[None]]]
 
@@ -50,9 +55,12 @@ class Convergence:
     # Pods that may exist though the cache lacks them.
     doubts: set[str]
     refusal: Event | None = None
-    budget: int = WRITES_PER_PASS
+    # Whether writes are left for the next pass.
+    cut_short: bool = False
     # Seconds until a repair that has been put off is due.
     repair_in: float | None = None
+    _began: float = field(default_factory=monotonic)
+    _writes_begun: int = 0
 
     async def run(self, wanted: Sequence[Wanted], observed: Mapping[Resource, Mapping[str, Child]]) -> None:
         """`observed` is what the plan was made from: a child that has appeared since was not judged."""
@@ -182,23 +190,31 @@ class Convergence:
 
     async def _write_all(self, verb: str, resource: Resource, writes: list[_Write]) -> bool:
         """Return whether every one was made."""
-        allowed, done = writes[: self.budget], list[str]()
-        self.budget -= len(allowed)
-        errors: list[tuple[str, ApiError]] = []
+        if not writes:
+            return True
+        left, done, errors = deque(writes), list[str](), list[tuple[str, ApiError]]()
 
-        async def write(name: str, send: Callable[[], Awaitable[None]]) -> None:
+        async def write_next() -> None:
+            name, send = left.popleft()
             async with self.place.turn():
                 try:
-                    if not errors:
+                    if not errors and self._may_begin_write():
                         await send()
                         done.append(name)
                 except ApiError as error:
                     errors.append((name, error))
 
-        for wave in (allowed[:1], allowed[1:]) if self.cautious else (allowed,):
+        async def write_rest() -> None:
+            while left and not (errors or self.cut_short):
+                await write_next()
+
+        if self.cautious or len(left) == 1:
+            await write_next()
+        if left:
             async with asyncio.TaskGroup() as tasks:
-                for name, send in wave:
-                    tasks.create_task(write(name, send))
+                # More than the gate admits, so that a turn that comes free is taken at once.
+                for _ in range(min(len(left), 2 * self.place.gate.width)):
+                    tasks.create_task(write_rest())
         if done:
             names = ", ".join(done[:3]) + (f" and {len(done) - 3} more" if len(done) > 3 else "")
             past = f"{verb.removesuffix('e')}ed"
@@ -211,6 +227,13 @@ class Convergence:
             message = f"cannot {verb.lower()} {resource.kind.lower()} {name}: {error}"
             self.refusal = self.refusal or Event(f"Failed{verb}{resource.kind}", message[:1000], warning=True)
         return len(done) == len(writes)
+
+    def _may_begin_write(self) -> bool:
+        self._writes_begun += 1
+        self.cut_short = (
+            self._writes_begun > _WRITES_PER_PASS and monotonic() - self._began > _SECONDS_PER_PASS
+        )
+        return not self.cut_short
 
     async def _create(self, cache: Cache[Child], build: Callable[[], Json]) -> None:
         manifest, client = build(), self.writer.client
@@ -231,7 +254,13 @@ class Convergence:
     async def _apply(self, cache: Cache[Child], manifest: Json, existing: Child | None) -> None:
         client, guard = self.writer.client, self.writer.guard
         if existing is None:
-            # Applying would silently take over another's object of this name.
+            # A plain apply would silently take over another's object of this name.
+            first = manifest | {"metadata": manifest["metadata"] | _ONLY_IF_ABSENT}
+            try:
+                return _note(cache, await client.apply(cache.resource, first, cache.record, guard=guard))
+            except ApiError as error:
+                if error.status != 409:
+                    raise
             ours = await self._fetch_own(cache, manifest["metadata"]["name"])
             existing = ours[0] if ours else None
         apply = partial(client.apply, cache.resource, manifest, cache.record, guard=guard)

@@ -56,7 +56,7 @@ class Gate:
     """Admits a bounded number of requests at once. Namespaces take turns."""
 
     def __init__(self, width: int) -> None:
-        self._free = width
+        self.width = self._free = width
         self._lines: dict[str, _Line] = {}
         self._serials = count()
         self._emptied = asyncio.Event()
