@@ -1,6 +1,7 @@
 """`slipway operator`."""
 
 import asyncio
+import gc
 import logging
 import os
 from argparse import Namespace
@@ -49,6 +50,9 @@ def operate(arguments: Namespace) -> int:
     for flag in IGNORED_FLAGS:
         if getattr(arguments, flag) is not None:
             logging.getLogger(__name__).warning("this flag has no effect", extra={"flag": flag})
+    # At Python's own pace, looking for cycles takes 6% of a burst's time, and finds next to none.
+    gc.freeze()
+    gc.set_threshold(5_000)
     asyncio.run(run_operator(options))
     return 0
 

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
@@ -70,9 +71,15 @@ class _GuardedBody(aiohttp.BytesPayload):
 
 
 def path_of(resource: Resource, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+    steps = _collection_path(resource, namespace), quote(name, safe=""), subresource
+    return "/".join(filter(None, steps))
+
+
+@lru_cache(maxsize=1024)
+def _collection_path(resource: Resource, namespace: str | None) -> str:
     scope = ["namespaces", namespace] if namespace and resource.namespaced else []
-    steps = [quote(step, safe="") for step in (*scope, resource.plural, name) if step]
-    return "/".join([group_path(resource.api_version), *steps, *filter(None, [subresource])])
+    steps = [quote(step, safe="") for step in (*scope, resource.plural) if step]
+    return "/".join([group_path(resource.api_version), *steps])
 
 
 def group_path(api_version: str) -> str:
@@ -124,10 +131,9 @@ class Client:
                     allow_redirects=False,
                 ) as response:
                     self.on_response(method, response.status)
-                    log.debug(
-                        "request",
-                        extra={"method": method, "url": response.url.path_qs, "code": response.status},
-                    )
+                    if log.isEnabledFor(logging.DEBUG):
+                        about = {"method": method, "url": response.url.path_qs, "code": response.status}
+                        log.debug("request", extra=about)
                     if response.status < 300:
                         yield response
                         return

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ PASS_SECONDS = Histogram(
     ["kind"],
     buckets=(0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30),
 )
-REQUESTS = Counter(
+_REQUESTS = Counter(
     "slipway_api_requests", "Requests to the API server. Code 0 is no answer.", ["method", "code"]
 )
 
@@ -93,6 +94,14 @@ def _state(workload: Workload) -> str:
     except (msgspec.ValidationError, AttributeError, TypeError):
         # Stored under another operator's laxer schema. It must not cost the whole scrape.
         return "Unknown"
+
+
+def count_request(method: str, status: int) -> None:
+    _requests(method, status).inc()
+
+
+# Finding a series by its labels costs several times as much as adding to it.
+_requests = cache(_REQUESTS.labels)
 
 
 def count_job(before: Workload, after: Workload | None) -> None:

@@ -132,7 +132,7 @@ async def run_operator(options: Options) -> None:
     """Run until SIGINT or SIGTERM."""
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(options.login))
-        client.on_response = lambda method, status: metrics.REQUESTS.labels(method, status).inc()
+        client.on_response = metrics.count_request
         operator = Operator(client, options)
         for address in filter(None, {options.health_address, options.metrics_address}):
             await _serve(operator, address, stack)
