@@ -1,6 +1,8 @@
 import asyncio
+import math
 import sys
 import threading
+from collections import Counter
 from functools import partial
 
 import msgspec
@@ -8,9 +10,10 @@ import pytest
 
 from slipway.api.jobs import MAX_REPLICAS
 from slipway.api.objects import POD, SERVICE_ACCOUNT, Child, Resource, Workload
-from slipway.api.plan import Event
+from slipway.api.plan import Event, Settings
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import connect
+from slipway.cluster.controller import Controller
 from slipway.cluster.credentials import Login
 from slipway.cluster.events import Recorder
 from slipway.cluster.gate import Gate
@@ -317,4 +320,33 @@ def test_an_invalid_job_and_an_enormous_one_delay_no_other_and_still_answer(team
     assert 100 < operator.metric("slipway_api_requests_total", method="POST", code="201") < MAX_REPLICAS
     operator.kill()
     assert "too-many" not in team.kubectl("get", "pods", "--output=name").stdout
+    team.kubectl("delete", "--raw", f"/api/v1/namespaces/{team.namespace}/pods")
+
+
+@pytest.mark.parametrize("news", ["suspended", "deleted", "a pod fails"])
+async def test_a_long_pass_ends_on_news_without_waiting_for_its_time_to_run_out(team, monkeypatch, news):
+    monkeypatch.setattr("slipway.cluster.converge._SECONDS_PER_PASS", math.inf)
+    team.apply(job(Worker=role(MAX_REPLICAS, "Never"), annotations={"slipway.dev/services": "shared"}))
+
+    def bring_news():
+        eventually(lambda: team.kubectl("get", "pod/job-worker-0", check=False).returncode == 0)
+        match news:
+            case "suspended":
+                team.patch("pytorchjob/job", {"spec": {"runPolicy": {"suspend": True}}})
+            case "deleted":
+                team.kubectl("delete", "pytorchjob/job")
+            case _:
+                team.report(exited(1), "job-worker-0")
+
+    async with connect(Login(str(team.plane.kubeconfig))) as client:
+        answers, kinds = Counter(), {"PyTorchJob": "trainingoperator"}
+        client.on_response = lambda *answer: answers.update([answer])
+        controller = Controller(client, kinds, Settings(), team.namespace, 4, lambda: None)
+        tasks = [asyncio.create_task(each.run()) for each in (controller, controller.recorder)]
+        await asyncio.to_thread(bring_news)
+        # It is recorded when the first pass stops making pods.
+        await asyncio.to_thread(team.event, "SuccessfulCreatePod")
+        for task in tasks:
+            task.cancel()
+    assert 256 <= answers["POST", 201] < MAX_REPLICAS
     team.kubectl("delete", "--raw", f"/api/v1/namespaces/{team.namespace}/pods")

@@ -244,7 +244,14 @@ class Controller:
         caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
         witness, place = self._witnesses[key], self._gate.place(metadata.namespace)
         convergence = Convergence(
-            self._writer, place, workload, caches, kind.child_label, bool(known_refusal), witness.doubts
+            self._writer,
+            place,
+            workload,
+            caches,
+            kind.child_label,
+            cautious=bool(known_refusal),
+            doubts=witness.doubts,
+            outdated=lambda: bool(witness.ends) or self._edited_or_gone(workload),
         )
         while witness.doubts:
             await convergence.look_for(list(witness.doubts))
@@ -296,6 +303,11 @@ class Controller:
         waits = plan.seconds_to_wake(datetime.now(UTC)), convergence.repair_in
         after = min((each for each in waits if each is not None), default=None)
         return Again(after, bool(refusal), rest=_REST_PER_CHILD * sum(map(len, children.values())))
+
+    def _edited_or_gone(self, workload: Workload) -> bool:
+        then = workload.metadata
+        now = self._workloads[workload.kind].objects.get((then.namespace, then.name))
+        return now is None or (now.metadata.uid, now.metadata.generation) != (then.uid, then.generation)
 
     def _plan(self, key: Key, workload: Workload, children: Mapping[Resource, Mapping[str, Child]]) -> Plan:
         around, refusal = self._directory.view(key), self._refusals.get(key, "")

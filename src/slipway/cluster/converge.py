@@ -19,8 +19,8 @@ from slipway.cluster.events import Recorder
 from slipway.cluster.gate import Place
 from slipway.kinds import CONTROLLED
 
-# Past both limits a workload is planned again, so that a huge one still answers to its spec. Ending a pass
-# leaves the server idle for a moment, hence the seconds; in a burst a pass mostly waits, hence the writes.
+# After this many writes a pass ends if it is outdated, or this old, so that a huge job still answers to its
+# spec and its pods. Ending it regardless would leave the server idle for a moment each time.
 _WRITES_PER_PASS, _SECONDS_PER_PASS = 256, 2
 # The store's first version, which no object has: an apply that names it can create, but not change.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
@@ -54,6 +54,8 @@ class Convergence:
     cautious: bool
     # Pods that may exist though the cache lacks them.
     doubts: set[str]
+    # Whether something has happened that may change the plan.
+    outdated: Callable[[], bool]
     refusal: Event | None = None
     # Whether writes are left for the next pass.
     cut_short: bool = False
@@ -230,9 +232,8 @@ class Convergence:
 
     def _may_begin_write(self) -> bool:
         self._writes_begun += 1
-        self.cut_short = (
-            self._writes_begun > _WRITES_PER_PASS and monotonic() - self._began > _SECONDS_PER_PASS
-        )
+        if self._writes_begun > _WRITES_PER_PASS and not self.cut_short:
+            self.cut_short = self.outdated() or monotonic() - self._began > _SECONDS_PER_PASS
         return not self.cut_short
 
     async def _create(self, cache: Cache[Child], build: Callable[[], Json]) -> None:
