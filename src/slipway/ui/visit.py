@@ -46,7 +46,7 @@ class Preferences:
 
 
 PREFERENCES = web.AppKey("preferences", Preferences)
-BACKEND = "backend"
+BACKEND = web.RequestKey[Backend]("backend")
 
 
 def _sentence(text: object) -> str:
@@ -137,7 +137,7 @@ class Visit:
 
     @classmethod
     async def of(cls, request: web.Request) -> "Visit":
-        backend: Backend = request[BACKEND]
+        backend = request[BACKEND]
         user, may_see_all = await backend.user(), await backend.sees_all_namespaces()
         usual = await request.app[PREFERENCES].usual_namespace(backend)
         namespace = request.query.get("namespace", usual).strip()

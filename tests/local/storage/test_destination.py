@@ -1,5 +1,6 @@
 import shlex
 import signal
+import sys
 import threading
 
 import pytest
@@ -128,3 +129,7 @@ def test_a_link_in_the_folder_is_not_followed(fetch, minio, tmp_path):
 
 def test_arguments_come_in_pairs(fetch):
     assert "expected pairs of arguments" in fetch.fails("model", "another")
+
+
+def test_help_is_no_error():
+    assert run(sys.executable, "-m", "slipway.storage", "--help").stdout.startswith("usage: ")
