@@ -182,8 +182,9 @@ def test_components_switch_off_and_on_with_no_restart_and_nothing_is_deleted(tea
 
 
 def test_a_managed_component_that_was_not_installed_is_not_ready(team, start_operator):
-    start_operator(
-        "--components=trainingoperator,datasciencecluster", "--zap-log-level=2", "--enable-scheme=tfjob"
+    schemes = "--enable-scheme=tfjob", "--enable-scheme=mxjob"
+    operator = start_operator(
+        "--components=trainingoperator,datasciencecluster", "--zap-log-level=2", *schemes
     )
     team.apply(
         switches(kserve="Managed", trainingoperator="Managed"),
@@ -192,6 +193,7 @@ def test_a_managed_component_that_was_not_installed_is_not_ready(team, start_ope
     )
     assert team.has(DSC, "Ready", "False", "kserve was left out")["phase"] == "Not Ready"
     assert list(team.pods(1)) == ["job-worker-0"]
+    assert [each["kind"] for each in operator.log() if "--enable-scheme" in each["message"]] == ["mxjob"]
 
 
 @pytest.fixture

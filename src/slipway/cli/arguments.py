@@ -30,6 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="slipway",
         description="Trains and serves models from Kubeflow's and KServe's YAML, here or on Kubernetes.",
         epilog="Exit codes: 0 success, 1 a workload failed, 2 bad input or usage.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"slipway {__version__}")
     _add_scope(parser, None)
@@ -253,7 +254,13 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
         help="writes in flight at once (default 32)",
     )
     add("--components", metavar="A,B", help="the parts to run (default: all)")
-    add("--enable-scheme", action="append", default=[], metavar="KIND", help="run only these kinds of job")
+    add(
+        "--enable-scheme",
+        action="append",
+        default=[],
+        metavar="KIND",
+        help="run only these kubeflow.org jobs",
+    )
     add(
         "--application",
         default="",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slipway.api.durations import age
 from slipway.api.objects import Workload
+from slipway.api.problems import UserError
 from slipway.cli.console import Console, note, show_json, show_table
 from slipway.cli.names import Name
 from slipway.cli.reports import describe
@@ -71,6 +72,8 @@ def local_run(arguments: Namespace, name: Name) -> tuple[Run, Workload]:
 
 
 def local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
+    if arguments.context or arguments.kubeconfig:
+        raise UserError("--local shows this folder's runs, and needs no --kubeconfig or --context")
     return [
         (run, workload)
         for run, workload in Store(Path.cwd()).runs(note)

@@ -17,6 +17,8 @@ from slipway.components import COMPONENTS, parse_components
 from slipway.kinds import CONTROLLED
 from slipway.platform.switches import is_allowed
 
+log = logging.getLogger(__name__)
+
 
 def operate(arguments: Namespace) -> int:
     login = Login(arguments.kubeconfig, arguments.context)
@@ -49,7 +51,10 @@ def operate(arguments: Namespace) -> int:
     configure_logging(arguments.log_level)
     for flag in IGNORED_FLAGS:
         if getattr(arguments, flag) is not None:
-            logging.getLogger(__name__).warning("this flag has no effect", extra={"flag": flag})
+            log.warning("this flag has no effect", extra={"flag": flag})
+    for scheme in arguments.enable_scheme:
+        if scheme.lower() not in map(str.lower, CONTROLLED):
+            log.warning("--enable-scheme names a kind that Slipway does not have", extra={"kind": scheme})
     # At Python's own pace, looking for cycles takes 6% of a burst's time, and finds next to none.
     gc.freeze()
     gc.set_threshold(5_000)

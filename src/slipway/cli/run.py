@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
         outcomes, interrupted_by = asyncio.run(session.run()), session.signal
 
     if arguments.output == "json":
-        show_json([_as_json(outcome) for outcome in outcomes])
+        show_json([_as_json(outcome, local=not arguments.cluster) for outcome in outcomes])
     else:
         for outcome in outcomes:
             _show_summary(outcome)
@@ -74,9 +74,15 @@ def _command(text: str | None) -> list[str]:
     return words
 
 
-def _as_json(outcome: Outcome) -> dict[str, object]:
-    stopped = {"state": "Interrupted", "message": outcome.abandoned} if outcome.abandoned else {}
-    return describe(outcome.workload) | stopped | {"lastLines": outcome.last_lines}
+def _as_json(outcome: Outcome, *, local: bool) -> dict[str, object]:
+    summary = KINDS[outcome.workload.kind].summarize(outcome.workload)
+    if outcome.abandoned:
+        summary = summary._replace(state="Interrupted", message=outcome.abandoned, url="")
+    elif local:
+        from slipway.local.history import after_the_run
+
+        summary = after_the_run(summary)
+    return describe(outcome.workload, summary) | {"lastLines": outcome.last_lines}
 
 
 def _show_summary(outcome: Outcome) -> None:

@@ -11,7 +11,11 @@ from slipway.local.store import Run
 def summarize_run(run: Run, workload: Workload) -> Summary:
     """Nothing updates the status of a run whose process has gone."""
     summary = KINDS[workload.kind].summarize(workload)
-    if summary.finished or summary.failed or run.is_live():
+    return summary if run.is_live() else after_the_run(summary)
+
+
+def after_the_run(summary: Summary) -> Summary:
+    if summary.finished or summary.failed:
         return summary
     state = "Stopped" if summary.url else "Interrupted"
     return summary._replace(state=state, message="`slipway run` has ended", url="")

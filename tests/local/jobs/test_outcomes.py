@@ -100,6 +100,19 @@ def test_with_no_cluster_local_is_suggested_where_something_has_run(command, tmp
         assert (result.returncode, "add --local" in result.stderr) == (2, has_runs)
 
 
+@pytest.mark.parametrize("command", [["list"], ["logs", "stored"], ["why", "stored"]])
+def test_local_and_a_cluster_cannot_both_be_meant(command, tmp_path):
+    result = run("slipway", *command, "--local", "--context=work", cwd=tmp_path, check=False)
+    assert (result.returncode, "needs no --kubeconfig" in result.stderr) == (2, True)
+
+
+def test_no_flag_may_be_abbreviated():
+    assert [run("slipway", *each, check=False).returncode for each in (["--vers"], ["list", "--he"])] == [
+        2,
+        2,
+    ]
+
+
 def test_a_store_in_format_1_opens():
     stored = CHECKOUT / "tests/local/jobs/format-1"
     (entry,) = json.loads(run("slipway", "list", "--local", "-o", "json", cwd=stored).stdout)

@@ -120,3 +120,11 @@ def test_chat_says_why_it_cannot_talk(serve, folder):
         (line,) = result.stderr.splitlines()
         assert (result.returncode, words in line, result.stdout) == (code, True, ""), line
     assert serving.interrupt() == 130
+
+
+def test_a_stopped_service_reads_the_same_in_the_result_as_in_the_list(serve, folder):
+    serving = serve(saying("left", "port"), flags=["--output=json"])
+    serving.url("left")
+    assert serving.interrupt() == 0
+    (result,) = json.loads(serving.wait_for(r"^\[$(?s:.*)")[0])
+    assert (result["state"], result["url"]) == listed(folder)["left"] == ("Stopped", "")
