@@ -12,7 +12,8 @@ from tests.harness import CHECKOUT, UnavailableError
 from tests.harness.cache import cached, lock
 from tests.harness.commands import run
 
-CONTROL_PLANE_PACKAGES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16")
+_KUBERNETES = os.environ.get("SLIPWAY_TEST_KUBERNETES", "1.34.3")
+CONTROL_PLANE_PACKAGES = (f"kubernetes-server={_KUBERNETES}", "kubernetes-client=1.34.3", "etcd=3.4.16")
 NODE_PACKAGES = ("kubernetes-node=1.34.3", "coredns=1.8.4", "cni-plugins=1.3.0", "runc=1.4.1")
 
 # Each Debian package, and a program or file that shows that it is there.
