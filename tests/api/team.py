@@ -44,6 +44,15 @@ class Team:
         for pod in pods:
             self.patch(f"pod/{pod}", {"status": status}, "--subresource=status")
 
+    def gets_back(self, target, label):
+        """Takes off the label by which the operator sees a child, and waits for it on that same object."""
+        uid = eventually(
+            lambda: self.kubectl("get", target, "-o=jsonpath={.metadata.uid}", check=False).stdout
+        )
+        self.kubectl("label", target, f"{label}-")
+        eventually(lambda: label in self.get(target)["metadata"].get("labels", {}))
+        assert self.get(target)["metadata"]["uid"] == uid
+
     def status(self, target="pytorchjob/job"):
         return self.get(target).get("status", {})
 

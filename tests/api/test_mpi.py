@@ -54,8 +54,8 @@ def test_v2beta1_gets_a_working_key_pair_once_and_ends_with_its_launcher(team):
     assert (key.curve.name, key.public_key()) == ("secp521r1", serialization.load_ssh_public_key(public))
     eventually(lambda: team.get("configmap/job-config")["data"]["discover_hosts.sh"].count("echo") == 2)
 
-    team.kubectl("label", "secret/job-ssh", f"{JOB_NAME}-")
-    eventually(lambda: JOB_NAME in team.get("secret/job-ssh")["metadata"]["labels"])
+    team.gets_back("configmap/job-config", JOB_NAME)
+    team.gets_back("secret/job-ssh", JOB_NAME)
     assert team.get("secret/job-ssh")["data"] == secret["data"]
     team.report(exited(0, "mpi"), "job-launcher")
     team.reaches("Succeeded", MPI)

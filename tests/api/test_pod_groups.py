@@ -5,6 +5,8 @@ from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("foreign_kinds")
 
+JOB_NAME = "training.kubeflow.org/job-name"
+
 
 def test_pods_wait_until_volcano_admits_their_group(team, start_operator):
     start_operator("--gang-scheduler-name=volcano")
@@ -19,6 +21,7 @@ def test_pods_wait_until_volcano_admits_their_group(team, start_operator):
 
     team.patch(group, {"status": {"phase": "Inqueue"}})
     assert {pod["spec"]["schedulerName"] for pod in team.pods(3).values()} == {"volcano"}
+    team.gets_back(group, JOB_NAME)
     team.report(exited(0), "job-master-0")
     eventually(lambda: not team.all(group.removesuffix("/job")))
 
@@ -32,5 +35,6 @@ def test_a_scheduler_plugins_group_follows_the_jobs_size_and_goes_on_suspension(
     }
     team.kubectl("scale", "pytorchjob/job", "--replicas=3")
     eventually(lambda: team.all(groups)["job"]["spec"]["minMember"] == 4)
+    team.gets_back(f"{groups}/job", JOB_NAME)
     team.patch("pytorchjob/job", {"spec": {"runPolicy": {"suspend": True}}})
     eventually(lambda: not team.all(groups))

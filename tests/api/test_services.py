@@ -7,6 +7,7 @@ from tests.harness.corpus import corpus_file, corpus_files
 from tests.harness.waiting import eventually
 
 MODEL, MAIN = "isvc/model", "kserve-container"
+SERVICE_NAME = "serving.kserve.io/inferenceservice"
 
 
 def image_of(team):
@@ -102,6 +103,13 @@ def test_anothers_deployment_of_that_name_is_not_taken_over(team, operator):
     assert image_of(team) == "theirs"
 
 
+def test_a_child_that_has_lost_its_label_is_found_again(team, operator):
+    team.apply(service(model()))
+    team.report(running(MAIN), *team.pods(1))
+    for child in ("deployment/model-predictor", "hpa/model-predictor", "ingress/model"):
+        team.gets_back(child, SERVICE_NAME)
+
+
 def test_a_route_and_profiles_where_their_kinds_exist(team, foreign_kinds, operator):
     annotations = {"opendatahub.io/hardware-profile-name": "big", "opendatahub.io/accelerator-name": "gpu"}
     team.apply(
@@ -130,6 +138,7 @@ def test_a_route_and_profiles_where_their_kinds_exist(team, foreign_kinds, opera
     admitted = {"host": "model.apps.test", "conditions": [{"type": "Admitted", "status": "True"}]}
     team.patch("route/model", {"status": {"ingress": [admitted]}})
     assert team.has(MODEL, "Ready", "True")["url"] == "https://model.apps.test"
+    team.gets_back("route/model", SERVICE_NAME)
     team.kubectl("label", MODEL, "networking.kserve.io/visibility-")
     eventually(lambda: not team.all("routes"))
     labels = team.plane.get("template/vllm-cuda-runtime-template", "-n", "slipway-system")["metadata"][
@@ -154,6 +163,7 @@ def test_with_a_gateway_http_routes_decide_readiness(team, foreign_kinds, start_
             {"status": {"parents": [{"conditions": [{"type": "Accepted", "status": "True"}]}]}},
         )
     team.has(MODEL, "Ready", "True")
+    team.gets_back("httproute/model", SERVICE_NAME)
     team.kubectl("annotate", MODEL, "security.opendatahub.io/enable-auth=true")
     eventually(lambda: not team.all("httproutes,services,deployments"))
 
