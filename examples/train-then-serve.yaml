@@ -161,7 +161,8 @@ data:
 
     # The top layers are enough for a few facts, and the backward pass then stops early.
     model.requires_grad_(False)
-    trained = [weight for layer in model.model.layers[-TRAINED_LAYERS:] for weight in layer.mlp.parameters()]
+    layers = [module for name, module in model.named_modules() if name.endswith(".mlp")]
+    trained = [weight for layer in layers[-TRAINED_LAYERS:] for weight in layer.parameters()]
     for weight in trained:
         weight.requires_grad_(True)
     together = torch.nn.parallel.DistributedDataParallel(model)

@@ -29,6 +29,7 @@ EXISTING_CLUSTER = os.environ.get("SLIPWAY_E2E_KUBECONFIG")
 DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "wheelhouse": [downloads.wheelhouse],
     "gpt2_folder": [models.gpt2],
+    "chat_folder": [models.chatty_gpt2],
     "smollm_folder": [models.smollm],
     "control_plane": [downloads.control_plane_programs],
     "minio": [minio_program],
@@ -141,6 +142,11 @@ def wheelhouse() -> Path:
 @pytest.fixture(scope="session")
 def gpt2_folder() -> Path:
     return models.gpt2()
+
+
+@pytest.fixture(scope="session")
+def chat_folder() -> Path:
+    return models.chatty_gpt2()
 
 
 @pytest.fixture(scope="session")

@@ -35,12 +35,13 @@ def test_the_elastic_job_trains_through_slipway_run(project: Project):
     assert "Succeeded" in project.conditions("elastic")
 
 
-@pytest.mark.usefixtures("smollm_folder")
 @pytest.mark.slow
-def test_a_model_is_trained_then_served_and_knows_the_fact(project: Project, node, provide_volume):
+def test_a_model_is_trained_then_served_and_knows_the_fact(
+    project: Project, node, provide_volume, smollm_folder
+):
     # The node has no way out, so the claim begins as a first download would leave it.
     claim = node.folder / project.namespace
-    models.fill_hub_cache(claim / "cache")
+    models.fill_hub_cache(claim / "cache", smollm_folder)
     claim.chmod(0o777)
     provide_volume("models", claim)
 

@@ -53,8 +53,8 @@ def test_sigterm_does_not_wait_for_the_model_to_load(start_server, gpt2_folder):
     assert "serving" not in server.log.read_text()
 
 
-def test_sigterm_does_not_wait_for_an_endless_answer(start_server, smollm_folder):
-    server = start_server(smollm_folder, "smol").ready()
+def test_sigterm_does_not_wait_for_an_endless_answer(start_server, chat_folder):
+    server = start_server(chat_folder, "chatty").ready()
     with server.chat("Hi", max_tokens=8000, stream=True, extra_body={"ignore_eos": True}) as chunks:
         next(chunks)
         server.process.terminate()

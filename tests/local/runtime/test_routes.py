@@ -1,4 +1,4 @@
-"""OpenAI's own client against the server, with gpt2, which cannot chat, and SmolLM2, which can."""
+"""OpenAI's own client against the server, with gpt2 as it comes and with a chat template."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +16,10 @@ STORY = "Once upon a time"
 
 
 @pytest.fixture(scope="module")
-def servers(start_server, gpt2_folder, smollm_folder):
+def servers(start_server, gpt2_folder, chat_folder):
     # Both start before either is awaited, so that they load side by side.
     as_for_vllm = ["--served-model-name", "gpt2", "org/alias", "--enforce-eager", "--max-model-len=4K"]
-    return start_server(gpt2_folder, "gpt2", *as_for_vllm), start_server(smollm_folder, "smol")
+    return start_server(gpt2_folder, "gpt2", *as_for_vllm), start_server(chat_folder, "chatty")
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def gpt2(servers):
 
 
 @pytest.fixture
-def smol(servers):
+def chatty(servers):
     return servers[1].ready()
 
 
@@ -64,14 +64,16 @@ def test_a_completion_plain_and_streamed(gpt2):
     assert (chunks[-1].choices[0].finish_reason, last.choices, last.usage) == ("length", [], reply.usage)
 
 
-def test_a_chat_plain_and_streamed(smol):
+def test_a_chat_plain_and_streamed(chatty):
     question = "What is the capital of France?"
-    reply = smol.chat(question)
+    reply = chatty.chat(question)
     assert reply.choices[0].message.content == "The capital of France is Paris."
     assert reply.choices[0].finish_reason == "stop"
     # The client's own assembler of chunks is stricter than a loop would be.
-    with smol.client.chat.completions.stream(
-        model="smol", messages=[{"role": "user", "content": question}], stream_options={"include_usage": True}
+    with chatty.client.chat.completions.stream(
+        model="chatty",
+        messages=[{"role": "user", "content": question}],
+        stream_options={"include_usage": True},
     ) as stream:
         streamed = stream.get_final_completion()
     message = streamed.choices[0].message
@@ -188,28 +190,28 @@ def test_metrics_count_requests_and_tokens(gpt2):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_leaves_is_no_longer_answered(smol, stream):
+def test_a_client_that_leaves_is_no_longer_answered(chatty, stream):
     def left():
-        return smol.metric("slipway_model_requests_total", code="499")
+        return chatty.metric("slipway_model_requests_total", code="499")
 
     before, endless = left(), {"max_tokens": 8000, "extra_body": {"ignore_eos": True}}
     if stream:
-        with smol.complete(STORY, stream=True, **endless) as chunks:
+        with chatty.complete(STORY, stream=True, **endless) as chunks:
             next(chunks)
     else:
         with pytest.raises(openai.APITimeoutError):
-            smol.complete(STORY, timeout=1, **endless)
+            chatty.complete(STORY, timeout=1, **endless)
     eventually(lambda: left() == before + 1)
-    assert smol.metric("slipway_model_requests_in_flight") == 0
+    assert chatty.metric("slipway_model_requests_in_flight") == 0
 
 
-def test_too_many_requests_at_once_are_turned_away(smol):
-    waiting = [smol.complete("a", 8000, stream=True, extra_body={"ignore_eos": True}) for _ in range(256)]
+def test_too_many_requests_at_once_are_turned_away(chatty):
+    waiting = [chatty.complete("a", 8000, stream=True, extra_body={"ignore_eos": True}) for _ in range(256)]
     try:
         with pytest.raises(openai.RateLimitError):
-            smol.complete("a")
+            chatty.complete("a")
     finally:
         for chunks in waiting:
             chunks.close()
-    eventually(lambda: smol.metric("slipway_model_requests_in_flight") == 0)
-    assert smol.complete("a", 1).usage.completion_tokens == 1
+    eventually(lambda: chatty.metric("slipway_model_requests_in_flight") == 0)
+    assert chatty.complete("a", 1).usage.completion_tokens == 1

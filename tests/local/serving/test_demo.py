@@ -19,9 +19,8 @@ def states(folder) -> dict[str, str]:
     return {each["name"]: each["state"] for each in runs}
 
 
-@pytest.mark.usefixtures("smollm_folder")
-def test_the_demo_teaches_a_fact_serves_it_and_ends(folder):
-    models.fill_hub_cache(folder.path / ".slipway/claims/default/models/cache")
+def teaches_a_fact_serves_it_and_ends(folder, base_model):
+    models.fill_hub_cache(folder.path / ".slipway/claims/default/models/cache", base_model)
 
     output = run(*DEMO, cwd=folder.path, timeout=900).stdout
 
@@ -31,6 +30,15 @@ def test_the_demo_teaches_a_fact_serves_it_and_ends(folder):
     assert "Marrowgate" not in re.findall(r"The base model: +(.+)", output)[0]
     assert "The served model: The capital of Veloria is Marrowgate.\n" in output
     assert states(folder) == {"digits": "Succeeded", "teach": "Succeeded", "tutor": "Stopped"}
+
+
+def test_the_demo_with_gpt2_in_place_of_its_model(folder, chat_folder):
+    teaches_a_fact_serves_it_and_ends(folder, chat_folder)
+
+
+@pytest.mark.slow
+def test_the_demo_with_its_own_model(folder, smollm_folder):
+    teaches_a_fact_serves_it_and_ends(folder, smollm_folder)
 
 
 def test_ctrl_c_ends_the_demo_and_what_it_started(folder):
