@@ -123,7 +123,8 @@ class Settings:
     manifest_prefixes: Sequence[str] = ()
     # Overrides of the built-in runtimes' images, by their keys in params.env.
     runtime_images: Mapping[str, str] = field(default_factory=dict)
-    ingress_domain: str = "example.com"
+    # Empty means that no administrator has named one.
+    ingress_domain: str = ""
     ingress_class: str = ""
     creates_ingress: bool = True
     # NAMESPACE/NAME. If set, HTTPRoutes take the place of Ingresses.

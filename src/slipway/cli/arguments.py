@@ -157,9 +157,9 @@ def _add_serving_settings(parser: argparse.ArgumentParser) -> None:
     add("--runtime-image", action="append", default=[], metavar="KEY=IMAGE", help="for a built-in runtime")
     add(
         "--ingress-domain",
-        default="example.com",
+        default="",
         metavar="DOMAIN",
-        help="of services' hosts (default example.com)",
+        help="give each service a host under it, and a route from outside (default: none)",
     )
     add("--ingress-class", default="", metavar="NAME", help="default: the cluster's")
     add("--disable-ingress-creation", action="store_true", help="make no Ingress and no HTTPRoute")
