@@ -23,7 +23,7 @@ def test_a_built_in_runtime_is_probed_measured_and_documented(runtime):
             container["startupProbe"]["periodSeconds"] * container["startupProbe"]["failureThreshold"] >= 600
         )
         assert {"readinessProbe", "livenessProbe"} <= container.keys()
-    assert f"`{runtime['metadata']['name']}`" in (CHECKOUT / "docs/serving.md").read_text()
+    assert f"`{runtime['metadata']['name']}`" in (CHECKOUT / "docs/runtimes.md").read_text()
 
 
 def test_the_runtimes_and_templates_pass_check(tmp_path, capsys):
