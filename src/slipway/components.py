@@ -123,7 +123,7 @@ COMPONENTS: Mapping[str, Component] = {
 
 INSTALLABLE = (*COMPONENTS, DASHBOARD)
 
-# Rights that only one feature needs, in every namespace that the operator watches. Off unless asked for.
+# Rights that only one feature needs, in every namespace that the operator watches.
 OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {
     # For an Application's addOwnerRef. To make an object deletable, one must be allowed to delete it.
     "adoption": _on_members("patch", "delete", adoptable=True),
@@ -133,9 +133,11 @@ OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {
         rule("", ["serviceaccounts"], "get", "create", "patch"),
         rule(ROLE.group, ["roles", "rolebindings"], "get", "create", "patch", "delete"),
     ],
-    # For slipway.dev/stall-timeout.
+    # To tell whether a pod has gone silent: after its job has succeeded, and for slipway.dev/stall-timeout.
     "logs": [rule("", ["pods/log"], "get")],
 }
+# Whoever can create a pod can already read all that a log could show, so this one adds no power.
+ROLES_ON_BY_DEFAULT = ("logs",)
 
 
 def parse_components(text: str, known: Collection[str] = COMPONENTS) -> list[str]:

@@ -32,7 +32,7 @@ watchNamespace: ""
 optionalRoles:
   adoption: false
   exec: false
-  logs: false
+  logs: true
 
 # Extend Kubernetes's admin, edit and view roles to jobs and services.
 userRoles: true

@@ -5,6 +5,7 @@ resources:
 - ../../helm/slipway/definitions
 - namespace.yaml
 - operator-roles.yaml
+- optional-roles.yaml
 - user-roles.yaml
 - deployment.yaml
 configurations:

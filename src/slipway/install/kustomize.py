@@ -69,13 +69,21 @@ def component_files() -> dict[str, str]:
     files["jobset/definition.yaml"] = dump_yaml([model.job_set_definition()])
     files["jobset/kustomization.yaml"] = _component(resources=["definition.yaml"])
     for name, role in roles.optional_roles().items():
-        files[f"{name}/roles.yaml"] = dump_yaml(fill(list(role.items), release))
-        files[f"{name}/kustomization.yaml"] = _component(resources=["roles.yaml"])
+        if role.condition.read(release):
+            files[f"{name}/kustomization.yaml"] = _already_in_base()
+        else:
+            files[f"{name}/roles.yaml"] = dump_yaml(fill(list(role.items), release))
+            files[f"{name}/kustomization.yaml"] = _component(resources=["roles.yaml"])
     return files
 
 
 def _component(**fields: Any) -> str:
     return kustomization(apiVersion="kustomize.config.k8s.io/v1alpha1", kind="Component", **fields)
+
+
+def _already_in_base() -> str:
+    """Kustomize refuses a second copy of an object, so an overlay that names this component gets nothing."""
+    return "# The base already holds this.\n" + _component(resources=[])
 
 
 def _from_operator(field: str, *targets: Json) -> Json:

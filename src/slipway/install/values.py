@@ -11,7 +11,7 @@ from msgspec import Meta, field
 from slipway.api.objects import Json
 from slipway.api.plan import OWN_IMAGE
 from slipway.api.problems import UserError, quoted, suggest
-from slipway.components import COMPONENTS, INSTALLABLE, OPTIONAL_ROLES
+from slipway.components import COMPONENTS, INSTALLABLE, OPTIONAL_ROLES, ROLES_ON_BY_DEFAULT
 from slipway.serving.catalog import default_images
 
 # Helm's expressions and Python's agree on these.
@@ -59,7 +59,9 @@ class Values(_Section, frozen=True):
         default_factory=lambda: {name: name in COMPONENTS for name in INSTALLABLE}
     )
     watch_namespace: Annotated[str, Meta(pattern="^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?$")] = ""
-    optional_roles: dict[str, bool] = field(default_factory=lambda: dict.fromkeys(OPTIONAL_ROLES, False))
+    optional_roles: dict[str, bool] = field(
+        default_factory=lambda: {name: name in ROLES_ON_BY_DEFAULT for name in OPTIONAL_ROLES}
+    )
     user_roles: bool = True
     job_set_definition: bool = False
     allow_manifests_from: tuple[Annotated[str, Meta(pattern="^https?://[^/]+/")], ...] = ()

@@ -43,6 +43,11 @@ def test_no_role_has_a_wildcard_or_can_raise_itself():
     assert not {verb for rule in rules for verb in rule["verbs"]} & {"bind", "escalate", "impersonate"}
 
 
+def test_the_operator_may_read_logs_unless_that_is_turned_off():
+    assert "pods/log" in json.dumps(installation())
+    assert "pods/log" not in json.dumps(installation({"optionalRoles": {"logs": False}}))
+
+
 def test_cluster_wide_objects_come_first():
     namespaced = ["namespace" in each["metadata"] for each in installation({"watchNamespace": "team"})]
     assert namespaced == sorted(namespaced)
@@ -67,6 +72,7 @@ def test_watching_one_namespace_binds_no_right_over_the_others():
     assert bindings == {
         "slipway": "team",
         "slipway-adoption": "team",
+        "slipway-logs": "team",
         "slipway-home": "home",
         "slipway-cluster": None,
         "slipway-runtimes": None,
