@@ -13,7 +13,7 @@ import msgspec
 from slipway.api.objects import Json, Workload
 from slipway.api.problems import UserError
 from slipway.api.services import INFERENCE_SERVICE
-from slipway.cli.console import note, printable
+from slipway.cli.console import note, printable_lines
 from slipway.cli.inspect import local_runs
 from slipway.cli.names import Name
 from slipway.cluster import query
@@ -90,6 +90,6 @@ async def _answer(opener: Opener, prefix: str, body: Json) -> str:
     pieces = []
     async for piece in answer(opener, prefix, body):
         pieces.append(piece)
-        print("\n".join(map(printable, piece.split("\n"))), end="", flush=True)
+        print(printable_lines(piece), end="", flush=True)
     print(flush=True)
     return "".join(pieces)

@@ -1,9 +1,10 @@
 """Everything that reaches the terminal: results on standard output, notes on standard error."""
 
+import logging
 import os
-import re
 import select
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TextIO
@@ -13,29 +14,51 @@ import msgspec
 from slipway.api.dump import dump_yaml
 from slipway.api.objects import Json
 from slipway.api.problems import Finding
+from slipway.cli.escapes import RESET, output_line, printable_json
+from slipway.cli.escapes import printable as printable
 
 RED, GREEN, DIM = "1;31", "1;32", "2"
 _REPLICA_COLOURS = ("36", "33", "35", "32", "34", "96", "93", "95", "92", "94")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 def paint(text: str, colour: str, stream: TextIO) -> str:
     wanted = os.environ.get("FORCE_COLOR") or (stream.isatty() and os.environ.get("TERM") != "dumb")
-    return f"\x1b[{colour}m{text}\x1b[0m" if wanted and not os.environ.get("NO_COLOR") else text
+    text = printable(text)
+    return f"\x1b[{colour}m{text}{RESET}" if wanted and not os.environ.get("NO_COLOR") else text
 
 
 def discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def printable(text: str) -> str:
-    """Names and messages come from other people's objects, and must not steer the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def replica_line(text: str) -> str:
+    """A replica's own colours reach a pipe too, as they would if the program ran by itself."""
+    return output_line(text, colours=not os.environ.get("NO_COLOR"))
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
+def guard_error_output() -> None:
+    """A library's warning, or an error that nothing expected, may quote an object or a server's reply."""
+
+    def show_traceback(_kind: object, error: BaseException, _traceback: object) -> None:
+        sys.stderr.write(printable_lines("".join(traceback.format_exception(error))))
+
+    sys.excepthook = show_traceback
+    if logging.lastResort:
+        logging.lastResort.setFormatter(_PrintableFormatter())
 
 
 def note(text: str) -> None:
     with suppress(OSError):
-        print(paint(f"slipway: {printable(text)}", DIM, sys.stderr), file=sys.stderr, flush=True)
+        print(paint(f"slipway: {text}", DIM, sys.stderr), file=sys.stderr, flush=True)
 
 
 def show_findings(findings: Iterable[Finding], stream: TextIO) -> None:
@@ -44,7 +67,7 @@ def show_findings(findings: Iterable[Finding], stream: TextIO) -> None:
 
 
 def show_json(value: Any) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    print(printable_json(msgspec.json.format(msgspec.json.encode(value)).decode()))
 
 
 def show_objects(objects: Sequence[Json], output: str) -> None:
@@ -72,11 +95,11 @@ class Console:
     def line(self, source: str, text: str) -> None:
         if source not in self._prefixes:
             colour = _REPLICA_COLOURS[len(self._prefixes) % len(_REPLICA_COLOURS)]
-            self._prefixes[source] = paint(f"[{printable(source)}]", colour, self._stream)
-        self._print(f"{self._prefixes[source]} {text}")
+            self._prefixes[source] = paint(f"[{source}]", colour, self._stream)
+        self._print(f"{self._prefixes[source]} {replica_line(text)}")
 
     def ready(self, name: str, url: str) -> None:
-        self._print(paint(printable(f"Ready: {name} {url}"), GREEN, self._stream))
+        self._print(paint(f"Ready: {name} {url}", GREEN, self._stream))
 
     def unblock(self) -> None:
         if not select.select([], [self._stream], [], 1)[1]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from slipway.api.objects import Json, Workload
 from slipway.api.output import Outcome
 from slipway.api.plan import Summary
-from slipway.cli.console import printable
+from slipway.cli.console import printable, replica_line
 from slipway.kinds import KINDS
 
 
@@ -38,4 +38,4 @@ def show_failures(outcome: Outcome) -> None:
 def _show_lines(introduction: str, lines: Sequence[str]) -> None:
     print(printable(introduction + ("Its last lines:" if lines else "No output of it was seen.")))
     for line in lines:
-        print(f"  {line}")
+        print(f"  {replica_line(line)}")
