@@ -23,6 +23,8 @@ _GANGS = [
     # MPI's hostfiles and keys.
     rule("", ["configmaps", "secrets"], "get", *_WATCH, "create", "patch"),
 ]
+# To size the containers that Slipway adds to a pod so that the namespace admits them.
+_LIMITS = rule("", ["limitranges"], *_WATCH)
 
 
 def _controls(group: str, plurals: Sequence[str], *verbs: str) -> list[Json]:
@@ -78,6 +80,7 @@ COMPONENTS: Mapping[str, Component] = {
             rule("trainer.kubeflow.org", ["trainingruntimes"], *_WATCH),
             rule("", ["pods", "services"], *_OWN),
             rule("", ["persistentvolumeclaims"], "get", *_WATCH, "create", "patch"),
+            _LIMITS,
             *_GANGS,
         ],
         cluster_rules=[
@@ -97,6 +100,10 @@ COMPONENTS: Mapping[str, Component] = {
             rule("route.openshift.io", ["routes"], *_OWN),
             # Secrets, to learn which keys a model's credentials have: RBAC cannot grant the names alone.
             rule("", ["pods", "secrets", "serviceaccounts"], *_WATCH),
+            # To see that a ConfigMap of CA certificates exists, before a pod is made to mount it.
+            rule("", ["configmaps"], *_WATCH),
+            _LIMITS,
+            rule("", ["resourcequotas"], *_WATCH),
             rule("infrastructure.opendatahub.io", ["hardwareprofiles"], *_WATCH),
             rule("dashboard.opendatahub.io", ["acceleratorprofiles"], *_WATCH),
         ],

@@ -1,5 +1,6 @@
 """What is around a workload when there is no cluster to ask: the user's files, and the built-in runtimes."""
 
+import base64
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,10 +74,12 @@ def _referent(manifest: Json, namespace: str) -> Referent | None:
         for key in manifest["metadata"].keys() & {"name", "labels", "annotations"}
     }
     fields = manifest | {"metadata": metadata | {"namespace": namespace}}
+    if isinstance(plain := manifest.get("stringData"), dict):
+        encoded = {key: base64.b64encode(str(value).encode()).decode() for key, value in plain.items()}
+        written = manifest.get("data")
+        fields["data"] = written | encoded if isinstance(written, dict) else encoded
     try:
         # Through JSON, since a Referent blanks the values that it is given.
-        referent = msgspec.json.decode(msgspec.json.encode(fields), type=Referent)
+        return msgspec.json.decode(msgspec.json.encode(fields), type=Referent)
     except msgspec.ValidationError:
         return None
-    referent.data.update(dict.fromkeys(manifest.get("stringData", ())))
-    return referent

@@ -9,6 +9,8 @@ import msgspec
 from msgspec import field
 from msgspec.structs import force_setattr
 
+from slipway.api.ca_bundles import config_maps_named_in
+
 Json = dict[str, Any]
 H = TypeVar("H", bound=Hashable)
 
@@ -75,6 +77,8 @@ SECRET = Resource("v1", "Secret", "secrets")
 SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 CLAIM = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+LIMIT_RANGE = Resource("v1", "LimitRange", "limitranges")
+RESOURCE_QUOTA = Resource("v1", "ResourceQuota", "resourcequotas")
 ROLE = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 BATCH_JOB = Resource("batch/v1", "Job", "jobs")
@@ -160,8 +164,11 @@ class Referent(Record, frozen=True):
     secrets: tuple[Named, ...] = ()
     # Only the keys mean anything.
     data: Json = field(default_factory=dict)
+    # By key of `data`, the ConfigMap of CA certificates that its value names.
+    ca_config_maps: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        force_setattr(self, "ca_config_maps", config_maps_named_in(self.data))
         # No planner can leak a Secret's value that it was never shown. kubectl keeps a copy in an annotation.
         self.data.update(dict.fromkeys(self.data))
         self.metadata.annotations.pop(LAST_APPLIED, None)
