@@ -22,6 +22,7 @@ from obstore.store import AzureStore, ObjectStore, S3Store
 
 from tests.harness import UnavailableError, downloads
 from tests.harness.cache import cached
+from tests.harness.certificates import write_self_signed
 from tests.harness.commands import run
 from tests.harness.daemons import Daemons, free_port
 
@@ -65,7 +66,8 @@ class MinIO:
     region = "us-east-1"
     bucket = "models"
 
-    def __init__(self, address: str = "127.0.0.1", *, tls: bool = False) -> None:
+    def __init__(self, address: str = "127.0.0.1", *, tls: bool = False, self_signed: bool = False) -> None:
+        self.self_signed = self_signed
         self.address, self.port, self.tls = address, free_port(), tls
         self.endpoint = f"{'https' if tls else 'http'}://{address}:{self.port}"
         self.access_key, self.secret_key = secrets.token_hex(8), secrets.token_hex(16)
@@ -150,7 +152,10 @@ class MinIO:
     def _start(self) -> None:
         folder = self._daemons.folder
         (certificates := folder / "certs").mkdir()
-        if self.tls:
+        if self.self_signed:
+            self.ca_bundle = certificates / "public.crt"
+            write_self_signed(self.address, self.ca_bundle, certificates / "private.key")
+        elif self.tls:
             authority, self.ca_bundle = trustme.CA(), folder / "ca.pem"
             authority.cert_pem.write_to_path(self.ca_bundle)
             certificate = authority.issue_cert(self.address)

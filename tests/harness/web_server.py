@@ -27,6 +27,7 @@ class Reply:
 class Request:
     target: str
     headers: Message
+    body: bytes = b""
 
 
 class HeldReply:
@@ -70,7 +71,9 @@ class WebServer:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        site, request = self.server.site, Request(self.path, self.headers)
+        site = self.server.site
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0))) if self.command == "POST" else b""
+        request = Request(self.path, self.headers, sent)
         site.requests.append(request)
         reply = site.routes.get(self.path.partition("?")[0], Reply(status=404))
         reply = reply(request) if callable(reply) else reply
@@ -87,10 +90,10 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in (headers | {"Content-Length": str(len(body))}).items():
                 self.send_header(name, value)
             self.end_headers()
-            if self.command == "GET":
+            if self.command in ("GET", "POST"):
                 self.wfile.write(body[: reply.cut_after])
 
-    do_HEAD = do_PUT = do_GET  # noqa: N815
+    do_HEAD = do_POST = do_PUT = do_GET  # noqa: N815
 
     def log_message(self, *_: object) -> None:
         pass

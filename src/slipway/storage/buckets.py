@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from obstore.exceptions import BaseError
 
-from slipway.storage.errors import CHANGED, UNTRUSTED, FetchError, TransientError
+from slipway.storage.errors import CHANGED, UNTRUSTED, FetchError, TransientError, UntrustedError
 from slipway.storage.names import Patterns, safe_name
 from slipway.storage.settings import Env, flag, private_authorities
 from slipway.storage.snapshot import Snapshot
@@ -42,6 +44,10 @@ class Location:
     signed: bool | None
     # The settings to name when access is refused.
     credentials: str
+    # Like `open`, but in plain HTTP through the proxy at the URL that comes first. See tls_relay.py.
+    open_through: Callable[[str, bool], ObjectStore] | None = None
+    # Whether an object's `Content-Encoding: gzip` is undone, as this store's own clients do.
+    decodes_gzip: bool = False
 
 
 class RefusedError(FetchError):
@@ -66,7 +72,25 @@ def client_options(endpoint: str, env: Env) -> ClientConfig:
     return options
 
 
-async def locate(location: Location, env: Env) -> Snapshot:
+async def locate(location: Location, env: Env, connections: AsyncExitStack) -> Snapshot:
+    try:
+        return await _snapshot(location, env)
+    except UntrustedError as refusal:
+        if not private_authorities(env):
+            raise
+        if not location.open_through:
+            raise UntrustedError(
+                f"{location.endpoint} has a certificate that the CA bundle does not vouch for, or one "
+                "that is its own CA; give the server a certificate that a CA in the bundle has signed"
+            ) from refusal
+    # Imported late, since few fetches need a web server.
+    from slipway.storage import tls_relay
+
+    relay = await tls_relay.start(location.endpoint, env, connections)
+    return await _snapshot(replace(location, open=partial(location.open_through, relay)), env)
+
+
+async def _snapshot(location: Location, env: Env) -> Snapshot:
     try:
         return await _Bucket(location, signed=bool(location.signed)).snapshot(env)
     except RefusedError as refusal:
@@ -83,6 +107,7 @@ class _Bucket:
     def __init__(self, location: Location, *, signed: bool) -> None:
         self._location = location
         self._signed = signed
+        self._gzipped: set[str] = set()
         try:
             self._store = location.open(signed)
         except _STORE_ERRORS as error:
@@ -103,7 +128,7 @@ class _Bucket:
                 "check the path, and that the model was uploaded"
             )
         files = [self._file(name, meta) for name, meta in objects.items()]
-        return snapshot_of(f"{location.endpoint}/{location.bucket}/{location.key}", files)
+        return snapshot_of(f"{location.endpoint}/{location.bucket}/{location.key}", files, self._gzipped)
 
     async def _find(self, key: str, patterns: Patterns) -> dict[str, ObjectMeta]:
         exact = await self._head(key) if key and not self._location.key.endswith("/") else None
@@ -156,6 +181,8 @@ class _Bucket:
                 tags.add(response.meta["e_tag"])
                 if len(tags) > 1 or response.meta["size"] != listed["size"]:
                     raise FetchError(f"{name} {CHANGED}")
+                if self._location.decodes_gzip and response.attributes.get("Content-Encoding") == "gzip":
+                    self._gzipped.add(name)
                 async for chunk in response.stream(min_chunk_size=CHUNK):
                     yield memoryview(chunk)
             except FileNotFoundError as error:
@@ -185,7 +212,7 @@ class _Bucket:
         if status:
             return TransientError(f"{endpoint} keeps failing ({code}); check the server, or try later")
         if "certificate" in text.lower():
-            return FetchError(f"{endpoint} {UNTRUSTED}")
+            return UntrustedError(f"{endpoint} {UNTRUSTED}")
         if re.search("illegal character|empty path segment", text):
             return FetchError("a key under it is unsafe: it has '..', '//' or a control character; rename it")
         if "token response" in text:

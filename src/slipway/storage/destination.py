@@ -75,6 +75,16 @@ def make_room(sizes: Mapping[str, int | None], folder: Path) -> None:
             paths[name].unlink()
 
 
+def put_in_version_folder(staged: Path, version: str) -> None:
+    """Some servers look for a model only in a numbered folder. A model that has one is left as it is."""
+    if not version.isdecimal():
+        raise FetchError(f"the version {version!r} is not a number; correct SLIPWAY_MODEL_VERSION")
+    if not any(entry.is_dir() and entry.name.isdecimal() for entry in staged.iterdir()):
+        files = staged.rename(staged.with_name("unversioned"))
+        staged.mkdir()
+        files.rename(staged / version)
+
+
 def publish(staged: Path, folder: Path) -> None:
     """Moves what is in `staged` into `folder`. A link in the way is replaced, never followed."""
     for entry in list(staged.iterdir()):

@@ -1,8 +1,21 @@
 """The failures that a user is told about, and which of them are tried again."""
 
 import errno
+import ssl
+from typing import Self
 
 import tenacity
+
+from slipway.storage.report import say
+
+CHANGED = "changed during the download; fetch again once its upload has finished"
+UNTRUSTED = "has a certificate that is not trusted; name its CA's bundle in AWS_CA_BUNDLE"
+MAKE_ROOM = "free some space or use a larger volume"
+
+# Twice the Hub's window. A server that asks for more is asked again then, in case it has relented.
+MAX_WAIT_SECONDS = 600
+# OpenSSL's codes for a certificate that no bundle would mend: its dates, and the names that it is for.
+_WRONG_IN_ITSELF = {9, 10, 62, 64}
 
 
 class FetchError(Exception):
@@ -12,15 +25,41 @@ class FetchError(Exception):
 class TransientError(FetchError):
     """Asking again may succeed."""
 
+    def __init__(self, message: str, *, retry_after: float = 0) -> None:
+        super().__init__(message)
+        # How many seconds the server asked to be left alone.
+        self.retry_after = retry_after
 
-CHANGED = "changed during the download; fetch again once its upload has finished"
-UNTRUSTED = "has a certificate that is not trusted; name its CA's bundle in AWS_CA_BUNDLE"
-MAKE_ROOM = "free some space or use a larger volume"
+
+class UntrustedError(FetchError):
+    """A server's certificate was refused."""
+
+    @classmethod
+    def from_openssl(cls, server: str, refusal: Exception) -> Self:
+        if isinstance(refusal, ssl.SSLCertVerificationError) and refusal.verify_code in _WRONG_IN_ITSELF:
+            reason = refusal.verify_message.rstrip(".")
+            return cls(f"{server} has a certificate that is not valid ({reason}); have a new one issued")
+        return cls(f"{server} {UNTRUSTED}")
+
+
+def seconds_to_wait(state: tenacity.RetryCallState) -> float:
+    backoff = tenacity.wait_exponential(multiplier=0.25)(state)
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.retry_after if isinstance(error, TransientError) else 0
+    return max(backoff, min(asked, MAX_WAIT_SECONDS))
+
+
+def _announce_wait(state: tenacity.RetryCallState) -> None:
+    error = state.outcome.exception() if state.outcome else None
+    if isinstance(error, TransientError) and error.retry_after:
+        say(f"Waiting {state.upcoming_sleep:.0f} s, as the server asks")
+
 
 retried = tenacity.retry(
     retry=tenacity.retry_if_exception_type(TransientError),
     stop=tenacity.stop_after_attempt(6),
-    wait=tenacity.wait_exponential(multiplier=0.25),
+    wait=seconds_to_wait,
+    before_sleep=_announce_wait,
     reraise=True,
 )
 

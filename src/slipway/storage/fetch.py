@@ -42,6 +42,8 @@ async def _fetch(source: str, folder: Path, cache: Cache | None) -> None:
             else:
                 destination.make_room(snapshot.sizes, folder)
                 await snapshot.fill(staged)
+            if version := os.environ.get("SLIPWAY_MODEL_VERSION"):
+                destination.put_in_version_folder(staged, version)
             sizes = [path.stat().st_size for path in staged.rglob("*") if path.is_file()]
             destination.publish(staged, folder)
     files = "1 file" if len(sizes) == 1 else f"{len(sizes)} files"

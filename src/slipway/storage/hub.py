@@ -1,7 +1,7 @@
 """hf://OWNER/MODEL[:REVISION] and hf://datasets/OWNER/NAME[:REVISION]
 
-huggingface_hub finds the revision and the token. The list and the bytes come through our own client, which
-has a time limit, needs no writable home and keeps memory bounded.
+huggingface_hub finds the endpoint and the token. Every request goes through our own client, which has a time
+limit, trusts a private CA, needs no writable home and keeps memory bounded.
 """
 
 import asyncio
@@ -11,12 +11,13 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
+from urllib.parse import quote
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_url
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub import constants, errors, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, validate_repo_id  # type: ignore[attr-defined]
 from yarl import URL
 
-from slipway.storage.errors import FetchError, TransientError, retried
+from slipway.storage.errors import FetchError, retried
 from slipway.storage.names import Patterns
 from slipway.storage.report import say
 from slipway.storage.settings import Env
@@ -47,8 +48,10 @@ async def locate(uri: str, env: Env, client: Client) -> Snapshot:
         "dataset" if dataset else "model",
         parse(f"hf://{dataset[1]}" if dataset else uri),
     )
-    commit = _commit(kind, repository, revision)
+    if constants.HF_HUB_OFFLINE:
+        raise FetchError("HF_HUB_OFFLINE is set; unset it, or give the model's folder as file://")
     headers = build_hf_headers(library_name="slipway")
+    commit = await _commit(kind, repository, revision, headers, client)
     tree = parse_url(f"{constants.ENDPOINT}/api/{kind}s/{repository}/tree/{commit}?recursive=true")
     sizes = await _unless_withheld(_sizes(tree, headers, client))
     if not sizes:
@@ -75,6 +78,10 @@ def parse(uri: str) -> tuple[str, str | None]:
     found = re.fullmatch(r"hf://(\w[\w.-]*/\w[\w.-]*)/?(?::(\S+))?", uri)
     if not found:
         raise FetchError("it does not name a repository; write it as hf://OWNER/MODEL[:REVISION]")
+    try:
+        validate_repo_id(found[1])
+    except errors.HFValidationError as error:
+        raise FetchError("the Hub allows no such name; write it as hf://OWNER/MODEL[:REVISION]") from error
     return found[1], found[2]
 
 
@@ -117,30 +124,20 @@ async def _page(url: URL, headers: Headers, client: Client) -> tuple[list[dict[s
 
 
 @retried
-def _commit(kind: str, repository: str, revision: str | None) -> str:
+async def _commit(kind: str, repository: str, revision: str | None, headers: Headers, client: Client) -> str:
+    address = f"{constants.ENDPOINT}/api/{kind}s/{repository}"
+    if revision:
+        address += f"/revision/{quote(revision, safe='')}"
     try:
-        ask = HfApi().dataset_info if kind == "dataset" else HfApi().model_info
-        commit = ask(repository, revision=revision, timeout=30).sha
-    except errors.RevisionNotFoundError as error:
-        raise FetchError(f"it has no revision {revision!r}; name a branch, tag or commit") from error
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        if status >= 500 or status == 429:
-            raise TransientError(f"{constants.ENDPOINT} keeps answering HTTP {status}; try later") from error
+        async with client.get(parse_url(address), headers) as response:
+            summary = await response.read()
+    except StatusError as error:
+        if error.headers.get("X-Error-Code") == "RevisionNotFound":
+            raise FetchError(f"it has no revision {revision!r}; name a branch, tag or commit") from error
         raise FetchError(
-            f"the Hub shows no such {kind} (HTTP {status}); check its name and, {_NEEDS_TOKEN}"
+            f"the Hub shows no such {kind} (HTTP {error.status}); check its name and, {_NEEDS_TOKEN}"
         ) from error
-    except errors.OfflineModeIsEnabled as error:
-        raise FetchError("HF_HUB_OFFLINE is set; unset it, or give the model's folder as file://") from error
-    except errors.HFValidationError as error:
-        raise FetchError("the Hub allows no such name; write it as hf://OWNER/MODEL[:REVISION]") from error
-    except Exception as error:  # The rest come from whichever HTTP library this release of the client uses.
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            raise FetchError(f"{constants.ENDPOINT} is not trusted; name its CA in SSL_CERT_FILE") from error
-        raise TransientError(
-            f"{constants.ENDPOINT} cannot be reached ({type(error).__name__}); "
-            "check HF_ENDPOINT and the network"
-        ) from error
-    if not commit:
-        raise FetchError(f"{constants.ENDPOINT} names no commit for it; check HF_ENDPOINT")
-    return commit
+    try:
+        return str(json.loads(summary)["sha"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise FetchError(f"{constants.ENDPOINT} names no commit for it; check HF_ENDPOINT") from error

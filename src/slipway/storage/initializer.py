@@ -17,7 +17,7 @@ _OUR_NAMES = {
     "REGION": "AWS_REGION",
 }
 # A model's repository often holds the same weights for several other engines.
-_TRAINABLE = "*.json,*.safetensors,*.model,*.txt,*.jinja"
+_TRAINABLE = "*.json,*.safetensors,*.model,*.txt,*.jinja,*.gguf"
 
 
 def pairs(arguments: list[str], env: MutableMapping[str, str] = os.environ) -> list[tuple[str, Path]]:

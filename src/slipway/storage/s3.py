@@ -13,7 +13,7 @@ from slipway.storage.report import without_credentials
 from slipway.storage.settings import Env, first, flag, json_object
 
 if TYPE_CHECKING:
-    from obstore.store import S3Config, S3Credential
+    from obstore.store import ClientConfig, S3Config, S3Credential
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 # obstore reads these itself.
@@ -44,26 +44,38 @@ def from_uri(uri: str, env: Env) -> Location:
     anonymous = flag(env, "awsAnonymousCredential")
     keys = None if anonymous else _keys(env)
 
-    def open_store(signed: bool) -> S3Store:
+    def store(address: str, options: ClientConfig, *, signed: bool) -> S3Store:
         config: S3Config = {
             # Unlike `endpoint`, this is not outranked by anything in the environment.
-            "aws_endpoint_url_s3": endpoint,
+            "aws_endpoint_url_s3": address,
             "region": region,
             "virtual_hosted_style_request": virtual,
             "skip_signature": not signed,
         }
-        options = client_options(endpoint, env)
-        options["allow_invalid_certificates"] = env.get("S3_VERIFY_SSL", "").lower() in {"0", "false"}
         # As plain settings, the keys would be joined to whatever session token the process has.
         provider = (lambda: keys) if keys else None
         return S3Store(
             bucket, config=config, client_options=options, retry_config=RETRIES, credential_provider=provider
         )
 
+    def open_store(signed: bool) -> S3Store:
+        options = client_options(endpoint, env)
+        options["allow_invalid_certificates"] = env.get("S3_VERIFY_SSL", "").lower() in {"0", "false"}
+        return store(endpoint, options, signed=signed)
+
+    def open_through(proxy: str, signed: bool) -> S3Store:
+        plain = endpoint.replace("https://", "http://", 1)
+        options = client_options(plain, env)
+        options["proxy_url"] = proxy
+        # A name that no host has, so that no setting can send plain HTTP past the proxy.
+        options["proxy_excludes"] = "nothing.invalid"
+        return store(plain, options, signed=signed)
+
     role = not (anonymous or keys) and first(env, *_ROLES)
     signed = False if anonymous else True if keys or role else None
     remedy = "the pod's role and what it may read" if role else " and ".join(_KEYS)
-    return Location(endpoint, bucket, key, open_store, signed, remedy)
+    # A role's keys come from another server, to which the proxy does not lead.
+    return Location(endpoint, bucket, key, open_store, signed, remedy, None if role else open_through)
 
 
 def from_connection(path: str, env: Env) -> Location:

@@ -32,9 +32,7 @@ def json_object(env: Env, name: str) -> dict[str, str]:
 
 def private_authorities(env: Env) -> str | None:
     """Certificates to trust besides the system's, as PEM."""
-    path = env.get("AWS_CA_BUNDLE")
-    if not path and "CA_BUNDLE_CONFIGMAP_NAME" in env:
-        path = env.get("CA_BUNDLE_VOLUME_MOUNT_POINT", "/etc/ssl/custom-certs") + "/cabundle.crt"
+    path = _bundle_path(env)
     if not path:
         return None
     if not Path(path).is_file():
@@ -44,3 +42,12 @@ def private_authorities(env: Env) -> str | None:
     if ssl.PEM_HEADER not in bundle:
         raise FetchError(f"the CA bundle {path} holds no certificate; it must be in PEM format")
     return bundle
+
+
+def _bundle_path(env: Env) -> str | None:
+    named = env.get("AWS_CA_BUNDLE")
+    if "CA_BUNDLE_CONFIGMAP_NAME" not in env or (named and Path(named).is_file()):
+        return named
+    # A path that comes from a Secret is not known when the ConfigMap is mounted, so only its key counts.
+    key = Path(named).name if named else "cabundle.crt"
+    return str(Path(env.get("CA_BUNDLE_VOLUME_MOUNT_POINT", "/etc/ssl/custom-certs"), key))

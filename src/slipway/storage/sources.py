@@ -13,7 +13,9 @@ from slipway.storage.snapshot import Snapshot
 PLACEHOLDER = "<scheme-placeholder>://"
 
 _SUPPORTED = "use s3://, gs://, hf://, oci://, http(s)://, file:// or an Azure Blob URL"
-_AZURE_HOST = re.compile(r"\.(blob|file)\.core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)$")
+_AZURE_HOST = re.compile(
+    r"\.(blob|file)\.(core\.windows\.net|core\.usgovcloudapi\.net|core\.chinacloudapi\.cn|storage\.azure\.net)$"
+)
 
 
 async def locate(source: str, folder: Path, env: Env, connections: AsyncExitStack) -> Snapshot:
@@ -26,19 +28,21 @@ async def locate(source: str, folder: Path, env: Env, connections: AsyncExitStac
         case "storage":
             from slipway.storage import buckets, s3
 
-            return await buckets.locate(s3.from_connection(source.removeprefix(PLACEHOLDER), env), env)
+            return await buckets.locate(
+                s3.from_connection(source.removeprefix(PLACEHOLDER), env), env, connections
+            )
         case "s3":
             from slipway.storage import buckets, s3
 
-            return await buckets.locate(s3.from_uri(source, env), env)
+            return await buckets.locate(s3.from_uri(source, env), env, connections)
         case "gs":
             from slipway.storage import buckets, gcs
 
-            return await buckets.locate(gcs.from_uri(source, env), env)
+            return await buckets.locate(gcs.from_uri(source, env), env, connections)
         case "azure":
             from slipway.storage import azure, buckets
 
-            return await buckets.locate(azure.from_uri(source, env), env)
+            return await buckets.locate(azure.from_uri(source, env), env, connections)
         case "hf":
             from slipway.storage import hub, web_client
 

@@ -1,8 +1,11 @@
 """Downloads remote files: several at once, large ones in ranges, each resumed where it broke off."""
 
 import asyncio
+import gzip
+import math
 import shutil
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+import zlib
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +21,8 @@ from slipway.storage.snapshot import Snapshot
 STREAMS = 8
 CHUNK = 1 << 20
 SMALLEST_RANGE = 16 << 20
+# The Hub's CDN, like others, refuses to send tens of gigabytes in one response.
+LARGEST_RANGE = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,16 @@ class RemoteFile:
     serves_ranges: bool = True
 
 
-def snapshot_of(origin: str, files: Sequence[RemoteFile]) -> Snapshot:
-    """`origin` tells these files from others that have the same names and versions."""
+def snapshot_of(origin: str, files: Sequence[RemoteFile], gzipped: Collection[str] = ()) -> Snapshot:
+    """`origin` tells these files from others that have the same names and versions.
+
+    `gzipped` names those that arrive compressed, and may grow while they are read.
+    """
 
     async def fill(folder: Path) -> None:
         await download(files, folder)
+        for name in gzipped:
+            _gunzip(folder / safe_name(name), scratch=folder.parent / "gunzipped")
         if len(files) == 1:
             archives.replace_with_contents(folder / safe_name(files[0].name), folder)
 
@@ -43,6 +53,17 @@ def snapshot_of(origin: str, files: Sequence[RemoteFile]) -> Snapshot:
     if len(files) == 1 and archives.may_be_archive(files[0].name):
         sizes = {}
     return Snapshot(version if all(file.version for file in files) else None, fill, sizes)
+
+
+def _gunzip(path: Path, scratch: Path) -> None:
+    try:
+        with gzip.open(path) as packed, scratch.open("wb") as plain:
+            shutil.copyfileobj(packed, plain, CHUNK)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FetchError(
+            f"{path.name} is marked as gzipped and is not; correct its Content-Encoding"
+        ) from error
+    scratch.replace(path)
 
 
 async def download(files: Sequence[RemoteFile], folder: Path) -> None:
@@ -95,6 +116,12 @@ class _Part:
         self.complete = not self.remaining
 
 
+def ranges_of(size: int) -> list[range]:
+    share = math.ceil(size / STREAMS)
+    step = min(max(share, SMALLEST_RANGE), LARGEST_RANGE)
+    return [range(start, min(start + step, size)) for start in range(0, size, step)]
+
+
 def _parts(files: Sequence[RemoteFile], folder: Path, progress: Progress) -> Iterator[_Part]:
     # Largest first, so that small files fill the streams that finish early.
     for file in sorted(files, key=lambda file: -(file.size or 0)):
@@ -102,8 +129,7 @@ def _parts(files: Sequence[RemoteFile], folder: Path, progress: Progress) -> Ite
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
         if file.size and file.serves_ranges:
-            step = max(SMALLEST_RANGE, -(-file.size // STREAMS))
-            for start in range(0, file.size, step):
-                yield _Part(file, path, range(start, min(start + step, file.size)), progress)
+            for span in ranges_of(file.size):
+                yield _Part(file, path, span, progress)
         elif file.size != 0:
             yield _Part(file, path, None, progress)

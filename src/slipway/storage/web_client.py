@@ -4,7 +4,9 @@ import re
 import ssl
 import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -12,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from slipway import __version__
-from slipway.storage.errors import CHANGED, UNTRUSTED, FetchError, TransientError, retried
+from slipway.storage.errors import CHANGED, FetchError, TransientError, UntrustedError, retried
 from slipway.storage.settings import Env, private_authorities
 from slipway.storage.transfer import CHUNK, STREAMS, RemoteFile
 
@@ -24,6 +26,7 @@ _MOST_REDIRECTS = 10
 class StatusError(FetchError):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self.status = response.status
+        self.headers = response.headers
         self.challenge = response.headers.get("WWW-Authenticate", "")
         remedy = "check the credentials or signature" if self.status in {401, 403} else "check the address"
         super().__init__(f"{response.url.origin()} answered HTTP {self.status}; {remedy}")
@@ -55,7 +58,7 @@ class Client:
         try:
             for _ in range(_MOST_REDIRECTS):
                 sent = {**headers, **ranged} if may_carry_headers(asked, url) else ranged
-                request = self._session.get(url, headers=sent, allow_redirects=False, proxy=_proxy(url))
+                request = self._session.get(url, headers=sent, allow_redirects=False, proxy=proxy_for(url))
                 async with request as response:
                     if 300 <= response.status < 400 and "Location" in response.headers:
                         url = url.join(parse_url(response.headers["Location"]))
@@ -64,14 +67,15 @@ class Client:
                         continue
                     if response.status >= 500 or response.status in {408, 429}:
                         raise TransientError(
-                            f"{url.origin()} keeps answering HTTP {response.status}; try later"
+                            f"{url.origin()} keeps answering HTTP {response.status}; try later",
+                            retry_after=retry_after(response.headers, datetime.now(UTC)),
                         )
                     if response.status >= 300:
                         raise StatusError(response)
                     yield response
                     return
         except aiohttp.ClientConnectorCertificateError as error:
-            raise FetchError(f"{url.origin()} {UNTRUSTED}") from error
+            raise UntrustedError.from_openssl(str(url.origin()), error.certificate_error) from error
         except aiohttp.ClientSSLError as error:
             raise FetchError(f"{url.origin()} does not speak TLS; check the scheme and port") from error
         except aiohttp.ClientPayloadError as error:
@@ -120,21 +124,44 @@ class Client:
         return RemoteFile(name, size, version, read, serves_ranges)
 
 
-def connect(env: Env, connections: AsyncExitStack) -> Client:
+def retry_after(headers: Headers, now: datetime) -> float:
+    """The seconds for which a response asks us to stay away, or 0."""
+    asked = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(asked)
+        return max(0, (moment.replace(tzinfo=moment.tzinfo or UTC) - now).total_seconds())
+    # The Hub writes `RateLimit: "api";r=0;t=55`: no request remains, for 55 more seconds.
+    resets = re.findall(r"\br\s*=\s*0\s*;\s*t\s*=\s*([0-9]+)", headers.get("RateLimit", ""))
+    return max(map(float, resets), default=0)
+
+
+def trusted(env: Env) -> ssl.SSLContext:
     trust = ssl.create_default_context()
+    # On by default from Python 3.13. It refuses many a private CA that curl and browsers accept.
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if bundle := private_authorities(env):
         trust.load_verify_locations(cadata=bundle)
+    return trust
+
+
+def connect(env: Env, connections: AsyncExitStack) -> Client:
+    return Client(open_session(env, connections))
+
+
+def open_session(env: Env, connections: AsyncExitStack) -> aiohttp.ClientSession:
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=trust, limit=STREAMS),
+        connector=aiohttp.TCPConnector(ssl=trusted(env), limit=STREAMS),
         timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=60),
         headers={"Accept-Encoding": "identity", "User-Agent": f"slipway/{__version__}"},
         read_bufsize=CHUNK,
     )
     connections.push_async_callback(session.close)
-    return Client(session)
+    return session
 
 
-def _proxy(url: URL) -> str | None:
+def proxy_for(url: URL) -> str | None:
     # aiohttp's trust_env would read ~/.netrc as well.
     if urllib.request.proxy_bypass(url.host or ""):
         return None

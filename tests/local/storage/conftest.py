@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import CHECKOUT
 from tests.harness.web_server import WebServer
 
 
@@ -19,6 +20,7 @@ class Fetcher:
         return subprocess.Popen(
             [*under, sys.executable, "-m", "slipway.storage", source, dest or self.dest, *more],
             env={"AWS_EC2_METADATA_DISABLED": "true", "HOME": "/nonexistent", "PATH": "/usr/bin:/bin"}
+            | {"PYTHONPATH": str(CHECKOUT / "src")}
             | {name: str(value) for name, value in (env or {}).items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -40,7 +42,9 @@ class Fetcher:
         assert process.returncode == 1, output
         assert last.startswith("error: "), output
         assert "unexpected" not in last
-        assert all(line.startswith(("Fetch", "Leaving", "Unpacking", "  ")) for line in before), output
+        assert all(line.startswith(("Fetch", "Leaving", "Unpacking", "Waiting", "  ")) for line in before), (
+            output
+        )
         return output
 
 

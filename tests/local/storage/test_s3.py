@@ -2,12 +2,14 @@ import itertools
 import json
 import random
 import sys
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 import pytest
 
 from slipway.storage import buckets, s3
 from tests.harness.archives import files_in, tar_of, write_files
+from tests.harness.certificates import write_self_signed
 from tests.harness.daemons import free_port
 from tests.harness.object_stores import MinIO
 from tests.harness.web_server import Reply
@@ -97,7 +99,7 @@ async def test_a_refused_anonymous_request_is_repeated_with_the_machines_identit
     # A store with keys stands for one that would get them from a metadata service.
     anonymous = s3.from_uri(small, {"AWS_ENDPOINT_URL": minio.endpoint})
     location = replace(anonymous, open=lambda signed: minio.store() if signed else anonymous.open(False))
-    assert sorted((await buckets.locate(location, {})).sizes) == sorted(SMALL)
+    assert sorted((await buckets.locate(location, {}, AsyncExitStack())).sizes) == sorted(SMALL)
 
 
 def test_gs_reads_the_xml_api_that_minio_shares(fetch, minio):
@@ -116,6 +118,21 @@ def test_a_private_ca_is_trusted_only_when_named(fetch, minio, tmp_path):
         fetch.succeeds("s3://models/model", env=secure.env | mounted)
         fetch.succeeds("s3://models/model", env=secure.env | {"S3_VERIFY_SSL": "0"}, dest=fetch.dest / "b")
     assert files_in(fetch.dest) == {"a": b"a", "b/a": b"a"}
+
+
+def test_a_certificate_that_is_its_own_ca_is_trusted_only_when_named(fetch, minio, tmp_path):
+    files = {"a b+c%d~é.txt": b"a", "deep/weights": bytes(range(256)) * 70_000}
+    write_self_signed("127.0.0.1", tmp_path / "other.crt", tmp_path / "other.key")
+    with MinIO(tls=True, self_signed=True) as secure:
+        for name, content in files.items():
+            secure.put(f"models/model/{name}", content)
+        wrong = secure.env | {"AWS_CA_BUNDLE": tmp_path / "other.crt"}
+        assert "not trusted" in fetch.fails("s3://models/model", env=wrong)
+        right = secure.env | {"AWS_CA_BUNDLE": secure.ca_bundle, "NO_PROXY": "*", "AWS_PROXY_EXCLUDES": "*"}
+        by_name = right | {"AWS_ENDPOINT_URL": f"https://localhost:{secure.port}"}
+        assert "not valid (Hostname mismatch" in fetch.fails("s3://models/model", env=by_name)
+        fetch.succeeds("s3://models/model", env=right)
+    assert files_in(fetch.dest) == files
 
 
 REFUSALS = {

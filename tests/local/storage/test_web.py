@@ -3,7 +3,9 @@ import itertools
 import json
 import random
 import ssl
+import time
 
+import pytest
 import trustme
 
 from tests.harness.archives import files_in, tar_of, zip_of
@@ -91,3 +93,25 @@ def test_a_private_ca_is_trusted_only_when_named(fetch, tmp_path):
         assert "not trusted" in fetch.fails(url)
         fetch.succeeds(url, env={"AWS_CA_BUNDLE": tmp_path / "ca.pem"})
     assert files_in(fetch.dest) == {"model.bin": b"m"}
+
+
+def test_a_server_that_asks_for_a_pause_gets_it(fetch, web):
+    arrivals = []
+
+    def limited(_):
+        arrivals.append(time.monotonic())
+        if arrivals[-1] - arrivals[0] < 2:
+            return Reply(status=429, headers={"Retry-After": "2"})
+        return Reply(b"m")
+
+    fetch.succeeds(web.serve("/model.bin", limited))
+    # The refusal, the question of its size, and the download.
+    assert len(arrivals) == 3
+
+
+@pytest.mark.parametrize(
+    ("given", "placed"), [("model.onnx", "3/model.onnx"), ("7/model.onnx", "7/model.onnx")]
+)
+def test_a_model_with_no_numbered_folder_can_be_given_one(fetch, web, given, placed):
+    fetch.succeeds(web.serve("/model.zip", zip_of({given: b"m"})), env={"SLIPWAY_MODEL_VERSION": "3"})
+    assert files_in(fetch.dest) == {placed: b"m"}
