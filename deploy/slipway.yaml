@@ -8,6 +8,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kubeflow.org
   scope: Namespaced
@@ -48,6 +50,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kubeflow.org
   scope: Namespaced
@@ -84,6 +88,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kubeflow.org
   scope: Namespaced
@@ -120,6 +126,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kubeflow.org
   scope: Namespaced
@@ -160,6 +168,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kubeflow.org
   scope: Namespaced
@@ -200,6 +210,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: kubeflow.org
   scope: Namespaced
@@ -259,6 +271,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: trainer.kubeflow.org
   scope: Namespaced
@@ -298,6 +312,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: trainer.kubeflow.org
   scope: Namespaced
@@ -330,6 +346,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: trainer.kubeflow.org
   scope: Cluster
@@ -362,6 +380,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: serving.kserve.io
   scope: Namespaced
@@ -403,6 +423,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: serving.kserve.io
   scope: Namespaced
@@ -441,6 +463,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: serving.kserve.io
   scope: Cluster
@@ -479,6 +503,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: serving.kserve.io
   scope: Cluster
@@ -506,6 +532,8 @@ metadata:
   annotations:
     api-approved.kubernetes.io: https://github.com/kubernetes-sigs/application/pull/2
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
@@ -554,6 +582,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: datasciencecluster.opendatahub.io
   scope: Cluster
@@ -599,6 +629,74 @@ metadata:
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: slipway-deletion-guard
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - slipway.dev/deletion-guard
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - customresourcedefinitions
+      operations:
+      - DELETE
+      scope: Cluster
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      resources:
+      - namespaces
+      operations:
+      - DELETE
+      scope: Cluster
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+  matchConditions:
+  - name: installed
+    expression: oldObject.metadata.?labels[?'slipway.dev/installation'].orValue('') == 'slipway' || oldObject.metadata.name == 'slipway-system'
+  validations:
+  - expression: oldObject.metadata.?annotations[?'slipway.dev/allow-deletion'].orValue('') == 'true' || has(oldObject.metadata.deletionTimestamp)
+    message: Deleting this would delete the jobs and services that it holds. `slipway uninstall` keeps them. To delete them too, first annotate it with slipway.dev/allow-deletion=true
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: slipway-deletion-guard
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - slipway.dev/deletion-guard
+spec:
+  policyName: slipway-deletion-guard
+  validationActions:
+  - Deny
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

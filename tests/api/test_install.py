@@ -6,17 +6,21 @@ import subprocess
 
 import pytest
 
+from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.names import title
 from tests.api.operator import Operator, write_kubeconfig
 from tests.api.team import Team
 from tests.builders import job, role, running
+from tests.harness import CHECKOUT
 from tests.harness.control_plane import ControlPlane
 from tests.harness.daemons import free_port
 from tests.harness.installation import add_openshift_kinds, empty, slipway, wait_for_definitions
 from tests.harness.packagers import parse
 from tests.harness.waiting import eventually
 
-KINDS = "crds,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,deployments,namespaces"
+GUARD = f"{POLICY.plural},{BINDING.plural}"
+ROLES = "clusterroles,clusterrolebindings,roles,rolebindings"
+KINDS = f"crds,{GUARD},{ROLES},serviceaccounts,deployments,namespaces"
 JOB = job(Master=role())
 SERVICE = {
     "apiVersion": "serving.kserve.io/v1beta1",
@@ -55,6 +59,31 @@ def refused(cluster, *args):
     return result.stderr
 
 
+def refuses_deletion(cluster, target):
+    def probe():
+        return cluster.kubectl("delete", target, "--dry-run=server", check=False).returncode
+
+    eventually(probe, what=f"the deletion of {target} to be refused")
+
+
+def wait_for_policies(cluster):
+    """The server takes in changes to policies late. Once a new one acts, it has seen the earlier ones."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["DELETE"]}
+    specs = {
+        POLICY: {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]},
+        BINDING: {"policyName": "marker", "validationActions": ["Deny"]},
+    }
+    marker = "".join(
+        json.dumps(
+            {"apiVersion": it.api_version, "kind": it.kind, "metadata": {"name": "marker"}, "spec": spec}
+        )
+        for it, spec in specs.items()
+    )
+    cluster.kubectl("create", "-f", "-", input=marker)
+    refuses_deletion(cluster, "configmap/kube-root-ca.crt")
+    cluster.kubectl("delete", "-f", "-", input=marker)
+
+
 def kubeconfig_of(cluster, namespace, account, file):
     token = cluster.kubectl("create", "token", account, "-n", namespace).stdout.strip()
     server = {"server": cluster.url, "certificate-authority": str(cluster.ca_file)}
@@ -91,7 +120,13 @@ def test_install_upgrade_and_uninstall(cluster):
     assert "+++ Deployment fresh/slipway (deleted)" in slipway(cluster, "uninstall", "--dry-run").stdout
     assert installed(cluster) == before
     slipway(cluster, "uninstall")
-    assert {name.split()[0] for name in installed(cluster)} == {"CustomResourceDefinition", "Namespace"}
+    assert {name.split()[0] for name in installed(cluster)} == {
+        "CustomResourceDefinition",
+        "Namespace",
+        POLICY.kind,
+        BINDING.kind,
+    }
+    assert "would delete the jobs" in cluster.kubectl("delete", "namespace/fresh", check=False).stderr
     assert cluster.get("pytorchjob/job")["spec"]
 
 
@@ -122,9 +157,10 @@ def test_what_the_cluster_would_refuse_stops_everything(spare_plane, tmp_path):
 
 
 def test_a_missing_right_stops_everything(spare_plane, tmp_path):
-    # Enough for the CRDs, which go first, but not for the roles.
+    # Enough for what goes first, but not for the roles.
+    first = "crds,namespaces,validatingadmissionpolicies,validatingadmissionpolicybindings"
     spare_plane.kubectl("create", "serviceaccount", "limited")
-    for name, rule in {"reads": ("get,list", "*.*"), "defines": ("*", "crds,namespaces")}.items():
+    for name, rule in {"reads": ("get,list", "*.*"), "defines": ("*", first)}.items():
         spare_plane.kubectl("create", "clusterrole", name, f"--verb={rule[0]}", f"--resource={rule[1]}")
         spare_plane.kubectl(
             "create", "clusterrolebinding", name, f"--clusterrole={name}", "--serviceaccount=default:limited"
@@ -155,6 +191,37 @@ def test_a_helm_release_has_room_to_grow_and_leaves_its_definitions(cluster, pac
     finally:
         packagers.helm("uninstall", "slipway", on=cluster)
     assert cluster.get("pytorchjob/job")["spec"]
+    # Helm made the namespace, which so has no label of ours.
+    refuses_deletion(cluster, "namespace/slipway-system")
+    refuses_deletion(cluster, "crd/pytorchjobs.kubeflow.org")
+
+
+@pytest.mark.parametrize("way", ["--filename", pytest.param("--kustomize", marks=pytest.mark.slow)])
+def test_kubectl_delete_keeps_jobs_and_services_until_that_is_allowed(cluster, packagers, tmp_path, way):
+    if way == "--filename":
+        source, home = CHECKOUT / "deploy/slipway.yaml", Team(cluster, "slipway-system")
+    else:
+        source, home = packagers.overlay(tmp_path, "base", namespace="shared"), Team(cluster, "shared")
+    cluster.kubectl("apply", way, source)
+    wait_for_definitions(cluster)
+    home.apply(JOB, SERVICE)
+    refuses_deletion(cluster, "crd/pytorchjobs.kubeflow.org")
+
+    cluster.kubectl("delete", way, source, check=False)
+    assert home.all("deployments") == {}
+    wait_for_policies(cluster)
+    for again in ((way, source, "--ignore-not-found"), ("crds", "--all")):
+        assert "slipway.dev/allow-deletion=true" in cluster.kubectl("delete", *again, check=False).stderr
+    holders = [*cluster.get("crds")["items"], cluster.get(f"namespace/{home.namespace}")]
+    assert [title(each) for each in holders if "deletionTimestamp" in each["metadata"]] == []
+    assert len(home.get("pytorchjobs,inferenceservices")["items"]) == 2
+
+    cluster.kubectl("apply", way, source)
+    assert "slipway" in home.all("deployments")
+    slipway(cluster, "uninstall")
+    assert len(cluster.get(GUARD)["items"]) == 2
+    empty(cluster)
+    assert cluster.get(GUARD)["items"] == []
 
 
 def test_on_openshift_editors_get_routes_and_viewers_only_look(cluster, packagers, tmp_path):

@@ -9,6 +9,7 @@ from slipway import __version__
 from slipway.cli.arguments import build_parser
 from slipway.install import model, values
 from slipway.install.blanks import Release
+from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.names import title
 from tests.harness import CHECKOUT
 from tests.harness.commands import run
@@ -41,6 +42,10 @@ EVERY_VALUE = {
 
 
 def by_title(objects):
+    for each in objects:
+        # Kustomize does not know that these have no namespace. The server ignores the one that it adds.
+        if each["kind"] in (POLICY.kind, BINDING.kind):
+            each["metadata"].pop("namespace", None)
     return {title(each): each for each in objects if each["kind"] != "Namespace"}
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.api.team import Team
 from tests.builders import job, model, mpi_job, role, service, train_job, training_runtime
 from tests.harness.control_plane import ControlPlane
-from tests.harness.installation import minimal_crd, slipway, wait_for_definitions
+from tests.harness.installation import delete_definitions, minimal_crd, slipway, wait_for_definitions
 from tests.harness.waiting import eventually
 
 INSTALL = ("install", "--no-wait", "--components=trainingoperator,kserve")
@@ -24,8 +24,7 @@ def spare_plane():
 @pytest.fixture
 def old(spare_plane):
     yield Team(spare_plane, "default")
-    spare_plane.kubectl("delete", "crds", "--all", "--wait=false")
-    eventually(lambda: not spare_plane.get("crds")["items"], 60)
+    delete_definitions(spare_plane)
 
 
 def definition(kind, group, stored, *served):
@@ -156,8 +155,12 @@ def test_a_take_over_waits_until_it_is_safe_survives_an_interruption_and_can_be_
     assert old.get("pytorchjob/job")["spec"]["pytorchReplicaSpecs"] == spec["pytorchReplicaSpecs"]
     old.patch("inferenceservice/model", {"metadata": {"finalizers": None}})
 
-    slipway(old.plane, "uninstall")
+    # As removing the old installation would.
+    removal = old.kubectl("delete", "--filename=-", input=json.dumps(jobs), check=False)
+    assert "would delete the jobs" in removal.stderr
+
     old.kubectl("label", "crds", "--selector=slipway.dev/installation", "slipway.dev/installation-")
+    assert "slipway-deletion-guard deleted" in slipway(old.plane, "uninstall").stdout
     old.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", input=json.dumps(jobs))
     assert old.get("crd/pytorchjobs.kubeflow.org")["spec"]["versions"] == jobs["spec"]["versions"]
     assert old.get("pytorchjob/job")["spec"]["pytorchReplicaSpecs"] == spec["pytorchReplicaSpecs"]

@@ -4,6 +4,7 @@ import json
 import subprocess
 from typing import Any
 
+from slipway.install.deletion_guard import ALLOW_DELETION
 from tests.harness.cluster import Cluster
 from tests.harness.commands import run
 from tests.harness.waiting import eventually
@@ -81,6 +82,13 @@ def wait_for_definitions(cluster: Cluster) -> None:
 
 def empty(cluster: Cluster) -> None:
     """Removes an installation that is not Helm's, and every CRD. Empty namespaces stay."""
+    delete_definitions(cluster)
     slipway(cluster, "uninstall")
-    cluster.kubectl("delete", "crds", "--all", "--wait=false")
-    eventually(lambda: not cluster.get("crds")["items"], 60)
+
+
+def delete_definitions(cluster: Cluster, *names: str) -> None:
+    """Deletes those CRDs or all, in the way that the deletion guard allows."""
+    which = names or ["--all"]
+    cluster.kubectl("annotate", "crds", *which, f"{ALLOW_DELETION}=true")
+    cluster.kubectl("delete", "crds", *which, "--wait=false")
+    eventually(lambda: not cluster.kubectl("get", "crds", *names, "--ignore-not-found", "-o=name").stdout, 60)

@@ -1,3 +1,6 @@
+import json
+from contextlib import contextmanager
+
 from slipway.components import OPTIONAL_ROLES
 
 
@@ -8,3 +11,15 @@ def grant(namespace, name):
     namespace.kubectl(
         "create", "rolebinding", name, f"--role={name}", "--serviceaccount=slipway-system:slipway"
     )
+
+
+@contextmanager
+def revoked(cluster, name):
+    """Takes from the installed operator an optional role that is on by default."""
+    binding = cluster.get(f"clusterrolebinding/slipway-{name}")
+    cluster.kubectl("delete", f"clusterrolebinding/slipway-{name}")
+    try:
+        yield
+    finally:
+        del binding["metadata"]["resourceVersion"]
+        cluster.kubectl("create", "--filename=-", input=json.dumps(binding))

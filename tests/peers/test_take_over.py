@@ -63,8 +63,8 @@ def take_over(plane, peer):
 
 
 def hand_back(plane, peer):
-    slipway(plane, "uninstall")
     plane.kubectl("label", "crds", "--selector=slipway.dev/installation", "slipway.dev/installation-")
+    slipway(plane, "uninstall")
     peer.install()
     peer.start()
 

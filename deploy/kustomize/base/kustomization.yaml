@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
 - ../../helm/slipway/definitions
 - namespace.yaml
+- deletion-guard.yaml
 - operator-roles.yaml
 - optional-roles.yaml
 - user-roles.yaml

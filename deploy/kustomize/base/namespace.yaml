@@ -6,3 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: slipway
     slipway.dev/installation: slipway
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled

@@ -41,7 +41,7 @@ def uninstall(arguments: Namespace) -> int:
 
     async def carry_out(rollout: Rollout, changes: list[Change]) -> None:
         await rollout.uninstall(changes)
-        kept = "Slipway is removed; its CRDs, its namespace and your jobs and services are kept"
+        kept = "Slipway is removed; no CRD, namespace, job or service was deleted"
         note(kept if changes else "Slipway is not installed")
 
     return _run(arguments, plan, carry_out)

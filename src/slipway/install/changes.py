@@ -86,7 +86,8 @@ async def plan_uninstall(client: Client, namespace: str | None) -> list[Change]:
         if namespace not in (None, each["metadata"]["namespace"]):
             raise UserError(f"Slipway is not in the namespace {namespace}: it runs as {title(each)}")
     rest = [each for each in existing if each not in operators]
-    return await plan_removals(client, operators + await inventory.supplied(client, COMPONENTS) + rest)
+    supplied = await inventory.supplied(client, COMPONENTS)
+    return await plan_removals(client, operators + supplied + rest + await inventory.idle_guard(client))
 
 
 async def plan_edit(client: Client, before: Json, path: Sequence[str], value: object) -> Change:

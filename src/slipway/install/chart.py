@@ -111,7 +111,7 @@ def _mapping(node: Json, depth: int) -> Iterator[str]:
         elif isinstance(item, IfSet):
             content = "{{- " + f"toYaml . | nindent {depth + 2}" + " }}"
             yield from _block(f"with {item.blank.helm}", [f"{key}:", f"  {content}"])
-        elif isinstance(item, dict):
+        elif isinstance(item, dict) and item:
             yield from (f"{key}:", *(f"  {line}" for line in _mapping(item, depth + 2)))
         elif isinstance(item, list):
             yield from (f"{key}:", *_items(item, depth))
@@ -136,4 +136,6 @@ def _scalar(item: Any) -> str:
     if isinstance(item, Blank):
         # Unlike `quote`, this leaves a number a number.
         return _action(f"{item.helm} | toJson")
-    return dump_yaml([{"key": item}]).removeprefix("key: ").strip()
+    plain = dump_yaml([{"key": item}]).removeprefix("key: ").strip()
+    # Only its first line would be indented.
+    return json.dumps(item) if "\n" in plain else plain

@@ -20,6 +20,7 @@ from slipway.api.problems import UserError
 from slipway.api.services import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.cluster.client import ApiError, Client, path_of
+from slipway.install.deletion_guard import BINDING, FINALIZER, POLICY
 from slipway.install.names import NAME, RBAC, title
 from slipway.kinds import DEFINITIONS
 from slipway.serving.catalog import MANAGED_BY
@@ -53,7 +54,7 @@ _SUPPLIED = {
 }
 _RESOURCES = {
     each.kind: each
-    for group in ((CRD, NAMESPACE), WEBHOOK_CONFIGURATIONS, _REMOVABLE, *_SUPPLIED.values())
+    for group in ((CRD, NAMESPACE, POLICY, BINDING), WEBHOOK_CONFIGURATIONS, _REMOVABLE, *_SUPPLIED.values())
     for each in group
 } | {kind: each.resource for kind, each in DEFINITIONS.items()}
 
@@ -109,7 +110,20 @@ async def supplied(client: Client, components: Iterable[str]) -> list[Json]:
     ]
 
 
+async def idle_guard(client: Client) -> list[Json]:
+    """The deletion guard, once no CRD of ours is left for it to guard."""
+    if await find(client, [CRD], INSTALLED):
+        return []
+    return await find(client, [BINDING, POLICY], INSTALLED)
+
+
 async def remove(client: Client, each: Json) -> None:
+    finalizers = each["metadata"].get("finalizers", [])
+    if FINALIZER in finalizers:
+        release = {"metadata": {"finalizers": [it for it in finalizers if it != FINALIZER]}}
+        await client.request(
+            "PATCH", address(each), Json, body=release, content_type="application/merge-patch+json"
+        )
     await client.delete(address(each), each["metadata"]["uid"])
 
 

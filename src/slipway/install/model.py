@@ -4,7 +4,7 @@ from typing import Any
 
 from slipway.api.objects import Json
 from slipway.components import COMPONENTS
-from slipway.install import dashboard, deployment, monitoring, roles
+from slipway.install import dashboard, deletion_guard, deployment, monitoring, roles
 from slipway.install.blanks import Release, When, fill, value
 from slipway.install.names import LABELS, manifest
 from slipway.kinds import DEFINITIONS
@@ -26,10 +26,7 @@ def job_set_definition() -> Json:
 
 
 def _kept(crd: Json) -> Json:
-    metadata = crd["metadata"]
-    # Deleting a CRD deletes every object of its kind.
-    annotations = metadata.get("annotations", {}) | {"helm.sh/resource-policy": "keep"}
-    return crd | {"metadata": metadata | {"labels": dict(LABELS), "annotations": annotations}}
+    return deletion_guard.kept(crd | {"metadata": crd["metadata"] | {"labels": dict(LABELS)}})
 
 
 def definitions(values: Json) -> list[Json]:
@@ -40,6 +37,7 @@ def definitions(values: Json) -> list[Json]:
 def parts() -> dict[str, list[Any]]:
     """All but our own CRDs and the namespace, with blanks, under the name of the file that each part gets."""
     return {
+        "deletion-guard": deletion_guard.objects(),
         "operator-roles": roles.operator_roles(),
         "optional-roles": list(roles.optional_roles().values()),
         "user-roles": [When(value("userRoles"), [*roles.user_roles(), roles.runtime_readers()])],
@@ -55,7 +53,7 @@ def parts() -> dict[str, list[Any]]:
 
 
 def namespace(name: str) -> Json:
-    return manifest("v1", "Namespace", name)
+    return deletion_guard.kept(manifest("v1", "Namespace", name))
 
 
 def installation(release: Release) -> list[Json]:

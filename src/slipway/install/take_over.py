@@ -76,8 +76,8 @@ async def plan_take_over(client: Client, release: Release) -> Handover:
                 _judge_services(handover, objects)
     if foreign:
         handover.warnings.append(
-            "do not remove the old installation with `helm uninstall` or `kubectl delete -k`:"
-            " that deletes these CRDs, and every job and service with them"
+            "delete the old installation's objects one by one: `helm uninstall` and `kubectl delete -k` would"
+            " be refused these CRDs, but may delete its namespace, and any job or service in that"
         )
     return handover
 

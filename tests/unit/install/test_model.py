@@ -11,6 +11,7 @@ from slipway.api.problems import UserError
 from slipway.components import COMPONENTS, OPTIONAL_ROLES
 from slipway.install import model, values
 from slipway.install.blanks import Release
+from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.deploy_files import deploy_files
 from slipway.serving.catalog import default_images
 from tests.harness import CHECKOUT
@@ -46,6 +47,16 @@ def test_no_role_has_a_wildcard_or_can_raise_itself():
 def test_the_operator_may_read_logs_unless_that_is_turned_off():
     assert "pods/log" in json.dumps(installation())
     assert "pods/log" not in json.dumps(installation({"optionalRoles": {"logs": False}}))
+
+
+def test_what_holds_users_objects_and_what_guards_them_is_never_pruned():
+    kinds = ("CustomResourceDefinition", "Namespace", POLICY.kind, BINDING.kind)
+    objects = [each for each in installation({"watchNamespace": "team"}) if each["kind"] in kinds]
+    assert {each["kind"] for each in objects} == set(kinds)
+    for annotations in (each["metadata"]["annotations"] for each in objects):
+        assert annotations["helm.sh/resource-policy"] == "keep"
+        assert annotations["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
+        assert annotations["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
 
 
 def test_cluster_wide_objects_come_first():

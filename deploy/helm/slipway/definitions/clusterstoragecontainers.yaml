@@ -8,6 +8,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: serving.kserve.io
   scope: Cluster

@@ -10,6 +10,8 @@ metadata:
     slipway.dev/installation: slipway
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: jobset.x-k8s.io
   scope: Namespaced

@@ -1,0 +1,89 @@
+"""Keeps a removal of the installation from deleting users' jobs and services.
+
+They go with their CRDs or with their namespace, and `kubectl delete` deletes all that its files name.
+"""
+
+from slipway.api.objects import Json, Resource
+from slipway.api.platform import INSTALLATION_LABEL
+from slipway.install.names import NAME, NAMESPACE, manifest
+
+_API_VERSION = "admissionregistration.k8s.io/v1"
+POLICY = Resource(_API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False)
+BINDING = Resource(
+    _API_VERSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
+)
+GUARD_NAME = f"{NAME}-deletion-guard"
+ALLOW_DELETION = "slipway.dev/allow-deletion"
+# No policy can refuse the deletion of a policy. One that a finalizer holds stays in force, so it also stops
+# a second `kubectl delete`. kubectl does not wait for it, since by then it has an error to report.
+FINALIZER = "slipway.dev/deletion-guard"
+
+_KEEP = {
+    "helm.sh/resource-policy": "keep",
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
+
+
+def kept(each: Json) -> Json:
+    """Ask Helm, Argo CD and Flux not to delete it. They would meet a refusal, and never finish."""
+    metadata = each["metadata"]
+    return each | {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | _KEEP}}
+
+
+def objects() -> list[Json]:
+    binding = {"policyName": GUARD_NAME, "validationActions": ["Deny"]}
+    return [_held(POLICY, _policy()), _held(BINDING, binding)]
+
+
+def _held(resource: Resource, spec: Json) -> Json:
+    each = kept(manifest(resource.api_version, resource.kind, GUARD_NAME, spec=spec))
+    each["metadata"]["finalizers"] = [FINALIZER]
+    return each
+
+
+def _policy() -> Json:
+    labelled = _holds("labels", INSTALLATION_LABEL, NAME)
+    # The files in deploy/ name this namespace even where Helm or a user made it, without our label.
+    named = f"oldObject.metadata.name == '{NAMESPACE}'"
+    # Kubernetes may itself delete an object again, to end a deletion that has begun.
+    begun = "has(oldObject.metadata.deletionTimestamp)"
+    message = (
+        "Deleting this would delete the jobs and services that it holds. `slipway uninstall` keeps them."
+        f" To delete them too, first annotate it with {ALLOW_DELETION}=true"
+    )
+    return {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "resourceRules": [
+                _deletions_of("apiextensions.k8s.io", "customresourcedefinitions"),
+                _deletions_of("", "namespaces"),
+            ],
+            # The server's defaults. Left out, they would count as a change at every server-side apply.
+            "matchPolicy": "Equivalent",
+            "namespaceSelector": {},
+            "objectSelector": {},
+        },
+        "matchConditions": [{"name": "installed", "expression": f"{labelled} || {named}"}],
+        "validations": [
+            {
+                "expression": f"{_holds('annotations', ALLOW_DELETION, 'true')} || {begun}",
+                "message": message,
+                "reason": "Forbidden",
+            }
+        ],
+    }
+
+
+def _deletions_of(group: str, plural: str) -> Json:
+    return {
+        "apiGroups": [group],
+        "apiVersions": ["v1"],
+        "resources": [plural],
+        "operations": ["DELETE"],
+        "scope": "Cluster",
+    }
+
+
+def _holds(field: str, key: str, value: str) -> str:
+    return f"oldObject.metadata.?{field}[?'{key}'].orValue('') == '{value}'"
