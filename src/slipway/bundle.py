@@ -11,6 +11,7 @@ from itertools import chain, islice
 import msgspec
 
 from slipway.api.documents import Document
+from slipway.api.limits import MAX_SPEC_VALUES, TOO_MANY_VALUES, count_values
 from slipway.api.manifests import read_manifests
 from slipway.api.objects import Json, Workload, whole_seconds
 from slipway.api.plan import Definition, Observed, Settings
@@ -111,6 +112,9 @@ def _add(
     else:
         bundle.others.append(document)
     yield from checked.problems
+    if kind and count_values(manifest.get("spec")) > MAX_SPEC_VALUES:
+        yield Problem(("spec",), TOO_MANY_VALUES, "keep data in a ConfigMap or a volume")
+        return
     if name := metadata.get("name"):
         identity = (
             scope,
@@ -129,10 +133,10 @@ def _add(
     for problem in problems:
         if checked.explains(problem):
             continue
-        if problem.warning:
-            warnings.append(problem)
-        else:
+        if not problem.warning:
             yield problem
+        elif len(warnings) <= MAX_PROBLEMS:
+            warnings.append(problem)
     yield from warnings
 
 

@@ -10,16 +10,15 @@ from typing import Any
 import yaml
 
 from slipway.api import scalars
+from slipway.api.limits import MAX_DEPTH, TOO_DEEP
 from slipway.api.problems import FieldPath, Finding, Problem, quoted
 
 MAX_BYTES = 8 * 2**20
-MAX_DEPTH = 64
 MAX_DOCUMENTS = 10_000
 # Both count an alias as a copy of what it names.
 MAX_VALUES = 250_000
 MAX_CHARACTERS = 4 * MAX_BYTES
 
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"map", "seq", "int", "float", "bool", "null"}
 _TEXT_TAGS = {"!", f"{_TAG_PREFIX}str"}
@@ -131,7 +130,7 @@ class _Reader:
         index = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in (error.problem or ""):
             # The parser reads ahead, and can meet its own limit before we meet ours.
-            return _UnreadableError(index + self._first_line, (), _TOO_DEEP, "flatten it")
+            return _UnreadableError(index + self._first_line, (), TOO_DEEP, "flatten it")
         cause = f"broken YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line != index:
             cause += f" {error.context} that starts on line {error.context_mark.line + self._first_line}"
@@ -190,7 +189,7 @@ class _Reader:
         self._values += node.values
         self._characters += node.characters
         if len(path) + node.height > MAX_DEPTH:
-            raise _UnreadableError(line, path[:6], _TOO_DEEP, "flatten it")
+            raise _UnreadableError(line, path[:6], TOO_DEEP, "flatten it")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             cause = (
                 f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} keys and values"

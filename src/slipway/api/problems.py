@@ -1,14 +1,24 @@
 """What is wrong with a manifest, where, and what to do about it."""
 
 import difflib
+import heapq
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 FieldPath = tuple[str | int, ...]
 
 # Checking stops here, so that a huge bad file is refused as quickly as a small one.
 MAX_PROBLEMS = 200
+# Of a cause or a remedy. Both end up in a status, and may quote whatever a user wrote.
+MAX_TEXT = 1_000
+_LONGEST_QUOTE = 80
+# Comparing two names takes time in step with the square of their length, or worse.
+_MAX_CHOICES = 500
+_MAX_COMPARISONS = 5
+_LONGEST_COMPARED = 100
+_MAX_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -22,10 +32,11 @@ class Problem:
 
     @property
     def described(self) -> str:
-        return f"{format_path(self.path)}: {self.cause}" if self.path else self.cause
+        cause = shortened(self.cause)
+        return f"{format_path(self.path)}: {cause}" if self.path else cause
 
     def __str__(self) -> str:
-        return f"{self.described}; {self.remedy}"
+        return f"{self.described}; {shortened(self.remedy)}"
 
 
 @dataclass(frozen=True)
@@ -68,23 +79,51 @@ def format_path(path: FieldPath) -> str:
 def _format_step(step: str | int) -> str:
     if isinstance(step, int):
         return f"[{step}]"
-    return f".{step}" if step.replace("-", "_").isidentifier() or step == "*" else f"[{quoted(step)}]"
+    is_plain = len(step) <= _LONGEST_QUOTE and step.replace("-", "_").isidentifier()
+    return f".{step}" if is_plain or step == "*" else f"[{quoted(step)}]"
+
+
+def shortened(text: str, limit: int = MAX_TEXT) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
 def quoted(value: object) -> str:
     """Show a user's value on one line, however long or odd it is."""
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return shortened(repr(value), _LONGEST_QUOTE)
+
+
+def until_first_error(problems: Iterable[Problem]) -> Iterator[Problem]:
+    """For a planner, whose status names one error. Checking on would only cost time."""
+    for problem in problems:
+        yield problem
+        if not problem.warning:
+            return
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
-    folded = {choice.lower(): choice for choice in choices}
-    plain = unicodedata.normalize("NFKC", word[:100]).lower().replace("_", "")
-    matches = difflib.get_close_matches(plain, folded, n=1, cutoff=cutoff)
-    return folded[matches[0]] if matches else None
+    """The cost is bounded: among very many choices, a near one may be missed."""
+    folded = {choice[:_LONGEST_COMPARED].lower(): choice for choice in islice(choices, _MAX_CHOICES)}
+    plain = unicodedata.normalize("NFKC", word[:_LONGEST_COMPARED]).lower().replace("_", "")
+    matcher = difflib.SequenceMatcher(b=plain[:_LONGEST_COMPARED])
+    # Shared letters are cheap to count, and bound the true likeness from above.
+    promising = []
+    for choice in folded:
+        matcher.set_seq1(choice)
+        if matcher.real_quick_ratio() >= cutoff and (bound := matcher.quick_ratio()) >= cutoff:
+            promising.append((bound, choice))
+    near = []
+    for _, choice in heapq.nlargest(_MAX_COMPARISONS, promising):
+        matcher.set_seq1(choice)
+        if (likeness := matcher.ratio()) >= cutoff:
+            near.append((likeness, choice))
+    return folded[max(near)[1]] if near else None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    named = [choice for choice in choices if choice]
-    match = closest(word, named)
-    return f"did you mean {match!r}?" if match else f"use one of: {', '.join(named)}"
+    named = [choice for choice in islice(choices, _MAX_CHOICES) if choice]
+    if match := closest(word, named):
+        return f"did you mean {quoted(match)}?"
+    listed = [shortened(choice, _LONGEST_QUOTE) for choice in named[:_MAX_LISTED]]
+    if len(named) > _MAX_LISTED:
+        listed.append("...")
+    return f"use one of: {', '.join(listed)}"

@@ -1,13 +1,17 @@
 """What Kubernetes demands of names and pods beyond their schema."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 
 from slipway.api.objects import Json
-from slipway.api.problems import FieldPath, Problem, quoted, suggest
+from slipway.api.problems import MAX_PROBLEMS, FieldPath, Problem, quoted, suggest
 
 MAX_NAME = 63
 SERVICE_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+
+# Of the mounts that name no volume, this many are told the nearest name.
+_MAX_SUGGESTIONS = 10
 
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _TOKEN = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -55,6 +59,10 @@ def containers_of(spec: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath,
 
 
 def check_pod_spec(spec: Json, path: FieldPath, *, needs_images: bool = True) -> Iterator[Problem]:
+    return islice(_check_pod_spec(spec, path, needs_images), MAX_PROBLEMS + 1)
+
+
+def _check_pod_spec(spec: Json, path: FieldPath, needs_images: bool) -> Iterator[Problem]:
     volumes = [volume.get("name", "") for volume in spec.get("volumes", ())]
     yield from _check_names([((*path, "volumes", index), name) for index, name in enumerate(volumes)])
     for index, volume in enumerate(spec.get("volumes", ())):
@@ -67,8 +75,6 @@ def check_pod_spec(spec: Json, path: FieldPath, *, needs_images: bool = True) ->
     for where, container in containers:
         if needs_images and not container.get("image"):
             yield Problem((*where, "image"), "is required", "name the image that a cluster should run")
-        for index, mount in enumerate(container.get("volumeMounts", ())):
-            yield from _check_mount(mount, volumes, (*where, "volumeMounts", index))
         for index, variable in enumerate(container.get("env", ())):
             yield from _check_variable(variable, (*where, "env", index))
         for index, port in enumerate(container.get("ports", ())):
@@ -77,6 +83,7 @@ def check_pod_spec(spec: Json, path: FieldPath, *, needs_images: bool = True) ->
             if (name := port.get("name")) and not re.fullmatch(_PORT_NAME, name):
                 remedy = "use up to 15 lower-case letters, digits and inner dashes"
                 yield Problem((*where, "ports", index, "name"), f"{quoted(name)} is not a port name", remedy)
+    yield from _check_mounts(containers, dict.fromkeys(volumes))
 
 
 def _check_names(named: list[tuple[FieldPath, str]]) -> Iterator[Problem]:
@@ -88,13 +95,22 @@ def _check_names(named: list[tuple[FieldPath, str]]) -> Iterator[Problem]:
         seen.add(name)
 
 
-def _check_mount(mount: Json, volumes: list[str], path: FieldPath) -> Iterator[Problem]:
-    if (name := mount.get("name", "")) not in volumes:
-        remedy = suggest(name, volumes) if any(volumes) else "add it under the pod's `volumes`"
+def _check_mounts(containers: list[tuple[FieldPath, Json]], volumes: Collection[str]) -> Iterator[Problem]:
+    mounts = [
+        ((*where, "volumeMounts", index), mount)
+        for where, container in containers
+        for index, mount in enumerate(container.get("volumeMounts", ()))
+    ]
+    for path, mount in mounts:
+        for key in ("subPath", "subPathExpr"):
+            if escapes(mount.get(key, "")):
+                yield Problem((*path, key), "leads out of its volume", "use a relative path without `..`")
+    strays = [(path, mount.get("name", "")) for path, mount in mounts if mount.get("name", "") not in volumes]
+    for number, (path, name) in enumerate(strays):
+        remedy = "add it under the pod's `volumes`"
+        if number < _MAX_SUGGESTIONS and any(volumes):
+            remedy = suggest(name, volumes)
         yield Problem((*path, "name"), f"the pod has no volume named {quoted(name)}", remedy)
-    for key in ("subPath", "subPathExpr"):
-        if escapes(mount.get(key, "")):
-            yield Problem((*path, key), "leads out of its volume", "use a relative path without `..`")
 
 
 def _check_variable(variable: Json, path: FieldPath) -> Iterator[Problem]:

@@ -14,6 +14,7 @@ from slipway.cli.reports import describe
 from slipway.kinds import KINDS
 from slipway.local.history import summarize_run
 from slipway.local.store import Run, Store
+from slipway.summaries import summarize
 
 
 def list_workloads(arguments: Namespace) -> int:
@@ -22,19 +23,13 @@ def list_workloads(arguments: Namespace) -> int:
     else:
         from slipway.cli import remote
 
-        entries = [describe(workload) for workload in remote.list_workloads(arguments)]
+        entries = [describe(workload, summarize(workload)) for workload in remote.list_workloads(arguments)]
     if arguments.output == "json":
         show_json(entries)
     elif entries:
-        columns = [
-            *["namespace"] * arguments.all_namespaces,
-            "name",
-            "kind",
-            "state",
-            "replicas",
-            "age",
-            "message",
-        ]
+        columns = ["name", "kind", "state", "replicas", "age", "message"]
+        if arguments.all_namespaces:
+            columns.insert(0, "namespace")
         rows = [
             entry | {"age": age(entry["created"]), "message": entry["url"] or entry["message"]}
             for entry in entries
@@ -54,7 +49,10 @@ def logs(arguments: Namespace) -> int:
 
         remote.logs(arguments, name, console)
         return 0
-    (run, _), offset = local_run(arguments, name), 0
+    run, _ = local_run(arguments, name)
+    if error := run.log_error():
+        raise UserError(f"cannot read the log of {name.name} in {run.folder}: {error}")
+    offset = 0
     while True:
         more_to_come = arguments.follow and run.is_live()
         for end, source, text in run.lines(offset):

@@ -7,21 +7,25 @@ from slipway.cli.inspect import local_run
 from slipway.cli.names import Name
 from slipway.cli.reports import describe, show_failures
 from slipway.local.history import outcome_of_run, summarize_run
+from slipway.summaries import summarize
 
 
 def why(arguments: Namespace) -> int:
     name = Name.parse(arguments.name)
     if arguments.local:
         run, workload = local_run(arguments, name)
-        outcome, report = outcome_of_run(run, workload), describe(workload, summarize_run(run, workload))
+        outcome = outcome_of_run(run, workload)
+        summary = summarize_run(run, workload)
     else:
         from slipway.cli import remote
 
         outcome = remote.outcome(arguments, name)
-        report = describe(outcome.workload)
+        summary = summarize(outcome.workload)
+    report = describe(outcome.workload, summary)
     if arguments.output == "json":
         show_json(report | {"lastLines": outcome.last_lines})
     else:
         print(printable(f"{report['kind']} {report['name']} is {report['state']}: {report['message']}"))
-        show_failures(outcome)
+        if summary.first_failure or summary.fatal_failure:
+            show_failures(outcome)
     return 0

@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 import aiohttp
 import msgspec
 
+from slipway.api.decoding import decode_json, decode_object
 from slipway.api.objects import Metadata, Record, Resource
 from slipway.api.problems import UserError
 from slipway.cluster.client import ApiError, Client, ListMetadata, Status, path_of
@@ -127,6 +128,15 @@ class Cache(Generic[T]):
                 pause = min(pause * 2, _LONGEST_PAUSE if self.served else _UNSERVED_PAUSE)
             await asyncio.sleep(pause * random.uniform(0.25, 0.5))
 
+    def _announce(self, old: T | None, new: T | None) -> None:
+        try:
+            self._on_change(old, new)
+        except Exception:
+            # Whatever one object trips, the news of the others must go on.
+            stored = new or old
+            about = {"resource": self.resource.plural, "object": "/".join(_key(stored)) if stored else ""}
+            log.exception("cannot take in a change", extra=about)
+
     def _unserved(self) -> None:
         self._replace({}, self._version)
         self._set_served(False)
@@ -137,7 +147,7 @@ class Cache(Generic[T]):
             log.info(
                 "served" if served else "not served by this cluster", extra={"resource": self.resource.plural}
             )
-            self._on_change(None, None)
+            self._announce(None, None)
 
     async def _list(self) -> None:
         self._written_while_listing = written = set[Key]()
@@ -157,10 +167,10 @@ class Cache(Generic[T]):
             old, new = self.objects.get(key), listed.get(key)
             if old != new:
                 self._store(key, new)
-                self._on_change(old, new)
+                self._announce(old, new)
             elif old and _version(old) > watched_until:
                 # Only a write's reply has told of it, and the watch now never will.
-                self._on_change(old, old)
+                self._announce(old, old)
         self.synced.set()
 
     async def _watch(self) -> None:
@@ -173,7 +183,7 @@ class Cache(Generic[T]):
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    self._handle(msgspec.json.decode(line, type=_Change))
+                    self._handle(decode_json(line, _Change))
 
     def _handle(self, change: _Change) -> None:
         if change.type == "ERROR":
@@ -182,13 +192,13 @@ class Cache(Generic[T]):
         if change.type == "BOOKMARK":
             self._version = int(msgspec.json.decode(change.object, type=_Bookmark).metadata.resource_version)
             return
-        seen = msgspec.json.decode(change.object, type=self.record)
+        seen = decode_object(change.object, self.record)
         key, self._version = _key(seen), _version(seen)
         old, new = self.objects.get(key), None if change.type == "DELETED" else seen
         if old is None or (_version(old) < self._version if new else _version(old) <= self._version):
             self._store(key, new)
         # Even if a write's reply has told us already: nothing has been planned on that reply yet.
-        self._on_change(old or (None if new else seen), self.objects.get(key))
+        self._announce(old or (None if new else seen), self.objects.get(key))
 
     def _store(self, key: Key, new: T | None) -> None:
         if old := self.objects.pop(key, None):

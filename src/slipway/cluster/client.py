@@ -15,6 +15,7 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from slipway import __version__
+from slipway.api.decoding import decode_json, decode_object, is_object, within_limits
 from slipway.api.objects import Json, Metadata, Record, Resource
 from slipway.cluster.credentials import Credentials, Login
 
@@ -53,6 +54,16 @@ class ListMetadata(Record, frozen=True):
 class Page(Record, Generic[T], frozen=True):
     metadata: ListMetadata
     items: list[T] | None = None
+
+
+def _decode_page(data: bytes, record: type[T]) -> Page[T]:
+    try:
+        page: Page[T] = decode_json(data, Page[record])  # type: ignore[valid-type]
+    except msgspec.ValidationError:
+        # One by one is slower, so it waits until some object has shown the need.
+        raw = decode_json(data, Page[msgspec.Raw])
+        return Page(raw.metadata, [decode_object(item, record) for item in raw.items or ()])
+    return Page(page.metadata, [within_limits(item) for item in page.items or ()])
 
 
 class _GuardedBody(aiohttp.BytesPayload):
@@ -161,7 +172,8 @@ class Client:
 
     async def request(self, method: str, path: str, into: type[T], **options: Any) -> T:
         async with self.open(method, path, **options) as response:
-            return msgspec.json.decode(await response.read(), type=into)
+            data = await response.read()
+        return decode_object(data, into) if is_object(into) else decode_json(data, into)
 
     async def get(self, path: str, into: type[T]) -> T | None:
         try:
@@ -176,7 +188,8 @@ class Client:
         items: list[T] = []
         params: dict[str, str | int] = {**selectors, "limit": _PAGE}
         while True:
-            page = await self.request("GET", path, Page[into], params=params)  # type: ignore[valid-type]
+            async with self.open("GET", path, params=params) as response:
+                page = _decode_page(await response.read(), into)
             items += page.items or ()
             if not page.metadata.token:
                 return items, page.metadata.resource_version
@@ -252,7 +265,7 @@ async def read_short(response: aiohttp.ClientResponse) -> bytes:
 def error_from(status: int, body: bytes) -> ApiError:
     """Read Kubernetes's Status, or the error of a model server behind its proxy."""
     try:
-        answer = msgspec.json.decode(body, type=Json)
+        answer = decode_json(body, Json)
         inner = answer.get("error", answer)
         message = inner.get("message") if isinstance(inner, dict) else inner
     except msgspec.DecodeError:

@@ -8,13 +8,18 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from time import monotonic
 from typing import Any, NamedTuple, cast
 
+import msgspec
+
+from slipway.api.limits import Unreadable
 from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload
 from slipway.api.plan import Controlled, Event, Heard, Observed, Plan, Settings
 from slipway.api.platform import DATA_SCIENCE_CLUSTER
 from slipway.api.problems import UserError
 from slipway.cluster import metrics
+from slipway.cluster.budget import Budget, OverBudgetError
 from slipway.cluster.built_ins import BuiltIns
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import ApiError, Client, path_of
@@ -27,6 +32,7 @@ from slipway.cluster.lease import LeaseLostError
 from slipway.cluster.logs import listen
 from slipway.cluster.lull import Lull
 from slipway.cluster.queue import Again, WorkQueue
+from slipway.cluster.set_aside import TOO_SLOW, UnplannableError, describe_crash, set_aside
 from slipway.cluster.surroundings import Directory, NotListedError
 from slipway.cluster.witness import Witness
 from slipway.kinds import CONTROLLED, KINDS
@@ -35,6 +41,8 @@ from slipway.platform.switches import wanted_manifests, why_off
 log = logging.getLogger(__name__)
 
 _LIST_PATIENCE = 30
+# Unless the workload is edited, this long passes before a plan that ran out of time is tried again.
+_TOO_SLOW_PAUSE = 60
 # A pass costs time in step with a job's size, and a large job's pods bring more news too. Resting in step
 # with it keeps the whole linear: a job of 1,000 replicas is planned at most ten times a second.
 _REST_PER_CHILD = 50e-6
@@ -63,10 +71,13 @@ class Controller:
         self._settings = settings
         self._writer = Writer(client, self.recorder, guard)
         self._queue = WorkQueue(self._work)
+        self._budget = Budget()
         self._lull = Lull(self._gate, self._queue.wake)
         # The labels whose children have all been listed.
         self._listed_labels: set[str] = set()
         self._refusals: dict[Key, str] = {}
+        # For those whose last plan ran out of time, when the next may be tried.
+        self._too_slow: dict[Key, float] = {}
         self._heard: dict[Key, Heard] = {}
         self._witnesses: defaultdict[Key, Witness] = defaultdict(Witness)
         self._workloads = {
@@ -172,6 +183,8 @@ class Controller:
             self._ask_for_manifests()
         if workload := new or old:
             key = Key(kind, workload.metadata.namespace, workload.metadata.name)
+            if key in self._too_slow and not (old and new and _as_written(old) == _as_written(new)):
+                del self._too_slow[key]
             if not (old and new and old.metadata.uid == new.metadata.uid):
                 self._refusals.pop(key, None)
                 self._heard.pop(key, None)
@@ -183,7 +196,9 @@ class Controller:
     def _ask_for_manifests(self) -> None:
         if DATA_SCIENCE_CLUSTER.kind in self._components:
             around = self._directory.view(Key(DATA_SCIENCE_CLUSTER.kind, "", ""))
-            self._built_ins.want(wanted_manifests(around, self._settings.manifest_prefixes))
+            # One that cannot be read says so when it is planned. What is loaded stays.
+            with suppress(msgspec.ValidationError):
+                self._built_ins.want(wanted_manifests(around, self._settings.manifest_prefixes))
 
     def _manifests_tried(self) -> None:
         self._directory.changed(DATA_SCIENCE_CLUSTER.kind, None, None)
@@ -207,22 +222,25 @@ class Controller:
         return pod.metadata.uid in self._children[POD, CONTROLLED[key.kind].child_label].deleting
 
     async def _work(self, key: Key) -> Again:
+        await self._budget.turn(key.namespace)
         workload = self._workloads[key.kind].objects.get((key.namespace, key.name))
         if workload is None or workload.metadata.deletion_timestamp:
             self._directory.forget(key)
             self._lull.forget(key)
             # A pass that was under way when it went may have filled these since.
-            for notes in (self._witnesses, self._refusals, self._heard):
+            for notes in (self._witnesses, self._refusals, self._heard, self._too_slow):
                 notes.pop(key, None)
             return Again()
         if CONTROLLED[key.kind].child_label not in self._listed_labels:
             # It would find its pods all missing. It is woken again when they have been listed.
             return Again()
+        if (pause := self._too_slow.get(key, 0) - monotonic()) > 0:
+            return Again(pause)
+        self._too_slow.pop(key, None)
         result, about = "error", {"object": workload.reference}
         try:
             with metrics.PASS_SECONDS.labels(key.kind).time():
-                again = await self._reconcile(key, CONTROLLED[key.kind], workload)
-            result = "refused" if again.failed else "done"
+                result, again = await self._pass(key, workload)
         except* LeaseLostError:
             raise
         except* (ApiError, UserError) as errors:
@@ -232,12 +250,45 @@ class Controller:
             else:
                 log.warning("pass failed", extra={**about, "error": str(error)})
             again = Again(failed=True)
-        except* Exception:
+        except* Exception as errors:
             # One object that trips a fault of ours must not stop the others.
             log.exception("pass crashed", extra=about)
-            again = Again(failed=True)
+            again = self._report_crash(key, workload, errors.exceptions[0])
         metrics.PASSES.labels(key.kind, result).inc()
         return again
+
+    async def _pass(self, key: Key, workload: Workload) -> tuple[str, Again]:
+        """Return how it ended, for the metrics, and when the next is due."""
+        try:
+            again = await self._reconcile(key, CONTROLLED[key.kind], workload)
+        except UnplannableError as error:
+            await self._set_aside(key, workload, error)
+            # The same object would fail in the same way, so only a change brings another pass.
+            return "set_aside", Again()
+        return "refused" if again.failed else "done", again
+
+    def _report_crash(self, key: Key, workload: Workload, error: Exception) -> Again:
+        """A child could not be built or written. As with a refusal, the next plan puts that in the status."""
+        message = describe_crash(error)
+        if self._refusals.get(key) == message:
+            return Again(failed=True)
+        self._refusals[key] = message
+        self.recorder.record(workload, Event("InternalError", message, warning=True))
+        return Again(0, failed=True)
+
+    async def _set_aside(self, key: Key, workload: Workload, error: UnplannableError) -> None:
+        self._lull.forget(key)
+        self._refusals.pop(key, None)
+        plan = set_aside(workload, error.observed, error.why)
+        if plan.status != workload.status:
+            await self._write_status(
+                CONTROLLED[key.kind], workload, plan.status, self._gate.place(key.namespace)
+            )
+            for event in plan.events:
+                self.recorder.record(workload, event)
+        # Only now, so that a status that could not be written is tried again.
+        if error.ran_out_of_time and not self._edited_or_gone(workload):
+            self._too_slow[key] = monotonic() + _TOO_SLOW_PAUSE
 
     async def _reconcile(self, key: Key, kind: Controlled, workload: Workload) -> Again:
         metadata, known_refusal = workload.metadata, self._refusals.get(key, "")
@@ -321,8 +372,23 @@ class Controller:
             heard=self._heard.get(key),
             new_keys=new_keys,
         )
+        if isinstance(workload, Unreadable):
+            raise UnplannableError(observed, f"invalid: {workload.cause}")
+        try:
+            with self._budget.planning(key.namespace):
+                return self._ask_planner(key, workload, observed)
+        except NotListedError:
+            raise
+        except OverBudgetError:
+            raise UnplannableError(observed, TOO_SLOW, ran_out_of_time=True) from None
+        except Exception as error:
+            if not isinstance(error, msgspec.ValidationError):
+                log.exception("plan crashed", extra={"object": workload.reference})
+            raise UnplannableError(observed, describe_crash(error)) from None
+
+    def _ask_planner(self, key: Key, workload: Workload, observed: Observed) -> Plan:
         if DATA_SCIENCE_CLUSTER.kind in self._components and (
-            why := why_off(self._components[key.kind], around)
+            why := why_off(self._components[key.kind], observed.around)
         ):
             return KINDS[key.kind].stand_by(workload, observed, why)
         return CONTROLLED[key.kind].plan(workload, observed)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-import msgspec
 from prometheus_client import REGISTRY, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from slipway.api.objects import Workload
 from slipway.kinds import KINDS
+from slipway.summaries import summarize
 
 PASSES = Counter("slipway_reconciles", "Passes over a workload, by how they ended.", ["kind", "result"])
 PASS_SECONDS = Histogram(
@@ -89,11 +89,7 @@ def leading(read: Callable[[], Present]) -> Iterator[None]:
 
 
 def _state(workload: Workload) -> str:
-    try:
-        return KINDS[workload.kind].summarize(workload).state if workload.kind in KINDS else ""
-    except (msgspec.ValidationError, AttributeError, TypeError):
-        # Stored under another operator's laxer schema. It must not cost the whole scrape.
-        return "Unknown"
+    return summarize(workload).state if workload.kind in KINDS else ""
 
 
 def count_request(method: str, status: int) -> None:
@@ -110,11 +106,7 @@ def count_job(before: Workload, after: Workload | None) -> None:
     if kind is None or kind.serves:
         return
     happened = ["deleted"] if after is None else ["created"] * (not before.status)
-    if (
-        after
-        and (state := kind.summarize(after).state) != kind.summarize(before).state
-        and state in _COUNTED_STATES
-    ):
+    if after and (state := summarize(after).state) != summarize(before).state and state in _COUNTED_STATES:
         happened.append(_COUNTED_STATES[state])
     framework = "tensorflow" if before.kind == "TFJob" else before.kind.removesuffix("Job").lower()
     # The others too, by 0: Prometheus sees no rise in a series that is born at 1.

@@ -7,6 +7,7 @@ from slipway.api.output import Outcome, Watcher
 from slipway.cluster.client import ApiError, Client, path_of
 from slipway.cluster.logs import has_run, last_lines, read_log, source_of
 from slipway.kinds import KINDS
+from slipway.summaries import summarize
 
 
 async def list_workloads(client: Client, namespace: str | None, only: str = "") -> list[Workload]:
@@ -49,7 +50,7 @@ def own_in_order(pods: Iterable[Pod], workload: Workload) -> list[Pod]:
 
 
 async def outcome_of(client: Client, workload: Workload) -> Outcome:
-    summary = KINDS[workload.kind].summarize(workload)
+    summary = summarize(workload)
     first, fatal = [
         await last_lines(client, workload.metadata.namespace, each)
         for each in (summary.first_failure, summary.fatal_failure)
@@ -63,7 +64,7 @@ async def print_logs(client: Client, workload: Workload, watcher: Watcher) -> No
         source_of(pod, container) for pod in pods for container in pod.containers if has_run(container)
     ]
     if not sources:
-        message = KINDS[workload.kind].summarize(workload).message
+        message = summarize(workload).message
         watcher.note(f"{workload.metadata.name} has no pod with a log ({message})")
     for source in sources:
         try:

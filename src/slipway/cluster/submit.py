@@ -8,7 +8,8 @@ from slipway.api.documents import Document
 from slipway.api.objects import Json, Resource, Workload
 from slipway.api.problems import Finding, Problem, RejectedError
 from slipway.cluster.client import ApiError, Client, group_path, path_of
-from slipway.kinds import KINDS, definition_of, kind_of
+from slipway.kinds import definition_of, kind_of
+from slipway.summaries import summarize
 
 _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
 # Other objects cannot be tried, or made, until these exist.
@@ -60,7 +61,7 @@ async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workl
 def _check_same_run(existing: Workload, trial: Json) -> None:
     """Following a job that ran, or runs, other code would report on the wrong thing."""
     metadata = existing.metadata
-    ended = KINDS[existing.kind].summarize(existing).finished or metadata.deletion_timestamp
+    ended = summarize(existing).finished or metadata.deletion_timestamp
     if ended or trial["spec"] != existing.spec:
         state = "has already run" if ended else "is under way with another spec"
         command = f"kubectl -n {metadata.namespace} delete {existing.kind.lower()} {metadata.name}"

@@ -11,6 +11,7 @@ from slipway.api.plan import Summary
 from slipway.cluster.cache import Cache, Stored
 from slipway.cluster.client import Client
 from slipway.kinds import KINDS
+from slipway.summaries import summarize
 
 K = TypeVar("K", bound=Hashable)
 
@@ -130,6 +131,4 @@ class View(Generic[K]):
         workload: Workload | None = self._ask(KINDS[kind].resource, namespace, name).objects.get(
             (namespace, name)
         )
-        return (
-            KINDS[kind].summarize(workload) if workload and not workload.metadata.deletion_timestamp else None
-        )
+        return summarize(workload) if workload and not workload.metadata.deletion_timestamp else None

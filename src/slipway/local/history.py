@@ -4,18 +4,18 @@ from slipway.api.objects import Workload
 from slipway.api.output import LAST_LINES, Outcome
 from slipway.api.plan import Summary
 from slipway.api.progress import Failure
-from slipway.kinds import KINDS
 from slipway.local.store import Run
+from slipway.summaries import UNREADABLE, summarize
 
 
 def summarize_run(run: Run, workload: Workload) -> Summary:
     """Nothing updates the status of a run whose process has gone."""
-    summary = KINDS[workload.kind].summarize(workload)
+    summary = summarize(workload)
     return summary if run.is_live() else after_the_run(summary)
 
 
 def after_the_run(summary: Summary) -> Summary:
-    if summary.finished or summary.failed:
+    if summary.finished or summary.failed or summary.state == UNREADABLE:
         return summary
     state = "Stopped" if summary.url else "Interrupted"
     return summary._replace(state=state, message="`slipway run` has ended", url="")
@@ -28,5 +28,5 @@ def outcome_of_run(run: Run, workload: Workload) -> Outcome:
         sources = (failure.replica, f"{failure.replica}/{failure.container}")
         return [text for _, _, text in run.last_lines(LAST_LINES, lambda source: source in sources)]
 
-    summary = KINDS[workload.kind].summarize(workload)
+    summary = summarize(workload)
     return Outcome(workload, last_lines(summary.first_failure), last_lines(summary.fatal_failure))

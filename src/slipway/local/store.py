@@ -1,28 +1,49 @@
 """`.slipway/`: each run's status and output, and the folders that stand in for claims."""
 
 import fcntl
+import io
 import os
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
+from slipway.api.decoding import decode_object
 from slipway.api.objects import Workload
 from slipway.api.problems import UserError
 
 FOLDER = ".slipway"
 FORMAT = "1"
 _BLOCK = 256 * 1024
+_LARGEST_RECORD = 64 * 2**20
+
+
+def _read_format(marker: Path) -> str:
+    try:
+        with _open_file(marker) as file:
+            return file.read(100).decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _open_file(path: Path) -> BinaryIO:
+    """Opening a named pipe would wait for ever, and reading a device might never end."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(f"{path.name} is not a plain file")
+    return path.open("rb")
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.root = folder / FOLDER
-        marker = self.root / "format"
-        if marker.is_file() and (found := marker.read_text().strip()) not in (FORMAT, ""):
+        found = _read_format(self.root / "format")
+        # Anything but a number is damage, and no later format.
+        if found.isdecimal() and found != FORMAT:
             raise UserError(
                 f"{self.root} is in format {found!r}, and this Slipway reads {FORMAT}; upgrade Slipway"
             )
@@ -54,28 +75,55 @@ class Store:
         runs = []
         for file in sorted(self.root.glob("runs/*/workload.json")):
             try:
-                runs.append((Run(file.parent), msgspec.json.decode(file.read_bytes(), type=Workload)))
-            except (OSError, msgspec.DecodeError) as error:
+                runs.append((Run(file.parent), _read_workload(file)))
+            except (OSError, ValueError) as error:
                 complain(f"passing over {file.parent}: {error}")
         return runs
 
 
+def _read_workload(path: Path) -> Workload:
+    with _open_file(path) as file:
+        data = file.read(_LARGEST_RECORD)
+    workload = decode_object(data, Workload)
+    if not workload.metadata.name:
+        raise ValueError("its workload has no name")
+    if (created := workload.metadata.creation_timestamp) and not created.tzinfo:
+        raise ValueError("its time of creation has no time zone")
+    return workload
+
+
 @dataclass(frozen=True)
 class Run:
+    """A recorded run. One whose log is lost reads as having written nothing."""
+
     folder: Path
+
+    def log_error(self) -> str:
+        """Why the log cannot be read. Empty if it can."""
+        try:
+            _open_file(self.folder / "output.log").close()
+        except OSError as error:
+            return error.strerror or str(error)
+        return ""
+
+    def _open_log(self) -> BinaryIO:
+        try:
+            return _open_file(self.folder / "output.log")
+        except OSError:
+            return io.BytesIO()
 
     def is_live(self) -> bool:
         """The writer holds a lock on the output, which the system releases however it dies."""
-        with (self.folder / "output.log").open("rb") as output:
-            try:
+        try:
+            with _open_file(self.folder / "output.log") as output:
                 fcntl.flock(output, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
         return False
 
     def lines(self, offset: int = 0) -> Iterator[tuple[int, str, str]]:
         """Yield each whole line's end offset, source and text."""
-        with (self.folder / "output.log").open("rb") as output:
+        with self._open_log() as output:
             output.seek(offset)
             for line in output:
                 if line.endswith(b"\n"):
@@ -88,7 +136,7 @@ class Run:
         return list(islice(found, count))[::-1]
 
     def lines_backwards(self) -> Iterator[tuple[int, str, str]]:
-        with (self.folder / "output.log").open("rb") as output:
+        with self._open_log() as output:
             start, rest = output.seek(0, os.SEEK_END), b""
             while start:
                 size = min(start, _BLOCK)

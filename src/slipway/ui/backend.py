@@ -4,13 +4,11 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-import msgspec
-
 from slipway.api.objects import Pod, Referent, Resource, Workload
 from slipway.api.output import Outcome
 from slipway.api.plan import Summary
 from slipway.cluster.chat import Opener
-from slipway.kinds import KINDS
+from slipway.summaries import summarize
 from slipway.ui.feed import Feed
 from slipway.ui.memory import Memory
 
@@ -95,9 +93,5 @@ class Backend(Protocol):
 
 
 def summary_of(workload: Workload) -> Summary:
-    try:
-        summary = KINDS[workload.kind].summarize(workload)
-    except (msgspec.ValidationError, AttributeError, TypeError) as error:
-        # Stored under another operator's schema. One such object must not take the list of all with it.
-        return Summary("Unreadable", f"its fields cannot be read: {error}", "")
+    summary = summarize(workload)
     return summary._replace(state="Deleting") if workload.metadata.deletion_timestamp else summary

@@ -7,6 +7,7 @@ from time import monotonic
 
 import msgspec
 
+from slipway.api.decoding import decode_object
 from slipway.api.objects import Record, Workload, WorkloadMetadata
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import ApiError, Client, path_of
@@ -31,8 +32,7 @@ class _Sealed(Record, frozen=True):
     status: msgspec.Raw = msgspec.Raw(b"{}")
 
     def row(self) -> Row:
-        spec, status = map(msgspec.json.decode, (self.spec, self.status))
-        summary = summary_of(Workload(self.api_version, self.kind, self.metadata, spec, status))
+        summary = summary_of(decode_object(msgspec.json.encode(self), Workload))
         return Row(
             self.kind, self.metadata.namespace, self.metadata.name, self.metadata.creation_timestamp, summary
         )

@@ -8,6 +8,7 @@ import pytest
 from slipway.kinds import KINDS
 from tests.builders import job, role, service
 from tests.harness.waiting import eventually
+from tests.odd_objects import deep_quantity, with_deep_values
 
 
 @contextmanager
@@ -57,3 +58,14 @@ def test_a_ready_model_whose_spec_cannot_be_read_still_has_a_page(team, editor):
         assert (
             "Its spec cannot be read" in editor.get(f"/models/{team.namespace}/InferenceService/model").text
         )
+
+
+def test_a_job_that_is_too_deep_to_decode_says_so_and_spares_the_list(team, editor):
+    team.apply(job(name="sound", Master=role()))
+    team.kubectl("create", "-f", "-", input=with_deep_values(json.dumps(deep_quantity())))
+    try:
+        listing = eventually(lambda: "deep JAXJob Unreadable" in (text := editor.get("/").text) and text)
+        assert "sound PyTorchJob New" in listing
+        assert "nested deeper than the limit" in editor.get(f"/jobs/{team.namespace}/JAXJob/deep").text
+    finally:
+        team.kubectl("delete", "jaxjob/deep")
