@@ -5,13 +5,16 @@ import gc
 import importlib.util
 import logging
 import os
+import resource
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from slipway.runtime import LoadError, environment
+from slipway.runtime import LoadError, clients, environment
 from slipway.runtime.options import Options, parse_options
 from slipway.runtime.server import Server
 
@@ -56,15 +59,35 @@ async def load_and_watch(server: Server, options: Options) -> str:
     return f"generation has stopped: {await asyncio.wrap_future(server.model.engine.failure)}"
 
 
+def is_worth_logging(record: logging.LogRecord) -> bool:
+    """aiohttp would quote the line of a request that it cannot parse, which may be the one with the key."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+def allow_open_files() -> None:
+    """A shell's usual limit, which is 256 on macOS, would be reached before our own on connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * clients.MAX_CONNECTIONS
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 async def serve(options: Options) -> str | None:
     """Returns why the server failed, or None after a signal to stop."""
-    server = Server(options.names)
+    server = Server(options.names, options.api_keys)
     runner = web.AppRunner(
-        server.application(), handler_cancellation=True, shutdown_timeout=GRACE_SECONDS, access_log=None
+        server.application(),
+        handler_cancellation=True,
+        shutdown_timeout=GRACE_SECONDS,
+        keepalive_timeout=clients.IDLE_SECONDS,
+        access_log=None,
     )
     await runner.setup()
+    assert runner.server
+    accept = partial(clients.accept, runner.server, server.answering)
     try:
-        await web.TCPSite(runner, options.host, options.port).start()
+        listener = await asyncio.get_running_loop().create_server(accept, options.host, options.port)
     except OSError as error:
         return f"cannot listen on {options.host} port {options.port}: {error.strerror}"
     log.info("loading %s", options.model)
@@ -74,6 +97,7 @@ async def serve(options: Options) -> str | None:
     failure = None
     with suppress(asyncio.CancelledError):
         failure = await work
+    listener.close()
     await runner.cleanup()
     return failure
 
@@ -81,11 +105,13 @@ async def serve(options: Options) -> str | None:
 def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
     log.setLevel(logging.INFO)
+    logging.getLogger("aiohttp.server").addFilter(is_worth_logging)
     options = parse_options(sys.argv[1:])
+    allow_open_files()
     failure: str | None
     try:
         check_libraries()
-        environment.prepare(options.model)
+        environment.prepare(options.model, options.tokenizer)
     except LoadError as error:
         failure = str(error)
     else:

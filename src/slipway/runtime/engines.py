@@ -28,6 +28,11 @@ BATCH_TOKENS = 256
 
 _ids = itertools.count()
 
+# The library asks for psutil to size the pool into which it offloads a GPU's cache. We have no such pool.
+logging.getLogger("ContinuousBatchingLogger").addFilter(
+    lambda record: record.funcName != "_compute_num_cpu_sectors"
+)
+
 
 @dataclass
 class Task:

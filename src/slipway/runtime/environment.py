@@ -13,8 +13,8 @@ from slipway.runtime import LoadError
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def prepare(model: str) -> None:
-    if is_folder(model):
+def prepare(model: str, tokenizer: str | None = None) -> None:
+    if is_folder(model) and os.path.isdir(tokenizer or model):
         os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -22,6 +22,10 @@ log = logging.getLogger(__name__)
 # The cache for a whole context is allocated at the start, and the longest contexts would need gigabytes.
 DEFAULT_CONTEXT = 8192
 DEFAULT_ANSWER_TOKENS = 1024
+# A longer text is tried by its beginning first.
+FIRST_TRIAL_CHARACTERS = 16_384
+# A cut through a word changes the tokens beside it, but never this many.
+CUT_TOKENS = 256
 
 
 class Model:
@@ -33,7 +37,7 @@ class Model:
             log.info("the model has no chat template, so chats are given to it as plain transcripts")
             self._template = PLAIN_TEMPLATE
         elif self._template:
-            self._chat_tokens([Message("user", "A mistake in the template is best found now.")])
+            self._chat_text([Message("user", "A mistake in the template is best found now.")])
 
         network = load_network(options)
         self._defaults = network.generation_config
@@ -51,9 +55,14 @@ class Model:
         """Checks a request against the model. A long prompt takes a while, so call this in a thread."""
         chat = isinstance(request, ChatRequest)
         if isinstance(request, ChatRequest):
-            field, prompt = "messages", self._chat_tokens(request.messages)
+            field = "messages"
+            # A model's own template writes the token that opens a text.
+            text = self._chat_text(request.messages)
+            prompt = self._tokens(text, field, add_special_tokens=self._plain_chat)
         else:
-            field, prompt = "prompt", self._prompt_tokens(request.only_prompt)
+            field = "prompt"
+            given = request.only_prompt
+            prompt = self._tokens(given, field, add_special_tokens=True) if isinstance(given, str) else given
         if not prompt:
             raise ApiError(400, "The prompt is empty.", param=field)
         room = self.context - len(prompt)
@@ -79,7 +88,7 @@ class Model:
             trim_start=plain,
         )
 
-    def _chat_tokens(self, messages: list[Message]) -> list[int]:
+    def _chat_text(self, messages: list[Message]) -> str:
         try:
             text = self._tokenizer.apply_chat_template(
                 [message.for_template() for message in messages],
@@ -89,11 +98,26 @@ class Model:
             )
         except jinja2.TemplateError as error:
             raise ApiError(400, f"The chat template failed: {error}", param="messages") from None
-        # A model's own template writes the token that opens a text.
-        return list(self._tokenizer.encode(text, add_special_tokens=self._plain_chat, verbose=False))
+        return str(text)
 
-    def _prompt_tokens(self, prompt: str | list[int]) -> list[int]:
-        return list(self._tokenizer.encode(prompt, verbose=False)) if isinstance(prompt, str) else prompt
+    def _tokens(self, text: str, field: str, *, add_special_tokens: bool) -> list[int]:
+        """The tokenizer takes some 200 times a text's size in memory, so it reads no more than could fit."""
+        length = FIRST_TRIAL_CHARACTERS
+        while True:
+            tokens = self._tokenizer.encode(
+                text[:length], add_special_tokens=add_special_tokens, verbose=False
+            )
+            if length >= len(text):
+                return list(tokens)
+            if len(tokens) > self.context + CUT_TOKENS:
+                raise ApiError(
+                    400,
+                    f"The model's context is {self.context} tokens, but the first {length} of the prompt's"
+                    f" {len(text)} characters already make {len(tokens)}.",
+                    param=field,
+                    code="context_length_exceeded",
+                )
+            length *= 2
 
     def _check_tokens(self, tokens: Iterable[int], field: str) -> None:
         # Left to the engine, one of these would end every request in its batch.
@@ -112,17 +136,24 @@ class Model:
 
 def load_tokenizer(options: Options) -> transformers.PreTrainedTokenizerFast:
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        options.model, trust_remote_code=options.trust_remote_code
+        options.tokenizer or options.model,
+        revision=options.tokenizer_revision or options.revision,
+        code_revision=options.code_revision,
+        trust_remote_code=options.trust_remote_code,
     )
     # Given no files, the library makes a tokenizer that knows only its special tokens.
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.added_tokens_decoder):
-        raise LoadError(f"{options.model} has no usable tokenizer: add its tokenizer.json")
+        raise LoadError(
+            f"{options.tokenizer or options.model} has no usable tokenizer: add its tokenizer.json"
+        )
     return tokenizer
 
 
 def load_network(options: Options) -> transformers.PreTrainedModel:
     network, report = transformers.AutoModelForCausalLM.from_pretrained(
         options.model,
+        revision=options.revision,
+        code_revision=options.code_revision,
         dtype=getattr(torch, options.dtype),
         trust_remote_code=options.trust_remote_code,
         output_loading_info=True,

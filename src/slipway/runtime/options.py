@@ -2,9 +2,10 @@
 
 import argparse
 import logging
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,18 @@ DTYPES = {
     "float16": "float16",
 }
 
+# The shapes of flags: `--max-num-seqs`, `--limit-mm-per-prompt.image`, `-tp`, `-O3`.
+FLAG = re.compile(r"--[a-z][a-z0-9_.-]*|-[A-Za-z][a-z0-9]{0,3}")
+# To go on without these would open what they close. vLLM takes a flag's beginning for the flag.
+REFUSED = {
+    "--ssl-*": (r"ssl", "this server speaks plain HTTP; end TLS at an ingress or a sidecar"),
+    "--middleware": (r"mid", "it may be what checks the callers; use --api-key, or a proxy"),
+    "--config": (r"conf(i|ig)?(?![\w-])", "the file may hold an API key; give its settings as arguments"),
+    "--uds": (r"uds", "this server would listen on a port, and not on that socket"),
+}
+UNREADABLE_FLAG = "--..."
+KEY_VARIABLE = "VLLM_API_KEY"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -30,6 +43,11 @@ class Options:
     max_model_len: int | None = None
     chat_template: str | None = None
     trust_remote_code: bool = False
+    revision: str | None = None
+    code_revision: str | None = None
+    tokenizer: str | None = None
+    tokenizer_revision: str | None = None
+    api_keys: Sequence[str] = field(default=(), repr=False)
 
 
 def token_count(text: str) -> int | None:
@@ -47,6 +65,34 @@ def port(text: str) -> int:
     if not 0 < int(text) < 65536:
         raise ValueError(text)
     return int(text)
+
+
+def refusal(word: str) -> str | None:
+    """Why the server must not start with an argument that it lacks. The argument itself may hold a secret."""
+    # A flag may be anywhere in the word, since a manifest easily joins several arguments into one.
+    if re.search(r"(^|\s)-+api[-_]?k", word, re.IGNORECASE):
+        return "an argument looks like --api-key, but is not; write --api-key=KEY as an argument of its own"
+    for flag, (pattern, reason) in REFUSED.items():
+        if re.search(rf"(^|\s)--{pattern}", word):
+            return f"{flag} is not supported: {reason}"
+    return None
+
+
+def api_keys(given: Sequence[str] | None) -> tuple[str, ...]:
+    """As in vLLM, the flag outranks the variable. Raises ValueError for a key that would protect nothing."""
+    source = "--api-key" if given else KEY_VARIABLE
+    if not given:
+        variable = os.environ.get(KEY_VARIABLE)
+        if variable == "":
+            log.warning("%s is empty, so the server asks for no key", KEY_VARIABLE)
+        given = [variable] if variable else []
+    # A Secret that was made from a file ends in a new line, which no header can carry.
+    keys = tuple(key.strip() for key in given)
+    if "" in keys:
+        raise ValueError(f"{source} is blank; give a key, or leave it out to let everyone in")
+    if any(re.fullmatch(r"\$\([\w.-]+\)", key) for key in keys):
+        raise ValueError(f"{source} is a $(VARIABLE) that Kubernetes did not replace; define it in `env`")
+    return keys
 
 
 def parse_options(arguments: Sequence[str]) -> Options:
@@ -67,7 +113,15 @@ def parse_options(arguments: Sequence[str]) -> Options:
         flag = re.match(r"(--?[A-Za-z][^= ]*)([= ])", word)
         if flag and flag[1] in known and flag[2] == " ":
             parser.error(f"{flag[1]} and its value are one argument; join them with = or split them")
-        return flag[1] if flag and flag[1] not in known else word
+        name = flag[1] if flag else word
+        if reason := refusal(word.removeprefix(name) if name in known else word):
+            parser.error(reason)
+        if name in known:
+            return word
+        if re.match(r"--?[A-Za-z]", name) and not FLAG.fullmatch(name):
+            # It may be a key that begins with a dash, and argparse would quote it.
+            return UNREADABLE_FLAG
+        return name
 
     option("model", "model-id", "model-dir", required=True, help="a folder, or a name on the hub")
     option("name", "served-model-name", "model-name", nargs="+", help="what requests call the model")
@@ -77,10 +131,21 @@ def parse_options(arguments: Sequence[str]) -> Options:
     option("max-model-len", type=token_count, help="the most tokens in a prompt and its answer together")
     option("chat-template", help="a Jinja file, or the template itself")
     option("trust-remote-code", action="store_true", help="run the Python code that comes with the model")
-    given, others = parser.parse_known_args([unambiguous(word) for word in arguments])
+    option("no-trust-remote-code", action="store_false", dest="trust_remote_code", default=False)
+    option("revision", "model-revision", help="the branch, tag or commit of a model on the hub")
+    option("code-revision", help="the same, for its Python code")
+    option("tokenizer", help="a folder or a name on the hub; default: the model's")
+    option("tokenizer-revision", help="default: the model's")
+    option("api-key", nargs="+", help=f"requests must bring one of these; default: ${KEY_VARIABLE}")
+    # After a bare `--`, argparse would pass over every flag.
+    given, others = parser.parse_known_args([unambiguous(word) for word in arguments if word != "--"])
+    try:
+        keys = api_keys(given.api_key)
+    except ValueError as error:
+        parser.error(str(error))
     if others:
         # Only the flags are shown, since a value may be a secret.
-        flags = [word.partition("=")[0] for word in others if re.match(r"--?[A-Za-z]", word)]
+        flags = [word for word in others if FLAG.fullmatch(word) or word == UNREADABLE_FLAG]
         log.warning("ignoring arguments that this server lacks: %s", " ".join(flags) or "words with no flag")
     return Options(
         model=given.model,
@@ -91,4 +156,9 @@ def parse_options(arguments: Sequence[str]) -> Options:
         max_model_len=given.max_model_len,
         chat_template=given.chat_template,
         trust_remote_code=given.trust_remote_code,
+        revision=given.revision,
+        code_revision=given.code_revision,
+        tokenizer=given.tokenizer,
+        tokenizer_revision=given.tokenizer_revision,
+        api_keys=keys,
     )

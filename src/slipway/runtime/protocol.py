@@ -25,6 +25,7 @@ TURNED_OFF: dict[str, list[object]] = {
     "n": [1],
     "parallel_tool_calls": [False, True],
     "response_format": [{"type": "text"}],
+    "service_tier": ["auto", "default"],
     "store": [False],
     "suffix": [""],
     "tool_choice": ["none", "auto"],
@@ -43,6 +44,10 @@ class ApiError(Exception):
 
 class StreamOptions(Struct, forbid_unknown_fields=True):
     include_usage: bool | None = None
+    # vLLM's: with `include_usage`, every chunk has the count so far.
+    continuous_usage_stats: bool | None = None
+    # OpenAI pads its chunks unless this is false. We never do, and the text is the same.
+    include_obfuscation: bool | None = None
 
 
 class Request(Struct, kw_only=True):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,8 +14,10 @@ import prometheus_client
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from slipway.runtime import clients
+from slipway.runtime.keys import ApiKeys
 from slipway.runtime.metrics import Metrics
-from slipway.runtime.protocol import MAX_BODY_BYTES, ApiError, ChatRequest, CompletionRequest, parse_request
+from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, StreamOptions, parse_request
 from slipway.runtime.replies import Json, Reply
 
 if TYPE_CHECKING:
@@ -25,20 +28,27 @@ log = logging.getLogger(__name__)
 
 MAX_REQUESTS = 256
 CLIENT_LEFT = 499
+# The kubelet and Prometheus have no key.
+OPEN_PATHS = ("/health", "/metrics")
 
 
 class Server:
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], api_keys: Sequence[str] = ()) -> None:
         self.model: Model | None = None
+        # The connections whose request has arrived whole. Each carries one request at a time.
+        self.answering: set[web.RequestHandler] = set()
         self._names = names
         self._started = int(time.time())
-        self._running = 0
+        self._keys = ApiKeys(api_keys)
+        self._uploads = clients.Uploads()
+        # Reading a request takes many times its size, and the allocator keeps each thread's peak for good.
+        self._reader = ThreadPoolExecutor(max_workers=1)
         self._metrics = Metrics()
         self._metrics.ready.set_function(lambda: self.model is not None)
-        self._metrics.in_flight.set_function(lambda: self._running)
+        self._metrics.in_flight.set_function(lambda: len(self.answering))
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[errors_as_json], client_max_size=MAX_BODY_BYTES)
+        app = web.Application(middlewares=[errors_as_json, self._require_key])
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._report_metrics)
         # vLLM's clients use the first prefix, and KServe's the second.
@@ -48,6 +58,12 @@ class Server:
             app.router.add_post(f"{prefix}/completions", partial(self._complete, CompletionRequest))
             app.router.add_post(f"{prefix}/chat/completions", partial(self._complete, ChatRequest))
         return app
+
+    @web.middleware
+    async def _require_key(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path not in OPEN_PATHS:
+            self._keys.check(request.headers)
+        return await handler(request)
 
     async def _health(self, _: web.Request) -> web.Response:
         self._loaded_model()
@@ -87,10 +103,7 @@ class Server:
         self, kind: type[ChatRequest | CompletionRequest], http: web.Request
     ) -> web.StreamResponse:
         status = CLIENT_LEFT
-        self._running += 1
         try:
-            if self._running > MAX_REQUESTS:
-                raise ApiError(429, f"The server already has {MAX_REQUESTS} requests.", code="server_busy")
             response, status = await self._answer(kind, http)
         except ConnectionError:
             response = web.Response(status=status)
@@ -98,7 +111,7 @@ class Server:
             response = error_response(error)
             status = response.status
         finally:
-            self._running -= 1
+            self.answering.discard(http.protocol)
             self._metrics.requests.labels(status).inc()
         return response
 
@@ -107,14 +120,25 @@ class Server:
     ) -> tuple[web.StreamResponse, int]:
         """The response, and the status that it would have had if a stream's were not sent first."""
         arrived = time.monotonic()
-        request = parse_request(await http.read(), kind)
-        reply = Reply(self._known_name(request.model), chat=kind is ChatRequest, stream=request.stream)
-        answer = await asyncio.to_thread(self._loaded_model().prepare, request)
+        body = await self._uploads.read(http)
+        # Only now does it take a place, so that uploads which stall keep nobody out.
+        if len(self.answering) >= MAX_REQUESTS:
+            raise ApiError(429, f"The server already has {MAX_REQUESTS} requests.", code="server_busy")
+        self.answering.add(http.protocol)
+        loop = asyncio.get_running_loop()
+        request, reply, answer = await loop.run_in_executor(self._reader, self._prepare, kind, body)
         async with aclosing(self._measured(answer, arrived)) as pieces:
             if request.stream:
-                return await stream(http, reply, answer, pieces, bool(request.stream_options.include_usage))
+                return await stream(http, reply, answer, pieces, request.stream_options)
             text = "".join([piece async for piece in pieces])
         return web.json_response(reply.with_text(text, answer.finish_reason) | usage(answer)), 200
+
+    def _prepare(
+        self, kind: type[ChatRequest | CompletionRequest], body: bytes
+    ) -> tuple[ChatRequest | CompletionRequest, Reply, "Answer"]:
+        request = parse_request(body, kind)
+        reply = Reply(self._known_name(request.model), chat=kind is ChatRequest, stream=request.stream)
+        return request, reply, self._loaded_model().prepare(request)
 
     async def _measured(self, answer: "Answer", arrived: float) -> AsyncGenerator[str]:
         self._metrics.prompt_tokens.inc(answer.prompt_tokens)
@@ -128,10 +152,13 @@ class Server:
 
 
 async def stream(
-    http: web.Request, reply: Reply, answer: "Answer", pieces: AsyncGenerator[str], include_usage: bool
+    http: web.Request, reply: Reply, answer: "Answer", pieces: AsyncGenerator[str], options: StreamOptions
 ) -> tuple[web.StreamResponse, int]:
     async def send(event: Json) -> None:
-        await response.write(b"data: " + msgspec.json.encode(event) + b"\n\n")
+        await clients.write(http, response, b"data: " + msgspec.json.encode(event) + b"\n\n")
+
+    def running_usage() -> Json:
+        return usage(answer) if options.include_usage and options.continuous_usage_stats else {}
 
     # The last header stops an nginx ingress from holding the tokens back.
     headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -140,9 +167,9 @@ async def stream(
     try:
         async for piece in pieces:
             if piece:
-                await send(reply.with_text(piece))
-        await send(reply.with_text("", answer.finish_reason))
-        if include_usage:
+                await send(reply.with_text(piece) | running_usage())
+        await send(reply.with_text("", answer.finish_reason) | running_usage())
+        if options.include_usage:
             await send(reply.with_no_choice() | usage(answer))
     except ConnectionError:
         raise
@@ -150,7 +177,7 @@ async def stream(
         problem = as_api_error(error)
         status = problem.status
         await send(problem.body)
-    await response.write_eof(b"data: [DONE]\n\n")
+    await clients.write(http, response, b"data: [DONE]\n\n")
     return response, status
 
 
@@ -162,8 +189,6 @@ def usage(answer: "Answer") -> Json:
 def as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
-    if isinstance(error, web.HTTPRequestEntityTooLarge):
-        return ApiError(413, f"The body is larger than {MAX_BODY_BYTES} bytes.", code="request_too_large")
     if isinstance(error, web.HTTPException):
         return ApiError(
             error.status, f"{error.reason}. The routes are models, completions, chat/completions."
@@ -176,7 +201,12 @@ def as_api_error(error: Exception) -> ApiError:
 
 def error_response(error: Exception) -> web.Response:
     problem = as_api_error(error)
-    return web.json_response(problem.body, status=problem.status)
+    response = web.json_response(problem.body, status=problem.status)
+    if problem.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if problem.status == 408:
+        response.force_close()
+    return response
 
 
 @web.middleware

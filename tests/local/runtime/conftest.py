@@ -18,10 +18,14 @@ from tests.harness.waiting import eventually
 class ModelServer:
     """The real server, in a process of its own."""
 
+    # Every client here sends it, and a server that was given no key takes no notice.
+    KEY = "open-sesame"
+
     def __init__(self, folder: Path, name: str, logs: Path, *arguments: str) -> None:
         self.name, self.log, port = name, logs / f"{name}.log", free_port()
+        self.address = ("127.0.0.1", port)
         self.url = f"http://127.0.0.1:{port}"
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0)
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.KEY, max_retries=0)
         command = [sys.executable, "-m", "slipway.runtime", f"--model={folder}", f"--name={name}"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -31,10 +35,15 @@ class ModelServer:
             )
         self.first_health = eventually(self.health, timeout=60)
 
-    def fetch(self, path: str, body: bytes | dict | None = None) -> tuple[int, str]:
+    def fetch(
+        self, path: str, body: bytes | dict | None = None, headers: dict | None = None
+    ) -> tuple[int, str]:
         data = json.dumps(body).encode() if isinstance(body, dict) else body
+        if headers is None:
+            headers = {"Authorization": f"Bearer {self.KEY}"}
+        request = urllib.request.Request(self.url + path, data, headers)
         try:
-            with urllib.request.urlopen(self.url + path, data, timeout=120) as response:
+            with urllib.request.urlopen(request, timeout=120) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
@@ -43,7 +52,7 @@ class ModelServer:
         if self.process.poll() is not None:
             raise RuntimeError(f"the server has ended:\n{self.log.read_text()}")
         try:
-            return self.fetch("/health")[0]
+            return self.fetch("/health", headers={})[0]
         except urllib.error.URLError:
             return None
 
@@ -52,7 +61,7 @@ class ModelServer:
         return self
 
     def metric(self, name: str, **labels: str) -> float:
-        families = text_string_to_metric_families(self.fetch("/metrics")[1])
+        families = text_string_to_metric_families(self.fetch("/metrics", headers={})[1])
         samples = (sample for family in families for sample in family.samples)
         return sum(sample.value for sample in samples if (sample.name, sample.labels) == (name, labels))
 

@@ -1,11 +1,15 @@
 """OpenAI's own client against the server, with gpt2 as it comes and with a chat template."""
 
 import json
+import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import openai
 import pytest
 
+from slipway.runtime.clients import MAX_CONNECTIONS
 from tests.harness.waiting import eventually
 
 # The client calls the completions route deprecated.
@@ -19,7 +23,8 @@ STORY = "Once upon a time"
 def servers(start_server, gpt2_folder, chat_folder):
     # Both start before either is awaited, so that they load side by side.
     as_for_vllm = ["--served-model-name", "gpt2", "org/alias", "--enforce-eager", "--max-model-len=4K"]
-    return start_server(gpt2_folder, "gpt2", *as_for_vllm), start_server(chat_folder, "chatty")
+    keys = ["--api-key", "open-sesame", "spare-key"]
+    return start_server(gpt2_folder, "gpt2", *as_for_vllm), start_server(chat_folder, "chatty", *keys)
 
 
 @pytest.fixture
@@ -42,6 +47,36 @@ def test_the_log_says_what_was_not_taken_as_given(gpt2):
     assert "the model's context is only 1024 tokens" in log
     assert "threads: 1" in log
     assert "cannot be batched" not in log
+    assert "psutil" not in log
+
+
+@pytest.mark.parametrize("prefix", ["/v1", "/openai/v1"])
+def test_with_a_key_only_health_and_metrics_are_open(chatty, prefix):
+    question = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    bodies = {
+        "/models": None,
+        "/models/chatty": None,
+        "/completions": {"prompt": "a", "max_tokens": 1},
+        "/chat/completions": question,
+    }
+
+    def statuses(headers):
+        return {chatty.fetch(prefix + path, body, headers)[0] for path, body in bodies.items()}
+
+    assert statuses({}) == {401}
+    for wrong in ("Bearer", "Bearer open", "Bearer open-sesame2", "Bearer \xff", "Basic open-sesame"):
+        assert statuses({"Authorization": wrong}) == {401}
+    assert statuses({"Authorization": "bearer spare-key"}) == statuses({"X-Api-Key": chatty.KEY}) == {200}
+    assert [chatty.fetch(path, headers={})[0] for path in ("/health", "/metrics")] == [200, 200]
+    with pytest.raises(openai.AuthenticationError, match="Bearer KEY"):
+        chatty.client.with_options(api_key="wrong").models.list()
+
+
+def test_the_key_is_not_logged_even_from_a_broken_request(chatty):
+    with socket.create_connection(chatty.address) as client:
+        client.sendall(f"GET /v1/models HTTP/1.1\r\nAuthorization : Bearer {chatty.KEY}\r\n\r\n".encode())
+        assert b" 400 " in client.recv(100)
+    assert chatty.KEY not in chatty.log.read_text()
 
 
 @pytest.mark.parametrize("prefix", ["/v1", "/openai/v1"])
@@ -62,6 +97,12 @@ def test_a_completion_plain_and_streamed(gpt2):
     *chunks, last = gpt2.complete(COUNTING, stream=True, stream_options={"include_usage": True})
     assert [chunk.choices[0].text for chunk in chunks] == [" 5", ",", " 6", ",", ""]
     assert (chunks[-1].choices[0].finish_reason, last.choices, last.usage) == ("length", [], reply.usage)
+
+
+def test_a_stream_can_count_as_it_goes(gpt2):
+    options = {"include_usage": True, "continuous_usage_stats": True, "include_obfuscation": False}
+    chunks = gpt2.complete(COUNTING, 3, stream=True, stream_options=options)
+    assert [chunk.usage.completion_tokens for chunk in chunks] == [1, 2, 3, 3, 3]
 
 
 def test_a_chat_plain_and_streamed(chatty):
@@ -167,6 +208,39 @@ def test_a_bad_request_is_explained_and_the_server_carries_on(gpt2, body, status
     assert (got, error["type"]) == (status, "invalid_request_error")
     assert says in error["message"]
     assert gpt2.complete(COUNTING, 1).choices[0].text == " 5"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory metric needs /proc")
+def test_refused_prompts_leave_no_memory_behind(gpt2):
+    def refusal(_):
+        with pytest.raises(openai.BadRequestError) as error:
+            gpt2.complete("x y " * 250_000)
+        return error.value.code
+
+    gpt2.complete(COUNTING)
+    before = gpt2.metric("process_resident_memory_bytes")
+    with ThreadPoolExecutor(20) as clients:
+        assert set(clients.map(refusal, range(20))) == {"context_length_exceeded"}
+    assert gpt2.metric("process_resident_memory_bytes") - before < 100 * 2**20
+
+
+def test_a_long_text_of_few_tokens_is_read_whole(gpt2):
+    # gpt2 has one token for these 64 dashes.
+    assert gpt2.complete("-" * 64 * 300, 1).usage.prompt_tokens == 300
+
+
+UPLOAD = b"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n{"
+
+
+@pytest.mark.parametrize("sent", [b"", UPLOAD[:30], UPLOAD], ids=["nothing", "in the headers", "in the body"])
+def test_clients_that_stall_keep_nobody_out_and_the_oldest_are_dropped(gpt2, sent):
+    with ExitStack() as stack:
+        stalled = []
+        for _ in range(MAX_CONNECTIONS + 10):
+            stalled.append(stack.enter_context(socket.create_connection(gpt2.address, timeout=20)))
+            stalled[-1].sendall(sent)
+        assert gpt2.fetch("/v1/completions", {"prompt": "a", "max_tokens": 1})[0] == 200
+        assert stalled[0].recv(1) == b""
 
 
 def test_an_unknown_route_is_an_openai_error(gpt2):

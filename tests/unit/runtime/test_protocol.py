@@ -24,7 +24,8 @@ REFUSED = [
     {"stop": ""},
     {"seed": 2**64},
     {"logit_bias": {"word": 1}},
-    {"stream_options": {"continuous_usage_stats": True}},
+    {"stream_options": {"include_cost": True}},
+    {"service_tier": "priority"},
     {"messages": []},
     {"messages": None},
     {"messages": [{"role": "tool", "content": "42"}]},
@@ -43,6 +44,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(fields):
 
 def test_fields_that_ask_for_nothing_are_accepted():
     assert chat(n=1, logprobs=False, tools=[], user="me", stop=None, audio=None, stream=None) == chat()
+    assert chat(service_tier="auto") == chat(service_tier="default") == chat()
 
 
 def test_the_newer_spellings_are_understood():
