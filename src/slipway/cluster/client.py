@@ -113,6 +113,7 @@ class Client:
         params: Mapping[str, str | int] | None = None,
         body: Any = None,
         content_type: str = "application/json",
+        more_headers: Mapping[str, str] | None = None,
         limits: aiohttp.ClientTimeout = _TIMEOUT,
         guard: Callable[[], None] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -124,7 +125,7 @@ class Client:
                 if time.monotonic() - self._loaded_at > self.credentials.good_for:
                     await self._reload(self.credentials)
                 used = self.credentials
-                headers = {"Content-Type": content_type}
+                headers = {"Content-Type": content_type, **(more_headers or {})}
                 if used.authorization:
                     headers["Authorization"] = used.authorization
                 if guard:
