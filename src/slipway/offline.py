@@ -27,18 +27,22 @@ class Offline:
         return self.settings.local
 
     def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
-        return next((each for each in self.find_all(resource, namespace) if each.metadata.name == name), None)
+        named = (each for each in self.manifests if each["metadata"].get("name") == name)
+        return self._among(named, resource, namespace).get(name)
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+        return list(self._among(self.manifests, resource, namespace).values())
+
+    def _among(self, manifests: Iterable[Json], resource: Resource, namespace: str) -> dict[str, Referent]:
         found = {each.metadata.name: each for each in self._built_in(resource)}
-        for manifest in self.manifests:
+        for manifest in manifests:
             if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
                 home = (
                     (manifest["metadata"].get("namespace") or self.namespace) if resource.namespaced else ""
                 )
                 if home == namespace and (referent := _referent(manifest, home)):
                     found[referent.metadata.name] = referent
-        return list(found.values())
+        return found
 
     def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
         return ()

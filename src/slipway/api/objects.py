@@ -16,6 +16,7 @@ H = TypeVar("H", bound=Hashable)
 
 ATTEMPT_LABEL = "slipway.dev/attempt"
 SERVICE_LABEL = "serving.kserve.io/inferenceservice"
+AUTOSCALER_CLASS = "serving.kserve.io/autoscalerClass"
 DIGEST_ANNOTATION = "slipway.dev/digest"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
 SUPPLIED_AS = "slipway.dev/supplied-as"
@@ -160,6 +161,7 @@ class Referent(Record, frozen=True):
 
     metadata: WorkloadMetadata
     spec: Json = field(default_factory=dict)
+    status: Json = field(default_factory=dict)
     disabled: bool = False
     secrets: tuple[Named, ...] = ()
     # Only the keys mean anything.
@@ -194,6 +196,7 @@ class ChildLabels(Record, frozen=True):
 
 class ChildAnnotations(Record, frozen=True):
     digest: str = field(default="", name=DIGEST_ANNOTATION)
+    autoscaler_class: str = field(default="hpa", name=AUTOSCALER_CLASS)
 
 
 class ChildMetadata(Metadata, frozen=True):
@@ -216,6 +219,33 @@ class Reporting(Child, frozen=True):
     """A child whose status we read."""
 
     status: Json = field(default_factory=dict)
+
+
+class DeploymentSpec(Record, frozen=True):
+    """Holds its pod template as JSON text, which takes a tenth of the memory."""
+
+    replicas: int = 1
+    template: Json | None = None
+    template_text: bytes = b""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "template_text", msgspec.json.encode(self.template or {}))
+        force_setattr(self, "template", None)
+
+
+class Deployment(Reporting, frozen=True):
+    """The Deployment of a predictor or a transformer."""
+
+    spec: DeploymentSpec = DeploymentSpec()
+
+    @property
+    def template(self) -> Json:
+        return msgspec.json.decode(self.spec.template_text, type=Json)
+
+    @property
+    def revision(self) -> str:
+        """The digest that its pods carry. Empty if another operator wrote its template."""
+        return str(self.template.get("metadata", {}).get("annotations", {}).get(DIGEST_ANNOTATION, ""))
 
 
 class GroupSpec(Record, frozen=True):
@@ -293,6 +323,11 @@ class Pod(Child, frozen=True):
         return int(label) if label.isdecimal() else 0
 
     @property
+    def revision(self) -> str:
+        """The digest of the Deployment's template that it was made from."""
+        return self.metadata.annotations.digest
+
+    @property
     def containers(self) -> tuple[ContainerStatus, ...]:
         return self.status.init_container_statuses + self.status.container_statuses
 
@@ -309,7 +344,9 @@ _CHILD_RECORDS: dict[Resource, type[Child]] = {
     POD: Pod,
     VOLCANO_GROUP: Group,
     CONFIG_MAP: Snapshot,
-    **dict.fromkeys((DEPLOYMENT, HTTP_ROUTE, ROUTE), Reporting),
+    DEPLOYMENT: Deployment,
+    HTTP_ROUTE: Reporting,
+    ROUTE: Reporting,
 }
 
 

@@ -30,6 +30,13 @@ OPENSHIFT_TEMPLATE = Resource("template.openshift.io/v1", "Template", "templates
 
 KSERVE = "serving.kserve.io/"
 ODH = "opendatahub.io/"
+STOP = f"{KSERVE}stop"
+FREEZE = f"{KSERVE}disable-auto-update"
+SCALE_METRIC = f"{KSERVE}metrics"
+SCALE_TARGET = f"{KSERVE}targetUtilizationPercentage"
+SCRAPE = f"{KSERVE}enable-prometheus-scraping"
+# On a runtime whose image has an entry point: what to run where there is no image.
+LOCAL_COMMAND = "slipway.dev/local-command"
 MAIN_CONTAINER, TRANSFORMER_CONTAINER = "kserve-container", "transformer-container"
 MODEL_PATH = "/mnt/models"
 DEFAULT_PORT = 8080
@@ -172,12 +179,46 @@ class ModelStatus(Record, frozen=True):
     last_failure_info: FailureInfo | None = None
 
 
+class ServicePort(Record, frozen=True):
+    """One port of a component's Service."""
+
+    name: str
+    port: int
+    target_port: int
+    protocol: str
+    app_protocol: str = ""
+
+
+class PortChange(Record, frozen=True):
+    """While pods listen on different ports: the Service's ports, and the revisions that answer on them."""
+
+    ports: tuple[ServicePort, ...]
+    revisions: tuple[str, ...]
+
+
+class ComponentLedger(Record, frozen=True):
+    """What a later pass needs to know of a component, and cannot read from its children."""
+
+    # The digest of the pod template as it was last rendered, and digests of what users had written then.
+    revision: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
+    # While the Deployment keeps a template from before an upgrade: its digest, as the server has it.
+    kept_template: str = ""
+    kept_replicas: int = 0
+    handed_over_replicas: int = 0
+    port_change: PortChange | None = None
+
+
 class ServiceLedger(Record, frozen=True):
     message: str = ""
     # The job that it came after has succeeded, and may now be deleted.
     released: bool = False
     failed_container: str = ""
     warnings: tuple[str, ...] = ()
+    # The first label of each host, by the name of the service or component that answers there.
+    hosts: dict[str, str] = field(default_factory=dict)
+    # By the name of the Deployment.
+    components: dict[str, ComponentLedger] = field(default_factory=dict)
 
 
 class ServiceStatus(Record, frozen=True):
@@ -190,7 +231,9 @@ class ServiceStatus(Record, frozen=True):
     serving_runtime_name: str = ""
     cluster_serving_runtime_name: str = ""
     model_status: ModelStatus | None = None
-    slipway: Annotated[ServiceLedger, about("Why the service is as it is.")] = ServiceLedger()
+    slipway: Annotated[ServiceLedger, about("Why the service is as it is.")] = field(
+        default_factory=ServiceLedger
+    )
 
 
 class SupportedFormat(ModelFormat, frozen=True):

@@ -83,19 +83,33 @@ def _covers(fields: Json, value: Any, keyed_lists: bool) -> bool:
             if item not in (None, {}, [])
         )
     if isinstance(value, list):
-        owned = [(msgspec.json.decode(name[2:]), inner) for name, inner in fields.items() if name != "."]
-        return all(
-            any(_names(key, item) and _covers(inner, item, keyed_lists) for key, inner in owned)
-            for item in value
-        )
+        owned = _OwnedItems(fields)
+        return all(any(_covers(inner, item, keyed_lists) for inner in owned.naming(item)) for item in value)
     return True
 
 
-def _names(key: Any, item: Any) -> bool:
-    """An item's key may hold a default that the manifest leaves out, such as a port's protocol."""
-    if isinstance(key, dict) and isinstance(item, dict):
-        return all(item.get(name, each) == each for name, each in key.items())
-    return bool(key == item)
+class _OwnedItems:
+    """Our entries in one list, indexed so that a long list is not searched once for each of its items."""
+
+    def __init__(self, fields: Json) -> None:
+        self._entries = [
+            (msgspec.json.decode(name[2:]), inner) for name, inner in fields.items() if name != "."
+        ]
+        self._key_names = {name for key, _ in self._entries if isinstance(key, dict) for name in key}
+        self._indexes: dict[tuple[str, ...], dict[bytes, list[Json]]] = {}
+
+    def naming(self, item: Any) -> list[Json]:
+        # An item's key may hold a default that the manifest leaves out, such as a port's protocol.
+        names = tuple(sorted(self._key_names & item.keys())) if isinstance(item, dict) else ()
+        if names not in self._indexes:
+            index = self._indexes[names] = {}
+            for key, inner in self._entries:
+                index.setdefault(_identity(key, names), []).append(inner)
+        return self._indexes[names].get(_identity(item, names), [])
+
+
+def _identity(item: Any, names: tuple[str, ...]) -> bytes:
+    return msgspec.json.encode([item.get(name) for name in names] if isinstance(item, dict) else item)
 
 
 class Truce:

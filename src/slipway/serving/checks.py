@@ -1,19 +1,22 @@
 """What is wrong with an InferenceService on its own, and which of its fields have no effect here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from slipway.api.annotations import AFTER, check_annotations
-from slipway.api.objects import Json
+from slipway.api.objects import AUTOSCALER_CLASS, Json
 from slipway.api.problems import FieldPath, Problem, quoted, suggest
 from slipway.api.rules import check_label_name, check_metadata, check_workload_name, containers_of
-from slipway.api.services import KSERVE, MAIN_CONTAINER, TRANSFORMER_CONTAINER
+from slipway.api.services import KSERVE, MAIN_CONTAINER, SCALE_METRIC, SCALE_TARGET, TRANSFORMER_CONTAINER
+from slipway.serving.annotations import unused_on_component, unused_on_service
+from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
 from slipway.serving.service import Component, Served, Service, implementations
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
 _AUTOSCALERS = ("hpa", "external", "none", "keda")
+# Each has a volume, and a mount in up to three containers.
+_MOST_SOURCES = 100
 _UNSUPPORTED = {
-    "canaryTrafficPercent": "canary traffic is not supported, so the newest spec gets all requests",
     "logger": "request logging is not supported, so nothing is sent",
     "batcher": "the batcher is not supported, so requests reach the server one by one",
     "workerSpec": "multi-node serving is not supported, so each replica is one pod",
@@ -42,7 +45,11 @@ def check_service(service: Service) -> Iterator[Problem]:
     for component in service.components:
         yield from _unsupported(service.workload.spec.get(component.role, {}), component.path)
         yield from check_metadata(service.workload.spec.get(component.role, {}), component.path)
-        yield from _check_scaling(service, component)
+        yield from unused_on_component(component.options.annotations, component.path)
+        yield from _check_autoscaler_class(component.options.annotations, (*component.path, "annotations"))
+        yield from _check_scaling(component)
+        yield from _check_scaling_annotations(component)
+        yield from _check_canary(component)
         yield from _check_sources(component)
         for path, container in containers_of(component.pod, component.path):
             yield from check_environment(container, path)
@@ -56,24 +63,59 @@ def _check_name(service: Service) -> Iterator[Problem]:
 
 def _check_annotations(service: Service) -> Iterator[Problem]:
     annotations, path = service.annotations, ("metadata", "annotations")
-    yield from check_annotations(annotations, [AFTER])
-    for key, allowed in ((f"{KSERVE}deploymentMode", _MODES), (f"{KSERVE}autoscalerClass", _AUTOSCALERS)):
-        value = annotations.get(key, allowed[0])
-        if value not in allowed:
-            yield Problem((*path, key), f"{quoted(value)} is not allowed", suggest(value, allowed))
-        elif value in ("Knative", "Serverless"):
-            yield _ignored(
-                (*path, key), "there is no Knative, so this runs in Standard mode", "write Standard"
-            )
-        elif value == "keda":
-            yield _ignored(
-                (*path, key), "Slipway makes no ScaledObject", "make one yourself, and write external"
-            )
+    yield from unused_on_service(annotations)
+    if AFTER.key in annotations:
+        yield from check_annotations({AFTER.key: annotations[AFTER.key]}, [AFTER])
+    mode_key = f"{KSERVE}deploymentMode"
+    mode = annotations.get(mode_key, "Standard")
+    if mode not in _MODES:
+        yield Problem((*path, mode_key), f"{quoted(mode)} is not allowed", suggest(mode, _MODES))
+    elif mode in ("Knative", "Serverless"):
+        yield _ignored(
+            (*path, mode_key), "there is no Knative, so this runs in Standard mode", "write Standard"
+        )
+    yield from _check_autoscaler_class(annotations, path)
     for key in annotations:
         if key.startswith(("autoscaling.knative.dev/", "serving.knative.dev/")):
             yield _ignored(
                 (*path, key), "has no effect without Knative", "use minReplicas, maxReplicas and scaleMetric"
             )
+
+
+def _check_autoscaler_class(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
+    value, where = annotations.get(AUTOSCALER_CLASS, "hpa"), (*path, AUTOSCALER_CLASS)
+    if value not in _AUTOSCALERS:
+        yield Problem(where, f"{quoted(value)} is not allowed", suggest(value, _AUTOSCALERS))
+    elif value == "keda":
+        yield _ignored(where, "Slipway makes no ScaledObject", "make one yourself, and write external")
+
+
+def _check_canary(component: Component) -> Iterator[Problem]:
+    if component.wants_canary:
+        yield _ignored(
+            (*component.path, "canaryTrafficPercent"),
+            "traffic cannot be split, so a running model keeps all requests and edits to it wait",
+            "to roll an edit out, remove this or write 100",
+        )
+
+
+def _check_scaling_annotations(component: Component) -> Iterator[Problem]:
+    options = component.options
+    for key in (each for each in (SCALE_METRIC, SCALE_TARGET) if each in component.annotations):
+        holder = component.path if key in options.annotations else ("metadata",)
+        where = (*holder, "annotations", key)
+        if component.autoscaler_class != "hpa":
+            yield _ignored(where, f"has no effect under autoscaler class {component.autoscaler_class}")
+        elif options.auto_scaling.metrics:
+            yield _ignored(where, f"gives way to the {component.role}'s autoScaling")
+        elif key == SCALE_METRIC and options.scale_metric:
+            yield _ignored(where, f"gives way to the {component.role}'s scaleMetric")
+        elif key == SCALE_METRIC and component.annotations[key] not in RESOURCE_METRICS:
+            yield _ignored(where, "is not a resource, so CPU utilization is used", "write cpu or memory")
+        elif key == SCALE_TARGET and options.scale_metric in RESOURCE_METRICS and options.scale_target:
+            yield _ignored(where, f"gives way to the {component.role}'s scaleTarget")
+        elif key == SCALE_TARGET and annotated_target(component) is None:
+            yield _ignored(where, "is not a percentage, so 80 is used", "write 1 to 100")
 
 
 def _check_implementation(service: Service) -> Iterator[Problem]:
@@ -141,11 +183,11 @@ def check_environment(container: Json, path: FieldPath) -> Iterator[Problem]:
             )
 
 
-def _check_scaling(service: Service, component: Component) -> Iterator[Problem]:
-    options, path, scaled = component.options, component.path, service.autoscaler_class == "hpa"
+def _check_scaling(component: Component) -> Iterator[Problem]:
+    options, path, scaled = component.options, component.path, component.autoscaler_class == "hpa"
     if 0 < options.max_replicas < options.min_replicas:
         yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {options.max_replicas}")
-    if options.min_replicas == 0 and service.autoscaler_class != "none":
+    if options.min_replicas == 0 and component.autoscaler_class != "none":
         remedy = f"to free its resources, set the annotation {KSERVE}stop, or {KSERVE}autoscalerClass: none"
         yield _ignored((*path, "minReplicas"), "scale to zero is not supported, so one replica stays", remedy)
     if options.container_concurrency and component.role == "predictor":
@@ -154,9 +196,9 @@ def _check_scaling(service: Service, component: Component) -> Iterator[Problem]:
         yield _ignored((*path, "name"), "has no effect on a transformer")
     if not scaled:
         for key in ("maxReplicas", "scaleMetric", "scaleTarget", "autoScaling"):
-            if service.workload.spec[component.role].get(key) not in (None, 0, options.min_replicas):
+            if component.written.get(key) not in (None, 0, options.min_replicas):
                 yield _ignored(
-                    (*path, key), f"has no effect under autoscaler class {service.autoscaler_class}"
+                    (*path, key), f"has no effect under autoscaler class {component.autoscaler_class}"
                 )
     elif options.scale_metric in ("concurrency", "rps"):
         yield _ignored(
@@ -174,6 +216,9 @@ def _check_scaling(service: Service, component: Component) -> Iterator[Problem]:
 
 
 def _check_sources(component: Component) -> Iterator[Problem]:
+    if len(component.options.storage_uris) > _MOST_SOURCES:
+        cause = f"has more than {_MOST_SOURCES} sources"
+        yield Problem((*component.path, "storageUris"), cause, "put several models below one")
     seen = set()
     for index, source in enumerate(component.options.storage_uris):
         where, mount = (*component.path, "storageUris", index, "mountPath"), PurePosixPath(source.mount_path)

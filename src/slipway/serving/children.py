@@ -1,129 +1,121 @@
 """The Deployment, Service and autoscaler of one component."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+from msgspec.structs import replace
+
 from slipway.api.merging import merge
-from slipway.api.objects import AUTOSCALER, DEPLOYMENT, LAST_APPLIED, SERVICE, SERVICE_LABEL, Json, Resource
-from slipway.api.plan import Wanted, stamp
-from slipway.api.rules import MAX_NAME
-from slipway.api.services import DEFAULT_PORT
-from slipway.serving.merge import is_grpc
+from slipway.api.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Deployment, Json, Resource
+from slipway.api.plan import Observed, Wanted, stamp
+from slipway.api.problems import Problem
+from slipway.api.services import ComponentLedger, PortChange, ServicePort, ServiceStatus
+from slipway.serving import health, metadata, port_change, revisions
 from slipway.serving.pods import Blueprint
-from slipway.serving.service import Service
-
-# Other tools' records of the service itself. On a child they would restart the model at each release, or
-# make the tool take the child for its own and prune it.
-_BOOKKEEPING = re.compile(
-    rf"{re.escape(LAST_APPLIED)}$|modelFormat$|autoscaling\.knative\.dev/m(in|ax)-?[sS]cale$"
-    r"|app\.kubernetes\.io/(managed-by|instance)$|serving\.kserve\.io/(stop|disable-auto-update)$"
-    r"|([^/]+\.)?(slipway\.dev|helm\.sh|argoproj\.io|fluxcd\.io|internal\.serving\.kserve\.io)/"
-)
-# These describe the service or its route. To change one is no reason to load the model again.
-_NOT_FOR_PODS = re.compile(
-    r"openshift\.io/(display-name|description)$|haproxy\.router\.openshift\.io/|app\.kubernetes\.io/version$"
-    r"|networking\.kserve\.io/visibility$|serving\.kserve\.io/autoscalerClass$"
-)
-
-
-def _for_pods(metadata: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in metadata.items() if not _NOT_FOR_PODS.match(key)}
-
-
-def inheritable(metadata: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in metadata.items() if not _BOOKKEEPING.match(key)}
+from slipway.serving.ports import service_ports
+from slipway.serving.revisions import Change
+from slipway.serving.scaling import Scaling
+from slipway.serving.service import Component, Service
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """What one component should have, given what it has now."""
+
     blueprint: Blueprint
     deployment: Wanted
     service: Wanted
     autoscaler: Wanted | None
-    # On the pods of this very template, and of no earlier one.
-    revision: str
-    ports: list[Json]
-    # None leaves the count to an autoscaler.
-    replicas: int | None
+    # The Service's.
+    ports: tuple[ServicePort, ...]
+    goal: health.Goal
+    change: Change
+    ledger: ComponentLedger
+    warnings: list[Problem]
 
 
-def render(service: Service, blueprint: Blueprint) -> Rendered:
-    component, runtime = blueprint.component, blueprint.runtime.options if blueprint.runtime else None
-    options, selector = component.options, {"app": f"isvc.{component.name}"[:MAX_NAME].rstrip("-")}
-    labels = (
-        (runtime.labels if runtime else {}) | inheritable(service.workload.metadata.labels) | blueprint.labels
-    )
-    labels |= options.labels | {SERVICE_LABEL: service.name, "component": component.role} | selector
-    annotations = (
-        (runtime.annotations if runtime else {}) | inheritable(service.annotations) | options.annotations
-    )
+def render(
+    service: Service,
+    blueprint: Blueprint,
+    observed: Observed,
+    old: ServiceStatus,
+    looked_up: Mapping[str, str],
+) -> Rendered:
+    component = blueprint.component
+    labels, annotations = metadata.labels_of(service, blueprint), metadata.annotations_of(service, blueprint)
 
     def wanted(resource: Resource, spec: Json) -> Wanted:
         manifest = service.workload.child(resource, component.name, labels, spec)
         manifest["metadata"]["annotations"] = annotations
         return Wanted.kept_current(resource, manifest)
 
-    metadata = {"labels": _for_pods(labels), "annotations": _for_pods(annotations)}
-    template = {"metadata": metadata, "spec": blueprint.spec}
+    template = {
+        "metadata": {"labels": metadata.for_pods(labels), "annotations": metadata.for_pods(annotations)},
+        "spec": blueprint.spec,
+    }
     revision = stamp(template)
-    strategy = {"type": "RollingUpdate"} | (options.deployment_strategy or {})
-    if strategy["type"] == "RollingUpdate":
-        # Left for the server to default, these would stay behind and forbid a later change to Recreate.
-        strategy = merge({"rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}, strategy)
-    deployment: Json = {"selector": {"matchLabels": selector}, "strategy": strategy, "template": template}
-    # To apply a field is to claim it: sending `replicas` would undo an autoscaler's last decision.
-    if service.autoscaler_class == "none":
-        deployment["replicas"] = options.min_replicas
-    ports = _ports(blueprint)
+    ledger = ComponentLedger(revision, revisions.inputs_of(service, blueprint, looked_up))
+    before = old.slipway.components.get(component.name, ComponentLedger())
+    live = _live_deployment(component, observed)
+
+    if live is None:
+        change = Change.NONE
+    elif before.revision:
+        change = revisions.change_since(before, ledger, live)
+    else:
+        change = revisions.change_without_record(service, old, template, live)
+    if change is Change.UPGRADE and health.cannot_start(component.name, observed):
+        # There is nothing to lose, and the new release may be what mends it.
+        change = Change.NONE
+    if live and change is Change.UPGRADE:
+        template, revision = live.template, live.revision
+        ledger = replace(ledger, kept_template=revisions.digest_of(template))
+
+    selector = metadata.selector_of(component)
+    scaling = Scaling.of(component, before, live)
+    deployment: Json = {"selector": {"matchLabels": selector}, "strategy": _strategy(component)}
+    deployment["template"] = template
+    if scaling.replicas is not None:
+        deployment["replicas"] = scaling.replicas
+
+    ports, step = service_ports(template["spec"], component.name), None
+    pods = health.pods_of(component.name, observed)
+    if live and deployment["strategy"]["type"] == "RollingUpdate":
+        step = port_change.next_step(before.port_change, live, pods, PortChange(ports, (revision,)))
+    if step:
+        ports = step.ports
+        selector = selector | port_change.selector_during(step, pods)
+        deployment |= port_change.deployment_fields_during(step, revision)
+
+    autoscaler, wanted_deployment = scaling.autoscaler(), wanted(DEPLOYMENT, deployment)
     return Rendered(
-        blueprint,
-        wanted(DEPLOYMENT, deployment),
-        wanted(SERVICE, {"selector": selector, "ports": ports}),
-        wanted(AUTOSCALER, _autoscaler(blueprint)) if service.autoscaler_class == "hpa" else None,
-        revision,
-        ports,
-        deployment.get("replicas"),
+        blueprint=blueprint,
+        deployment=wanted_deployment,
+        service=wanted(SERVICE, {"selector": selector, "ports": msgspec.to_builtins(list(ports))}),
+        autoscaler=wanted(AUTOSCALER, autoscaler) if autoscaler else None,
+        ports=ports,
+        goal=health.Goal(component, wanted_deployment.digest, revision, template["spec"], scaling.replicas),
+        change=change,
+        ledger=replace(
+            ledger,
+            kept_replicas=scaling.kept_replicas,
+            handed_over_replicas=scaling.handed_over_replicas,
+            port_change=step,
+        ),
+        warnings=list(scaling.warnings()),
     )
 
 
-def _ports(blueprint: Blueprint) -> list[Json]:
-    ports: list[Json] = []
-    declared: list[Json] = blueprint.front.get("ports") or [{"containerPort": DEFAULT_PORT}]
-    for index, port in enumerate(declared):
-        number = port["containerPort"]
-        if index and number == 80:
-            continue
-        name = port.get("name") or (f"port-{number}" if index else blueprint.component.name)
-        entry = {
-            "name": name,
-            "port": number if index else 80,
-            "targetPort": number,
-            "protocol": port.get("protocol") or "TCP",
-        }
-        ports.append(entry | ({"appProtocol": "kubernetes.io/h2c"} if is_grpc(port) else {}))
-    return ports
+def _live_deployment(component: Component, observed: Observed) -> Deployment | None:
+    """Locally a Deployment has no spec to read, and is never updated."""
+    found = observed.children.get(DEPLOYMENT, {}).get(component.name)
+    return found if isinstance(found, Deployment) else None
 
 
-def _autoscaler(blueprint: Blueprint) -> Json:
-    component, options = blueprint.component, blueprint.component.options
-    # With no metric named, a target is Knative's count of requests.
-    by_resource = options.scale_metric in ("cpu", "memory")
-    target = {"type": "Utilization", "averageUtilization": (by_resource and options.scale_target) or 80}
-    default = {"name": "memory" if options.scale_metric == "memory" else "cpu", "target": target}
-    written = [
-        each.get("resource")
-        for each in options.auto_scaling.metrics
-        if each and each.get("type") == "Resource"
-    ]
-    low = max(options.min_replicas, 1)
-    return {
-        "scaleTargetRef": {
-            "apiVersion": DEPLOYMENT.api_version,
-            "kind": DEPLOYMENT.kind,
-            "name": component.name,
-        },
-        "minReplicas": low,
-        "maxReplicas": max(options.max_replicas, low),
-        "metrics": [{"type": "Resource", "resource": each} for each in written or [default]],
-    } | ({"behavior": options.auto_scaling.behavior} if options.auto_scaling.behavior else {})
+def _strategy(component: Component) -> Json:
+    strategy = {"type": "RollingUpdate"} | (component.options.deployment_strategy or {})
+    if strategy["type"] != "RollingUpdate":
+        return strategy
+    # Left for the server to default, these would stay behind and forbid a later change to Recreate.
+    return merge({"rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}, strategy)

@@ -8,10 +8,12 @@ from typing import NamedTuple, cast
 import msgspec
 
 from slipway.api import diagnosis
-from slipway.api.objects import DEPLOYMENT, Condition, Pod, Record, Reporting
+from slipway.api.objects import DEPLOYMENT, Condition, Json, Pod, Record, Reporting
 from slipway.api.plan import Observed
+from slipway.api.problems import format_path
 from slipway.api.progress import Failure
-from slipway.serving.children import Rendered
+from slipway.serving.ports import front_container
+from slipway.serving.service import Component
 from slipway.serving.storage import INITIALIZER
 
 
@@ -26,6 +28,25 @@ TRUE = Verdict("True")
 _NO_REPLICAS = Verdict("False", "NotReady", "it is scaled to zero; raise minReplicas")
 # As the kubelet does. After that, an old crash would hide the present cause.
 _FORGIVEN_AFTER = timedelta(minutes=10)
+_FAILS_TO_START = (
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "ErrImageNeverPull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+)
+
+
+class Goal(NamedTuple):
+    """What a component's Deployment is meant to be."""
+
+    component: Component
+    digest: str
+    # On the pods of its template, and of no earlier one.
+    revision: str
+    pod: Json
+    # None leaves the count to an autoscaler.
+    replicas: int | None
 
 
 class _DeploymentStatus(Record, frozen=True):
@@ -51,27 +72,62 @@ class Health:
     expires_at: datetime | None
 
 
-def assess(rendered: Rendered, observed: Observed) -> Health:
-    name = rendered.deployment.name
-    child = cast(Reporting | None, observed.children.get(DEPLOYMENT, {}).get(name))
-    status = msgspec.convert(child.status if child else {}, _DeploymentStatus)
-    conditions = {each.type: each for each in status.conditions}
-    mine = [
-        pod for pod in observed.pods.values() if _belongs(pod, name) and not pod.metadata.deletion_timestamp
+def pods_of(deployment: str, observed: Observed) -> list[Pod]:
+    """Those that have neither ended nor been told to, newest first. An evicted pod is replaced at once."""
+    pods = [
+        pod
+        for pod in observed.pods.values()
+        if _belongs(pod, deployment) and not pod.metadata.deletion_timestamp and not pod.ended
     ]
-    mine.sort(key=lambda pod: (str(pod.metadata.creation_timestamp), pod.metadata.name), reverse=True)
-    newest = [pod for pod in mine if pod.metadata.annotations.digest == rendered.revision]
+    return sorted(
+        pods, key=lambda pod: (str(pod.metadata.creation_timestamp), pod.metadata.name), reverse=True
+    )
+
+
+def available_replicas(deployment: str, observed: Observed) -> int:
+    return _status(deployment, observed).available_replicas
+
+
+def cannot_start(deployment: str, observed: Observed) -> bool:
+    """Whether every pod is refused or keeps failing. One that is only loading its model is neither."""
+    pods = pods_of(deployment, observed)
+    if not pods:
+        conditions = _status(deployment, observed).conditions
+        return any(each.type == "ReplicaFailure" and each.status == "True" for each in conditions)
+    return all(_fails_to_start(pod) for pod in pods)
+
+
+def _fails_to_start(pod: Pod) -> bool:
+    waits = (each.state.waiting for each in pod.containers)
+    return not pod.ready and any(each and each.reason in _FAILS_TO_START for each in waits)
+
+
+def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
+    child = cast(Reporting | None, observed.children.get(DEPLOYMENT, {}).get(deployment))
+    return msgspec.convert(child.status if child else {}, _DeploymentStatus)
+
+
+def assess(goal: Goal, observed: Observed) -> Health:
+    name = goal.component.name
+    child = observed.children.get(DEPLOYMENT, {}).get(name)
+    status, mine = _status(name, observed), pods_of(name, observed)
+    newest = [pod for pod in mine if pod.revision == goal.revision]
     failures = [failure for pod in newest if not pod.ready for failure in _failure(pod, observed.now)]
 
     current = bool(
         child
-        and child.metadata.annotations.digest == rendered.deployment.digest
+        and child.metadata.annotations.digest == goal.digest
         and status.observed_generation >= child.metadata.generation
     )
     if child is None:
         cause = Verdict("Unknown", "Deploying", f"creating the Deployment {name}")
+    elif goal.replicas == 0:
+        cause = _NO_REPLICAS
     else:
-        cause = _NO_REPLICAS if rendered.replicas == 0 else _cause(newest or mine, failures, conditions, name)
+        in_the_way = next((pod for pod in mine if pod.ready and pod.revision != goal.revision), None)
+        cause = _lack_of_room(goal, status, newest, in_the_way) or _cause(
+            goal, status, newest or mine, failures
+        )
     # Not the Available condition, which turns False whenever one replica is scaled to two.
     serving = TRUE if status.available_replicas else cause
     rolled_out = current and status.replicas == status.updated_replicas and any(pod.ready for pod in newest)
@@ -104,16 +160,10 @@ def _belongs(pod: Pod, deployment: str) -> bool:
 
 
 def _failure(pod: Pod, now: datetime) -> list[Failure]:
-    if pod.ended:
-        # Evicted, and already replaced.
-        return []
+    initializers = {each.name for each in pod.status.init_container_statuses}
     for container in pod.containers:
         state = container.state
-        if (
-            container in pod.status.init_container_statuses
-            and state.terminated
-            and not state.terminated.exit_code
-        ):
+        if container.name in initializers and state.terminated and not state.terminated.exit_code:
             continue
         if state.running and now - (state.running.started_at or now) > _FORGIVEN_AFTER:
             continue
@@ -122,26 +172,58 @@ def _failure(pod: Pod, now: datetime) -> list[Failure]:
     return []
 
 
-def _cause(
-    pods: Sequence[Pod], failures: list[Failure], conditions: dict[str, Condition], name: str
-) -> Verdict:
-    if (refused := conditions.get("ReplicaFailure")) and refused.status == "True":
+def _refusal(status: _DeploymentStatus) -> Condition | None:
+    return next(
+        (each for each in status.conditions if each.type == "ReplicaFailure" and each.status == "True"), None
+    )
+
+
+def _lack_of_room(
+    goal: Goal, status: _DeploymentStatus, newest: Sequence[Pod], in_the_way: Pod | None
+) -> Verdict | None:
+    """A rolling update stops no pod until another is ready, so it never ends where there is room for one."""
+    if in_the_way is None:
+        return None
+    advice = (
+        f"the service's own earlier pod {in_the_way.metadata.name} holds its GPUs and other resources until"
+        " the new ones are ready; if there is no room for both, set"
+        f" `{format_path((*goal.component.path, 'deploymentStrategy'))}: {{type: Recreate}}`,"
+        " which stops the service while the new model loads"
+    )
+    for pod in newest:
+        for each in pod.status.conditions:
+            if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
+                said = f"{pod.metadata.name} is not scheduled: {each.message.rstrip('. ')}"
+                return Verdict("False", each.reason, f"{said}; {advice}")
+    if refused := _refusal(status):
+        return Verdict("False", refused.reason, f"{refused.message}; {advice}")
+    return None
+
+
+def _cause(goal: Goal, status: _DeploymentStatus, pods: Sequence[Pod], failures: list[Failure]) -> Verdict:
+    if refused := _refusal(status):
         return Verdict("False", refused.reason, refused.message)
     if failures:
         return Verdict("False", "ModelLoadFailed", str(failures[0]))
-    live = [pod for pod in pods if not pod.ended]
-    if trouble := next(filter(None, map(diagnosis.trouble, live)), None):
+    if trouble := next(filter(None, map(diagnosis.trouble, pods)), None):
         return Verdict("False", trouble.reason, trouble.message)
-    if (stuck := conditions.get("Progressing")) and stuck.status == "False":
-        return Verdict("False", stuck.reason, stuck.message)
-    pod = next((pod for pod in live if not pod.ready), None)
-    if pod is None:
-        return Verdict("False", "NotReady", f"the Deployment {name} has too few available pods")
+    # Before the Deployment's own verdict, which gives up after ten minutes on a model that may need an hour.
+    if pod := next((pod for pod in pods if not pod.ready), None):
+        return Verdict("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")
+    for each in status.conditions:
+        if each.type == "Progressing" and each.status == "False":
+            return Verdict("False", each.reason, each.message)
+    return Verdict("False", "NotReady", f"the Deployment {goal.component.name} has too few available pods")
+
+
+def _waiting_for(goal: Goal, pod: Pod) -> str:
     if any(each.name == INITIALIZER and each.state.running for each in pod.containers):
-        return Verdict("False", "NotReady", f"{pod.metadata.name} is fetching the model")
-    waiting = (
-        "is running, but its readiness probe does not pass"
-        if pod.status.phase == "Running"
-        else "is starting"
-    )
-    return Verdict("False", "NotReady", f"{pod.metadata.name} {waiting}")
+        return "is fetching the model"
+    if pod.status.phase != "Running":
+        return "is starting"
+    probe = front_container(goal.pod).get("readinessProbe", {})
+    ports = [probe[action].get("port") for action in ("httpGet", "tcpSocket", "grpc") if action in probe]
+    # With several containers, it may be another's probe.
+    if ports and pod.revision == goal.revision and len(goal.pod["containers"]) == 1:
+        return f"is running, but its readiness probe on port {ports[0]} does not pass"
+    return "is running, but its readiness probe does not pass"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -28,6 +28,7 @@ from slipway.api.services import (
     INFERENCE_SERVICE,
     MAIN_CONTAINER,
     MODELMESH_FIELDS,
+    STOP,
     STORAGE_CONTAINER,
     ModelStatus,
     RuntimeOptions,
@@ -37,9 +38,11 @@ from slipway.api.services import (
     service_schema,
     storage_container_schema,
 )
-from slipway.serving import planner, status
+from slipway.serving import planner
+from slipway.serving.annotations import unused_on_runtime
+from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_environment, check_service
-from slipway.serving.service import Service, is_true, wants_auth
+from slipway.serving.service import Service, is_true
 
 
 @dataclass(frozen=True)
@@ -74,19 +77,20 @@ class InferenceServiceKind:
 
     def check(self, workload: Workload) -> Iterator[Problem]:
         yield from check_service(Service.read(workload))
-        for problem, applies in ((planner.NO_AUTH, wants_auth), (planner.MODELMESH, planner.for_modelmesh)):
-            if applies(workload):
-                yield Problem(problem.path, problem.cause, problem.remedy, warning=True)
+        if problem := auth_asked_by(workload):
+            yield Problem(problem.path, problem.cause, problem.remedy, warning=True)
+        if planner.for_modelmesh(workload):
+            yield replace(planner.MODELMESH, warning=True)
 
     def held(self, workload: Workload) -> Problem | None:
-        if is_true(workload, planner.STOP):
-            return Problem(("metadata", "annotations", planner.STOP), "the service is stopped", "remove it")
+        if is_true(workload, STOP):
+            return Problem(("metadata", "annotations", STOP), "the service is stopped", "remove it")
         if planner.for_modelmesh(workload):
             return planner.MODELMESH
-        return planner.NO_AUTH if wants_auth(workload) else None
+        return auth_asked_by(workload)
 
     def suspension(self, workload: Workload, suspended: bool) -> Json:
-        return {"metadata": {"annotations": {planner.STOP: "true" if suspended else None}}}
+        return {"metadata": {"annotations": {STOP: "true" if suspended else None}}}
 
     def written_as(self, workload: Workload) -> Resource:
         return self.resource
@@ -104,6 +108,8 @@ class InferenceServiceKind:
             yield error.problem
         else:
             yield from (warning for each in built for warning in each.warnings)
+            if built[0].runtime and (problem := auth_asked_by_runtime(built[0].runtime.source)):
+                yield problem
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
         return planner.plan(workload, observed)
@@ -113,36 +119,33 @@ class InferenceServiceKind:
 
     def summarize(self, workload: Workload) -> Summary:
         stored = msgspec.convert(workload.status, ServiceStatus)
-        model, current = (
-            stored.model_status or ModelStatus(),
-            stored.observed_generation == workload.metadata.generation,
-        )
-        ready, latest, stopped = (
-            status.find(stored, kind).status == "True"
-            for kind in ("Ready", "LatestDeploymentReady", "Stopped")
-        )
-        failed, info = current and model.states.target_model_state == "FailedToLoad", model.last_failure_info
-        crashed = failed and info and info.location
+        model = stored.model_status or ModelStatus()
+        current = stored.observed_generation == workload.metadata.generation
+        holds = {each.type for each in stored.conditions if each.status == "True"}
+        failed = current and model.states.target_model_state == "FailedToLoad"
+        info, first_failure = model.last_failure_info, None
+        if failed and info and info.location:
+            first_failure = Failure(
+                info.location, info.message, stored.slipway.failed_container, info.exit_code
+            )
+        has_settled = current and (failed or "LatestDeploymentReady" in holds)
         return Summary(
-            state="Stopped"
-            if stopped
-            else "Ready"
-            if ready
-            else "Failed"
-            if failed
-            else "NotReady"
-            if stored.conditions
-            else "New",
+            state=_state(stored, holds, failed),
             message=stored.slipway.message or "no operator has looked at it yet",
             replicas=str(model.copies.total_copies if model.copies else 0),
             failed=failed,
-            first_failure=Failure(
-                info.location, info.message, stored.slipway.failed_container, info.exit_code
-            )
-            if crashed and info
-            else None,
-            url=stored.url if current and ready and latest else "",
+            first_failure=first_failure,
+            url=stored.url if has_settled and "Ready" in holds else "",
         )
+
+
+def _state(stored: ServiceStatus, holds: set[str], failed: bool) -> str:
+    for state in ("Stopped", "Ready"):
+        if state in holds:
+            return state
+    if failed:
+        return "Failed"
+    return "NotReady" if stored.conditions else "New"
 
 
 @dataclass(frozen=True)
@@ -184,6 +187,9 @@ class RuntimeDefinition:
             )
         for path, container in containers_of(spec, ("spec",)):
             yield from check_environment(container, path)
+        yield from unused_on_runtime(workload.metadata.annotations, spec)
+        if problem := auth_asked_by(workload):
+            yield Problem(problem.path, problem.cause, problem.remedy, warning=True)
         priorities: dict[str, int] = {}
         for index, entry in enumerate(options.supported_model_formats):
             if entry.auto_select and priorities.setdefault(entry.name, entry.priority) != entry.priority:

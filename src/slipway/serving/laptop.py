@@ -8,9 +8,10 @@ from itertools import takewhile
 
 from slipway.api.objects import Json
 from slipway.api.plan import Address, Peers
+from slipway.api.services import LOCAL_COMMAND
 from slipway.serving.merge import first_port, probe_targets
 from slipway.serving.pods import Blueprint
-from slipway.serving.runtimes import LOCAL_COMMAND
+from slipway.serving.ports import front_container
 
 _LOOPBACK = "127.0.0.1"
 _PORT = re.compile(r"(port[= ]|(?:localhost|127\.0\.0\.1|0\.0\.0\.0):)([0-9]{1,5})\b", re.IGNORECASE)
@@ -23,7 +24,7 @@ def localize(blueprint: Blueprint, peers: Peers) -> Address:
     containers, name = blueprint.spec["containers"], blueprint.component.name
     if blueprint.runtime and (command := blueprint.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
         _supply_command(containers[0], shlex.split(command))
-    front = first_port(blueprint.front)
+    front = first_port(front_container(blueprint.spec))
     declared = {front, *(port["containerPort"] for each in containers for port in each.get("ports", ()))}
     moved: dict[int, int] = {}
 

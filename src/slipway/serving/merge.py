@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from slipway.api.merging import PROBE_ACTIONS, merge
+from slipway.api.merging import merge
 from slipway.api.objects import Json
 from slipway.api.quantities import parse_quantity
 from slipway.api.services import DEFAULT_PORT, PROBES
@@ -13,21 +13,6 @@ _DEFAULT_RESOURCES = {"cpu": "1", "memory": "2Gi"}
 
 
 def merge_container(runtime: Json, user: Json) -> Json:
-    if ports := user.get("ports"):
-        # The user's first port becomes the Service's target. The runtime's probes follow it there, unless
-        # their own port is still listed or this one does not speak HTTP.
-        numbers, names = (
-            {each["containerPort"] for each in ports},
-            {each.get("name") for each in ports} - {None},
-        )
-        if first_port(runtime) not in numbers and not is_grpc(ports[0]):
-            runtime = _move_probes(runtime, first_port(runtime), first_port(user))
-        rest = [
-            each
-            for each in runtime.get("ports", ())
-            if each["containerPort"] not in numbers and each.get("name") not in names
-        ]
-        user = user | {"ports": [*ports, *rest]}
     merged = merge(runtime, user)
     if "args" in user:
         merged["args"] = [*_not_overridden(runtime.get("args", []), user["args"]), *user["args"]]
@@ -46,28 +31,11 @@ def first_port(container: Json) -> int:
     return int(next((each["containerPort"] for each in container.get("ports", ())), DEFAULT_PORT))
 
 
-def is_grpc(port: Json) -> bool:
-    return any(word in port.get("name", "") for word in ("grpc", "h2c"))
-
-
 def probe_targets(container: Json) -> Iterator[Json]:
     for probe in PROBES:
         yield from (
             container[probe][key] for key in ("httpGet", "tcpSocket") if key in container.get(probe, ())
         )
-
-
-def _move_probes(container: Json, old: int, new: int) -> Json:
-    moved = {
-        probe: {
-            key: item | {"port": new}
-            for key, item in container[probe].items()
-            if key in PROBE_ACTIONS and item.get("port") == old
-        }
-        for probe in PROBES
-        if probe in container
-    }
-    return merge(container, moved)
 
 
 def _not_overridden(arguments: Sequence[str], users: Sequence[str]) -> Iterator[str]:

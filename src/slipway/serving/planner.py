@@ -1,33 +1,29 @@
 """The serving planner: from an InferenceService and what is around it, to its children and status."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace as amend
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from slipway.api.annotations import predecessor
-from slipway.api.objects import Workload
-from slipway.api.plan import Address, Observed, Plan
+from slipway.api.objects import DEPLOYMENT, Referent, Workload
+from slipway.api.plan import Address, Observed, Plan, Surroundings
 from slipway.api.problems import BlockedError, Problem
-from slipway.api.services import (
-    KSERVE,
-    service_spec_schema,
-)
+from slipway.api.services import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service_spec_schema
 from slipway.api.validate import validate
 from slipway.serving import laptop, pods
+from slipway.serving.annotations import unused_on_runtime
+from slipway.serving.auth import NO_AUTH as NO_AUTH
+from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_service
-from slipway.serving.children import render
+from slipway.serving.children import Rendered, render
 from slipway.serving.health import Verdict
 from slipway.serving.report import Report
-from slipway.serving.service import AUTH, Service, is_true, wants_auth
+from slipway.serving.revisions import Change, Lookups
+from slipway.serving.runtimes import Runtime
+from slipway.serving.service import Service, implementations, is_true
 
-STOP = f"{KSERVE}stop"
-NO_AUTH = Problem(
-    ("metadata", "annotations", AUTH),
-    "Slipway cannot check callers' tokens, and will not serve this model open",
-    "put an authenticating proxy in front of it yourself, and remove this",
-    reason="AuthNotEnforced",
-)
 MODELMESH = Problem(
     ("metadata", "annotations", f"{KSERVE}deploymentMode"),
     "leaves the service to ModelMesh",
@@ -65,17 +61,27 @@ def plan(workload: Workload, observed: Observed) -> Plan:
     # These two come before anything that could fail, since they must take effect on a broken spec too.
     if is_true(workload, STOP):
         return report.idle(Verdict("False", "Stopped", f"stopped by the annotation {STOP}"), [], stopped=True)
-    if wants_auth(workload):
-        return report.invalid(NO_AUTH, [])
+    if problem := auth_asked_by(workload):
+        return report.shut_down(problem)
+    try:
+        return _carry_out(workload, observed, report)
+    except BlockedError as error:
+        # What goes on serving must not be open against its runtime's wish either.
+        for runtime in _runtimes_named(workload, observed):
+            if problem := auth_asked_by_runtime(runtime):
+                return report.shut_down(problem)
+        return report.not_applied(error.problem)
+
+
+def _carry_out(workload: Workload, observed: Observed, report: Report) -> Plan:
+    """Raises BlockedError if the spec cannot be carried out."""
     # The CRD leaves some fields unchecked, to stay small.
     for problem in validate(workload.spec, service_spec_schema()).problems:
-        return report.invalid(
-            amend(problem, path=("spec", *problem.path), reason="InvalidPredictorSpec"), None
-        )
+        raise BlockedError(("spec", *problem.path), problem.cause, problem.remedy)
     service = Service.read(workload)
     for problem in check_service(service):
         if not problem.warning:
-            return report.invalid(amend(problem, reason="InvalidPredictorSpec"), None)
+            raise BlockedError(problem.path, problem.cause, problem.remedy)
         report.warnings.append(problem)
     if not report.released:
         if awaited := observed.awaited(workload):
@@ -85,12 +91,55 @@ def plan(workload: Workload, observed: Observed) -> Plan:
             # Stored before anything else is looked up, since a job's time to live may be zero.
             starting = report.idle(Verdict("Unknown", "Deploying", "its job has succeeded"), None)
             return amend(starting, wake_at=observed.now)
-    try:
-        built, addresses = blueprints(service, observed)
-    except BlockedError as error:
-        return report.invalid(error.problem, None)
+
+    lookups = Lookups(observed.around)
+    built, addresses = blueprints(service, amend(observed, around=cast(Surroundings, lookups)))
+    if runtime := built[0].runtime:
+        if refusal := auth_asked_by_runtime(runtime.source):
+            return report.shut_down(refusal)
+        report.warnings += _runtime_warnings(runtime)
     report.warnings += (warning for each in built for warning in each.warnings)
-    return report.running(service, [render(service, each) for each in built], addresses)
+    components = [render(service, each, observed, report.old, lookups.digests()) for each in built]
+    _refuse_canaries(components, observed)
+    report.warnings += (warning for each in components for warning in each.warnings)
+    return report.running(service, components, addresses)
+
+
+def _refuse_canaries(components: Sequence[Rendered], observed: Observed) -> None:
+    """Traffic cannot be split, and to roll a canary out would give it all."""
+    deployments = observed.children.get(DEPLOYMENT, {})
+    for each in components:
+        component = each.blueprint.component
+        is_renamed = component.name not in deployments and any(
+            name.endswith(f"-{component.role}") for name in deployments
+        )
+        if component.wants_canary and (each.change is Change.EDIT or is_renamed):
+            raise BlockedError(
+                (*component.path, "canaryTrafficPercent"),
+                "traffic cannot be split, so the running model keeps all requests",
+                "remove this or write 100 to give the new one all, or try it as a service of its own",
+                "CanaryNotSupported",
+            )
+
+
+def _runtimes_named(workload: Workload, observed: Observed) -> Iterator[Referent]:
+    """The runtime in status, and any in a spec that need not be valid."""
+    predictor = workload.spec.get("predictor", {})
+    models = [predictor[key] for key in implementations(predictor)]
+    names = [each.get("runtime") for each in models if isinstance(each, dict)]
+    names += [workload.status.get("servingRuntimeName"), workload.status.get("clusterServingRuntimeName")]
+    around, namespace = observed.around, workload.metadata.namespace
+    for name in (each for each in names if each and isinstance(each, str)):
+        if found := around.find(RUNTIME, namespace, name) or around.find(CLUSTER_RUNTIME, "", name):
+            yield found
+
+
+def _runtime_warnings(runtime: Runtime) -> Iterator[Problem]:
+    """A runtime has no status of its own to say them in."""
+    for each in unused_on_runtime(runtime.source.metadata.annotations, runtime.source.spec):
+        yield amend(
+            each, path=("spec", "predictor"), cause=f"in the runtime {runtime.name}, {each.described}"
+        )
 
 
 def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
@@ -13,13 +12,16 @@ from slipway.api.problems import BlockedError, Problem
 from slipway.api.rules import check_pod_spec
 from slipway.api.services import KSERVE, MAIN_CONTAINER, MODEL_PATH, RUNTIME_POD_FIELDS, TRANSFORMER_CONTAINER
 from slipway.serving.catalog import default_images
+from slipway.serving.images import check_accelerators, has_nvidia_gpu, image_for
 from slipway.serving.merge import first_port, merge_container, probe_targets, with_default_resources
+from slipway.serving.placeholders import Placeholders
+from slipway.serving.ports import merge_with_ports
 from slipway.serving.profiles import apply_profiles
 from slipway.serving.runtimes import Runtime, choose_runtime
+from slipway.serving.scaling import check_requests
 from slipway.serving.service import Component, Served, Service
 from slipway.serving.storage import attach_storage, sources_of
 
-_PLACEHOLDER = re.compile(r"\{\{\s*\.(?:(Name|Namespace)|(Labels|Annotations)\.(\w+))\s*\}\}")
 _IMAGE_KEY = re.compile(r"\$\((.+)\)")
 _MLSERVER_CLASSES = {
     "xgboost": "mlserver_xgboost.XGBoostModel",
@@ -38,12 +40,6 @@ class Blueprint:
     labels: dict[str, str] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
-    @property
-    def front(self) -> Json:
-        """The container that requests reach first."""
-        containers: list[Json] = self.spec["containers"]
-        return next((each for each in containers if each["name"] == TRANSFORMER_CONTAINER), containers[0])
-
 
 def build(service: Service, component: Component, observed: Observed) -> Blueprint:
     """Raises BlockedError if a runtime, Secret or profile that it needs is missing or unfit."""
@@ -55,14 +51,15 @@ def build(service: Service, component: Component, observed: Observed) -> Bluepri
         blueprint.labels |= apply_profiles(service, spec, observed, blueprint.warnings)
     if served and blueprint.runtime:
         # After the profiles, which may have brought a GPU.
-        spec["containers"][0]["image"] = _image(spec["containers"][0], served, blueprint.runtime)
+        spec["containers"][0]["image"] = image_for(spec["containers"][0], served, blueprint.runtime)
+        blueprint.warnings += check_accelerators(spec["containers"][0], served, blueprint.runtime)
     else:
         spec["containers"] = [with_default_resources(each) for each in spec["containers"]]
     attach_storage(service, component, spec, observed, blueprint.warnings)
     for container in spec["containers"]:
         _finish(container, service.name)
     if (accelerator := service.annotations.get(f"{KSERVE}gke-accelerator")) and any(
-        map(_has_nvidia_gpu, spec["containers"])
+        map(has_nvidia_gpu, spec["containers"])
     ):
         spec["nodeSelector"] = spec.get("nodeSelector", {}) | {
             "cloud.google.com/gke-accelerator": accelerator
@@ -71,6 +68,7 @@ def build(service: Service, component: Component, observed: Observed) -> Bluepri
         raise BlockedError(
             component.path, f"would make an invalid pod: {problem.path[-1]} {problem.cause}", problem.remedy
         )
+    blueprint.warnings += check_requests(component, spec)
     return blueprint
 
 
@@ -106,22 +104,23 @@ def _from_runtime(service: Service, served: Served, observed: Observed) -> Bluep
     users = {each.get("name", ""): each for each in component.pod.get("containers", ())} | {
         MAIN_CONTAINER: served.container
     }
-    values = {
-        "Labels": service.workload.metadata.labels | labels,
-        "Annotations": {"modelFormat": served.model.model_format.name} | service.annotations,
-        "": {"Name": service.name, "Namespace": service.namespace},
-    }
+    placeholders = Placeholders.of(
+        service.name,
+        service.namespace,
+        labels=service.workload.metadata.labels | labels,
+        annotations={"modelFormat": served.model.model_format.name} | service.annotations,
+    )
     containers = []
     for name in dict.fromkeys([MAIN_CONTAINER, TRANSFORMER_CONTAINER, *theirs, *users]):
         if name in theirs or name in users:
-            container = merge_container(theirs.get(name, {}), users.get(name, {}))
+            container = merge_with_ports(theirs.get(name, {}), users.get(name, {}))
             if key := _IMAGE_KEY.fullmatch(container.get("image", "")):
                 container["image"] = {**default_images(), **observed.settings.runtime_images}.get(
                     key[1], key[0]
                 )
-            containers.append(
-                _fill(container, values) if name in (MAIN_CONTAINER, TRANSFORMER_CONTAINER) else container
-            )
+            if name in (MAIN_CONTAINER, TRANSFORMER_CONTAINER):
+                container = placeholders.fill(container | {"name": name}, served.path)
+            containers.append(container)
     pod = merge(
         {key: value for key, value in runtime.source.spec.items() if key in RUNTIME_POD_FIELDS}, component.pod
     )
@@ -146,41 +145,6 @@ def _for_server_type(service: Service, served: Served, runtime: Runtime) -> tupl
         case "tritonserver" if not has_model:
             return {"args": ["--model-control-mode=explicit"]}, labels
     return {"env": [{"name": name, "value": value} for name, value in env.items()]}, labels
-
-
-def _fill(value: Any, values: dict[str, dict[str, str]]) -> Any:
-    if isinstance(value, dict):
-        return {key: _fill(item, values) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_fill(item, values) for item in value]
-    if isinstance(value, str):
-        return _PLACEHOLDER.sub(lambda match: values[match[2] or ""].get(match[1] or match[3], ""), value)
-    return value
-
-
-def _image(container: Json, served: Served, runtime: Runtime) -> str:
-    image: str = container.get("image", "")
-    tagged = re.fullmatch(r"(.+):([^/:]+)", image)
-    repository, tag = tagged.groups() if tagged else (image, "")
-    if "@" in image or not image:
-        return image
-    if served.model.runtime_version:
-        return f"{repository}:{served.model.runtime_version}"
-    # Only a stock image is known to have these siblings.
-    if not tag or "image" in served.container:
-        return image
-    if _has_nvidia_gpu(container):
-        has_sibling = runtime.server_type in ("tensorflow-serving", "torchserve", "huggingfaceserver")
-        return f"{image.removesuffix('-gpu')}-gpu" if has_sibling else image
-    return f"{repository.removesuffix('-cpu')}-cpu:{tag}" if runtime.server_type == "vllmserver" else image
-
-
-def _has_nvidia_gpu(container: Json) -> bool:
-    limits = container.get("resources", {}).get("limits", {})
-    return any(
-        name.startswith(("nvidia.com/gpu", "nvidia.com/mig")) and str(amount) != "0"
-        for name, amount in limits.items()
-    )
 
 
 def _finish(container: Json, service_name: str) -> None:

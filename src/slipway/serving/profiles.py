@@ -115,5 +115,8 @@ def _size(service: Service, pod: Json, defaults: Json) -> None:
 def _place(pod: Json, placement: _Placement) -> None:
     if selector := placement.node_selector:
         pod["nodeSelector"] = selector | pod.get("nodeSelector", {})
-    if added := [each for each in placement.tolerations if each not in pod.get("tolerations", ())]:
-        pod["tolerations"] = [*pod.get("tolerations", ()), *added]
+    written = pod.get("tolerations", [])
+    known = {msgspec.json.encode(each, order="sorted") for each in written}
+    added = [each for each in placement.tolerations if msgspec.json.encode(each, order="sorted") not in known]
+    if added:
+        pod["tolerations"] = [*written, *added]

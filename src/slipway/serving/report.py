@@ -6,11 +6,12 @@ from dataclasses import replace as amend
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Workload, to_json
+from slipway.api.objects import AUTOSCALER, DEPLOYMENT, ROUTE, SERVICE, Workload, to_json
 from slipway.api.plan import MOST_WARNINGS, Address, Event, Observed, Plan, Wanted
 from slipway.api.problems import Problem
 from slipway.api.services import (
-    KSERVE,
+    FREEZE,
+    ComponentLedger,
     Link,
     ModelStates,
     ModelStatus,
@@ -19,33 +20,84 @@ from slipway.api.services import (
 )
 from slipway.serving import routing, status
 from slipway.serving.children import Rendered
-from slipway.serving.health import TRUE, Verdict, assess
-from slipway.serving.service import Service, is_true
-
-FREEZE = f"{KSERVE}disable-auto-update"
+from slipway.serving.health import TRUE, Verdict, assess, available_replicas
+from slipway.serving.hosts import Claimant
+from slipway.serving.revisions import Change
+from slipway.serving.service import ROLES, Service, is_true
 
 
 class Report:
+    """Collects warnings during one pass, and ends it with a plan."""
+
     def __init__(self, workload: Workload, observed: Observed) -> None:
         self._workload, self._observed = workload, observed
-        self._old = msgspec.convert(workload.status, ServiceStatus)
-        self.released = self._old.slipway.released
+        self.old = msgspec.convert(workload.status, ServiceStatus)
+        self.released = self.old.slipway.released
         self.warnings: list[Problem] = []
+        # A service keeps its hosts while it is stopped or private, so that no other can take them.
+        self._hosts = Claimant(workload).held
 
     def idle(self, why: Verdict, children: Sequence[Wanted] | None, *, stopped: bool = False) -> Plan:
         model = None if stopped else ModelStatus("InProgress", ModelStates("", "Pending"))
         return self._unready(why, ServiceStatus(model_status=model), children, stopped)
 
     def unwatched(self, why: str) -> Plan:
-        return self._unready(Verdict("Unknown", "ComponentRemoved", why), self._old, None, False)
+        return self._unready(Verdict("Unknown", "ComponentRemoved", why), self.old, None, False)
 
-    def invalid(self, problem: Problem, children: Sequence[Wanted] | None) -> Plan:
-        """With no list of children, what an earlier spec started goes on serving."""
-        new = replace(
-            self._old if children is None else ServiceStatus(),
+    def shut_down(self, problem: Problem) -> Plan:
+        # The runtime may be the cause, and the next pass must find it even if the spec is broken.
+        new = ServiceStatus(
             model_status=status.invalid_model_status(problem),
+            serving_runtime_name=self.old.serving_runtime_name,
+            cluster_serving_runtime_name=self.old.cluster_serving_runtime_name,
         )
-        return self._unready(Verdict("False", problem.reason, str(problem)), new, children, False)
+        return self._unready(Verdict("False", problem.reason, str(problem)), new, [], False)
+
+    def not_applied(self, problem: Problem) -> Plan:
+        """The newest spec cannot be carried out. What an earlier one started goes on serving."""
+        why = Verdict("False", problem.reason, str(problem))
+        new = replace(self.old, slipway=ServiceLedger(components=self.old.slipway.components))
+        children = self._existing_children()
+        if new.address and children is not None and not self._has_public_address():
+            inside = new.address.url
+            new = replace(new, url=inside, components={role: Link(inside) for role in new.components})
+
+        available: dict[str, int] = {}
+        for name in self._observed.children.get(DEPLOYMENT, ()):
+            if (role := name.rpartition("-")[2]) in ROLES:
+                available[role] = available.get(role, 0) + available_replicas(name, self._observed)
+        if "predictor" not in available or not all(available.values()):
+            new = replace(new, model_status=status.invalid_model_status(problem))
+            return self._unready(why, new, children, False)
+
+        new = replace(new, model_status=status.invalid_model_status(problem, available["predictor"]))
+        why = why._replace(message=f"an earlier spec still answers, and the newest is not applied: {problem}")
+        verdicts = {f"{role.title()}Ready": TRUE for role in available}
+        verdicts["IngressReady"] = self._last_way_in_verdict()
+        verdicts |= {"LatestDeploymentReady": why, "Stopped": Verdict("False")}
+        return self._finish(new, verdicts, children, why.message)
+
+    def _has_public_address(self) -> bool:
+        workload, observed = self._workload, self._observed
+        return bool(
+            routing.kind_of_route(workload, observed) or routing.public_domain(workload, observed.settings)
+        )
+
+    def _last_way_in_verdict(self) -> Verdict:
+        before = status.find(self.old, "IngressReady")
+        if before.reason == "RouteNotAccepted" and self._has_public_address():
+            return Verdict(before.status, before.reason, before.message)
+        return TRUE
+
+    def _existing_children(self) -> list[Wanted] | None:
+        """All stay as they are, but a route that is no longer wanted must close whatever the spec says."""
+        if self._observed.settings.local:
+            return None
+        wanted_route = routing.kind_of_route(self._workload, self._observed)
+        kinds = [SERVICE, DEPLOYMENT, AUTOSCALER]
+        if wanted_route:
+            kinds += (each for each in routing.KINDS if each != ROUTE or wanted_route == ROUTE)
+        return [Wanted(kind, name) for kind in kinds for name in self._observed.children.get(kind, ())]
 
     def _unready(
         self, why: Verdict, new: ServiceStatus, children: Sequence[Wanted] | None, stopped: bool
@@ -62,7 +114,7 @@ class Report:
         self, service: Service, components: Sequence[Rendered], addresses: Mapping[str, Address]
     ) -> Plan:
         observed = self._observed
-        health = {each.blueprint.component.role: assess(each, observed) for each in components}
+        health = {each.blueprint.component.role: assess(each.goal, observed) for each in components}
         verdicts = {f"{role.title()}Ready": each.serving for role, each in health.items()}
         latest = next((each.latest for each in health.values() if each.latest is not TRUE), TRUE)
         if observed.refusal:
@@ -71,6 +123,7 @@ class Report:
         waiting = next((kind for kind, each in verdicts.items() if each is not TRUE), "")
         way_in = routing.route(service, components, observed, addresses)
         self.warnings += way_in.warnings
+        self._hosts = way_in.labels or self._hosts
         verdicts["IngressReady"] = self._way_in_verdict(way_in, waiting)
 
         frozen = is_true(self._workload, FREEZE) and health["predictor"].serving is TRUE
@@ -85,27 +138,47 @@ class Report:
             components={
                 role: Link(url)
                 for role, url in way_in.components.items()
-                if health[role].serving is TRUE or role in self._old.components
+                if health[role].serving is TRUE or role in self.old.components
             },
             serving_runtime_name=runtime.name if runtime and runtime.namespaced else "",
             cluster_serving_runtime_name=runtime.name if runtime and not runtime.namespaced else "",
-            model_status=status.model_status(self._old, blamed, observed.refusal),
-            slipway=ServiceLedger(failed_container=blamed.failure.container if blamed.failure else ""),
+            model_status=status.model_status(self.old, blamed, observed.refusal),
+            slipway=ServiceLedger(
+                failed_container=blamed.failure.container if blamed.failure else "",
+                components=self._ledgers(components, frozen),
+            ),
         )
         message = next((each.message for each in (*verdicts.values(), latest) if each is not TRUE), "ready")
+        outdated = [each.deployment.name for each in components if each.change is Change.UPGRADE]
+        if outdated and all(each is TRUE for each in (*verdicts.values(), latest)):
+            message = (
+                "ready, with pods as they were before Slipway or its settings changed; to renew them,"
+                f" run `kubectl rollout restart deployment {' '.join(outdated)}`"
+            )
+            latest = Verdict("True", "UpdateAvailable", message)
         verdicts |= {"LatestDeploymentReady": latest, "Stopped": Verdict("False")}
         plan = self._finish(new, verdicts, self._children(components, way_in, bool(waiting), frozen), message)
         return amend(plan, wake_at=blamed.expires_at)
+
+    def _ledgers(self, components: Sequence[Rendered], frozen: bool) -> dict[str, ComponentLedger]:
+        ledgers = {each.deployment.name: each.ledger for each in components}
+        if frozen:
+            # An edit that is held back must still read as an edit once it is let through.
+            for name in (each.deployment.name for each in components if each.change is Change.EDIT):
+                ledgers[name] = self.old.slipway.components.get(name, ComponentLedger())
+        return ledgers
 
     def _exists(self, wanted: Wanted) -> bool:
         return wanted.name in self._observed.children.get(wanted.resource, ())
 
     def _way_in_verdict(self, way_in: routing.Routing, waiting: str) -> Verdict:
         absent = next((each for each in way_in.children if not self._exists(each)), None)
+        not_yet = Verdict("False", f"{waiting.removesuffix('Ready')} ingress not created")
+        # A way in that was waiting does not read as open before anything is behind it, even with no route.
+        if waiting and (absent or status.find(self.old, "IngressReady").reason == not_yet.reason):
+            return not_yet
         if absent is None:
             return Verdict("False", "RouteNotAccepted", way_in.obstacle) if way_in.obstacle else TRUE
-        if waiting:
-            return Verdict("False", f"{waiting.removesuffix('Ready')} ingress not created")
         if self._observed.refusal:
             return Verdict("False", "ReconcileFailed", self._observed.refusal)
         return Verdict("Unknown", "Deploying", f"creating the {absent.resource.kind}")
@@ -139,14 +212,21 @@ class Report:
         children: Sequence[Wanted] | None,
         message: str,
     ) -> Plan:
-        old, name = self._old, self._workload.metadata.name
-        warnings = {str(each): each.reason for each in self.warnings[:MOST_WARNINGS]}
+        old, name = self.old, self._workload.metadata.name
+        message = status.shortened(message)
+        warnings = {status.shortened(str(each)): each.reason for each in self.warnings[:MOST_WARNINGS]}
         new = replace(
             new,
             observed_generation=self._workload.metadata.generation,
             deployment_mode="Standard",
             conditions=status.conditions(old, verdicts, self._observed.now),
-            slipway=replace(new.slipway, message=message, released=self.released, warnings=tuple(warnings)),
+            slipway=replace(
+                new.slipway,
+                message=message,
+                released=self.released,
+                hosts=self._hosts,
+                warnings=tuple(warnings),
+            ),
         )
         events = [
             Event(reason, text, warning=True)
@@ -166,6 +246,10 @@ class Report:
             )
         elif ready.status == "False" and ready.reason not in (was.reason, "NotReady", "Stopped"):
             events.append(Event(ready.reason, message, warning=True))
+        latest = status.find(new, "LatestDeploymentReady")
+        is_refused = new.model_status and new.model_status.transition_status == "InvalidSpec"
+        if ready.status == "True" and is_refused and message != old.slipway.message:
+            events.append(Event(latest.reason, message, warning=True))
         starting = (
             {was.reason, ready.reason} <= {"Deploying", "NotReady"}
             and old.observed_generation == new.observed_generation

@@ -1,48 +1,62 @@
 """The way in from outside the cluster: an Ingress, HTTPRoutes or an OpenShift Route."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from slipway.api.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE_LABEL, Json, Reporting, Resource
+from slipway.api.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE_LABEL, Json, Reporting, Resource, Workload
 from slipway.api.plan import Address, Observed, Settings, Wanted
 from slipway.api.problems import Problem
-from slipway.api.rules import MAX_NAME
-from slipway.serving.children import Rendered, inheritable
-from slipway.serving.service import Service
+from slipway.serving.children import Rendered
+from slipway.serving.hosts import Claimant, assign_labels
+from slipway.serving.metadata import inheritable
+from slipway.serving.service import Service, visibility_of
+
+KINDS = (INGRESS, HTTP_ROUTE, ROUTE)
 
 _ROUTE_TIMEOUT = "haproxy.router.openshift.io/timeout"
+# A route with no host would take every request that reaches its Gateway. Callers send this one as a header.
+_DOMAIN_ON_A_GATEWAY = "example.com"
 
 
 @dataclass
 class Routing:
+    """Where a service answers, and the objects that lead there."""
+
     url: str
     # From within the cluster.
     inside: str
     # Each component's own, by role.
     components: dict[str, str]
+    # The first label of each host, by name. Empty if none has been given out.
+    labels: dict[str, str] = field(default_factory=dict)
     children: list[Wanted] = field(default_factory=list)
     # Why the way in is not open. Empty if it is, or if none is wanted.
     obstacle: str = ""
     warnings: list[Problem] = field(default_factory=list)
 
 
-def cluster_url(service: Service, name: str, settings: Settings) -> str:
+def _cluster_url(service: Service, name: str, settings: Settings) -> str:
     return f"http://{name}.{service.namespace}.svc.{settings.cluster_domain or 'cluster.local'}"
 
 
-def public_url(service: Service, name: str, settings: Settings) -> str:
-    if service.visibility == "cluster-local" or settings.ingress_domain == "svc.cluster.local":
-        return cluster_url(service, service.entry.name if name == service.name else name, settings)
-    return f"{settings.url_scheme}://{_host(service, name, settings)}"
+def public_domain(workload: Workload, settings: Settings) -> str:
+    """Empty unless the service has hosts outside the cluster."""
+    internal = ("svc.cluster.local", f"svc.{settings.cluster_domain}")
+    if visibility_of(workload) == "cluster-local" or settings.ingress_domain in internal:
+        return ""
+    if settings.gateway:
+        return settings.ingress_domain or _DOMAIN_ON_A_GATEWAY
+    return settings.ingress_domain
 
 
-def _host(service: Service, name: str, settings: Settings) -> str:
-    label = f"{name}-{service.namespace}"
-    if len(label) > MAX_NAME:
-        label = f"{label[: MAX_NAME - 9].rstrip('-')}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
-    return f"{label}.{settings.ingress_domain}"
+def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
+    settings = observed.settings
+    if visibility_of(workload) == "exposed" and observed.around.serves(ROUTE):
+        return ROUTE
+    if not public_domain(workload, settings) or not settings.creates_ingress:
+        return None
+    return HTTP_ROUTE if settings.gateway else INGRESS
 
 
 def route(
@@ -51,32 +65,45 @@ def route(
     """`addresses` are where the components answer when there is no cluster."""
     if urls := {role: f"http://{address}" for role, address in addresses.items()}:
         return Routing(urls[service.entry.role], urls[service.entry.role], urls)
-    settings, entry = observed.settings, components[-1]
-    urls = {each.role: public_url(service, each.name, settings) for each in service.components}
-    routing = Routing(
-        public_url(service, service.name, settings), cluster_url(service, service.entry.name, settings), urls
-    )
-    # Each host name, and the component behind it.
-    backends = {service.name: entry} | {each.blueprint.component.name: each for each in components}
-    if service.visibility == "exposed":
-        if observed.around.serves(ROUTE):
-            return _openshift_route(routing, service, components, observed)
+    workload, settings = service.workload, observed.settings
+    kind, domain = kind_of_route(workload, observed), public_domain(workload, settings)
+    urls = {each.role: _cluster_url(service, each.name, settings) for each in service.components}
+    routing = Routing(urls[service.entry.role], urls[service.entry.role], urls)
+    if kind or domain:
+        routing.labels = assign_labels(workload, observed.around)
+    hosts = {name: f"{label}.{domain}" for name, label in routing.labels.items()}
+    if domain:
+        routing.url = f"{settings.url_scheme}://{hosts[service.name]}"
+        routing.components = {
+            each.role: f"{settings.url_scheme}://{hosts[each.name]}" for each in service.components
+        }
+
+    if kind == ROUTE:
+        return _openshift_route(routing, service, components, observed)
+    if visibility_of(workload) == "exposed":
         path = ("metadata", "labels", "networking.kserve.io/visibility")
         routing.warnings.append(
             Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)
         )
-    if ".svc." in routing.url or not settings.creates_ingress:
-        return routing
-    if not settings.gateway:
-        routing.children.append(_ingress(service, backends, settings))
-    elif not observed.around.serves(HTTP_ROUTE):
+    # Each name that has a host, and the component behind it.
+    backends = {service.name: components[-1]} | {each.service.name: each for each in components}
+    if kind == INGRESS:
+        by_host = {hosts[name]: each for name, each in backends.items()}
+        routing.children.append(_ingress(service, by_host, settings))
+    elif kind == HTTP_ROUTE and not observed.around.serves(HTTP_ROUTE):
         routing.obstacle = "the operator is set to use a Gateway, but the cluster has no HTTPRoute kind"
-    else:
-        routing.children += (_http_route(service, name, each, settings) for name, each in backends.items())
-        routing.obstacle = next(
-            (why for name in backends for why in _http_route_obstacles(name, observed)), ""
-        )
+    elif kind == HTTP_ROUTE:
+        for name, each in backends.items():
+            # The services `a` and `a-predictor` would want one object's name, as they want one host.
+            own_name = name if _has_usual_label(service, name, routing) else routing.labels[name]
+            routing.children.append(_http_route(service, own_name, hosts[name], each, settings))
+        obstacles = (why for each in routing.children for why in _http_route_obstacles(each.name, observed))
+        routing.obstacle = next(obstacles, "")
     return routing
+
+
+def _has_usual_label(service: Service, name: str, routing: Routing) -> bool:
+    return routing.labels[name] == Claimant(service.workload).usual_label(name)
 
 
 def _child(
@@ -98,11 +125,11 @@ def _said(condition: Json) -> str:
 
 def _ingress(service: Service, backends: dict[str, Rendered], settings: Settings) -> Wanted:
     rules = []
-    for name, each in backends.items():
+    for host, each in backends.items():
         backend = {"service": {"name": each.service.name, "port": {"number": 80}}}
         rules.append(
             {
-                "host": _host(service, name, settings),
+                "host": host,
                 "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]},
             }
         )
@@ -110,7 +137,7 @@ def _ingress(service: Service, backends: dict[str, Rendered], settings: Settings
     return _child(service, INGRESS, service.name, spec, inheritable(service.annotations))
 
 
-def _http_route(service: Service, name: str, target: Rendered, settings: Settings) -> Wanted:
+def _http_route(service: Service, name: str, host: str, target: Rendered, settings: Settings) -> Wanted:
     headers = [
         {"name": "KServe-Isvc-Name", "value": service.name},
         {"name": "KServe-Isvc-Namespace", "value": service.namespace},
@@ -118,24 +145,25 @@ def _http_route(service: Service, name: str, target: Rendered, settings: Setting
     timeout = target.blueprint.component.options.timeout
 
     def rule(prefix: str, port: int) -> Json:
-        return {
+        made: Json = {
             "matches": [{"path": {"type": "PathPrefix", "value": prefix}}],
             "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": headers}}],
             "backendRefs": [{"kind": "Service", "name": target.service.name, "port": port}],
-            "timeouts": {"request": f"{60 if timeout is None else timeout}s"},
         }
+        # Time limits are optional in the Gateway API, and a Gateway without them refuses the whole route.
+        if timeout is not None:
+            made["timeouts"] = {"request": f"{timeout}s"}
+        return made
 
     grpc = [
-        rule("/inference.GRPCInferenceService/", port["port"])
-        for port in target.ports[1:]
-        if "appProtocol" in port
+        rule("/inference.GRPCInferenceService/", each.port) for each in target.ports[1:] if each.app_protocol
     ]
     namespace, _, gateway = settings.gateway.partition("/")
     spec = {
         "parentRefs": [
             {"group": HTTP_ROUTE.group, "kind": "Gateway", "namespace": namespace, "name": gateway}
         ],
-        "hostnames": [_host(service, name, settings)],
+        "hostnames": [host],
         "rules": [*grpc[:1], rule("/", 80)],
     }
     return _child(service, HTTP_ROUTE, name, spec, inheritable(service.annotations))
@@ -153,13 +181,16 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
 def _openshift_route(
     routing: Routing, service: Service, components: Sequence[Rendered], observed: Observed
 ) -> Routing:
-    entry, names = components[-1], [port["name"] for port in components[-1].ports]
+    entry, names = components[-1], [port.name for port in components[-1].ports]
     seconds = sum(each.blueprint.component.options.timeout or 30 for each in components)
-    spec = {
+    spec: Json = {
         "to": {"kind": "Service", "name": entry.service.name, "weight": 100},
         "port": {"targetPort": "http" if "http" in names else names[0]},
         "tls": {"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect"},
     }
+    if not _has_usual_label(service, service.name, routing):
+        # Left to itself, the router would spell the host that another service has.
+        spec["subdomain"] = routing.labels[service.name]
     annotations = {_ROUTE_TIMEOUT: service.annotations.get(_ROUTE_TIMEOUT, f"{seconds}s")}
     children = [
         _child(service, ROUTE, service.name, spec, annotations, **{"inferenceservice-name": service.name})

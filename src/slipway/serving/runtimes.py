@@ -19,11 +19,9 @@ from slipway.api.services import (
     RuntimeOptions,
     SupportedFormat,
 )
+from slipway.api.services import LOCAL_COMMAND as LOCAL_COMMAND
 from slipway.serving.checks import check_environment
 from slipway.serving.service import Served
-
-# On a runtime whose image has an entry point: what to run where there is no image.
-LOCAL_COMMAND = "slipway.dev/local-command"
 
 
 @dataclass(frozen=True)

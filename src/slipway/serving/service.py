@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from slipway.api.objects import Json, Workload
+from slipway.api.objects import AUTOSCALER_CLASS, Json, Workload
 from slipway.api.problems import FieldPath
-from slipway.api.services import KSERVE, SHORTHANDS, Model, ModelFormat, Options
+from slipway.api.services import SHORTHANDS, Model, ModelFormat, Options
+from slipway.serving.auth import auth_asked_by
 
-AUTH = "security.opendatahub.io/enable-auth"
+ROLES = ("predictor", "transformer")
+_VISIBILITY = "networking.kserve.io/visibility"
+# Files written for Knative say it in its words.
+_VISIBILITY_KEYS = (_VISIBILITY, "networking.knative.dev/visibility", "serving.knative.dev/visibility")
 _SPEAK_V2 = {
     "model": ("triton", "vLLM"),
     "triton": ("triton",),
@@ -25,6 +29,19 @@ class Component:
     name: str
     pod: Json
     options: Options
+    # All its fields, without defaults.
+    written: Json
+    # The service's, and its own over them.
+    annotations: dict[str, str]
+
+    @property
+    def autoscaler_class(self) -> str:
+        return self.annotations.get(AUTOSCALER_CLASS, "hpa")
+
+    @property
+    def wants_canary(self) -> bool:
+        percent = self.options.canary_traffic_percent
+        return percent is not None and percent < 100
 
     @property
     def path(self) -> FieldPath:
@@ -77,13 +94,28 @@ class Service:
     def entry(self) -> Component:
         return self.transformer or self.predictor
 
-    @property
-    def autoscaler_class(self) -> str:
-        return self.annotations.get(f"{KSERVE}autoscalerClass", "hpa")
 
-    @property
-    def visibility(self) -> str:
-        return self.workload.metadata.labels.get("networking.kserve.io/visibility", "")
+def visibility_of(workload: Workload) -> str:
+    """`cluster-local` counts wherever it was put, and in a spec that is not valid."""
+    places = [workload.metadata.labels, workload.metadata.annotations]
+    for role in ROLES:
+        if isinstance(component := workload.spec.get(role), dict):
+            places += [component.get("labels", {}), component.get("annotations", {})]
+    for place in places:
+        if isinstance(place, dict) and any(place.get(key) == "cluster-local" for key in _VISIBILITY_KEYS):
+            return "cluster-local"
+    return workload.metadata.labels.get(_VISIBILITY, "")
+
+
+def component_names(service: str, spec: Json) -> list[str]:
+    """The spec need not be valid."""
+    return [_component_name(service, role, spec[role]) for role in ROLES if isinstance(spec.get(role), dict)]
+
+
+def entry_name(workload: Workload) -> str:
+    """The Service that takes the requests now, whatever the newest spec asks for."""
+    address: str = workload.status.get("address", {}).get("url", "")
+    return address.removeprefix("http://").partition(".")[0] or f"{workload.metadata.name}-predictor"
 
 
 def implementations(predictor: Json) -> Iterator[str]:
@@ -108,19 +140,26 @@ def is_true(workload: Workload, annotation: str) -> bool:
 
 
 def wants_auth(workload: Workload) -> bool:
-    """Anything but a plain no counts, wherever it was put: a slip must not leave a model open."""
-    predictor = workload.spec.get("predictor", {})
-    places = (workload.metadata.annotations, workload.metadata.labels, predictor.get("annotations", {}))
-    return any(
-        place.get(key, "false").lower() != "false" for place in places for key in (AUTH, "enable-auth")
-    )
+    return auth_asked_by(workload) is not None
 
 
 def _component(workload: Workload, role: str, spec: Json) -> Component:
     options = msgspec.convert(spec, Options)
     ours = {*Options.__struct_encode_fields__, "model", *SHORTHANDS}
-    name = "-".join(filter(None, [workload.metadata.name, options.name if role == "predictor" else "", role]))
-    return Component(role, name, {key: value for key, value in spec.items() if key not in ours}, options)
+    return Component(
+        role=role,
+        name=_component_name(workload.metadata.name, role, spec),
+        pod={key: value for key, value in spec.items() if key not in ours},
+        options=options,
+        written=spec,
+        annotations=workload.metadata.annotations | options.annotations,
+    )
+
+
+def _component_name(service: str, role: str, spec: Json) -> str:
+    if role == "predictor" and spec.get("name"):
+        return f"{service}-{spec['name']}-{role}"
+    return f"{service}-{role}"
 
 
 def _served(key: str, spec: Json) -> Served:

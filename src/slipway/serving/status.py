@@ -16,6 +16,8 @@ from slipway.api.services import (
 from slipway.serving.health import TRUE, Health, Verdict
 
 _FEED_READY = ("PredictorReady", "IngressReady", "Ready")
+_RUNTIME_REASONS = ("NoSupportingRuntime", "RuntimeDisabled", "RuntimeNotRecognized")
+_LONGEST_MESSAGE = 2000
 
 
 def find(status: ServiceStatus, kind: str) -> ServiceCondition:
@@ -33,7 +35,8 @@ def conditions(
         before = find(old, kind)
         since = before.last_transition_time if before.status == status else None
         severity = "" if kind in _FEED_READY else "Info"
-        result.append(ServiceCondition(kind, status, reason, message, severity, since or whole_seconds(now)))
+        since = since or whole_seconds(now)
+        result.append(ServiceCondition(kind, status, reason, shortened(message), severity, since))
     return tuple(result)
 
 
@@ -59,8 +62,15 @@ def model_status(old: ServiceStatus, health: Health, refusal: str) -> ModelStatu
     )
 
 
-def invalid_model_status(problem: Problem) -> ModelStatus:
-    reason = problem.reason if "Runtime" in problem.reason else "InvalidPredictorSpec"
-    return ModelStatus(
-        "InvalidSpec", ModelStates("", "FailedToLoad"), None, FailureInfo(reason, str(problem))
-    )
+def invalid_model_status(problem: Problem, ready_pods: int = 0) -> ModelStatus:
+    """`ready_pods` were made from an earlier spec."""
+    reason = problem.reason if problem.reason in _RUNTIME_REASONS else "InvalidPredictorSpec"
+    info = FailureInfo(reason, shortened(str(problem)))
+    if ready_pods:
+        return ModelStatus("InvalidSpec", ModelStates("Loaded", "FailedToLoad"), Copies(ready_pods), info)
+    return ModelStatus("InvalidSpec", ModelStates("", "FailedToLoad"), None, info)
+
+
+def shortened(message: str) -> str:
+    """A message may quote a user's text, and status repeats it in every condition."""
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[: _LONGEST_MESSAGE - 3]}..."

@@ -1,8 +1,11 @@
+import re
+import tracemalloc
+
 import pytest
 
-from slipway.api.objects import AUTOSCALER, DEPLOYMENT, SERVICE
+from slipway.api.objects import DEPLOYMENT, SERVICE
 from tests.builders import env_of, model, runtime, service
-from tests.unit.serving.planning import planned, server, template
+from tests.unit.serving.planning import deployment_of, planned, server, template, warnings_of
 
 
 def offering(name, priority=None, **spec):
@@ -277,23 +280,6 @@ def test_metadata_reaches_the_pods_but_other_tools_bookkeeping_does_not():
     }
 
 
-@pytest.mark.parametrize(
-    ("kind", "replicas", "bounds"), [("hpa", None, (2, 5)), ("external", None, None), ("none", 2, None)]
-)
-def test_only_one_party_sets_the_replicas(kind, replicas, bounds):
-    scaling = {"minReplicas": 2, "maxReplicas": 5, "scaleMetric": "memory", "scaleTarget": 60}
-    children = planned(
-        service(model(), annotations={"serving.kserve.io/autoscalerClass": kind}, **scaling)
-    ).children
-    scaler = children[AUTOSCALER].get("model-predictor", {}).get("spec")
-    assert children[DEPLOYMENT]["model-predictor"]["spec"].get("replicas") == replicas
-    assert (scaler and (scaler["minReplicas"], scaler["maxReplicas"])) == bounds
-    assert not scaler or scaler["metrics"][0]["resource"] == {
-        "name": "memory",
-        "target": {"type": "Utilization", "averageUtilization": 60},
-    }
-
-
 def profile(namespace):
     identifiers = [
         {"identifier": "cpu", "defaultCount": 2},
@@ -336,3 +322,106 @@ def test_a_malformed_profile_is_named():
 
 def test_a_profile_is_never_taken_from_another_teams_namespace():
     assert "another team's namespace" in planned(using_profile("rivals"), profile("rivals")).message
+
+
+def variables(**values):
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+ENVIRONMENTS = {
+    "an override follows what it uses": ({"DIR": "/x"}, {"TOP": "/t", "DIR": "$(TOP)/d"}, {"DIR": "/t/d"}),
+    "and comes before what uses it": (
+        {"DIR": "/x", "LOG": "$(DIR)/log"},
+        {"TOP": "/t", "DIR": "$(TOP)/d"},
+        {"LOG": "/t/d/log"},
+    ),
+    "it may use a later one of the runtime's": (
+        {"DIR": "/x", "TOP": "/t"},
+        {"DIR": "$(TOP)/d"},
+        {"DIR": "/t/d"},
+    ),
+    "two overrides in the other order": ({"A": "a", "B": "b"}, {"B": "2", "A": "$(B)1"}, {"A": "21"}),
+    "a circle loses neither": ({"A": "a", "B": "$(A)"}, {"A": "$(B)"}, {"B": "$(A)"}),
+}
+
+
+@pytest.mark.parametrize(("theirs", "mine", "expected"), ENVIRONMENTS.values(), ids=ENVIRONMENTS)
+def test_variables_expand_as_their_writers_meant(theirs, mine, expected):
+    made = server(service(model(env=variables(**mine))), runtime(container={"env": variables(**theirs)}))
+    seen = {}
+    for each in made["env"]:
+        seen[each["name"]] = re.sub(r"\$\((\w+)\)", lambda match: seen.get(match[1], match[0]), each["value"])
+    assert expected.items() <= seen.items()
+    assert len(made["env"]) == len(theirs | mine) + 1
+
+
+LISTENS_ON_7000 = {
+    "args": ["--port=7000"],
+    "ports": [{"name": "web", "containerPort": 7000}],
+    "readinessProbe": {"httpGet": {"port": 7000}},
+    "livenessProbe": {"httpGet": {"port": "web"}},
+}
+ADDED_PORTS = {
+    "for metrics": ({"ports": [{"name": "metrics", "containerPort": 7100}]}, [7000, 7100]),
+    "for metrics, with its flag": (
+        {"ports": [{"name": "prom", "containerPort": 7100}], "args": ["--stats-port=7100"]},
+        [7000, 7100],
+    ),
+    "that the server is not told of": ({"ports": [{"containerPort": 7100}]}, [7000, 7100]),
+    "that the server is moved to": (
+        {"ports": [{"containerPort": 7100}], "args": ["--port=7100"]},
+        [7100, 7000],
+    ),
+    "listed before the one it is moved to": (
+        {
+            "ports": [{"name": "admin", "containerPort": 7200}, {"containerPort": 7100}],
+            "args": ["--port=7100"],
+        },
+        [7100, 7200, 7000],
+    ),
+    "the same under another name": ({"ports": [{"name": "api", "containerPort": 7000}]}, [7000]),
+}
+
+
+@pytest.mark.parametrize(("mine", "numbers"), ADDED_PORTS.values(), ids=ADDED_PORTS)
+def test_requests_and_probes_go_to_the_port_that_the_server_listens_on(mine, numbers):
+    world = planned(service(model(**mine)), runtime(container=LISTENS_ON_7000))
+    (made,) = deployment_of(world)["spec"]["template"]["spec"]["containers"]
+    named = {each.get("name"): each["containerPort"] for each in made["ports"]}
+    probed = [made[probe]["httpGet"]["port"] for probe in ("readinessProbe", "livenessProbe")]
+    assert [
+        each["targetPort"] for each in world.children[SERVICE]["model-predictor"]["spec"]["ports"]
+    ] == numbers
+    assert [named.get(port, port) for port in probed] == [numbers[0], numbers[0]]
+
+
+def test_a_container_that_would_be_huge_is_refused_before_it_is_built():
+    manifest = service(model(), annotations={"big": "x" * 200_000})
+    repeating = runtime(container={"args": ["{{.Annotations.big}}" * 40] * 50})
+    tracemalloc.start()
+    try:
+        world = planned(manifest, repeating)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert ("would pass 1 MiB" in world.message, world.children[DEPLOYMENT]) == (True, {})
+    assert peak < 20 * 2**20
+    assert (
+        len(server(manifest, runtime(container={"args": ["{{.Annotations.big}}" * 5]}))["args"][0]) == 10**6
+    )
+
+
+def test_too_many_sources_are_refused():
+    sources = [{"uri": "s3://a/b", "mountPath": f"/mnt/{number}"} for number in range(101)]
+    assert "more than 100 sources" in planned(service(model(), storageUris=sources)).message
+
+
+@pytest.mark.parametrize("fields", [{}, {"runtimeVersion": "v1"}])
+def test_an_amd_gpu_gets_vllms_rocm_build(fields):
+    made = server(service(model("vLLM", resources={"limits": {"amd.com/gpu": 1}}, **fields)))
+    assert made["image"].startswith("vllm/vllm-openai-rocm:")
+
+
+def test_an_accelerator_that_no_build_of_vllm_uses_is_warned_of():
+    (warning,) = warnings_of(planned(service(model("vLLM", resources={"limits": {"habana.ai/gaudi": 1}}))))
+    assert "no image that uses habana.ai/gaudi" in warning

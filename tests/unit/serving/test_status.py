@@ -1,37 +1,15 @@
 import copy
+import json
 
+import msgspec
 import pytest
 
-from slipway.api.objects import DEPLOYMENT, INGRESS, SERVICE
+from slipway.api.objects import DEPLOYMENT, INGRESS, SERVICE, Workload
 from slipway.api.plan import Summary
-from tests.builders import condition_of, model, running, service, waiting
+from slipway.serving.service import entry_name
+from tests.builders import condition_of, model, running, runtime, service, waiting
+from tests.unit.serving.planning import CRASH, MAIN, UNSCHEDULED, crashed, planned, roll_out, serving, states
 from tests.unit.world import World
-
-MAIN = "kserve-container"
-CRASH = {"waiting": {"reason": "CrashLoopBackOff"}}
-
-
-def roll_out(world, status, name="a"):
-    """Plays the Deployment's controller and the kubelet for one pod of the newest template."""
-    deployment = world.children[DEPLOYMENT]["model-predictor"]
-    owner = {"kind": "ReplicaSet", "name": f"model-predictor-{name}", "uid": name, "controller": True}
-    metadata = deployment["spec"]["template"]["metadata"] | {"name": name, "ownerReferences": [owner]}
-    world.pods[name] = {"metadata": metadata, "status": status}
-    ready = sum(pod["status"] == running(MAIN) for pod in world.pods.values())
-    deployment["status"] = {"replicas": len(world.pods), "updatedReplicas": 1, "availableReplicas": ready}
-    deployment["status"]["conditions"] = [{"type": "Available", "status": str(ready > 0)}]
-    world.settle()
-    return world
-
-
-def serving(**options):
-    world = World(service(model(storageUri="s3://a/b"), **options))
-    world.step()
-    return roll_out(world, running(MAIN))
-
-
-def states(world):
-    return {each["type"]: each["status"] for each in world.status["conditions"]}
 
 
 def test_a_ready_service_reads_as_kserves_does_and_then_stays_still():
@@ -40,18 +18,18 @@ def test_a_ready_service_reads_as_kserves_does_and_then_stays_still():
         ["IngressReady", "LatestDeploymentReady", "PredictorReady", "Ready"], "True"
     ) | {"Stopped": "False"}
     assert (world.status["url"], world.status["address"]) == (
-        "http://model-team.example.com",
+        "http://model-team.models.test",
         {"url": "http://model-predictor.team.svc.cluster.local"},
     )
-    assert world.status["components"] == {"predictor": {"url": "http://model-predictor-team.example.com"}}
+    assert world.status["components"] == {"predictor": {"url": "http://model-predictor-team.models.test"}}
     assert world.status["modelStatus"] == {
         "transitionStatus": "UpToDate",
         "states": {"activeModelState": "Loaded", "targetModelState": "Loaded"},
         "copies": {"totalCopies": 1, "failedCopies": 0},
     }
     assert [rule["host"] for rule in world.children[INGRESS]["model"]["spec"]["rules"]] == [
-        "model-team.example.com",
-        "model-predictor-team.example.com",
+        "model-team.models.test",
+        "model-predictor-team.models.test",
     ]
     assert [each.reason for each in world.events] == ["InferenceServiceReady"]
     assert world.wait(3600).plan().status == world.status
@@ -64,18 +42,8 @@ def fetcher(state, **more):
     }
 
 
-def crashed(code, reason="Error"):
-    last = {"terminated": {"exitCode": code, "reason": reason}}
-    return {"phase": "Running", "containerStatuses": [{"name": MAIN, "state": CRASH, "lastState": last}]}
-
-
 FETCH_FAILED = {
     "terminated": {"exitCode": 1, "message": "10 MiB so far\nerror: the bucket has nothing at 'b'\n"}
-}
-UNSCHEDULED = {
-    "conditions": [
-        {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no GPU"}
-    ]
 }
 CAUSES = {
     "fetching": (fetcher({"running": {}}), "Loading", "is fetching the model"),
@@ -116,8 +84,33 @@ def test_a_stuck_rollout_is_told_apart_from_the_revision_that_still_serves():
 def test_a_bad_edit_is_reported_and_what_serves_goes_on():
     world = serving()
     world.manifest["spec"]["predictor"]["model"]["runtime"] = "none"
-    assert world.step().children is None
-    assert states(world)["Ready"] == "False"
+    before, url = copy.deepcopy(world.children), world.status["url"]
+    world.settle()
+    assert world.children == before
+    assert (states(world)["Ready"], states(world)["LatestDeploymentReady"]) == ("True", "False")
+    assert "an earlier spec still answers" in world.message
+    assert world.status["modelStatus"]["transitionStatus"] == "InvalidSpec"
+    assert [each.reason for each in world.events if each.warning] == ["RuntimeNotRecognized"]
+    summary = world.kind.summarize(msgspec.convert(world.manifest, Workload))
+    assert (summary.state, summary.url, summary.failed) == ("Ready", url, True)
+
+    roll_out(world, crashed(1))
+    assert condition_of(world.status, "Ready")["reason"] == "RuntimeNotRecognized"
+
+
+@pytest.mark.parametrize("transformer", [{"containers": []}, {"minReplicas": "many"}])
+def test_chat_goes_to_what_serves_and_not_to_what_a_bad_edit_adds(transformer):
+    world = serving()
+    world.manifest["spec"]["transformer"] = transformer
+    world.settle()
+    assert states(world)["Ready"] == "True"
+    assert entry_name(msgspec.convert(world.manifest, Workload)) == "model-predictor"
+
+
+def test_a_message_that_quotes_a_huge_value_is_cut():
+    formats = [{"name": f"format-{number}"} for number in range(20_000)]
+    world = planned(service(model(runtime="mine")), runtime(formats=formats))
+    assert len(json.dumps(world.status)) < 20_000
 
 
 def test_stop_removes_everything_and_its_end_brings_it_back():
@@ -133,17 +126,6 @@ def test_stop_removes_everything_and_its_end_brings_it_back():
     world.manifest["metadata"]["annotations"] = {}
     world.step()
     assert world.children[DEPLOYMENT]
-
-
-@pytest.mark.parametrize("place", ["annotations", "labels"])
-@pytest.mark.parametrize("value", ["true", "True", "yes"])
-def test_a_service_that_asks_for_authentication_is_never_left_open_even_with_a_broken_spec(place, value):
-    world = serving()
-    world.manifest["metadata"][place] = {"security.opendatahub.io/enable-auth": value}
-    world.manifest["spec"]["predictor"]["model"]["runtime"] = "none"
-    world.step()
-    assert not any(world.children[each] for each in world.kind.children)
-    assert condition_of(world.status, "Ready")["reason"] == "AuthNotEnforced"
 
 
 def test_disable_auto_update_holds_changes_while_ready():
@@ -190,23 +172,6 @@ def test_renaming_a_service_in_the_dashboard_does_not_load_the_model_again():
     world.manifest["metadata"]["annotations"] = {"openshift.io/display-name": "Better"}
     world.settle()
     assert states(world)["LatestDeploymentReady"] == "True"
-
-
-def test_a_cluster_local_service_gets_no_ingress():
-    world = serving(labels={"networking.kserve.io/visibility": "cluster-local"})
-    assert (states(world)["Ready"], world.children[INGRESS]) == ("True", {})
-    assert world.status["url"] == world.status["address"]["url"]
-
-
-def test_the_longest_name_still_makes_valid_labels_and_hosts():
-    world = World(service(model(), name="m" * 53))
-    world.manifest["metadata"]["namespace"] = "n" * 62 + "s"
-    world.step()
-    (made,) = world.children[SERVICE].values()
-    assert (
-        len(made["spec"]["selector"]["app"]),
-        len(world.status["url"].removeprefix("http://").partition(".")[0]),
-    ) == (63, 62)
 
 
 def test_a_service_waits_for_its_job_and_then_outlives_it():

@@ -1,0 +1,104 @@
+"""Names the annotations of KServe, Open Data Hub and Slipway that do nothing where they were put."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+
+from slipway.api.annotations import AFTER
+from slipway.api.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
+from slipway.api.plan import MOST_WARNINGS
+from slipway.api.problems import FieldPath, Problem, closest
+from slipway.api.services import (
+    FREEZE,
+    KSERVE,
+    LOCAL_COMMAND,
+    ODH,
+    SCALE_METRIC,
+    SCALE_TARGET,
+    SCRAPE,
+    STOP,
+)
+
+_OURS_TO_READ = re.compile(r"([^/]+\.)?(kserve\.io|opendatahub\.io|slipway\.dev)/")
+
+# What Open Data Hub's dashboard and operator, and Slipway itself, note down for their own use.
+_RECORDS = re.compile(
+    r"(dashboard|internal|modelregistry|platform|runtimes)\.opendatahub\.io/"
+    r"|security\.opendatahub\.io/(auth-proxy-type|enable-auth)$"
+    r"|opendatahub\.io/(apiProtocol|dashboard|disable-gpu|display-name|fast-version|genai-asset"
+    r"|genai-use-case|hardware-profile-resource-version|kserve-runtime|legacy-hardware-profile-name|managed"
+    r"|model-capabilities|model-type|modelServingSupport|ootb|recommended-accelerators|runtime-version"
+    r"|serving-runtime-scope|support-status|template-display-name|template-name"
+    r"|unsupported-status-accepted)$"
+    rf"|({re.escape(DIGEST_ANNOTATION)}|{re.escape(SUPPLIED_AS)})$"
+)
+
+_PROFILES = {
+    f"{ODH}accelerator-name",
+    f"{ODH}accelerator-profile-namespace",
+    f"{ODH}hardware-profile-name",
+    f"{ODH}hardware-profile-namespace",
+}
+_ON_POD = {SCRAPE, "prometheus.kserve.io/port", "prometheus.kserve.io/path"}
+_ON_COMPONENT = _ON_POD | {AUTOSCALER_CLASS, SCALE_METRIC, SCALE_TARGET}
+_ON_SERVICE = {
+    *_ON_COMPONENT,
+    *_PROFILES,
+    AFTER.key,
+    FREEZE,
+    STOP,
+    f"{KSERVE}deploymentMode",
+    f"{KSERVE}gke-accelerator",
+    f"{KSERVE}storage-initializer-uid",
+    f"{KSERVE}storageSecretName",
+    f"{ODH}connection-path",
+    f"{ODH}connections",
+    "storage.kserve.io/ovms-auto-versioning",
+    "storage.kserve.io/readonly",
+}
+# The dashboard notes on a runtime which profile it was deployed with.
+_ON_RUNTIME = _PROFILES | {LOCAL_COMMAND, f"{KSERVE}server-type"}
+
+_METADATA = ("metadata", "annotations")
+
+
+def unused_on_service(annotations: Mapping[str, str]) -> Iterator[Problem]:
+    return _unused(annotations, _METADATA, _ON_SERVICE)
+
+
+def unused_on_component(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
+    return _unused(annotations, (*path, "annotations"), _ON_COMPONENT)
+
+
+def unused_on_runtime(annotations: Mapping[str, str], spec: Json) -> Iterator[Problem]:
+    yield from _unused(annotations, _METADATA, _ON_RUNTIME)
+    yield from _unused(spec.get("annotations", {}), ("spec", "annotations"), _ON_POD)
+
+
+def _unused(annotations: Mapping[str, str], path: FieldPath, honoured: Collection[str]) -> Iterator[Problem]:
+    unused = (
+        key
+        for key, value in annotations.items()
+        if _OURS_TO_READ.match(key)
+        and key not in honoured
+        and not _RECORDS.match(key)
+        and not _switches_off(key, value)
+    )
+    for key in islice(unused, MOST_WARNINGS):
+        yield Problem((*path, key), "has no effect here", _remedy(key, honoured), warning=True)
+
+
+def _switches_off(key: str, value: str) -> bool:
+    """To decline what Slipway does not do is to get what was asked for."""
+    return key.startswith(f"{KSERVE}enable-") and value.lower() == "false"
+
+
+def _remedy(key: str, honoured: Collection[str]) -> str:
+    if key in _ON_SERVICE:
+        return "move it to the InferenceService's metadata.annotations"
+    if key in _ON_RUNTIME:
+        return "move it to the runtime's metadata.annotations"
+    if key.startswith(f"{KSERVE}s3-"):
+        return "move it to the Secret that holds the keys"
+    match = closest(key, honoured, cutoff=0.9)
+    return f"did you mean {match!r}?" if match else "remove it"

@@ -1,0 +1,69 @@
+"""Picks the build of a runtime's image that suits the model's version and accelerator."""
+
+import re
+from collections.abc import Iterator
+
+from slipway.api.objects import Json
+from slipway.api.problems import Problem
+from slipway.serving.runtimes import Runtime
+from slipway.serving.service import Served
+
+_NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig")
+_AMD = ("amd.com/",)
+_OTHER_ACCELERATORS = (
+    "aws.amazon.com/neuron",
+    "google.com/tpu",
+    "gpu.intel.com/",
+    "habana.ai/",
+    "huawei.com/",
+    "ibm.com/spyre",
+)
+_HAVE_GPU_TAGS = ("tensorflow-serving", "torchserve", "huggingfaceserver")
+
+
+def has_nvidia_gpu(container: Json) -> bool:
+    return bool(_limit_among(container, _NVIDIA))
+
+
+def image_for(container: Json, served: Served, runtime: Runtime) -> str:
+    image: str = container.get("image", "")
+    if "@" in image or not image:
+        return image
+    tagged = re.fullmatch(r"(.+):([^/:]+)", image)
+    repository, tag = tagged.groups() if tagged else (image, "")
+    # Only a stock image is known to have siblings.
+    is_stock = bool(tag) and "image" not in served.container
+    version = served.model.runtime_version
+
+    # A version is taken as it is written, but CUDA's build cannot start on AMD's GPUs.
+    if is_stock and runtime.server_type == "vllmserver" and (not version or _limit_among(container, _AMD)):
+        return f"{_vllm_repository(repository, container)}:{version or tag}"
+    if version:
+        return f"{repository}:{version}"
+    if is_stock and runtime.server_type in _HAVE_GPU_TAGS and has_nvidia_gpu(container):
+        return f"{image.removesuffix('-gpu')}-gpu"
+    return image
+
+
+def check_accelerators(container: Json, served: Served, runtime: Runtime) -> Iterator[Problem]:
+    if runtime.server_type != "vllmserver" or "image" in served.container:
+        return
+    if unused := _limit_among(container, _OTHER_ACCELERATORS):
+        cause = f"the runtime {runtime.name} has no image that uses {unused}"
+        yield Problem(
+            (*served.path, "resources"), cause, "set `image`, or name another runtime", warning=True
+        )
+
+
+def _vllm_repository(repository: str, container: Json) -> str:
+    """vLLM publishes its builds under the same tags, in a repository each."""
+    # A claim does not say what device it is for.
+    if has_nvidia_gpu(container) or container.get("resources", {}).get("claims"):
+        return repository
+    suffix = "-rocm" if _limit_among(container, _AMD) else "-cpu"
+    return repository.removesuffix("-cpu").removesuffix("-rocm") + suffix
+
+
+def _limit_among(container: Json, prefixes: tuple[str, ...]) -> str:
+    limits: Json = container.get("resources", {}).get("limits", {})
+    return next((name for name in limits if name.startswith(prefixes) and str(limits[name]) != "0"), "")

@@ -1,0 +1,78 @@
+"""The labels and annotations that a service hands down to its children and pods."""
+
+import re
+from collections.abc import Mapping
+
+from slipway.api.objects import AUTOSCALER_CLASS, LAST_APPLIED, SERVICE_LABEL
+from slipway.api.rules import MAX_NAME
+from slipway.api.services import SCRAPE
+from slipway.serving.merge import first_port
+from slipway.serving.pods import Blueprint
+from slipway.serving.service import Component, Service
+
+# Other tools' records of the service itself. On a child they would restart the model at each release, or
+# make the tool take the child for its own and prune it.
+_BOOKKEEPING = re.compile(
+    rf"{re.escape(LAST_APPLIED)}$|modelFormat$|autoscaling\.knative\.dev/m(in|ax)-?[sS]cale$"
+    r"|app\.kubernetes\.io/(managed-by|instance)$|serving\.kserve\.io/(stop|disable-auto-update)$"
+    r"|([^/]+\.)?(slipway\.dev|helm\.sh|argoproj\.io|fluxcd\.io|internal\.serving\.kserve\.io)/"
+)
+# These describe the service, its route or its autoscaler. To change one is no reason to load the model again.
+_NOT_FOR_PODS = re.compile(
+    r"openshift\.io/(display-name|description)$|haproxy\.router\.openshift\.io/|app\.kubernetes\.io/version$"
+    r"|networking\.kserve\.io/visibility$"
+    r"|serving\.kserve\.io/(autoscalerClass|metrics|targetUtilizationPercentage)$"
+)
+
+
+def for_pods(metadata: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in metadata.items() if not _NOT_FOR_PODS.match(key)}
+
+
+def inheritable(metadata: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in metadata.items() if not _BOOKKEEPING.match(key)}
+
+
+def pod_metadata_of(service: Service) -> dict[str, dict[str, str]]:
+    """What of the service's own metadata reaches its pods."""
+    return {
+        "labels": for_pods(inheritable(service.workload.metadata.labels)),
+        "annotations": for_pods(inheritable(service.annotations)),
+    }
+
+
+def selector_of(component: Component) -> dict[str, str]:
+    return {"app": f"isvc.{component.name}"[:MAX_NAME].rstrip("-")}
+
+
+def labels_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
+    component = blueprint.component
+    return {
+        **(blueprint.runtime.options.labels if blueprint.runtime else {}),
+        **inheritable(service.workload.metadata.labels),
+        **blueprint.labels,
+        **component.options.labels,
+        SERVICE_LABEL: service.name,
+        "component": component.role,
+        **selector_of(component),
+    }
+
+
+def annotations_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
+    runtimes = dict(blueprint.runtime.options.annotations) if blueprint.runtime else {}
+    # A Deployment's annotation must say which class it was really made under.
+    runtimes.pop(AUTOSCALER_CLASS, None)
+    layers = [runtimes, inheritable(service.annotations), blueprint.component.options.annotations]
+    annotations = {key: value for layer in layers for key, value in layer.items()}
+    if annotations.get(SCRAPE, "").lower() != "true":
+        return annotations
+    scraping = {
+        "scrape": "true",
+        "port": str(first_port(blueprint.spec["containers"][0])),
+        "path": "/metrics",
+    }
+    for layer in layers:
+        for name, value in scraping.items():
+            kserves = layer.get(f"prometheus.kserve.io/{name}", value)
+            scraping[name] = layer.get(f"prometheus.io/{name}", kserves)
+    return annotations | {f"prometheus.io/{name}": value for name, value in scraping.items()}

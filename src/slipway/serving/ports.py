@@ -1,0 +1,112 @@
+"""Which of a container's ports takes the requests, and the Service's ports that follow from that."""
+
+import re
+
+import msgspec
+
+from slipway.api.merging import PROBE_ACTIONS, merge
+from slipway.api.objects import Json
+from slipway.api.services import DEFAULT_PORT, PROBES, TRANSFORMER_CONTAINER, ServicePort
+from slipway.serving.merge import first_port, merge_container
+
+_NOT_FOR_REQUESTS = re.compile(r"admin|debug|health|jmx|manage|metric|monitor|pprof|probe|prom|stats|telem")
+
+
+def is_grpc(port: Json) -> bool:
+    return any(word in port.get("name", "") for word in ("grpc", "h2c"))
+
+
+def front_container(pod: Json) -> Json:
+    """The container that requests reach first."""
+    containers: list[Json] = pod["containers"]
+    return next((each for each in containers if each["name"] == TRANSFORMER_CONTAINER), containers[0])
+
+
+def service_ports(pod: Json, default_name: str) -> tuple[ServicePort, ...]:
+    """Port 80 leads to the first port, and each further one to itself."""
+    first, *others = front_container(pod).get("ports") or [{"containerPort": DEFAULT_PORT}]
+    ports = [_service_port(first, 80, default_name)]
+    for port in others:
+        number = port["containerPort"]
+        if number != 80:
+            ports.append(_service_port(port, number, f"port-{number}"))
+    return tuple(ports)
+
+
+def _service_port(port: Json, number: int, default_name: str) -> ServicePort:
+    return ServicePort(
+        name=port.get("name") or default_name,
+        port=number,
+        target_port=port["containerPort"],
+        protocol=port.get("protocol") or "TCP",
+        app_protocol="kubernetes.io/h2c" if is_grpc(port) else "",
+    )
+
+
+def merge_with_ports(runtime: Json, user: Json) -> Json:
+    """Lay a user's container over a runtime's, with the port that takes the requests first."""
+    merged = merge_container(runtime, user)
+    if not runtime or not user.get("ports"):
+        return merged
+    numbers = {port["containerPort"] for port in user["ports"]}
+    names = {port["name"] for port in user["ports"] if port.get("name")}
+    declared = runtime.get("ports", [])
+    ports = user["ports"] + [
+        port for port in declared if port["containerPort"] not in numbers and port.get("name") not in names
+    ]
+
+    old_number = first_port(runtime)
+    front = _users_front_port(runtime, user, merged)
+    if front is None:
+        unlisted = {"containerPort": old_number}
+        front = next((port for port in ports if port["containerPort"] == old_number), unlisted)
+
+    # The user may have listed one of the runtime's ports under another name, or under none.
+    moves: dict[str | int, int] = {
+        port["name"]: port["containerPort"]
+        for port in declared
+        if port.get("name") and port["name"] not in names and port["containerPort"] in numbers
+    }
+    # An HTTP probe cannot follow to a gRPC port.
+    if old_number not in numbers and not is_grpc(front):
+        moves[old_number] = front["containerPort"]
+        if declared and declared[0].get("name") and front["containerPort"] != old_number:
+            moves[declared[0]["name"]] = front["containerPort"]
+    merged = merge_container(_with_probes_moved(runtime, moves), user)
+    return merged | {"ports": [front, *(port for port in ports if port is not front)]}
+
+
+def _users_front_port(runtime: Json, user: Json, merged: Json) -> Json | None:
+    """The first of the user's ports that is meant for requests, and not added beside the runtime's."""
+    theirs, *their_others = runtime.get("ports") or [{"containerPort": DEFAULT_PORT}]
+    other_numbers = {port["containerPort"] for port in their_others}
+    named_by_user = _numbers_in({key: value for key, value in user.items() if key != "ports"})
+    launch = [merged.get(key) for key in ("command", "args", "env")]
+    is_still_told_its_own = str(theirs["containerPort"]) in _numbers_in(launch)
+    ports: list[Json] = user["ports"]
+    for port in ports:
+        number, name = port["containerPort"], port.get("name", "")
+        if number == theirs["containerPort"] or name == theirs.get("name") or is_grpc(port):
+            return port
+        if _NOT_FOR_REQUESTS.search(name) or number in other_numbers:
+            continue
+        if str(number) in named_by_user or not is_still_told_its_own:
+            return port
+    return None
+
+
+def _numbers_in(value: object) -> set[str]:
+    return set(re.findall(r"[0-9]+", msgspec.json.encode(value).decode()))
+
+
+def _with_probes_moved(container: Json, moves: dict[str | int, int]) -> Json:
+    moved = {
+        probe: {
+            key: action | {"port": moves[action["port"]]}
+            for key, action in container[probe].items()
+            if key in PROBE_ACTIONS and action.get("port") in moves
+        }
+        for probe in PROBES
+        if probe in container
+    }
+    return merge(container, moved)

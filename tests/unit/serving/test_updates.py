@@ -1,0 +1,232 @@
+"""Which changes replace a service's pods, and what answers meanwhile."""
+
+import copy
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from slipway.api.objects import DEPLOYMENT, SERVICE
+from tests.builders import condition_of, model, running, runtime, secret, service, waiting
+from tests.unit.serving.planning import MAIN, deployment_of, ready, roll_out, serving, states
+from tests.unit.world import World
+
+
+def template_of(world):
+    return copy.deepcopy(deployment_of(world)["spec"]["template"])
+
+
+def fetcher_of(world):
+    return template_of(world)["spec"]["initContainers"][0]
+
+
+def predictor_of(world):
+    return world.manifest["spec"]["predictor"]
+
+
+def upgrade(world, image="slipway:next"):
+    world.settings = replace(world.settings, storage_image=image)
+    world.settle()
+    return world
+
+
+def built_in(image, stamp):
+    made = runtime("stock", kind="ClusterServingRuntime", container={"image": image})
+    made["metadata"]["annotations"] = {"slipway.dev/supplied-as": "stock", "slipway.dev/digest": stamp}
+    return made
+
+
+def test_upgrades_keep_the_pods_and_say_how_to_renew_them():
+    world = serving()
+    before = template_of(world)
+    upgrade(upgrade(world), "slipway:later")
+    assert template_of(world) == before
+    latest = condition_of(world.status, "LatestDeploymentReady")
+    assert (latest["status"], latest["reason"]) == ("True", "UpdateAvailable")
+    assert "kubectl rollout restart deployment model-predictor" in world.message
+    assert world.wait(3600).plan().status == world.status
+
+
+@pytest.mark.parametrize(("stamp", "image"), [("next", "stock:1"), ("first", "stock:2")])
+def test_a_built_in_runtime_changes_pods_only_if_a_person_edited_it(stamp, image):
+    world = ready(service(model(runtime="stock")), built_in("stock:1", "first"))
+    world.others = [built_in("stock:2", stamp)]
+    world.settle()
+    assert template_of(world)["spec"]["containers"][0]["image"] == image
+
+
+def test_a_kept_pod_keeps_its_port():
+    world = ready(service(model(runtime="stock")), built_in("stock:1", "first"))
+    world.others = [built_in("stock:2", "next")]
+    world.others[0]["spec"]["containers"][0]["ports"] = [{"containerPort": 9000}]
+    world.settle()
+    assert way_of(world) == (8080, None)
+
+
+def test_what_does_not_reach_the_pods_is_applied_without_renewing_them():
+    world = upgrade(serving())
+    before = template_of(world)
+    world.manifest["metadata"]["annotations"] = {"serving.kserve.io/autoscalerClass": "none"}
+    predictor_of(world)["minReplicas"] = 2
+    world.others = [runtime("unrelated", [{"name": "other"}])]
+    world.settle()
+    assert (template_of(world), deployment_of(world)["spec"]["replicas"]) == (before, 2)
+
+
+def edit_the_model(world):
+    predictor_of(world)["model"]["storageUri"] = "s3://a/new"
+
+
+def annotate(world):
+    world.manifest["metadata"]["annotations"] = {"note": "new"}
+
+
+def shadow_the_runtime(world):
+    world.others = [runtime()]
+
+
+def add_credentials(world):
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
+    keys = secret("keys", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    world.others = [account | {"secrets": [{"name": "keys"}]}, keys]
+
+
+@pytest.mark.parametrize("while_no_operator_ran", [False, True])
+@pytest.mark.parametrize("edit", [edit_the_model, annotate, shadow_the_runtime, add_credentials])
+def test_an_edit_brings_the_upgrade_with_it(edit, while_no_operator_ran):
+    world = serving() if while_no_operator_ran else upgrade(serving())
+    edit(world)
+    world.settings = replace(world.settings, storage_image="slipway:next")
+    # As if the operator were killed after it had written status.
+    world.step(converge=False)
+    assert fetcher_of(upgrade(world))["image"] == "slipway:next"
+
+
+def test_a_restart_brings_the_upgrade():
+    world = upgrade(serving())
+    deployment_of(world)["spec"]["template"]["metadata"]["annotations"]["restartedAt"] = "now"
+    world.settle()
+    assert fetcher_of(world)["image"] == "slipway:next"
+
+
+@pytest.mark.parametrize(
+    ("status", "renewed"), [(waiting("ImagePullBackOff", "gone", MAIN), True), ({"phase": "Running"}, False)]
+)
+def test_pods_that_cannot_start_are_renewed_but_one_that_loads_is_not(status, renewed):
+    world = roll_out(upgrade(serving()), status)
+    assert (fetcher_of(world)["image"] == "slipway:next") == renewed
+
+
+def test_an_edit_that_was_held_back_is_not_taken_for_an_upgrade():
+    world = serving(annotations={"serving.kserve.io/disable-auto-update": "true"})
+    edit_the_model(world)
+    upgrade(world)
+    world.manifest["metadata"]["annotations"] = {}
+    world.settle()
+    assert fetcher_of(world)["args"][0] == "s3://a/new"
+
+
+def raise_the_generation(world):
+    edit_the_model(world)
+    world.manifest["metadata"]["generation"] = 2
+
+
+@pytest.mark.parametrize("edit", [None, raise_the_generation, annotate])
+def test_a_service_of_the_first_release_keeps_its_pods_unless_it_was_edited(edit):
+    stored = Path(__file__).parents[1] / "stored/format-1/service.json"
+    manifest, *children = json.loads(stored.read_text())
+    world = World(manifest)
+    world.children[DEPLOYMENT] = {
+        "model-predictor": next(it for it in children if it["kind"] == "Deployment")
+    }
+    before = template_of(world)
+    if edit:
+        edit(world)
+    world.step(converge=False)
+    world.settle()
+    assert (template_of(world) == before) == (edit is None)
+
+
+def rename(world):
+    predictor_of(world)["name"] = "next"
+
+
+@pytest.mark.parametrize("edit", [edit_the_model, rename])
+@pytest.mark.parametrize("percent", [0, 10])
+def test_a_canary_leaves_the_running_model_all_requests_until_it_is_promoted(percent, edit):
+    world = serving()
+    before = copy.deepcopy(world.children)
+    predictor_of(world)["canaryTrafficPercent"] = percent
+    edit(world)
+    world.settle()
+    assert (world.children, states(world)["Ready"]) == (before, "True")
+    assert condition_of(world.status, "LatestDeploymentReady")["reason"] == "CanaryNotSupported"
+
+    predictor_of(world)["canaryTrafficPercent"] = 100
+    world.settle()
+    assert world.children[DEPLOYMENT] != before[DEPLOYMENT]
+
+
+def test_an_upgrade_is_not_taken_for_a_canary():
+    assert states(upgrade(serving(canaryTrafficPercent=10)))["LatestDeploymentReady"] == "True"
+
+
+def way_of(world):
+    """Where port 80 leads, and the ReplicaSet that the Service is pinned to."""
+    spec = world.children[SERVICE]["model-predictor"]["spec"]
+    return spec["ports"][0]["targetPort"], spec["selector"].get("pod-template-hash")
+
+
+def listen_on(world, port):
+    predictor_of(world)["containers"][0]["ports"] = [{"containerPort": port}]
+    world.settle()
+
+
+def two_pods_on_7000(**fields):
+    own = {"image": "mine:1", "ports": [{"containerPort": 7000}]}
+    fixed = {"serving.kserve.io/autoscalerClass": "none"}
+    world = ready(service(containers=[own], annotations=fixed, minReplicas=2, **fields))
+    return roll_out(world, running(MAIN), "a2", "a")
+
+
+def test_a_new_port_is_taken_up_once_a_full_set_of_pods_answers_on_it():
+    world = two_pods_on_7000()
+    listen_on(world, 7001)
+    assert way_of(world) == (7000, "a")
+    roll_out(world, running(MAIN), "b")
+    assert way_of(world) == (7000, "a")
+    assert deployment_of(world)["spec"]["minReadySeconds"] > 10**6
+
+    roll_out(world, running(MAIN), "b2", "b")
+    assert way_of(world) == (7001, "b")
+    assert deployment_of(world)["spec"]["minReadySeconds"] < 60
+
+    del world.pods["a"], world.pods["a2"]
+    world.settle()
+    assert way_of(world) == (7001, None)
+    assert deployment_of(world)["spec"].keys() == {"selector", "strategy", "template", "replicas"}
+
+
+def test_a_change_of_port_that_is_taken_back_sends_nothing_to_the_abandoned_pods():
+    world = two_pods_on_7000()
+    listen_on(world, 7001)
+    roll_out(world, running(MAIN), "b")
+    listen_on(world, 7000)
+    assert way_of(world) == (7000, "a")
+    del world.pods["b"]
+    world.settle()
+    assert way_of(world) == (7000, None)
+
+
+def test_a_new_port_is_taken_up_at_once_if_nothing_answers_on_the_old():
+    world = two_pods_on_7000()
+    listen_on(world, 7001)
+    world.set_all({"phase": "Running"}).settle()
+    assert way_of(world) == (7001, None)
+
+
+def test_recreate_is_obeyed_through_a_change_of_port():
+    world = two_pods_on_7000(deploymentStrategy={"type": "Recreate"})
+    listen_on(world, 7001)
+    assert (way_of(world), deployment_of(world)["spec"]["strategy"]) == ((7001, None), {"type": "Recreate"})
