@@ -57,7 +57,7 @@ class Summary(NamedTuple):
     fatal_failure: Failure | None = None
     # From its start to its end, once it has both.
     seconds: float | None = None
-    # Where a service answers, while it does so as its newest spec says.
+    # Where a service answers, once its newest spec has been rolled out or has failed.
     url: str = ""
 
 

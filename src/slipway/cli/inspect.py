@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from slipway.api.durations import age
-from slipway.api.objects import Workload
+from slipway.api.objects import Json, Workload
 from slipway.api.problems import UserError
 from slipway.cli.console import Console, note, show_json, show_table
 from slipway.cli.names import Name
@@ -31,7 +31,7 @@ def list_workloads(arguments: Namespace) -> int:
         if arguments.all_namespaces:
             columns.insert(0, "namespace")
         rows = [
-            entry | {"age": age(entry["created"]), "message": entry["url"] or entry["message"]}
+            entry | {"age": age(entry["created"]), "message": _address_and_message(entry)}
             for entry in entries
         ]
         show_table(
@@ -77,3 +77,10 @@ def local_runs(arguments: Namespace) -> list[tuple[Run, Workload]]:
         for run, workload in Store(Path.cwd()).runs(note)
         if workload.kind in KINDS and arguments.namespace in (None, "", workload.metadata.namespace)
     ]
+
+
+def _address_and_message(entry: Json) -> str:
+    """A service that answers may still have something to say, as when its newest spec was refused."""
+    if entry["url"] and entry["message"] != "ready":
+        return f"{entry['url']} ({entry['message']})"
+    return str(entry["url"] or entry["message"])

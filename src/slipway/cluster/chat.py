@@ -11,7 +11,7 @@ from slipway.api.objects import SERVICE, Json, Record, Workload
 from slipway.api.output import lines_of
 from slipway.api.problems import UserError
 from slipway.cluster.client import STREAM, ApiError, Client, error_from, group_path, read_short
-from slipway.serving.service import Service
+from slipway.serving.service import entry_name
 
 Opener = Callable[[str, Json | None], AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
@@ -47,7 +47,7 @@ class ProxiedModel:
     workload: Workload
 
     def open(self, path: str, body: Json | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        namespace, name = self.workload.metadata.namespace, Service.read(self.workload).entry.name
+        namespace, name = self.workload.metadata.namespace, entry_name(self.workload)
         proxy = f"{group_path(SERVICE.api_version)}/namespaces/{namespace}/services/{name}:80/proxy"
         return self.client.open("POST" if body else "GET", proxy + path, body=body, limits=STREAM)
 

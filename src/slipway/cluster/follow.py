@@ -51,7 +51,8 @@ class Follower:
         )
 
     async def _finish_logs(self) -> None:
-        if self._kind.summarize(self.workload).url:
+        summary = self._kind.summarize(self.workload)
+        if summary.url and not summary.failed:
             return
         with suppress(TimeoutError):
             await asyncio.wait_for(self._pods.synced.wait(), _OPERATOR_PATIENCE)
@@ -80,7 +81,7 @@ class Follower:
             self._over.set()
             return
         self.workload, summary = new, self._kind.summarize(new)
-        if summary.url and self._until_ready:
+        if summary.url and not summary.failed and self._until_ready:
             self._watcher.ready(new.metadata.name, summary.url)
             self._watcher.note(
                 f"inside the cluster it is at {new.status['address']['url']}; `slipway chat` needs no route"
