@@ -880,6 +880,13 @@ rules:
   - create
   - patch
 - apiGroups:
+  - ""
+  resources:
+  - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups
@@ -1016,6 +1023,27 @@ rules:
   - pods
   - secrets
   - serviceaccounts
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
   verbs:
   - list
   - watch
@@ -1214,6 +1242,25 @@ rules:
   - datascienceclusters/status
   verbs:
   - patch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - jobsets.jobset.x-k8s.io
+  - workloads.kueue.x-k8s.io
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - create
+  - patch
+  resourceNames:
+  - jobsets.jobset.x-k8s.io
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -24,7 +24,7 @@ EVERY_VALUE = {
     "watchNamespace": "123",
     "optionalRoles": {"adoption": True},
     "userRoles": False,
-    "jobSetDefinition": True,
+    "jobSetDefinition": False,
     "allowManifestsFrom": ["https://a.example/?x=1&y=2", "https://b.example/"],
     "extraArgs": ["--ingress-domain=models.example"],
     "dashboardArgs": ["--profile-namespace=profiles"],
@@ -98,12 +98,19 @@ def test_components_follow_the_operator_into_an_overlay(packagers, tmp_path, bel
 
 
 def test_the_chart_does_not_leave_kueue_with_trainjobs_and_no_jobsets(packagers):
-    kueue = "--api-versions=kueue.x-k8s.io/v1beta2"
+    kueue, off = "--api-versions=kueue.x-k8s.io/v1beta2", "--set=jobSetDefinition=false"
     with pytest.raises(Exception, match="would stop Kueue"):
-        packagers.template(kueue)
-    for remedy in ("--set=jobSetDefinition=true", "--api-versions=jobset.x-k8s.io/v1alpha2"):
-        names = [each["metadata"]["name"] for each in packagers.template(kueue, remedy)]
-        assert ("jobsets.jobset.x-k8s.io" in names) == remedy.startswith("--set")
+        packagers.template(kueue, off)
+    packagers.template(kueue, off, "--api-versions=jobset.x-k8s.io/v1alpha2")
+
+
+def test_nothing_that_kubectl_applies_or_deletes_names_the_job_set_definition(packagers, tmp_path):
+    rendered = [
+        *parse((CHECKOUT / "deploy/slipway.yaml").read_text()),
+        *packagers.build(packagers.overlay(tmp_path, "base", ("components/jobset", "components/logs"))),
+        *packagers.template("--api-versions=kueue.x-k8s.io/v1beta2", "--set=jobSetDefinition=true"),
+    ]
+    assert [title(each) for each in rendered if "jobset" in title(each)] == []
 
 
 def test_the_chart_passes_lint(packagers):
@@ -125,7 +132,9 @@ def test_helm_fills_the_blanks_as_we_do(packagers, tmp_path, layer):
     (tmp_path / "values.json").write_text(json.dumps(layer))
     rendered = packagers.template("--values", tmp_path / "values.json")
     assert by_title(rendered) == by_title(model.installation(Release("slipway-system", values.choose(layer))))
-    assert as_started(operator(rendered)).storage_image == operator(rendered)["image"]
+    started = as_started(operator(rendered))
+    assert started.storage_image == operator(rendered)["image"]
+    assert started.disable_job_set_definition == (layer is EVERY_VALUE)
 
 
 @pytest.mark.parametrize(

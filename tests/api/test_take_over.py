@@ -203,13 +203,10 @@ def test_stored_mpi_jobs_are_run_as_the_version_that_they_were_written_in(old, v
     assert old.get("crd/mpijobs.kubeflow.org")["status"]["storedVersions"] == [version]
 
 
-def test_train_jobs_must_be_out_of_their_job_sets_and_kueue_must_not_be_broken(old):
+def test_train_jobs_must_be_out_of_their_job_sets(old):
     group, install = "trainer.kubeflow.org", ("--take-over", "--components=trainer")
     kinds = [definition(kind, group, "v1alpha1") for kind in ("TrainJob", "TrainingRuntime")]
-    define(old, *kinds, definition("Workload", "kueue.x-k8s.io", "v1beta2"))
-    assert "Kueue exits on a cluster that has the TrainJob CRD" in refusal(old, *install).stderr
-
-    define(old, definition("JobSet", "jobset.x-k8s.io", "v1alpha2"))
+    define(old, *kinds, definition("JobSet", "jobset.x-k8s.io", "v1alpha2"))
     runtime = training_runtime()
     runtime["metadata"]["finalizers"] = [f"{group}/resource-in-use"]
     done = train_job(name="done") | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
@@ -224,7 +221,5 @@ def test_train_jobs_must_be_out_of_their_job_sets_and_kueue_must_not_be_broken(o
     assert "`kubectl delete jobset/paused -n default`" in said
 
     old.kubectl("delete", "trainjob/busy", "jobset/paused")
-    values = old.plane.folder / "values.json"
-    values.write_text(json.dumps({"jobSetDefinition": True}))
-    assert "jobsets" not in slipway(old.plane, *INSTALL, *install, "--values", values).stdout
+    assert "jobsets" not in slipway(old.plane, *INSTALL, *install).stdout
     assert "finalizers" not in old.get("trainingruntime/mine")["metadata"]

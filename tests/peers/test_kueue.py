@@ -7,6 +7,7 @@ import pytest
 
 from tests.api.team import Team
 from tests.builders import condition_of, conditions_of, exited, job, mpi_job, role, running, train_job
+from tests.harness import CHECKOUT
 from tests.harness.control_plane import ControlPlane
 from tests.harness.upstream import Kueue
 from tests.harness.waiting import eventually
@@ -23,7 +24,7 @@ def kueue(kind, name, **body):
 @pytest.fixture(scope="module")
 def spare_plane():
     with ControlPlane() as plane:
-        install(plane, jobSetDefinition=True)
+        install(plane)
         with slipway_operator(plane), Kueue(plane):
             shared = (
                 kueue("ResourceFlavor", "pool", spec={"nodeLabels": POOL}),
@@ -136,11 +137,19 @@ def test_kueue_admits_preempts_and_resumes(team, make):
 
 @pytest.mark.usefixtures("spare_plane")
 def test_without_the_job_set_definition_kueue_would_exit():
-    """Which is why `install` refuses. If this fails, a newer Kueue no longer needs it."""
+    """Which is why there is a stand-in. If this fails, a newer Kueue no longer needs it."""
     with ControlPlane() as plane:
-        install(plane)
+        install(plane, jobSetDefinition=False)
         with Kueue(plane) as peer:
-            refusal = install(plane, check=False)
-            assert (refusal.returncode, "Kueue exits" in refusal.stderr) == (2, True)
             eventually(lambda: "Could not run manager" in peer.log.read_text(), 200, interval=2)
             assert "caches to sync kind source: *v1alpha2.JobSet" in peer.log.read_text()
+
+
+def test_a_running_kueue_takes_train_jobs_after_kubectl_has_installed_slipway():
+    with ControlPlane() as plane, Kueue(plane) as peer:
+        plane.kubectl("apply", "--filename", CHECKOUT / "deploy/slipway.yaml")
+        team = Team(plane, "default")
+        with slipway_operator(plane):
+            eventually(lambda: not team.apply(queued(torch_train_job("first")), check=False).returncode, 60)
+            eventually(lambda: team.all("workloads"), 200, interval=1)
+        assert "Could not run manager" not in peer.log.read_text()

@@ -37,8 +37,8 @@ optionalRoles:
 # Extend Kubernetes's admin, edit and view roles to jobs and services.
 userRoles: true
 
-# A stand-in for JobSet's CRD, without which Kueue takes no TrainJob.
-jobSetDefinition: false
+# Where Kueue is and JobSet is not, add a stand-in for its CRD, or Kueue would exit.
+jobSetDefinition: true
 
 # URL prefixes that a DataScienceCluster's devFlags.manifests may name.
 allowManifestsFrom: []

@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 import msgspec
 
+from slipway.api import job_set_stand_in
 from slipway.api.dump import dump_yaml
+from slipway.api.job_set_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.api.objects import LAST_APPLIED, Json
 from slipway.api.problems import UserError
 from slipway.cluster.client import FIELD_MANAGER, ApiError, Client, path_of
 from slipway.components import COMPONENTS
 from slipway.install import inventory, model
 from slipway.install.blanks import Release
-from slipway.install.inventory import CRD, NAMESPACE, address, is_ours, resource_of
+from slipway.install.inventory import NAMESPACE, address, is_ours, resource_of
 from slipway.install.names import DASHBOARD_NAME, NAME, RBAC, title
 from slipway.install.stored import with_storage_of
 
 _DRY_RUN = {"dryRun": "All"}
-_KUEUE_DEFINITION = "workloads.kueue.x-k8s.io"
 _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
 
 
@@ -59,13 +60,13 @@ async def plan_install(client: Client, release: Release, take_over: bool) -> lis
     for each in existing:
         if each["kind"] == "Deployment" and title(each) not in ours:
             raise UserError(f"Slipway already runs as {title(each)}, and a cluster takes one; uninstall that")
-    objects = await _with_job_sets_settled(client, release, model.installation(release))
+    objects = model.installation(release)
     live = {address(each): await client.get(address(each), Json) for each in objects}
     _check_owners([each for each in live.values() if each], take_over)
     home = live[address(model.namespace(release.namespace))]
     if home and home["metadata"].get("deletionTimestamp"):
         raise UserError(f"the namespace {release.namespace} is being deleted; wait until it has gone")
-    changes = []
+    changes = await _plan_job_set_stand_in(client, release)
     for each in objects:
         before = live[address(each)]
         if before and each["kind"] == CRD.kind:
@@ -124,18 +125,19 @@ async def send(client: Client, change: Change, params: dict[str, str]) -> Json:
     return await client.apply(resource_of(wanted), wanted, Json, params=params)
 
 
-async def _with_job_sets_settled(client: Client, release: Release, objects: list[Json]) -> list[Json]:
-    stand_in = model.job_set_definition()
-    if await client.get(address(stand_in), Json):
-        # It may be the real one, even with our label, which applying that over ours would keep.
-        return [each for each in objects if title(each) != title(stand_in)]
-    needed = release.values["components"]["trainer"] and not release.values["jobSetDefinition"]
-    if needed and await client.get(path_of(CRD, name=_KUEUE_DEFINITION), Json):
+async def _plan_job_set_stand_in(client: Client, release: Release) -> list[Change]:
+    """The operator would add it too, but Kueue exits if the operator takes two minutes to start."""
+    kueue = await client.get(path_of(CRD, name=KUEUE_WORKLOADS), Json)
+    job_sets = await client.get(path_of(CRD, name=JOB_SETS), Json)
+    if job_sets or not kueue or not release.values["components"]["trainer"]:
+        return []
+    if not release.values["jobSetDefinition"]:
         raise UserError(
             "Kueue exits on a cluster that has the TrainJob CRD and no JobSet CRD;"
             " set the value jobSetDefinition to true, or leave trainer out with --components"
         )
-    return objects
+    stand_in = job_set_stand_in.definition()
+    return [Change(stand_in, None, await _try(client, stand_in, None, homeless=False))]
 
 
 def _check_owners(live: list[Json], take_over: bool) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slipway import __version__
+from slipway.api import job_set_stand_in
 from slipway.api.dump import dump_yaml
+from slipway.api.job_set_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.api.objects import Json
 from slipway.components import COMPONENTS
 from slipway.install import deployment, model, monitoring, values
@@ -50,6 +52,7 @@ def chart_files() -> dict[str, str]:
         "templates/NOTES.txt": _NOTES,
         "templates/_helpers.tpl": deployment.HELM_HELPERS,
         "templates/kueue.yaml": _KUEUE_GUARD,
+        "templates/jobset.yaml": _text(_job_set_hook()),
         "templates/definitions.yaml": _text(_definitions()),
         **monitoring.chart_files(),
         **{f"templates/{name}.yaml": _text(_documents(part)) for name, part in model.parts().items()},
@@ -81,6 +84,22 @@ def _definitions() -> Iterator[str]:
         users = [value(f"components.{name}") for name, each in COMPONENTS.items() if kind in each.kinds]
         get = _action(f'.Files.Get "{DEFINITIONS_FOLDER}/{file_of(kind)}"')
         yield from _block(f"if {(any_of(users) if users[1:] else users[0]).helm}", ["---", get])
+
+
+def _job_set_hook() -> Iterator[str]:
+    """A hook is no part of the release, so no upgrade, rollback or removal touches what later replaces it.
+
+    `lookup` finds nothing under `helm template`, which leaves the stand-in to the operator.
+    """
+
+    def exists(name: str) -> str:
+        return f'(lookup "{CRD.api_version}" "{CRD.kind}" "" "{name}")'
+
+    stand_in = job_set_stand_in.definition()
+    stand_in["metadata"]["annotations"] = {"helm.sh/hook": "pre-install,pre-upgrade"}
+    allowed = ".Values.components.trainer .Values.jobSetDefinition"
+    needed = f"{exists(KUEUE_WORKLOADS)} (not {exists(JOB_SETS)})"
+    yield from _block(f"if and {allowed} {needed}", list(_documents([stand_in])))
 
 
 def _text(lines: Iterator[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from slipway import __version__
 from slipway.api.objects import Json
 from slipway.components import COMPONENTS
-from slipway.install.blanks import MORE, Blank, Each, IfSet, Release, When, between, each_of, value
+from slipway.install.blanks import MORE, Blank, Each, IfSet, Release, When, between, each_of, unset, value
 from slipway.install.names import HOME, LABELS, NAME, SELECTOR, labelled, manifest
 from slipway.install.values import REGISTRY_HOST
 from slipway.serving.catalog import default_images
@@ -66,6 +66,7 @@ def _flags() -> list[Any]:
         f"--storage-image=$({IMAGE_VARIABLE})",
         between("--components=", Blank('include "slipway.components" .', _components)),
         When(value("components.application"), [f"--application={NAME}"]),
+        When(unset(value("jobSetDefinition")), ["--disable-job-set-definition"]),
         When(watched, [between("--namespace=", watched)]),
         When(mirror, mirrored_runtimes(mirror)),
         # After the mirror's, since the last flag for a key wins.

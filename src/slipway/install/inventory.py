@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from slipway.api.job_set_stand_in import CRD
 from slipway.api.objects import (
     CONFIG_MAP,
     DEPLOYMENT,
@@ -27,7 +28,6 @@ from slipway.serving.catalog import MANAGED_BY
 
 INSTALLED = {INSTALLATION_LABEL: NAME}
 
-CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 NAMESPACE = Resource("v1", "Namespace", "namespaces", False)
 WEBHOOK_CONFIGURATIONS = [
     Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", False)

@@ -66,8 +66,7 @@ def component_files() -> dict[str, str]:
     release = Release(NAMESPACE, values.defaults())
     files = {"mirror/kustomization.yaml": _mirror(release), **within("dashboard", _dashboard(release))}
     files |= within("monitoring", _monitoring())
-    files["jobset/definition.yaml"] = dump_yaml([model.job_set_definition()])
-    files["jobset/kustomization.yaml"] = _component(resources=["definition.yaml"])
+    files["jobset/kustomization.yaml"] = _already_in_base()
     for name, role in roles.optional_roles().items():
         if role.condition.read(release):
             files[f"{name}/kustomization.yaml"] = _already_in_base()

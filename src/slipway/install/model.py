@@ -11,21 +11,7 @@ from slipway.kinds import DEFINITIONS
 
 
 def definition(kind: str) -> Json:
-    return _kept(DEFINITIONS[kind].crd())
-
-
-def job_set_definition() -> Json:
-    """Kueue watches JobSets before it takes TrainJobs, though it never needs one."""
-    names = {"kind": "JobSet", "plural": "jobsets"}
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": "v1alpha2", "served": True, "storage": True, "schema": schema}
-    spec = {"group": "jobset.x-k8s.io", "scope": "Namespaced", "names": names, "versions": [version]}
-    return _kept(
-        manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", "jobsets.jobset.x-k8s.io", spec=spec)
-    )
-
-
-def _kept(crd: Json) -> Json:
+    crd = DEFINITIONS[kind].crd()
     return deletion_guard.kept(crd | {"metadata": crd["metadata"] | {"labels": dict(LABELS)}})
 
 
@@ -41,7 +27,6 @@ def parts() -> dict[str, list[Any]]:
         "operator-roles": roles.operator_roles(),
         "optional-roles": list(roles.optional_roles().values()),
         "user-roles": [When(value("userRoles"), [*roles.user_roles(), roles.runtime_readers()])],
-        "jobset": [When(value("jobSetDefinition"), [job_set_definition()])],
         "deployment": [deployment.deployment()],
         "dashboard": [When(value("components.dashboard"), dashboard.objects())],
         "monitoring": [

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from slipway.api.job_set_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.api.objects import Json
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.components import COMPONENTS, OPTIONAL_ROLES, Component, rule
@@ -13,6 +14,10 @@ from slipway.kinds import DEFINITIONS
 READ = ("get", "list", "watch")
 _WRITE = ("create", "update", "patch", "delete", "deletecollection")
 _WATCHED = value("watchNamespace")
+_STAND_IN_RULES = [
+    rule(CRD.group, [CRD.plural], "list", "watch") | {"resourceNames": [JOB_SETS, KUEUE_WORKLOADS]},
+    rule(CRD.group, [CRD.plural], "create", "patch") | {"resourceNames": [JOB_SETS]},
+]
 
 
 def operator_roles() -> list[Any]:
@@ -22,12 +27,13 @@ def operator_roles() -> list[Any]:
     ]
     home, cluster = f"{NAME}-home", f"{NAME}-cluster"
     cluster_rules = _by_component(lambda each: each.cluster_rules)
+    stand_in = When(value("components.trainer"), [When(value("jobSetDefinition"), _STAND_IN_RULES)])
     return [
         manifest("v1", "ServiceAccount", NAME, HOME),
         *_where_it_watches(NAME, _by_component(lambda each: each.rules)),
         When(
             any_of([each.condition for each in cluster_rules]),
-            [_cluster_role(cluster, cluster_rules), _binding("ClusterRole", cluster)],
+            [_cluster_role(cluster, [*cluster_rules, stand_in]), _binding("ClusterRole", cluster)],
         ),
         manifest(f"{RBAC}/v1", "Role", home, HOME, rules=leases + _by_component(lambda it: it.home_rules)),
         _binding("Role", home, HOME),

@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
 
+from slipway.api.job_set_stand_in import CRD, JOB_SETS
 from slipway.api.objects import LEASE, POD, Json
+from slipway.cluster import job_set_stand_in
 from slipway.cluster.client import Client, path_of
 from slipway.install import inventory
 from slipway.install.changes import Change, send
-from slipway.install.inventory import CRD, INSTALLED, address
+from slipway.install.inventory import INSTALLED, address
 from slipway.install.names import DASHBOARD_NAME, NAME, title
 from slipway.install.take_over import Handover
 
@@ -44,7 +46,9 @@ class Rollout:
                 # An operator that starts before its kinds are served has to back off and ask again.
                 for crd in (each.subject for each in applied if each.subject["kind"] == CRD.kind):
                     await self._until(partial(self._not_established, crd))
-            if change.action != "unchanged":
+            if change.subject["metadata"]["name"] == JOB_SETS:
+                await job_set_stand_in.create(self._client)
+            elif change.action != "unchanged":
                 await send(self._client, change, {})
             self._done(change)
         for change in applied:

@@ -63,7 +63,7 @@ class Values(_Section, frozen=True):
         default_factory=lambda: {name: name in ROLES_ON_BY_DEFAULT for name in OPTIONAL_ROLES}
     )
     user_roles: bool = True
-    job_set_definition: bool = False
+    job_set_definition: bool = True
     allow_manifests_from: tuple[Annotated[str, Meta(pattern="^https?://[^/]+/")], ...] = ()
     extra_args: tuple[str, ...] = ()
     dashboard_args: tuple[str, ...] = ()
@@ -88,7 +88,7 @@ DESCRIPTIONS = {
     "watchNamespace": "The one namespace in which the operator runs workloads. Empty means all.",
     "optionalRoles": "Rights that only one feature needs.",
     "userRoles": "Extend Kubernetes's admin, edit and view roles to jobs and services.",
-    "jobSetDefinition": "A stand-in for JobSet's CRD, without which Kueue takes no TrainJob.",
+    "jobSetDefinition": "Where Kueue is and JobSet is not, add a stand-in for its CRD, or Kueue would exit.",
     "allowManifestsFrom": "URL prefixes that a DataScienceCluster's devFlags.manifests may name.",
     "extraArgs": "More flags for `slipway operator`, such as --ingress-domain=models.example.com.",
     "dashboardArgs": "More flags for the dashboard's `slipway ui`, such as --profile-namespace=profiles.",

@@ -45,6 +45,9 @@ spec:
         {{- if .Values.components.application }}
         - --application=slipway
         {{- end }}
+        {{- if not .Values.jobSetDefinition }}
+        - --disable-job-set-definition
+        {{- end }}
         {{- if .Values.watchNamespace }}
         - {{ printf "--namespace=%s" .Values.watchNamespace | toJson }}
         {{- end }}

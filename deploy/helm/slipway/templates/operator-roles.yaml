@@ -194,6 +194,13 @@ rules:
   - create
   - patch
 - apiGroups:
+  - ""
+  resources:
+  - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups
@@ -332,6 +339,27 @@ rules:
   - pods
   - secrets
   - serviceaccounts
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
   verbs:
   - list
   - watch
@@ -562,6 +590,29 @@ rules:
   - datascienceclusters/status
   verbs:
   - patch
+{{- end }}
+{{- if .Values.components.trainer }}
+{{- if .Values.jobSetDefinition }}
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - jobsets.jobset.x-k8s.io
+  - workloads.kueue.x-k8s.io
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - create
+  - patch
+  resourceNames:
+  - jobsets.jobset.x-k8s.io
+{{- end }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -279,6 +279,27 @@ patches:
         - list
         - watch
       - apiGroups:
+        - ''
+        resources:
+        - configmaps
+        verbs:
+        - list
+        - watch
+      - apiGroups:
+        - ''
+        resources:
+        - limitranges
+        verbs:
+        - list
+        - watch
+      - apiGroups:
+        - ''
+        resources:
+        - resourcequotas
+        verbs:
+        - list
+        - watch
+      - apiGroups:
         - infrastructure.opendatahub.io
         resources:
         - hardwareprofiles
