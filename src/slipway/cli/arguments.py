@@ -247,6 +247,11 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
     add("--leader-election-id", default="slipway", metavar="NAME", help="the Lease's name (default slipway)")
     add("--leader-election-namespace", metavar="NAME", help="default: the pod's, or the context's")
     add(
+        "--disable-job-set-definition",
+        action="store_true",
+        help="add no stand-in for JobSet's CRD, though Kueue exits without one",
+    )
+    add(
         "--concurrency",
         type=_at_least(1),
         default=32,

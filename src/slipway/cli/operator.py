@@ -47,6 +47,7 @@ def operate(arguments: Namespace) -> int:
         metrics_address=_address(arguments.metrics_bind_address or f"{host}:8080"),
         lease_name=arguments.leader_election_id if arguments.leader_elect else None,
         lease_namespace=arguments.leader_election_namespace,
+        job_set_definition="trainer" in components and not arguments.disable_job_set_definition,
     )
     configure_logging(arguments.log_level)
     for flag in IGNORED_FLAGS:

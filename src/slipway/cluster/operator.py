@@ -20,6 +20,7 @@ from slipway.cluster import metrics
 from slipway.cluster.client import Client, connect
 from slipway.cluster.controller import Controller
 from slipway.cluster.credentials import Login
+from slipway.cluster.job_set_stand_in import JobSetStandIn
 from slipway.cluster.lease import Lease, LeaseLostError
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ class Options:
     # None runs without an election.
     lease_name: str | None
     lease_namespace: str | None
+    # Whether to supply a stand-in for JobSet's CRD where Kueue needs one.
+    job_set_definition: bool
 
 
 class JsonFormatter(logging.Formatter):
@@ -99,7 +102,10 @@ class Operator:
         recording = asyncio.create_task(controller.recorder.run())
         try:
             with metrics.leading(controller.present):
-                await controller.run()
+                async with asyncio.TaskGroup() as tasks:
+                    if options.job_set_definition:
+                        tasks.create_task(JobSetStandIn(self._client, guard).run())
+                    await controller.run()
         finally:
             self._controller = None
             await controller.recorder.flush()
