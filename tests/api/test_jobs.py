@@ -3,7 +3,7 @@ import subprocess
 import time
 
 from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running, smallest, waiting
-from tests.harness.rights import grant
+from tests.harness.rights import grant, revoked
 from tests.harness.waiting import eventually
 
 
@@ -138,10 +138,11 @@ def test_a_gang_restarts_together_and_why_says_what_it_then_waits_for(team, star
 
 
 def test_without_the_right_to_read_logs_no_job_is_taken_for_stalled(team, operator):
-    team.apply(job(Master=role(1, "Never"), annotations={"slipway.dev/stall-timeout": "1s"}))
-    team.report(running(), *team.pods(1))
-    assert "optional role `logs`" in team.event("LogsUnreadable")["message"]
-    team.reaches("Running")
+    with revoked(team.plane, "logs"):
+        team.apply(job(Master=role(1, "Never"), annotations={"slipway.dev/stall-timeout": "1s"}))
+        team.report(running(), *team.pods(1))
+        assert "optional role `logs`" in team.event("LogsUnreadable")["message"]
+        team.reaches("Running")
 
 
 def test_run_cluster_will_not_follow_a_job_that_runs_other_code(team):
