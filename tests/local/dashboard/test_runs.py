@@ -73,7 +73,7 @@ def test_a_long_log_shows_its_end_and_the_page_outlives_its_server(folder, page)
     expect(banner).to_contain_text("is `slipway ui` still running?")
     with Dashboard(*flags, cwd=folder.path) as dashboard:
         expect(banner).to_contain_text("Open the link")
-        assert page.request.get(dashboard.link).ok
+        page.context.new_page().goto(dashboard.link)
         expect(banner).to_be_hidden()
         expect(page.locator("#log-state")).to_be_empty()
         expect(lines).to_have_count(1001)
