@@ -1,5 +1,5 @@
 # Any image with Python 3.11 or later, venv, sh and getent. PyTorch workers wait for their master with the last two.
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.11.17-slim
 
 # The CPU build from conda-forge, since pip's brings gigabytes of CUDA. It has a Python of its own.
 FROM ${BASE} AS pytorch

@@ -9,6 +9,7 @@ import msgspec
 import yaml
 
 from slipway.api.objects import Json, Record
+from slipway.api.pod_security import restricted
 from slipway.api.services import (
     CLUSTER_RUNTIME,
     DEFAULT_PORT,
@@ -37,6 +38,8 @@ class _Server(Record, frozen=True, forbid_unknown_fields=True):
     image: str
     health: str | Json
     container: Json
+    # The image's own, or one that it can run as if that is root.
+    user: int
 
 
 class _Dashboard(Record, frozen=True):
@@ -58,10 +61,8 @@ class _Entry(_Server, frozen=True):
     server: str | None = None
     locally: str | None = None
     transformer: _Server | None = None
-    # KServe's stock runtimes ask for 1 CPU and 2Gi; Open Data Hub's leave that to a profile.
+    # KServe's stock runtimes ask for 1 CPU and 2Gi, and are limited to that.
     sized: bool = False
-    # For images that would otherwise run as root.
-    user: int | None = None
     shared_memory: bool = False
 
 
@@ -87,6 +88,9 @@ def templates(images: Mapping[str, str], namespace: str) -> Iterator[Json]:
         if entry.template:
             runtime = _runtime(RUNTIME.kind, name, entry, images)
             runtime["metadata"]["labels"] = {f"{ODH}dashboard": "true"}
+            # Only OpenShift has Templates, and it chooses a pod's user itself.
+            for container in runtime["spec"]["containers"]:
+                del container["securityContext"]["runAsUser"]
             labels = {f"{ODH}dashboard": "true", f"{ODH}ootb": "true", **MANAGED_BY}
             annotations = {
                 "description": entry.title,
@@ -115,8 +119,6 @@ def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> 
         LOCAL_COMMAND: entry.locally,
     }
     main = _container(MAIN_CONTAINER, entry, images)
-    if entry.user:
-        main["securityContext"] |= {"runAsNonRoot": True, "runAsUser": entry.user}
     spec: Json = {
         "annotations": _present(
             {
@@ -163,7 +165,9 @@ def _container(name: str, server: _Server, images: Mapping[str, str]) -> Json:
         port | {"protocol": "TCP"} for port in container.get("ports", [{"containerPort": DEFAULT_PORT}])
     ]
     container["env"] = [{"name": key, "value": value} for key, value in container.get("env", {}).items()]
-    container["securityContext"] = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    container["securityContext"] = restricted(server.user)
+    # An autoscaler measures use against the request, and needs one on every container.
+    container.setdefault("resources", {"requests": {"cpu": "1"}})
     health = server.health
     action = (
         {"httpGet": {"path": health, "port": first_port(container)}} if isinstance(health, str) else health

@@ -1,16 +1,31 @@
 """Hands a model's credentials to the container that fetches it: always by reference, never by value."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
-from slipway.api.objects import SECRET, SERVICE_ACCOUNT, Json, Referent
+from slipway.api.ca_bundles import CONFIG_MAP_KEY
+from slipway.api.objects import CONFIG_MAP, SECRET, SERVICE_ACCOUNT, Json, Referent
 from slipway.api.plan import Observed
 from slipway.api.problems import BlockedError, FieldPath, Problem, quoted
-from slipway.api.services import KSERVE, Storage
+from slipway.api.services import KSERVE, ODH, Storage
 from slipway.serving.service import Service
 
 SECRET_OVERRIDE = f"{KSERVE}storageSecretName"
+HEADERS = "SLIPWAY_HTTPS_HEADERS"
+# Of one service account, or one container's `envFrom`.
+MAX_SECRETS = 100
 
+_MAX_OPTION_LENGTH = 1024
+_ACCOUNT_PATH = ("spec", "predictor", "serviceAccountName")
+_CA_FOLDER = "/etc/ssl/custom-certs"
+# On a service account, these make a cloud give its pods an identity.
+_ROLE_ANNOTATIONS = (
+    "eks.amazonaws.com/role-arn",
+    "iam.gke.io/gcp-service-account",
+    "azure.workload.identity/client-id",
+)
 _S3_OPTIONS = {
     "s3-endpoint": "S3_ENDPOINT",
     "s3-usehttps": "S3_USE_HTTPS",
@@ -39,10 +54,15 @@ _AZURE_NEW = (
     "ACCOUNT_NAME",
     "SERVICE_URL",
 )
-_AZURE_KEYS = {f"AZ_{key}": f"AZURE_{key}" for key in _AZURE_OLD} | {
-    f"AZURE_{key}": f"AZURE_{key}" for key in _AZURE_NEW
-}
+AZURE_VARIABLES = tuple(f"AZURE_{key}" for key in _AZURE_NEW)
+_AZURE_KEYS = {f"AZ_{key}": f"AZURE_{key}" for key in _AZURE_OLD} | {name: name for name in AZURE_VARIABLES}
+_AZURE_IDENTITIES = ("AZ_CLIENT_ID", "AZURE_CLIENT_ID", "AZURE_ACCESS_TOKEN", "AZURE_STORAGE_ACCESS_KEY")
 _GOOGLE_KEY = "gcloud-application-credentials.json"
+
+
+def literal(text: str) -> str:
+    """Kubernetes would expand $(NAME) in it, and NAME could be a key."""
+    return text.replace("$", "$$")
 
 
 @dataclass
@@ -50,111 +70,156 @@ class Access:
     """What the fetching container is given."""
 
     env: dict[str, Json] = field(default_factory=dict)
-    # Each volume, by where it is mounted.
-    volumes: dict[str, Json] = field(default_factory=dict)
+    # By where it is mounted, each new volume's name and source.
+    volumes: dict[str, tuple[str, Json]] = field(default_factory=dict)
+    # Of volumes that the pod has already.
+    mounts: list[Json] = field(default_factory=list)
+    # Empty unless the service itself names it.
+    bucket: str = ""
+    # Whether the pod's service account has an identity in a cloud.
+    has_role: bool = False
+    ca_config_map: str = ""
+    # Whether that name is a Secret's value, which may be used only once it proves to be a ConfigMap's name.
+    ca_from_secret: bool = False
 
     def set(self, name: str, value: str) -> None:
-        # Kubernetes would expand $(NAME) in it, and NAME could be a key.
-        self.env[name] = {"name": name, "value": value.replace("$", "$$")}
+        self.env[name] = {"name": name, "value": literal(value)}
 
     def refer(self, name: str, secret: str, key: str) -> None:
         self.env[name] = {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
+    def refer_to(self, secret: Referent, variables: Mapping[str, str]) -> None:
+        """`variables` gives each key's variable. Keys that the Secret lacks are left out."""
+        for key, name in variables.items():
+            if key in secret.data:
+                self.refer(name, secret.metadata.name, key)
+
     def add_secret(self, secret: Referent) -> None:
         name, keys = secret.metadata.name, secret.data
         if "AWS_SECRET_ACCESS_KEY" in keys:
-            self._refer_to(secret, {key: key for key in (*_S3_KEYS, *_S3_OPTIONS.values())})
+            self.refer_to(secret, {key: key for key in (*_S3_KEYS, *_S3_OPTIONS.values())})
+            self.trust_named_in(secret, CONFIG_MAP_KEY)
             self.add_s3_options(secret)
         elif _GOOGLE_KEY in keys:
-            self.volumes["/var/secrets"] = {"name": "user-gcp-sa", "secret": {"secretName": name}}
+            self.volumes["/var/secrets"] = ("user-gcp-sa", {"secret": {"secretName": name}})
             self.set("GOOGLE_APPLICATION_CREDENTIALS", f"/var/secrets/{_GOOGLE_KEY}")
-        elif keys.keys() & {
-            "AZ_CLIENT_ID",
-            "AZURE_CLIENT_ID",
-            "AZURE_ACCESS_TOKEN",
-            "AZURE_STORAGE_ACCESS_KEY",
-        }:
-            self._refer_to(secret, _AZURE_KEYS)
+        elif any(key in keys for key in _AZURE_IDENTITIES):
+            self.refer_to(secret, _AZURE_KEYS)
         elif "https-host" in keys:
-            self._refer_to(secret, {"https-host": "SLIPWAY_HTTPS_HOST", "headers": "SLIPWAY_HTTPS_HEADERS"})
+            self.refer_to(secret, {"https-host": "SLIPWAY_HTTPS_HOST", "headers": HEADERS})
         elif "HDFS_NAMENODE" in keys:
-            self.volumes["/var/secrets/kserve-hdfscreds"] = {
-                "name": "hdfs-secrets",
-                "secret": {"secretName": name},
-            }
+            self.volumes["/var/secrets/kserve-hdfscreds"] = ("hdfs-secrets", {"secret": {"secretName": name}})
         else:
-            self._refer_to(secret, {"HF_TOKEN": "HF_TOKEN"})
+            self.refer_to(secret, {"HF_TOKEN": "HF_TOKEN"})
 
     def add_s3_options(self, holder: Referent) -> None:
-        options = {name: holder.metadata.annotations.get(KSERVE + key) for key, name in _S3_OPTIONS.items()}
+        options = {
+            name: holder.metadata.annotations.get(KSERVE + key, "") for key, name in _S3_OPTIONS.items()
+        }
+        if any(len(value) > _MAX_OPTION_LENGTH for value in options.values()):
+            cause = f"an S3 annotation of {holder.metadata.name} has over {_MAX_OPTION_LENGTH} characters"
+            raise BlockedError(_ACCOUNT_PATH, cause, "correct it")
         for name, value in options.items():
             if value:
                 self.set(name, value)
         if endpoint := options["S3_ENDPOINT"]:
             scheme = "http" if options["S3_USE_HTTPS"] == "0" else "https"
             self.set("AWS_ENDPOINT_URL", endpoint if "://" in endpoint else f"{scheme}://{endpoint}")
-        if bundle := options["AWS_CA_BUNDLE_CONFIGMAP"]:
-            self.volumes["/etc/ssl/custom-certs"] = {"name": "cabundle-cert", "configMap": {"name": bundle}}
-            self.set("CA_BUNDLE_CONFIGMAP_NAME", bundle)
-            self.set("CA_BUNDLE_VOLUME_MOUNT_POINT", "/etc/ssl/custom-certs")
+        self.trust(options[CONFIG_MAP_KEY])
 
-    def _refer_to(self, secret: Referent, names: dict[str, str]) -> None:
-        for key, name in names.items():
-            if key in secret.data:
-                self.refer(name, secret.metadata.name, key)
+    def trust(self, config_map: str) -> None:
+        if config_map:
+            self.ca_config_map = config_map
+            self.ca_from_secret = False
+
+    def trust_named_in(self, secret: Referent, key: str) -> None:
+        if key in secret.ca_config_maps:
+            self.ca_config_map = secret.ca_config_maps[key]
+            self.ca_from_secret = True
 
 
 def from_account(service: Service, pod: Json, observed: Observed, warnings: list[Problem]) -> Access:
-    access, around = Access(), observed.around
+    access = Access()
+    account_name = pod.get("serviceAccountName") or "default"
     if name := service.annotations.get(SECRET_OVERRIDE):
-        access.add_secret(
-            require_secret(service, name, ("metadata", "annotations", SECRET_OVERRIDE), observed)
-        )
-        return access
-    account = around.find(SERVICE_ACCOUNT, service.namespace, pod.get("serviceAccountName") or "default")
-    if account is None:
-        return access
-    access.add_s3_options(account)
-    for reference in account.secrets:
-        if secret := around.find(SECRET, service.namespace, reference.name):
+        path = ("metadata", "annotations", SECRET_OVERRIDE)
+        access.add_secret(require_secret(service, name, path, observed))
+    elif account := observed.around.find(SERVICE_ACCOUNT, service.namespace, account_name):
+        access.has_role = any(key in account.metadata.annotations for key in _ROLE_ANNOTATIONS)
+        access.add_s3_options(account)
+        for secret in _secrets_of(account, observed, warnings):
             access.add_secret(secret)
-        else:
-            cause = (
-                f"{account.metadata.name} lists {quoted(reference.name)}, which is no Secret of credentials"
-            )
-            warnings.append(
-                Problem(
-                    ("spec", "predictor", "serviceAccountName"),
-                    cause,
-                    "create it, if the model needs it",
-                    True,
-                    "MissingSecret",
-                )
-            )
+    _mount_certificates(access, service, _ACCOUNT_PATH, observed, warnings)
     return access
 
 
-def from_storage(service: Service, storage: Storage, path: FieldPath, observed: Observed) -> Access:
-    access, around = Access(), observed.around
-    name, kind = service.annotations.get(SECRET_OVERRIDE, "storage-config"), storage.parameters.get("type")
-    key, config = (
-        storage.key or (f"default_{kind}" if kind else "default"),
-        around.find(SECRET, service.namespace, name),
-    )
-    if config and key in config.data:
-        access.refer("STORAGE_CONFIG", name, key)
-    elif storage.key and (connection := around.find(SECRET, service.namespace, storage.key)):
+def _secrets_of(account: Referent, observed: Observed, warnings: list[Problem]) -> list[Referent]:
+    name = account.metadata.name
+    if len(account.secrets) > MAX_SECRETS:
+        cause = f"{name} lists {len(account.secrets)} Secrets, and only the first {MAX_SECRETS} are read"
+        remedy = f"name the model's in the annotation {SECRET_OVERRIDE}"
+        warnings.append(Problem(_ACCOUNT_PATH, cause, remedy, warning=True))
+    secrets = []
+    for reference in account.secrets[:MAX_SECRETS]:
+        if secret := observed.around.find(SECRET, account.metadata.namespace, reference.name):
+            secrets.append(secret)
+        else:
+            cause = f"{name} lists {quoted(reference.name)}, which is no Secret of credentials"
+            remedy = "create it, if the model needs it"
+            warnings.append(Problem(_ACCOUNT_PATH, cause, remedy, warning=True, reason="MissingSecret"))
+    return secrets
+
+
+def from_storage(
+    service: Service, storage: Storage, path: FieldPath, observed: Observed, warnings: list[Problem]
+) -> Access:
+    access = Access(bucket=storage.parameters.get("bucket", ""))
+    around = observed.around
+    name = service.annotations.get(SECRET_OVERRIDE, "storage-config")
+    kind = storage.parameters.get("type")
+    key = storage.key or (f"default_{kind}" if kind else "default")
+    config = around.find(SECRET, service.namespace, name)
+    has_entry = config is not None and key in config.data
+    # Open Data Hub's controller copies data connections into it, and the copies freeze once that has gone.
+    is_copy = config is not None and config.metadata.labels.get(f"{ODH}managed") == "true"
+    connection = None
+    if storage.key and (is_copy or not has_entry):
+        connection = around.find(SECRET, service.namespace, storage.key)
+    if config:
+        access.trust_named_in(config, key)
+
+    if connection and (not has_entry or "AWS_SECRET_ACCESS_KEY" in connection.data):
         access.add_secret(connection)
-    elif not around.complete and config is None:
+    elif has_entry or (config is None and not around.complete):
         access.refer("STORAGE_CONFIG", name, key)
     elif storage.key or not kind:
-        cause = f"the Secret {name} has no entry {quoted(key)}" + (
-            ", and no Secret has that name" if storage.key else ""
-        )
+        cause = f"the Secret {name} has no entry {quoted(key)}"
+        if storage.key:
+            cause += ", and no Secret has that name"
         raise BlockedError((*path, "key"), cause, "create the data connection, or add the entry")
     if storage.parameters:
         access.set("STORAGE_OVERRIDE_CONFIG", json.dumps(storage.parameters, sort_keys=True))
+    access.trust(storage.parameters.get("cabundle_configmap", ""))
+    _mount_certificates(access, service, path, observed, warnings)
     return access
+
+
+def _mount_certificates(
+    access: Access, service: Service, path: FieldPath, observed: Observed, warnings: list[Problem]
+) -> None:
+    name, around = access.ca_config_map, observed.around
+    if not name:
+        return
+    if access.ca_from_secret and around.complete and not around.find(CONFIG_MAP, service.namespace, name):
+        cause = "its Secret names a ConfigMap of CA certificates that does not exist"
+        warnings.append(Problem(path, cause, "create it, or correct the Secret", warning=True))
+        return
+    bundle = PurePosixPath(access.env.get("AWS_CA_BUNDLE", {}).get("value", ""))
+    in_a_folder = bundle.is_absolute() and len(bundle.parts) > 2
+    folder = str(bundle.parent) if in_a_folder else _CA_FOLDER
+    access.volumes[folder] = ("cabundle-cert", {"configMap": {"name": name}})
+    access.set("CA_BUNDLE_CONFIGMAP_NAME", name)
+    access.set("CA_BUNDLE_VOLUME_MOUNT_POINT", folder)
 
 
 def require_secret(service: Service, name: str, path: FieldPath, observed: Observed) -> Referent:

@@ -3,11 +3,12 @@
 #
 # A format is "NAME VERSION...". `chosen` formats are selected automatically, at `priority`; `offered` ones
 # only when a service names the runtime. `health` is what the probes ask: a path on the first port, or a
-# whole probe action.
+# whole probe action. `user` is the one that the container runs as.
 
 slipway-transformers:
   title: Transformers on any CPU
   image: slipway-transformers
+  user: 65532
   chosen: [huggingface 1]
   offered: [vLLM 1]
   health: /health
@@ -25,10 +26,14 @@ vllm-cuda-runtime: &vllm
   family: vllm
   chosen: [vLLM]
   health: /health
-  container:
-    command: [python, -m, vllm.entrypoints.openai.api_server]
-    args: &vllm-args [--port=8080, --model=/mnt/models, "--served-model-name={{.Name}}"]
-    env: &hub-cache {HF_HOME: /tmp/hf_home}
+  user: 2000
+  sharedMemory: true
+  container: &vllm-container
+    command: [vllm, serve]
+    # As a flag, and not the first argument, so that a service's own --model replaces it.
+    args: [--port=8080, --model=/mnt/models, "--served-model-name={{.Name}}"]
+    # Only the CUDA image has an account for that user, and PyTorch asks for its name and its home.
+    env: {HF_HOME: /tmp/hf_home, HOME: /tmp, USER: vllm}
 vllm-rocm-runtime:
   <<: *vllm
   title: vLLM for AMD GPUs
@@ -47,6 +52,7 @@ kserve-vllm:
   chosen: []
   offered: [vLLM]
 
+# Open Data Hub no longer develops these two. Their images are those of its last release that had them.
 tgis-grpc-runtime:
   title: Text Generation Inference Server (gRPC)
   image: tgis
@@ -54,11 +60,13 @@ tgis-grpc-runtime:
   accelerators: [nvidia.com/gpu]
   chosen: [pytorch]
   metrics: 3000
+  user: 2000
+  sharedMemory: true
   health: &tgis-health {httpGet: {path: /health, port: 3000}}
   container:
     command: [text-generation-launcher]
     args: [--model-name=/mnt/models/, --port=3000, --grpc-port=8033]
-    env: *hub-cache
+    env: &hub-cache {HF_HOME: /tmp/hf_home}
     ports: [{name: h2c, containerPort: 8033}]
 caikit-tgis-runtime:
   title: Caikit in front of TGIS
@@ -67,6 +75,8 @@ caikit-tgis-runtime:
   accelerators: [nvidia.com/gpu]
   chosen: [caikit]
   metrics: 3000
+  user: 2000
+  sharedMemory: true
   health: *tgis-health
   container:
     command: [text-generation-launcher]
@@ -75,6 +85,7 @@ caikit-tgis-runtime:
     ports: []
   transformer:
     image: caikit-tgis
+    user: 1001
     health: /health
     container:
       env:
@@ -93,7 +104,9 @@ kserve-ovms:
   offered: [onnx 1]
   protocols: [v2, grpc-v2]
   metrics: 8888
-  health: /v2/health/ready
+  user: 5000
+  # /v2/health/ready is true of a server that has found no model.
+  health: &model-ready /v2/models/{{.Name}}/ready
   locally: ovms
   container:
     args:
@@ -114,7 +127,8 @@ mlserver-runtime: &mlserver
   offered: [sklearn 0 1, xgboost 1 2, lightgbm 3 4, onnx 1]
   protocols: [v2]
   metrics: 8082
-  health: /v2/health/ready
+  user: 1000
+  health: *model-ready
   # Its pool of workers crashes with the uvloop that pip installs today. An image has its own, so only here.
   locally: MLSERVER_PARALLEL_WORKERS=0 mlserver start /mnt/models
   container:
@@ -136,9 +150,12 @@ kserve-mlserver:
   chosen: [sklearn 0 1, xgboost 1 2, lightgbm 3 4, mlflow 1 2]
   offered: []
   priority: 2
+  # Models written for it often have a model-settings.json, which gives them another name than the service's.
+  health: /v2/health/ready
 kserve-sklearnserver: &stock
   title: KServe's scikit-learn server
   image: kserve-sklearnserver
+  user: 1000
   sized: true
   chosen: [sklearn 1]
   priority: 1
@@ -152,7 +169,7 @@ kserve-xgbserver:
 kserve-lgbserver:
   {<<: *stock, title: KServe's LightGBM server, image: kserve-lgbserver, chosen: [lightgbm 4], locally: python -m lgbserver}
 kserve-pmmlserver:
-  {<<: *stock, title: KServe's PMML server, image: kserve-pmmlserver, chosen: [pmml 3 4], locally: python -m pmmlserver}
+  {<<: *stock, title: KServe's PMML server, image: kserve-pmmlserver, user: 1001, chosen: [pmml 3 4], locally: python -m pmmlserver}
 kserve-paddleserver:
   {<<: *stock, title: KServe's Paddle server, image: kserve-paddleserver, chosen: [paddle 2], locally: python -m paddleserver}
 kserve-autogluonserver:
@@ -161,6 +178,7 @@ kserve-predictiveserver:
   <<: *stock
   title: KServe's server for several frameworks
   image: kserve-predictiveserver
+  user: 1001
   chosen: []
   offered: [sklearn 1, xgboost 2, lightgbm 4]
   priority: 3
@@ -184,10 +202,8 @@ kserve-vllmserver:
   chosen: [vLLM 1]
   priority: 1
   health: /health
-  container:
-    command: [python3, -m, vllm.entrypoints.openai.api_server]
-    args: *vllm-args
-    env: *hub-cache
+  user: 2000
+  container: *vllm-container
 kserve-tensorflow-serving:
   title: TensorFlow Serving
   image: kserve-tensorflow-serving

@@ -1,11 +1,14 @@
 import json
+import re
 
 import pytest
 import yaml
 
 from slipway import __version__
+from slipway.api.plan import OWN_IMAGE
 from slipway.cli.main import main
 from slipway.serving import catalog
+from slipway.training.trainer.catalog import training_runtimes
 from tests.harness import CHECKOUT
 from tests.harness.corpus import corpus_file, corpus_files
 
@@ -24,6 +27,43 @@ def test_a_built_in_runtime_is_probed_measured_and_documented(runtime):
         )
         assert {"readinessProbe", "livenessProbe"} <= container.keys()
     assert f"`{runtime['metadata']['name']}`" in (CHECKOUT / "docs/runtimes.md").read_text()
+
+
+def test_every_built_in_image_is_pinned():
+    in_training = json.dumps(training_runtimes(catalog.default_images(), OWN_IMAGE))
+    images = {
+        *catalog.default_images().values(),
+        *re.findall(r'"image": "([^"]+)"', in_training + json.dumps(RUNTIMES)),
+    }
+    # A release's number, or the commit that it was built from.
+    pinned = re.compile(r"[^:]+:((odh-)?v?[0-9]+\.[0-9]+.*|stable-[0-9a-f]{7})")
+    assert [each for each in images if not pinned.fullmatch(each)] == []
+    assert [each for each in images if re.search(":.*(latest|fast|nightly|main|dev)", each)] == []
+    base = re.search(r"^ARG BASE=(.*)", (CHECKOUT / "Containerfile").read_text(), re.MULTILINE)[1]
+    assert re.match(r"python:3\.[0-9]+\.[0-9]+-", base)
+
+
+@pytest.mark.parametrize(
+    "runtime",
+    [each for each in RUNTIMES if "vllm" in each["spec"]["containers"][0]["image"]],
+    ids=lambda each: each["metadata"]["name"],
+)
+def test_vllm_is_started_by_its_command_with_shared_memory_and_a_home(runtime):
+    (server,) = runtime["spec"]["containers"]
+    (volume,) = runtime["spec"]["volumes"]
+    assert server["command"] == ["vllm", "serve"]
+    assert server["volumeMounts"] == [{"name": volume["name"], "mountPath": "/dev/shm"}]
+    assert volume["emptyDir"] == {"medium": "Memory"}
+    assert {"name": "HOME", "value": "/tmp"} in server["env"]
+
+
+def test_every_built_in_container_requests_cpu_for_its_autoscaler():
+    containers = [each for runtime in RUNTIMES for each in runtime["spec"]["containers"]]
+    assert [each["image"] for each in containers if "cpu" not in each["resources"]["requests"]] == []
+
+
+def test_openshifts_templates_leave_the_user_to_openshift():
+    assert "runAsUser" not in json.dumps(list(catalog.templates({}, "a")))
 
 
 def test_the_runtimes_and_templates_pass_check(tmp_path, capsys):
@@ -65,10 +105,9 @@ def test_the_vllm_sample_yields_a_vllm_deployment(capsys):
     (server,) = template["spec"]["containers"]
     assert "vllm" in server["image"]
     assert server["args"] == ["--port=8080", "--model=/mnt/models", "--served-model-name=vllm-gpt2-openai"]
-    assert server["volumeMounts"] == [
-        {"name": "kserve-pvc-source", "mountPath": "/mnt/models", "readOnly": True, "subPath": "gpt2"}
-    ]
-    assert template["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "vlmm-gpt2-claim"}
+    claim = {"name": "kserve-pvc-source", "mountPath": "/mnt/models", "readOnly": True, "subPath": "gpt2"}
+    assert claim in server["volumeMounts"]
+    assert template["spec"]["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "vlmm-gpt2-claim"}
     assert [server[f"{probe}Probe"]["httpGet"] for probe in ("startup", "readiness", "liveness")] == [
         {"path": "/health", "port": 8080}
     ] * 3

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from slipway.api.objects import Json
+from slipway.api.pod_security import restricted
 from slipway.api.trainer import (
     CLUSTER_TRAINING_RUNTIME,
     DATASET,
@@ -27,6 +28,7 @@ _TUNED = {
     ),
 }
 _WORKSPACE = [{"name": "initializer", "mountPath": "/workspace"}]
+_FETCHER_RESOURCES = {"requests": {"cpu": "100m", "memory": "100Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _MPI_HOME, _MPI_USER, _OWN_USER = "/home/mpiuser", 1000, 65532
 
 
@@ -108,6 +110,8 @@ def _torchtune(name: str, image: str, own_image: str) -> Json:
                 "command": initializer_command(step),
                 "env": [{"name": "STORAGE_URI", "value": uri}],
                 "volumeMounts": _WORKSPACE,
+                "resources": _FETCHER_RESOURCES,
+                "securityContext": restricted(),
             },
             # Our image does not run as root, and a new volume is root's.
             {"securityContext": {"fsGroup": _OWN_USER}},

@@ -1,0 +1,198 @@
+"""The init container that downloads a model: Slipway's own program, or a ClusterStorageContainer's."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slipway.api.objects import Json
+from slipway.api.plan import Observed
+from slipway.api.pod_security import assigns_users, restricted, under_the_users_choices
+from slipway.api.problems import BlockedError, FieldPath, Problem, quoted
+from slipway.api.services import KSERVE, Source
+from slipway.serving.credentials import HEADERS, Access, literal
+from slipway.serving.merge import merge_container
+from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
+from slipway.serving.service import Component, Service
+from slipway.serving.storage_containers import choose_storage_container
+
+INITIALIZER = "storage-initializer"
+INITIALIZER_UID = f"{KSERVE}storage-initializer-uid"
+# Before a path in a bucket that only a Secret names.
+IN_BUCKET = "<scheme-placeholder>://"
+# For a whole URI that only a Secret holds.
+FROM_SECRET = "$(SLIPWAY_SOURCE)"
+
+_SCHEMES = ("s3", "gs", "hf", "http", "https", "file", "oci", "oci+native")
+# Azure Files and git repositories, which look like addresses on the web.
+_NOT_A_DOWNLOAD = re.compile(r"https?://([^/]*\.file\.(core|storage)\.|[^?]*\.git/?$)")
+# What a ClusterStorageContainer says that holds for any program.
+_SETTINGS = ("env", "envFrom", "resources", "volumeMounts")
+# That of KServe's image. Another's may name none, or root, which a restricted namespace refuses.
+_OTHER_IMAGES_USER = 1000
+_RESOURCES = {"requests": {"cpu": "100m", "memory": "100Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+
+
+@dataclass(frozen=True)
+class Download:
+    """What the init container is to fetch, and with what."""
+
+    sources: Sequence[Source]
+    access: Access
+    # The field that the sources come from.
+    path: FieldPath
+
+
+@dataclass(frozen=True)
+class Fetcher:
+    """Which program fetches."""
+
+    # A ClusterStorageContainer's, to be laid over the init container.
+    fields: Json
+    is_ours: bool
+
+
+def choose_fetcher(
+    component: Component, download: Download, observed: Observed, warnings: list[Problem]
+) -> Fetcher:
+    bucket = download.access.bucket
+    uris = [
+        source.uri.replace(IN_BUCKET, f"s3://{bucket}/" if bucket else "s3://") for source in download.sources
+    ]
+    custom = choose_storage_container(component, uris, observed)
+    has_program = custom is not None and "image" in custom.fields
+    if custom and observed.settings.local and "command" not in custom.fields:
+        has_program = False
+    if custom is None or not has_program:
+        _check_schemes(uris, download.path)
+        return Fetcher(custom.fields if custom else {}, is_ours=True)
+
+    theirs = Fetcher(custom.fields, is_ours=False)
+    ours = Fetcher({key: custom.fields[key] for key in _SETTINGS if key in custom.fields}, is_ours=True)
+    obstacle = _why_only_ours_can(download)
+    if component.options.storage_container_name or not all(map(_is_supported, uris)):
+        if _sends_headers(download):
+            cause = (
+                f"the ClusterStorageContainer {custom.name} is given the Secret's headers only as {HEADERS}"
+            )
+            remedy = "have its program read that, or let Slipway fetch"
+            warnings.append(Problem(download.path, cause, remedy, warning=True))
+        return theirs
+    if custom.is_kserves_default:
+        return ours
+    if obstacle:
+        cause = f"Slipway fetches this itself, since the ClusterStorageContainer {custom.name} {obstacle}"
+        warnings.append(Problem(download.path, cause, "set storageContainerName to insist", warning=True))
+        return ours
+    return theirs
+
+
+def _sends_headers(download: Download) -> bool:
+    from_the_web = any(source.uri.startswith(("http://", "https://")) for source in download.sources)
+    return from_the_web and HEADERS in download.access.env
+
+
+def _why_only_ours_can(download: Download) -> str:
+    """KServe's controller reads these things out of Secrets for an initializer, and a planner cannot."""
+    uris = [source.uri for source in download.sources]
+    if not download.access.bucket and any(uri.startswith(IN_BUCKET) for uri in uris):
+        return "would not be told the bucket"
+    if _sends_headers(download):
+        return "would not send the Secret's headers"
+    return ""
+
+
+def _is_supported(uri: str) -> bool:
+    scheme, separator, _ = uri.partition("://")
+    return not separator or (scheme in _SCHEMES and not _NOT_A_DOWNLOAD.match(uri))
+
+
+def _check_schemes(uris: Sequence[str], path: FieldPath) -> None:
+    for uri in uris:
+        scheme, separator, _ = uri.partition("://")
+        if separator and scheme not in _SCHEMES:
+            remedy = f"use pvc, {', '.join(_SCHEMES)}, or add a ClusterStorageContainer for it"
+            raise BlockedError(path, f"the scheme {quoted(scheme)} is not supported", remedy)
+
+
+def add_fetcher(
+    pod: ModelPod, download: Download, fetcher: Fetcher, user: int | None, observed: Observed
+) -> None:
+    """`user` is the one that the service asks for, if any."""
+    arguments = []
+    mounts: list[Json] = []
+    for source in download.sources:
+        arguments += [_argument(source.uri, download, fetcher), literal(source.mount_path)]
+        volume = pod.add_volume(MODEL_VOLUME, {"emptyDir": {}})
+        mounts.append({"name": volume, "mountPath": source.mount_path})
+        pod.mount(volume, source.mount_path)
+    for mount_path, (stem, volume_source) in download.access.volumes.items():
+        mounts.append(
+            {"name": pod.add_volume(stem, volume_source), "mountPath": mount_path, "readOnly": True}
+        )
+    taken = {each["mountPath"] for each in mounts}
+    mounts += [each for each in download.access.mounts if each["mountPath"] not in taken]
+    container: Json = {
+        "name": INITIALIZER,
+        "image": observed.settings.storage_image,
+        "imagePullPolicy": "IfNotPresent",
+        "args": arguments,
+        "env": _environment(download.access, fetcher),
+        "volumeMounts": mounts,
+        "resources": _RESOURCES,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    if fetcher.is_ours:
+        container["command"] = ["python", "-m", "slipway.storage"]
+    fields = {key: value for key, value in fetcher.fields.items() if key not in ("name", "args")}
+    container = merge_container(container, fields)
+    container["securityContext"] = _security_context(pod, fetcher, user, observed)
+    pod.add_init_container(container)
+
+
+def _argument(uri: str, download: Download, fetcher: Fetcher) -> str:
+    if uri == FROM_SECRET:
+        return uri
+    if fetcher.is_ours or not uri.startswith(IN_BUCKET):
+        return literal(uri)
+    path = literal(uri.removeprefix(IN_BUCKET))
+    if download.access.bucket:
+        return f"s3://{literal(download.access.bucket)}/{path}"
+    if "AWS_S3_BUCKET" in download.access.env:
+        return f"s3://$(AWS_S3_BUCKET)/{path}"
+    raise BlockedError(
+        download.path,
+        "its ClusterStorageContainer needs the bucket's name, which only a Secret holds",
+        "set storage.parameters.bucket, or remove storageContainerName",
+    )
+
+
+def _environment(access: Access, fetcher: Fetcher) -> list[Json]:
+    env = dict(access.env)
+    if not fetcher.is_ours and "AWS_S3_ENDPOINT" in env and "AWS_ENDPOINT_URL" not in env:
+        # A data connection's name for it is not the one that AWS's libraries read.
+        env["AWS_ENDPOINT_URL"] = env["AWS_S3_ENDPOINT"] | {"name": "AWS_ENDPOINT_URL"}
+    return list(env.values())
+
+
+def _security_context(pod: ModelPod, fetcher: Fetcher, user: int | None, observed: Observed) -> Json:
+    if fetcher.is_ours:
+        defaults = restricted() | {"readOnlyRootFilesystem": True}
+    elif assigns_users(observed.around):
+        defaults = restricted()
+    else:
+        defaults = restricted(_OTHER_IMAGES_USER)
+    written = dict(fetcher.fields.get("securityContext", {}))
+    if user is not None:
+        written["runAsUser"] = user
+    return under_the_users_choices(defaults, written, pod.spec)
+
+
+def asked_user(service: Service) -> int | None:
+    """Istio's CNI plugin gives an init container a network only under its proxy's user."""
+    text = service.annotations.get(INITIALIZER_UID)
+    if text is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) >= 2**31:
+        path = ("metadata", "annotations", INITIALIZER_UID)
+        raise BlockedError(path, f"{quoted(text)} is not a user's number", "write one, such as '1337'")
+    return int(text)

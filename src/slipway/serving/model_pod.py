@@ -1,0 +1,54 @@
+"""A serving pod, as the ways of bringing a model into it see it."""
+
+import itertools
+from dataclasses import dataclass
+
+from slipway.api.merging import merge
+from slipway.api.objects import Json
+from slipway.api.services import MAIN_CONTAINER, TRANSFORMER_CONTAINER
+
+MODEL_VOLUME = "kserve-provision-location"
+
+
+@dataclass
+class ModelPod:
+    """A pod's spec, which is changed in place."""
+
+    spec: Json
+    # Whether its containers see the model read-only.
+    read_only: bool
+
+    @property
+    def server(self) -> Json:
+        containers: list[Json] = self.spec["containers"]
+        return next((each for each in containers if each.get("name") == MAIN_CONTAINER), containers[0])
+
+    @property
+    def readers(self) -> list[Json]:
+        """The containers that see the model, the server first."""
+        server = self.server
+        transformers = (each for each in self.spec["containers"] if each.get("name") == TRANSFORMER_CONTAINER)
+        transformer = next(transformers, server)
+        return [server] if transformer is server else [server, transformer]
+
+    def add_volume(self, stem: str, source: Json) -> str:
+        """Returns its name, which is `stem` unless that is taken."""
+        volumes = self.spec.setdefault("volumes", [])
+        if "persistentVolumeClaim" in source:
+            # A kubelet cannot mount one claim as two volumes of a pod.
+            for volume in volumes:
+                if source.items() <= volume.items():
+                    return str(volume["name"])
+        taken = {each["name"] for each in volumes}
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(1)))
+        name = next(each for each in names if each not in taken)
+        volumes.append({"name": name, **source})
+        return name
+
+    def mount(self, volume: str, path: str, **options: object) -> None:
+        mount = {"name": volume, "mountPath": path, "readOnly": self.read_only, **options}
+        for container in self.readers:
+            container |= merge(container, {"volumeMounts": [mount]})
+
+    def add_init_container(self, container: Json) -> None:
+        self.spec["initContainers"] = [*self.spec.get("initContainers", ()), container]

@@ -1,0 +1,63 @@
+"""oci://: the image runs as a sidecar, and the server reads its files through /proc. Nothing is copied."""
+
+import copy
+from pathlib import PurePosixPath
+
+from slipway.api.merging import merge
+from slipway.api.objects import Json
+from slipway.api.plan import Observed
+from slipway.api.pod_security import assigns_users, restricted, under_the_users_choices
+from slipway.api.problems import BlockedError, FieldPath
+from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
+
+MODELCAR = "modelcar"
+MODELCAR_INIT = "modelcar-init"
+
+# KServe's choice. The group is the one that a container has when its image does not know its user.
+_DEFAULT_USER = 1010
+_DEFAULT_GROUP = 0
+_SIZE = {"cpu": "10m", "memory": "15Mi"}
+_CHECK = '[ -n "`ls -A /models`" ] || { echo "the image has nothing in /models"; exit 1; }'
+_LINK = 'ln -sfn "/proc/$$$$/root/models" "$0" && exec sleep 2147483647'
+
+
+def add_modelcar(
+    pod: ModelPod, image: str, target: PurePosixPath, path: FieldPath, observed: Observed
+) -> None:
+    if any(each.get("name") == MODELCAR for each in pod.spec["containers"]) or len(target.parts) < 3:
+        raise BlockedError(
+            path, "oci:// takes one image, mounted at least two levels below /", "use oci+native://"
+        )
+    volume = pod.add_volume(MODEL_VOLUME, {"emptyDir": {}})
+    pod.mount(volume, str(target.parent), readOnly=False)
+    identity = _shared_identity(pod, observed)
+    for container in pod.readers:
+        additions = {"env": [{"name": "MODEL_INIT_MODE", "value": "async"}], "securityContext": identity}
+        container |= merge(container, additions)
+    shared = {
+        "image": image,
+        "resources": {"requests": _SIZE, "limits": _SIZE},
+        "securityContext": under_the_users_choices(restricted(), identity, pod.spec),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    pod.spec["shareProcessNamespace"] = True
+    pod.add_init_container({"name": MODELCAR_INIT, "command": ["sh", "-c", _CHECK], **copy.deepcopy(shared)})
+    pod.spec["containers"].append(
+        {
+            "name": MODELCAR,
+            "command": ["sh", "-c", _LINK, str(target)],
+            "volumeMounts": [{"name": volume, "mountPath": str(target.parent)}],
+            **copy.deepcopy(shared),
+        }
+    )
+
+
+def _shared_identity(pod: ModelPod, observed: Observed) -> Json:
+    """The kernel shows a process's root only to others of the same user and the same group."""
+    chosen = pod.spec.get("securityContext", {}) | pod.server.get("securityContext", {})
+    identity = {"runAsGroup": chosen.get("runAsGroup", _DEFAULT_GROUP)}
+    if "runAsUser" in chosen:
+        identity["runAsUser"] = chosen["runAsUser"]
+    elif not assigns_users(observed.around):
+        identity["runAsUser"] = _DEFAULT_USER
+    return identity

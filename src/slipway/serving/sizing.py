@@ -1,0 +1,109 @@
+"""Fits the containers that Slipway has sized in a serving pod to the namespace's LimitRanges and quotas."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from slipway.api.limit_ranges import RESOURCES, Bounds, amount_in, bounds_of, fit
+from slipway.api.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, Referent
+from slipway.api.plan import Observed
+from slipway.api.problems import Problem
+from slipway.api.services import ODH
+from slipway.serving.built_in import is_built_in, written_containers
+from slipway.serving.fetcher import INITIALIZER
+from slipway.serving.modelcar import MODELCAR, MODELCAR_INIT
+from slipway.serving.runtimes import Runtime
+from slipway.serving.service import Component, Service
+
+# Each is compared with all the others, and no real pod has as many.
+_MAX_SIZED_CONTAINERS = 16
+# A quota with no other scope than these counts every serving pod that has a request.
+_SCOPES_OF_SERVERS = ("NotTerminating", "NotBestEffort")
+
+
+def fit_to_namespace(
+    service: Service, component: Component, runtime: Runtime | None, pod: Json, observed: Observed
+) -> list[Problem]:
+    """Returns a warning for each server that it has given a limit, or a lower one."""
+    if observed.settings.local:
+        return []
+    limit_ranges = observed.around.find_all(LIMIT_RANGE, service.namespace)
+    for container in _added(component, runtime, pod):
+        for resource in RESOURCES:
+            bounds = bounds_of(limit_ranges, resource, is_main=False)
+            container["resources"] = fit(container["resources"], resource, bounds, {})
+    warnings = []
+    for container, written in _servers(service, component, runtime, pod):
+        before = container.get("resources", {})
+        after = before
+        for resource in RESOURCES:
+            is_main = container is pod["containers"][0]
+            beside = _limits_beside(container, pod, resource)
+            bounds = bounds_of(limit_ranges, resource, is_main=is_main, beside=beside)
+            if resource not in before.get("limits", {}):
+                # Asked only here, since a quota's status changes with each pod, and wakes whoever asked.
+                quotas = observed.around.find_all(RESOURCE_QUOTA, service.namespace)
+                bounds = _with_quotas(bounds, quotas, resource)
+            after = fit(after, resource, bounds, written)
+        if after != before:
+            container["resources"] = after
+        if tightened := _tightened(before, after):
+            cause = f"its namespace's LimitRange or quota holds {container.get('name')} to {tightened}"
+            warnings.append(Problem(component.path, cause, "set `resources` if that is wrong", warning=True))
+    return warnings
+
+
+def _added(component: Component, runtime: Runtime | None, pod: Json) -> Iterator[Json]:
+    others = [component.pod, runtime.source.spec] if runtime else [component.pod]
+    for group in ("initContainers", "containers"):
+        theirs = {each.get("name") for spec in others for each in spec.get(group, ())}
+        ours = {INITIALIZER, MODELCAR, MODELCAR_INIT} - theirs
+        yield from (each for each in pod.get(group, ()) if each.get("name") in ours)
+
+
+def _servers(
+    service: Service, component: Component, runtime: Runtime | None, pod: Json
+) -> Iterator[tuple[Json, Json]]:
+    """Each container that has amounts of Slipway's choosing, and the resources that its user wrote."""
+    has_profile = component.role == "predictor" and f"{ODH}hardware-profile-name" in service.annotations
+    containers = pod["containers"]
+    if runtime is None:
+        pairs = list(zip(containers, component.pod["containers"], strict=False))
+    elif is_built_in(runtime):
+        written = written_containers(service)
+        ours = runtime.containers
+        pairs = [(each, written.get(each["name"], {})) for each in containers if each.get("name") in ours]
+    else:
+        return
+    for container, users in pairs[:_MAX_SIZED_CONTAINERS]:
+        if not (has_profile and container is containers[0]):
+            yield container, users.get("resources", {})
+
+
+def _limits_beside(container: Json, pod: Json, resource: str) -> Decimal:
+    others = (each for each in pod["containers"] if each is not container)
+    limits = (amount_in(each.get("resources", {}).get("limits", {}), resource) for each in others)
+    return sum(filter(None, limits), Decimal(0))
+
+
+def _with_quotas(bounds: Bounds, quotas: Sequence[Referent], resource: str) -> Bounds:
+    for quota in quotas:
+        scopes = quota.spec.get("scopes") or ()
+        if quota.spec.get("scopeSelector") or any(each not in _SCOPES_OF_SERVERS for each in scopes):
+            continue
+        hard = quota.spec.get("hard") or {}
+        if f"limits.{resource}" in hard:
+            bounds = replace(bounds, needs_limit=True)
+        if resource in hard or f"requests.{resource}" in hard:
+            bounds = replace(bounds, needs_request=True)
+    return bounds
+
+
+def _tightened(before: Json, after: Json) -> str:
+    changes = []
+    for resource in RESOURCES:
+        old = amount_in(before.get("limits", {}), resource)
+        new = amount_in(after.get("limits", {}), resource)
+        if new is not None and (old is None or new < old):
+            changes.append(f"{resource} {after['limits'][resource]}")
+    return " and ".join(changes)
