@@ -94,7 +94,9 @@ def test_a_model_in_an_image_reaches_the_server(project: Project, operator_image
     images.write_model_archive(tmp_path / "image.tar", "localhost/weights:1", tmp_path / "models")
     node.import_image(tmp_path / "image.tar")
 
-    predictor = model("files", storageUri="oci://localhost/weights:1") | BRISK
+    # A group that the model's image would not have by itself.
+    identity = {"runAsUser": 1000, "runAsGroup": 1000}
+    predictor = model("files", storageUri="oci://localhost/weights:1", securityContext=identity) | BRISK
     project.apply(file_runtime(operator_image), service("boxed", predictor=predictor))
 
     project.readiness("boxed", "True")

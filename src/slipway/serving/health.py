@@ -12,9 +12,9 @@ from slipway.api.objects import DEPLOYMENT, Condition, Json, Pod, Record, Report
 from slipway.api.plan import Observed
 from slipway.api.problems import format_path
 from slipway.api.progress import Failure
+from slipway.serving.fetcher import INITIALIZER
 from slipway.serving.ports import front_container
 from slipway.serving.service import Component
-from slipway.serving.storage import INITIALIZER
 
 
 class Verdict(NamedTuple):

@@ -11,6 +11,7 @@ from slipway.api.plan import Observed
 from slipway.api.problems import BlockedError, Problem
 from slipway.api.rules import check_pod_spec
 from slipway.api.services import KSERVE, MAIN_CONTAINER, MODEL_PATH, RUNTIME_POD_FIELDS, TRANSFORMER_CONTAINER
+from slipway.serving.built_in import adapt_built_in
 from slipway.serving.catalog import default_images
 from slipway.serving.images import check_accelerators, has_nvidia_gpu, image_for
 from slipway.serving.merge import first_port, merge_container, probe_targets, with_default_resources
@@ -20,6 +21,7 @@ from slipway.serving.profiles import apply_profiles
 from slipway.serving.runtimes import Runtime, choose_runtime
 from slipway.serving.scaling import check_requests
 from slipway.serving.service import Component, Served, Service
+from slipway.serving.sizing import fit_to_namespace
 from slipway.serving.storage import attach_storage, sources_of
 
 _IMAGE_KEY = re.compile(r"\$\((.+)\)")
@@ -55,7 +57,9 @@ def build(service: Service, component: Component, observed: Observed) -> Bluepri
         blueprint.warnings += check_accelerators(spec["containers"][0], served, blueprint.runtime)
     else:
         spec["containers"] = [with_default_resources(each) for each in spec["containers"]]
+    adapt_built_in(service, blueprint.runtime, spec, observed)
     attach_storage(service, component, spec, observed, blueprint.warnings)
+    blueprint.warnings += fit_to_namespace(service, component, blueprint.runtime, spec, observed)
     for container in spec["containers"]:
         _finish(container, service.name)
     if (accelerator := service.annotations.get(f"{KSERVE}gke-accelerator")) and any(

@@ -112,7 +112,7 @@ def test_the_mirror_moves_every_runtime_but_one_that_is_named():
     images = dict(flag.split("=")[1:] for flag in flags if flag.startswith("--runtime-image="))
     assert images.keys() == default_images().keys()
     assert images.pop("tgis-image") == "mine:1"
-    assert images["vllm-cuda-image"] == "mirror.example/vllm/vllm-cuda:latest"
+    assert images["vllm-cuda-image"] == "mirror.example/vllm/vllm-openai:v0.33.0"
     assert {image.partition("/")[0] for image in images.values()} == {"mirror.example"}
 
 

@@ -181,7 +181,7 @@ IMAGES = {
         "nvcr.io/nvidia/tritonserver:20.10",
     ),
     "a GPU brings the GPU build": (service(tensorflow=GPU), "tensorflow/serving:2.6.2-gpu"),
-    "no GPU brings vLLM's CPU build": (service(model("vLLM")), "vllm/vllm-openai-cpu:latest"),
+    "no GPU brings vLLM's CPU build": (service(model("vLLM")), "vllm/vllm-openai-cpu:v0.33.0"),
     "the user's own is left alone": (
         service(tensorflow=GPU | {"image": "host:5000/mine:1"}),
         "host:5000/mine:1",
@@ -310,7 +310,7 @@ def test_a_hardware_profile_fills_in_what_the_user_left_out():
 def test_a_profiles_gpu_gets_the_gpu_image():
     manifest = using_profile("team")
     manifest["spec"]["predictor"]["model"]["modelFormat"]["name"] = "vLLM"
-    assert server(manifest, profile("team"))["image"] == "vllm/vllm-openai:latest"
+    assert server(manifest, profile("team"))["image"] == "vllm/vllm-openai:v0.33.0"
 
 
 def test_a_malformed_profile_is_named():

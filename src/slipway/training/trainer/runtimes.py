@@ -14,6 +14,7 @@ from slipway.api.problems import BlockedError, Problem, closest, quoted
 from slipway.api.schema import record_schema
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, GROUP, TRAINING_RUNTIME, RuntimeRef, RuntimeSpec
 from slipway.api.validate import validate
+from slipway.training.trainer.initializers import sized_for
 from slipway.training.trainer.runtime_checks import check_runtime
 
 REFERENCE = ("spec", "runtimeRef")
@@ -59,7 +60,7 @@ def _live(namespace: str, reference: RuntimeRef, observed: Observed) -> str:
                     "apiVersion": resource.api_version,
                     "kind": resource.kind,
                     "metadata": metadata,
-                    "spec": found.spec,
+                    "spec": sized_for(namespace, found, observed),
                 }
             ]
         )
