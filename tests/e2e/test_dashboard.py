@@ -1,6 +1,7 @@
 """The dashboard beside a real node: as a pod that holds no rights, and through a user's whole journey."""
 
 import json
+import os
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from slipway.serving.catalog import cluster_runtimes
 from slipway.ui.visit import STATIC_PATH
 from tests.e2e.jobs import UNTIL_TOLD, shell_job
 from tests.e2e.project import Project, stream
+from tests.harness import services
 from tests.harness.commands import run
 from tests.harness.dashboard import Caller, Dashboard, follow, next_page
 from tests.harness.installation import NAMESPACE
@@ -17,6 +19,12 @@ from tests.harness.waiting import eventually
 
 NAME = "slipway-dashboard"
 MARKUP = "<img src=x onerror=alert(1)>"
+
+# The model server's routes and its key, with no model behind them: the operator's image has no PyTorch.
+EMPTY_SERVER = (
+    "exec python -c 'from aiohttp import web; from slipway.runtime.server import Server;"
+    ' web.run_app(Server(["locked"], ["sesame"]).application(), port=8080)\''
+)
 
 
 @pytest.fixture
@@ -67,6 +75,25 @@ def test_as_a_pod_it_has_no_token_and_streams_logs_with_its_callers(project, nod
         assert next(lines) == ("job-worker-0", MARKUP)
     assert viewer.get(f"{path}/log.txt?replica=job-master-0").body == "zero\n"
     assert f"one\n{MARKUP}\n" in viewer.get(f"{path}/log.txt").body
+
+
+@pytest.mark.slow
+def test_a_models_key_passes_the_api_servers_proxy(project, operator_image):
+    def chat(key):
+        env = os.environ | project.cluster.env | {"SLIPWAY_API_KEY": key}
+        return run("slipway", "chat", "locked", "Hi", "-n", project.namespace, env=env, check=False).stderr
+
+    server = services.container(EMPTY_SERVER, operator_image)
+    project.apply(services.service("locked", predictor={"containers": [server]}))
+    eventually(lambda: "SLIPWAY_API_KEY" in chat(""), 180, interval=2)
+    assert "port-forward" in chat("wrong")
+    assert "still loading" in chat("sesame")
+
+    path = f"/models/{project.namespace}/InferenceService/locked"
+    question = {"messages": [{"role": "user", "content": "Hi"}], "api_key": "sesame"}
+    with Dashboard(env=project.cluster.env) as dashboard:
+        assert "Bearer $API_KEY" in dashboard.holder().get(path).shown("curl")
+        assert "still loading" in dashboard.holder().ask("POST", f"{path}/chat", json.dumps(question)).body
 
 
 @pytest.mark.slow

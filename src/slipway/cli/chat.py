@@ -1,6 +1,7 @@
 """`slipway chat`: talks to a model that has OpenAI's routes."""
 
 import asyncio
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -17,27 +18,43 @@ from slipway.cli.console import note, printable_lines
 from slipway.cli.inspect import local_runs
 from slipway.cli.names import Name
 from slipway.cluster import query
-from slipway.cluster.chat import Opener, ProxiedModel, answer, discover, open_direct
+from slipway.cluster.chat import (
+    KeyNeededError,
+    Opener,
+    ProxiedModel,
+    answer,
+    checked_key,
+    discover,
+    open_direct,
+)
 from slipway.cluster.client import STREAM, ApiError, connect
 from slipway.cluster.credentials import Login
 from slipway.kinds import KINDS
+
+# Not a flag, which the list of processes would show.
+KEY_VARIABLE = "SLIPWAY_API_KEY"
 
 
 def chat(arguments: Namespace) -> int:
     name = Name.parse(arguments.name)._replace(kind=INFERENCE_SERVICE.kind)
     history = [{"role": "system", "content": arguments.system}] if arguments.system else []
     options = {"max_tokens": arguments.max_tokens, "temperature": arguments.temperature}
+    api_key = checked_key(os.environ.get(KEY_VARIABLE, ""))
     # One loop, run a step at a time, so that Ctrl-C at the prompt works as it does in any program.
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
             opener = runner.run(_reach(arguments, name, stack))
-            prefix, model = runner.run(discover(opener, name.name))
+            prefix, model = runner.run(discover(opener, name.name, api_key))
             for question in _questions(arguments.message):
                 history.append({"role": "user", "content": question})
                 body = {"model": model, "messages": history, "stream": True}
                 body |= {key: value for key, value in options.items() if value is not None}
-                history.append({"role": "assistant", "content": runner.run(_answer(opener, prefix, body))})
+                reply = runner.run(_answer(opener, prefix, body, api_key))
+                history.append({"role": "assistant", "content": reply})
+        except KeyNeededError:
+            note(f"error: {name.name} asks for an API key; put it in the variable {KEY_VARIABLE}")
+            return 1
         except (ApiError, aiohttp.ClientError, msgspec.DecodeError) as error:
             note(f"error: {name.name} did not answer: {error}")
             return 1
@@ -86,9 +103,9 @@ def _ready(workload: Workload) -> Workload:
     return workload
 
 
-async def _answer(opener: Opener, prefix: str, body: Json) -> str:
+async def _answer(opener: Opener, prefix: str, body: Json, api_key: str) -> str:
     pieces = []
-    async for piece in answer(opener, prefix, body):
+    async for piece in answer(opener, prefix, body, api_key):
         pieces.append(piece)
         print(printable_lines(piece), end="", flush=True)
     print(flush=True)

@@ -13,11 +13,24 @@ from slipway.api.problems import UserError
 from slipway.cluster.client import STREAM, ApiError, Client, error_from, group_path, read_short
 from slipway.serving.service import entry_name
 
-Opener = Callable[[str, Json | None], AbstractAsyncContextManager[aiohttp.ClientResponse]]
+# Takes a path, a body, and the model's API key, which may be empty.
+Opener = Callable[[str, Json | None, str], AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
 # vLLM's place for the routes, and KServe's.
 _PREFIXES = ("/v1", "/openai/v1")
 _NO_SUCH_ROUTE = (*range(300, 400), 400, 404, 405)
+_KEY_THROUGH_PROXY = (
+    "the model refuses the API key. Either it is wrong, or the model reads only the Authorization header, as"
+    " vLLM does, which the API server's proxy removes; ask such a model at its own address, or through"
+    " `kubectl port-forward`"
+)
+
+
+class KeyNeededError(ApiError):
+    """The model asks for an API key, and was sent none."""
+
+    def __init__(self) -> None:
+        super().__init__(403, "the model asks for an API key")
 
 
 class _Model(Record, frozen=True):
@@ -46,27 +59,51 @@ class ProxiedModel:
     client: Client
     workload: Workload
 
-    def open(self, path: str, body: Json | None) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    @asynccontextmanager
+    async def open(self, path: str, body: Json | None, api_key: str) -> AsyncIterator[aiohttp.ClientResponse]:
         namespace, name = self.workload.metadata.namespace, entry_name(self.workload)
         proxy = f"{group_path(SERVICE.api_version)}/namespaces/{namespace}/services/{name}:80/proxy"
-        return self.client.open("POST" if body else "GET", proxy + path, body=body, limits=STREAM)
+        headers = {"X-Api-Key": api_key} if api_key else {}
+        try:
+            async with self.client.open(
+                "POST" if body else "GET", proxy + path, body=body, more_headers=headers, limits=STREAM
+            ) as response:
+                yield response
+        except ApiError as error:
+            if error.status != 401:
+                raise
+            # The refusal is the model's only if the API server still accepts our login. This raises if not.
+            await self.client.request("GET", "/api", msgspec.Raw)
+            if api_key:
+                raise ApiError(403, _KEY_THROUGH_PROXY) from None
+            raise KeyNeededError from None
 
 
 @asynccontextmanager
 async def open_direct(
-    session: aiohttp.ClientSession, url: str, path: str, body: Json | None
+    session: aiohttp.ClientSession, url: str, path: str, body: Json | None, api_key: str
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    async with session.request("POST" if body else "GET", url + path, json=body) as response:
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    async with session.request("POST" if body else "GET", url + path, json=body, headers=headers) as response:
+        if response.status == 401:
+            raise ApiError(403, "the model refuses the API key") if api_key else KeyNeededError()
         if not response.ok:
             raise error_from(response.status, await read_short(response))
         yield response
 
 
-async def discover(opener: Opener, name: str) -> tuple[str, str]:
+def checked_key(given: str) -> str:
+    key = given.strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UserError("the API key has a character that a header cannot carry")
+    return key
+
+
+async def discover(opener: Opener, name: str, api_key: str) -> tuple[str, str]:
     """Return where the routes are, and what the server calls its model."""
     for prefix in _PREFIXES:
         try:
-            async with opener(f"{prefix}/models", None) as response:
+            async with opener(f"{prefix}/models", None, api_key) as response:
                 models = [
                     each.id for each in msgspec.json.decode(await read_short(response), type=_Models).data
                 ]
@@ -79,8 +116,8 @@ async def discover(opener: Opener, name: str) -> tuple[str, str]:
     raise UserError(f"{name} does not have OpenAI's routes, so there is nothing to chat with")
 
 
-async def answer(opener: Opener, prefix: str, body: Json) -> AsyncIterator[str]:
-    async with opener(f"{prefix}/chat/completions", body) as response:
+async def answer(opener: Opener, prefix: str, body: Json, api_key: str) -> AsyncIterator[str]:
+    async with opener(f"{prefix}/chat/completions", body, api_key) as response:
         async for line in lines_of(response.content.iter_any()):
             data = line.removeprefix("data:").strip()
             if line.startswith("data:") and data != "[DONE]":

@@ -14,7 +14,7 @@ from aiohttp import web
 from slipway.api.objects import Json, Record, Workload, to_json
 from slipway.api.plan import Summary
 from slipway.api.problems import UserError
-from slipway.cluster.chat import answer, discover
+from slipway.cluster.chat import KeyNeededError, answer, checked_key, discover
 from slipway.cluster.client import ApiError
 from slipway.serving.runtimes import Runtime
 from slipway.serving.service import Service
@@ -36,6 +36,7 @@ class Asking(NamedTuple):
     request: str = ""
     # Why it is not known whether the model chats.
     obstacle: str = ""
+    needs_key: bool = False
 
 
 class _Message(Record, frozen=True):
@@ -47,6 +48,7 @@ class _Question(Record, frozen=True, rename=None):
     messages: Annotated[list[_Message], msgspec.Meta(min_length=1)]
     max_tokens: Annotated[int, msgspec.Meta(ge=1)] | None = None
     temperature: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    api_key: str = ""
 
 
 @routes.post(f"{PATH}/chat")
@@ -63,8 +65,11 @@ async def chat(request: web.Request) -> web.StreamResponse:
 
     async def pieces() -> AsyncGenerator[Json, None]:
         opener = visit.backend.opener(workload)
-        prefix, model = await _discover(visit, workload, _CHAT_PATIENCE)
-        async for piece in answer(opener, prefix, to_json(question) | {"model": model, "stream": True}):
+        api_key = checked_key(question.api_key)
+        prefix, model = await _discover(visit, workload, _CHAT_PATIENCE, api_key)
+        body = to_json(question) | {"model": model, "stream": True}
+        body.pop("api_key", None)
+        async for piece in answer(opener, prefix, body, api_key):
             yield {"text": piece}
 
     return await stream(request, pieces())
@@ -91,18 +96,25 @@ async def _find_out(visit: Visit, workload: Workload) -> Asking:
         return Asking(True, _conversation(workload, *await _discover(visit, workload, _PATIENCE)))
     except UserError:
         return Asking(request=await _prediction(visit, workload))
+    except KeyNeededError:
+        request = await _likely_request(visit, workload)
+        return Asking(True, f'{request} \\\n  -H "Authorization: Bearer $API_KEY"', needs_key=True)
     except (ApiError, aiohttp.ClientError) as error:
         obstacle = f"the dashboard cannot ask the model whether it chats: {error}"
+        return Asking(False, await _likely_request(visit, workload), obstacle)
+
+
+async def _likely_request(visit: Visit, workload: Workload) -> str:
     served = Service.read(workload).served
     if served and served.model.model_format.name in _LANGUAGE_FORMATS:
-        return Asking(False, _conversation(workload, "/v1", workload.metadata.name), obstacle)
-    return Asking(False, await _prediction(visit, workload), obstacle)
+        return _conversation(workload, "/v1", workload.metadata.name)
+    return await _prediction(visit, workload)
 
 
-async def _discover(visit: Visit, workload: Workload, seconds: int) -> tuple[str, str]:
+async def _discover(visit: Visit, workload: Workload, seconds: int, api_key: str = "") -> tuple[str, str]:
     try:
         async with asyncio.timeout(seconds):
-            return await discover(visit.backend.opener(workload), workload.metadata.name)
+            return await discover(visit.backend.opener(workload), workload.metadata.name, api_key)
     except TimeoutError:
         raise ApiError(0, f"it did not answer within {seconds} s") from None
 

@@ -19,6 +19,7 @@ function question() {
     messages: messages.map((each) => ({ role: each.className, content: each.textContent })),
     max_tokens: number("max_tokens"),
     temperature: number("temperature"),
+    api_key: form.elements.api_key.value,
   });
 }
 
