@@ -2,12 +2,14 @@
 
 import contextlib
 import http.client
+import http.server
 import json
 import re
 import shlex
 import shutil
 import subprocess
 import tempfile
+import threading
 import urllib.request
 from collections.abc import Iterator
 from html import unescape
@@ -107,11 +109,44 @@ class Dashboard:
     def holder(self) -> Caller:
         """Someone who has opened the link."""
         welcome = self.stranger.get(self.link.removeprefix(self.url))
-        return self.stranger.adding(Cookie=welcome.headers["Set-Cookie"].partition(";")[0])
+        return self.stranger.adding(X_Slipway_Key=re.search(r'data-key="(.+?)"', welcome.body)[1])
 
     def _said(self) -> list[str]:
         self._notes.seek(0)
         return self._notes.read().splitlines()
+
+
+@contextlib.contextmanager
+def neighbour() -> Iterator[tuple[str, list[dict[str, str]]]]:
+    """Another server on 127.0.0.1. Gives its address, and the headers of each request that it has had."""
+    received = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            received.append(dict(self.headers))
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/", received
+        finally:
+            server.shutdown()
+
+
+def visit_neighbour(page: Any, address: str) -> Caller:
+    """Leaves the dashboard for another port. Returns a caller with all that the server there was told."""
+    with neighbour() as (url, received):
+        with next_page(page):
+            page.evaluate("url => location.assign(url)", url)
+        assert page.evaluate("localStorage.length + sessionStorage.length + document.referrer") == "0"
+    # Any program can claim to be the dashboard's own page.
+    return Caller(address, **received[0] | {"Host": address, "Sec-Fetch-Site": "same-origin"})
 
 
 def send_as_curl(command: str, **changes: object) -> Any:

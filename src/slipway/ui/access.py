@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from slipway.cluster.client import ApiError, Client
 from slipway.cluster.credentials import Credentials, Login
 from slipway.ui.backend import Backend
 from slipway.ui.on_cluster import OnCluster
+from slipway.ui.sessions import KEY_HEADER, SESSION, Session, offered_key
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
 _BEARER = re.compile(r"[A-Za-z0-9._~+/:=-]+")
@@ -27,6 +29,10 @@ class RefusedError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+class NoKeyError(RefusedError):
+    """The request has no key, which the browser that sent it may well hold."""
 
 
 class Access(Protocol):
@@ -62,32 +68,49 @@ class LinkHolder:
     """Admits whoever has opened the printed link, and acts as the user who started the dashboard."""
 
     def __init__(self, backend: Backend) -> None:
+        # It is in the printed link, and is the key that the pages keep.
         self.token = secrets.token_urlsafe(32)
         # The link that starts a browser shows in the list of processes, so that one works only once.
         self.single_use_token: str | None = secrets.token_urlsafe(32)
-        self._backend, self._session = backend, secrets.token_urlsafe(32)
+        self._backend = backend
+
+    def opens_link(self, request: web.Request) -> bool:
+        _check_loopback(request)
+        if request.method != "GET" or request.path != "/":
+            return False
+        offered = request.query.get("token", "")
+        if _same(offered, self.single_use_token):
+            self.single_use_token = None
+            return True
+        return _same(offered, self.token)
 
     async def admit(self, request: web.Request) -> Backend:
-        # A page whose own name has been pointed at 127.0.0.1 would count as the same origin.
-        if not _LOOPBACK.fullmatch(request.host):
-            raise RefusedError(403, "this dashboard answers only at 127.0.0.1 and localhost")
-        cookie = cookie_name(request)
-        offered = request.query.get("token") if request.method == "GET" and request.path == "/" else None
-        if offered and _same(offered, self.single_use_token):
-            self.single_use_token, offered = None, self.token
-        if offered and _same(offered, self.token):
-            welcome = web.HTTPSeeOther("/")
-            welcome.set_cookie(cookie, self._session, httponly=True, samesite="Lax")
-            raise welcome
-        if not _same(request.cookies.get(cookie, ""), self._session):
-            raise RefusedError(
-                401, "open the link that `slipway ui` printed; it makes a new one at each start"
-            )
+        _check_loopback(request)
+        refusal = "open the link that `slipway ui` printed; it makes a new one at each start"
+        _check_key(request, self.token, refusal)
         return self._backend
 
 
+def _check_loopback(request: web.Request) -> None:
+    # A page whose own name has been pointed at 127.0.0.1 would count as the same origin.
+    if not _LOOPBACK.fullmatch(request.host):
+        raise RefusedError(403, "this dashboard answers only at 127.0.0.1 and localhost")
+
+
+def _check_key(request: web.Request, key: str, refusal: str) -> None:
+    offered = offered_key(request)
+    if offered is None:
+        raise NoKeyError(401, refusal)
+    if not _same(offered, key):
+        raise RefusedError(401, refusal)
+
+
 def _same(offered: str, secret: str | None) -> bool:
-    return secret is not None and secrets.compare_digest(offered.encode(errors="replace"), secret.encode())
+    return secret is not None and secrets.compare_digest(_digest(offered), _digest(secret))
+
+
+def _digest(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 @dataclass(frozen=True)
@@ -103,32 +126,55 @@ class Callers:
     """Admits whomever the cluster knows, and acts with that caller's token and with nothing else."""
 
     def __init__(self, server: Credentials, session: aiohttp.ClientSession) -> None:
-        self._server, self._session = server, session
+        self._server = server
+        self._http = session
         self._known: OrderedDict[bytes, OnCluster] = OrderedDict()
-        # Pasted tokens stay here. In a cookie, one would go to every other port of this host too.
-        self._pasted: OrderedDict[str, str] = OrderedDict()
+        # By the cookie's value, oldest first.
+        self._sessions: OrderedDict[str, Session] = OrderedDict()
 
-    async def sign_in(self, token: str) -> str:
+    async def sign_in(self, request: web.Request, token: str) -> str:
         """Return the value for the cookie."""
         await self.acting_with(token)
-        self._pasted[session := secrets.token_urlsafe(32)] = token
-        if len(self._pasted) > _MOST_SESSIONS:
-            self._pasted.popitem(last=False)
-        return session
+        cookie = secrets.token_urlsafe(32)
+        self._sessions[cookie] = Session(token, request.headers.get(KEY_HEADER))
+        # The browser is about to lose its old cookie, and could never sign out of that session.
+        self.sign_out(request)
+        if len(self._sessions) > _MOST_SESSIONS:
+            self._end(next(iter(self._sessions)))
+        return cookie
 
     def sign_out(self, request: web.Request) -> None:
-        self._pasted.pop(request.cookies.get(cookie_name(request), ""), None)
+        with suppress(RefusedError):
+            self._session_of(request)
+            self._end(request.cookies[cookie_name(request)])
 
     async def admit(self, request: web.Request) -> Backend:
-        session = request.cookies.get(cookie_name(request), "")
-        if not (token := passed_token(request) or self._pasted.get(session)):
-            raise RefusedError(401, "sign in with your token for this cluster")
-        return await self.acting_with(token)
+        if token := passed_token(request):
+            return await self.acting_with(token)
+        request[SESSION] = self._session_of(request)
+        return await self.acting_with(request[SESSION].token)
+
+    def _session_of(self, request: web.Request) -> Session:
+        refusal = "sign in with your token for this cluster"
+        session = self._sessions.get(request.cookies.get(cookie_name(request), ""))
+        if session is None:
+            raise RefusedError(401, refusal)
+        if session.key is not None:
+            _check_key(request, session.key, refusal)
+        return session
+
+    def _end(self, cookie: str) -> None:
+        session = self._sessions.pop(cookie)
+        session.end()
+        still_used = any(other.token == session.token for other in self._sessions.values())
+        # Its watches would go on with the token.
+        if not still_used and (backend := self._known.pop(_digest(session.token), None)):
+            backend.close()
 
     async def acting_with(self, token: str) -> Backend:
         if not _BEARER.fullmatch(token):
             raise RefusedError(401, "that is not a token: it has spaces or other stray characters")
-        key = hashlib.sha256(token.encode()).digest()
+        key = _digest(token)
         backend = self._known.get(key) or self._backend_for(token)
         try:
             await backend.user()
@@ -150,7 +196,7 @@ class Callers:
 
     def _backend_for(self, token: str) -> OnCluster:
         credentials = replace(self._server, authorization=f"Bearer {token}", namespace="")
-        return OnCluster(Client(_Borrowed(credentials=credentials), credentials, self._session))
+        return OnCluster(Client(_Borrowed(credentials=credentials), credentials, self._http))
 
 
 CALLERS = web.AppKey("callers", Callers)

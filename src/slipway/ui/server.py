@@ -1,6 +1,7 @@
 """The dashboard's web server: its routes, the guards before them, and its life."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import aiohttp
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from slipway import __version__
@@ -16,7 +18,7 @@ from slipway.api.problems import UserError
 from slipway.cluster.client import STREAM, ApiError, Client
 from slipway.cluster.credentials import Credentials, Login
 from slipway.kinds import KINDS
-from slipway.ui.access import CALLERS, Access, Callers, LinkHolder, RefusedError, check_origin
+from slipway.ui.access import CALLERS, Access, Callers, LinkHolder, NoKeyError, RefusedError, check_origin
 from slipway.ui.in_folder import InFolder
 from slipway.ui.on_cluster import OnCluster
 from slipway.ui.pages import (
@@ -29,8 +31,10 @@ from slipway.ui.pages import (
     runtimes,
     sign_in,
     submit,
+    unlock,
     workload,
 )
+from slipway.ui.sessions import TICKETS, Tickets
 from slipway.ui.visit import BACKEND, PREFERENCES, STATIC_FOLDER, STATIC_PATH, Preferences, Visit, render
 
 LARGEST_REQUEST = 4 * 2**20
@@ -85,6 +89,7 @@ async def serve(options: Options, announce: Callable[[str, str], None]) -> None:
             )
         )
         access = await _access(options, session, stack)
+        logging.getLogger("aiohttp.server").addFilter(_is_worth_logging)
         runner = web.AppRunner(
             _application(access, options.preferences),
             # The link's token would be in it.
@@ -112,6 +117,11 @@ async def serve(options: Options, announce: Callable[[str, str], None]) -> None:
         else:
             announce(link, link)
         await stop.wait()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """aiohttp would quote the line of a request that it cannot parse, which may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 async def _access(options: Options, session: aiohttp.ClientSession, stack: AsyncExitStack) -> Access:
@@ -142,6 +152,7 @@ async def _get_ahead(cluster: OnCluster, preferences: Preferences) -> None:
 def _application(access: Access, preferences: Preferences) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=LARGEST_REQUEST)
     app[_ACCESS], app[PREFERENCES] = access, preferences
+    app[TICKETS] = Tickets()
     app.on_response_prepare.append(_add_headers)
     app.router.add_static(STATIC_PATH, STATIC_FOLDER, name="static")
     app.router.add_get("/healthz", _health, name="health")
@@ -168,9 +179,17 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         check_origin(request)
+        access = request.app[_ACCESS]
         if request.match_info.route.name not in _PUBLIC:
-            request[BACKEND] = await request.app[_ACCESS].admit(request)
+            if isinstance(access, LinkHolder) and access.opens_link(request):
+                return unlock.welcome(access.token)
+            request[BACKEND] = await access.admit(request)
         return await handler(request)
+    except NoKeyError as error:
+        # A log's stream is no page, and would never finish loading.
+        if request.method == "GET" and request.match_info.route.name != "log":
+            return unlock.page(request, str(error))
+        status, message = error.status, str(error)
     except RefusedError as error:
         status, message = error.status, str(error)
     except ApiError as error:

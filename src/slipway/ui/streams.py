@@ -10,6 +10,7 @@ from aiohttp import web
 from slipway.api.objects import Json
 from slipway.api.problems import UserError
 from slipway.cluster.client import ApiError
+from slipway.ui.sessions import until_sign_out
 
 
 async def stream(request: web.Request, messages: AsyncGenerator[Json, None]) -> web.StreamResponse:
@@ -23,7 +24,7 @@ async def stream(request: web.Request, messages: AsyncGenerator[Json, None]) -> 
 
     with suppress(ConnectionError):
         try:
-            async with aclosing(messages):
+            async with aclosing(messages), until_sign_out(request):
                 async for message in messages:
                     await send(message)
         except (ApiError, UserError, aiohttp.ClientError, msgspec.DecodeError, OSError) as error:

@@ -1,5 +1,7 @@
 """What only a browser shows: forms that keep what was typed, and pages that outlast an outage."""
 
+import re
+
 import pytest
 import yaml
 from playwright.sync_api import expect
@@ -7,7 +9,7 @@ from playwright.sync_api import expect
 from tests.api.operator import write_kubeconfig
 from tests.api.proxy import Proxy
 from tests.builders import job, model, role, service
-from tests.harness.dashboard import Dashboard, follow, next_page
+from tests.harness.dashboard import Dashboard, follow, next_page, visit_neighbour
 
 
 def test_a_lost_connection_and_an_expired_login_are_told_and_recovered_from(plane, team, page, tmp_path):
@@ -107,6 +109,33 @@ def test_the_forms_work_by_keyboard_and_keep_what_was_typed(dashboard, team, tok
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Bearer token")).to_be_visible()
     assert page.context.cookies() == []
+
+
+def test_a_sign_in_is_of_no_use_to_another_port_and_signing_out_ends_another_tabs_log(
+    dashboard, team, token_of, page
+):
+    team.apply(job(Master=role()))
+    path = f"/jobs/{team.namespace}/PyTorchJob/job"
+    page.goto(dashboard.url + path)
+    page.get_by_label("Bearer token").fill(token_of("edit"))
+    with next_page(page):
+        page.keyboard.press("Enter")
+
+    thief = visit_neighbour(page, dashboard.address)
+    assert "slipway" in thief.headers["Cookie"]
+    for caller in (thief, thief.adding(X_Slipway_Key="guess")):
+        assert {caller.get(path + more).status for more in ("", "/log", "/log.txt")} == {401}
+        assert caller.post(f"{path}/delete").status == 401
+        caller.post("/sign-out")
+
+    with page.expect_response(lambda response: "/log?" in response.url):
+        page.goto(dashboard.url + path)
+    with page.expect_download():
+        page.get_by_role("button", name="Download").click()
+    other = page.context.new_page()
+    other.goto(dashboard.url)
+    other.get_by_role("button", name="Sign out").click()
+    expect(page.locator("#log-state")).to_contain_text(re.compile("You have signed out|Sign in"))
 
 
 def test_a_form_that_leads_to_a_refusal_shows_that_page(dashboard, team, page):

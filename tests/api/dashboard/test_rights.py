@@ -89,6 +89,23 @@ async def test_a_right_that_is_taken_away_ends_an_open_log(team, token_of, monke
     assert json.loads(rest.splitlines()[-1]) == {"error": "you may not read these logs"}
 
 
+@pytest.mark.parametrize("ending", ["/sign-out", "/sign-in"])
+def test_the_end_of_a_session_ends_its_open_log_and_no_other(dashboard, team, token_of, ending):
+    def signed_in():
+        welcome = dashboard.stranger.post("/sign-in", token=token)
+        return dashboard.stranger.adding(Cookie=welcome.headers["Set-Cookie"].partition(";")[0])
+
+    team.apply(job(Master=role()))
+    token, path = token_of("view"), f"/jobs/{team.namespace}/PyTorchJob/job/log"
+    leaving, staying = signed_in(), signed_in()
+    with leaving.open("GET", path) as log:
+        assert json.loads(log.readline()) == {"lines": []}
+        leaving.post(ending, token=token)
+        assert json.loads(log.readline()) == {"error": "you have signed out"}
+        assert log.read() == b""
+    assert "PyTorchJob/job" in staying.get("/").body
+
+
 def test_with_no_token_or_a_bad_one_there_is_only_the_form_to_sign_in(dashboard, team, token_of):
     stranger, token = dashboard.stranger, token_of("view")
     for caller in (

@@ -7,11 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from playwright.sync_api import expect
 
 from slipway.ui.visit import STATIC_PATH
 from tests.harness import CHECKOUT
 from tests.harness.commands import run
-from tests.harness.dashboard import Dashboard
+from tests.harness.dashboard import Dashboard, follow, visit_neighbour
 from tests.harness.waiting import eventually
 
 JOB = "/jobs/default/PyTorchJob/stored"
@@ -35,11 +36,44 @@ def gets_nothing(caller):
     return status
 
 
-def test_the_link_becomes_a_cookie_that_scripts_cannot_read(dashboard):
-    welcome = dashboard.stranger.get(dashboard.link.removeprefix(dashboard.url))
-    assert (welcome.status, welcome.headers["Location"]) == (303, "/")
-    assert {"HttpOnly", "SameSite=Lax"} <= set(welcome.headers["Set-Cookie"].split("; "))
-    assert dashboard.link.partition("=")[2] not in welcome.headers["Set-Cookie"]
+def test_another_server_on_loopback_gets_nothing_to_act_with(dashboard, page):
+    page.goto(dashboard.link)
+    follow(page, "stored")
+    assert gets_nothing(visit_neighbour(page, dashboard.address)) == 401
+    page.go_back()
+    expect(page.get_by_role("region", name="Log lines")).to_contain_text("kept")
+
+
+def test_addresses_reloads_new_tabs_and_downloads_work_once_the_link_is_opened(dashboard, page):
+    page.goto(dashboard.url + JOB)
+    expect(page.get_by_text("Open the link")).to_be_visible()
+    other = page.context.new_page()
+    other.goto(dashboard.link)
+    assert (other.url, other.title()) == (f"{dashboard.url}/", "Jobs · Slipway")
+    # The first tab has been trying meanwhile.
+    expect(page.get_by_role("heading", level=1)).to_contain_text("stored")
+
+    other.goto(dashboard.url + JOB)
+    other.reload()
+    assert other.evaluate("[document.compatMode, document.documentElement.lang]") == ["CSS1Compat", "en"]
+    expect(other.get_by_role("region", name="Log lines")).to_contain_text("kept")
+    with other.expect_download() as download:
+        other.evaluate("url => location.assign(url)", f"{JOB}/log.txt")
+    assert "kept" in download.value.path().read_text()
+    assert dashboard.stranger.get(download.value.url.removeprefix(dashboard.url)).status == 401
+
+
+def test_a_downloads_ticket_opens_one_path_once(dashboard):
+    def ticket():
+        return dashboard.holder().post(f"{JOB}/log.txt").body
+
+    stranger, used = dashboard.stranger, ticket()
+    assert [stranger.get(f"{JOB}/log.txt?ticket={used}").status for _ in range(2)] == [200, 401]
+    assert stranger.get(f"{JOB}?ticket={ticket()}").status == 401
+    assert stranger.post(f"{JOB}/log.txt?ticket={ticket()}").status == 401
+
+
+def test_the_link_opens_every_page_and_none_is_cached(dashboard):
     for path in PAGES:
         answer = dashboard.holder().get(path)
         assert answer.status == 200
@@ -49,12 +83,11 @@ def test_the_link_becomes_a_cookie_that_scripts_cannot_read(dashboard):
 
 
 def test_without_the_link_there_is_nothing(dashboard):
-    name = dashboard.holder().headers["Cookie"].partition("=")[0]
     assert gets_nothing(dashboard.stranger) == 401
-    assert gets_nothing(dashboard.stranger.adding(Cookie=f"{name}=guess")) == 401
+    assert gets_nothing(dashboard.stranger.adding(X_Slipway_Key="guess")) == 401
     for token in ("", "guess", "%C3%A9%FF"):
         answer = dashboard.stranger.get(f"/?token={token}")
-        assert (answer.status, answer.headers["Set-Cookie"]) == (401, None)
+        assert (answer.status, "data-key" in answer.body) == (401, False)
         assert "Open the link" in answer.text
 
 
@@ -71,7 +104,7 @@ def test_without_the_link_there_is_nothing(dashboard):
     ],
     ids=str,
 )
-def test_another_origin_or_host_gets_nothing_even_with_the_cookie(dashboard, headers):
+def test_another_origin_or_host_gets_nothing_even_with_the_key(dashboard, headers):
     assert gets_nothing(dashboard.holder().adding(**headers)) == 403
 
 
@@ -119,7 +152,7 @@ def test_the_link_that_starts_a_browser_works_once(tmp_path):
     ) as dashboard:
         eventually((tmp_path / "opened").exists)
         path = (tmp_path / "opened").read_text().strip().removeprefix(dashboard.url)
-        assert [dashboard.stranger.get(path).status for _ in range(2)] == [303, 401]
+        assert [dashboard.stranger.get(path).status for _ in range(2)] == [200, 401]
         assert "No jobs have run in this folder" in dashboard.holder().get("/").text
 
 

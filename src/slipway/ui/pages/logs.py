@@ -11,6 +11,7 @@ from slipway.api.problems import UserError
 from slipway.cluster.client import ApiError
 from slipway.ui.feed import Feed
 from slipway.ui.pages.subject import PATH, subject_of
+from slipway.ui.sessions import KEY_HEADER, TICKETS, until_sign_out
 from slipway.ui.streams import stream
 from slipway.ui.visit import Visit
 
@@ -22,7 +23,7 @@ _HEARTBEAT_SECONDS = 10
 routes = web.RouteTableDef()
 
 
-@routes.get(f"{PATH}/log")
+@routes.get(f"{PATH}/log", name="log")
 async def follow(request: web.Request) -> web.StreamResponse:
     visit = await Visit.of(request)
     return await stream(request, _batches(visit, await subject_of(visit), request.query.get("replica", "")))
@@ -47,7 +48,12 @@ async def _batches(visit: Visit, workload: Workload, replica: str) -> AsyncGener
         reader.cancel()
 
 
-@routes.get(f"{PATH}/log.txt")
+@routes.post(f"{PATH}/log.txt")
+async def ticket_for_download(request: web.Request) -> web.Response:
+    return web.Response(text=request.app[TICKETS].issue(request.headers.get(KEY_HEADER, ""), request.path))
+
+
+@routes.get(f"{PATH}/log.txt", name="download")
 async def download(request: web.Request) -> web.StreamResponse:
     visit = await Visit.of(request)
     workload = await subject_of(visit)
@@ -60,9 +66,10 @@ async def download(request: web.Request) -> web.StreamResponse:
     )
     await response.prepare(request)
     try:
-        await response.write(first)
-        async for chunk in chunks:
-            await response.write(chunk)
+        async with until_sign_out(request):
+            await response.write(first)
+            async for chunk in chunks:
+                await response.write(chunk)
     except (ApiError, UserError, OSError):
         # The browser must report a failed download, and not keep half a log as if it were whole.
         if request.transport:

@@ -29,7 +29,7 @@ async def sign_in(request: web.Request) -> web.Response:
         form.mark("token", f"a token may have {_LONGEST_TOKEN} characters at most")
     if not form.errors:
         try:
-            session = await request.app[CALLERS].sign_in(token)
+            session = await request.app[CALLERS].sign_in(request, token)
         except RefusedError as error:
             form.mark("token", str(error))
     if form.errors:

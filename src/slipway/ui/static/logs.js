@@ -1,6 +1,6 @@
 // The log panel. It holds only the newest lines, so that no log is too long for it.
 
-import { ask, element, explain, messagesOf, sleep } from "./page.js";
+import { ask, complain, element, explain, messagesOf, sleep, withdraw } from "./page.js";
 
 const MOST_LINES = 5000;
 const MOST_CHARACTERS = 1_000_000;
@@ -81,6 +81,27 @@ function attend() {
   current = box && new Panel(box, replica);
   current?.follow();
 }
+
+// The browser saves the file by itself, so that no log is too long for it. A ticket stands in for the key.
+async function download(url) {
+  try {
+    url.searchParams.set("ticket", await (await ask(url, { method: "POST" })).text());
+    withdraw("download");
+    location.assign(url);
+  } catch (error) {
+    complain("download", error);
+  }
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.matches("#log-choice")) return;
+  event.preventDefault();
+  const url = new URL(form.action);
+  url.search = new URLSearchParams(new FormData(form));
+  download(url);
+});
+if (document.querySelector("[data-download-now]")) download(new URL(location.href));
 
 document.addEventListener("shown", attend);
 document.addEventListener("visibilitychange", attend);

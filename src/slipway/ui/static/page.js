@@ -22,10 +22,19 @@ export function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
+// Unlike a cookie, local storage is not shared with the host's other ports. `slipway ui` gives its key in the link;
+// a shared dashboard takes the one that comes with the sign-in.
+function key() {
+  if (!localStorage.getItem("slipway-key")) {
+    localStorage.setItem("slipway-key", crypto.getRandomValues(new Uint32Array(8)).join("-"));
+  }
+  return localStorage.getItem("slipway-key");
+}
+
 export async function ask(url, options = {}) {
   let response;
   try {
-    response = await fetch(url, { ...options, headers: { "X-Requested-With": "slipway" } });
+    response = await fetch(url, { ...options, headers: { "X-Requested-With": "slipway", "X-Slipway-Key": key() } });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new Refusal(0, error.name === "TimeoutError" ? "no answer came in time" : UNREACHABLE);

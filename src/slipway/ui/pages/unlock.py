@@ -1,0 +1,16 @@
+"""A browser opens an address without the key. It is answered with a script that asks again, with the key."""
+
+from aiohttp import web
+
+from slipway.ui.visit import render
+
+
+def page(request: web.Request, message: str) -> web.Response:
+    if request.match_info.route.name == "download":
+        return render("download.html", 401, visit=None)
+    return render("unlock.html", 401, key="", message=message)
+
+
+def welcome(key: str) -> web.Response:
+    """For the link that `slipway ui` prints."""
+    return render("unlock.html", key=key, message="the link is right")
