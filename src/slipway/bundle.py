@@ -129,7 +129,7 @@ def _add(
     own = kind.check(workload) if kind and workload else _check_foreign(manifest, checked.value)
     problems = (_blame_prefix(each, metadata) for each in chain(_check_identity(metadata, namespace), own))
     # Errors first, so that no number of warnings can hide one.
-    warnings: list[Problem] = []
+    warnings = list(checked.warnings)
     for problem in problems:
         if checked.explains(problem):
             continue

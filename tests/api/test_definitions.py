@@ -67,6 +67,16 @@ def test_the_server_takes_what_a_pod_would_and_defaults_run_policy_for_the_sdk(t
     assert team.get(f"pytorchjob/{'j' * 54}")["spec"]["runPolicy"] == {"suspend": False}
 
 
+def test_pod_fields_that_the_server_lacks_are_stored_and_left_to_it_to_judge(team, operator):
+    volumes = [{"name": "scratch", "emptyDir": {"mode": 0o1777}}]
+    team.apply(job(Master=role(pod={"volumes": volumes, "checkpointPolicy": {"every": "10m"}})))
+    refusal = team.says("cannot create pod")
+    assert "spec.checkpointPolicy" in refusal
+    assert "spec.volumes[0].emptyDir.mode" in refusal
+    team.apply(job(name="slip", Master=role(pod={"nodeSelecter": {"a": "b"}})))
+    team.says("did you mean 'nodeSelector'?", "pytorchjob/slip")
+
+
 def test_a_job_cannot_be_handed_to_another_manager(team):
     team.apply(job(Master=role()))
     result = team.patch(

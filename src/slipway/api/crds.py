@@ -80,8 +80,9 @@ def _structural(schema: Schema) -> Schema:
     if "description" not in schema:
         # Kubernetes's own enumerations grow with its releases; the pod's creation checks them.
         result.pop("enum", None)
-    if result.pop("extensible", False):
-        result["x-kubernetes-preserve-unknown-fields"] = True
+    for mark in ("extensible", "grows"):
+        if result.pop(mark, False):
+            result["x-kubernetes-preserve-unknown-fields"] = True
     if "rules" in schema:
         result["x-kubernetes-validations"] = result.pop("rules")
     for key in ("items", "additionalProperties"):

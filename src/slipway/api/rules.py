@@ -6,6 +6,8 @@ from itertools import islice
 
 from slipway.api.objects import Json
 from slipway.api.problems import MAX_PROBLEMS, FieldPath, Problem, quoted, suggest
+from slipway.api.schema import kubernetes_schema
+from slipway.api.validate import check_unpruned
 
 MAX_NAME = 63
 SERVICE_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
@@ -63,6 +65,7 @@ def check_pod_spec(spec: Json, path: FieldPath, *, needs_images: bool = True) ->
 
 
 def _check_pod_spec(spec: Json, path: FieldPath, needs_images: bool) -> Iterator[Problem]:
+    yield from check_unpruned(spec, kubernetes_schema("PodSpec"), path)
     volumes = [volume.get("name", "") for volume in spec.get("volumes", ())]
     yield from _check_names([((*path, "volumes", index), name) for index, name in enumerate(volumes)])
     for index, volume in enumerate(spec.get("volumes", ())):

@@ -41,18 +41,58 @@ def _definitions() -> dict[str, Schema]:
     return definitions
 
 
-# Newer than the server that the definitions were read from. The pod's creation checks them.
-_LATER_FIELDS = {
-    "PodSpec": ("schedulingGroup", "workloadRef"),
-    "PodCertificateProjection": ("userAnnotations",),
+NEWEST_KUBERNETES = "1.37"
+_TEXT = {"type": "string"}
+_USER = {"type": "integer", "format": "int64"}
+_OPEN = {"type": "object", "open": True}
+# Newer than the server that the definitions were read from, up to NEWEST_KUBERNETES.
+_LATER_FIELDS: dict[str, dict[str, Schema]] = {
+    "ClusterTrustBundleProjection": {"user": _USER},
+    "ConfigMapVolumeSource": {"defaultUser": _USER},
+    "DownwardAPIVolumeFile": {"user": _USER},
+    "DownwardAPIVolumeSource": {"defaultUser": _USER},
+    "EmptyDirVolumeSource": {"mode": {"type": "integer", "format": "int32"}},
+    "GRPCAction": {"mode": _TEXT},
+    "HTTPGetAction": {"protocol": _TEXT},
+    "KeyToPath": {"user": _USER},
+    "PodCertificateProjection": {"user": _USER, "userAnnotations": _OPEN},
+    "PodSpec": {
+        "evictionResponders": {"type": "array", "items": _OPEN},
+        "schedulingGroup": _OPEN,
+        "workloadRef": _OPEN,
+    },
+    "ProjectedVolumeSource": {"defaultUser": _USER},
+    "SecretVolumeSource": {"defaultUser": _USER},
+    "ServiceAccountTokenProjection": {"user": _USER},
+    "Toleration": {"operator": {"type": "string", "enum": ["Equal", "Exists", "Gt", "Lt"]}},
+    "VolumeMount": {"bindMountOptions": {"type": "array", "items": _TEXT}},
 }
+# A CRD can either refuse unknown fields or keep them. Most parts of a pod keep them, and are marked as ones
+# that grow. In these, mistakes are common and new fields rare, so kubectl should refuse a mistake at once.
+_CLOSED = {"Container", "ContainerPort", "EnvVar", "ResourceRequirements"}
+# Every kind has these, and Slipway reads them itself.
+_NOT_OF_PODS = {"LabelSelector", "ObjectMeta"}
+
+
+@cache
+def _growing_types() -> set[str]:
+    found = {"PodSpec"}
+    waiting = [_definitions()["PodSpec"]]
+    while waiting:
+        schema = waiting.pop()
+        if (name := schema.get("$ref")) and name not in found and name not in _NOT_OF_PODS:
+            found.add(name)
+            waiting.append(_definitions()[name])
+        waiting += schema.get("properties", {}).values()
+        waiting += (schema[key] for key in ("items", "additionalProperties") if key in schema)
+    return found - _CLOSED
 
 
 @cache
 def kubernetes_schema(name: str) -> Schema:
     schema = _expand(_definitions()[name])
-    if later := _LATER_FIELDS.get(name):
-        schema = combine(schema, {"properties": {each: {"type": "object", "open": True} for each in later}})
+    if name in _growing_types() and "properties" in schema:
+        schema = schema | {"properties": schema["properties"] | _LATER_FIELDS.get(name, {}), "grows": True}
     # People paste a whole Pod where its template goes.
     header = {"properties": {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}}
     return combine(schema, header) if name == "PodTemplateSpec" else schema
@@ -106,7 +146,11 @@ def _is_required(field: inspect.Field) -> bool:
 
 def combine(*schemas: Schema) -> Schema:
     """A mapping with the fields of all of `schemas`, none of them required."""
-    return {"type": "object", "properties": {k: v for each in schemas for k, v in each["properties"].items()}}
+    fields = {name: field for each in schemas for name, field in each["properties"].items()}
+    combined: Schema = {"type": "object", "properties": fields}
+    if any(each.get("grows") for each in schemas):
+        combined["grows"] = True
+    return combined
 
 
 def extensible(schema: Schema) -> Schema:

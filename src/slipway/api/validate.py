@@ -1,8 +1,7 @@
-"""Checks a value against a schema, and works out what a misspelled or misplaced field should be."""
+"""Checks a value against a schema."""
 
 import base64
 import re
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,9 +10,10 @@ from typing import Annotated, Any
 import msgspec
 
 from slipway.api.objects import Json
-from slipway.api.problems import MAX_PROBLEMS, FieldPath, Problem, closest, format_path, quoted, suggest
+from slipway.api.problems import MAX_PROBLEMS, FieldPath, Problem, quoted, suggest
 from slipway.api.quantities import QUANTITY
-from slipway.api.schema import Schema
+from slipway.api.schema import NEWEST_KUBERNETES, Schema
+from slipway.api.unknown_fields import Ancestry, advise, may_be_newer_choice, may_be_newer_field
 
 _TYPES: dict[str, tuple[type, str]] = {
     "object": (dict, "a mapping"),
@@ -22,6 +22,7 @@ _TYPES: dict[str, tuple[type, str]] = {
     "integer": (int, "a whole number"),
     "boolean": (bool, "true or false"),
 }
+_QUANTITY_REMEDY = "write it like 2, 0.5, 500m or 4Gi"
 _FOUND = {
     dict: "a mapping",
     list: "a list",
@@ -30,10 +31,6 @@ _FOUND = {
     float: "a number",
     bool: "a boolean",
 }
-_FARTHEST_MOVE = 5
-
-# The mappings around a field, outermost first.
-_Ancestry = tuple[tuple[FieldPath, Schema], ...]
 
 
 @dataclass
@@ -41,6 +38,8 @@ class Validated:
     # The value without its faulty parts, so that further rules can trust its types.
     value: Json = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    # About what is kept in `value` though the schema lacks it, since a newer Kubernetes may not.
+    warnings: list[Problem] = field(default_factory=list)
     # Fields that look absent only because of a problem that is already reported.
     excused: set[FieldPath] = field(default_factory=set)
 
@@ -54,11 +53,14 @@ def validate(value: Json, schema: Schema) -> Validated:
     return result
 
 
-def _visit(value: Any, schema: Schema, path: FieldPath, around: _Ancestry, result: Validated) -> Any:
+def _visit(value: Any, schema: Schema, path: FieldPath, around: Ancestry, result: Validated) -> Any:
     """Return `value` pruned, or None if it is faulty itself."""
     if len(result.problems) > MAX_PROBLEMS:
         result.excused.add(path)
         return None
+    if _is_newer_choice(value, schema):
+        _pass_on(path, f"{quoted(value)} is no choice", suggest(value, schema["enum"]), result)
+        return value
     if fault := _type_fault(value, schema) or _value_fault(value, schema):
         result.problems.append(Problem(path, *fault))
         result.excused.add(path)
@@ -73,9 +75,7 @@ def _visit(value: Any, schema: Schema, path: FieldPath, around: _Ancestry, resul
     return value
 
 
-def _visit_mapping(
-    value: Json, schema: Schema, path: FieldPath, around: _Ancestry, result: Validated
-) -> Json:
+def _visit_mapping(value: Json, schema: Schema, path: FieldPath, around: Ancestry, result: Validated) -> Json:
     pruned = {}
     for key, item in value.items():
         if len(result.problems) > MAX_PROBLEMS:
@@ -85,8 +85,11 @@ def _visit_mapping(
                 pruned[key] = kept
         elif schema.get("extensible"):
             pruned[key] = item
+        elif len(result.warnings) < MAX_PROBLEMS and may_be_newer_field(key, around):
+            pruned[key] = item
+            _pass_on((*path, key), "is no field", advise(key, around).remedy, result)
         else:
-            remedy, meant = _remedy_for_unknown(key, around)
+            remedy, meant = advise(key, around)
             result.problems.append(Problem((*path, key), "unknown field", remedy))
             if meant:
                 # A move also explains the absent mappings on the way down to the right place.
@@ -98,6 +101,38 @@ def _visit_mapping(
             result.problems.append(Problem((*path, key), "is required", f"add `{key}`"))
             result.excused.add((*path, key))
     return pruned
+
+
+def _is_newer_choice(value: Any, schema: Schema) -> bool:
+    # Kubernetes's own types have no descriptions here. Our own choices are all that there are.
+    if "enum" not in schema or "description" in schema or not isinstance(value, str):
+        return False
+    return value not in schema["enum"] and may_be_newer_choice(value, schema["enum"])
+
+
+def _pass_on(path: FieldPath, unknown: str, remedy: str, result: Validated) -> None:
+    cause = f"{unknown} in Kubernetes {NEWEST_KUBERNETES}, so only a newer cluster could make the pod"
+    result.warnings.append(Problem(path, cause, remedy, warning=True))
+
+
+def check_unpruned(value: Any, schema: Schema, path: FieldPath, around: Ancestry = ()) -> Iterator[Problem]:
+    """Only what a CRD lets through: misspelled fields, and quantities that are no number or text.
+
+    This is cheap enough for every pass of a planner.
+    """
+    if isinstance(value, dict | list) and schema.get("format") == "quantity":
+        yield Problem(path, f"is {_FOUND[type(value)]}, but must be a quantity", _QUANTITY_REMEDY)
+    elif isinstance(value, list) and "items" in schema:
+        for index, item in enumerate(value):
+            yield from check_unpruned(item, schema["items"], (*path, index), around)
+    elif isinstance(value, dict):
+        around = (*around, (path, schema))
+        for key, item in value.items():
+            inner = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
+            if inner and isinstance(item, dict | list):
+                yield from check_unpruned(item, inner, (*path, key), around)
+            elif not inner and schema.get("grows") and not may_be_newer_field(key, around):
+                yield Problem((*path, key), "unknown field", advise(key, around).remedy)
 
 
 def _type_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
@@ -144,7 +179,7 @@ def _value_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
                     f"use {low} or more" if value < low else f"use at most {high}",
                 )
         case "quantity" if isinstance(value, str) and not QUANTITY.fullmatch(value):
-            return f"{quoted(value)} is not a quantity", "write it like 2, 0.5, 500m or 4Gi"
+            return f"{quoted(value)} is not a quantity", _QUANTITY_REMEDY
         case "byte":
             try:
                 base64.b64decode(re.sub(r"[\r\n]", "", value), validate=True)
@@ -156,44 +191,3 @@ def _value_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
             except msgspec.ValidationError:
                 return f"{quoted(value)} is not a time", "write it like 2026-01-31T12:00:00Z"
     return None
-
-
-def _remedy_for_unknown(key: str, around: _Ancestry) -> tuple[str, FieldPath | None]:
-    path, schema = around[-1]
-    siblings = schema["properties"]
-    match = closest(key, siblings, cutoff=0.8)
-    if not match and (home := _nearest_home(key, around)):
-        return f"move it to {format_path(home)}", home
-    if match := match or closest(key, siblings, cutoff=0.6):
-        return f"did you mean {match!r}?", (*path, match)
-    if len(siblings) <= 12:
-        return f"remove it; the fields here are {', '.join(siblings)}", None
-    return "remove it", None
-
-
-def _nearest_home(key: str, around: _Ancestry) -> FieldPath | None:
-    homes = (
-        (climb + descent, (*path, key))
-        for climb, (start, schema) in enumerate(reversed(around))
-        for descent, path in _mappings_with(key, start, schema, _FARTHEST_MOVE - climb)
-    )
-    return min(homes, key=lambda home: home[0], default=(0, None))[1]
-
-
-def _mappings_with(key: str, start: FieldPath, schema: Schema, reach: int) -> Iterator[tuple[int, FieldPath]]:
-    queue = deque([(0, start, schema)])
-    while queue:
-        distance, path, schema = queue.popleft()
-        if distance > reach or path[:1] == ("status",):
-            continue
-        if "items" in schema:
-            queue.appendleft((distance, (*path, 0), schema["items"]))
-        elif "additionalProperties" in schema:
-            queue.append((distance + 1, (*path, "*"), schema["additionalProperties"]))
-        elif key in schema.get("properties", ()):
-            yield distance, path
-            return
-        else:
-            queue.extend(
-                (distance + 1, (*path, name), sub) for name, sub in schema.get("properties", {}).items()
-            )
