@@ -18,6 +18,7 @@ from slipway import __version__
 from slipway.api.decoding import decode_json, decode_object, is_object, within_limits
 from slipway.api.objects import Json, Metadata, Record, Resource
 from slipway.cluster.credentials import Credentials, Login
+from slipway.cluster.proxies import connector_for, is_socks
 
 log = logging.getLogger(__name__)
 
@@ -125,9 +126,10 @@ class Client:
                 if time.monotonic() - self._loaded_at > self.credentials.good_for:
                     await self._reload(self.credentials)
                 used = self.credentials
-                headers = {"Content-Type": content_type, **(more_headers or {})}
+                headers = [("Content-Type", content_type), *used.impersonation]
+                headers += (more_headers or {}).items()
                 if used.authorization:
-                    headers["Authorization"] = used.authorization
+                    headers.append(("Authorization", used.authorization))
                 if guard:
                     guard()
                 async with self._session.request(
@@ -137,8 +139,7 @@ class Client:
                     headers=headers,
                     timeout=limits,
                     ssl=used.tls,
-                    server_hostname=used.server_name,
-                    proxy=used.proxy,
+                    proxy=None if used.proxy and is_socks(used.proxy) else used.proxy,
                     # A model behind the service proxy could aim our credentials at any path of the API.
                     allow_redirects=False,
                 ) as response:
@@ -164,7 +165,7 @@ class Client:
             if guard:
                 guard()
             self.on_response(method, 0)
-            raise ApiError(0, f"no answer from {self.credentials.server}: {_cause(error)}") from None
+            raise ApiError(0, f"no answer from {_route(self.credentials)}: {_cause(error)}") from None
 
     async def _reload(self, stale: Credentials) -> None:
         async with self._reloading:
@@ -244,15 +245,20 @@ class Client:
 @asynccontextmanager
 async def connect(login: Login) -> AsyncIterator[Client]:
     credentials = await login.load()
-    # Watches and log streams each hold a connection; writes are bounded elsewhere.
-    connector = aiohttp.TCPConnector(limit=0)
+    async with open_session(credentials, in_pod=login.in_pod) as session:
+        yield Client(login, credentials, session)
+
+
+def open_session(credentials: Credentials, *, in_pod: bool) -> aiohttp.ClientSession:
+    """The connections to one API server, which the clients of several users may share."""
     headers = {"User-Agent": f"slipway/{__version__}"}
-    if login.in_pod:
+    if in_pod:
         # So near to the server, compressing a large list takes it longer than sending it.
         headers["Accept-Encoding"] = "identity"
-    jar = aiohttp.DummyCookieJar()
-    async with aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=jar) as session:
-        yield Client(login, credentials, session)
+    # No cookies: one that a model's server set for one caller would be sent for the next.
+    return aiohttp.ClientSession(
+        connector=connector_for(credentials.proxy), headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+    )
 
 
 async def read_short(response: aiohttp.ClientResponse) -> bytes:
@@ -274,7 +280,16 @@ def error_from(status: int, body: bytes) -> ApiError:
     return ApiError(status, str(message or f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"))
 
 
+def _route(credentials: Credentials) -> str:
+    if credentials.proxy is None:
+        return credentials.server
+    return f"{credentials.server} through the proxy {credentials.proxy.with_user(None)}"
+
+
 def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # Its own words would quote the proxy's address, password and all.
+        return f"the proxy says {error.status} {error.message}"
     # aiohttp's own words for this repeat the address twice, and show a Python object.
     refused = isinstance(error.__cause__, ConnectionRefusedError)
     return "it refuses the connection" if refused else str(error) or "timed out"
