@@ -18,6 +18,7 @@ from tests.api.operator import write_kubeconfig
 from tests.api.tunnels import Http, Socks, tunnel
 from tests.harness.commands import run
 from tests.harness.daemons import free_port
+from tests.harness.dashboard import Dashboard
 
 # No resolver knows this name, so only a proxy of the test's can lead there.
 HIDDEN = "api.cluster.invalid"
@@ -76,6 +77,15 @@ async def test_the_certificate_is_checked_through_a_proxy(plane, hidden, tmp_pat
         cluster = hidden | {"proxy-url": f"{scheme}://{proxy.address}", "tls-server-name": "other.invalid"}
         with pytest.raises(ApiError, match="mismatch"):
             await who_am_i(write_kubeconfig(tmp_path / "config", cluster, {"token": plane.token}))
+
+
+def test_the_dashboard_goes_through_a_socks_proxy_too(plane, hidden, tmp_path):
+    with tunnel(Socks, URL(plane.url).port) as proxy:
+        hidden["proxy-url"] = f"socks5://{proxy.address}"
+        kubeconfig = write_kubeconfig(tmp_path / "config", hidden, {"token": plane.token})
+        with Dashboard("--shared", f"--kubeconfig={kubeconfig}") as dashboard:
+            assert dashboard.stranger.adding(Authorization=f"Bearer {plane.token}").get("/").status == 200
+        assert HIDDEN in proxy.asked
 
 
 async def test_a_proxy_that_fails_is_named_without_its_password(plane, hidden, tmp_path):

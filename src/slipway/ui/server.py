@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 
 from slipway import __version__
 from slipway.api.problems import UserError
-from slipway.cluster.client import STREAM, ApiError, Client
+from slipway.cluster.client import STREAM, ApiError, Client, open_session
 from slipway.cluster.credentials import Credentials, Login
 from slipway.kinds import KINDS
 from slipway.ui.access import CALLERS, Access, Callers, LinkHolder, NoKeyError, RefusedError, check_origin
@@ -79,16 +79,7 @@ class _SameCluster(Login):
 async def serve(options: Options, announce: Callable[[str, str], None]) -> None:
     """Run until told to stop. `announce` gets the link to print, and the one to start a browser with."""
     async with AsyncExitStack() as stack:
-        # No cookies: one that a model's server set for one caller would be sent for the next.
-        session = await stack.enter_async_context(
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"User-Agent": f"slipway/{__version__}"},
-                timeout=STREAM,
-            )
-        )
-        access = await _access(options, session, stack)
+        access = await _access(options, stack)
         logging.getLogger("aiohttp.server").addFilter(_is_worth_logging)
         runner = web.AppRunner(
             _application(access, options.preferences),
@@ -124,14 +115,23 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
-async def _access(options: Options, session: aiohttp.ClientSession, stack: AsyncExitStack) -> Access:
+async def _access(options: Options, stack: AsyncExitStack) -> Access:
     if options.folder:
+        # No cookies: one that a model's server set for one caller would be sent for the next.
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"slipway/{__version__}"},
+            timeout=STREAM,
+        )
+        await stack.enter_async_context(session)
         return LinkHolder(InFolder(options.folder, session))
     kubeconfig, context = options.login.kubeconfig, options.login.context
     try:
         credentials = await Login(kubeconfig, context, anonymous=options.shared).load()
     except UserError as error:
         raise UserError(f"{error}. With no cluster, `slipway ui --local` shows this folder's runs") from None
+    session = await stack.enter_async_context(open_session(credentials, in_pod=options.login.in_pod))
     if options.shared:
         stack.callback((callers := Callers(credentials, session)).close)
         return callers
