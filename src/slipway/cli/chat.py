@@ -29,7 +29,7 @@ from slipway.cluster.chat import (
 )
 from slipway.cluster.client import STREAM, ApiError, connect
 from slipway.cluster.credentials import Login
-from slipway.kinds import KINDS
+from slipway.summaries import summarize
 
 # Not a flag, which the list of processes would show.
 KEY_VARIABLE = "SLIPWAY_API_KEY"
@@ -97,7 +97,7 @@ async def _reach(arguments: Namespace, name: Name, stack: AsyncExitStack) -> Ope
 
 
 def _ready(workload: Workload) -> Workload:
-    summary = KINDS[workload.kind].summarize(workload)
+    summary = summarize(workload)
     if summary.state != "Ready":
         raise ApiError(503, f"it is not ready: {summary.message}")
     return workload

@@ -10,6 +10,7 @@ from slipway.cluster.client import Client
 from slipway.cluster.logs import follow_log, has_run, may_write, source_of
 from slipway.cluster.query import is_own
 from slipway.kinds import KINDS
+from slipway.summaries import summarize
 
 _OPERATOR_PATIENCE = 10
 # Replicas that outlive the job may never stop writing.
@@ -42,7 +43,7 @@ class Follower:
             reminder.cancel()
             for task in (*watches, *self._streams.values()):
                 task.cancel()
-        summary = self._kind.summarize(self.workload)
+        summary = summarize(self.workload)
         return Outcome(
             self.workload,
             self._tails.of(summary.first_failure),
@@ -51,7 +52,7 @@ class Follower:
         )
 
     async def _finish_logs(self) -> None:
-        summary = self._kind.summarize(self.workload)
+        summary = summarize(self.workload)
         if summary.url and not summary.failed:
             return
         with suppress(TimeoutError):
@@ -80,7 +81,7 @@ class Follower:
             self._abandoned = "was deleted before it finished"
             self._over.set()
             return
-        self.workload, summary = new, self._kind.summarize(new)
+        self.workload, summary = new, summarize(new)
         if summary.url and not summary.failed and self._until_ready:
             self._watcher.ready(new.metadata.name, summary.url)
             self._watcher.note(

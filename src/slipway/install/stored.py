@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from slipway.api.decoding import decode_object
+from slipway.api.limits import Unreadable
 from slipway.api.objects import Json, Workload
 from slipway.api.problems import FieldPath, format_path
 from slipway.api.schema import Schema
@@ -56,7 +58,9 @@ def fault_in(stored: Json) -> str:
     if not (kind := KINDS.get(stored["kind"])):
         return ""
     try:
-        workload = msgspec.convert(stored, Workload)
+        workload = decode_object(msgspec.json.encode(stored), Workload)
+        if isinstance(workload, Unreadable):
+            return workload.cause
         if kind.summarize(workload).finished:
             return ""
         return next((str(each) for each in kind.check(workload) if not each.warning), "")

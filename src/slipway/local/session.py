@@ -17,6 +17,7 @@ from slipway.local.runner import Runner
 from slipway.local.site import DATA_KINDS, Site
 from slipway.local.store import Store
 from slipway.offline import Offline
+from slipway.summaries import summarize
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _READ_HERE = (*DATA_KINDS, "PersistentVolumeClaim", "ServiceAccount", "HardwareProfile", "AcceleratorProfile")
@@ -79,7 +80,7 @@ class Session:
                 namespace,
                 name,
             ):
-                return KINDS[kind].summarize(workload)
+                return summarize(workload)
         return None
 
     def _introduce(self, preflight: Preflight) -> None:

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from slipway.cli.main import main
+from tests.builders import job, role
 from tests.harness import CHECKOUT
 from tests.harness.dashboard import Dashboard
 from tests.odd_objects import DEEP, with_deep_values
@@ -88,3 +89,11 @@ def test_the_dashboard_shows_the_sound_run_and_a_page_for_each_that_it_lists(dam
         assert f"status-mistyped {kind} Unreadable" in listing
         for name in (name for name in DAMAGE if name in listing):
             assert f"{kind} {name} is" in holder.get(f"/jobs/default/{kind}/{name}").text
+
+
+def test_a_job_that_comes_after_a_damaged_run_is_refused_without_a_traceback(damaged):
+    kind = json.loads(next(STORED.glob("runs/*/workload.json")).read_text())["kind"]
+    result = damaged.run(
+        job(Master=role(script="true"), annotations={"slipway.dev/after": f"{kind}/status-mistyped"})
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (2, False)
