@@ -1,15 +1,17 @@
 """`install --take-over`, among stand-ins for other operators. tests/peers has the real ones."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from tests.api.team import Team
-from tests.builders import job, model, mpi_job, role, service, train_job, training_runtime
+from tests.builders import job, model, mpi_job, role, running, service, train_job, training_runtime
 from tests.harness.control_plane import ControlPlane
-from tests.harness.installation import delete_definitions, minimal_crd, slipway, wait_for_definitions
+from tests.harness.installation import empty, minimal_crd, slipway, wait_for_definitions
 from tests.harness.waiting import eventually
+from tests.peers.installed import IMAGE, slipway_operator
 
 INSTALL = ("install", "--no-wait", "--components=trainingoperator,kserve")
 WATCHED = "crds,validatingwebhookconfigurations,mutatingwebhookconfigurations,clusterroles"
@@ -24,7 +26,7 @@ def spare_plane():
 @pytest.fixture
 def old(spare_plane):
     yield Team(spare_plane, "default")
-    delete_definitions(spare_plane)
+    empty(spare_plane)
 
 
 def definition(kind, group, stored, *served):
@@ -223,3 +225,49 @@ def test_train_jobs_must_be_out_of_their_job_sets(old):
     old.kubectl("delete", "trainjob/busy", "jobset/paused")
     assert "jobsets" not in slipway(old.plane, *INSTALL, *install).stdout
     assert "finalizers" not in old.get("trainingruntime/mine")["metadata"]
+
+
+def test_services_keep_their_routes_and_can_still_fetch_their_models(old, tmp_path):
+    group = "serving.kserve.io"
+    containers = definition("ClusterStorageContainer", group, "v1alpha1")
+    containers["spec"]["scope"] = "Cluster"
+    define(old, definition("InferenceService", group, "v1beta1"), containers)
+    their_fetcher = {
+        "container": {"name": "storage-initializer", "image": "kserve/storage-initializer:v0.20.0"},
+        "supportedUriFormats": [{"prefix": "s3://"}, {"prefix": "gs://"}],
+    }
+    connection = {"type": "s3", "bucket": "models", "access_key_id": "me", "secret_access_key": "mine"}
+    old.apply(
+        {"apiVersion": f"{group}/v1alpha1", "kind": "ClusterStorageContainer", "spec": their_fetcher}
+        | {"metadata": {"name": "default"}},
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "storage-config"}}
+        | {"stringData": {"store": json.dumps(connection)}},
+        service(model(storage={"key": "store", "path": "iris"})),
+    )
+    owner = {
+        "apiVersion": f"{group}/v1beta1",
+        "kind": "InferenceService",
+        "name": "model",
+        "controller": True,
+    }
+    owner["uid"] = old.get("inferenceservice/model")["metadata"]["uid"]
+    spec = {"ingressClassName": "edge", "rules": [{"host": "model-default.models.test"}]}
+    metadata = {"name": "model", "ownerReferences": [owner]}
+    old.apply({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata, "spec": spec})
+    before = old.get("ingress/model")["metadata"]["uid"]
+
+    said = refusal(old, "--take-over", "--components=kserve").stderr
+    (tmp_path / "values.yaml").write_text(re.findall("Give `(.*?)`", said)[0])
+    choices = (f"--image={IMAGE}", "--values", tmp_path / "values.yaml")
+    slipway(old.plane, *INSTALL, "--take-over", "--components=kserve", *choices)
+
+    with slipway_operator(old.plane):
+        (pod,) = old.pods(1).values()
+        old.report(running("kserve-container"), pod["metadata"]["name"])
+        eventually(lambda: len(old.get("ingress/model")["spec"]["rules"]) == 2)
+    kept = old.get("ingress/model")
+    assert (kept["metadata"]["uid"], kept["spec"]["ingressClassName"]) == (before, "edge")
+    assert kept["spec"]["rules"][0]["host"] == "model-default.models.test"
+    # Only Slipway's own fetcher can read which store a key stands for.
+    (fetcher,) = pod["spec"]["initContainers"]
+    assert fetcher["image"] == IMAGE

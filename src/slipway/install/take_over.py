@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from slipway.api.objects import DEPLOYMENT, SERVICE_LABEL, Json, Resource, Workload
+from slipway.api.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
 from slipway.cluster.client import Client
 from slipway.install import inventory, stored
 from slipway.install.blanks import Release
@@ -17,6 +17,7 @@ from slipway.install.inventory import WEBHOOK_CONFIGURATIONS, is_ours
 from slipway.install.model import definitions
 from slipway.install.names import title
 from slipway.install.predecessors import INFERENCE_SERVICES, MPI_JOBS, PREDECESSORS, TRAIN_JOBS, Predecessor
+from slipway.install.routes import route_obstacles
 from slipway.serving.planner import NO_AUTH, for_modelmesh
 from slipway.serving.service import wants_auth
 
@@ -65,13 +66,18 @@ async def plan_take_over(client: Client, release: Release) -> Handover:
             if finalizers.intersection(held):
                 kept = [it for it in held if it not in finalizers]
                 handover.changes.append(await plan_edit(client, each, ("metadata", "finalizers"), kept))
+        # Whoever owns the CRD by now, since an interrupted run may be repeated with other values.
+        if name == INFERENCE_SERVICES:
+            routes = await inventory.find(client, [INGRESS, HTTP_ROUTE], {})
+            handover.obstacles += _few(route_obstacles(routes, objects, release.values["extraArgs"]))
         if name in foreign:
             _judge_objects(handover, crd, wanted[name], objects)
             if name == TRAIN_JOBS:
                 job_sets = await inventory.find(client, [_JOB_SET], {})
                 handover.obstacles += _few(list(_unfinished_train_jobs(objects, job_sets)))
-            if name == MPI_JOBS and objects and stored.storage_version(crd) == "v1":
-                handover.warnings += [_NO_EXEC] * (not release.values["optionalRoles"]["exec"])
+            has_v1_mpi_jobs = name == MPI_JOBS and objects and stored.storage_version(crd) == "v1"
+            if has_v1_mpi_jobs and not release.values["optionalRoles"]["exec"]:
+                handover.warnings.append(_NO_EXEC)
             if name == INFERENCE_SERVICES:
                 _judge_services(handover, objects)
     if foreign:
@@ -199,10 +205,7 @@ def _judge_services(handover: Handover, services: Sequence[Json]) -> None:
     ours = [each for each in services if not for_modelmesh(msgspec.convert(each, Workload))]
     if ours:
         handover.warnings.append(f"each InferenceService ({len(ours)} in all) rolls its pods once")
-        handover.warnings.append(
-            "KServe's ConfigMap inferenceservice-config is not read; so that services keep their addresses,"
-            " give its ingress settings as the operator's flags, in extraArgs"
-        )
+        handover.warnings.append("KServe's ConfigMap inferenceservice-config is not read")
     handover.warnings += _few(
         [
             f"{title(each)} runs on Knative, whose Service has the name that Slipway needs; it moves, with a"
@@ -223,4 +226,6 @@ def _judge_services(handover: Handover, services: Sequence[Json]) -> None:
 
 def _few(lines: list[str]) -> list[str]:
     more = len(lines) - _MOST_NAMED
-    return lines[:_MOST_NAMED] + [f"the same goes for {more} more"] * (more > 0)
+    if more <= 0:
+        return lines
+    return [*lines[:_MOST_NAMED], f"the same goes for {more} more"]

@@ -53,13 +53,13 @@ spec:
         {{- end }}
         {{- if .Values.mirror }}
         - {{ printf "--runtime-image=slipway-transformers-image=%s/slipway-transformers:0.1.0" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=vllm-cuda-image=%s/vllm/vllm-cuda:latest" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=vllm-rocm-image=%s/vllm/vllm-rocm:latest" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=vllm-cpu-image=%s/vllm/vllm:latest" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=tgis-image=%s/opendatahub/text-generation-inference:fast" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=caikit-tgis-image=%s/opendatahub/caikit-tgis-serving:fast" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=vllm-cuda-image=%s/vllm/vllm-openai:v0.33.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=vllm-rocm-image=%s/vllm/vllm-openai-rocm:v0.33.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=vllm-cpu-image=%s/vllm/vllm-openai-cpu:v0.33.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=tgis-image=%s/opendatahub/text-generation-inference:stable-0e348ab" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=caikit-tgis-image=%s/opendatahub/caikit-tgis-serving:stable-a3246ec" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=ovms-image=%s/opendatahub/openvino_model_server:2025.1-release" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=mlserver-image=%s/opendatahub/mlserver:fast" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=mlserver-image=%s/opendatahub/mlserver:odh-v3.4" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-sklearnserver-image=%s/kserve/sklearnserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-xgbserver-image=%s/kserve/xgbserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-lgbserver-image=%s/kserve/lgbserver:v0.20.0" .Values.mirror | toJson }}
@@ -68,7 +68,7 @@ spec:
         - {{ printf "--runtime-image=kserve-autogluonserver-image=%s/kserve/autogluonserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-predictiveserver-image=%s/kserve/predictiveserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-huggingfaceserver-image=%s/kserve/huggingfaceserver:v0.20.0" .Values.mirror | toJson }}
-        - {{ printf "--runtime-image=kserve-vllmserver-image=%s/vllm/vllm-openai:latest" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=kserve-vllmserver-image=%s/vllm/vllm-openai:v0.33.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-mlserver-image=%s/seldonio/mlserver:1.7.1" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-tensorflow-serving-image=%s/tensorflow/serving:2.6.2" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-torchserve-image=%s/pytorch/torchserve-kfs:0.9.0" .Values.mirror | toJson }}

@@ -16,25 +16,25 @@ patches:
       value: --runtime-image=slipway-transformers-image=$(SLIPWAY_MIRROR)/slipway-transformers:0.1.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=vllm-cuda-image=$(SLIPWAY_MIRROR)/vllm/vllm-cuda:latest
+      value: --runtime-image=vllm-cuda-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=vllm-rocm-image=$(SLIPWAY_MIRROR)/vllm/vllm-rocm:latest
+      value: --runtime-image=vllm-rocm-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai-rocm:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=vllm-cpu-image=$(SLIPWAY_MIRROR)/vllm/vllm:latest
+      value: --runtime-image=vllm-cpu-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai-cpu:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=tgis-image=$(SLIPWAY_MIRROR)/opendatahub/text-generation-inference:fast
+      value: --runtime-image=tgis-image=$(SLIPWAY_MIRROR)/opendatahub/text-generation-inference:stable-0e348ab
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=caikit-tgis-image=$(SLIPWAY_MIRROR)/opendatahub/caikit-tgis-serving:fast
+      value: --runtime-image=caikit-tgis-image=$(SLIPWAY_MIRROR)/opendatahub/caikit-tgis-serving:stable-a3246ec
     - op: add
       path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=ovms-image=$(SLIPWAY_MIRROR)/opendatahub/openvino_model_server:2025.1-release
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=mlserver-image=$(SLIPWAY_MIRROR)/opendatahub/mlserver:fast
+      value: --runtime-image=mlserver-image=$(SLIPWAY_MIRROR)/opendatahub/mlserver:odh-v3.4
     - op: add
       path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=kserve-sklearnserver-image=$(SLIPWAY_MIRROR)/kserve/sklearnserver:v0.20.0
@@ -61,7 +61,7 @@ patches:
       value: --runtime-image=kserve-huggingfaceserver-image=$(SLIPWAY_MIRROR)/kserve/huggingfaceserver:v0.20.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=kserve-vllmserver-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:latest
+      value: --runtime-image=kserve-vllmserver-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=kserve-mlserver-image=$(SLIPWAY_MIRROR)/seldonio/mlserver:1.7.1
