@@ -41,11 +41,9 @@ _READ: list[Definition] = [
 
 KINDS: Mapping[str, Kind] = {each.resource.kind: each for each in _RUN}
 APPLICATIONS = ApplicationKind([each.resource for each in _RUN])
-_NEEDS = {
-    "trainingoperator": [each.resource for each in _RUN if each.resource.group == "kubeflow.org"],
-    "trainer": [TRAIN_JOB, CLUSTER_TRAINING_RUNTIME],
-    "kserve": [INFERENCE_SERVICE, CLUSTER_RUNTIME],
-}
+_RESOURCES = [each.resource for each in (*_RUN, *_READ)]
+_GROUPS = {"trainingoperator": "kubeflow.org", "trainer": TRAIN_JOB.group, "kserve": INFERENCE_SERVICE.group}
+_NEEDS = {name: [each for each in _RESOURCES if each.group == group] for name, group in _GROUPS.items()}
 _PLATFORM: list[Controlled] = [APPLICATIONS, DataScienceClusterKind(_NEEDS)]
 CONTROLLED: Mapping[str, Controlled] = {each.resource.kind: each for each in (*_RUN, *_PLATFORM)}
 DEFINITIONS: Mapping[str, Definition] = {each.resource.kind: each for each in (*_RUN, *_READ, *_PLATFORM)}

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from slipway.api.platform import DATA_SCIENCE_CLUSTER
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.names import title
 from tests.api.operator import Operator, write_kubeconfig
@@ -14,9 +15,16 @@ from tests.builders import job, role, running
 from tests.harness import CHECKOUT
 from tests.harness.control_plane import ControlPlane
 from tests.harness.daemons import free_port
-from tests.harness.installation import add_openshift_kinds, empty, slipway, wait_for_definitions
+from tests.harness.installation import (
+    add_openshift_kinds,
+    delete_definitions,
+    empty,
+    slipway,
+    wait_for_definitions,
+)
 from tests.harness.packagers import parse
 from tests.harness.waiting import eventually
+from tests.peers.installed import slipway_operator
 
 GUARD = f"{POLICY.plural},{BINDING.plural}"
 ROLES = "clusterroles,clusterrolebindings,roles,rolebindings"
@@ -143,6 +151,28 @@ def test_an_interrupted_install_can_be_run_again_and_says_what_it_waits_for(clus
     result = slipway(cluster, "install", subset, "--timeout=1", check=False)
     assert result.returncode == 1
     assert "after 1 s, the operator is not ready" in result.stderr
+
+
+def test_our_own_pods_are_admitted_at_the_restricted_level(cluster):
+    home = Team(cluster, "strict")
+    cluster.kubectl("create", "namespace", home.namespace)
+    cluster.kubectl("label", "namespace", home.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    slipway(cluster, "install", "--no-wait", "-n", home.namespace, "--components=application,dashboard")
+    assert {pod["spec"]["containers"][0]["name"] for pod in home.pods(2).values()} == {
+        "operator",
+        "dashboard",
+    }
+
+
+def test_a_cluster_is_not_ready_once_a_runtimes_definition_has_gone(cluster):
+    slipway(cluster, "install", "--no-wait", "--components=kserve,datasciencecluster")
+    team, spec = Team(cluster, "default"), {"components": {"kserve": {"managementState": "Managed"}}}
+    identity = {"apiVersion": DATA_SCIENCE_CLUSTER.api_version, "kind": DATA_SCIENCE_CLUSTER.kind}
+    team.apply(identity | {"metadata": {"name": "main"}, "spec": spec})
+    with slipway_operator(cluster):
+        team.has("dsc/main", "Ready", "True")
+        delete_definitions(cluster, "servingruntimes.serving.kserve.io")
+        team.has("dsc/main", "Ready", "False", "kserve lacks the CRD of ServingRuntime")
 
 
 def test_what_the_cluster_would_refuse_stops_everything(spare_plane, tmp_path):

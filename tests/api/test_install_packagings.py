@@ -133,6 +133,9 @@ def test_helm_fills_the_blanks_as_we_do(packagers, tmp_path, layer):
     rendered = packagers.template("--values", tmp_path / "values.json")
     assert by_title(rendered) == by_title(model.installation(Release("slipway-system", values.choose(layer))))
     started = as_started(operator(rendered))
+    assert not [
+        flag for flag in operator(rendered)["args"] if flag.startswith(("--clean-pod", "--job-default"))
+    ]
     assert started.storage_image == operator(rendered)["image"]
     assert started.disable_job_set_definition == (layer is EVERY_VALUE)
 

@@ -1,5 +1,6 @@
 import contextlib
 import http.server
+import json
 import threading
 
 import pytest
@@ -164,9 +165,8 @@ def test_components_switch_off_and_on_with_no_restart_and_nothing_is_deleted(tea
     before = team.pods(2).keys()
     team.apply(switches(version="v1", kserve="Removed", ray="Managed", dashboard="Managed"))
     status = team.has(DSC, "Ready", "True", "not provided by Slipway: ray")
-    assert status["installedComponents"] == dict.fromkeys(
-        ["trainingoperator", "trainer", "kserve", "ray", "dashboard"], False
-    )
+    off = dict.fromkeys(["trainingoperator", "kserve", "ray", "dashboard"], False)
+    assert status["installedComponents"] == off | {"trainer": True}
     team.has(DSC, "DashboardReady", "Unknown", "is not switched here")
     team.says("trainingoperator is not Managed")
     team.has("isvc/model", "Ready", "Unknown", "kserve is not Managed")
@@ -179,6 +179,25 @@ def test_components_switch_off_and_on_with_no_restart_and_nothing_is_deleted(tea
     team.kubectl("delete", DSC)
     team.has("dsc/newer", "TrainingOperatorReady", "True")
     assert team.pods(3).keys() == {*before, "late-master-0"}
+
+
+@pytest.mark.parametrize("way", ["--server-side=false", "--server-side=true"])
+def test_train_jobs_run_under_a_v1_cluster_and_not_under_a_v2_one_that_leaves_them_out(team, operator, way):
+    def apply(version, **states):
+        team.kubectl("apply", way, "-f", "-", input=json.dumps(switches(version=version, **states)))
+
+    apply("v1", kserve="Managed")
+    team.has(DSC, "TrainerReady", "True")
+    team.apply(train_job("torch-distributed", name="first"))
+    team.pods(1)
+
+    apply("v2", kserve="Removed")
+    team.has(DSC, "TrainerReady", "False")
+    team.apply(train_job("torch-distributed", name="second"))
+    team.says("trainer is not Managed", "trainjob/second")
+
+    apply("v1", kserve="Removed")
+    team.pods(2)
 
 
 def test_a_managed_component_that_was_not_installed_is_not_ready(team, start_operator):
@@ -272,6 +291,8 @@ def test_every_platform_file_in_the_corpus_applies_and_gets_a_true_status(team, 
         else:
             written = manifest["spec"]["components"]
             managed = {name for name, each in written.items() if each.get("managementState") == "Managed"}
+            if manifest["apiVersion"].endswith("/v1"):
+                managed.add("trainer")
             assert {name for name, on in status["installedComponents"].items() if on} == managed & {
                 "kserve",
                 "trainer",

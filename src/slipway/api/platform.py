@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import field
 
-from slipway.api.objects import Json, Record, Resource
+from slipway.api.objects import Json, Record, Resource, Workload, WorkloadMetadata
 from slipway.api.schema import about
 from slipway.api.services import Opaque
 
@@ -129,6 +129,25 @@ class Switch(Record, frozen=True):
 class ClusterSpec(Record, frozen=True):
     # Each component has further fields of its own, which must survive though we act on none.
     components: dict[str, Annotated[Switch, about(extensible=True)]] = field(default_factory=dict)
+
+
+class Write(Record, frozen=True):
+    """An entry of `managedFields`."""
+
+    api_version: str = ""
+    fields: Json = field(default_factory=dict, name="fieldsV1")
+
+
+class ClusterMetadata(WorkloadMetadata, frozen=True):
+    """Keeps the server's record of writes. A stored object's own `apiVersion` only echoes its reader's."""
+
+    managed_fields: tuple[Write, ...] = ()
+
+
+class StoredCluster(Workload, frozen=True):
+    """A DataScienceCluster as it is read from the API server."""
+
+    metadata: ClusterMetadata
 
 
 class Release(Record, frozen=True):

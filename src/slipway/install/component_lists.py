@@ -9,6 +9,7 @@ from slipway.api.manifests import read_manifests
 from slipway.api.objects import Json, Named, Record
 from slipway.api.problems import Problem, RejectedError, UserError, quoted
 from slipway.components import COMPONENTS, INSTALLABLE
+from slipway.platform.switches import V1
 
 # Matched against the name of each application in a KfDef.
 _KFDEF_NAMES = {
@@ -52,7 +53,12 @@ def read_component_list(file: str) -> Listed:
         asked = ", ".join([*listed.components, *listed.not_provided]) or "nothing"
         raise UserError(f"{file} asks for none of the operator's components, but for {asked}")
     # The Application lists the installation, and the other lets the file itself be applied.
-    extras = ["application", *["datasciencecluster"] * (manifest["kind"] == "DataScienceCluster")]
+    extras = ["application"]
+    if manifest["kind"] == "DataScienceCluster":
+        extras.append("datasciencecluster")
+    # That version has no key for it, and so does not switch it off.
+    if manifest["apiVersion"] == V1 and not spec.components.get("trainer", _Switch()).management_state:
+        extras.append("trainer")
     names = [name for name in INSTALLABLE if name in (*listed.components, *extras)]
     return Listed(names, listed.not_provided)
 

@@ -22,7 +22,7 @@ from slipway.api.platform import (
 from slipway.api.problems import Problem, closest
 from slipway.api.schema import Schema, extensible, object_schema, record_schema
 from slipway.platform.conditions import dated
-from slipway.platform.switches import SWITCHABLE, is_allowed, ruling
+from slipway.platform.switches import SWITCHABLE, is_allowed, leaves_trainer_on, ruling
 
 _RELEASE = Release("Slipway", __version__)
 _NOT_SWITCHED = "Slipway's dashboard is chosen at installation, and is not switched here"
@@ -73,6 +73,8 @@ class DataScienceClusterKind:
                 remedy = f"did you mean {near!r}?" if near else "install it some other way, or write Removed"
                 yield Problem((*path, name), "Slipway does not provide this component", remedy, warning=True)
         for name in SWITCHABLE:
+            if name == "trainer" and leaves_trainer_on(workload):
+                continue
             if not switches.get(name, Switch()).management_state:
                 yield Problem(
                     (*path, name),
@@ -90,9 +92,10 @@ class DataScienceClusterKind:
             )
             return Plan(to_json(ClusterStatus(workload.metadata.generation, "Not Ready", conditions)))
 
-        switches = (
-            dict.fromkeys(SWITCHABLE, Switch()) | msgspec.convert(workload.spec, ClusterSpec).components
-        )
+        switches = dict.fromkeys(SWITCHABLE, Switch())
+        switches |= msgspec.convert(workload.spec, ClusterSpec).components
+        if leaves_trainer_on(workload) and "trainer" in observed.settings.components:
+            switches["trainer"] = Switch("Managed")
         each = {name: self._component(name, switch, observed) for name, switch in switches.items()}
         manifests = list(_dev_manifests(switches, observed))
         late = [it for it in (*each.values(), *manifests) if it.status != "True" and it.severity != "Info"]
@@ -103,7 +106,9 @@ class DataScienceClusterKind:
         )
         message += f"; not provided by Slipway: {', '.join(absent)}" if absent else ""
         message += "".join(f"; {it.message}" for it in each.values() if it.reason == "NotSwitched")
-        reason = "ComponentsNotReady" if late else "ComponentsReady" if running else "NoManagedComponents"
+        reason = "ComponentsReady" if running else "NoManagedComponents"
+        if late:
+            reason = "ComponentsNotReady"
         overall = [
             PlatformCondition(kind, str(not late), reason, message)
             for kind in ("Ready", "ComponentsReady", "ProvisioningSucceeded")
@@ -113,7 +118,9 @@ class DataScienceClusterKind:
             "Not Ready" if late else "Ready",
             dated([*overall, *each.values(), *manifests], old.conditions, observed.now),
             {
-                name: ComponentStatus(it.management_state or "Removed", (_RELEASE,) * (name in running))
+                name: ComponentStatus(
+                    it.management_state or "Removed", (_RELEASE,) if name in running else ()
+                )
                 for name, it in switches.items()
             },
             {name: name in running for name in switches},

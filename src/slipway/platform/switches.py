@@ -2,16 +2,23 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from slipway.api.objects import Referent
+from slipway.api.objects import LAST_APPLIED, Record, Referent, Workload
 from slipway.api.plan import Surroundings
-from slipway.api.platform import DATA_SCIENCE_CLUSTER, ClusterSpec, ManifestSource, Switch
+from slipway.api.platform import DATA_SCIENCE_CLUSTER, ClusterMetadata, ClusterSpec, ManifestSource, Switch
 
 # The components that one can switch, and what their conditions are called.
 SWITCHABLE = {"trainingoperator": "TrainingOperator", "trainer": "Trainer", "kserve": "Kserve"}
+# The version that has no key for `trainer`.
+V1 = f"{DATA_SCIENCE_CLUSTER.group}/v1"
+
+
+class _Applied(Record, frozen=True):
+    api_version: str
 
 
 def ruling(around: Surroundings) -> Referent | None:
@@ -25,7 +32,29 @@ def ruling(around: Surroundings) -> Referent | None:
 
 
 def switch_of(cluster: Referent, component: str) -> Switch:
+    if component == "trainer" and leaves_trainer_on(cluster):
+        return Switch("Managed")
     return msgspec.convert(cluster.spec, ClusterSpec).components.get(component, Switch())
+
+
+def leaves_trainer_on(cluster: Referent | Workload) -> bool:
+    """Whether it is silent on `trainer` because it was written in a version that cannot name it."""
+    switch = msgspec.convert(cluster.spec, ClusterSpec).components.get("trainer", Switch())
+    return not switch.management_state and _is_written_as_v1(cluster)
+
+
+def _is_written_as_v1(cluster: Referent | Workload) -> bool:
+    metadata = cluster.metadata
+    if not isinstance(metadata, ClusterMetadata):
+        # It comes from a file.
+        return isinstance(cluster, Workload) and cluster.api_version == V1
+    # `kubectl apply` sends only what differs, so the record of writes may not show its last file.
+    with suppress(msgspec.DecodeError):
+        return (
+            msgspec.json.decode(metadata.annotations.get(LAST_APPLIED, ""), type=_Applied).api_version == V1
+        )
+    # Any, and not the newest: `kubectl edit` writes in v2.
+    return any(each.api_version == V1 and "f:spec" in each.fields for each in metadata.managed_fields)
 
 
 def why_off(component: str, around: Surroundings) -> str:

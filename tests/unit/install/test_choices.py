@@ -49,6 +49,11 @@ LISTS = {
         "application,datasciencecluster,kserve",
         "ray",
     ),
+    "a version that cannot name trainer": (
+        cluster(kserve="Managed", ray="Managed") | {"apiVersion": "datasciencecluster.opendatahub.io/v1"},
+        "application,datasciencecluster,kserve,trainer",
+        "ray",
+    ),
     "applications by name": (kfdef("istio", "pytorch-operator"), "application,trainingoperator", "istio"),
     "a whole stack": (
         kfdef("application", "cert-manager", "kubeflow-apps"),
