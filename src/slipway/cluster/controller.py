@@ -16,7 +16,7 @@ import msgspec
 from slipway.api.limits import Unreadable
 from slipway.api.objects import POD, Child, Json, Pod, Resource, Workload
 from slipway.api.plan import Controlled, Event, Heard, Observed, Plan, Settings
-from slipway.api.platform import DATA_SCIENCE_CLUSTER
+from slipway.api.platform import DATA_SCIENCE_CLUSTER, StoredCluster
 from slipway.api.problems import UserError
 from slipway.cluster import metrics
 from slipway.cluster.budget import Budget, OverBudgetError
@@ -84,7 +84,7 @@ class Controller:
             name: Cache(
                 client,
                 resource,
-                Workload,
+                StoredCluster if resource == DATA_SCIENCE_CLUSTER else Workload,
                 partial(self._workload_changed, name),
                 namespace,
                 None,
@@ -403,12 +403,13 @@ class Controller:
 
     async def _write_status(self, kind: Controlled, workload: Workload, status: Json, place: Place) -> None:
         metadata = workload.metadata
+        cache = self._workloads[workload.kind]
         change = {"op": "add", "path": "/status", "value": status}
         async with place.turn():
             stored = await self._writer.client.amend(
-                kind.resource, metadata, change, Workload, "status", guard=self._writer.guard
+                kind.resource, metadata, change, cache.record, "status", guard=self._writer.guard
             )
-        self._workloads[workload.kind].remember(stored)
+        cache.remember(stored)
         self._directory.changed(workload.kind, workload, stored)
         metrics.count_job(workload, stored)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 from aiohttp import web
@@ -15,6 +15,7 @@ from slipway.api.platform import (
     INSTALLATION_LABEL,
     ApplicationSpec,
     ApplicationStatus,
+    StoredCluster,
 )
 from slipway.cluster.client import group_path
 from slipway.components import COMPONENTS
@@ -56,7 +57,7 @@ async def show(request: web.Request) -> web.Response:
             "version", 60, lambda: if_allowed(cluster.client.request("GET", "/version", Json))
         ),
         cluster.memory.recall("served", 5, lambda: _served(cluster)),
-        if_allowed(cluster.all(DATA_SCIENCE_CLUSTER, "", Referent)),
+        if_allowed(cluster.all(DATA_SCIENCE_CLUSTER, "", StoredCluster)),
         if_allowed(cluster.all(APPLICATION, visit.namespace, Application)),
         if_allowed(cluster.all(APPLICATION, "", Application, {"labelSelector": INSTALLATION_LABEL})),
     )
@@ -83,11 +84,12 @@ async def _served(cluster: OnCluster) -> set[Resource]:
     return {each for each in resources if (each.api_version, each.plural) in names}
 
 
-def _component(name: str, served: set[Resource], switches: Sequence[Referent]) -> Component:
+def _component(name: str, served: set[Resource], switches: Sequence[StoredCluster]) -> Component:
     kinds = {kind: DEFINITIONS[kind].resource in served for kind in COMPONENTS[name].kinds}
     if not any(kinds.values()):
         return Component(name, "NotInstalled", kinds, "the cluster has none of its kinds")
-    if off := why_off(name, Fetched((), "", Settings(), objects={DATA_SCIENCE_CLUSTER: switches})):
+    objects = {DATA_SCIENCE_CLUSTER: cast(Sequence[Referent], switches)}
+    if off := why_off(name, Fetched((), "", Settings(), objects=objects)):
         return Component(name, "Off", kinds, f"its objects are {off.replace('it is', 'they are', 1)}")
     if missing := [kind for kind, there in kinds.items() if not there]:
         return Component(name, "Incomplete", kinds, f"the cluster lacks {', '.join(missing)}")
