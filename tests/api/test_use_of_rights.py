@@ -7,7 +7,17 @@ import pytest
 
 from slipway.components import COMPONENTS
 
-USERS = ("jobs", "faults", "hand_edits", "mpi", "pod_groups", "trainjobs", "services", "platform")
+USERS = (
+    "jobs",
+    "faults",
+    "hand_edits",
+    "mpi",
+    "pod_groups",
+    "trainjobs",
+    "services",
+    "strict_namespaces",
+    "platform",
+)
 VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 PATH = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/[^/]+(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?P<name>/[^/]+)?(?P<part>/.+)?"
