@@ -15,12 +15,13 @@ def image_of(team):
     return deployment and deployment["spec"]["template"]["spec"]["containers"][0]["image"]
 
 
-def test_a_service_becomes_ready_idles_for_free_says_why_it_fails_and_stops(team, operator):
+def test_a_service_becomes_ready_idles_for_free_says_why_it_fails_and_stops(team, start_operator):
+    operator = start_operator("--ingress-domain=models.test")
     team.apply(service(model(storageUri="s3://a/b"), minReplicas=1, maxReplicas=3))
     team.report(running(MAIN), *team.pods(1))
     assert team.has(MODEL, "Ready", "True")["modelStatus"]["states"]["activeModelState"] == "Loaded"
     assert team.all("ingresses,hpa").keys() == {"model", "model-predictor"}
-    assert team.slipway("list").stdout.split()[-1] == f"http://model-{team.namespace}.example.com"
+    assert team.slipway("list").stdout.split()[-1] == f"http://model-{team.namespace}.models.test"
 
     team.event("InferenceServiceReady")
     writes = operator.writes()
@@ -103,7 +104,8 @@ def test_anothers_deployment_of_that_name_is_not_taken_over(team, operator):
     assert image_of(team) == "theirs"
 
 
-def test_a_child_that_has_lost_its_label_is_found_again(team, operator):
+def test_a_child_that_has_lost_its_label_is_found_again(team, start_operator):
+    start_operator("--ingress-domain=models.test")
     team.apply(service(model()))
     team.report(running(MAIN), *team.pods(1))
     for child in ("deployment/model-predictor", "hpa/model-predictor", "ingress/model"):
@@ -166,6 +168,18 @@ def test_with_a_gateway_http_routes_decide_readiness(team, foreign_kinds, start_
     team.gets_back("httproute/model", SERVICE_NAME)
     team.kubectl("annotate", MODEL, "security.opendatahub.io/enable-auth=true")
     eventually(lambda: not team.all("httproutes,services,deployments"))
+
+
+def test_two_services_that_spell_one_host_each_get_their_own(team, start_operator):
+    start_operator("--ingress-domain=models.test")
+    hosts = []
+    for count, name in enumerate(("risk-predictor", "risk"), 1):
+        team.apply(service(model(), name=name))
+        team.report(running(MAIN), *team.pods(count))
+        team.has(f"isvc/{name}", "Ready", "True")
+        hosts += [rule["host"] for rule in team.get(f"ingress/{name}")["spec"]["rules"]]
+    assert (hosts[0], len(set(hosts))) == (f"risk-predictor-{team.namespace}.models.test", 4)
+    assert team.status("isvc/risk-predictor")["url"] == f"http://{hosts[0]}"
 
 
 def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(team, operator):

@@ -1,12 +1,17 @@
 """InferenceServices whose pods really run."""
 
 import json
+import threading
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import pytest
 
 from tests.e2e.project import Project, stream
 from tests.harness import images
 from tests.harness.services import FILE_SERVER, container, data_connection, file_runtime, model, service
+from tests.harness.waiting import eventually
 
 # The file server is its container's first process, and so ignores SIGTERM.
 BRISK = {"terminationGracePeriodSeconds": 1}
@@ -101,3 +106,38 @@ def test_a_model_in_an_image_reaches_the_server(project: Project, operator_image
 
     project.readiness("boxed", "True")
     assert project.fetch("boxed-predictor", "/weights.txt") == "from the image"
+
+
+@pytest.mark.slow
+def test_a_change_of_port_loses_no_request(project: Project, operator_image):
+    def on_port(port):
+        script = "cd /tmp; echo $(PORT) > port; sleep 3; exec python -m http.server $(PORT)"
+        server = container(script, operator_image, PORT=str(port)) | {
+            "ports": [{"containerPort": port}],
+            "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
+        }
+        return service("moving", predictor={"containers": [server], "minReplicas": 2, **BRISK})
+
+    def ports_of_pods():
+        pods = project.cluster.get("pods", "-n", project.namespace)["items"]
+        return [pod["spec"]["containers"][0]["ports"][0]["containerPort"] for pod in pods]
+
+    project.apply(on_port(7000))
+    project.readiness("moving", "True")
+    url, done = project.url("moving-predictor"), threading.Event()
+
+    def ask_until_done():
+        answers = []
+        while not done.wait(0.02):
+            with urllib.request.urlopen(f"{url}/port", timeout=10) as response:
+                answers.append(int(response.read()))
+        return answers
+
+    with ThreadPoolExecutor() as threads:
+        asking = threads.submit(ask_until_done)
+        try:
+            project.apply(on_port(7001))
+            eventually(lambda: asking.done() or ports_of_pods() == [7001, 7001], 180, interval=1)
+        finally:
+            done.set()
+    assert set(asking.result()) == {7000, 7001}

@@ -194,6 +194,8 @@ class PortChange(Record, frozen=True):
 
     ports: tuple[ServicePort, ...]
     revisions: tuple[str, ...]
+    # When the Service left the old pods, if it has.
+    moved_at: datetime | None = None
 
 
 class ComponentLedger(Record, frozen=True):

@@ -71,6 +71,9 @@ def render(
     if live and change is Change.UPGRADE:
         template, revision = live.template, live.revision
         ledger = replace(ledger, kept_template=revisions.digest_of(template))
+    pods = health.pods_of(component.name, observed)
+    if live and before.port_change and port_change.must_finish_first(before.port_change, pods, observed.now):
+        template, revision = live.template, live.revision
 
     selector = metadata.selector_of(component)
     scaling = Scaling.of(component, before, live)
@@ -80,13 +83,14 @@ def render(
         deployment["replicas"] = scaling.replicas
 
     ports, step = service_ports(template["spec"], component.name), None
-    pods = health.pods_of(component.name, observed)
     if live and deployment["strategy"]["type"] == "RollingUpdate":
-        step = port_change.next_step(before.port_change, live, pods, PortChange(ports, (revision,)))
+        step = port_change.next_step(
+            before.port_change, live, pods, PortChange(ports, (revision,)), observed.now
+        )
     if step:
         ports = step.ports
         selector = selector | port_change.selector_during(step, pods)
-        deployment |= port_change.deployment_fields_during(step, revision)
+        deployment |= port_change.deployment_fields_during(step, revision, observed.now)
 
     autoscaler, wanted_deployment = scaling.autoscaler(), wanted(DEPLOYMENT, deployment)
     return Rendered(

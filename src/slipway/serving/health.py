@@ -185,16 +185,14 @@ def _lack_of_room(
     if in_the_way is None:
         return None
     advice = (
-        f"the service's own earlier pod {in_the_way.metadata.name} holds its GPUs and other resources until"
-        " the new ones are ready; if there is no room for both, set"
+        f"the service's own earlier pod {in_the_way.metadata.name} holds its resources, such as GPUs, until"
+        " the new ones are ready; if those are what is lacking, set"
         f" `{format_path((*goal.component.path, 'deploymentStrategy'))}: {{type: Recreate}}`,"
         " which stops the service while the new model loads"
     )
-    for pod in newest:
-        for each in pod.status.conditions:
-            if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
-                said = f"{pod.metadata.name} is not scheduled: {each.message.rstrip('. ')}"
-                return Verdict("False", each.reason, f"{said}; {advice}")
+    for trouble in filter(None, map(diagnosis.trouble, newest)):
+        if trouble.reason == "Unschedulable":
+            return Verdict("False", trouble.reason, f"{trouble.message}; {advice}")
     if refused := _refusal(status):
         return Verdict("False", refused.reason, f"{refused.message}; {advice}")
     return None

@@ -7,30 +7,35 @@ its port together, and only after that may the old pods go.
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
-from slipway.api.objects import Deployment, Json, Pod
-from slipway.api.services import PortChange
+from msgspec.structs import replace
+
+from slipway.api.objects import Deployment, Json, Pod, whole_seconds
+from slipway.api.services import PortChange, ServicePort
 from slipway.serving.ports import service_ports
 
 _NEVER = 2**31 - 1
 # For every node's kube-proxy, and any ingress controller, to hear that the Service has moved.
-_SECONDS_TO_SPREAD = 10
+_TIME_TO_SPREAD = timedelta(seconds=10)
 
 
 def next_step(
-    before: PortChange | None, live: Deployment, pods: Sequence[Pod], target: PortChange
+    before: PortChange | None, live: Deployment, pods: Sequence[Pod], target: PortChange, now: datetime
 ) -> PortChange | None:
     """Where the Service is to lead, if not simply to all `pods`. `target` is where it must end up."""
     if before is None:
         ports = service_ports(live.template["spec"], live.metadata.name)
-        if ports[0].target_port == target.ports[0].target_port:
+        if _for_requests(ports) <= _for_requests(target.ports):
             return None
         before = PortChange(ports, tuple(sorted({pod.revision for pod in pods if pod.ready})))
     if all(pod.revision in target.revisions for pod in pods):
         return None
     old, new = _ready_among(pods, before), _ready_among(pods, target)
+    if new and set(target.revisions) <= set(before.revisions):
+        return replace(target, moved_at=before.moved_at)
     if new and len(new) >= min(len(old), live.spec.replicas):
-        return target
+        return replace(target, moved_at=whole_seconds(now))
     return before if old else None
 
 
@@ -41,14 +46,38 @@ def selector_during(change: PortChange, pods: Sequence[Pod]) -> dict[str, str]:
     return {"pod-template-hash": hashes.most_common(1)[0][0]}
 
 
-def deployment_fields_during(change: PortChange, revision: str) -> Json:
-    # An old pod is removed once a new one has been ready for this long.
-    has_moved = revision in change.revisions
-    return {
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}},
-        "minReadySeconds": _SECONDS_TO_SPREAD if has_moved else _NEVER - 1,
-        "progressDeadlineSeconds": _NEVER,
+def deployment_fields_during(change: PortChange, revision: str, now: datetime) -> Json:
+    fields: Json = {
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}}
     }
+    is_spreading = change.moved_at is not None and now < change.moved_at + _TIME_TO_SPREAD
+    if revision not in change.revisions or is_spreading:
+        # No old pod is removed until a new one has been ready for this long. The deadline must be longer.
+        fields |= {"minReadySeconds": _NEVER - 1, "progressDeadlineSeconds": _NEVER}
+    return fields
+
+
+def must_finish_first(change: PortChange, pods: Sequence[Pod], now: datetime) -> bool:
+    """Whether a further edit has to wait a moment.
+
+    The pods that the Service has just moved to do not count as available yet, so another rollout would
+    remove them first.
+    """
+    has_old_pods = any(pod.revision not in change.revisions for pod in pods)
+    return has_old_pods and next_moment(change, now) is not None
+
+
+def next_moment(change: PortChange, now: datetime) -> datetime | None:
+    """When the old pods may go, and then when a further edit no longer waits for that."""
+    if change.moved_at is None:
+        return None
+    moments = (change.moved_at + _TIME_TO_SPREAD, change.moved_at + 2 * _TIME_TO_SPREAD)
+    return next((each for each in moments if each > now), None)
+
+
+def _for_requests(ports: Sequence[ServicePort]) -> set[tuple[int, int]]:
+    """Port 80 and any for gRPC, each with its target."""
+    return {(each.port, each.target_port) for each in ports if each.port == 80 or each.app_protocol}
 
 
 def _ready_among(pods: Sequence[Pod], change: PortChange) -> list[Pod]:

@@ -18,7 +18,7 @@ from slipway.api.services import (
     ServiceLedger,
     ServiceStatus,
 )
-from slipway.serving import routing, status
+from slipway.serving import port_change, routing, status
 from slipway.serving.children import Rendered
 from slipway.serving.health import TRUE, Verdict, assess, available_replicas
 from slipway.serving.hosts import Claimant
@@ -158,7 +158,9 @@ class Report:
             latest = Verdict("True", "UpdateAvailable", message)
         verdicts |= {"LatestDeploymentReady": latest, "Stopped": Verdict("False")}
         plan = self._finish(new, verdicts, self._children(components, way_in, bool(waiting), frozen), message)
-        return amend(plan, wake_at=blamed.expires_at)
+        changes = filter(None, (each.ledger.port_change for each in components))
+        moments = [blamed.expires_at, *(port_change.next_moment(each, observed.now) for each in changes)]
+        return amend(plan, wake_at=min(filter(None, moments), default=None))
 
     def _ledgers(self, components: Sequence[Rendered], frozen: bool) -> dict[str, ComponentLedger]:
         ledgers = {each.deployment.name: each.ledger for each in components}

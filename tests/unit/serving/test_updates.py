@@ -200,7 +200,10 @@ def test_a_new_port_is_taken_up_once_a_full_set_of_pods_answers_on_it():
 
     roll_out(world, running(MAIN), "b2", "b")
     assert way_of(world) == (7001, "b")
-    assert deployment_of(world)["spec"]["minReadySeconds"] < 60
+    assert deployment_of(world)["spec"]["minReadySeconds"] > 10**6
+    world.now = world.plan().wake_at
+    world.settle()
+    assert "minReadySeconds" not in deployment_of(world)["spec"]
 
     del world.pods["a"], world.pods["a2"]
     world.settle()
@@ -213,10 +216,23 @@ def test_a_change_of_port_that_is_taken_back_sends_nothing_to_the_abandoned_pods
     listen_on(world, 7001)
     roll_out(world, running(MAIN), "b")
     listen_on(world, 7000)
-    assert way_of(world) == (7000, "a")
+    assert (way_of(world), "minReadySeconds" in deployment_of(world)["spec"]) == ((7000, "a"), False)
     del world.pods["b"]
     world.settle()
     assert way_of(world) == (7000, None)
+
+
+def test_an_edit_just_after_the_service_has_moved_waits_for_the_old_pods_to_go():
+    world = two_pods_on_7000()
+    listen_on(world, 7001)
+    roll_out(roll_out(world, running(MAIN), "b"), running(MAIN), "b2", "b")
+    moved_to = template_of(world)
+    listen_on(world, 7002)
+    assert (template_of(world), states(world)["LatestDeploymentReady"]) == (moved_to, "Unknown")
+
+    del world.pods["a"], world.pods["a2"]
+    world.wait(11).settle()
+    assert (template_of(world) != moved_to, way_of(world)) == (True, (7001, "b"))
 
 
 def test_a_new_port_is_taken_up_at_once_if_nothing_answers_on_the_old():
@@ -230,3 +246,12 @@ def test_recreate_is_obeyed_through_a_change_of_port():
     world = two_pods_on_7000(deploymentStrategy={"type": "Recreate"})
     listen_on(world, 7001)
     assert (way_of(world), deployment_of(world)["spec"]["strategy"]) == ((7001, None), {"type": "Recreate"})
+
+
+@pytest.mark.parametrize(("name", "pinned"), [("grpc", "a"), ("metrics", None)])
+def test_a_second_port_is_moved_with_the_same_care_if_it_takes_requests(name, pinned):
+    ports = [{"containerPort": 7000}, {"name": name, "containerPort": 7100}]
+    world = ready(service(containers=[{"image": "mine:1", "ports": ports}]))
+    ports[1]["containerPort"] = 7101
+    world.settle()
+    assert way_of(world) == (7000, pinned)
