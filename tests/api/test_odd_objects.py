@@ -1,11 +1,21 @@
 """Whatever one tenant stores, the operator stays up and serves the others."""
 
+import asyncio
 import json
 import os
+import re
+from contextlib import asynccontextmanager
 
 import pytest
 
-from slipway.kinds import DEFINITIONS
+from slipway.api.plan import Settings
+from slipway.cluster.client import connect
+from slipway.cluster.controller import Controller
+from slipway.cluster.credentials import Login
+from slipway.kinds import CONTROLLED, DEFINITIONS
+from slipway.training.framework import JOB_NAME_LABEL
+from slipway.training.kubeflow import KubeflowKind
+from slipway.training.translation import Translation
 from tests.api.operator import Operator, write_kubeconfig
 from tests.builders import job, model, role, running, runtime, service
 from tests.harness.waiting import eventually
@@ -14,6 +24,7 @@ from tests.odd_objects import (
     deep_quantity,
     misspelled_mounts,
     odd_objects,
+    repeated_annotation,
     with_deep_values,
 )
 
@@ -58,12 +69,13 @@ def test_objects_past_each_limit_are_marked_and_the_leader_serves_the_rest(team,
     flags = ("--leader-elect",)
     first = start_operator(*flags).ready()
     crowded = job(name="crowded", Master=role(args=["a"] * 60_000))
-    assert len(store(deep_quantity(), misspelled_mounts(), crowded)) == 3
+    assert len(store(deep_quantity(), misspelled_mounts(), crowded, *repeated_annotation())) == 5
     assert store(deep_quantity("deepest"), depth=9_000)
     says(team, "jaxjob/deep", "invalid: spec: is nested deeper than the limit of 64 levels")
     says(team, "jaxjob/deepest", "nested deeper")
     says(team, "pytorchjob/mounts", "did you mean 'volume-of-training-data-0'?")
     says(team, "pytorchjob/crowded", "more than the limit of 50,000 values")
+    says(team, "isvc/echo", "would pass 1 MiB")
     a_small_job_starts(team, "beside")
     assert "lost the lease" not in first.log_text()
     assert first.metric("slipway_workloads", state="Unreadable") == 3
@@ -117,21 +129,38 @@ def test_a_runtime_that_is_too_deep_stops_only_the_service_that_uses_it(team, op
     team.has("application/all", "Ready", "False", "JAXJob deep")
 
 
-def test_a_plan_that_takes_too_long_is_ended_and_the_object_says_so(team, operator, store):
-    # Matching this pattern against the service's address would take years.
-    spec = {"container": {"name": "fetch", "image": "a:1"}, "supportedUriFormats": [{"regex": "/(z+)+$"}]}
-    fetcher = {
-        "apiVersion": "serving.kserve.io/v1alpha1",
-        "kind": "ClusterStorageContainer",
-        "metadata": {"name": team.namespace},
-        "spec": spec,
-    }
-    assert store(fetcher, runtime(), service(model(storageUri=f"s3://bucket/{'z' * 60}!")))
-    says(team, "isvc/model", "planning it takes more than the limit of 2 seconds")
-    a_small_job_starts(team, "beside")
-    assert operator.metric("slipway_reconciles_total", result="set_aside") == 1
-    team.patch("isvc/model", {"spec": {"predictor": {"model": {"storageUri": "s3://bucket/model"}}}})
-    eventually(lambda: team.all("deployments"))
+@asynccontextmanager
+async def controller_in_this_process(team):
+    """For faults that no known object causes, and that a test must therefore plant."""
+    async with connect(Login(str(team.plane.kubeconfig))) as client:
+        kinds = {"PyTorchJob": "trainingoperator"}
+        working = asyncio.create_task(
+            Controller(client, kinds, Settings(), team.namespace, 4, lambda: None).run()
+        )
+        try:
+            yield
+        finally:
+            working.cancel()
+            await asyncio.wait([working])
+
+
+async def test_a_plan_that_never_ends_is_ended_and_not_tried_again_until_an_edit(team, monkeypatch):
+    plan, tries = KubeflowKind.plan, []
+
+    def backtracking(kind, workload, observed):
+        if workload.metadata.annotations.get("speed") == "slow":
+            tries.append(workload)
+            re.search("(z+)+$", "z" * 60 + "!")
+        return plan(kind, workload, observed)
+
+    monkeypatch.setattr(KubeflowKind, "plan", backtracking)
+    team.apply(job(Master=role(), annotations={"speed": "slow"}))
+    async with controller_in_this_process(team):
+        await asyncio.to_thread(team.says, "planning it takes more than the limit of 2 seconds")
+        await asyncio.to_thread(a_small_job_starts, team, "beside")
+        assert len(tries) == 1
+        team.kubectl("annotate", "pytorchjob/job", "speed-")
+        await asyncio.to_thread(eventually, lambda: "job-master-0" in team.all("pods"))
 
 
 def test_a_planner_that_crashes_says_so_on_the_object_and_deletes_nothing(team, operator_token, tmp_path):
@@ -151,6 +180,31 @@ def test_a_planner_that_crashes_says_so_on_the_object_and_deletes_nothing(team, 
         assert "invalid literal" in operator.log_text()
     finally:
         operator.kill()
+
+
+async def test_a_child_that_cannot_be_built_shows_in_the_status_and_is_tried_again(team, monkeypatch):
+    def crash(*_):
+        raise ZeroDivisionError
+
+    team.apply(job(Master=role()))
+    async with controller_in_this_process(team):
+        with monkeypatch.context() as patch:
+            patch.setattr(Translation, "pod", crash)
+            await asyncio.to_thread(team.says, "with ZeroDivisionError")
+        await asyncio.to_thread(team.pods, 1)
+
+
+def test_a_pod_may_name_any_kind_as_its_controller(team, operator):
+    labels = {JOB_NAME_LABEL: "forged"}
+    for kind in CONTROLLED.values():
+        name = kind.resource.kind.lower()
+        owner = {"apiVersion": "example.com/v1", "kind": kind.resource.kind, "name": "a", "uid": name}
+        metadata = {"name": name, "labels": labels, "ownerReferences": [owner | {"controller": True}]}
+        spec = {"containers": [{"name": "a", "image": "a"}]}
+        team.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    a_small_job_starts(team, "beside")
+    team.kubectl("delete", "pods", f"--selector={JOB_NAME_LABEL}=forged")
+    assert [each for each in operator.log() if each["level"] == "error"] == []
 
 
 def test_a_small_job_starts_beside_odd_objects_of_every_kind(team, operator, store):

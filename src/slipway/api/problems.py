@@ -3,7 +3,7 @@
 import difflib
 import heapq
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -90,14 +90,6 @@ def shortened(text: str, limit: int = MAX_TEXT) -> str:
 def quoted(value: object) -> str:
     """Show a user's value on one line, however long or odd it is."""
     return shortened(repr(value), _LONGEST_QUOTE)
-
-
-def until_first_error(problems: Iterable[Problem]) -> Iterator[Problem]:
-    """For a planner, whose status names one error. Checking on would only cost time."""
-    for problem in problems:
-        yield problem
-        if not problem.warning:
-            return
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:

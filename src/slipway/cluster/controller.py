@@ -213,11 +213,13 @@ class Controller:
         for child in filter(None, (old, new)):
             if (owner := child.metadata.controller) and owner.kind in self._components:
                 key = Key(owner.kind, child.metadata.namespace, owner.name)
-                if isinstance(child, Pod) and child is (new or old) and not self._is_deleting(key, child):
+                # Anyone may make a pod that names as its controller a kind which has no pods.
+                is_replica = isinstance(child, Pod) and POD in CONTROLLED[owner.kind].children
+                if is_replica and child is (new or old) and not self._is_deleting(key, child):
                     self._witnesses[key].saw(cast(Pod | None, old), cast(Pod | None, new))
                 self._queue.wake(key)
 
-    def _is_deleting(self, key: Key, pod: Pod) -> bool:
+    def _is_deleting(self, key: Key, pod: Child) -> bool:
         """Whether we have asked for that, and so have accounted for it."""
         return pod.metadata.uid in self._children[POD, CONTROLLED[key.kind].child_label].deleting
 
