@@ -21,6 +21,8 @@ from tests.harness.node_cluster import NodeCluster
 from tests.harness.object_stores import Azurite, MinIO, azurite_prefix, minio_program
 from tests.harness.packagers import Packagers, packager_programs
 
+pytest.register_assert_rewrite("tests.scenarios")
+
 TIERS = ["unit", "local", "api", "e2e"]
 
 EXISTING_CLUSTER = os.environ.get("SLIPWAY_E2E_KUBECONFIG")

@@ -53,6 +53,10 @@ class Bundle:
             for problem in KINDS[workload.kind].foresee(workload, observed)
         ]
 
+    def foreseen_warnings(self, settings: Settings) -> list[Finding]:
+        """Those that hold whatever else exists where the files are to run."""
+        return [each for each in self.foresee(self.observed(settings)) if each.problem.warning]
+
     def forewarn(self) -> None:
         """Only warnings: a cluster may hold the runtime or the Secret that the files lack."""
         foreseen = self.foresee(self.observed(Settings())) if self.valid else ()

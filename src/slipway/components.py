@@ -18,6 +18,8 @@ def rule(group: str, resources: Iterable[str], *verbs: str) -> Json:
 
 
 _GANGS = [
+    # Only an event tells a container that a probe killed from one that ended by itself.
+    rule("", ["events"], *_WATCH),
     rule("scheduling.volcano.sh", ["podgroups"], *_OWN),
     rule("scheduling.x-k8s.io", ["podgroups"], *_OWN),
     # MPI's hostfiles and keys.

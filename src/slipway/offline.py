@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from slipway.api.objects import Json, Member, Referent, Resource
+from slipway.api.objects import Json, KillEvent, Member, Referent, Resource
 from slipway.api.plan import Settings, Summary
 from slipway.api.services import CLUSTER_RUNTIME
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
@@ -45,6 +45,9 @@ class Offline:
         return found
 
     def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
+        return ()
+
+    def kill_events(self, namespace: str) -> Sequence[KillEvent]:
         return ()
 
     def serves(self, resource: Resource) -> bool:

@@ -37,6 +37,56 @@ def test_a_job_runs_succeeds_and_takes_its_children_with_it(team, operator):
     assert counts == [1, 1, 0, 1]
 
 
+def deadlines(team):
+    return {name: pod["spec"].get("activeDeadlineSeconds") for name, pod in team.all("pods").items()}
+
+
+def test_a_failure_stops_the_pods_that_run_and_deletes_those_that_wait(team, operator):
+    team.apply(job(Master=role(1, "Never"), Worker=role(2, "Never")))
+    team.pods(3)
+    team.report(running(), "job-master-0")
+    team.report(exited(1), "job-worker-0")
+    eventually(lambda: deadlines(team) == {"job-master-0": 1, "job-worker-0": None})
+    assert team.event("SuccessfulStopPod")["message"] == "Stopped pod: job-master-0"
+
+
+def test_a_pod_that_may_not_be_stopped_is_deleted(team, operator):
+    # A pod with a deadline counts against this quota, and one without does not.
+    team.kubectl("create", "quota", "no-deadlines", "--hard=pods=0", "--scopes=Terminating")
+    eventually(lambda: team.status("quota/no-deadlines").get("used"))
+    team.apply(job(Master=role(1, "Never"), Worker=role(1, "Never")))
+    team.report(running(), *team.pods(2))
+    team.report(exited(1), "job-worker-0")
+    assert list(team.pods(1)) == ["job-worker-0"]
+
+
+def test_a_clean_exit_after_the_kubelets_kill_is_no_success(team, operator):
+    team.apply(job(Master=role(1, "Never", livenessProbe={"exec": {"command": ["true"]}})))
+    metadata = team.pods(1)["job-master-0"]["metadata"]
+    subject = {key: metadata[key] for key in ("name", "namespace", "uid")}
+    subject |= {"kind": "Pod", "fieldPath": "spec.containers{pytorch}"}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "kill"}, "reason": "Killing"}
+    team.apply(event | {"involvedObject": subject})
+    team.report(exited(0), "job-master-0")
+    team.reaches("Failed")
+    eventually(lambda: any("/events?watch" in each.get("url", "") for each in operator.log()))
+
+
+def test_our_init_containers_pass_wherever_the_main_container_does(team, start_operator):
+    team.kubectl("label", "namespace", team.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    bounds = {"min": {"cpu": "250m", "memory": "200Mi"}, "maxLimitRequestRatio": {"cpu": 1, "memory": 1}}
+    spec = {"limits": [{"type": "Container", **bounds}]}
+    team.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "bounds"}, "spec": spec})
+    context = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    context |= {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    main = {"securityContext": context, "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}}
+    grant(team, "exec")
+    start_operator("--pytorch-init-container-image=waiter:1")
+    team.apply(job(Master=role(**main), Worker=role(**main)), job("MPIJob", "mpi", Launcher=role(**main)))
+    added = {each["name"] for pod in team.pods(3).values() for each in pod["spec"].get("initContainers", ())}
+    assert added == {"init-pytorch", "kubectl-delivery"}
+
+
 def test_a_running_job_costs_no_writes_even_across_a_restart(team, start_operator):
     first = start_operator()
     policy = {
@@ -141,7 +191,7 @@ def test_without_the_right_to_read_logs_no_job_is_taken_for_stalled(team, operat
     with revoked(team.plane, "logs"):
         team.apply(job(Master=role(1, "Never"), annotations={"slipway.dev/stall-timeout": "1s"}))
         team.report(running(), *team.pods(1))
-        assert "optional role `logs`" in team.event("LogsUnreadable")["message"]
+        assert "role `logs` is not installed" in team.event("LogsUnreadable")["message"]
         team.reaches("Running")
 
 

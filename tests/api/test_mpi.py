@@ -33,7 +33,8 @@ def test_a_job_keeps_the_version_that_it_was_written_in(team):
 @pytest.mark.parametrize(
     ("version", "worker", "refusal"),
     [
-        ("v2beta1", role(0), "Worker must have at least 1 replica"),
+        ("v2beta1", {"template": role()["template"]}, "Worker must say how many replicas it has"),
+        ("v2beta1", role(0), ""),
         ("v2beta1", role(1, "ExitCode"), "restartPolicy must be Never or OnFailure"),
         ("v1", role(0, "ExitCode"), ""),
     ],
@@ -46,6 +47,7 @@ def test_each_version_has_its_own_rules(team, version, worker, refusal):
 @pytest.mark.usefixtures("operator")
 def test_v2beta1_gets_a_working_key_pair_once_and_ends_with_its_launcher(team):
     team.apply(mpi_job("v2beta1", run_policy={"cleanPodPolicy": "Running"}))
+    team.report(running("mpi"), *team.pods(2))
     team.report(running("mpi"), *team.pods(3))
     team.reaches("Running", MPI)
     secret = team.get("secret/job-ssh")

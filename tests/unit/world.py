@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from slipway.api.objects import POD, Workload, child_record
+from slipway.api.objects import POD, KillEvent, Workload, child_record
 from slipway.api.plan import Observed, Settings
 from slipway.kinds import KINDS
 from slipway.offline import Offline
@@ -17,6 +17,9 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 class Around(Offline):
     complete = True
+
+    def kill_events(self, namespace):
+        return [msgspec.convert(each, KillEvent) for each in self.manifests if each["kind"] == "Event"]
 
 
 class World:
@@ -37,12 +40,24 @@ class World:
         return self.children[POD]
 
     @property
+    def stopped(self):
+        """The pods that have been told to stop, without the job's name."""
+        told = (
+            name for name, pod in self.pods.items() if pod.get("spec", {}).get("activeDeadlineSeconds") == 1
+        )
+        return sorted(name.removeprefix(f"{self.manifest['metadata']['name']}-") for name in told)
+
+    @property
     def state(self):
         return conditions_of(self.status)[-1][0]
 
     @property
     def message(self):
         return self.status["slipway"]["message"]
+
+    @property
+    def summary(self):
+        return self.kind.summarize(msgspec.convert(self.manifest, Workload))
 
     @property
     def around(self):
@@ -70,7 +85,9 @@ class World:
                 named = self.children[resource]
                 for name in [name for name in named if (resource, name) not in wanted]:
                     self.delete(name) if linger and resource == POD else named.pop(name)
-            for resource, name, build, digest in wanted.values():
+            for resource, name, build, digest, stopped in wanted.values():
+                if stopped:
+                    self.pods[name].setdefault("spec", {})["activeDeadlineSeconds"] = 1
                 if build and (digest or name not in self.children[resource]):
                     child = self.children[resource].get(name, {}) | copy.deepcopy(build())
                     child["metadata"]["uid"] = f"uid-{next(self._uids)}"

@@ -81,6 +81,13 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups
@@ -193,6 +200,13 @@ rules:
   - ""
   resources:
   - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - events
   verbs:
   - list
   - watch

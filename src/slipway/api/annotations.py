@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slipway.api.problems import Problem, closest, quoted
+from slipway.api.problems import FieldPath, Problem, closest, quoted
 
 PREFIX = "slipway.dev/"
 
@@ -25,8 +25,15 @@ RESTART = Annotation(f"{PREFIX}restart", "gang|replica", "write gang or replica"
 START_TIMEOUT = Annotation(f"{PREFIX}start-timeout", f"{_DURATION}|none", _DURATION_REMEDY)
 STALL_TIMEOUT = Annotation(f"{PREFIX}stall-timeout", f"{_DURATION}|none", _DURATION_REMEDY)
 JUDGE_BY = Annotation(f"{PREFIX}judge-by", "pod|main-container", "write pod or main-container")
+LINGER = Annotation(
+    f"{PREFIX}linger",
+    f"{_DURATION}|0[hms]?",
+    "write a time such as 90s or 1h, or 0s not to wait; with `cleanPodPolicy: None` no pod is ever stopped",
+)
 # Those for which an operator may set a default.
-JOB_OPTIONS = (SERVICES, RESTART, START_TIMEOUT, STALL_TIMEOUT, JUDGE_BY)
+JOB_OPTIONS = (SERVICES, RESTART, START_TIMEOUT, STALL_TIMEOUT, JUDGE_BY, LINGER)
+# KServe's and Open Data Hub's, such as a hardware profile or a connection. Only services honour any.
+_FOR_SERVING = re.compile(r"([^/]+\.)?(kserve|opendatahub)\.io/")
 
 
 def seconds_in(duration: str) -> int | None:
@@ -54,3 +61,21 @@ def check_annotations(annotations: Mapping[str, str], honoured: Sequence[Annotat
             match = closest(key, known, cutoff=0.9)
             remedy = f"did you mean {match!r}?" if match else "remove it"
             yield Problem(path, "has no effect on this kind in this version of Slipway", remedy, warning=True)
+
+
+def check_job_annotations(
+    annotations: Mapping[str, str], honoured: Sequence[Annotation]
+) -> Iterator[Problem]:
+    yield from check_annotations(annotations, honoured)
+    for key in filter(_FOR_SERVING.match, annotations):
+        yield Problem(("metadata", "annotations", key), "has no effect on a job", "remove it", warning=True)
+
+
+def check_pod_annotations(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
+    """Those of a job's pod template."""
+    for key in annotations:
+        if key.startswith(PREFIX):
+            remedy = "move it to the job's own metadata"
+            yield Problem((*path, key), "has no effect on a pod", remedy, warning=True)
+        elif _FOR_SERVING.match(key):
+            yield Problem((*path, key), "has no effect on a job", "remove it", warning=True)

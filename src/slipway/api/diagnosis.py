@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
-from slipway.api.objects import ContainerStatus, Pod, Terminated
+from slipway.api.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
 from slipway.api.output import LAST_LINES
 from slipway.api.plan import Event
 from slipway.api.progress import Failure
@@ -12,6 +12,16 @@ from slipway.api.progress import Failure
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
 # Not Evicted: a pod that fills its own disk gets that too. The node's evictions bring a condition.
 _DISRUPTIONS = ("NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminated")
+# The kubelet had no room for the pod after all, or the node changed after the scheduler chose it.
+_REFUSALS = (
+    "NodeAffinity",
+    "NodeName",
+    "NodePorts",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "UnexpectedAdmissionError",
+    "VolumeAttachmentLimitExceeded",
+)
 _ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
 _LONGEST_QUOTE, _LONGEST_MESSAGE = 500, 2000
@@ -52,8 +62,20 @@ def deleted_after(pod: Pod, end: Terminated) -> bool:
 
 
 def turned_away(pod: Pod) -> bool:
-    """Whether a node failed the pod without running it, as one does while it shuts down."""
-    return pod.status.reason in _DISRUPTIONS and not pod.containers
+    """Whether a node failed the pod without running it, as one does while it shuts down or is full."""
+    return _is_the_nodes_doing(pod) and not has_started(pod)
+
+
+def has_started(pod: Pod) -> bool:
+    return any(map(_has_run, pod.containers))
+
+
+def _has_run(container: ContainerStatus) -> bool:
+    # The kubelet gives the containers of a pod that it never started an end of unknown cause.
+    ends = (container.state.terminated, container.last_state.terminated)
+    return bool(container.state.running) or any(
+        end and end.reason != "ContainerStatusUnknown" for end in ends
+    )
 
 
 def forced(pod: Pod) -> bool:
@@ -69,9 +91,15 @@ def _is_disruption_target(pod: Pod) -> bool:
 
 def disrupted(pod: Pod) -> bool:
     """Whether the pod's end was not of its own making."""
-    return interrupted(pod) or (
-        pod.status.phase == "Failed" and (_is_disruption_target(pod) or pod.status.reason in _DISRUPTIONS)
-    )
+    if interrupted(pod):
+        return True
+    # A kubelet that restarts admits its pods anew, and may refuse one that was running.
+    return pod.status.phase == "Failed" and (_is_disruption_target(pod) or _is_the_nodes_doing(pod))
+
+
+def _is_the_nodes_doing(pod: Pod) -> bool:
+    reason = pod.status.reason
+    return reason in _DISRUPTIONS or reason in _REFUSALS or reason.startswith("OutOf")
 
 
 def _accountable(pod: Pod) -> tuple[ContainerStatus, ...]:
@@ -84,12 +112,12 @@ def failure_of(pod: Pod) -> Failure:
     """Say why a pod that failed or was interrupted did so."""
     name, status = pod.metadata.name, pod.status
     exits = [
-        exit_of(pod, each, end)
-        for each in _accountable(pod)
-        if (end := each.state.terminated) and end.exit_code
+        exit_of(pod, each, end) for each in _accountable(pod) if (end := each.state.terminated) and end.failed
     ]
     if status.reason:
         verb = "was evicted" if status.reason == "Evicted" else f"was stopped ({status.reason})"
+        if turned_away(pod):
+            verb = f"was turned away by its node ({status.reason})"
         return Failure(name, _quote(verb, status.message), time=end_time(pod))
     if disrupted(pod):
         target = next((each for each in status.conditions if each.type == "DisruptionTarget"), None)
@@ -104,7 +132,7 @@ def crashes(pod: Pod) -> Iterator[Failure]:
     """The latest failure of each container in a pod that has not failed as a whole."""
     for container in _accountable(pod):
         end = container.last_state.terminated or container.state.terminated
-        if end and end.exit_code:
+        if end and end.failed:
             yield exit_of(pod, container, end)
 
 
@@ -128,7 +156,7 @@ def trouble(pod: Pod) -> Event | None:
                 f"{name} cannot start container {container.name} ({waiting.reason})", waiting.message
             )
             return Event(waiting.reason, _advise(message, waiting.reason), warning=True)
-        if end and end.exit_code:
+        if end and end.failed:
             message = f"{exit_of(pod, container, end)}; restarts so far: {container.restart_count}"
             return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
     for condition in pod.status.conditions:
@@ -144,6 +172,8 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
     """With `quote`, the last line of the container's termination message follows the cause."""
     details = [_SIGNALS.get(end.exit_code, ""), "out of memory" if end.reason == "OOMKilled" else ""]
     cause = f"{'failed' if end.exit_code else 'ended'} with exit code {end.exit_code}"
+    if end.reason == KILLED_BY_PROBE:
+        cause = f"was killed for failing its liveness or startup probe, and {cause}"
     if any(details):
         cause += f" ({', '.join(filter(None, details))})"
     if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:

@@ -162,8 +162,12 @@ class MPIJobSpec(JobSpec, frozen=True):
         str, about("v2beta1: whose mpirun reads the hostfile.", enum=["OpenMPI", "Intel", "MPICH"])
     ] = "OpenMPI"
     launcher_creation_policy: Annotated[
-        str, about("v2beta1: when the launcher is made.", enum=["AtStartup", "WaitForWorkersReady"])
-    ] = "AtStartup"
+        str,
+        about(
+            "v2beta1: when the launcher is made. By default, once every worker is ready or has failed.",
+            enum=["AtStartup", "WaitForWorkersReady"],
+        ),
+    ] = ""
 
 
 class JobCondition(Record, frozen=True):

@@ -21,6 +21,10 @@ DIGEST_ANNOTATION = "slipway.dev/digest"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
 SUPPLIED_AS = "slipway.dev/supplied-as"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# The shortest activeDeadlineSeconds. A running pod that is given it ends, and keeps its log.
+STOP_DEADLINE = 1
+# Our own reason for a container's end. The kubelet reports only the exit code, which may well be 0.
+KILLED_BY_PROBE = "KilledByProbe"
 
 
 class Record(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
@@ -176,6 +180,20 @@ class Referent(Record, frozen=True):
         self.metadata.annotations.pop(LAST_APPLIED, None)
 
 
+class EventSubject(Record, frozen=True):
+    uid: str = ""
+    # As in spec.containers{NAME}.
+    field_path: str = ""
+
+
+class KillEvent(Record, frozen=True):
+    """The kubelet's record that it killed a container."""
+
+    metadata: Metadata
+    involved_object: EventSubject = EventSubject()
+    last_timestamp: datetime | None = None
+
+
 class MemberSpec(Record, frozen=True):
     replicas: int = 1
     type: str = ""
@@ -287,6 +305,11 @@ class Terminated(Record, frozen=True):
     reason: str = ""
     finished_at: datetime | None = None
     message: str = ""
+    started_at: datetime | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.exit_code != 0 or self.reason == KILLED_BY_PROBE
 
 
 class ContainerState(Record, frozen=True):
@@ -314,8 +337,21 @@ class PodStatus(Record, frozen=True):
         force_setattr(self, "conditions", one_copy(self.conditions))
 
 
+class PodSpec(Record, frozen=True, gc=False):
+    active_deadline_seconds: int | None = None
+
+
 class Pod(Child, frozen=True):
     status: PodStatus = PodStatus()
+    spec: PodSpec = PodSpec()
+
+    @property
+    def told_to_stop(self) -> bool:
+        return self.spec.active_deadline_seconds == STOP_DEADLINE
+
+    @property
+    def scheduled(self) -> bool:
+        return any(each.type == "PodScheduled" and each.status == "True" for each in self.status.conditions)
 
     @property
     def attempt(self) -> int:

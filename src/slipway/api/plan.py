@@ -15,6 +15,7 @@ from slipway.api.objects import (
     POD,
     Child,
     Json,
+    KillEvent,
     Member,
     Metadata,
     Pod,
@@ -59,6 +60,13 @@ class Summary(NamedTuple):
     seconds: float | None = None
     # Where a service answers, once its newest spec has been rolled out or has failed.
     url: str = ""
+    # A job has succeeded, but some of its replicas may still be writing their results.
+    lingering: bool = False
+
+    @property
+    def settled(self) -> bool:
+        """Whether a job has ended, and none of its replicas is still waited for."""
+        return self.finished and not self.lingering
 
 
 class Heard(NamedTuple):
@@ -93,6 +101,8 @@ class Surroundings(Protocol):
 
     def members(self, resource: Resource, namespace: str) -> Sequence[Member]: ...
 
+    def kill_events(self, namespace: str) -> Sequence[KillEvent]: ...
+
     def serves(self, resource: Resource) -> bool: ...
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None: ...
@@ -104,7 +114,8 @@ class Settings:
 
     # Pods are processes of one machine: there is no image, no ingress and one set of ports.
     local: bool = False
-    clean_pod_policy: str = "None"
+    # For jobs that set none. Empty means that pods are stopped once they have nothing left to do.
+    clean_pod_policy: str = ""
     # Annotations that a job has unless it says otherwise.
     job_defaults: Mapping[str, str] = field(default_factory=dict)
     cluster_domain: str = ""
@@ -171,6 +182,8 @@ class Observed:
             return f"waiting for {name}, which does not exist"
         if summary.failed:
             return f"waiting for {name}, which has failed"
+        if summary.lingering:
+            return f"waiting for the last replicas of {name} to end"
         return "" if summary.finished else f"waiting for {name} to succeed"
 
 
@@ -191,6 +204,8 @@ class Wanted(NamedTuple):
     build: Callable[[], Json] | None = None
     # If set, an existing child with another digest is updated. If not, it stays as it was made.
     digest: str = ""
+    # For a pod: its containers are to be stopped, while it stays with its logs.
+    stopped: bool = False
 
     @classmethod
     def kept_current(cls, resource: Resource, manifest: Json) -> "Wanted":

@@ -67,6 +67,10 @@ class Ledger(Record, frozen=True):
     first_failure: Failure | None = None
     # The one that ended the job, if that was not the first.
     fatal_failure: Failure | None = None
+    # The job has succeeded, and waits for replicas that are still at work.
+    lingering: bool = False
+    # The first of those to fail.
+    late_failure: Failure | None = None
     # Those already reported as events.
     warnings: tuple[str, ...] = ()
 

@@ -108,8 +108,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     add(
         "--clean-pod-policy",
         choices=["None", "Running", "All"],
-        default="None",
-        help="for jobs that set none",
+        default="",
+        help="for jobs that set none (default: stop pods that have nothing left to do, and keep them)",
     )
     add(
         "--job-default",

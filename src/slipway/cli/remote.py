@@ -1,6 +1,7 @@
 """The commands' dealings with a cluster. Importing this costs what a local run must not pay."""
 
 import asyncio
+import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import TypeVar
 
 from slipway.api.objects import Workload
 from slipway.api.output import Outcome
+from slipway.api.plan import Settings
 from slipway.api.problems import UserError
-from slipway.cli.console import Console
+from slipway.cli.console import Console, show_findings
 from slipway.cli.files import load_valid
 from slipway.cli.names import Name
 from slipway.cluster import query
@@ -50,6 +52,7 @@ def _look_up(arguments: Namespace, action: Callable[[Client, str], Awaitable[T]]
 def run_on_cluster(arguments: Namespace, console: Console) -> list[Outcome]:
     # Before connecting, so that a bad file is reported even with no cluster in reach.
     bundle = load_valid(arguments, needs_workload=False)
+    show_findings(bundle.foreseen_warnings(Settings()), sys.stderr)
 
     async def action(client: Client, namespace: str) -> list[Outcome]:
         documents = [*bundle.others, *(document for document, _ in bundle.workloads)]

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from slipway.api.durations import duration
 from slipway.api.output import Outcome
+from slipway.api.plan import Settings
 from slipway.api.problems import UserError
-from slipway.cli.console import GREEN, RED, Console, paint, printable, show_json
+from slipway.cli.console import GREEN, RED, Console, paint, printable, show_findings, show_json
 from slipway.cli.files import load_valid
 from slipway.cli.reports import describe, show_failures
 from slipway.kinds import KINDS
+from slipway.training.verdict import SUCCEEDED
 
 
 def run(arguments: Namespace) -> int:
@@ -34,9 +36,9 @@ def run(arguments: Namespace) -> int:
             raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
         from slipway.local.session import Session
 
-        session = Session(
-            load_valid(arguments), console, _claims(arguments.volume), _command(arguments.command)
-        )
+        bundle = load_valid(arguments)
+        show_findings(bundle.foreseen_warnings(Settings(local=True)), sys.stderr)
+        session = Session(bundle, console, _claims(arguments.volume), _command(arguments.command))
         console.on_closed = partial(session.interrupt, signal.SIGPIPE)
         outcomes, interrupted_by = asyncio.run(session.run()), session.signal
 
@@ -93,6 +95,9 @@ def _show_summary(outcome: Outcome) -> None:
         # A service has said that it is ready, and has no more to say.
         if summary.finished:
             print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
+            if summary.message != SUCCEEDED:
+                print(printable(f"It {summary.message}."))
+                show_failures(outcome)
         return
     verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
     print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))

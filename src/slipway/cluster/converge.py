@@ -10,7 +10,17 @@ from time import monotonic
 
 import msgspec
 
-from slipway.api.objects import POD, SERVICE, Child, Json, LabelledMetadata, Record, Resource, Workload
+from slipway.api.objects import (
+    POD,
+    SERVICE,
+    STOP_DEADLINE,
+    Child,
+    Json,
+    LabelledMetadata,
+    Record,
+    Resource,
+    Workload,
+)
 from slipway.api.plan import Adoption, Event, Wanted
 from slipway.cluster.cache import Cache
 from slipway.cluster.client import ApiError, Client, path_of
@@ -71,6 +81,7 @@ class Convergence:
         for resource in reversed(list(self.caches)):
             unwanted = (child for name, child in observed[resource].items() if (resource, name) not in listed)
             await self._write_all("Delete", resource, self._deletions(resource, unwanted))
+        await self._write_all("Stop", POD, self._stops(wanted, observed))
         await self._repair(wanted, observed)
         for resource, group in groupby(wanted, key=lambda each: each.resource):
             existing = observed[resource]
@@ -121,6 +132,28 @@ class Convergence:
             for child in children
             if not child.metadata.deletion_timestamp and child.metadata.uid not in cache.deleting
         ]
+
+    def _stops(
+        self, wanted: Sequence[Wanted], observed: Mapping[Resource, Mapping[str, Child]]
+    ) -> list[_Write]:
+        return [(each.name, partial(self._stop, observed[POD][each.name])) for each in wanted if each.stopped]
+
+    async def _stop(self, pod: Child) -> None:
+        cache = self.caches[POD]
+        change = {"op": "add", "path": "/spec/activeDeadlineSeconds", "value": STOP_DEADLINE}
+        try:
+            cache.remember(
+                await self.writer.client.amend(
+                    POD, pod.metadata, change, cache.record, guard=self.writer.guard
+                )
+            )
+        except ApiError as error:
+            # A quota or an admission policy may forbid the edit. Its GPUs matter more than its log.
+            if error.status in (400, 403, 422):
+                await self._delete(cache, pod)
+            # Otherwise, if it has changed or gone, the watch will bring us back to it.
+            elif error.status not in (404, 409):
+                raise
 
     async def _clear_predecessors(self) -> None:
         """The garbage collector misses a deletion if the name was taken again while its watch was down."""
@@ -219,7 +252,7 @@ class Convergence:
                     tasks.create_task(write_rest())
         if done:
             names = ", ".join(done[:3]) + (f" and {len(done) - 3} more" if len(done) > 3 else "")
-            past = f"{verb.removesuffix('e')}ed"
+            past = "Stopped" if verb == "Stop" else f"{verb.removesuffix('e')}ed"
             event = Event(f"Successful{verb}{resource.kind}", f"{past} {resource.kind.lower()}: {names}")
             self.writer.recorder.record(self.workload, event)
         if errors:

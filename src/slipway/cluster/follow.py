@@ -87,7 +87,7 @@ class Follower:
             self._watcher.note(
                 f"inside the cluster it is at {new.status['address']['url']}; `slipway chat` needs no route"
             )
-        if summary.finished or (self._until_ready and (summary.url or summary.failed)):
+        if summary.settled or (self._until_ready and (summary.url or summary.failed)):
             self._over.set()
         elif new.status and summary.message != self._said:
             self._said = summary.message

@@ -96,7 +96,7 @@ async def listen(client: Client, namespace: str, sources: Sequence[Source]) -> H
         return Heard(
             now,
             now,
-            "Slipway's optional role `logs` is not installed" if needs_role else str(error) or "timed out",
+            "Slipway's role `logs` is not installed" if needs_role else str(error) or "timed out",
         )
     return Heard(now, newest)
 
@@ -117,6 +117,10 @@ async def last_lines(client: Client, namespace: str, failure: Failure | None) ->
     if (pod := await client.get(path_of(POD, namespace, failure.replica), Pod)) is None:
         return list(failure.last_lines)
     for container in (each for each in pod.containers if _holds(pod, each, failure)):
+        end = container.state.terminated
+        if pod.told_to_stop and end and end.finished_at != failure.time and failure.last_lines:
+            # Its log is now that of a later run, which the job's end cut short.
+            break
         previous = "true" if container.state.running else "false"
         with suppress(ApiError):
             return [

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from slipway.api.objects import SECRET, Member, Referent, Resource, Workload
+from slipway.api.objects import EVENT, SECRET, KillEvent, Member, Referent, Resource, Workload
 from slipway.api.plan import Summary
 from slipway.cluster.cache import Cache, Stored
 from slipway.cluster.client import Client
@@ -19,7 +19,10 @@ K = TypeVar("K", bound=Hashable)
 _Subject = tuple[str, str, str]
 # These are many and large, and hold no model's credentials.
 _UNWANTED = ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/tls")
-_SELECTORS = {SECRET: {"fieldSelector": ",".join(f"type!={each}" for each in _UNWANTED)}}
+_SELECTORS = {
+    SECRET: {"fieldSelector": ",".join(f"type!={each}" for each in _UNWANTED)},
+    EVENT: {"fieldSelector": "reason=Killing"},
+}
 
 
 class NotListedError(Exception):
@@ -121,6 +124,9 @@ class View(Generic[K]):
 
     def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
         return list(self._ask(resource, namespace, record=Member).group(namespace, "").values())
+
+    def kill_events(self, namespace: str) -> Sequence[KillEvent]:
+        return list(self._ask(EVENT, namespace, record=KillEvent).group(namespace, "").values())
 
     def serves(self, resource: Resource) -> bool:
         return self._ask(resource).served

@@ -7,7 +7,15 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.api.objects import ContainerState, ContainerStatus, Json, Running, Terminated, Waiting
+from slipway.api.objects import (
+    KILLED_BY_PROBE,
+    ContainerState,
+    ContainerStatus,
+    Json,
+    Running,
+    Terminated,
+    Waiting,
+)
 from slipway.local.probes import Prober
 from slipway.local.process import Launch, Process
 
@@ -31,11 +39,12 @@ class Container:
         self._emit, self._changed = emit, changed
         self._process: Process | None = None
         self._stopped, self._last_line = asyncio.Event(), ""
+        self._killed_by_probe = False
 
     @property
     def succeeded(self) -> bool:
         end = self.status.state.terminated
-        return end is not None and end.exit_code == 0
+        return end is not None and not end.failed
 
     def stop(self, *, at_once: bool = False) -> None:
         self._grace = 0 if at_once else self._grace
@@ -69,6 +78,7 @@ class Container:
             process.stop(self._grace)
         restarts = self.status.restart_count + bool(self.status.last_state.terminated)
         self._update(state=ContainerState(running=Running(datetime.now(UTC))), restart_count=restarts)
+        self._killed_by_probe = False
         probing = asyncio.create_task(self._probe(process))
         try:
             code = await process.wait(self._line)
@@ -76,9 +86,10 @@ class Container:
             probing.cancel()
             self._process = None
         quotes_log = code and self._spec.get("terminationMessagePolicy") == "FallbackToLogsOnError"
-        return Terminated(
-            code, "Error" if code else "Completed", datetime.now(UTC), self._last_line if quotes_log else ""
-        )
+        reason = "Error" if code else "Completed"
+        if self._killed_by_probe:
+            reason = KILLED_BY_PROBE
+        return Terminated(code, reason, datetime.now(UTC), self._last_line if quotes_log else "")
 
     def _line(self, text: str) -> None:
         self._last_line = text if text.strip() else self._last_line
@@ -107,6 +118,7 @@ class Container:
 
     def _give_up(self, process: Process, probe: str) -> None:
         self._emit(f"slipway: the {probe} probe failed; stopping this container")
+        self._killed_by_probe = True
         process.stop(self._grace)
 
     def _set_ready(self, ready: bool) -> None:

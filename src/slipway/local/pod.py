@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.objects import ChildMetadata, Condition, Json, Pod, PodStatus
+from slipway.api.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, Pod, PodSpec, PodStatus
 from slipway.api.output import Source
 from slipway.local.container import Container
 from slipway.local.ports import LocalPeers
@@ -31,6 +31,7 @@ class LocalPod:
         self._metadata = msgspec.convert(manifest["metadata"], ChildMetadata)
         self._spec, self._sandbox, self._changed = manifest["spec"], sandbox, changed
         self._status = PodStatus()
+        self._told_to_stop = False
         name, grace = self._metadata.name, self._spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE)
 
         def container(spec: Json, ambiguous: bool) -> Container:
@@ -59,7 +60,13 @@ class LocalPod:
             init_container_statuses=tuple(each.status for each in self._init),
             container_statuses=tuple(each.status for each in self._main),
         )
-        return Pod(self._metadata, status)
+        return Pod(self._metadata, status, PodSpec(STOP_DEADLINE if self._told_to_stop else None))
+
+    def stop(self) -> None:
+        """End its containers, but stay to be observed."""
+        self._told_to_stop = True
+        self._expire()
+        self._changed()
 
     def delete(self, *, at_once: bool = False) -> None:
         if self._metadata.deletion_timestamp is None:
@@ -103,5 +110,10 @@ class LocalPod:
                         break
             else:
                 self._status = replace(self._status, phase="Running")
-                await asyncio.wait([tasks.create_task(each.run(policy)) for each in self._main])
+                running = {tasks.create_task(each.run(policy)) for each in self._main}
+                while running:
+                    _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    if running:
+                        # The end of the last one is told with the pod's own.
+                        self._changed()
             self._stop()

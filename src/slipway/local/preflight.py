@@ -72,7 +72,7 @@ class Preflight:
         before = step = predecessor(workload.metadata.annotations)
         if before and before not in jobs:
             earlier = self._site.around.summary_of(before[0], namespace, before[1])
-            if not (earlier and earlier.finished and not earlier.failed):
+            if not (earlier and earlier.settled and not earlier.failed):
                 cause = f"{'/'.join(before)} is not in the files, and did not succeed in an earlier run here"
                 yield Problem(path, cause, "name its file too")
         for _ in jobs:

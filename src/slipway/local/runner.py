@@ -19,8 +19,8 @@ from slipway.local.sandbox import Sandbox
 from slipway.local.site import Scope, Site
 from slipway.local.store import Recording
 
-# After the lead's success, the others get this long to write their last lines and files.
-_LINGER = 3
+# Workers normally outlive a successful lead by a moment, which is worth no note.
+_QUIET_LINGER = 3
 
 
 class Runner:
@@ -36,7 +36,9 @@ class Runner:
         self._recording, self._peers, self._tails = Recording(self._run), LocalPeers(), Tails()
         self._pods: dict[str, LocalPod] = {}
         self._deployments: dict[str, Json] = {}
-        self._last_line_at: datetime | None = None
+        # By pod and container.
+        self._last_line_at: dict[tuple[str, str], datetime] = {}
+        self._heard: Heard | None = None
         self._replicas: Collection[str] = ()
         self._changed = asyncio.Event()
         self._last_lines: Sequence[str] | None = None
@@ -61,10 +63,6 @@ class Runner:
         with closing(self._recording), closing(self._peers):
             try:
                 await self._follow_plans(held_back)
-                if self.summary().finished and not self.summary().failed and self._pods:
-                    await asyncio.wait([pod.task for pod in self._pods.values()], timeout=_LINGER)
-                    if left := [name for name, pod in self._pods.items() if not pod.task.done()]:
-                        self._watcher.note(f"the job has succeeded; stopping {', '.join(left)}")
             finally:
                 for pod in self._pods.values():
                     pod.delete()
@@ -74,7 +72,7 @@ class Runner:
         if error := self._recording.error:
             self._watcher.note(f"the record in {self._run.folder} is incomplete: {error.strerror}")
         # To be interrupted is how a service is meant to end.
-        complete = self.summary().finished or self._has_served
+        complete = self.summary().settled or self._has_served
         return Outcome(
             self.workload,
             self._last_lines or (),
@@ -88,8 +86,11 @@ class Runner:
             plan = self._kind.plan(self.workload, self._observe())
             summary = self._record(plan)
             # A model that has served is restarted. One that never loaded would only fail again.
-            if summary.finished or (summary.failed and not self._has_served):
+            if summary.settled or (summary.failed and not self._has_served):
                 return
+            if plan.listen_to:
+                self._heard = self._listen(plan.listen_to)
+                self.wake()
             started = self._converge(plan)
             # Lets the workloads that start together all state their demand before cores are shared out.
             await asyncio.sleep(0)
@@ -118,8 +119,12 @@ class Runner:
             "",
             self._peers,
             around.settings,
-            heard=Heard(now, self._last_line_at),
+            heard=self._heard,
         )
+
+    def _listen(self, sources: Sequence[Source]) -> Heard:
+        times = (self._last_line_at.get((each.pod, each.container)) for each in sources)
+        return Heard(datetime.now(UTC), max(filter(None, times), default=None))
 
     def _record(self, plan: Plan) -> Summary:
         before, name = self.summary(), self.workload.metadata.name
@@ -130,15 +135,27 @@ class Runner:
         summary = self.summary()
         if (first := summary.first_failure) and self._last_lines is None:
             self._last_lines = self._tails.of(first)
+        if summary.lingering and not before.lingering:
+            asyncio.get_running_loop().call_later(_QUIET_LINGER, self._explain_the_wait)
         if summary.url and not before.url:
             self._has_served = True
             self._watcher.ready(name, summary.url)
-        elif summary.message != before.message and (
-            self._has_served
-            or ((first or summary.state == "Restarting") and not summary.failed and not summary.finished)
-        ):
+        elif summary.message != before.message and self._is_worth_a_note(summary, plan):
             self._watcher.note(f"{self.workload.kind} {name}: {summary.message}")
         return summary
+
+    def _explain_the_wait(self) -> None:
+        if self.summary().lingering and not self._abandoned:
+            self._watcher.note(f"{self.workload.kind} {self.workload.metadata.name} {self.summary().message}")
+
+    def _is_worth_a_note(self, summary: Summary, plan: Plan) -> bool:
+        """A smooth start is not, and an end is reported by the caller."""
+        if self._has_served:
+            return True
+        if summary.failed or summary.finished:
+            return False
+        is_a_warning = any(event.warning and event.message == summary.message for event in plan.events)
+        return is_a_warning or summary.state == "Restarting" or summary.first_failure is not None
 
     def _converge(self, plan: Plan) -> list[Json]:
         """Delete what is not wanted, and return the pods to start."""
@@ -151,6 +168,8 @@ class Runner:
         self._site.add_data(files, self.workload.metadata.namespace)
         for name in self._pods.keys() - wanted.keys():
             self._pods[name].delete()
+        for name in (name for name, each in wanted.items() if each.stopped):
+            self._pods[name].stop()
         # All are built before any starts, since building gives out the ports that a command may name.
         new = {name: each.build() for name, each in wanted.items() if each.build and name not in self._pods}
         self._deployments |= {name: each for name, each in new.items() if each["kind"] == DEPLOYMENT.kind}
@@ -170,7 +189,7 @@ class Runner:
         return LocalPod(manifest, sandbox, self._peers, self._emit, self.wake)
 
     def _emit(self, source: Source, text: str) -> None:
-        self._last_line_at = datetime.now(UTC)
+        self._last_line_at[source.pod, source.container] = datetime.now(UTC)
         self._tails.add(source, text)
         self._recording.line(str(source), text)
         self._watcher.line(str(source), text)

@@ -13,7 +13,7 @@ from slipway.api.plan import IDLE
 from slipway.api.problems import FieldPath, Problem, quoted
 from slipway.api.quantities import parse_quantity
 from slipway.api.rules import containers_of, escapes
-from slipway.local import downward
+from slipway.local import downward, loopback
 from slipway.local.process import Launch
 from slipway.local.site import Scope
 from slipway.local.volumes import HONOURED_SOURCES, Mounts, Volume, plain_name_for, resolve_volume
@@ -129,8 +129,10 @@ class Sandbox:
         if command[:2] == ["python", "-m"] and "".join(command[2:3]).startswith("slipway."):
             # Our own programs are where we are, whichever Python comes first on the user's PATH.
             command[0] = sys.executable
-        folder = mounts.rewrite(written := container.get("workingDir") or os.getcwd())
-        if folder != written:
+        # The current folder is this machine's, even if it lies under the same path as a mount.
+        written = container.get("workingDir")
+        folder = mounts.rewrite(written) if written else os.getcwd()
+        if written and folder != written:
             self._sub_paths.append(Volume(Path(folder)))
         elif not os.path.isdir(folder):
             self.notes.append(f"workingDir {quoted(folder)} is not on this machine; using the current folder")
@@ -142,7 +144,13 @@ class Sandbox:
                 self.notes.append(
                     f"{mount_path} is {_shown(local, scope)}, but nothing that can be rewritten names it"
                 )
-        launch = Launch(command, self._environment(container, variables), folder)
+        for name in sorted(variables.keys() & loopback.SETTINGS.keys()):
+            self.notes.append(
+                f"{name} is set to {loopback.SETTINGS[name]}, since every rank is on this machine"
+            )
+        launch = Launch(
+            command, loopback.on_loopback(self._environment(container, variables), command), folder
+        )
         self._check_command(container, launch, path)
         return launch
 

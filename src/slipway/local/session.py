@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from slipway.bundle import Bundle
 from slipway.kinds import KINDS, definition_of
 from slipway.local.preflight import Preflight
 from slipway.local.runner import Runner
+from slipway.local.scratch import scratch_folder
 from slipway.local.site import DATA_KINDS, Site
 from slipway.local.store import Store
 from slipway.offline import Offline
@@ -37,8 +37,8 @@ class Session:
     async def run(self) -> list[Outcome]:
         others = [document.value for document in self.bundle.others]
         around = Offline(others, self.bundle.namespace, Settings(local=True), self._summary_of)
-        with tempfile.TemporaryDirectory(prefix="slipway-") as scratch:
-            site = Site(self._store, Path(scratch), around, self.claims, self.command)
+        with scratch_folder() as scratch:
+            site = Site(self._store, scratch, around, self.claims, self.command)
             site.add_data((each for each in others if each["kind"] in DATA_KINDS), self.bundle.namespace)
             preflight = Preflight(self.bundle, site)
             self._store.prepare()
@@ -94,4 +94,4 @@ class Session:
             note("a service gets one replica, and no autoscaler or route")
         jobs = (preflight.templates[each.metadata.uid] for each in workloads if not KINDS[each.kind].serves)
         if any(sum(template.replicas for template in templates) > 1 for templates in jobs):
-            note("peers meet on loopback, but most frameworks listen on every network interface")
+            note("peers talk over loopback, but most frameworks open their meeting port on every interface")

@@ -7,7 +7,8 @@ from functools import cache, cached_property
 from msgspec.structs import replace
 
 from slipway.api import diagnosis
-from slipway.api.objects import ChildLabels, Pod
+from slipway.api.annotations import JUDGE_BY
+from slipway.api.objects import KILLED_BY_PROBE, ChildLabels, ContainerStatus, Pod
 from slipway.api.plan import Event
 from slipway.api.progress import Ledger, format_indexes, parse_indexes
 from slipway.training.gang import Gang, Goal, Need, OnFailure, Replica, Role
@@ -15,12 +16,38 @@ from slipway.training.gang import Gang, Goal, Need, OnFailure, Replica, Role
 Member = tuple[Replica, Pod]
 
 
+def main_status(role: Role, pod: Pod) -> ContainerStatus:
+    found = (each for each in pod.status.container_statuses if each.name == role.main_container)
+    return next(found, ContainerStatus(role.main_container))
+
+
+def _outlived_main(role: Role, pod: Pod) -> Event | None:
+    """A pod that stays Running only for another container, such as a mesh's proxy."""
+    if len(pod.status.container_statuses) < 2:
+        return None
+    main = main_status(role, pod)
+    others = [each.name for each in pod.status.container_statuses if each.state.running]
+    end = main.state.terminated
+    if not end or not others or role.pod_restart_policy == "Always":
+        return None
+    if end.failed and role.pod_restart_policy != "Never":
+        return None
+    message = (
+        f"{diagnosis.exit_of(pod, main, end)}, its main one, but {others[0]} keeps the pod running; "
+        f"if that never ends, annotate the job with {JUDGE_BY.key}: main-container"
+    )
+    return Event("MainContainerEnded", message, warning=True)
+
+
 def response_to(replica: Replica, pod: Pod) -> OnFailure:
     """What this pod's failure calls for: FAIL, REPLACE or CARRY_ON."""
     role = replica.role
+    if diagnosis.turned_away(pod):
+        # Its program never ran, so no policy about running it again applies.
+        return OnFailure.REPLACE
     if role.on_failure is OnFailure.REPLACE_IF_KILLED:
-        main = (each for each in pod.status.container_statuses if each.name == role.main_container)
-        chosen = any(each.state.terminated and each.state.terminated.exit_code < 128 for each in main)
+        end = main_status(role, pod).state.terminated
+        chosen = end is not None and end.exit_code < 128 and end.reason != KILLED_BY_PROBE
         return OnFailure.FAIL if chosen and not diagnosis.disrupted(pod) else OnFailure.REPLACE
     if role.on_failure is OnFailure.FAIL_IF_EVICTED:
         if pod.status.reason == "Evicted":
@@ -52,8 +79,12 @@ class Tally:
                 return 0 in succeeded
             case Need.ALL_READY:
                 return self.ready + len(succeeded) == len(self.role.pods)
+            case Need.ALL_SETTLED:
+                return self.ready + len(succeeded) + len(self.lost) == len(self.role.pods)
 
     def can_meet(self, need: Need) -> bool:
+        if need is Need.ALL_SETTLED:
+            return True
         if need is Need.ANY_SUCCEEDED:
             return len(self.lost) < len(self.role.pods)
         return 0 not in self.lost if need is Need.FIRST_SUCCEEDED else not self.lost
@@ -81,7 +112,11 @@ class Census:
         return [*self.missing, *(replica for replica, _ in self.vacating)]
 
     def trouble(self) -> Event | None:
-        return next(filter(None, (diagnosis.trouble(pod) for _, pod in self.alive)), None)
+        troubles = (_outlived_main(each.role, pod) or diagnosis.trouble(pod) for each, pod in self.alive)
+        return next(filter(None, troubles), None)
+
+    def failed_after_starting(self) -> list[Member]:
+        return [(replica, pod) for replica, pod in self.failed if not diagnosis.turned_away(pod)]
 
     def meets(self, goal: Goal, but_for: frozenset[str] = frozenset()) -> bool:
         return self.tallies[goal.role].meets(goal.need, but_for)

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from slipway.api.annotations import AFTER, JOB_OPTIONS, check_annotations
+from slipway.api.annotations import (
+    AFTER,
+    JOB_OPTIONS,
+    LINGER,
+    SERVICES,
+    check_job_annotations,
+    check_pod_annotations,
+)
 from slipway.api.crds import rule
 from slipway.api.jobs import MAX_REPLICAS
 from slipway.api.objects import Json
@@ -17,12 +24,15 @@ from slipway.api.rules import (
 )
 from slipway.training.framework import Framework, Job, Spec
 
+# The API server stores no object much larger.
+MAX_POD_BYTES = 1 << 20
+
 
 def check_job(job: Job[Spec]) -> Iterator[Problem]:
     roles_path = ("spec", job.framework.roles_key)
     last_pods = (job.pod_name(role, max(job.count(role) - 1, 0)) for role in job.roles)
     yield from check_workload_name(job.name, max(last_pods, key=len, default=job.name))
-    yield from check_annotations(job.workload.metadata.annotations, [*JOB_OPTIONS, AFTER])
+    yield from _check_options(job)
     if not job.roles:
         yield Problem(roles_path, "has no role", f"add one of: {', '.join(job.framework.roles)}")
     if job.size > MAX_REPLICAS:
@@ -34,6 +44,18 @@ def check_job(job: Job[Spec]) -> Iterator[Problem]:
         cause = f"with no {job.framework.lead(job)} replica, the job can never succeed"
         yield Problem(roles_path, cause, "add one", True, "NoLeadReplica")
     yield from job.framework.check(job)
+
+
+def _check_options(job: Job[Spec]) -> Iterator[Problem]:
+    annotations = job.workload.metadata.annotations
+    honoured = [
+        each for each in (*JOB_OPTIONS, AFTER) if each != SERVICES or job.framework.has_replica_services
+    ]
+    yield from check_job_annotations(annotations, honoured)
+    policy = job.spec.run_policy.clean_pod_policy
+    if policy and LINGER.key in annotations:
+        cause = f"has no effect under the cleanPodPolicy {policy}"
+        yield Problem(("metadata", "annotations", LINGER.key), cause, "remove one", warning=True)
 
 
 def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:
@@ -84,6 +106,7 @@ def _check_template(job: Job[Spec], role: str) -> Iterator[Problem]:
 def check_template_metadata(template: Json, path: FieldPath) -> Iterator[Problem]:
     metadata = template.get("metadata", {})
     yield from check_metadata(metadata, (*path, "metadata"))
+    yield from check_pod_annotations(metadata.get("annotations", {}), (*path, "metadata", "annotations"))
     for key in sorted(metadata.keys() - {"labels", "annotations", "finalizers"}):
         if metadata[key]:
             yield Problem(

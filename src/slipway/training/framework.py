@@ -1,5 +1,6 @@
 """What a `kubeflow.org/v1` kind has to say about itself; the rest is shared."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from slipway.api.jobs import JobSpec, ReplicaSpec
 from slipway.api.objects import Json, Workload
 from slipway.api.plan import Address, Observed, Wanted
 from slipway.api.problems import FieldPath, Problem
+from slipway.training.containers import written_value
 from slipway.training.gang import Goal, Need, Replica
 from slipway.training.pod_groups import PodGroup
 
@@ -42,6 +44,10 @@ class Framework(Generic[Spec]):
     restart_policy: str
     # Adds the framework's environment to a copy of the replica's pod spec.
     wire: Callable[[Json, "Placement[Spec]", Replica], None]
+    # A user who sets one of these to a number has chosen the port.
+    port_variables: Sequence[str] = ()
+    # The role for whose DNS name the others wait before they start. Empty if there is none.
+    awaited_role: Callable[["Placement[Spec]"], str] = lambda placement: ""
     # The role that is labelled master, and whose running makes the job Running.
     lead: Callable[["Job[Spec]"], str] = first_role
     success: Callable[["Job[Spec]"], Sequence[Sequence[Goal]]] = all_of_the_lead
@@ -52,6 +58,10 @@ class Framework(Generic[Spec]):
     open_roles: bool = False
     # Roles of one replica, whose pod has no index in its name.
     unnumbered: Sequence[str] = ()
+    # Roles that wait for requests until they are stopped.
+    servers: Sequence[str] = ()
+    # Whether each replica gets a Service, unless an annotation asks for a shared one.
+    has_replica_services: bool = True
     scalable: bool = False
     # Whether worker 0 is labelled master when the workers lead.
     labels_lead_worker: bool = True
@@ -117,13 +127,15 @@ class Job(Generic[Spec]):
         return self.roles[role].restart_policy or self.framework.restart_policy
 
     def port(self, role: str) -> int:
-        return int(
-            next(
-                each["containerPort"]
-                for each in self.ports(role)
-                if each.get("name") == self.framework.port_name
-            )
-        )
+        # TF_CONFIG asks once for every peer.
+        if role not in self._port_numbers:
+            own = next(each for each in self.ports(role) if each.get("name") == self.framework.port_name)
+            self._port_numbers[role] = int(own["containerPort"])
+        return self._port_numbers[role]
+
+    @cached_property
+    def _port_numbers(self) -> dict[str, int]:
+        return {}
 
     def main_container(self, pod_spec: Json) -> Json:
         containers: list[Json] = pod_spec["containers"]
@@ -135,10 +147,17 @@ class Job(Generic[Spec]):
 
     def ports(self, role: str) -> list[Json]:
         """The main container's ports, the framework's own among them."""
-        ports: list[Json] = self.main_container(self.roles[role].template["spec"]).get("ports", [])
+        main = self.main_container(self.roles[role].template["spec"])
+        ports: list[Json] = main.get("ports", [])
         if any(port.get("name") == self.framework.port_name for port in ports):
             return ports
-        return [*ports, {"name": self.framework.port_name, "containerPort": self.framework.port}]
+        written = (written_value(main, name) for name in self.framework.port_variables)
+        number = next((int(each) for each in written if _is_port(each)), self.framework.port)
+        return [*ports, {"name": self.framework.port_name, "containerPort": number}]
+
+
+def _is_port(text: str) -> bool:
+    return re.fullmatch("[1-9][0-9]{0,4}", text) is not None and int(text) < 65536
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from slipway.api.objects import Json
 from slipway.api.progress import Ledger
 
+DEFAULT_LINGER = 15 * 60
+
 
 class OnFailure(Enum):
     """What follows when a role's pod fails."""
@@ -55,6 +57,8 @@ class Need(Enum):
     ANY_SUCCEEDED = auto()
     FIRST_SUCCEEDED = auto()
     ALL_READY = auto()
+    # Nothing more is to be gained by waiting: each replica is ready, or has ended for good.
+    ALL_SETTLED = auto()
 
 
 class Goal(NamedTuple):
@@ -79,6 +83,8 @@ class Role:
     clean_up: str = ""
     # Its pods go this long after the job's end.
     ttl_seconds: int | None = None
+    # False for a server, which waits for requests until it is stopped.
+    ends_by_itself: bool = True
 
 
 class Replica(NamedTuple):
@@ -99,8 +105,10 @@ class Gang:
     retry_limit: int | None = None
     deadline_seconds: int | None = None
     ttl_seconds: int | None = None
-    # Which pods go when the job ends: None, Running or All.
-    clean_up: str = "None"
+    # Which pods go when the job ends: None, Running or All. Empty stops those with nothing left to do.
+    clean_up: str = ""
+    # How long the replicas that outlive a success may be silent before they are stopped.
+    linger_seconds: int = DEFAULT_LINGER
     suspended: bool = False
     # What must happen elsewhere before the job first starts. Empty when nothing must.
     awaited: str = ""

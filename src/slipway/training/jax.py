@@ -2,24 +2,20 @@
 
 from slipway.api.jobs import JAXJobSpec
 from slipway.api.objects import Json
-from slipway.training.engine import append_env
+from slipway.training.containers import UNBUFFERED, add_env
 from slipway.training.framework import Framework, Placement
 from slipway.training.gang import Replica
 
 
 def _wire(pod: Json, placement: Placement[JAXJobSpec], me: Replica) -> None:
     coordinator = placement.address("Worker", 0)
-    env = {
-        "PYTHONUNBUFFERED": 1,
-        "COORDINATOR_PORT": coordinator.port,
-        "COORDINATOR_ADDRESS": coordinator.host,
-    }
+    env = {"COORDINATOR_PORT": coordinator.port, "COORDINATOR_ADDRESS": coordinator.host}
     env |= {"NUM_PROCESSES": placement.job.size, "PROCESS_ID": me.number}
     if placement.observed.settings.local:
         # Otherwise the coordinator listens on every interface.
         env["JAX_COORDINATOR_BIND_ADDRESS"] = str(coordinator)
     for container in pod["containers"]:
-        append_env(container, env)
+        add_env(container, env, defaults=UNBUFFERED)
 
 
 JAX = Framework(
@@ -29,6 +25,7 @@ JAX = Framework(
     main_container="jax",
     port_name="jaxjob-port",
     port=6666,
+    port_variables=["COORDINATOR_PORT"],
     restart_policy="Never",
     wire=_wire,
     scalable=True,

@@ -18,12 +18,13 @@ from slipway.api.problems import Problem
 from slipway.api.schema import Schema, object_schema, record_schema
 from slipway.training import conditions
 from slipway.training.checks import check_job, require_containers, server_rules
-from slipway.training.engine import invalidity, options_of, run_gang, with_options
+from slipway.training.engine import invalidity, kept_pods, options_of, run_gang, with_options
 from slipway.training.framework import JOB_NAME_LABEL, Framework, Placement, Spec
 from slipway.training.gang import Gang, Phase
 from slipway.training.planner import Decision
 from slipway.training.pod_groups import GROUPS
 from slipway.training.translation import Translation
+from slipway.training.wired_checks import check_wired_pods
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ class KubeflowKind(Generic[Spec]):
 
     def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         job = self.job(workload)
-        return job.check_scheduling(job.gang(observed), observed)
+        gang = job.gang(observed)
+        yield from job.check_scheduling(gang, observed)
+        yield from check_wired_pods(job, gang, observed)
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         job = self.job(workload)
@@ -92,6 +95,8 @@ class KubeflowKind(Generic[Spec]):
         observed = amend(observed, refusal=job.explain(observed.refusal)) if observed.refusal else observed
         gang = with_options(job.gang(observed), workload, observed)
         problems = [*check_job(job), *job.check_scheduling(gang, observed)]
+        if all(each.warning for each in problems):
+            problems += check_wired_pods(job, gang, observed)
         invalid = next((invalidity(workload, each) for each in problems if not each.warning), None)
         group = None if invalid else job.pod_group(gang, observed)
         gang, progress, pods = job.take_over(
@@ -104,7 +109,7 @@ class KubeflowKind(Generic[Spec]):
         new = job.status(old, decision, observed.now)
         placement = Placement(job, observed, decision.ledger.attempt, decision.ledger.shared_service, group)
         if invalid:
-            children = [*job.kept(decision, observed), *(Wanted(POD, name) for name in decision.keep)]
+            children = [*job.kept(decision, observed), *kept_pods(decision)]
         else:
             children = list(_children(job, placement, gang, decision))
         events = [*warnings, *conditions.events(old, new, decision)]
@@ -130,24 +135,28 @@ class KubeflowKind(Generic[Spec]):
         phase, first = conditions.read_progress(status).phase, status.slipway.first_failure
         end = status.completion_time
         last = next((each for each in reversed(status.conditions) if each.status == "True"), None)
-        counts, roles = (
-            status.replica_statuses.values(),
-            workload.spec.get(self.framework.roles_key, {}).values(),
-        )
+        counts = status.replica_statuses.values()
         good = sum(each.succeeded + (0 if phase.finished else each.active) for each in counts)
         return Summary(
             state=last.type if last else "New",
             message=status.slipway.message or (last.message if last else "no operator has looked at it yet"),
-            replicas=f"{good}/{sum(role.get('replicas', 1) for role in roles)}",
+            replicas=f"{good}/{self._size(workload)}",
             finished=phase.finished,
             failed=phase is Phase.FAILED,
             first_failure=first,
             fatal_failure=status.slipway.fatal_failure,
             seconds=(end - status.start_time).total_seconds() if end and status.start_time else None,
+            lingering=status.slipway.lingering,
         )
 
     def job(self, workload: Workload) -> Translation[Spec]:
         return Translation(self.framework, workload, msgspec.convert(workload.spec, self.framework.spec))
+
+    def _size(self, workload: Workload) -> int | str:
+        try:
+            return self.job(workload).size
+        except msgspec.ValidationError:
+            return "?"
 
     def _only_say(self, workload: Workload, observed: Observed, event: Event) -> Plan:
         old = msgspec.convert(workload.status, JobStatus)
@@ -173,7 +182,7 @@ def _children(
     if placement.group and (under_way or (decision.phase is Phase.NEW and not gang.awaited)):
         yield placement.group.wanted(placement.observed)
     yield from job.support(placement, gang, decision)
-    yield from (Wanted(POD, name) for name in decision.keep)
+    yield from kept_pods(decision)
     yield from (Wanted(POD, each.name, partial(job.pod, placement, gang, each)) for each in decision.start)
     if under_way:
         yield from job.framework.extra_children(job)

@@ -17,12 +17,11 @@ from slipway.api.plan import Event, Heard
 from slipway.api.progress import Failure, Ledger, Recovery, Retry
 from slipway.training import allowances, recovery
 from slipway.training.census import Census, Member, Tally, carried_over, take_census
+from slipway.training.clean_up import clean_up
 from slipway.training.gang import Gang, Phase, Progress, Reason, Replica, Role, Turn
 from slipway.training.timing import batch_pause_after, later, pause_after, soonest
 from slipway.training.verdict import reach_verdict
 
-# Workers normally outlive a successful lead by a moment, which is worth no warning.
-LEFTOVER_PATIENCE = timedelta(seconds=10)
 _STUCK_AFTER = timedelta(seconds=30)
 
 
@@ -33,6 +32,8 @@ class Decision:
     # Empty when the pods were not judged: the job is held back, or had already finished.
     tallies: Mapping[str, Tally] = field(default_factory=dict)
     keep: Sequence[str] = ()
+    # Those of `keep` whose containers are to be stopped.
+    stop: Sequence[str] = ()
     start: Sequence[Replica] = ()
     # Pods whose end this decision is the first to record.
     ended: Sequence[Member] = ()
@@ -54,7 +55,7 @@ def decide(
     ledger = progress.ledger
     pods = carried_over(gang, ledger, pods)
     if progress.phase.finished:
-        return _after_the_end(gang, progress, pods, now)
+        return _after_the_end(gang, progress, pods, now, heard)
     if gang.suspended:
         under_way = progress.phase not in (Phase.NEW, Phase.SUSPENDED)
         return amend(_suspend(gang, progress, pods), absent=_absent(gang, pods) if under_way else ())
@@ -67,7 +68,7 @@ def decide(
     census = take_census(
         gang, ledger, recovery.judged_by_main_container(gang, pods) if gang.judges_main_container else pods
     )
-    cause = recovery.failure_to_restart_for(gang, census, ledger.recovery)
+    cause = recovery.failure_to_restart_for(gang, census, ledger)
     ledger = replace(
         ledger,
         started_at=started_at,
@@ -96,14 +97,16 @@ def decide(
         )
     if turn:
         # Pods go in the next pass, when this is safely stored.
-        ended = census.newly_succeeded + census.failed
+        ledger = turn.ledger
+        if turn.phase is Phase.SUCCEEDED:
+            # Whoever sees the success must also see that some replicas are still at work.
+            ledger = clean_up(gang, Progress(turn.phase, ledger), pods, now, heard).ledger
         return Decision(
             turn.phase,
-            turn.ledger,
+            ledger,
             census.tallies,
-            list(pods),
-            (),
-            ended,
+            keep=list(pods),
+            ended=census.newly_succeeded + census.failed,
             wake_at=now,
             turn=turn,
             absent=_absent(gang, pods),
@@ -150,7 +153,7 @@ def _suspend(gang: Gang, progress: Progress, pods: Mapping[str, Pod]) -> Decisio
 
 
 def _first_failure(census: Census) -> Failure | None:
-    failures = [diagnosis.failure_of(pod) for _, pod in census.failed]
+    failures = [diagnosis.failure_of(pod) for _, pod in census.failed_after_starting()]
     return diagnosis.earliest(
         [*failures, *(crash for _, pod in census.alive for crash in diagnosis.crashes(pod))]
     )
@@ -169,6 +172,10 @@ def _carry_on(
     for replica, pod in replaced:
         if retry := _retry_after(pod, replica.role, retries.get(replica.name), now):
             retries[replica.name] = retry
+    for replica, pod in census.alive:
+        retry = retries.get(replica.name)
+        if retry and retry.rejections and diagnosis.has_started(pod):
+            retries[replica.name] = replace(retry, rejections=0)
     dismissed = {*ledger.dismissed, *(pod.metadata.uid for _, pod in replaced)}
     pauses = {
         replica.name: until
@@ -258,30 +265,17 @@ def _routine(census: Census) -> str:
     return "running" if census.alive else "no replica is left to run"
 
 
-def _after_the_end(gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime) -> Decision:
-    ledger, finished_at = progress.ledger, progress.finished_at or now
-    dismissed, clean_ups = set(ledger.dismissed), dict[str, str]()
-    expiries = {role.name: later(finished_at, role.ttl_seconds) for role in gang.roles}
-    for role in gang.roles:
-        if policy := "All" if (expiry := expiries[role.name]) and now >= expiry else role.clean_up:
-            clean_ups |= dict.fromkeys(role.pods, policy)
-    kept = {
-        name: pod
-        for name, pod in pods.items()
-        if (policy := clean_ups.get(name, gang.clean_up)) == "None" or (policy == "Running" and pod.ended)
-        if pod.metadata.uid not in dismissed and pod.attempt >= ledger.attempt
-    }
-    leftovers = any(not pod.ended and not pod.metadata.deletion_timestamp for pod in kept.values())
-    warn_at = finished_at + LEFTOVER_PATIENCE if progress.phase is Phase.SUCCEEDED else finished_at
-    expires_at = None if gang.suspended else later(finished_at, gang.ttl_seconds)
+def _after_the_end(
+    gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime, heard: Heard | None
+) -> Decision:
+    left = clean_up(gang, progress, pods, now, heard)
     return Decision(
         progress.phase,
-        ledger,
-        keep=list(kept),
-        wake_at=soonest(
-            expires_at,
-            *(each for each in (warn_at if leftovers else None, *expiries.values()) if each and each > now),
-        ),
-        holds_resources=leftovers and now >= warn_at,
-        expired=expires_at is not None and now >= expires_at,
+        left.ledger,
+        keep=left.keep,
+        stop=left.stop,
+        listen_to=left.listen_to,
+        wake_at=left.wake_at,
+        holds_resources=left.holds_resources,
+        expired=left.expired,
     )

@@ -8,19 +8,29 @@ from slipway.api.jobs import ElasticPolicy, PyTorchJobSpec
 from slipway.api.objects import AUTOSCALER, Json
 from slipway.api.plan import Wanted
 from slipway.api.problems import Problem
-from slipway.training.engine import append_env, helper_context
+from slipway.training.containers import UNBUFFERED, add_env, init_container
 from slipway.training.framework import Framework, Job, Placement, first_role
 from slipway.training.gang import Goal, Need, Replica
 
 PyTorchJob = Job[PyTorchJobSpec]
 
 INIT_CONTAINER = "init-pytorch"
-# Debian's images have getent and BusyBox's have nslookup. The name is an argument, never script text.
-_WAIT_FOR_DNS = (
-    'n=0; until getent hosts "$1" || nslookup "$1"; do n=`expr $n + 1`; '
-    '[ "$n" -lt "$2" ] || { echo "gave up waiting for $1"; exit 1; }; '
-    'echo "waiting for $1"; sleep 2; done 2>/dev/null'
-)
+# Debian's images have getent and BusyBox's have nslookup. That one fails unless every search domain answers,
+# and tries none for a name with a dot, so it is asked for the whole name and judged by what it prints.
+# The name is an argument, never script text.
+_WAIT_FOR_DNS = """\
+while read -r key first rest; do [ "$key" != search ] || domain=$first; done </etc/resolv.conf
+resolves() {
+  getent hosts "$1" || case `nslookup "$1.$domain"` in *Name:*) ;; *) false ;; esac
+}
+tries=0
+until resolves "$1" 2>/dev/null; do
+  tries=`expr $tries + 1`
+  [ "$tries" -lt "$2" ] || { echo "gave up waiting for $1"; exit 1; }
+  echo "waiting for $1"
+  sleep 2
+done
+"""
 
 
 def _success(job: PyTorchJob) -> list[list[Goal]]:
@@ -37,7 +47,7 @@ def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
 def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
     job, elastic = placement.job, placement.job.spec.elastic_policy
     processes = job.spec.nproc_per_node
-    env: dict[str, object] = {"PYTHONUNBUFFERED": 1}
+    env: dict[str, object] = {}
     if "Master" in job.roles:
         host, port = placement.address("Master", 0)
         rank = me.number + (me.role.name == "Worker")
@@ -46,11 +56,11 @@ def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
         env |= {"RANK": rank, "PET_NODE_RANK": rank}
         if rank and placement.observed.settings.pytorch_init_image:
             pod["initContainers"] = [*pod.get("initContainers", ()), _wait_for(host, pod, placement)]
-    if not (elastic and elastic.n_proc_per_node):
-        env["PET_NPROC_PER_NODE"] = processes or "auto"
+    if processes:
+        env["PET_NPROC_PER_NODE"] = processes
     env |= _elastic_env(placement, elastic) if elastic else {"PET_NNODES": job.size}
     for container in pod["containers"]:
-        append_env(container, env)
+        add_env(container, env, defaults=UNBUFFERED | {"PET_NPROC_PER_NODE": "auto"})
 
 
 def _elastic_env(placement: Placement[PyTorchJobSpec], elastic: ElasticPolicy) -> dict[str, object]:
@@ -73,17 +83,14 @@ def _elastic_env(placement: Placement[PyTorchJobSpec], elastic: ElasticPolicy) -
 
 def _wait_for(host: str, pod: Json, placement: Placement[PyTorchJobSpec]) -> Json:
     settings = placement.observed.settings
-    return {
-        "name": INIT_CONTAINER,
-        "image": settings.pytorch_init_image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", _WAIT_FOR_DNS, INIT_CONTAINER, host, str(settings.pytorch_init_tries)],
-        "resources": {
-            "requests": {"cpu": "50m", "memory": "10Mi"},
-            "limits": {"cpu": "100m", "memory": "20Mi"},
-        },
-        "securityContext": helper_context(placement.job.main_container(pod)),
-    }
+    container = init_container(INIT_CONTAINER, settings.pytorch_init_image, placement.job.main_container(pod))
+    tries = str(settings.pytorch_init_tries)
+    return container | {"command": ["sh", "-c", _WAIT_FOR_DNS, INIT_CONTAINER, host, tries]}
+
+
+def _awaited_role(placement: Placement[PyTorchJobSpec]) -> str:
+    waits = placement.observed.settings.pytorch_init_image and placement.job.count("Worker")
+    return "Master" if waits else ""
 
 
 def _autoscaler(job: PyTorchJob) -> Iterator[Wanted]:
@@ -106,10 +113,9 @@ def _check(job: PyTorchJob) -> Iterator[Problem]:
         yield Problem(
             job.path("Master", "replicas"), "a job has exactly one Master", "use 1, and add Workers"
         )
-    if "Worker" in job.roles and not job.count("Worker"):
-        yield Problem(
-            job.path("Worker", "replicas"), "must be at least 1", "remove Worker to run Master alone"
-        )
+    if "Worker" in job.roles and not job.count("Worker") and (elastic or "Master" not in job.roles):
+        remedy = "only a job with a Master and no elasticPolicy can do without workers"
+        yield Problem(job.path("Worker", "replicas"), "must be at least 1", remedy)
     if spec.nproc_per_node and not re.fullmatch(r"[1-9][0-9]{0,5}|[a-z]+", spec.nproc_per_node):
         remedy = 'write a count such as "2", or auto, cpu or gpu'
         yield Problem(("spec", "nprocPerNode"), "torchrun would not understand this", remedy)
@@ -146,6 +152,8 @@ PYTORCH = Framework(
     main_container="pytorch",
     port_name="pytorchjob-port",
     port=23456,
+    port_variables=["MASTER_PORT", "PET_MASTER_PORT"],
+    awaited_role=_awaited_role,
     restart_policy="OnFailure",
     success=_success,
     wire=_wire,
@@ -156,8 +164,9 @@ PYTORCH = Framework(
             "Master must have exactly 1 replica",
         ),
         rule(
-            f"!has({_ROLES}.Worker) || {_ROLES}.Worker.?replicas.orValue(1) > 0",
-            "Worker must have at least 1 replica",
+            f"!has({_ROLES}.Worker) || {_ROLES}.Worker.?replicas.orValue(1) > 0"
+            f" || (has({_ROLES}.Master) && !has(self.elasticPolicy))",
+            "Worker must have at least 1 replica, unless there is a Master and no elasticPolicy",
         ),
         rule(f"!has(self.elasticPolicy) || has({_ROLES}.Worker)", "elasticPolicy needs a Worker role"),
         rule(

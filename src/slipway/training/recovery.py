@@ -10,7 +10,7 @@ from slipway.api import diagnosis
 from slipway.api.objects import Pod, PodStatus
 from slipway.api.plan import Heard
 from slipway.api.progress import Failure, Ledger, Recovery
-from slipway.training.census import Census, are_up
+from slipway.training.census import Census, are_up, main_status
 from slipway.training.gang import Gang, OnFailure, Phase, Reason, Role, Turn
 from slipway.training.timing import later, pause_after
 
@@ -35,13 +35,13 @@ def judged_by_main_container(gang: Gang, pods: Mapping[str, Pod]) -> Mapping[str
 def _as_its_main_container(pod: Pod, role: Role) -> Pod:
     main = tuple(each for each in pod.status.container_statuses if each.name == role.main_container)
     end = main[0].state.terminated if main else None
-    if not end or (end.exit_code and role.pod_restart_policy != "Never"):
+    if not end or (end.failed and role.pod_restart_policy != "Never"):
         return pod
     stopped = pod.status.reason or diagnosis.disrupted(pod)
     if stopped and not diagnosis.deleted_after(pod, end):
         # It may only have answered a signal.
         return pod
-    status = PodStatus("Failed" if end.exit_code else "Succeeded", container_statuses=main)
+    status = PodStatus("Failed" if end.failed else "Succeeded", container_statuses=main)
     return Pod(replace(pod.metadata, deletion_grace_period_seconds=0), status)
 
 
@@ -68,19 +68,28 @@ def track(gang: Gang, census: Census, old: Recovery, now: datetime) -> Recovery:
     )
 
 
-def failure_to_restart_for(gang: Gang, census: Census, recovery: Recovery) -> Failure | None:
+def failure_to_restart_for(gang: Gang, census: Census, ledger: Ledger) -> Failure | None:
     """The first failure or loss in a gang that restarts together."""
     if not gang.restarts_together:
         return None
     # What prepares for the others has no peers yet, and is retried by itself.
     alone = gang.preparations()
-    gone = [each for each in census.without_a_pod() if each.role.name not in alone]
+    # Nor has a pod that a node turned away ever met its peers.
+    turned_away = {name for name, retry in ledger.retries.items() if retry.rejections}
+    gone = [
+        each
+        for each in census.without_a_pod()
+        if each.role.name not in alone and each.name not in turned_away
+    ]
+    launched = ledger.recovery.launched
     # A pod that is simply gone has no time of its own, and is why its peers failed.
-    lost = next((each for each in gone if each.number < recovery.launched.get(each.role.name, 0)), None)
+    lost = next((each for each in gone if each.number < launched.get(each.role.name, 0)), None)
     if lost:
         return Failure(lost.name, "has gone")
     return diagnosis.earliest(
-        diagnosis.failure_of(pod) for each, pod in census.failed if each.role.name not in alone
+        diagnosis.failure_of(pod)
+        for each, pod in census.failed_after_starting()
+        if each.role.name not in alone
     )
 
 
@@ -103,7 +112,8 @@ def stall_due(gang: Gang, census: Census, recovery: Recovery, heard: Heard | Non
         or are_up(each for name, each in census.tallies.items() if name not in census.held)
     ):
         return None
-    states = (container.state.running for _, pod in census.alive for container in pod.containers)
+    # A sidecar that keeps restarting is no sign of life.
+    states = (main_status(replica.role, pod).state.running for replica, pod in census.alive)
     signs = [
         recovery.running_at or recovery.began_at,
         recovery.last_end,

@@ -5,6 +5,7 @@ from functools import partial
 
 from slipway.api.objects import SERVICE, Json
 from slipway.api.plan import Wanted
+from slipway.training.census import main_status
 from slipway.training.framework import Placement, Spec
 from slipway.training.gang import Gang, Replica
 
@@ -13,10 +14,23 @@ def services(placement: Placement[Spec], gang: Gang) -> Iterator[Wanted]:
     job = placement.job
     if placement.shared_service:
         yield Wanted(SERVICE, job.name, partial(_service, placement, job.name, job.labels, []))
-    else:
-        yield from (
-            Wanted(SERVICE, each.name, partial(_replica_service, placement, each)) for each in gang.replicas()
-        )
+        return
+    awaited_role = job.framework.awaited_role(placement)
+    for replica in gang.replicas():
+        if replica.role.name == awaited_role:
+            yield _awaited_service(placement, replica)
+        else:
+            yield Wanted(SERVICE, replica.name, partial(_replica_service, placement, replica))
+
+
+def _awaited_service(placement: Placement[Spec], replica: Replica) -> Wanted:
+    """Its name resolves once its main container runs, and not while it is still fetching its data."""
+    pod = placement.observed.pods.get(replica.name)
+    runs = pod is not None and main_status(replica.role, pod).state.running is not None
+    manifest = _replica_service(placement, replica)
+    # Most pods are ready as soon as they run, and so cost no second write.
+    manifest["spec"]["publishNotReadyAddresses"] = pod is not None and runs and not pod.ready
+    return Wanted.kept_current(SERVICE, manifest)
 
 
 def _replica_service(placement: Placement[Spec], replica: Replica) -> Json:

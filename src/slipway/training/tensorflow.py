@@ -8,7 +8,7 @@ from slipway.api.crds import rule
 from slipway.api.jobs import TFJobSpec
 from slipway.api.objects import Json
 from slipway.api.problems import Problem
-from slipway.training.engine import append_env
+from slipway.training.containers import add_env
 from slipway.training.framework import Framework, Job, Placement
 from slipway.training.gang import Goal, Need, Replica
 
@@ -59,7 +59,7 @@ def _wire(pod: Json, placement: Placement[TFJobSpec], me: Replica) -> None:
             "cluster": {"worker": {}, "ps": addresses(role, [me.number] if role == "PS" else [])},
             "task": task,
         }
-    append_env(job.main_container(pod), {"TF_CONFIG": msgspec.json.encode(config).decode()})
+    add_env(job.main_container(pod), {"TF_CONFIG": msgspec.json.encode(config).decode()})
 
 
 def _check(job: TFJob) -> Iterator[Problem]:
@@ -89,5 +89,6 @@ TENSORFLOW = Framework(
         ),
     ),
     open_roles=True,
+    servers=["PS"],
     carries_on_without=lambda job, role: role == "Worker" and job.spec.enable_dynamic_worker,
 )

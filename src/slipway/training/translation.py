@@ -55,6 +55,7 @@ class Translation(Job[Spec]):
             self.main_name(name),
             on_failure,
             pod_restart_policy="Never" if written == "ExitCode" else written,
+            ends_by_itself=name not in self.framework.servers,
         )
 
     def gang(self, observed: Observed) -> Gang:
@@ -140,7 +141,8 @@ class Translation(Job[Spec]):
             # A Service goes with its pod, and the shared one with the last pod.
             names = [*decision.keep, self.name] if decision.keep else []
             everything = placement.observed.children.get(SERVICE, {})
-            yield from (Wanted(SERVICE, name) for name in (everything if gang.clean_up == "None" else names))
+            deletes_pods = gang.clean_up in ("Running", "All")
+            yield from (Wanted(SERVICE, name) for name in (names if deletes_pods else everything))
         elif decision.phase not in (Phase.NEW, Phase.SUSPENDED):
             yield from services(placement, gang)
 

@@ -13,6 +13,8 @@ from slipway.training.timing import soonest
 
 # Two ends closer than this, timed by different nodes, cannot be put in order.
 CLOCK_SKEW = timedelta(seconds=5)
+# The whole message of a job that has succeeded, if there is no more to say.
+SUCCEEDED = "succeeded"
 
 
 def reach_verdict(
@@ -39,7 +41,7 @@ def reach_verdict(
         and (diagnosis.end_time(pod) or cutoff) > cutoff
     )
     if any(all(census.meets(goal, too_late) for goal in goals) for goals in gang.success):
-        return Turn(Phase.SUCCEEDED, replace(ledger, message="succeeded"))
+        return Turn(Phase.SUCCEEDED, replace(ledger, message=SUCCEEDED))
     if fatal and not (deadline and fatal.time and fatal.time > deadline):
         if ledger.first_failure == fatal:
             return Turn(Phase.FAILED, replace(ledger, message=str(fatal)), Reason.REPLICA)
@@ -79,7 +81,9 @@ def _out_of_retries(gang: Gang, census: Census, ledger: Ledger) -> bool:
         for container in pod.containers
     )
     if gang.retry_limit == 0:
-        return bool(in_place) or any(not replica.role.allowance for replica, _ in census.failed)
+        return bool(in_place) or any(
+            not replica.role.allowance for replica, _ in census.failed_after_starting()
+        )
     used = in_place + ledger.recovery.restarts + sum(retry.failures for retry in ledger.retries.values())
     wanted = sum(not (each.role.allowance or diagnosis.disrupted(pod)) for each, pod in census.to_replace())
     # The kubelet restarts without asking, so Kubernetes stops a job as soon as that reaches the limit.

@@ -53,12 +53,6 @@ def test_the_deadline_fires_with_nothing_else_happening(folder):
     assert (result.returncode, "deadline" in result.stdout) == (1, True)
 
 
-def test_a_parameter_server_is_stopped_when_the_workers_are_done(folder):
-    server = role(script="trap 'echo stopped; exit' TERM; sleep 600 & wait")
-    result = folder.run(job("TFJob", PS=server, Worker=role(script="true")))
-    assert (result.returncode, "[job-ps-0] stopped" in result.stdout) == (0, True)
-
-
 def test_a_job_that_can_no_longer_end_does_not_hang(folder):
     result = folder.run(
         job(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.builders import job, role
+from tests.builders import job, role, secret
 from tests.harness.waiting import eventually
 
 # A child, one in a session of its own, and a daemon whose parent has gone: all deaf to SIGTERM.
@@ -98,3 +98,37 @@ def test_killing_a_containers_keeper_fails_the_replica_and_ends_what_it_kept(fol
     os.kill(keeper, signal.SIGKILL)
     assert process.wait(60) == 1
     eventually(lambda: not alive([kept]) or "zombie" in Path(f"/proc/{kept}/status").read_text())
+
+
+def with_a_secret():
+    pod = {"volumes": [{"name": "token", "secret": {"secretName": "token"}}]}
+    mounts = [{"name": "token", "mountPath": "/token"}]
+    return secret("token", "key"), job(
+        Master=role(script="ls /token/key; sleep 600", volumeMounts=mounts, pod=pod)
+    )
+
+
+def test_not_even_sigkill_leaves_a_secret_behind(folder):
+    process = folder.start(*with_a_secret(), start_new_session=True)
+    file = Path(process.stdout.readline().split()[1])
+    assert file.read_text() == "hunter2"
+    os.killpg(process.pid, signal.SIGKILL)
+    eventually(lambda: not file.exists())
+
+
+def test_a_run_removes_the_secrets_that_a_power_cut_left_but_not_those_in_use(folder, tmp_path):
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    in_use = Path(folder.start(*with_a_secret(), env=env).stdout.readline().split()[1])
+    abandoned = tmp_path / "slipway-run-abandoned" / "key"
+    abandoned.parent.mkdir()
+    abandoned.write_text("hunter2")
+    assert folder.run(job(Master=role(script="true")), env=env).returncode == 0
+    assert (abandoned.exists(), in_use.exists()) == (False, True)
+
+
+def test_an_interrupted_wait_for_a_worker_is_no_success(folder):
+    manifest = job(Master=role(script="true"), Worker=role(script="exec sleep 600"))
+    process = folder.start(manifest, stderr=subprocess.PIPE)
+    next(line for line in process.stderr if "until they are silent for 15m" in line)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130

@@ -129,3 +129,11 @@ def test_the_other_kinds_still_work_when_converted(folder, open_mpi, more_framew
     result = folder.run(*converted(folder, file), env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"total 111|accuracy: (0\.9|1)|pi is 3.14159265, from 4 ranks", result.stdout)
+
+
+def test_a_request_for_a_clusters_cores_does_not_start_that_many_processes_here(folder):
+    command = ["sh", "-c", "echo processes=$PET_NPROC_PER_NODE"]
+    manifest = train_job(
+        "torch-distributed", numNodes=2, command=command, resourcesPerNode={"requests": {"cpu": 512}}
+    )
+    assert folder.run(manifest).stdout.count("processes=1\n") == 2

@@ -103,7 +103,7 @@ def test_an_overridden_restart_policy_is_warned_of_once():
 def test_pytorchs_variables_follow_the_users_in_every_container():
     ports = [{"name": "pytorchjob-port", "containerPort": 1234}]
     worker = role(
-        2, env=[{"name": "RANK", "value": "mine"}], pod={"initContainers": [{"name": "i", "image": "i"}]}
+        2, env=[{"name": "MINE", "value": "mine"}], pod={"initContainers": [{"name": "i", "image": "i"}]}
     )
     worker["template"]["spec"]["containers"].append({"name": "sidecar", "image": "s"})
     pod = started(job(Master=role(ports=ports), Worker=worker, spec={"nprocPerNode": "4"})).pods[
@@ -111,6 +111,7 @@ def test_pytorchs_variables_follow_the_users_in_every_container():
     ]
     ours = [
         ("PYTHONUNBUFFERED", "1"),
+        ("PET_NPROC_PER_NODE", "4"),
         ("MASTER_PORT", "1234"),
         ("PET_MASTER_PORT", "1234"),
         ("MASTER_ADDR", "job-master-0"),
@@ -118,11 +119,10 @@ def test_pytorchs_variables_follow_the_users_in_every_container():
         ("WORLD_SIZE", "12"),
         ("RANK", "2"),
         ("PET_NODE_RANK", "2"),
-        ("PET_NPROC_PER_NODE", "4"),
         ("PET_NNODES", "3"),
     ]
     main, sidecar = ([(each["name"], each["value"]) for each in c["env"]] for c in pod["spec"]["containers"])
-    assert (main, sidecar) == ([("RANK", "mine"), *ours], ours)
+    assert (main, sidecar) == ([("MINE", "mine"), *ours], ours)
     assert pod["spec"]["initContainers"] == [{"name": "i", "image": "i"}]
 
 

@@ -228,11 +228,12 @@ def test_clean_up(policy, flag, left):
 
 
 def test_pods_that_outlive_the_job_are_warned_of_once():
-    world = pair().set("master-0", exited(0))
+    world = pair(cleanPodPolicy="None").set("master-0", exited(0))
     world.now = world.settle().wake_at
     world.settle()
     world.wait(100).settle()
     assert [each.reason for each in world.events].count("LeftoverPods") == 1
+    assert (len(world.wait(86400).settle().children), world.stopped) == (6, [])
 
 
 def test_a_finished_job_expires_on_a_timer():

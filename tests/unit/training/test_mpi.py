@@ -73,7 +73,7 @@ def test_a_v1_launcher_with_a_gpu_takes_ranks_and_keeps_the_users_bootstrap():
     ],
 )
 def test_v2beta1_tells_each_mpi_where_the_workers_are(implementation, line, variable):
-    world = started(mpi_job("v2beta1", spec={"mpiImplementation": implementation}))
+    world = under_way("v2beta1", spec={"mpiImplementation": implementation})
     assert files(world)["hostfile"].splitlines()[0] == line
     assert env_of(world.pods["job-launcher"])[variable] == "/etc/mpi/hostfile"
     worker = world.pods["job-worker-0"]["spec"]
@@ -127,7 +127,7 @@ def test_only_the_launchers_restarts_count_six_by_default_and_its_last_words_are
     assert world.state == "Running"
     world.set("launcher", running("mpi", restarts=6)).settle()
     assert world.state == "Failed"
-    assert "job-launcher" not in world.pods
+    assert world.stopped == ["launcher", "worker-0", "worker-1"]
     assert world.status["replicaStatuses"] == {"Launcher": {"failed": 1}, "Worker": {}}
     assert world.status["slipway"]["firstFailure"]["lastLines"] == ["one", "two"]
 
@@ -141,6 +141,32 @@ def test_a_v2beta1_worker_fails_the_job_only_when_evicted():
     assert condition_of(world.status, "Failed")["reason"] == "MPIJobEvicted"
     world.set_all(exited(0, "mpi")).settle()
     assert (world.state, "completionTime" in world.status) == ("Failed", True)
+
+
+def test_a_v2beta1_launcher_waits_for_its_workers_unless_it_is_told_not_to():
+    world = started(mpi_job("v2beta1"))
+    world.set("worker-0", running("mpi")).settle()
+    assert ("job-launcher" in world.pods, world.message) == (False, "Launcher waits for Worker")
+    world.set("worker-1", running("mpi")).settle()
+    assert "job-launcher" in world.pods
+    assert "job-launcher" in started(mpi_job("v2beta1", spec={"launcherCreationPolicy": "AtStartup"})).pods
+
+
+def test_the_default_wait_for_workers_cannot_keep_a_job_from_ending():
+    world = started(mpi_job("v2beta1"))
+    world.set("worker-0", running("mpi")).set("worker-1", exited(1, "mpi")).settle()
+    assert "job-launcher" in world.pods
+
+    world = started(mpi_job("v2beta1", run_policy={"activeDeadlineSeconds": 60}))
+    world.wait(60).settle()
+    assert condition_of(world.status, "Failed")["reason"] == "DeadlineExceeded"
+
+
+def test_workers_with_no_count_are_not_counted_and_none_may_be_asked_for():
+    manifest = mpi_job("v1")
+    del manifest["spec"]["mpiReplicaSpecs"]["Worker"]["replicas"]
+    assert started(manifest).summary.replicas == "0/1"
+    assert list(started(mpi_job("v2beta1", 0)).pods) == ["job-launcher"]
 
 
 def test_a_launcher_that_waits_for_a_worker_that_is_lost_says_so():
@@ -189,7 +215,12 @@ def test_a_gang_restart_replaces_the_launcher_and_every_worker(version):
 
 @pytest.mark.parametrize(
     ("version", "spec", "members"),
-    [("v1", {}, 2), ("v2beta1", {"launcherCreationPolicy": "WaitForWorkersReady"}, 2), ("v2beta1", {}, 3)],
+    [
+        ("v1", {}, 2),
+        ("v2beta1", {"launcherCreationPolicy": "WaitForWorkersReady"}, 2),
+        ("v2beta1", {}, 2),
+        ("v2beta1", {"launcherCreationPolicy": "AtStartup"}, 3),
+    ],
 )
 def test_a_launcher_that_is_held_back_is_not_counted_in_the_pod_group(version, spec, members):
     cpu = {"resources": {"requests": {"cpu": 1}}}

@@ -58,7 +58,7 @@ def disturb_sharply(world, chance):
 
 def any_job(chance):
     limit, policy = chance.randint(1, 3), chance.choice(["ExitCode", "ExitCode", "OnFailure", "Never"])
-    run_policy = {"backoffLimit": limit, "cleanPodPolicy": chance.choice(["None", "Running", "All"])}
+    run_policy = {"backoffLimit": limit, "cleanPodPolicy": chance.choice(["", "", "None", "Running", "All"])}
     annotations = {"slipway.dev/restart": chance.choice(["gang", "replica"])}
     return World(job(Worker=role(3, policy), run_policy=run_policy, annotations=annotations))
 

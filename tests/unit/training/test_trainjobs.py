@@ -236,7 +236,7 @@ def test_a_deadline_fails_the_job_even_if_the_operator_was_away(batch, spec, end
     world = begun(training_runtime(never(**batch)), train_job(spec=spec))
     assert world.settle().seconds_to_wake(world.now) == 60
     world.wait(61).set_all(exited(0, "node", at=world.now) if ends_late else running("node")).settle()
-    assert (reason(world), len(world.pods)) == (ending, int(ends_late))
+    assert (reason(world), world.stopped) == (ending, [] if ends_late else ["node-0-0"])
 
 
 def test_any_one_target_can_decide_success_and_the_rest_are_stopped():
@@ -265,7 +265,7 @@ def test_any_one_target_can_decide_success_and_the_rest_are_stopped():
     world.set_all(running("node")).set("helper-0-0", exited(0)).set("helper-1-0", exited(0)).settle()
     assert world.status["phase"] == "Running"
     world.set("helper-1-1", exited(0)).settle()
-    assert (world.state, len(world.pods)) == ("Complete", 3)
+    assert (world.state, world.stopped) == ("Complete", ["helper-0-1", "node-0-0"])
 
 
 def test_the_mpi_policy_counts_its_launcher_as_a_node():
@@ -279,7 +279,7 @@ def test_the_mpi_policy_counts_its_launcher_as_a_node():
     assert env_of(world.pods["job-launcher-0-0"])["OMPI_MCA_orte_set_default_slots"] == "4"
     assert world.children[SECRET]["job-mpi-ssh-auth"]["immutable"]
     world.set("launcher-0-0", exited(0, "node")).settle()
-    assert (world.state, list(world.pods)) == ("Complete", ["job-launcher-0-0"])
+    assert (world.state, world.stopped) == ("Complete", ["node-0-0", "node-0-1"])
 
 
 @pytest.mark.parametrize(

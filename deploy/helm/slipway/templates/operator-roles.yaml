@@ -83,6 +83,13 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups
@@ -197,6 +204,13 @@ rules:
   - ""
   resources:
   - limitranges
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - events
   verbs:
   - list
   - watch

@@ -117,6 +117,13 @@ patches:
         - patch
         - delete
       - apiGroups:
+        - ''
+        resources:
+        - events
+        verbs:
+        - list
+        - watch
+      - apiGroups:
         - scheduling.volcano.sh
         resources:
         - podgroups

@@ -107,4 +107,6 @@ BASE = Framework(
     wire=lambda pod, placement, replica: None,
     lead=lambda job: LAUNCHER,
     unnumbered=[LAUNCHER],
+    servers=[WORKER],
+    has_replica_services=False,
 )

@@ -36,8 +36,8 @@ _RULES = (
         "the job needs a Launcher, with exactly 1 replica",
     ),
     rule(
-        f"{_IS_V1} || !has({_ROLES}.Worker) || {_ROLES}.Worker.?replicas.orValue(0) > 0",
-        "Worker must have at least 1 replica",
+        f"{_IS_V1} || !has({_ROLES}.Worker) || {_ROLES}.Worker.?replicas.hasValue()",
+        "Worker must say how many replicas it has",
     ),
     rule(
         f"{_IS_V1} || {_ROLES}.all(r, {_ROLES}[r].?restartPolicy.orValue('') in ['', 'Never', 'OnFailure'])",
@@ -50,7 +50,6 @@ _STORED_DEFAULTS = (
     "ssh_auth_mount_path",
     "run_launcher_as_worker",
     "mpi_implementation",
-    "launcher_creation_policy",
 )
 
 

@@ -8,7 +8,7 @@ from slipway.api.jobs import MPIJobSpec
 from slipway.api.objects import CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Json
 from slipway.api.plan import Observed, Settings, Wanted
 from slipway.api.problems import Problem, quoted, suggest
-from slipway.training.engine import append_env, helper_context
+from slipway.training.containers import add_env, init_container
 from slipway.training.framework import Job, Placement
 from slipway.training.gang import Gang, Phase, Replica, Role
 from slipway.training.mpi import launching
@@ -17,7 +17,6 @@ from slipway.training.planner import Decision
 
 _AGENT = f"{launching.CONFIG_FOLDER}/kubexec.sh"
 _KUBECTL_FOLDER = "/opt/kube"
-_DELIVERY_SIZE = {"cpu": "100m", "memory": "128Mi"}
 _SSH_FIELDS = (
     "ssh_auth_mount_path",
     "run_launcher_as_worker",
@@ -123,7 +122,7 @@ class ExecJob(MpiJob):
                 self.mount_config(pod, "kubexec.sh")
         elif settings.local:
             self.mount_config(pod, "hostfile", "discover_hosts.sh")
-            append_env(first, launching.launcher_env("OpenMPI", self.spec.slots_per_worker, local=True))
+            add_env(first, launching.launcher_env("OpenMPI", self.spec.slots_per_worker, local=True))
         else:
             self._wire_launcher(pod, settings)
 
@@ -132,30 +131,21 @@ class ExecJob(MpiJob):
         pod["serviceAccountName"] = self._account
         launching.mount(pod, first, {"name": "mpi-job-kubectl", "emptyDir": {}}, _KUBECTL_FOLDER)
         self.mount_config(pod, "kubexec.sh", "hostfile", "discover_hosts.sh")
-        delivery = {
-            "name": "kubectl-delivery",
-            "image": settings.kubectl_image or settings.storage_image,
-            "imagePullPolicy": "IfNotPresent",
-            "volumeMounts": first["volumeMounts"][-2:],
-            "resources": {"requests": _DELIVERY_SIZE, "limits": _DELIVERY_SIZE},
-            "securityContext": helper_context(first),
-        } | (
-            {} if settings.kubectl_image else {"command": ["cp", "/opt/slipway/bin/kubectl", _KUBECTL_FOLDER]}
-        )
-        append_env(delivery, {"TARGET_DIR": _KUBECTL_FOLDER, "NAMESPACE": self.workload.metadata.namespace})
+        delivery = init_container("kubectl-delivery", settings.kubectl_image or settings.storage_image, first)
+        delivery["volumeMounts"] = first["volumeMounts"][-2:]
+        if not settings.kubectl_image:
+            delivery["command"] = ["cp", "/opt/slipway/bin/kubectl", _KUBECTL_FOLDER]
+        add_env(delivery, {"TARGET_DIR": _KUBECTL_FOLDER, "NAMESPACE": self.workload.metadata.namespace})
         pod["initContainers"] = [*pod.get("initContainers", ()), delivery]
-        users = {each["name"] for each in first.get("env", ())}
+        env = {
+            "OMPI_MCA_plm_rsh_agent": _AGENT,
+            **launching.OPEN_MPI_HOSTFILE,
+            "PRTE_MCA_plm_ssh_agent": _AGENT,
+        }
+        if not self._launcher_has_gpu:
+            env |= launching.NO_GPUS
         intel = {"I_MPI_HYDRA_BOOTSTRAP": "rsh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": _AGENT}
-        append_env(
-            first,
-            {
-                "OMPI_MCA_plm_rsh_agent": _AGENT,
-                **launching.OPEN_MPI_HOSTFILE,
-                "PRTE_MCA_plm_ssh_agent": _AGENT,
-            }
-            | ({} if self._launcher_has_gpu else launching.NO_GPUS)
-            | {name: value for name, value in intel.items() if name not in users},
-        )
+        add_env(first, env, defaults=intel)
 
 
 def _check(job: Job[MPIJobSpec]) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """MPIJob `kubeflow.org/v2beta1`: the launcher reaches its workers by SSH."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -12,7 +12,7 @@ from slipway.api.objects import CONFIG_MAP, SECRET, SERVICE, Json, Pod
 from slipway.api.plan import Observed, Wanted
 from slipway.api.problems import Problem
 from slipway.training.conditions import Conditions, read_progress
-from slipway.training.engine import append_env, keep_last_words
+from slipway.training.containers import add_env, keep_last_words
 from slipway.training.framework import (
     INDEX_LABEL,
     JOB_NAME_LABEL,
@@ -21,7 +21,18 @@ from slipway.training.framework import (
     Job,
     Placement,
 )
-from slipway.training.gang import Allowance, Gang, OnFailure, Phase, Progress, Reason, Replica, Role
+from slipway.training.gang import (
+    Allowance,
+    Gang,
+    Goal,
+    Need,
+    OnFailure,
+    Phase,
+    Progress,
+    Reason,
+    Replica,
+    Role,
+)
 from slipway.training.mpi import launching
 from slipway.training.mpi.inherited import follow_launcher
 from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_both, printing
@@ -41,6 +52,16 @@ class SshJob(MpiJob):
         limit = self.spec.run_policy.backoff_limit
         return _DEFAULT_RETRIES if limit is None else limit
 
+    @property
+    def _launcher_needs(self) -> Sequence[Goal]:
+        policy = self.spec.launcher_creation_policy
+        if policy == "AtStartup":
+            return []
+        if policy:
+            return self.ready_workers
+        # A worker that will never be ready must not keep the job from ending.
+        return [Goal(WORKER, Need.ALL_SETTLED)] if self.count(WORKER) else []
+
     def restart_policy(self, role: str) -> str:
         return self.roles[role].restart_policy or ("OnFailure" if role == LAUNCHER else "Never")
 
@@ -52,17 +73,18 @@ class SshJob(MpiJob):
         return replace(
             role,
             on_failure=OnFailure.REPLACE,
-            waits_for=self.ready_workers if self.spec.launcher_creation_policy != "AtStartup" else (),
+            waits_for=self._launcher_needs,
             allowance=Allowance(self._retry_limit, policy.active_deadline_seconds),
-            clean_up="Running",
+            # Under any policy that is named, the launcher goes as a batch Job's pod would.
+            clean_up="Running" if policy.clean_pod_policy or observed.settings.clean_pod_policy else "",
             ttl_seconds=policy.ttl_seconds_after_finished,
         )
 
     def gang(self, observed: Observed) -> Gang:
-        # The deadline and the time to live are the launcher's alone.
-        return replace(
-            super().gang(observed), retry_limit=self._retry_limit, deadline_seconds=None, ttl_seconds=None
-        )
+        gang = super().gang(observed)
+        # The time to live is the launcher's alone. So is the deadline, unless the wait was our own idea.
+        deadline = None if self.spec.launcher_creation_policy else gang.deadline_seconds
+        return replace(gang, retry_limit=self._retry_limit, deadline_seconds=deadline, ttl_seconds=None)
 
     def take_over(
         self, old: JobStatus, gang: Gang, observed: Observed
@@ -125,17 +147,14 @@ class SshJob(MpiJob):
 
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
         first, settings, spec = pod["containers"][0], placement.observed.settings, self.spec
-        append_env(first, {"K_MPI_JOB_ROLE": replica.role.name.lower()})
+        add_env(first, {"K_MPI_JOB_ROLE": replica.role.name.lower()})
         if not settings.local:
             pod |= {"hostname": replica.name, "subdomain": self.name}
-            pod |= {"dnsPolicy": "ClusterFirstWithHostNet"} if pod.get("hostNetwork") else {}
             launching.mount_keys(pod, first, "ssh-auth", f"{self.name}-ssh", spec.ssh_auth_mount_path, {})
         if replica.role.name == LAUNCHER:
             self.mount_config(pod, "hostfile", "discover_hosts.sh")
             env = launching.launcher_env(spec.mpi_implementation, spec.slots_per_worker, local=settings.local)
-            append_env(
-                first, env | ({} if spec.run_launcher_as_worker or settings.local else launching.NO_GPUS)
-            )
+            add_env(first, env | ({} if spec.run_launcher_as_worker or settings.local else launching.NO_GPUS))
             keep_last_words(first)
         elif not settings.local:
             if not (first.get("command") or first.get("args")):
@@ -183,8 +202,8 @@ class SshJob(MpiJob):
 
 def _check(job: Job[MPIJobSpec]) -> Iterator[Problem]:
     yield from check_both(job, ("main_container", "clean_pod_policy"))
-    if WORKER in job.roles and not job.count(WORKER):
-        yield Problem(job.path(WORKER, "replicas"), "must be at least 1", "give it, or remove Worker")
+    if WORKER in job.roles and "replicas" not in job.workload.spec[job.framework.roles_key][WORKER]:
+        yield Problem(job.path(WORKER, "replicas"), "is required", "say how many workers, or remove Worker")
     for name, role in job.roles.items():
         if role.restart_policy not in ("", "Never", "OnFailure"):
             cause = f"{role.restart_policy} is not allowed in v2beta1"

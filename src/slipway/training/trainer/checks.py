@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from slipway.api.annotations import AFTER, JOB_OPTIONS, check_annotations
+from slipway.api.annotations import AFTER, JOB_OPTIONS, SERVICES, check_job_annotations, check_pod_annotations
 from slipway.api.jobs import MAX_REPLICAS
 from slipway.api.objects import Workload, to_json
 from slipway.api.problems import Problem, format_path, quoted, suggest
@@ -19,12 +19,15 @@ OLDER_PATCHES = ("podSpecOverrides", "podTemplateOverrides")
 
 def check_alone(workload: Workload, spec: TrainJobSpec) -> Iterator[Problem]:
     yield from check_workload_name(workload.metadata.name, workload.metadata.name)
-    yield from check_annotations(workload.metadata.annotations, [*JOB_OPTIONS, AFTER])
+    honoured = [each for each in (*JOB_OPTIONS, AFTER) if each != SERVICES]
+    yield from check_job_annotations(workload.metadata.annotations, honoured)
     yield from check_processes(spec.trainer.num_proc_per_node, ("spec", "trainer", "numProcPerNode"))
     for path, marks in outer_marks(spec):
         yield from check_marks(marks, path)
     for patch in patches_of(spec):
-        yield from check_metadata(to_json(patch.metadata), (*patch.spec_path[:-1], "metadata"))
+        path = (*patch.spec_path[:-1], "metadata")
+        yield from check_metadata(to_json(patch.metadata), path)
+        yield from check_pod_annotations(patch.metadata.annotations, (*path, "annotations"))
     for key in (each for each in OLDER_PATCHES if workload.spec.get(each)):
         cause = "is honoured, but has gone from Trainer's API, so Kueue and newer clients may drop it"
         yield Problem(("spec", key), cause, "move it to spec.runtimePatches", True, "Deprecated")

@@ -12,13 +12,14 @@ from slipway.api.jobs import OWN_MANAGERS, JobSpec, MPIJobSpec, PyTorchJobSpec, 
 from slipway.api.objects import LAST_APPLIED, Json
 from slipway.api.problems import FieldPath, Problem
 from slipway.api.trainer import FRAMEWORK_LABEL, NODE, STEP_LABEL, TRAIN_JOB, TRAINER, TRAINING_RUNTIME
+from slipway.training.containers import env_entry
 from slipway.training.engine import copy_of
 from slipway.training.framework import Job
 from slipway.training.gang import Need
 from slipway.training.mpi.job import LAUNCHER as MPI_LAUNCHER
 from slipway.training.mpi.job import WORKER
 from slipway.training.trainer.layout import LAUNCHER
-from slipway.training.trainer.policies import OWN_INDEX, env_entry
+from slipway.training.trainer.policies import OWN_INDEX
 
 _POLICY = ("spec", "runPolicy")
 _TRAINER_FIELDS = {
@@ -84,9 +85,8 @@ class Conversion:
                 (*_POLICY, "ttlSecondsAfterFinished"), "has no equivalent", "delete the TrainJob yourself"
             )
         if (policy.clean_pod_policy or getattr(self.job.spec, "clean_pod_policy", "")) in ("None", "All"):
-            self._lose(
-                (*_POLICY, "cleanPodPolicy"), "has no equivalent", "a TrainJob cleans up as `Running` does"
-            )
+            remedy = "a TrainJob stops its pods when they have nothing left to do, and keeps them"
+            self._lose((*_POLICY, "cleanPodPolicy"), "has no equivalent", remedy)
         if policy.scheduling_policy:
             self._lose(
                 (*_POLICY, "schedulingPolicy"), "is not carried over", "give the runtime a podGroupPolicy"

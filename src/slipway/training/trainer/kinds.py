@@ -1,6 +1,7 @@
 """TrainJob and its runtimes, as backends and commands see them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slipway.api import crds
+from slipway.api.annotations import check_job_annotations
 from slipway.api.objects import CLAIM, CONFIG_MAP, POD, SECRET, SERVICE, Json, Resource, Workload, to_json
 from slipway.api.plan import Event, Observed, Plan, Summary, Template, Wanted
 from slipway.api.problems import BlockedError, Problem
@@ -24,7 +26,7 @@ from slipway.api.trainer import (
     TrainJobStatus,
 )
 from slipway.api.validate import validate
-from slipway.training.engine import invalidity, run_gang, with_options
+from slipway.training.engine import invalidity, kept_pods, run_gang, with_options
 from slipway.training.gang import Gang, Phase, Progress
 from slipway.training.planner import Decision
 from slipway.training.pod_groups import GROUPS
@@ -53,7 +55,8 @@ class TrainingRuntimeDefinition:
         return crds.definition(self.resource, self.schema(), [framework, crds.AGE_COLUMN])
 
     def check(self, workload: Workload) -> Iterator[Problem]:
-        return check_runtime(workload.spec)
+        yield from check_job_annotations(workload.metadata.annotations, [])
+        yield from check_runtime(workload.spec)
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,7 @@ class TrainJobKind:
         old = msgspec.convert(workload.status, TrainJobStatus)
         progress = status.read_progress(old)
         if progress.phase.finished:
-            # With no look at its runtime, so that nothing can make it run again.
-            decision, _ = run_gang(
-                workload, observed, Gang([], [], clean_up=translation.CLEAN_UP), _ended(progress), ()
-            )
-            return Plan(workload.status, list(_kept(decision, observed)), wake_at=decision.wake_at)
+            return _after_the_end(workload, observed, progress)
         if old.slipway.inherited or (
             not old.slipway.message and any(each.active for each in old.jobs_status)
         ):
@@ -203,6 +202,7 @@ class TrainJobKind:
             first_failure=stored.slipway.first_failure,
             fatal_failure=stored.slipway.fatal_failure,
             seconds=(end - stored.start_time).total_seconds() if end and stored.start_time else None,
+            lingering=stored.slipway.lingering,
         )
 
 
@@ -210,9 +210,23 @@ def _is_managed_elsewhere(workload: Workload) -> bool:
     return bool(workload.spec.get("managedBy", OWN_MANAGER) != OWN_MANAGER)
 
 
-def _ended(progress: Progress) -> Progress:
-    """With no roles to tell an earlier attempt's success by, every pod that has ended stays."""
-    return Progress(progress.phase, replace(progress.ledger, attempt=0), progress.finished_at)
+def _after_the_end(workload: Workload, observed: Observed, progress: Progress) -> Plan:
+    """Only the ledger may change now, so that nothing can make the job run again."""
+    gang = Gang([], [])
+    if progress.ledger.lingering:
+        with suppress(BlockedError):
+            gang = with_options(translation.gang_of(_lay_out(workload, observed)[0]), workload, observed)
+    # With no roles to tell an earlier attempt's success by, every pod that has ended stays.
+    any_attempt = Progress(progress.phase, replace(progress.ledger, attempt=0), progress.finished_at)
+    decision, warnings = run_gang(workload, observed, gang, any_attempt, ())
+    ledger = replace(decision.ledger, attempt=progress.ledger.attempt)
+    return Plan(
+        workload.status | {"slipway": to_json(ledger)} if progress.ledger.lingering else workload.status,
+        list(_kept(decision, observed)),
+        warnings,
+        decision.wake_at,
+        listen_to=decision.listen_to,
+    )
 
 
 def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, Runtime]:
@@ -232,7 +246,7 @@ def _kept(decision: Decision, observed: Observed) -> Iterator[Wanted]:
     under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
     for resource in (*(GROUPS if under_way else ()), *_LASTING):
         yield from (Wanted(resource, name) for name in observed.children.get(resource, ()))
-    yield from (Wanted(POD, name) for name in decision.keep)
+    yield from kept_pods(decision)
 
 
 def _children(
@@ -248,6 +262,6 @@ def _children(
     if group := translation.pod_group(layout, decision, observed):
         yield group.wanted(observed)
     yield from translation.support(layout, observed)
-    yield from (Wanted(POD, name) for name in decision.keep)
+    yield from kept_pods(decision)
     build = partial(translation.pod, layout, observed, gang, decision, group)
     yield from (Wanted(POD, each.name, partial(build, each)) for each in decision.start)

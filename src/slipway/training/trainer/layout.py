@@ -87,6 +87,12 @@ class Layout:
         )
         return {each.role: each for each in copies}
 
+    @cached_property
+    def awaited_until_ready(self) -> set[str]:
+        """The jobs that another needs to be up, and not to have ended."""
+        needs = (need for each in self.stages.values() for need in each.written.depends_on)
+        return {need.name for need in needs if need.status == "Ready"}
+
     @property
     def size(self) -> int:
         return sum(each.count * each.written.replicas for each in self.stages.values())
@@ -129,9 +135,9 @@ class Layout:
         """How much each node asks for of the resource that has `word` in its name."""
         nodes = (each for each in self.stages.values() if each.name == NODE or each.step == TRAINER)
         written = (each.main_container(each.template["spec"]).get("resources") for each in nodes)
-        asked = requests_of(
-            {"resources": self.spec.trainer.resources_per_node or next(filter(None, written), {})}
-        )
+        # A job that sets only its memory still has the runtime's GPUs.
+        resources = merge(next(filter(None, written), {}), self.spec.trainer.resources_per_node or {})
+        asked = requests_of({"resources": resources})
         amount = next((amount for name, amount in sorted(asked.items()) if word in name), 0)
         return float(max(min(amount, _MOST_PER_NODE), 0))
 

@@ -8,7 +8,8 @@ from slipway.api.objects import CONFIG_MAP, Json
 from slipway.api.plan import Address, Observed, Wanted
 from slipway.api.rules import containers_of
 from slipway.api.trainer import DATASET, MODEL, NODE, TRAINER, MpiPolicy
-from slipway.training.engine import copy_of, keep_last_words
+from slipway.training.containers import env_entry, keep_last_words
+from slipway.training.engine import copy_of
 from slipway.training.mpi import launching
 from slipway.training.trainer import torchtune
 from slipway.training.trainer.layout import LAUNCHER, Layout, Stage
@@ -76,10 +77,11 @@ def mpi_children(layout: Layout, observed: Observed) -> Iterator[Wanted]:
     yield launching.keys(layout.workload, f"{layout.name}-mpi-ssh-auth", layout.labels, observed)
 
 
-def _variables(layout: Layout, lead: Address) -> dict[str, object]:
+def _variables(layout: Layout, lead: Address, *, local: bool = False) -> dict[str, object]:
     policy, nodes = layout.runtime.ml_policy, layout.trainer.count if layout.trainer else 1
     if policy.torch:
-        env = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": _processes(layout), "PET_NODE_RANK": OWN_INDEX}
+        processes = _processes(layout, local=local)
+        env = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": processes, "PET_NODE_RANK": OWN_INDEX}
         return env | {"PET_MASTER_ADDR": lead.host, "PET_MASTER_PORT": lead.port}
     if policy.jax:
         return {"JAX_NUM_PROCESSES": nodes, "JAX_PROCESS_ID": OWN_INDEX, "JAX_COORDINATOR_ADDRESS": lead}
@@ -89,16 +91,19 @@ def _variables(layout: Layout, lead: Address) -> dict[str, object]:
     return {}
 
 
-def _processes(layout: Layout) -> object:
+def _processes(layout: Layout, *, local: bool) -> object:
     torch = layout.runtime.ml_policy.torch
     asked = layout.spec.trainer.num_proc_per_node or (torch and torch.num_proc_per_node) or "auto"
+    if local:
+        # The request describes a cluster's node. This machine's cores are shared out when the pod starts.
+        return asked
     by_cores = asked == "cpu" or (asked == "auto" and not layout.per_node("gpu"))
     # Left to itself, torchrun would count the cores of the whole machine.
     return max(math.ceil(layout.per_node("cpu")), 1) if by_cores else asked
 
 
 def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, *, local: bool) -> None:
-    env, policy = _variables(layout, lead), layout.runtime.ml_policy
+    env, policy = _variables(layout, lead, local=local), layout.runtime.ml_policy
     for target in policy.torch.env_injection.targets if policy.torch else ():
         for _, container in containers_of(pod) if target.job_name == stage.name else ():
             if container["name"] in target.container_names:
@@ -133,10 +138,6 @@ def _wire_mpi(layout: Layout, policy: MpiPolicy, stage: Stage, pod: Json, *, loc
         hosts["configMap"] |= {"optional": True} if local else {}
         launching.mount(pod, main, hosts, launching.CONFIG_FOLDER)
         _set_env(main, launching.launcher_env("OpenMPI", _slots(layout, policy), local=local))
-
-
-def env_entry(name: str, value: object) -> Json:
-    return {"name": name} | ({"valueFrom": value} if isinstance(value, dict) else {"value": str(value)})
 
 
 def _set_env(container: Json, variables: Mapping[str, object]) -> None:

@@ -7,17 +7,29 @@ from functools import partial
 from slipway.api.job_sets import ClaimPolicy, ClaimTemplate
 from slipway.api.objects import CLAIM, COSCHEDULING_GROUP, SERVICE, VOLCANO_GROUP, Json, to_json
 from slipway.api.plan import Observed, Wanted
+from slipway.api.trainer import NODE
 from slipway.training.engine import pod_from
-from slipway.training.gang import Allowance, Gang, Goal, Need, OnFailure, Reason, Remedy, Replica, Role
+from slipway.training.gang import (
+    DEFAULT_LINGER,
+    Allowance,
+    Gang,
+    Goal,
+    Need,
+    OnFailure,
+    Reason,
+    Remedy,
+    Replica,
+    Role,
+)
 from slipway.training.planner import Decision
 from slipway.training.pod_groups import QUEUE_ANNOTATION, PodGroup
 from slipway.training.trainer import policies
-from slipway.training.trainer.layout import JOB_SET_PREFIX, Copy, Layout, Stage
+from slipway.training.trainer.layout import JOB_SET_PREFIX, LAUNCHER, Copy, Layout, Stage
 from slipway.training.trainer.runtime_checks import ACTIONS, JOB_FAILURES
 
 _NEEDS = {"Complete": Need.ALL_SUCCEEDED, "Ready": Need.ALL_READY}
-# Pods that have ended stay, for their logs.
-CLEAN_UP = "Running"
+# TensorFlow's name for its parameter servers.
+_PARAMETER_SERVERS = "ps"
 
 
 def gang_of(layout: Layout) -> Gang:
@@ -30,7 +42,8 @@ def gang_of(layout: Layout) -> Gang:
         # Every role has its own, so this one limits only the restarts that annotations ask for.
         retry_limit=lead.written.template.spec.backoff_limit,
         deadline_seconds=layout.spec.active_deadline_seconds,
-        clean_up=CLEAN_UP,
+        # Under Any the jobs race, and the runtime's author wants the losers stopped.
+        linger_seconds=DEFAULT_LINGER if job_set.success_policy.operator == "All" else 0,
         suspended=layout.spec.suspend,
         max_restarts=job_set.failure_policy.max_restarts if job_set.failure_policy else 0,
         resumes=True,
@@ -58,7 +71,15 @@ def _role(layout: Layout, copy: Copy) -> Role:
         ],
         stage.template["spec"].get("restartPolicy") or "OnFailure",
         Allowance(job.backoff_limit, job.active_deadline_seconds, remedies),
+        ends_by_itself=not _serves_the_others(layout, stage),
     )
+
+
+def _serves_the_others(layout: Layout, stage: Stage) -> bool:
+    """Whether it is there to take requests, as far as the runtime shows."""
+    if layout.runtime.ml_policy.mpi and LAUNCHER in layout.stages and stage.name == NODE:
+        return True
+    return stage.name == _PARAMETER_SERVERS or stage.name in layout.awaited_until_ready
 
 
 def _remedy(layout: Layout, stage: Stage, reason: Reason) -> Remedy:
