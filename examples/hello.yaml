@@ -40,7 +40,7 @@ data:
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     print(f"hello from rank {rank} of {world}")
 
-    # The job ends when its master does, so the master waits to hear from every worker.
+    # The job succeeds when its master does, so the master waits to hear from every worker.
     if rank == 0:
         with socket.create_server((address, port)) as server:
             for _ in range(world - 1):

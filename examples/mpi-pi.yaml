@@ -10,9 +10,7 @@ metadata:
   name: pi
 spec:
   slotsPerWorker: 2
-  launcherCreationPolicy: WaitForWorkersReady
   runPolicy:
-    cleanPodPolicy: Running
     backoffLimit: 2
   mpiReplicaSpecs:
     Launcher:

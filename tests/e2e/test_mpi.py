@@ -25,7 +25,6 @@ def test_open_mpi_computes_with_ranks_in_every_worker(project, version):
     manifest = yaml.safe_load((CHECKOUT / "examples/mpi-pi.yaml").read_text())
     if version == "v1":
         grant(project, "exec")
-        del manifest["spec"]["launcherCreationPolicy"]
         worker = manifest["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
         del worker["command"], worker["readinessProbe"]
     project.apply(manifest | {"apiVersion": f"kubeflow.org/{version}"})
@@ -38,4 +37,4 @@ def test_open_mpi_computes_with_ranks_in_every_worker(project, version):
     said = project.slipway("why", "pi").stdout + project.slipway("logs", "pi").stdout
     assert ended == "Succeeded", said
     assert "pi is 3.14159265, from 4 ranks on 2 hosts" in said
-    eventually(lambda: list(project.pods("pi")) == ["pi-launcher"], 90)
+    eventually(lambda: all(pod["status"]["phase"] != "Running" for pod in project.pods("pi").values()), 90)

@@ -1,11 +1,9 @@
 """What a job adds to its pods' containers: variables, and small init containers of its own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from slipway.api.objects import Json
-
-UNBUFFERED = {"PYTHONUNBUFFERED": 1}
 
 _REFERENCE = re.compile(r"\$\(([^$()]+)\)")
 # Those that a LimitRange or a quota may demand of every container.
@@ -17,11 +15,13 @@ def env_entry(name: str, value: object) -> Json:
     return {"name": name} | ({"valueFrom": value} if isinstance(value, dict) else {"value": str(value)})
 
 
-def add_env(container: Json, variables: Mapping[str, object], *, defaults: Mapping[str, object] = {}) -> None:
-    """`variables` replace the user's of the same names, while `defaults` give way to them."""
+def add_env(
+    container: Json, variables: Mapping[str, object], *, defaults: Collection[str] = ("PYTHONUNBUFFERED",)
+) -> None:
+    """`variables` replace the user's of the same names, except those that are only `defaults`."""
     written = container.get("env", ())
     names = {each["name"] for each in written}
-    ours = {name: value for name, value in defaults.items() if name not in names} | dict(variables)
+    ours = {name: value for name, value in variables.items() if not (name in defaults and name in names)}
     users = [each for each in written if each["name"] not in ours]
     added = [env_entry(name, value) for name, value in ours.items()]
     # Kubernetes expands $(NAME) only from the variables that come earlier.

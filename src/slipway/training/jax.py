@@ -2,20 +2,24 @@
 
 from slipway.api.jobs import JAXJobSpec
 from slipway.api.objects import Json
-from slipway.training.containers import UNBUFFERED, add_env
+from slipway.training.containers import add_env
 from slipway.training.framework import Framework, Placement
 from slipway.training.gang import Replica
 
 
 def _wire(pod: Json, placement: Placement[JAXJobSpec], me: Replica) -> None:
     coordinator = placement.address("Worker", 0)
-    env = {"COORDINATOR_PORT": coordinator.port, "COORDINATOR_ADDRESS": coordinator.host}
+    env = {
+        "PYTHONUNBUFFERED": 1,
+        "COORDINATOR_PORT": coordinator.port,
+        "COORDINATOR_ADDRESS": coordinator.host,
+    }
     env |= {"NUM_PROCESSES": placement.job.size, "PROCESS_ID": me.number}
     if placement.observed.settings.local:
         # Otherwise the coordinator listens on every interface.
         env["JAX_COORDINATOR_BIND_ADDRESS"] = str(coordinator)
     for container in pod["containers"]:
-        add_env(container, env, defaults=UNBUFFERED)
+        add_env(container, env)
 
 
 JAX = Framework(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from slipway.api.jobs import PaddleJobSpec
 from slipway.api.objects import Json
 from slipway.api.problems import Problem
-from slipway.training.containers import UNBUFFERED, add_env
+from slipway.training.containers import add_env
 from slipway.training.framework import Framework, Job, Placement, first_role
 from slipway.training.gang import Replica
 
@@ -15,7 +15,7 @@ _OWN_ADDRESS = {"fieldRef": {"fieldPath": "status.podIP"}}
 def _wire(pod: Json, placement: Placement[PaddleJobSpec], me: Replica) -> None:
     job, lead_role = placement.job, first_role(placement.job)
     lead, leads = placement.address(lead_role, 0), (me.role.name, me.number) == (lead_role, 0)
-    env: dict[str, object] = {"PADDLE_JOB_ID": job.name, "PADDLE_NNODES": job.size}
+    env: dict[str, object] = {"PYTHONUNBUFFERED": 1, "PADDLE_JOB_ID": job.name, "PADDLE_NNODES": job.size}
     if leads:
         # The launcher takes the lead only if the address that it is given is its own.
         env |= {"POD_IP_DUMMY": _OWN_ADDRESS, "PADDLE_MASTER": f"$(POD_IP_DUMMY):{lead.port}"}
@@ -26,7 +26,7 @@ def _wire(pod: Json, placement: Placement[PaddleJobSpec], me: Replica) -> None:
     if placement.observed.settings.local:
         env["POD_IP"] = lead.host
     for container in pod["containers"]:
-        add_env(container, env, defaults=UNBUFFERED)
+        add_env(container, env)
 
 
 def _check(job: Job[PaddleJobSpec]) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from slipway.api.jobs import ElasticPolicy, PyTorchJobSpec
 from slipway.api.objects import AUTOSCALER, Json
 from slipway.api.plan import Wanted
 from slipway.api.problems import Problem
-from slipway.training.containers import UNBUFFERED, add_env, init_container
+from slipway.training.containers import add_env, init_container
 from slipway.training.framework import Framework, Job, Placement, first_role
 from slipway.training.gang import Goal, Need, Replica
 
@@ -47,7 +47,8 @@ def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
 def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
     job, elastic = placement.job, placement.job.spec.elastic_policy
     processes = job.spec.nproc_per_node
-    env: dict[str, object] = {}
+    env: dict[str, object] = {"PYTHONUNBUFFERED": 1}
+    defaults = ["PYTHONUNBUFFERED"]
     if "Master" in job.roles:
         host, port = placement.address("Master", 0)
         rank = me.number + (me.role.name == "Worker")
@@ -56,11 +57,13 @@ def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
         env |= {"RANK": rank, "PET_NODE_RANK": rank}
         if rank and placement.observed.settings.pytorch_init_image:
             pod["initContainers"] = [*pod.get("initContainers", ()), _wait_for(host, pod, placement)]
-    if processes:
-        env["PET_NPROC_PER_NODE"] = processes
+    if not (elastic and elastic.n_proc_per_node):
+        env["PET_NPROC_PER_NODE"] = processes or "auto"
+        if not processes:
+            defaults.append("PET_NPROC_PER_NODE")
     env |= _elastic_env(placement, elastic) if elastic else {"PET_NNODES": job.size}
     for container in pod["containers"]:
-        add_env(container, env, defaults=UNBUFFERED | {"PET_NPROC_PER_NODE": "auto"})
+        add_env(container, env, defaults=defaults)
 
 
 def _elastic_env(placement: Placement[PyTorchJobSpec], elastic: ElasticPolicy) -> dict[str, object]:

@@ -6,7 +6,7 @@ from slipway.api.crds import rule
 from slipway.api.jobs import XGBoostJobSpec
 from slipway.api.objects import Json
 from slipway.api.problems import Problem
-from slipway.training.containers import UNBUFFERED, add_env
+from slipway.training.containers import add_env
 from slipway.training.framework import Framework, Job, Placement
 from slipway.training.gang import Replica
 
@@ -14,11 +14,11 @@ from slipway.training.gang import Replica
 def _wire(pod: Json, placement: Placement[XGBoostJobSpec], me: Replica) -> None:
     job, (host, port) = placement.job, placement.address("Master", 0)
     env = {"MASTER_PORT": port, "MASTER_ADDR": host, "WORLD_SIZE": job.size}
-    env |= {"RANK": me.number + (me.role.name == "Worker")}
+    env |= {"RANK": me.number + (me.role.name == "Worker"), "PYTHONUNBUFFERED": 1}
     if workers := [placement.address("Worker", number) for number in range(job.count("Worker"))]:
         env |= {"WORKER_PORT": workers[0].port, "WORKER_ADDRS": ",".join(each.host for each in workers)}
     for container in pod["containers"]:
-        add_env(container, env, defaults=UNBUFFERED)
+        add_env(container, env)
 
 
 def _check(job: Job[XGBoostJobSpec]) -> Iterator[Problem]:

@@ -111,7 +111,6 @@ def test_pytorchs_variables_follow_the_users_in_every_container():
     ]
     ours = [
         ("PYTHONUNBUFFERED", "1"),
-        ("PET_NPROC_PER_NODE", "4"),
         ("MASTER_PORT", "1234"),
         ("PET_MASTER_PORT", "1234"),
         ("MASTER_ADDR", "job-master-0"),
@@ -119,6 +118,7 @@ def test_pytorchs_variables_follow_the_users_in_every_container():
         ("WORLD_SIZE", "12"),
         ("RANK", "2"),
         ("PET_NODE_RANK", "2"),
+        ("PET_NPROC_PER_NODE", "4"),
         ("PET_NNODES", "3"),
     ]
     main, sidecar = ([(each["name"], each["value"]) for each in c["env"]] for c in pod["spec"]["containers"])

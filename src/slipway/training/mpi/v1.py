@@ -145,7 +145,7 @@ class ExecJob(MpiJob):
         if not self._launcher_has_gpu:
             env |= launching.NO_GPUS
         intel = {"I_MPI_HYDRA_BOOTSTRAP": "rsh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": _AGENT}
-        add_env(first, env, defaults=intel)
+        add_env(first, env | intel, defaults=intel.keys())
 
 
 def _check(job: Job[MPIJobSpec]) -> Iterator[Problem]:
