@@ -7,8 +7,8 @@ from functools import cached_property
 
 import msgspec
 
-from slipway.api.objects import Json, KillEvent, Member, Referent, Resource
-from slipway.api.plan import Settings, Summary
+from slipway.api.objects import SUPPLIED_AS, Json, KillEvent, Member, Referent, Resource
+from slipway.api.plan import Settings, Summary, stamp
 from slipway.api.services import CLUSTER_RUNTIME
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.serving.catalog import cluster_runtimes, default_images
@@ -60,7 +60,7 @@ class Offline:
     def _built_in(self, resource: Resource) -> list[Referent]:
         if resource not in self._supplied:
             self._supplied[resource] = [
-                msgspec.convert(each, Referent) for each in built_in(resource, self.settings)
+                msgspec.convert(as_supplied(each), Referent) for each in built_in(resource, self.settings)
             ]
         return self._supplied[resource]
 
@@ -73,6 +73,15 @@ def built_in(resource: Resource, settings: Settings) -> list[Json]:
     if resource == CLUSTER_TRAINING_RUNTIME:
         return training_runtimes({**default_images(), **settings.runtime_images}, settings.storage_image)
     return cluster_runtimes(settings.runtime_images) if resource == CLUSTER_RUNTIME else []
+
+
+def as_supplied(manifest: Json) -> Json:
+    """A built-in object with the marks that say it is ours, and which version of it this is."""
+    metadata = manifest["metadata"]
+    annotations = metadata.get("annotations", {}) | {SUPPLIED_AS: metadata["name"]}
+    marked = manifest | {"metadata": metadata | {"annotations": annotations}}
+    stamp(marked)
+    return marked
 
 
 def _referent(manifest: Json, namespace: str) -> Referent | None:

@@ -9,13 +9,13 @@ import aiohttp
 from yarl import URL
 
 from slipway.api.objects import DIGEST_ANNOTATION, SUPPLIED_AS, Json, Referent, Resource
-from slipway.api.plan import Settings, stamp
+from slipway.api.plan import Settings
 from slipway.api.platform import APPLICATION, ManifestSource
 from slipway.api.problems import UserError
 from slipway.api.services import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.cluster.client import ApiError, Client, path_of
-from slipway.offline import built_in
+from slipway.offline import as_supplied, built_in
 from slipway.platform.application import own_application
 from slipway.platform.switches import is_allowed
 from slipway.platform.tarballs import MAX_DOWNLOAD, DevManifests, TarballError, read_tarball
@@ -125,12 +125,8 @@ class BuiltIns:
                 if each.annotations.get(SUPPLIED_AS) == name and not only_missing
             }
             for name, manifest in wanted.items():
-                metadata = manifest["metadata"]
-                manifest = manifest | {
-                    "metadata": metadata
-                    | {"annotations": metadata.get("annotations", {}) | {SUPPLIED_AS: name}}
-                }
-                digest = stamp(manifest)
+                manifest = as_supplied(manifest)
+                digest = manifest["metadata"]["annotations"][DIGEST_ANNOTATION]
                 if name not in existing or (
                     name in ours and ours[name].annotations.get(DIGEST_ANNOTATION) != digest
                 ):

@@ -51,7 +51,10 @@ def render(
         return Wanted.kept_current(resource, manifest)
 
     template = {
-        "metadata": {"labels": metadata.for_pods(labels), "annotations": metadata.for_pods(annotations)},
+        "metadata": {
+            "labels": metadata.for_pods(labels),
+            "annotations": metadata.pod_annotations_of(service, blueprint),
+        },
         "spec": blueprint.spec,
     }
     revision = stamp(template)

@@ -59,20 +59,26 @@ def labels_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
 
 
 def annotations_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
-    runtimes = dict(blueprint.runtime.options.annotations) if blueprint.runtime else {}
-    # A Deployment's annotation must say which class it was really made under.
-    runtimes.pop(AUTOSCALER_CLASS, None)
-    layers = [runtimes, inheritable(service.annotations), blueprint.component.options.annotations]
-    annotations = {key: value for layer in layers for key, value in layer.items()}
+    return {key: value for layer in _annotation_layers(service, blueprint) for key, value in layer.items()}
+
+
+def pod_annotations_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
+    """Only pods are marked for scraping: with their Service marked too, each would be read twice."""
+    annotations = for_pods(annotations_of(service, blueprint))
     if annotations.get(SCRAPE, "").lower() != "true":
         return annotations
-    scraping = {
-        "scrape": "true",
-        "port": str(first_port(blueprint.spec["containers"][0])),
-        "path": "/metrics",
-    }
-    for layer in layers:
+    port = first_port(blueprint.spec["containers"][0])
+    scraping = {"scrape": "true", "port": str(port), "path": "/metrics"}
+    for layer in _annotation_layers(service, blueprint):
         for name, value in scraping.items():
             kserves = layer.get(f"prometheus.kserve.io/{name}", value)
             scraping[name] = layer.get(f"prometheus.io/{name}", kserves)
     return annotations | {f"prometheus.io/{name}": value for name, value in scraping.items()}
+
+
+def _annotation_layers(service: Service, blueprint: Blueprint) -> list[dict[str, str]]:
+    """A later one wins."""
+    runtimes = dict(blueprint.runtime.options.annotations) if blueprint.runtime else {}
+    # A Deployment's annotation must say which class it was really made under.
+    runtimes.pop(AUTOSCALER_CLASS, None)
+    return [runtimes, inheritable(service.annotations), blueprint.component.options.annotations]

@@ -7,7 +7,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from slipway.api.annotations import predecessor
-from slipway.api.objects import DEPLOYMENT, Referent, Workload
+from slipway.api.objects import DEPLOYMENT, Workload
 from slipway.api.plan import Address, Observed, Plan, Surroundings
 from slipway.api.problems import BlockedError, Problem
 from slipway.api.services import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service_spec_schema
@@ -67,9 +67,8 @@ def plan(workload: Workload, observed: Observed) -> Plan:
         return _carry_out(workload, observed, report)
     except BlockedError as error:
         # What goes on serving must not be open against its runtime's wish either.
-        for runtime in _runtimes_named(workload, observed):
-            if problem := auth_asked_by_runtime(runtime):
-                return report.shut_down(problem)
+        if problem := auth_asked_by_its_runtimes(workload, observed.around):
+            return report.shut_down(problem)
         return report.not_applied(error.problem)
 
 
@@ -122,16 +121,17 @@ def _refuse_canaries(components: Sequence[Rendered], observed: Observed) -> None
             )
 
 
-def _runtimes_named(workload: Workload, observed: Observed) -> Iterator[Referent]:
-    """The runtime in status, and any in a spec that need not be valid."""
-    predictor = workload.spec.get("predictor", {})
+def auth_asked_by_its_runtimes(workload: Workload, around: Surroundings) -> Problem | None:
+    """Asks the runtime in status, and any that is named in a spec that need not be valid."""
+    predictor, namespace = workload.spec.get("predictor", {}), workload.metadata.namespace
     models = [predictor[key] for key in implementations(predictor)]
     names = [each.get("runtime") for each in models if isinstance(each, dict)]
     names += [workload.status.get("servingRuntimeName"), workload.status.get("clusterServingRuntimeName")]
-    around, namespace = observed.around, workload.metadata.namespace
     for name in (each for each in names if each and isinstance(each, str)):
-        if found := around.find(RUNTIME, namespace, name) or around.find(CLUSTER_RUNTIME, "", name):
-            yield found
+        found = around.find(RUNTIME, namespace, name) or around.find(CLUSTER_RUNTIME, "", name)
+        if found and (problem := auth_asked_by_runtime(found)):
+            return problem
+    return None
 
 
 def _runtime_warnings(runtime: Runtime) -> Iterator[Problem]:

@@ -1,8 +1,9 @@
 import pytest
 
+from slipway.api.objects import SERVICE
 from slipway.serving.catalog import cluster_runtimes
 from tests.builders import condition_of, model, runtime, service
-from tests.unit.serving.planning import planned, ready, template, warnings_of
+from tests.unit.serving.planning import deployment_of, planned, ready, warnings_of
 
 AUTH = "security.opendatahub.io/enable-auth"
 SCRAPE = "serving.kserve.io/enable-prometheus-scraping"
@@ -108,7 +109,8 @@ SCRAPING = {
 
 @pytest.mark.parametrize(("theirs", "mine", "expected"), SCRAPING.values(), ids=SCRAPING)
 def test_a_pod_that_asks_to_be_scraped_says_so_in_prometheuss_words(theirs, mine, expected):
-    pod = template(service(model(), annotations=mine), runtime(annotations=theirs | {SCRAPE: "true"}))
-    made = pod["metadata"]["annotations"]
+    world = planned(service(model(), annotations=mine), runtime(annotations=theirs | {SCRAPE: "true"}))
+    made = deployment_of(world)["spec"]["template"]["metadata"]["annotations"]
+    assert "prometheus.io/scrape" not in world.children[SERVICE]["model-predictor"]["metadata"]["annotations"]
     assert made["prometheus.io/scrape"] == "true"
     assert made["prometheus.io/port"] + made["prometheus.io/path"] == expected

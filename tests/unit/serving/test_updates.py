@@ -56,6 +56,15 @@ def test_a_built_in_runtime_changes_pods_only_if_a_person_edited_it(stamp, image
     assert template_of(world)["spec"]["containers"][0]["image"] == image
 
 
+def test_a_new_image_for_a_built_in_runtime_keeps_the_pods():
+    world = serving()
+    before = template_of(world)
+    world.settings = replace(world.settings, runtime_images={"kserve-sklearnserver-image": "sklearn:next"})
+    world.settle()
+    assert template_of(world) == before
+    assert condition_of(world.status, "LatestDeploymentReady")["reason"] == "UpdateAvailable"
+
+
 def test_a_kept_pod_keeps_its_port():
     world = ready(service(model(runtime="stock")), built_in("stock:1", "first"))
     world.others = [built_in("stock:2", "next")]
@@ -65,8 +74,9 @@ def test_a_kept_pod_keeps_its_port():
 
 
 def test_what_does_not_reach_the_pods_is_applied_without_renewing_them():
-    world = upgrade(serving())
+    world = serving()
     before = template_of(world)
+    upgrade(world)
     world.manifest["metadata"]["annotations"] = {"serving.kserve.io/autoscalerClass": "none"}
     predictor_of(world)["minReplicas"] = 2
     world.others = [runtime("unrelated", [{"name": "other"}])]
