@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.api.team import Team
-from tests.builders import job, model, mpi_job, role, running, service, train_job, training_runtime
+from tests.builders import job, model, mpi_job, role, running, runtime, service, train_job, training_runtime
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import empty, minimal_crd, slipway, wait_for_definitions
 from tests.harness.waiting import eventually
@@ -271,3 +271,13 @@ def test_services_keep_their_routes_and_can_still_fetch_their_models(old, tmp_pa
     # Only Slipway's own fetcher can read which store a key stands for.
     (fetcher,) = pod["spec"]["initContainers"]
     assert fetcher["image"] == IMAGE
+
+
+def test_a_service_whose_runtime_asks_for_authentication_is_in_the_way(old):
+    services = definition("InferenceService", "serving.kserve.io", "v1beta1")
+    define(old, services, definition("ServingRuntime", "serving.kserve.io", "v1alpha1"))
+    guarding = runtime()
+    guarding["metadata"]["annotations"] = {"enable-auth": "true"}
+    old.apply(guarding, service(model(runtime="mine")))
+    said = refusal(old, "--take-over", "--dry-run").stderr
+    assert "in the way: InferenceService default/model would be shut down" in said

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from slipway.api.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
+from slipway.api.plan import Settings
+from slipway.api.services import CLUSTER_RUNTIME, RUNTIME
 from slipway.cluster.client import Client
 from slipway.install import inventory, stored
 from slipway.install.blanks import Release
@@ -18,8 +20,9 @@ from slipway.install.model import definitions
 from slipway.install.names import title
 from slipway.install.predecessors import INFERENCE_SERVICES, MPI_JOBS, PREDECESSORS, TRAIN_JOBS, Predecessor
 from slipway.install.routes import route_obstacles
-from slipway.serving.planner import NO_AUTH, for_modelmesh
-from slipway.serving.service import wants_auth
+from slipway.offline import Offline
+from slipway.serving.auth import auth_asked_by
+from slipway.serving.planner import auth_asked_by_its_runtimes, for_modelmesh
 
 _JOB_SET = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 # They change where pods go, and mpi-operator's is named differently.
@@ -79,7 +82,8 @@ async def plan_take_over(client: Client, release: Release) -> Handover:
             if has_v1_mpi_jobs and not release.values["optionalRoles"]["exec"]:
                 handover.warnings.append(_NO_EXEC)
             if name == INFERENCE_SERVICES:
-                _judge_services(handover, objects)
+                runtimes = await inventory.find(client, [RUNTIME, CLUSTER_RUNTIME], {})
+                _judge_services(handover, objects, runtimes)
     if foreign:
         handover.warnings.append(
             "delete the old installation's objects one by one: `helm uninstall` and `kubectl delete -k` would"
@@ -201,7 +205,7 @@ def _unfinished_train_jobs(jobs: Sequence[Json], job_sets: Sequence[Json]) -> It
             )
 
 
-def _judge_services(handover: Handover, services: Sequence[Json]) -> None:
+def _judge_services(handover: Handover, services: Sequence[Json], runtimes: Sequence[Json]) -> None:
     ours = [each for each in services if not for_modelmesh(msgspec.convert(each, Workload))]
     if ours:
         handover.warnings.append(f"each InferenceService ({len(ours)} in all) rolls its pods once")
@@ -215,13 +219,12 @@ def _judge_services(handover: Handover, services: Sequence[Json]) -> None:
             if each.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
         ]
     )
-    handover.obstacles += _few(
-        [
-            f"{title(each)} would be shut down: {NO_AUTH}"
-            for each in ours
-            if wants_auth(msgspec.convert(each, Workload))
-        ]
-    )
+    around, shut_down = Offline(runtimes, "", Settings()), []
+    for each in ours:
+        workload = msgspec.convert(each, Workload)
+        if problem := auth_asked_by(workload) or auth_asked_by_its_runtimes(workload, around):
+            shut_down.append(f"{title(each)} would be shut down: {problem}")
+    handover.obstacles += _few(shut_down)
 
 
 def _few(lines: list[str]) -> list[str]:

@@ -6,19 +6,15 @@ from typing import Any
 from slipway.api.objects import Referent, Workload
 from slipway.api.problems import FieldPath, Problem
 
-NO_AUTH = Problem(
-    ("metadata", "annotations", "security.opendatahub.io/enable-auth"),
-    "Slipway cannot check callers' tokens, and will not serve this model open",
-    "put an authenticating proxy in front of it yourself, and remove this",
-    reason="AuthNotEnforced",
-)
+_CAUSE = "Slipway cannot check callers' tokens, and will not serve this model open"
+_REMEDY = "put an authenticating proxy in front of it yourself, and remove this"
 
 
 def auth_asked_by(source: Workload | Referent) -> Problem | None:
     """Anything but a plain no counts, wherever it was put: a slip must not leave a model open."""
     metadata = {"annotations": source.metadata.annotations, "labels": source.metadata.labels}
     for path in _requests({"metadata": metadata, "spec": source.spec}, ()):
-        return Problem(path, NO_AUTH.cause, NO_AUTH.remedy, reason=NO_AUTH.reason)
+        return Problem(path, _CAUSE, _REMEDY, reason="AuthNotEnforced")
     return None
 
 

@@ -14,6 +14,7 @@ from slipway.api.services import (
     CLUSTER_RUNTIME,
     DEFAULT_PORT,
     KSERVE,
+    LOCAL_COMMAND,
     MAIN_CONTAINER,
     ODH,
     OPENSHIFT_TEMPLATE,
@@ -21,7 +22,6 @@ from slipway.api.services import (
     TRANSFORMER_CONTAINER,
 )
 from slipway.serving.merge import first_port, with_default_resources
-from slipway.serving.runtimes import LOCAL_COMMAND
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "slipway"}
 

@@ -14,7 +14,6 @@ from slipway.api.services import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service
 from slipway.api.validate import validate
 from slipway.serving import laptop, pods
 from slipway.serving.annotations import unused_on_runtime
-from slipway.serving.auth import NO_AUTH as NO_AUTH
 from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_service
 from slipway.serving.children import Rendered, render

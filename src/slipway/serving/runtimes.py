@@ -12,6 +12,7 @@ from slipway.api.rules import containers_of
 from slipway.api.services import (
     CLUSTER_RUNTIME,
     KSERVE,
+    LOCAL_COMMAND,
     MAIN_CONTAINER,
     PROTOCOLS,
     RUNTIME,
@@ -19,7 +20,6 @@ from slipway.api.services import (
     RuntimeOptions,
     SupportedFormat,
 )
-from slipway.api.services import LOCAL_COMMAND as LOCAL_COMMAND
 from slipway.serving.checks import check_environment
 from slipway.serving.service import Served
 

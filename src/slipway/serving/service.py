@@ -8,7 +8,6 @@ import msgspec
 from slipway.api.objects import AUTOSCALER_CLASS, Json, Workload
 from slipway.api.problems import FieldPath
 from slipway.api.services import SHORTHANDS, Model, ModelFormat, Options
-from slipway.serving.auth import auth_asked_by
 
 ROLES = ("predictor", "transformer")
 _VISIBILITY = "networking.kserve.io/visibility"
@@ -137,10 +136,6 @@ def swap_runtime(manifest: Json, runtime: str) -> None:
 
 def is_true(workload: Workload, annotation: str) -> bool:
     return workload.metadata.annotations.get(annotation, "").lower() == "true"
-
-
-def wants_auth(workload: Workload) -> bool:
-    return auth_asked_by(workload) is not None
 
 
 def _component(workload: Workload, role: str, spec: Json) -> Component:
