@@ -137,3 +137,11 @@ def test_a_job_whose_variables_would_make_huge_pods_gets_none():
     worker["template"]["spec"]["containers"] += [{"name": f"c{n}", "image": "i"} for n in range(99)]
     world = started(job("XGBoostJob", Master=role(), Worker=worker))
     assert (world.pods, "larger than 1 MiB" in world.message) == ({}, True)
+
+
+@pytest.mark.parametrize(("targets", "volumes"), [(257, 1), (60, 500)])
+def test_a_trainjob_whose_patches_multiply_past_the_limit_gets_no_pods(targets, volumes):
+    pod = {"volumes": [{"name": f"v{n}", "emptyDir": {}} for n in range(volumes)]}
+    overrides = [{"targetJobs": [{"name": "node"}] * targets, "spec": pod}]
+    world = trained_on(training_runtime(), train_job(spec={"podTemplateOverrides": overrides}))
+    assert (world.pods, "limit of 256 patches" in world.message) == ({}, True)

@@ -10,7 +10,7 @@ from slipway.api.rules import check_metadata, check_pod_spec, check_room, check_
 from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, Trainer, TrainJobSpec
 from slipway.training.trainer import policies, torchtune
 from slipway.training.trainer.layout import LAUNCHER, Layout, container_for
-from slipway.training.trainer.patches import CONTAINER_LISTS, outer_marks, patches_of
+from slipway.training.trainer.patches import CONTAINER_LISTS, check_size, outer_marks, patches_of
 from slipway.training.trainer.runtime_checks import check_marks, check_processes, no_job
 from slipway.training.trainer.runtimes import REFERENCE
 
@@ -24,6 +24,9 @@ def check_alone(workload: Workload, spec: TrainJobSpec) -> Iterator[Problem]:
     yield from check_processes(spec.trainer.num_proc_per_node, ("spec", "trainer", "numProcPerNode"))
     for path, marks in outer_marks(spec):
         yield from check_marks(marks, path)
+    if too_large := list(check_size(spec)):
+        yield from too_large
+        return
     for patch in patches_of(spec):
         path = (*patch.spec_path[:-1], "metadata")
         yield from check_metadata(to_json(patch.metadata), path)

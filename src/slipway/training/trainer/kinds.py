@@ -33,6 +33,7 @@ from slipway.training.pod_groups import GROUPS
 from slipway.training.trainer import policies, status, translation
 from slipway.training.trainer.checks import OLDER_PATCHES, check_alone, check_with_runtime
 from slipway.training.trainer.layout import NAME_LABEL, Layout
+from slipway.training.trainer.patches import check_size
 from slipway.training.trainer.runtime_checks import check_runtime
 from slipway.training.trainer.runtimes import Runtime, runtime_of, snapshot_name
 
@@ -238,6 +239,8 @@ def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, Runtime]:
         spec = msgspec.convert(workload.spec, TrainJobSpec)
     except msgspec.ValidationError as error:
         raise BlockedError(("spec",), str(error), "submit the job again") from None
+    if problem := next(check_size(spec), None):
+        raise BlockedError(problem.path, problem.cause, problem.remedy)
     runtime = runtime_of(workload, spec.runtime_ref, observed)
     return Layout(workload, spec, runtime.spec), runtime
 

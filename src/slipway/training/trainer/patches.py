@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slipway.api.job_sets import Marks
+from slipway.api.limits import MAX_SPEC_VALUES, count_values
 from slipway.api.merging import merge
 from slipway.api.objects import Json, to_json
-from slipway.api.problems import FieldPath
+from slipway.api.problems import FieldPath, Problem
 from slipway.api.trainer import PodPatch, TrainJobSpec
 
 CONTAINER_LISTS = ("initContainers", "containers")
+MAX_PATCHES = 256
 
 
 class Patch(NamedTuple):
@@ -36,6 +38,17 @@ def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
             path, pod = (*_job_set_path(index), "spec", "replicatedJobs", number), job.template.spec.template
             where = (*path, "template", "spec", "template", "spec")
             yield Patch(job.name, pod.metadata, _body(pod.spec), (*path, "name"), where)
+
+
+def check_size(spec: TrainJobSpec) -> Iterator[Problem]:
+    """A patch counts once for each job that it is laid over."""
+    values = 0
+    for count, patch in enumerate(patches_of(spec), 1):
+        values += count_values(patch.spec) + count_values(to_json(patch.metadata))
+        if count > MAX_PATCHES or values > MAX_SPEC_VALUES:
+            cause = f"passes the limit of {MAX_PATCHES} patches, or {MAX_SPEC_VALUES:,} values in them all"
+            yield Problem(patch.job_path, cause, "move what they share into the runtime")
+            return
 
 
 def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, Marks]]:

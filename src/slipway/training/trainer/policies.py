@@ -104,10 +104,11 @@ def _processes(layout: Layout, *, local: bool) -> object:
 
 def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, *, local: bool) -> None:
     env, policy = _variables(layout, lead, local=local), layout.runtime.ml_policy
-    for target in policy.torch.env_injection.targets if policy.torch else ():
-        for _, container in containers_of(pod) if target.job_name == stage.name else ():
-            if container["name"] in target.container_names:
-                _set_env(container, env)
+    targets = policy.torch.env_injection.targets if policy.torch else ()
+    injected = {name for each in targets if each.job_name == stage.name for name in each.container_names}
+    for _, container in containers_of(pod):
+        if container["name"] in injected:
+            _set_env(container, env)
     if stage.step != TRAINER:
         return
     main = stage.main_container(pod)

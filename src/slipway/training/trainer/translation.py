@@ -34,7 +34,7 @@ _PARAMETER_SERVERS = "ps"
 
 def gang_of(layout: Layout) -> Gang:
     job_set, lead = layout.runtime.template.spec, layout.trainer or next(iter(layout.stages.values()))
-    targets = job_set.success_policy.target_replicated_jobs or list(layout.stages)
+    targets = dict.fromkeys(job_set.success_policy.target_replicated_jobs or layout.stages)
     goals = [goal for name in targets for goal in _goals(layout, name, Need.ALL_SUCCEEDED)]
     return Gang(
         [_role(layout, each) for each in layout.copies.values()],
