@@ -124,7 +124,8 @@ def test_a_sign_in_is_of_no_use_to_another_port_and_signing_out_ends_another_tab
     thief = visit_neighbour(page, dashboard.address)
     assert "slipway" in thief.headers["Cookie"]
     for caller in (thief, thief.adding(X_Slipway_Key="guess")):
-        assert {caller.get(path + more).status for more in ("", "/log", "/log.txt")} == {401}
+        for more in ("", "/log", "/log.txt"):
+            assert caller.get(path + more).status == 401
         assert caller.post(f"{path}/delete").status == 401
         caller.post("/sign-out")
 

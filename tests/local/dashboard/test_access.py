@@ -29,6 +29,9 @@ def dashboard(tmp_path_factory):
 
 
 def gets_nothing(caller):
+    with caller.open("GET", f"{JOB}/log") as log:
+        # Before it is read, since a log that is let through has no end.
+        assert log.status != 200
     answers = [caller.get(path) for path in (*PAGES, f"{JOB}/log", "/no-such-page")]
     answers.append(caller.post(f"{JOB}/delete"))
     assert not any(word in each.body for each in answers for word in ("stored", "kept", "project"))
