@@ -118,6 +118,7 @@ def test_with_no_token_or_a_bad_one_there_is_only_the_form_to_sign_in(dashboard,
     for typed in ("", "wrong", "two\nlines", "x" * 20_000):
         answer = stranger.post("/sign-in", token=typed, next="/models")
         assert (answer.status, answer.marked, answer.headers["Set-Cookie"]) == (422, ["token"], None)
+    assert stranger.post("/sign-in", token=token, padding="x" * 100_000).status == 422
     assert stranger.adding(Origin="https://other.example").post("/sign-in", token=token).status == 403
 
     for asked, led_to in {"/models": "/models", "//other.example": "/", "/\\other.example": "/"}.items():

@@ -6,6 +6,9 @@ from slipway.ui.access import CALLERS, RefusedError, cookie_name, is_local_path,
 from slipway.ui.visit import Form, read_form, render
 
 _LONGEST_TOKEN = 16_000
+# Anyone may send this form, so it gets far less room than the others.
+_LARGEST_FORM = 64 * 1024
+_TOO_LONG = f"a token may have {_LONGEST_TOKEN} characters at most"
 
 routes = web.RouteTableDef()
 
@@ -22,11 +25,14 @@ def page(request: web.Request, why: str) -> web.Response:
 
 @routes.post("/sign-in", name="login")
 async def sign_in(request: web.Request) -> web.Response:
-    form = await read_form(request)
+    try:
+        form = await read_form(request.clone(client_max_size=_LARGEST_FORM))
+    except web.HTTPRequestEntityTooLarge:
+        return render("sign_in.html", 422, visit=None, form=Form({}, {"token": _TOO_LONG}))
     token = form["token"].removeprefix("Bearer ")
     form.require("token")
     if len(token) > _LONGEST_TOKEN:
-        form.mark("token", f"a token may have {_LONGEST_TOKEN} characters at most")
+        form.mark("token", _TOO_LONG)
     if not form.errors:
         try:
             session = await request.app[CALLERS].sign_in(request, token)
