@@ -132,3 +132,19 @@ def test_weights_of_a_smaller_network_are_refused(save, load, tmp_path):
     network.config.save_pretrained(tmp_path)
     with pytest.raises(LoadError, match="lacks 12 of the model's weights"):
         load()
+
+
+def test_a_pinned_revision_is_the_one_that_is_loaded(save, tmp_path, tmp_path_factory, monkeypatch):
+    from slipway.runtime.model import load_network, load_tokenizer
+
+    network, tokenizer = save()
+    # The hub's cache has this one commit, so `main` would not be found.
+    cache, commit = tmp_path_factory.mktemp("hub"), "1" * 40
+    shutil.copytree(tmp_path, cache / "models--org--tiny/snapshots" / commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    pinned = Options("org/tiny", ["tiny"], revision=commit)
+    assert load_network(pinned).num_parameters() == network.num_parameters()
+    assert len(load_tokenizer(pinned)) == len(tokenizer)
+    apart = Options("org/other", ["tiny"], tokenizer="org/tiny", tokenizer_revision=commit)
+    assert len(load_tokenizer(apart)) == len(tokenizer)
