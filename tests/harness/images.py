@@ -71,6 +71,14 @@ def write_pause_archive(archive: Path) -> None:
     write_archive(archive, PAUSE, [layer], path="/bin", command=["sleep", "2147483647"])
 
 
+def write_busybox_archive(archive: Path, name: str, programs: Sequence[str]) -> None:
+    layer = archive.with_suffix(".layer")
+    with tarfile.open(layer, "w", dereference=True) as contents:
+        for program in programs:
+            contents.add(shutil.which("busybox"), f"bin/{program}")
+    write_archive(archive, name, [layer], path="/bin", command=["sh"])
+
+
 def write_model_archive(archive: Path, name: str, folder: Path) -> None:
     """A model in /models, and the few programs that an `oci://` source is expected to have."""
     layer = archive.with_suffix(".layer")

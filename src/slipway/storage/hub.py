@@ -18,7 +18,7 @@ from huggingface_hub.utils import build_hf_headers, validate_repo_id  # type: ig
 from yarl import URL
 
 from slipway.storage.errors import FetchError, retried
-from slipway.storage.names import Patterns
+from slipway.storage.names import TRAINABLE, Patterns
 from slipway.storage.report import say
 from slipway.storage.settings import Env
 from slipway.storage.snapshot import Snapshot
@@ -58,7 +58,8 @@ async def locate(uri: str, env: Env, client: Client) -> Snapshot:
         raise FetchError("the repository holds no files; check its name and revision")
     patterns = Patterns.from_env(env)
     names = patterns.select(list(sizes))
-    if not patterns.allow and (skipped := duplicate_weights(names)):
+    chosen_by_the_user = patterns.allow not in ((), TRAINABLE)
+    if not chosen_by_the_user and (skipped := duplicate_weights(names)):
         say(f"Leaving out copies of the safetensors weights: {', '.join(skipped)}")
         names = [name for name in names if name not in skipped]
 

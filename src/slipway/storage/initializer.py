@@ -5,6 +5,7 @@ from collections.abc import MutableMapping
 from pathlib import Path
 
 from slipway.storage.errors import FetchError
+from slipway.storage.names import TRAINABLE
 from slipway.storage.program import run
 from slipway.storage.report import say
 
@@ -16,8 +17,6 @@ _OUR_NAMES = {
     "SECRET_ACCESS_KEY": "AWS_SECRET_ACCESS_KEY",
     "REGION": "AWS_REGION",
 }
-# A model's repository often holds the same weights for several other engines.
-_TRAINABLE = "*.json,*.safetensors,*.model,*.txt,*.jinja,*.gguf"
 
 
 def pairs(arguments: list[str], env: MutableMapping[str, str] = os.environ) -> list[tuple[str, Path]]:
@@ -32,7 +31,7 @@ def pairs(arguments: list[str], env: MutableMapping[str, str] = os.environ) -> l
         raise FetchError("ROLE_ARN is not honoured; give the pod's service account that role, or use keys")
     env.update({ours: env[theirs] for theirs, ours in _OUR_NAMES.items() if theirs in env})
     if uri.startswith("hf://") and what == "model":
-        env.setdefault("STORAGE_ALLOW_PATTERNS", _TRAINABLE)
+        env.setdefault("STORAGE_ALLOW_PATTERNS", ",".join(TRAINABLE))
     elif uri.startswith("hf://"):
         # What follows the repository's name tells the trainer where to look; all of it is fetched.
         path, colon, revision = uri.removeprefix("hf://").removeprefix("datasets/").partition(":")

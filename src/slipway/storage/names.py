@@ -9,6 +9,8 @@ from slipway.storage.errors import FetchError
 from slipway.storage.settings import Env
 
 STAGING = ".slipway-partial"
+# What a trainer reads of a model. A repository often holds the same weights for several other engines.
+TRAINABLE = ("*.json", "*.safetensors", "pytorch_model*.bin", "*.model", "*.txt", "*.jinja", "*.gguf")
 
 
 def safe_name(name: str) -> str:

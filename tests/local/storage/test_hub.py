@@ -16,11 +16,11 @@ COMMIT = "c" * 40
 FILES = {"config.json": b"{}", "model.safetensors": b"weights", "pytorch_model.bin": b"the same weights"}
 
 
-def publish(web, route):
+def publish(web, route, files=FILES):
     """As for a large repository: the summary names only some files, and the tree comes in pages."""
     summary = {"id": "owner/model", "sha": COMMIT, "siblings": [{"rfilename": "config.json"}]}
     web.serve(route, json.dumps(summary).encode())
-    first, *rest = ({"type": "file", "path": name, "size": len(FILES[name])} for name in FILES)
+    first, *rest = ({"type": "file", "path": name, "size": len(files[name])} for name in files)
     second = web.serve("/second-page", json.dumps(rest).encode())
     page = json.dumps([{"type": "directory", "path": "onnx", "size": 0}, first]).encode()
     tree = f"{route.partition('/revision')[0]}/tree/{COMMIT}"
@@ -99,3 +99,18 @@ def test_an_initializer_goes_by_kubeflows_variables(web, tmp_path, what, uri, pr
     )
     assert sorted(files_in(tmp_path / what)) == ["config.json", "model.safetensors"]
     assert {request.headers["Authorization"] for request in web.requests} == {"Bearer hf_example"}
+
+
+@pytest.mark.parametrize("weights", [["pytorch_model.bin"], ["model.safetensors", "pytorch_model.bin"]])
+def test_a_model_initializer_gets_one_copy_of_the_weights_whichever_the_repository_has(
+    web, tmp_path, weights
+):
+    files = {name: FILES[name] for name in ("config.json", *weights)}
+    publish(web, "/api/models/owner/model", files)
+    for name, content in files.items():
+        web.serve(f"/owner/model/resolve/{COMMIT}/{name}", content)
+    env = {"STORAGE_URI": "hf://owner/model", "HF_ENDPOINT": web.url, "HF_HUB_OFFLINE": ""}
+    run(
+        sys.executable, "-m", "slipway.storage.initializer", "model", tmp_path / "model", env=os.environ | env
+    )
+    assert sorted(files_in(tmp_path / "model")) == ["config.json", weights[0]]
