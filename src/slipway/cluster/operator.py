@@ -1,6 +1,7 @@
 """The operator process: its endpoints, its log, its lease and its shutdown."""
 
 import asyncio
+import json
 import logging
 import signal
 import sys
@@ -52,7 +53,8 @@ class JsonFormatter(logging.Formatter):
         entry |= {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
-        return msgspec.json.encode(entry, enc_hook=str).decode()
+        # All ASCII, so that no text of a tenant's can steer the terminal of whoever reads the log.
+        return json.dumps(msgspec.to_builtins(entry, enc_hook=str), separators=(",", ":"))
 
 
 def configure_logging(level: str) -> None:

@@ -46,7 +46,8 @@ class Faults:
         ]
         file = self._plane.folder / f"operator-{len(self.started)}"
         kubeconfig = write_kubeconfig(file.with_suffix(".json"), self._proxy.cluster, {"token": token})
-        self._living[token] = operator = Operator(kubeconfig, file.with_suffix(".log"), *self._flags)
+        flags = ["--ingress-domain=models.test", *self._flags]
+        self._living[token] = operator = Operator(kubeconfig, file.with_suffix(".log"), *flags)
         self.started.append(operator)
         await until(lambda: token in self._proxy.callers, "an operator to start")
 
