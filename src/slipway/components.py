@@ -76,7 +76,8 @@ COMPONENTS: Mapping[str, Component] = {
         ],
     ),
     "trainer": Component(
-        kinds=("TrainJob", "TrainingRuntime", "ClusterTrainingRuntime"),
+        # TrainJob last. On finding its CRD, a running Kueue tries once to watch the other two.
+        kinds=("TrainingRuntime", "ClusterTrainingRuntime", "TrainJob"),
         rules=[
             *_controls("trainer.kubeflow.org", ["trainjobs"]),
             rule("trainer.kubeflow.org", ["trainingruntimes"], *_WATCH),

@@ -104,6 +104,14 @@ def test_the_chart_does_not_leave_kueue_with_trainjobs_and_no_jobsets(packagers)
     packagers.template(kueue, off, "--api-versions=jobset.x-k8s.io/v1alpha2")
 
 
+def test_a_running_kueue_finds_the_runtimes_definitions_no_later_than_train_jobs(packagers):
+    file = parse((CHECKOUT / "deploy/slipway.yaml").read_text())
+    base = packagers.build(packagers.kustomize / "base")
+    for objects in (file, base, packagers.template()):
+        names = [each["metadata"]["name"] for each in objects]
+        assert [name for name in names if name.endswith(".trainer.kubeflow.org")][-1].startswith("trainjobs.")
+
+
 def test_nothing_that_kubectl_applies_or_deletes_names_the_job_set_definition(packagers, tmp_path):
     rendered = [
         *parse((CHECKOUT / "deploy/slipway.yaml").read_text()),

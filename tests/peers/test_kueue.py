@@ -145,11 +145,17 @@ def test_without_the_job_set_definition_kueue_would_exit():
             assert "caches to sync kind source: *v1alpha2.JobSet" in peer.log.read_text()
 
 
+def train_job_lines(peer):
+    return "".join(line for line in peer.log.read_text().splitlines() if '"logger":"trainjob"' in line)
+
+
 def test_a_running_kueue_takes_train_jobs_after_kubectl_has_installed_slipway():
     with ControlPlane() as plane, Kueue(plane) as peer:
         plane.kubectl("apply", "--filename", CHECKOUT / "deploy/slipway.yaml")
         team = Team(plane, "default")
         with slipway_operator(plane):
-            eventually(lambda: not team.apply(queued(torch_train_job("first")), check=False).returncode, 60)
-            eventually(lambda: team.all("workloads"), 200, interval=1)
+            # Kueue looks for new CRDs as seldom as every two minutes, and refuses TrainJobs until then.
+            eventually(lambda: "Starting workers" in train_job_lines(peer), 200, interval=1)
+            team.apply(kueue("WorkloadPriorityClass", "low", value=1), queued(torch_train_job("first")))
+            eventually(lambda: team.all("workloads"), 60)
         assert "Could not run manager" not in peer.log.read_text()

@@ -41,8 +41,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs
   - trainingruntimes
+  - trainjobs
   verbs:
   - get
   - list
@@ -55,8 +55,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs/status
   - trainingruntimes/status
+  - trainjobs/status
   verbs:
   - get
 - apiGroups:
@@ -117,8 +117,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs
   - trainingruntimes
+  - trainjobs
   verbs:
   - get
   - list
@@ -126,8 +126,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs/status
   - trainingruntimes/status
+  - trainjobs/status
   verbs:
   - get
 - apiGroups:

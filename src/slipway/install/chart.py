@@ -80,7 +80,7 @@ def _values_file() -> str:
 
 
 def _definitions() -> Iterator[str]:
-    for kind in DEFINITIONS:
+    for kind in dict.fromkeys(kind for each in COMPONENTS.values() for kind in each.kinds):
         users = [value(f"components.{name}") for name, each in COMPONENTS.items() if kind in each.kinds]
         get = _action(f'.Files.Get "{DEFINITIONS_FOLDER}/{file_of(kind)}"')
         yield from _block(f"if {(any_of(users) if users[1:] else users[0]).helm}", ["---", get])

@@ -25,19 +25,19 @@
 {{- end }}
 {{- if .Values.components.trainer }}
 ---
-{{ .Files.Get "definitions/trainjobs.yaml" }}
-{{- end }}
-{{- if .Values.components.kserve }}
----
-{{ .Files.Get "definitions/inferenceservices.yaml" }}
-{{- end }}
-{{- if .Values.components.trainer }}
----
 {{ .Files.Get "definitions/trainingruntimes.yaml" }}
 {{- end }}
 {{- if .Values.components.trainer }}
 ---
 {{ .Files.Get "definitions/clustertrainingruntimes.yaml" }}
+{{- end }}
+{{- if .Values.components.trainer }}
+---
+{{ .Files.Get "definitions/trainjobs.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
+{{ .Files.Get "definitions/inferenceservices.yaml" }}
 {{- end }}
 {{- if .Values.components.kserve }}
 ---

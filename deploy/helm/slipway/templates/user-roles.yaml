@@ -46,8 +46,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs
   - trainingruntimes
+  - trainjobs
   verbs:
   - get
   - list
@@ -60,8 +60,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs/status
   - trainingruntimes/status
+  - trainjobs/status
   verbs:
   - get
 {{- end }}
@@ -128,8 +128,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs
   - trainingruntimes
+  - trainjobs
   verbs:
   - get
   - list
@@ -137,8 +137,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs/status
   - trainingruntimes/status
+  - trainjobs/status
   verbs:
   - get
 {{- end }}

@@ -53,8 +53,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs
   - trainingruntimes
+  - trainjobs
   verbs:
   - get
   - list
@@ -67,8 +67,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs/status
   - trainingruntimes/status
+  - trainjobs/status
   verbs:
   - get
 - apiGroups:
@@ -153,8 +153,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs
   - trainingruntimes
+  - trainjobs
   verbs:
   - get
   - list
@@ -162,8 +162,8 @@ rules:
 - apiGroups:
   - trainer.kubeflow.org
   resources:
-  - trainjobs/status
   - trainingruntimes/status
+  - trainjobs/status
   verbs:
   - get
 - apiGroups:

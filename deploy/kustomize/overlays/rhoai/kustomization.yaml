@@ -25,12 +25,6 @@ patches:
     apiVersion: apiextensions.k8s.io/v1
     kind: CustomResourceDefinition
     metadata:
-      name: trainjobs.trainer.kubeflow.org
-    $patch: delete
-- patch: |
-    apiVersion: apiextensions.k8s.io/v1
-    kind: CustomResourceDefinition
-    metadata:
       name: trainingruntimes.trainer.kubeflow.org
     $patch: delete
 - patch: |
@@ -38,6 +32,12 @@ patches:
     kind: CustomResourceDefinition
     metadata:
       name: clustertrainingruntimes.trainer.kubeflow.org
+    $patch: delete
+- patch: |
+    apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+    metadata:
+      name: trainjobs.trainer.kubeflow.org
     $patch: delete
 - patch: |
     apiVersion: apiextensions.k8s.io/v1
