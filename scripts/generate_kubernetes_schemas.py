@@ -1,4 +1,4 @@
-"""Write src/slipway/api/kubernetes.json from the OpenAPI of the server that kubectl points at.
+"""Write src/slipway/kube/kubernetes.json from the OpenAPI of the server that kubectl points at.
 
 Only structure is kept: types, required fields and enumerations. Descriptions would make a CRD too
 large for `kubectl apply`, and defaults would be stored into users' jobs.
@@ -8,7 +8,7 @@ import json
 import subprocess
 from pathlib import Path
 
-TARGET = Path(__file__).parent.parent / "src/slipway/api/kubernetes.json"
+TARGET = Path(__file__).parent.parent / "src/slipway/kube/kubernetes.json"
 ROOTS = {
     "api/v1": ["core.v1.PodTemplateSpec", "core.v1.ConfigMap", "core.v1.Secret"],
     "apis/apps/v1": ["apps.v1.DeploymentStrategy"],

@@ -4,8 +4,8 @@ import io
 import json
 import tarfile
 
-from slipway.kinds import KINDS
-from slipway.training.trainer.catalog import replicated_job
+from slipway.registry.kinds import KINDS
+from slipway.training.trainjob.catalog import replicated_job
 
 # Derived from the product's own table, so that a new kind is tested without being listed here.
 FRAMEWORKS = {name: kind.framework for name, kind in KINDS.items() if hasattr(kind, "framework")}

@@ -3,8 +3,8 @@
 import copy
 import random
 
-from slipway.api.jobs import MAX_REPLICAS
-from slipway.kinds import DEFINITIONS
+from slipway.api.kubeflow import MAX_REPLICAS
+from slipway.registry.kinds import DEFINITIONS
 from tests.builders import (
     FRAMEWORKS,
     job,

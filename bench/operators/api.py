@@ -13,7 +13,7 @@ import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.operators.plane import WIDTH, Plane
-from slipway.api.objects import Json
+from slipway.kube.objects import Json
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from bench.operators import workloads
 from bench.operators.api import Api, collection, in_parallel, path_of
 from bench.operators.plane import RAISED_LIMIT, WIDTH, Plane
 from bench.operators.workloads import Work
-from slipway.api.objects import DIGEST_ANNOTATION, Json
-from slipway.api.plan import OWN_IMAGE
-from slipway.cluster.credentials import SERVICE_ACCOUNT
+from slipway.client.credentials import SERVICE_ACCOUNT
+from slipway.kube.objects import DIGEST_ANNOTATION, Json
+from slipway.planning.settings import OWN_IMAGE
 from tests.harness.commands import run
 from tests.harness.daemons import Daemons
 from tests.harness.installation import NAME, NAMESPACE, wait_for_definitions

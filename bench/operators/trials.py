@@ -15,7 +15,7 @@ from bench.operators.api import Api, Watch, at_rate, collection, in_parallel, pa
 from bench.operators.contenders import CONTENDERS, Contender, RawClient, Slipway
 from bench.operators.plane import Plane, await_rest, cpu_of, cpu_seconds, machine_cpu_seconds, peak_mib
 from bench.operators.workloads import NAMESPACE, Work
-from slipway.api.objects import Json
+from slipway.kube.objects import Json
 from tests import builders
 
 Figures = dict[str, float]

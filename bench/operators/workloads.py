@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from slipway.api.objects import Json, Workload
-from slipway.api.plan import OWN_IMAGE, Observed, Settings
-from slipway.kinds import KINDS
-from slipway.offline import Offline
+from slipway.kube.objects import Json, Workload
+from slipway.planning.observed import Observed
+from slipway.planning.settings import OWN_IMAGE, Settings
+from slipway.registry.file_lookup import Offline
+from slipway.registry.kinds import KINDS
 from tests import builders
 
 NAMESPACE = "bench"

@@ -3,9 +3,9 @@ import secrets
 
 import pytest
 
-from slipway.api.objects import HTTP_ROUTE, ROUTE
-from slipway.api.services import ACCELERATOR_PROFILE, HARDWARE_PROFILE, OPENSHIFT_TEMPLATE
-from slipway.training.pod_groups import GROUPS
+from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, OPENSHIFT_TEMPLATE
+from slipway.kube.objects import HTTP_ROUTE, ROUTE
+from slipway.training.gang.pod_groups import GROUPS
 from tests.api.operator import Operator, write_kubeconfig
 from tests.api.team import Team
 from tests.harness.commands import run

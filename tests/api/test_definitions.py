@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from scripts.generate_kubernetes_schemas import TARGET, generate
-from slipway.api.documents import read_documents
+from slipway.manifests.reader import read_documents
 from tests.builders import FRAMEWORKS, job, role, smallest
 from tests.harness.commands import run
 from tests.harness.corpus import corpus_file, job_files

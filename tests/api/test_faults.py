@@ -8,18 +8,19 @@ from functools import partial
 import msgspec
 import pytest
 
-from slipway.api.jobs import MAX_REPLICAS
-from slipway.api.objects import POD, SERVICE_ACCOUNT, Child, Resource, Workload
-from slipway.api.plan import Event, Settings
-from slipway.cluster.cache import Cache
-from slipway.cluster.client import connect
-from slipway.cluster.controller import Controller
-from slipway.cluster.credentials import Login
-from slipway.cluster.events import Recorder
-from slipway.cluster.gate import Gate
-from slipway.cluster.lease import Lease, LeaseLostError
-from slipway.kinds import KINDS
-from slipway.training.framework import JOB_NAME_LABEL
+from slipway.api.kubeflow import MAX_REPLICAS
+from slipway.client.client import connect
+from slipway.client.credentials import Login
+from slipway.client.informer import Cache
+from slipway.client.lease import Lease, LeaseLostError
+from slipway.kube.objects import POD, SERVICE_ACCOUNT, Child, Resource, Workload
+from slipway.operator.controller import Controller
+from slipway.operator.events import Recorder
+from slipway.operator.write_limiter import Gate
+from slipway.planning.plan import Event
+from slipway.planning.settings import Settings
+from slipway.registry.kinds import KINDS
+from slipway.training.kubeflow.framework import JOB_NAME_LABEL
 from tests.api.operator import write_kubeconfig
 from tests.api.proxy import Proxy
 from tests.builders import exited, job, role, running
@@ -187,7 +188,7 @@ async def test_deleting_the_lease_does_not_make_a_second_leader(team):
 
 
 async def test_a_watch_that_has_silently_died_is_given_up_and_resumed(team, proxy, tmp_path, monkeypatch):
-    monkeypatch.setattr("slipway.cluster.cache._WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr("slipway.client.informer._WATCH_SECONDS", (1, 1))
     config = write_kubeconfig(tmp_path / "config", proxy.cluster, {"token": team.plane.token})
     async with connect(Login(str(config))) as client:
         cache = Cache(client, SERVICE_ACCOUNT, Child, lambda *_: None, team.namespace)
@@ -325,7 +326,7 @@ def test_an_invalid_job_and_an_enormous_one_delay_no_other_and_still_answer(team
 
 @pytest.mark.parametrize("news", ["suspended", "deleted", "a pod fails"])
 async def test_a_long_pass_ends_on_news_without_waiting_for_its_time_to_run_out(team, monkeypatch, news):
-    monkeypatch.setattr("slipway.cluster.converge._SECONDS_PER_PASS", math.inf)
+    monkeypatch.setattr("slipway.operator.converge._SECONDS_PER_PASS", math.inf)
     team.apply(job(Worker=role(MAX_REPLICAS, "Never"), annotations={"slipway.dev/services": "shared"}))
 
     def bring_news():

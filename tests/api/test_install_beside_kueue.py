@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slipway.api.job_set_stand_in import JOB_SETS
+from slipway.api.jobset_stand_in import JOB_SETS
 from tests.api.operator import Operator, write_kubeconfig
 from tests.api.team import Team
 from tests.harness.commands import run

@@ -8,9 +8,9 @@ import pytest
 from slipway import __version__
 from slipway.cli.arguments import build_parser
 from slipway.install import model, values
-from slipway.install.blanks import Release
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.names import title
+from slipway.install.template import Release
 from tests.harness import CHECKOUT
 from tests.harness.commands import run
 from tests.harness.packagers import parse

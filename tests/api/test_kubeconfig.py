@@ -10,10 +10,10 @@ import pytest
 import trustme
 from yarl import URL
 
-from slipway.api.objects import Json
-from slipway.api.problems import UserError
-from slipway.cluster.client import ApiError, connect
-from slipway.cluster.credentials import Login
+from slipway.client.client import ApiError, connect
+from slipway.client.credentials import Login
+from slipway.errors import UserError
+from slipway.kube.objects import Json
 from tests.api.operator import write_kubeconfig
 from tests.api.tunnels import Http, Socks, tunnel
 from tests.harness.commands import run

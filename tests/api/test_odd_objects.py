@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from slipway.api.plan import Settings
-from slipway.cluster.client import connect
-from slipway.cluster.controller import Controller
-from slipway.cluster.credentials import Login
-from slipway.kinds import CONTROLLED, DEFINITIONS
-from slipway.training.framework import JOB_NAME_LABEL
-from slipway.training.kubeflow import KubeflowKind
-from slipway.training.translation import Translation
+from slipway.client.client import connect
+from slipway.client.credentials import Login
+from slipway.operator.controller import Controller
+from slipway.planning.settings import Settings
+from slipway.registry.kinds import CONTROLLED, DEFINITIONS
+from slipway.training.kubeflow.framework import JOB_NAME_LABEL
+from slipway.training.kubeflow.kind import KubeflowKind
+from slipway.training.kubeflow.translation import Translation
 from tests.api.operator import Operator, write_kubeconfig
 from tests.builders import job, model, role, running, runtime, service
 from tests.harness.waiting import eventually

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from slipway import __version__
-from slipway.components import OPTIONAL_ROLES
-from slipway.kinds import APPLICATIONS
+from slipway.registry.components import OPTIONAL_ROLES
+from slipway.registry.kinds import APPLICATIONS
 from tests.builders import (
     FRAMEWORKS,
     condition_of,

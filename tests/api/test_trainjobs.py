@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from slipway.training.trainer.layout import NAME_LABEL
+from slipway.training.trainjob.layout import NAME_LABEL
 from tests.builders import exited, replicated, running, runtime_patch, train_job, training_runtime
 from tests.harness.corpus import corpus_file, corpus_files
 from tests.harness.waiting import eventually

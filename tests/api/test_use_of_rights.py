@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from slipway.components import COMPONENTS
+from slipway.registry.components import COMPONENTS
 
 USERS = (
     "jobs",

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from slipway.serving.catalog import cluster_runtimes
-from slipway.ui.visit import STATIC_PATH
+from slipway.ui.page_context import STATIC_PATH
 from tests.e2e.jobs import UNTIL_TOLD, shell_job
 from tests.e2e.project import Project, stream
 from tests.harness import services

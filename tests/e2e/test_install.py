@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from slipway import __version__
-from slipway.api.plan import OWN_IMAGE
+from slipway.planning.settings import OWN_IMAGE
 from tests.e2e.jobs import UNTIL_TOLD, shell_job
 from tests.e2e.project import Project
 from tests.harness import CHECKOUT, images, isolation

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from slipway.kinds import KINDS
+from slipway.registry.kinds import KINDS
 from tests.harness import CHECKOUT
 
 CORPUS = CHECKOUT.parent / "shared" / "corpus"

@@ -1,7 +1,7 @@
 import json
 from contextlib import contextmanager
 
-from slipway.components import OPTIONAL_ROLES
+from slipway.registry.components import OPTIONAL_ROLES
 
 
 def grant(namespace, name):

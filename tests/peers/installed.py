@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from slipway.components import OPTIONAL_ROLES
+from slipway.registry.components import OPTIONAL_ROLES
 from tests.api.operator import Operator, write_kubeconfig
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import NAME, NAMESPACE, slipway

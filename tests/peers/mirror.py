@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from slipway.api.objects import Resource
-from slipway.cluster.client import path_of
+from slipway.client.client import path_of
+from slipway.kube.objects import Resource
 from tests.harness.control_plane import ControlPlane
 from tests.harness.waiting import eventually
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from slipway.api.objects import (
+from slipway.client.client import path_of
+from slipway.kube.objects import (
     AUTOSCALER,
     CONFIG_MAP,
     POD,
@@ -17,7 +18,6 @@ from slipway.api.objects import (
     SERVICE_ACCOUNT,
     Resource,
 )
-from slipway.cluster.client import path_of
 from tests.builders import evicted, exited, running
 from tests.harness.control_plane import ControlPlane
 from tests.peers.mirror import Mirror

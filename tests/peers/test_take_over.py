@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from slipway.api.schema import Schema
 from slipway.install.model import definition
+from slipway.kube.schema import Schema
 from tests.api.team import Team
 from tests.builders import conditions_of, exited, job, mpi_job, role, running
 from tests.harness.installation import slipway

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.api.objects import POD, Pod, Workload
-from slipway.api.plan import Observed
-from slipway.cluster.witness import Witness
+from slipway.kube.objects import POD, Pod, Workload
+from slipway.operator.pod_tracker import Witness
+from slipway.planning.observed import Observed
 
 
 class Seen(NamedTuple):

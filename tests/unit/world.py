@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from slipway.api.objects import POD, KillEvent, Workload, child_record
-from slipway.api.plan import Observed, Settings
-from slipway.kinds import KINDS
-from slipway.offline import Offline
+from slipway.kube.objects import POD, KillEvent, Workload, child_record
+from slipway.planning.observed import Observed
+from slipway.planning.settings import Settings
+from slipway.registry.file_lookup import Offline
+from slipway.registry.kinds import KINDS
 from tests.builders import conditions_of
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

@@ -1,1 +1,1 @@
-"""The kinds as typed records, their schemas, and reading and checking manifests."""
+"""The custom resources that Slipway serves, as typed records from which their schemas are derived."""

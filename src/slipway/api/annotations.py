@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slipway.api.problems import FieldPath, Problem, closest, quoted
+from slipway.errors import FieldPath, Problem, closest, quoted
 
 PREFIX = "slipway.dev/"
 

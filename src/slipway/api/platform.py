@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import field
 
-from slipway.api.objects import Json, Record, Resource, Workload, WorkloadMetadata
-from slipway.api.schema import about
-from slipway.api.services import Opaque
+from slipway.api.kserve import Opaque
+from slipway.kube.objects import Json, Record, Resource, Workload, WorkloadMetadata
+from slipway.kube.schema import about
 
 APPLICATION = Resource("app.k8s.io/v1beta1", "Application", "applications")
 DATA_SCIENCE_CLUSTER = Resource(

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 from msgspec import field
 
-from slipway.api.crds import rule
-from slipway.api.job_sets import JobSet, Marks, Pods, Required, WrittenMarks
-from slipway.api.jobs import MAX_REPLICAS
-from slipway.api.objects import Json, Named, Record, Resource
-from slipway.api.progress import Ledger
-from slipway.api.schema import about
+from slipway.api.job_state import Ledger
+from slipway.api.jobset import JobSet, Marks, Pods, Required, WrittenMarks
+from slipway.api.kubeflow import MAX_REPLICAS
+from slipway.kube.crds import rule
+from slipway.kube.objects import Json, Named, Record, Resource
+from slipway.kube.schema import about
 
 GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = Resource(f"{GROUP}/v1alpha1", "TrainJob", "trainjobs")

@@ -11,14 +11,9 @@ from functools import partial
 import aiohttp
 import msgspec
 
-from slipway.api.objects import Json, Workload
-from slipway.api.problems import UserError
-from slipway.api.services import INFERENCE_SERVICE
-from slipway.cli.console import note, printable_lines
-from slipway.cli.inspect import local_runs
-from slipway.cli.names import Name
-from slipway.cluster import query
-from slipway.cluster.chat import (
+from slipway.api.kserve import INFERENCE_SERVICE
+from slipway.backends import query
+from slipway.backends.chat import (
     KeyNeededError,
     Opener,
     ProxiedModel,
@@ -27,9 +22,14 @@ from slipway.cluster.chat import (
     discover,
     open_direct,
 )
-from slipway.cluster.client import STREAM, ApiError, connect
-from slipway.cluster.credentials import Login
-from slipway.summaries import summarize
+from slipway.cli.console import note, printable_lines
+from slipway.cli.inspect import local_runs
+from slipway.cli.names import Name
+from slipway.client.client import STREAM, ApiError, connect
+from slipway.client.credentials import Login
+from slipway.errors import UserError
+from slipway.kube.objects import Json, Workload
+from slipway.registry.summaries import summarize
 
 # Not a flag, which the list of processes would show.
 KEY_VARIABLE = "SLIPWAY_API_KEY"

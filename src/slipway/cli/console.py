@@ -11,11 +11,11 @@ from typing import Any, TextIO
 
 import msgspec
 
-from slipway.api.dump import dump_yaml
-from slipway.api.objects import Json
-from slipway.api.problems import Finding
 from slipway.cli.escapes import RESET, output_line, printable_json
 from slipway.cli.escapes import printable as printable
+from slipway.errors import Finding
+from slipway.kube.objects import Json
+from slipway.manifests.writer import dump_yaml
 
 RED, GREEN, DIM = "1;31", "1;32", "2"
 _REPLICA_COLOURS = ("36", "33", "35", "32", "34", "96", "93", "95", "92", "94")

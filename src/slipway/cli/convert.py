@@ -5,13 +5,13 @@ from argparse import Namespace
 from collections import Counter
 
 from slipway.api.annotations import AFTER
-from slipway.api.objects import Json
-from slipway.api.problems import Finding, RejectedError, UserError
-from slipway.bundle import load
 from slipway.cli.console import show_findings, show_objects
-from slipway.kinds import KINDS
-from slipway.training.kubeflow import KubeflowKind
-from slipway.training.trainer.conversion import Conversion
+from slipway.errors import Finding, RejectedError, UserError
+from slipway.kube.objects import Json
+from slipway.registry.bundle import load
+from slipway.registry.kinds import KINDS
+from slipway.training.convert import Conversion
+from slipway.training.kubeflow.kind import KubeflowKind
 
 
 def convert(arguments: Namespace) -> int:

@@ -8,12 +8,12 @@ from argparse import Namespace
 import msgspec
 
 from slipway.api.annotations import JOB_OPTIONS, PREFIX
-from slipway.api.objects import Json
-from slipway.api.plan import OWN_IMAGE, Settings
-from slipway.api.problems import RejectedError, UserError, format_path, suggest
-from slipway.bundle import Bundle, load
 from slipway.cli.console import note, printable, show_findings, show_json, show_objects
-from slipway.kinds import KINDS, definition_of
+from slipway.errors import RejectedError, UserError, format_path, suggest
+from slipway.kube.objects import Json
+from slipway.planning.settings import OWN_IMAGE, Settings
+from slipway.registry.bundle import Bundle, load
+from slipway.registry.kinds import KINDS, definition_of
 from slipway.serving.catalog import default_images
 
 

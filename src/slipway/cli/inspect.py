@@ -5,16 +5,16 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from slipway.api.durations import age
-from slipway.api.objects import Json, Workload
-from slipway.api.problems import UserError
+from slipway.backends.history import summarize_run
 from slipway.cli.console import Console, note, show_json, show_table
 from slipway.cli.names import Name
 from slipway.cli.reports import describe
-from slipway.kinds import KINDS
-from slipway.local.history import summarize_run
+from slipway.errors import UserError
+from slipway.kube.objects import Json, Workload
 from slipway.local.store import Run, Store
-from slipway.summaries import summarize
+from slipway.output.age import age
+from slipway.registry.kinds import KINDS
+from slipway.registry.summaries import summarize
 
 
 def list_workloads(arguments: Namespace) -> int:

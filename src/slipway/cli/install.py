@@ -2,16 +2,16 @@
 
 from argparse import Namespace
 
-from slipway.api.documents import MAX_BYTES, read_documents
-from slipway.api.objects import Json
 from slipway.api.platform import DASHBOARD
-from slipway.api.problems import RejectedError, UserError
 from slipway.cli.console import note, show_objects
-from slipway.components import INSTALLABLE, parse_components
+from slipway.errors import RejectedError, UserError
 from slipway.install import model, values
-from slipway.install.blanks import Release
 from slipway.install.component_lists import read_component_list
 from slipway.install.names import NAMESPACE
+from slipway.install.template import Release
+from slipway.kube.objects import Json
+from slipway.manifests.reader import MAX_BYTES, read_documents
+from slipway.registry.components import INSTALLABLE, parse_components
 
 
 def manifests(arguments: Namespace) -> int:

@@ -5,11 +5,11 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
 from slipway import __version__
-from slipway.api.problems import UserError
 from slipway.cli.console import note, printable
 from slipway.cli.install import release_from
-from slipway.cluster.client import ApiError, Client, connect
-from slipway.cluster.credentials import Login
+from slipway.client.client import ApiError, Client, connect
+from slipway.client.credentials import Login
+from slipway.errors import UserError
 from slipway.install.changes import Change, plan_install, plan_uninstall
 from slipway.install.names import title
 from slipway.install.rollout import Rollout, StalledError

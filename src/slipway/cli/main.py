@@ -12,8 +12,8 @@ from slipway.cli.arguments import build_parser
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Only now, and only what this command needs: start-up time is mostly imports.
-    from slipway.api.problems import RejectedError, UserError
     from slipway.cli.console import discard, guard_error_output, note, show_findings
+    from slipway.errors import RejectedError, UserError
 
     guard_error_output()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slipway.api.objects import Workload
-from slipway.api.problems import UserError, closest
-from slipway.kinds import KINDS
+from slipway.errors import UserError, closest
+from slipway.kube.objects import Workload
+from slipway.registry.kinds import KINDS
 
 
 class Name(NamedTuple):

@@ -7,15 +7,15 @@ import os
 from argparse import Namespace
 from dataclasses import replace
 
-from slipway.api.plan import Address
-from slipway.api.problems import UserError
 from slipway.cli.arguments import IGNORED_FLAGS
 from slipway.cli.files import settings_from
-from slipway.cluster.credentials import Login
-from slipway.cluster.operator import Options, configure_logging, run_operator
-from slipway.components import COMPONENTS, parse_components
-from slipway.kinds import CONTROLLED
+from slipway.client.credentials import Login
+from slipway.errors import UserError
+from slipway.operator.process import Options, configure_logging, run_operator
+from slipway.planning.observed import Address
 from slipway.platform.switches import is_allowed
+from slipway.registry.components import COMPONENTS, parse_components
+from slipway.registry.kinds import CONTROLLED
 
 log = logging.getLogger(__name__)
 

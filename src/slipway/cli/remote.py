@@ -7,19 +7,19 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from slipway.api.objects import Workload
-from slipway.api.output import Outcome
-from slipway.api.plan import Settings
-from slipway.api.problems import UserError
+from slipway.backends import query
+from slipway.backends.follow import Follower
+from slipway.backends.submit import submit
 from slipway.cli.console import Console, show_findings
 from slipway.cli.files import load_valid
 from slipway.cli.names import Name
-from slipway.cluster import query
-from slipway.cluster.client import ApiError, Client, connect
-from slipway.cluster.credentials import Login
-from slipway.cluster.follow import Follower
-from slipway.cluster.submit import submit
+from slipway.client.client import ApiError, Client, connect
+from slipway.client.credentials import Login
+from slipway.errors import UserError
+from slipway.kube.objects import Workload
 from slipway.local.store import FOLDER
+from slipway.output.watcher import Outcome
+from slipway.planning.settings import Settings
 
 T = TypeVar("T")
 

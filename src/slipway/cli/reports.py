@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from slipway.api.objects import Json, Workload
-from slipway.api.output import Outcome
-from slipway.api.plan import Summary
 from slipway.cli.console import printable, replica_line
-from slipway.kinds import KINDS
+from slipway.kube.objects import Json, Workload
+from slipway.output.watcher import Outcome
+from slipway.planning.summary import Summary
+from slipway.registry.kinds import KINDS
 
 
 def describe(workload: Workload, summary: Summary | None = None) -> Json:

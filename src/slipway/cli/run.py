@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from slipway.api.durations import duration
-from slipway.api.output import Outcome
-from slipway.api.plan import Settings
-from slipway.api.problems import UserError
 from slipway.cli.console import GREEN, RED, Console, paint, printable, show_findings, show_json
 from slipway.cli.files import load_valid
 from slipway.cli.reports import describe, show_failures
-from slipway.kinds import KINDS
-from slipway.training.verdict import SUCCEEDED
+from slipway.errors import UserError
+from slipway.kube.durations import duration
+from slipway.output.watcher import Outcome
+from slipway.planning.settings import Settings
+from slipway.registry.kinds import KINDS
+from slipway.training.gang.verdict import SUCCEEDED
 
 
 def run(arguments: Namespace) -> int:
@@ -81,7 +81,7 @@ def _as_json(outcome: Outcome, *, local: bool) -> dict[str, object]:
     if outcome.abandoned:
         summary = summary._replace(state="Interrupted", message=outcome.abandoned, url="")
     elif local:
-        from slipway.local.history import after_the_run
+        from slipway.backends.history import after_the_run
 
         summary = after_the_run(summary)
     return describe(outcome.workload, summary) | {"lastLines": outcome.last_lines}

@@ -7,11 +7,11 @@ import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
-from slipway.api.problems import UserError
 from slipway.cli.console import note
-from slipway.cluster.credentials import Login
+from slipway.client.credentials import Login
+from slipway.errors import UserError
+from slipway.ui.page_context import Preferences
 from slipway.ui.server import Options, serve
-from slipway.ui.visit import Preferences
 
 
 def ui(arguments: Namespace) -> int:
@@ -34,6 +34,6 @@ def ui(arguments: Namespace) -> int:
             threading.Thread(target=webbrowser.open, args=[link_for_browser], daemon=True).start()
 
     # The pages tell of a lost connection. Each watch would tell of it again, every few seconds.
-    logging.getLogger("slipway.cluster").setLevel(logging.ERROR)
+    logging.getLogger("slipway.client").setLevel(logging.ERROR)
     asyncio.run(serve(options, announce))
     return 0

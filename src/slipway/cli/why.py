@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
+from slipway.backends.history import outcome_of_run, summarize_run
 from slipway.cli.console import printable, show_json
 from slipway.cli.inspect import local_run
 from slipway.cli.names import Name
 from slipway.cli.reports import describe, show_failures
-from slipway.local.history import outcome_of_run, summarize_run
-from slipway.summaries import summarize
+from slipway.registry.summaries import summarize
 
 
 def why(arguments: Namespace) -> int:

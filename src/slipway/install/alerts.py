@@ -1,6 +1,6 @@
 """Prometheus's rules for the operator's metrics."""
 
-from slipway.api.objects import Json
+from slipway.kube.objects import Json
 
 # 403, 404, 409 and 422 are about one workload, and are reported on it.
 FAILED_REQUESTS = 'slipway_api_requests_total{code=~"0|401|429|5.."}'

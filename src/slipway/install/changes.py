@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.api import job_set_stand_in
-from slipway.api.dump import dump_yaml
-from slipway.api.job_set_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
-from slipway.api.objects import LAST_APPLIED, Json
-from slipway.api.problems import UserError
-from slipway.cluster.client import FIELD_MANAGER, ApiError, Client, path_of
-from slipway.components import COMPONENTS
+from slipway.api import jobset_stand_in
+from slipway.api.jobset_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
+from slipway.client.client import FIELD_MANAGER, ApiError, Client, path_of
+from slipway.errors import UserError
 from slipway.install import inventory, model
-from slipway.install.blanks import Release
 from slipway.install.inventory import NAMESPACE, address, is_ours, resource_of
 from slipway.install.names import DASHBOARD_NAME, NAME, RBAC, title
 from slipway.install.stored import with_storage_of
+from slipway.install.template import Release
+from slipway.kube.objects import LAST_APPLIED, Json
+from slipway.manifests.writer import dump_yaml
+from slipway.registry.components import COMPONENTS
 
 _DRY_RUN = {"dryRun": "All"}
 _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
@@ -136,7 +136,7 @@ async def _plan_job_set_stand_in(client: Client, release: Release) -> list[Chang
             "Kueue exits on a cluster that has the TrainJob CRD and no JobSet CRD;"
             " set the value jobSetDefinition to true, or leave trainer out with --components"
         )
-    stand_in = job_set_stand_in.definition()
+    stand_in = jobset_stand_in.definition()
     return [Change(stand_in, None, await _try(client, stand_in, None, homeless=False))]
 
 

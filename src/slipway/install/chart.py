@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slipway import __version__
-from slipway.api import job_set_stand_in
-from slipway.api.dump import dump_yaml
-from slipway.api.job_set_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
-from slipway.api.objects import Json
-from slipway.components import COMPONENTS
+from slipway.api import jobset_stand_in
+from slipway.api.jobset_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.install import deployment, model, monitoring, values
-from slipway.install.blanks import MORE, Blank, Each, IfSet, When, any_of, value
 from slipway.install.names import NAME
-from slipway.kinds import DEFINITIONS
+from slipway.install.template import MORE, Blank, Each, IfSet, When, any_of, value
+from slipway.kube.objects import Json
+from slipway.manifests.writer import dump_yaml
+from slipway.registry.components import COMPONENTS
+from slipway.registry.kinds import DEFINITIONS
 
 # Not `crds/`, which Helm would install once and never upgrade.
 DEFINITIONS_FOLDER = "definitions"
@@ -95,7 +95,7 @@ def _job_set_hook() -> Iterator[str]:
     def exists(name: str) -> str:
         return f'(lookup "{CRD.api_version}" "{CRD.kind}" "" "{name}")'
 
-    stand_in = job_set_stand_in.definition()
+    stand_in = jobset_stand_in.definition()
     stand_in["metadata"]["annotations"] = {"helm.sh/hook": "pre-install,pre-upgrade"}
     allowed = ".Values.components.trainer .Values.jobSetDefinition"
     needed = f"{exists(KUEUE_WORKLOADS)} (not {exists(JOB_SETS)})"

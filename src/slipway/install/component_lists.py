@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.api.manifests import read_manifests
-from slipway.api.objects import Json, Named, Record
-from slipway.api.problems import Problem, RejectedError, UserError, quoted
-from slipway.components import COMPONENTS, INSTALLABLE
+from slipway.errors import Problem, RejectedError, UserError, quoted
+from slipway.kube.objects import Json, Named, Record
+from slipway.manifests.files import read_manifests
 from slipway.platform.switches import V1
+from slipway.registry.components import COMPONENTS, INSTALLABLE
 
 # Matched against the name of each application in a KfDef.
 _KFDEF_NAMES = {

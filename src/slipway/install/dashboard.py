@@ -1,9 +1,9 @@
 """The optional dashboard. It acts with each caller's token, so it has no role and no token of its own."""
 
-from slipway.api.objects import SERVICE, Json
 from slipway.install import deployment
-from slipway.install.blanks import each_of
 from slipway.install.names import DASHBOARD_NAME, HOME, LABELS, labelled, manifest
+from slipway.install.template import each_of
+from slipway.kube.objects import SERVICE, Json
 
 _SELECTOR = {"app.kubernetes.io/name": DASHBOARD_NAME}
 _PORT = 8080

@@ -3,9 +3,9 @@
 They go with their CRDs or with their namespace, and `kubectl delete` deletes all that its files name.
 """
 
-from slipway.api.objects import Json, Resource
 from slipway.api.platform import INSTALLATION_LABEL
 from slipway.install.names import NAME, NAMESPACE, manifest
+from slipway.kube.objects import Json, Resource
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
 POLICY = Resource(_API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False)

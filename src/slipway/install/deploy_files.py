@@ -4,12 +4,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from slipway.api.dump import dump_yaml
 from slipway.install import chart, kustomize, model, overlays, values
-from slipway.install.blanks import Release
 from slipway.install.kustomize import within
 from slipway.install.names import NAMESPACE
-from slipway.kinds import DEFINITIONS
+from slipway.install.template import Release
+from slipway.manifests.writer import dump_yaml
+from slipway.registry.kinds import DEFINITIONS
 
 _NOTICE = "Written by `make deploy-files` from src/slipway/install."
 _CHART = "helm/slipway"

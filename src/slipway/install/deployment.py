@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from slipway import __version__
-from slipway.api.objects import Json
-from slipway.components import COMPONENTS
-from slipway.install.blanks import MORE, Blank, Each, IfSet, Release, When, between, each_of, unset, value
 from slipway.install.names import HOME, LABELS, NAME, SELECTOR, labelled, manifest
+from slipway.install.template import MORE, Blank, Each, IfSet, Release, When, between, each_of, unset, value
 from slipway.install.values import REGISTRY_HOST
+from slipway.kube.objects import Json
+from slipway.registry.components import COMPONENTS
 from slipway.serving.catalog import default_images
 
 # Pods wait for their master and fetch their model in the operator's own image, which this variable names.

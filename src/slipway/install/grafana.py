@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from slipway.api.objects import Json
 from slipway.install.alerts import FAILED_REQUESTS
+from slipway.kube.objects import Json
 
 _SOURCE = {"type": "prometheus", "uid": "${source}"}
 _GRID = 24

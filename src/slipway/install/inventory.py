@@ -4,8 +4,15 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from slipway.api.job_set_stand_in import CRD
-from slipway.api.objects import (
+from slipway.api.jobset_stand_in import CRD
+from slipway.api.kserve import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
+from slipway.api.platform import APPLICATION, INSTALLATION_LABEL
+from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
+from slipway.client.client import ApiError, Client, path_of
+from slipway.errors import UserError
+from slipway.install.deletion_guard import BINDING, FINALIZER, POLICY
+from slipway.install.names import NAME, RBAC, title
+from slipway.kube.objects import (
     CONFIG_MAP,
     DEPLOYMENT,
     ROLE,
@@ -16,14 +23,7 @@ from slipway.api.objects import (
     Json,
     Resource,
 )
-from slipway.api.platform import APPLICATION, INSTALLATION_LABEL
-from slipway.api.problems import UserError
-from slipway.api.services import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
-from slipway.cluster.client import ApiError, Client, path_of
-from slipway.install.deletion_guard import BINDING, FINALIZER, POLICY
-from slipway.install.names import NAME, RBAC, title
-from slipway.kinds import DEFINITIONS
+from slipway.registry.kinds import DEFINITIONS
 from slipway.serving.catalog import MANAGED_BY
 
 INSTALLED = {INSTALLATION_LABEL: NAME}

@@ -5,13 +5,13 @@ from typing import Any
 
 import yaml
 
-from slipway.api.dump import dump_yaml
-from slipway.api.objects import Json
 from slipway.api.platform import INSTALLATION_LABEL
 from slipway.install import dashboard, model, roles, values
-from slipway.install.blanks import Blank, Release, fill
 from slipway.install.deployment import IMAGE_VARIABLE, mirrored_runtimes
 from slipway.install.names import DASHBOARD_NAME, NAME, NAMESPACE, RHOAI_MONITOR
+from slipway.install.template import Blank, Release, fill
+from slipway.kube.objects import Json
+from slipway.manifests.writer import dump_yaml
 
 _OURS, _APP = f"{INSTALLATION_LABEL}={NAME}", "app.kubernetes.io/name"
 OPERATOR = {"kind": "Deployment", "labelSelector": f"{_OURS},{_APP}!={DASHBOARD_NAME}"}

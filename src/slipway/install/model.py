@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from slipway.api.objects import Json
-from slipway.components import COMPONENTS
 from slipway.install import dashboard, deletion_guard, deployment, monitoring, roles
-from slipway.install.blanks import Release, When, fill, value
 from slipway.install.names import LABELS, manifest
-from slipway.kinds import DEFINITIONS
+from slipway.install.template import Release, When, fill, value
+from slipway.kube.objects import Json
+from slipway.registry.components import COMPONENTS
+from slipway.registry.kinds import DEFINITIONS
 
 
 def definition(kind: str) -> Json:

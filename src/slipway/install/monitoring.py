@@ -2,11 +2,11 @@
 
 import json
 
-from slipway.api.dump import dump_yaml
-from slipway.api.objects import Json
 from slipway.install import alerts, grafana
-from slipway.install.blanks import MORE, Blank, value
 from slipway.install.names import HOME, NAME, labelled, manifest
+from slipway.install.template import MORE, Blank, value
+from slipway.kube.objects import Json
+from slipway.manifests.writer import dump_yaml
 
 # The chart reads them as files, since both have braces that Helm would take for its own.
 _RULES, _DASHBOARD = "monitoring/alerts.yaml", "monitoring/grafana.json"

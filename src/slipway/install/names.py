@@ -1,8 +1,8 @@
 """The names and labels that every packaging shares."""
 
-from slipway.api.objects import Json
 from slipway.api.platform import INSTALLATION_LABEL
-from slipway.install.blanks import Blank
+from slipway.install.template import Blank
+from slipway.kube.objects import Json
 
 NAME = "slipway"
 DASHBOARD_NAME = f"{NAME}-dashboard"

@@ -2,13 +2,8 @@
 
 from collections.abc import Iterator
 
-from slipway.api.dump import dump_yaml
-from slipway.api.objects import Json
-from slipway.api.plan import OWN_IMAGE
 from slipway.api.platform import INSTALLATION_LABEL
-from slipway.components import rule
 from slipway.install import deployment, model, roles, values
-from slipway.install.blanks import Release, fill
 from slipway.install.kustomize import (
     CONTAINER,
     IMAGE_FIELDS,
@@ -20,6 +15,11 @@ from slipway.install.kustomize import (
     within,
 )
 from slipway.install.names import NAME, NAMESPACE, RBAC, RHOAI_MONITOR, labelled, manifest
+from slipway.install.template import Release, fill
+from slipway.kube.objects import Json
+from slipway.manifests.writer import dump_yaml
+from slipway.planning.settings import OWN_IMAGE
+from slipway.registry.components import rule
 
 _BASE = "../../base"
 _ROLE_PREFIX = "kubeflow-training"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from slipway.api.objects import Json
+from slipway.kube.objects import Json
 
 
 class Predecessor(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from slipway.api.job_set_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
-from slipway.api.objects import Json
+from slipway.api.jobset_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
-from slipway.components import COMPONENTS, OPTIONAL_ROLES, Component, rule
-from slipway.install.blanks import When, any_of, unset, value
 from slipway.install.names import HOME, NAME, RBAC, labelled, manifest
-from slipway.kinds import DEFINITIONS
+from slipway.install.template import When, any_of, unset, value
+from slipway.kube.objects import Json
+from slipway.registry.components import COMPONENTS, OPTIONAL_ROLES, Component, rule
+from slipway.registry.kinds import DEFINITIONS
 
 READ = ("get", "list", "watch")
 _WRITE = ("create", "update", "patch", "delete", "deletecollection")

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from time import monotonic
 
-from slipway.api.job_set_stand_in import CRD, JOB_SETS
-from slipway.api.objects import LEASE, POD, Json
-from slipway.cluster import job_set_stand_in
-from slipway.cluster.client import Client, path_of
+from slipway.api.jobset_stand_in import CRD, JOB_SETS
+from slipway.client.client import Client, path_of
 from slipway.install import inventory
 from slipway.install.changes import Change, send
 from slipway.install.inventory import INSTALLED, address
 from slipway.install.names import DASHBOARD_NAME, NAME, title
 from slipway.install.take_over import Handover
+from slipway.kube.objects import LEASE, POD, Json
+from slipway.operator import jobset_stand_in
 
 _POLL_SECONDS = 0.2
 
@@ -47,7 +47,7 @@ class Rollout:
                 for crd in (each.subject for each in applied if each.subject["kind"] == CRD.kind):
                     await self._until(partial(self._not_established, crd))
             if change.subject["metadata"]["name"] == JOB_SETS:
-                await job_set_stand_in.create(self._client)
+                await jobset_stand_in.create(self._client)
             elif change.action != "unchanged":
                 await send(self._client, change, {})
             self._done(change)

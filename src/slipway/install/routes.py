@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from slipway.api.objects import HTTP_ROUTE, Json, Workload
 from slipway.install.names import title
+from slipway.kube.objects import HTTP_ROUTE, Json, Workload
 from slipway.serving.hosts import Claimant
 
 _NO_ROUTES = "--disable-ingress-creation"

@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from slipway.api.decoding import decode_object
-from slipway.api.limits import Unreadable
-from slipway.api.objects import Json, Workload
-from slipway.api.problems import FieldPath, format_path
-from slipway.api.schema import Schema
+from slipway.errors import FieldPath, format_path
 from slipway.install.names import title
-from slipway.kinds import KINDS
+from slipway.kube.decoding import decode_object
+from slipway.kube.limits import Unreadable
+from slipway.kube.objects import Json, Workload
+from slipway.kube.schema import Schema
+from slipway.registry.kinds import KINDS
 
 
 def storage_version(crd: Json) -> str:

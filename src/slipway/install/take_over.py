@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from slipway.api.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
-from slipway.api.plan import Settings
-from slipway.api.services import CLUSTER_RUNTIME, RUNTIME
-from slipway.cluster.client import Client
+from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
+from slipway.client.client import Client
 from slipway.install import inventory, stored
-from slipway.install.blanks import Release
 from slipway.install.changes import Change, plan_edit, plan_removals
 from slipway.install.inventory import WEBHOOK_CONFIGURATIONS, is_ours
 from slipway.install.model import definitions
 from slipway.install.names import title
 from slipway.install.predecessors import INFERENCE_SERVICES, MPI_JOBS, PREDECESSORS, TRAIN_JOBS, Predecessor
 from slipway.install.routes import route_obstacles
-from slipway.offline import Offline
+from slipway.install.template import Release
+from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
+from slipway.planning.settings import Settings
+from slipway.registry.file_lookup import Offline
 from slipway.serving.auth import auth_asked_by
 from slipway.serving.planner import auth_asked_by_its_runtimes, for_modelmesh
 

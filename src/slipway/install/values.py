@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from slipway.api.objects import Json
-from slipway.api.plan import OWN_IMAGE
-from slipway.api.problems import UserError, quoted, suggest
-from slipway.components import COMPONENTS, INSTALLABLE, OPTIONAL_ROLES, ROLES_ON_BY_DEFAULT
+from slipway.errors import UserError, quoted, suggest
+from slipway.kube.objects import Json
+from slipway.planning.settings import OWN_IMAGE
+from slipway.registry.components import COMPONENTS, INSTALLABLE, OPTIONAL_ROLES, ROLES_ON_BY_DEFAULT
 from slipway.serving.catalog import default_images
 
 # Helm's expressions and Python's agree on these.

@@ -1,1 +1,1 @@
-"""The backend that runs planned pods as processes on this machine."""
+"""A small kubelet, which runs planned pods as processes on this machine."""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.api.objects import (
+from slipway.kube.objects import (
     KILLED_BY_PROBE,
     ContainerState,
     ContainerStatus,

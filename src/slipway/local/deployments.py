@@ -2,7 +2,7 @@
 
 import msgspec
 
-from slipway.api.objects import ChildMetadata, Json, Pod, Reporting
+from slipway.kube.objects import ChildMetadata, Json, Pod, Reporting
 
 
 def pod_of(deployment: Json) -> Json:

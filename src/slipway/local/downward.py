@@ -6,11 +6,11 @@ import os
 import re
 import socket
 
-from slipway.api.objects import Json
-from slipway.api.problems import FieldPath, Problem, quoted, suggest
-from slipway.api.quantities import parse_quantity
+from slipway.errors import FieldPath, Problem, quoted, suggest
+from slipway.kube.objects import Json
+from slipway.kube.quantities import parse_quantity
+from slipway.local.host import Scope
 from slipway.local.ports import LOOPBACK
-from slipway.local.site import Scope
 
 _ENTRY = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 

@@ -8,8 +8,8 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, Pod, PodSpec, PodStatus
-from slipway.api.output import Source
+from slipway.kube.logs import Source
+from slipway.kube.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, Pod, PodSpec, PodStatus
 from slipway.local.container import Container
 from slipway.local.ports import LocalPeers
 from slipway.local.probes import Prober

@@ -5,8 +5,8 @@ import re
 import socket
 from collections.abc import Collection
 
-from slipway.api.plan import Address
-from slipway.api.problems import UserError
+from slipway.errors import UserError
+from slipway.planning.observed import Address
 
 LOOPBACK = "127.0.0.1"
 # Below the range from which systems number outgoing connections, one of which could take the port first.

@@ -6,14 +6,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from slipway.api.annotations import AFTER, predecessor
-from slipway.api.objects import Workload
-from slipway.api.plan import Observed, Template
-from slipway.api.problems import BlockedError, Problem, RejectedError, UserError, suggest
-from slipway.bundle import Bundle
-from slipway.kinds import KINDS
+from slipway.errors import BlockedError, Problem, RejectedError, UserError, suggest
+from slipway.kube.objects import Workload
+from slipway.local.host import Scope, Site
 from slipway.local.ports import LocalPeers
 from slipway.local.sandbox import Sandbox
-from slipway.local.site import Scope, Site
+from slipway.planning.kind import Template
+from slipway.planning.observed import Observed
+from slipway.registry.bundle import Bundle
+from slipway.registry.kinds import KINDS
 
 MAX_LOCAL_REPLICAS = 128
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
-from slipway.api.objects import Json
+from slipway.kube.objects import Json
 from slipway.local.ports import LOOPBACK
 from slipway.local.process import Launch, Process
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from slipway.api.output import lines_of
+from slipway.output.lines import lines_of
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 

@@ -8,16 +8,20 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.api.objects import CONFIG_MAP, DEPLOYMENT, POD, Json, Workload
-from slipway.api.output import Outcome, Source, Tails, Watcher
-from slipway.api.plan import Heard, Observed, Plan, Summary, Template
-from slipway.kinds import KINDS
+from slipway.kube.logs import Source
+from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, POD, Json, Workload
 from slipway.local import deployments
+from slipway.local.host import Scope, Site
 from slipway.local.pod import LocalPod
 from slipway.local.ports import LocalPeers
 from slipway.local.sandbox import Sandbox
-from slipway.local.site import Scope, Site
 from slipway.local.store import Recording
+from slipway.output.watcher import Outcome, Tails, Watcher
+from slipway.planning.kind import Template
+from slipway.planning.observed import Heard, Observed
+from slipway.planning.plan import Plan
+from slipway.planning.summary import Summary
+from slipway.registry.kinds import KINDS
 
 # Workers normally outlive a successful lead by a moment, which is worth no note.
 _QUIET_LINGER = 3

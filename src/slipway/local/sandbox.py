@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import permutations
 from pathlib import Path
 
-from slipway.api.objects import Json
-from slipway.api.plan import IDLE
-from slipway.api.problems import FieldPath, Problem, quoted
-from slipway.api.quantities import parse_quantity
-from slipway.api.rules import containers_of, escapes
+from slipway.errors import FieldPath, Problem, quoted
+from slipway.kube.objects import Json
+from slipway.kube.quantities import parse_quantity
+from slipway.kube.rules import containers_of, escapes
 from slipway.local import downward, loopback
+from slipway.local.host import Scope
 from slipway.local.process import Launch
-from slipway.local.site import Scope
 from slipway.local.volumes import HONOURED_SOURCES, Mounts, Volume, plain_name_for, resolve_volume
+from slipway.planning.plan import IDLE
 
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 _POD_FIELDS = {

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
-from slipway.api.output import Outcome, Watcher
-from slipway.api.plan import Settings, Summary
-from slipway.bundle import Bundle
-from slipway.kinds import KINDS, definition_of
+from slipway.local.host import DATA_KINDS, Site
 from slipway.local.preflight import Preflight
 from slipway.local.runner import Runner
 from slipway.local.scratch import scratch_folder
-from slipway.local.site import DATA_KINDS, Site
 from slipway.local.store import Store
-from slipway.offline import Offline
-from slipway.summaries import summarize
+from slipway.output.watcher import Outcome, Watcher
+from slipway.planning.settings import Settings
+from slipway.planning.summary import Summary
+from slipway.registry.bundle import Bundle
+from slipway.registry.file_lookup import Offline
+from slipway.registry.kinds import KINDS, definition_of
+from slipway.registry.summaries import summarize
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _READ_HERE = (*DATA_KINDS, "PersistentVolumeClaim", "ServiceAccount", "HardwareProfile", "AcceleratorProfile")

@@ -13,9 +13,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from slipway.api.decoding import decode_object
-from slipway.api.objects import Workload
-from slipway.api.problems import UserError
+from slipway.errors import UserError
+from slipway.kube.decoding import decode_object
+from slipway.kube.objects import Workload
 
 FOLDER = ".slipway"
 FORMAT = "1"

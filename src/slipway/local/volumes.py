@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slipway.api.objects import Json
-from slipway.api.problems import FieldPath, Problem, quoted
-from slipway.api.rules import escapes
+from slipway.errors import FieldPath, Problem, quoted
+from slipway.kube.objects import Json
+from slipway.kube.rules import escapes
 from slipway.local import downward
-from slipway.local.site import Scope
+from slipway.local.host import Scope
 
 _FILE_SOURCES = {"configMap": "ConfigMap", "secret": "Secret", "downwardAPI": ""}
 HONOURED_SOURCES = {

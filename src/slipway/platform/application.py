@@ -8,9 +8,6 @@ from functools import cached_property
 import msgspec
 
 from slipway import __version__
-from slipway.api import crds
-from slipway.api.objects import Json, Member, Resource, Workload, to_json
-from slipway.api.plan import Adoption, Observed, Plan
 from slipway.api.platform import (
     APPLICATION,
     INSTALLATION_LABEL,
@@ -20,8 +17,12 @@ from slipway.api.platform import (
     MemberStatus,
     PlatformCondition,
 )
-from slipway.api.problems import Problem, closest, quoted, suggest
-from slipway.api.schema import Schema, object_schema, record_schema
+from slipway.errors import Problem, closest, quoted, suggest
+from slipway.kube import crds
+from slipway.kube.objects import Json, Member, Resource, Workload, to_json
+from slipway.kube.schema import Schema, object_schema, record_schema
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Adoption, Plan
 from slipway.platform.conditions import dated
 from slipway.platform.members import BUILT_IN, FAILED, IN_PROGRESS, READY, MemberKind
 

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from slipway.api.objects import whole_seconds
 from slipway.api.platform import PlatformCondition
+from slipway.kube.objects import whole_seconds
 
 
 def dated(

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 import msgspec
 
 from slipway import __version__
-from slipway.api import crds
-from slipway.api.objects import Json, Resource, Workload, to_json
-from slipway.api.plan import Event, Observed, Plan
 from slipway.api.platform import (
     DASHBOARD,
     DATA_SCIENCE_CLUSTER,
@@ -19,8 +16,12 @@ from slipway.api.platform import (
     Release,
     Switch,
 )
-from slipway.api.problems import Problem, closest
-from slipway.api.schema import Schema, extensible, object_schema, record_schema
+from slipway.errors import Problem, closest
+from slipway.kube import crds
+from slipway.kube.objects import Json, Resource, Workload, to_json
+from slipway.kube.schema import Schema, extensible, object_schema, record_schema
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Event, Plan
 from slipway.platform.conditions import dated
 from slipway.platform.switches import SWITCHABLE, is_allowed, leaves_trainer_on, ruling
 

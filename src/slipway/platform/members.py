@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from slipway.api.objects import (
+from slipway.kube.objects import (
     AUTOSCALER,
     BATCH_JOB,
     CLAIM,

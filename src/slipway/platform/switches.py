@@ -7,9 +7,9 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from slipway.api.objects import LAST_APPLIED, Record, Referent, Workload
-from slipway.api.plan import Surroundings
 from slipway.api.platform import DATA_SCIENCE_CLUSTER, ClusterMetadata, ClusterSpec, ManifestSource, Switch
+from slipway.kube.objects import LAST_APPLIED, Record, Referent, Workload
+from slipway.planning.observed import Surroundings
 
 # The components that one can switch, and what their conditions are called.
 SWITCHABLE = {"trainingoperator": "TrainingOperator", "trainer": "Trainer", "kserve": "Kserve"}

@@ -8,11 +8,11 @@ import tarfile
 import zlib
 from dataclasses import dataclass, field
 
-from slipway.api.documents import read_documents
-from slipway.api.objects import Json
+from slipway.api.kserve import RUNTIME, runtime_schema
 from slipway.api.platform import ManifestSource
-from slipway.api.services import RUNTIME, runtime_schema
-from slipway.api.validate import validate
+from slipway.kube.objects import Json
+from slipway.kube.validate import validate
+from slipway.manifests.reader import read_documents
 
 MAX_DOWNLOAD = 16 * 2**20
 MAX_UNPACKED = 64 * 2**20

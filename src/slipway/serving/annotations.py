@@ -5,19 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from slipway.api.annotations import AFTER
-from slipway.api.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
-from slipway.api.plan import MOST_WARNINGS
-from slipway.api.problems import FieldPath, Problem, closest
-from slipway.api.services import (
-    FREEZE,
-    KSERVE,
-    LOCAL_COMMAND,
-    ODH,
-    SCALE_METRIC,
-    SCALE_TARGET,
-    SCRAPE,
-    STOP,
-)
+from slipway.api.kserve import FREEZE, KSERVE, LOCAL_COMMAND, ODH, SCALE_METRIC, SCALE_TARGET, SCRAPE, STOP
+from slipway.errors import FieldPath, Problem, closest
+from slipway.kube.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
+from slipway.planning.plan import MOST_WARNINGS
 
 _OURS_TO_READ = re.compile(r"([^/]+\.)?(kserve\.io|opendatahub\.io|slipway\.dev)/")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slipway.api.objects import Referent, Workload
-from slipway.api.problems import FieldPath, Problem
+from slipway.errors import FieldPath, Problem
+from slipway.kube.objects import Referent, Workload
 
 _CAUSE = "Slipway cannot check callers' tokens, and will not serve this model open"
 _REMEDY = "put an authenticating proxy in front of it yourself, and remove this"

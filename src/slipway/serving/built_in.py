@@ -1,13 +1,14 @@
 """Makes a built-in runtime's defaults give way to what the service, or the cluster, says."""
 
-from slipway.api.objects import Json
-from slipway.api.plan import Observed
-from slipway.api.pod_security import assigns_users, under_the_users_choices
-from slipway.api.services import MAIN_CONTAINER
+from slipway.api.kserve import MAIN_CONTAINER
+from slipway.kube.objects import Json
+from slipway.kube.pod_security import under_the_users_choices
+from slipway.planning.observed import Observed
 from slipway.serving.catalog import MANAGED_BY
+from slipway.serving.inference_service import Service
 from slipway.serving.merge import probe_targets
+from slipway.serving.openshift import assigns_users
 from slipway.serving.runtimes import Runtime
-from slipway.serving.service import Service
 from slipway.serving.storage import sources_of
 
 # These stand in for an account that an image lacks. A local process has a real one.

@@ -8,9 +8,7 @@ from importlib.resources import files
 import msgspec
 import yaml
 
-from slipway.api.objects import Json, Record
-from slipway.api.pod_security import restricted
-from slipway.api.services import (
+from slipway.api.kserve import (
     CLUSTER_RUNTIME,
     DEFAULT_PORT,
     KSERVE,
@@ -21,6 +19,8 @@ from slipway.api.services import (
     RUNTIME,
     TRANSFORMER_CONTAINER,
 )
+from slipway.kube.objects import Json, Record
+from slipway.kube.pod_security import restricted
 from slipway.serving.merge import first_port, with_default_resources
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "slipway"}

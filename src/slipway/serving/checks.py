@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from slipway.api.annotations import AFTER, check_annotations
-from slipway.api.objects import AUTOSCALER_CLASS, Json
-from slipway.api.problems import FieldPath, Problem, quoted, suggest
-from slipway.api.rules import check_label_name, check_metadata, check_workload_name, containers_of
-from slipway.api.services import KSERVE, MAIN_CONTAINER, SCALE_METRIC, SCALE_TARGET, TRANSFORMER_CONTAINER
+from slipway.api.kserve import KSERVE, MAIN_CONTAINER, SCALE_METRIC, SCALE_TARGET, TRANSFORMER_CONTAINER
+from slipway.errors import FieldPath, Problem, quoted, suggest
+from slipway.kube.objects import AUTOSCALER_CLASS, Json
+from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.serving.annotations import unused_on_component, unused_on_service
+from slipway.serving.inference_service import Component, Served, Service, implementations
 from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
-from slipway.serving.service import Component, Served, Service, implementations
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
 _AUTOSCALERS = ("hpa", "external", "none", "keda")

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.merging import merge
-from slipway.api.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Deployment, Json, Resource
-from slipway.api.plan import Observed, Wanted, stamp
-from slipway.api.problems import Problem
-from slipway.api.services import ComponentLedger, PortChange, ServicePort, ServiceStatus
+from slipway.api.kserve import ComponentLedger, PortChange, ServicePort, ServiceStatus
+from slipway.errors import Problem
+from slipway.kube.merging import merge
+from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Deployment, Json, Resource
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Wanted, stamp
 from slipway.serving import health, metadata, port_change, revisions
+from slipway.serving.inference_service import Component, Service
 from slipway.serving.pods import Blueprint
 from slipway.serving.ports import service_ports
 from slipway.serving.revisions import Change
 from slipway.serving.scaling import Scaling
-from slipway.serving.service import Component, Service
 
 
 @dataclass(frozen=True)

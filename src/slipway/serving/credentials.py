@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from slipway.api.ca_bundles import CONFIG_MAP_KEY
-from slipway.api.objects import CONFIG_MAP, SECRET, SERVICE_ACCOUNT, Json, Referent
-from slipway.api.plan import Observed
-from slipway.api.problems import BlockedError, FieldPath, Problem, quoted
-from slipway.api.services import KSERVE, ODH, Storage
-from slipway.serving.service import Service
+from slipway.api.kserve import KSERVE, ODH, Storage
+from slipway.errors import BlockedError, FieldPath, Problem, quoted
+from slipway.kube.ca_bundles import CONFIG_MAP_KEY
+from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE_ACCOUNT, Json, Referent
+from slipway.planning.observed import Observed
+from slipway.serving.inference_service import Service
 
 SECRET_OVERRIDE = f"{KSERVE}storageSecretName"
 HEADERS = "SLIPWAY_HTTPS_HEADERS"

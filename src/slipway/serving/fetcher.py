@@ -4,15 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slipway.api.objects import Json
-from slipway.api.plan import Observed
-from slipway.api.pod_security import assigns_users, restricted, under_the_users_choices
-from slipway.api.problems import BlockedError, FieldPath, Problem, quoted
-from slipway.api.services import KSERVE, Source
+from slipway.api.kserve import KSERVE, Source
+from slipway.errors import BlockedError, FieldPath, Problem, quoted
+from slipway.kube.objects import Json
+from slipway.kube.pod_security import restricted, under_the_users_choices
+from slipway.planning.observed import Observed
 from slipway.serving.credentials import HEADERS, Access, literal
+from slipway.serving.inference_service import Component, Service
 from slipway.serving.merge import merge_container
 from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
-from slipway.serving.service import Component, Service
+from slipway.serving.openshift import assigns_users
 from slipway.serving.storage_containers import choose_storage_container
 
 INITIALIZER = "storage-initializer"

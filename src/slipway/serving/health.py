@@ -7,14 +7,14 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from slipway.api import diagnosis
-from slipway.api.objects import DEPLOYMENT, Condition, Json, Pod, Record, Reporting
-from slipway.api.plan import Observed
-from slipway.api.problems import format_path
-from slipway.api.progress import Failure
+from slipway.api.job_state import Failure
+from slipway.errors import format_path
+from slipway.kube.objects import DEPLOYMENT, Condition, Json, Pod, Record, Reporting
+from slipway.planning import diagnosis
+from slipway.planning.observed import Observed
 from slipway.serving.fetcher import INITIALIZER
+from slipway.serving.inference_service import Component
 from slipway.serving.ports import front_container
-from slipway.serving.service import Component
 
 
 class Verdict(NamedTuple):

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from slipway.api.objects import Referent, Workload
-from slipway.api.plan import Surroundings
-from slipway.api.rules import MAX_NAME
-from slipway.api.services import INFERENCE_SERVICE
-from slipway.serving.service import ROLES, component_names
+from slipway.api.kserve import INFERENCE_SERVICE
+from slipway.kube.objects import Referent, Workload
+from slipway.kube.rules import MAX_NAME
+from slipway.planning.observed import Surroundings
+from slipway.serving.inference_service import ROLES, component_names
 
 _LOOKS_SHORTENED = re.compile(r".{40,}-[0-9a-f]{8}")
 

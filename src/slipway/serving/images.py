@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from slipway.api.objects import Json
-from slipway.api.problems import Problem
+from slipway.errors import Problem
+from slipway.kube.objects import Json
+from slipway.serving.inference_service import Served
 from slipway.serving.runtimes import Runtime
-from slipway.serving.service import Served
 
 _NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig")
 _AMD = ("amd.com/",)

@@ -6,25 +6,8 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from slipway.api import crds
-from slipway.api.objects import (
-    AUTOSCALER,
-    DEPLOYMENT,
-    HTTP_ROUTE,
-    INGRESS,
-    ROUTE,
-    SERVICE,
-    SERVICE_LABEL,
-    Json,
-    Resource,
-    Workload,
-)
-from slipway.api.plan import Observed, Plan, Summary, Template
-from slipway.api.problems import BlockedError, Problem
-from slipway.api.progress import Failure
-from slipway.api.rules import MAX_NAME, SERVICE_NAME, containers_of
-from slipway.api.schema import Schema
-from slipway.api.services import (
+from slipway.api.job_state import Failure
+from slipway.api.kserve import (
     INFERENCE_SERVICE,
     MAIN_CONTAINER,
     MODELMESH_FIELDS,
@@ -38,11 +21,31 @@ from slipway.api.services import (
     service_schema,
     storage_container_schema,
 )
+from slipway.errors import BlockedError, Problem
+from slipway.kube import crds
+from slipway.kube.objects import (
+    AUTOSCALER,
+    DEPLOYMENT,
+    HTTP_ROUTE,
+    INGRESS,
+    ROUTE,
+    SERVICE,
+    SERVICE_LABEL,
+    Json,
+    Resource,
+    Workload,
+)
+from slipway.kube.rules import MAX_NAME, SERVICE_NAME, containers_of
+from slipway.kube.schema import Schema
+from slipway.planning.kind import Template
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Plan
+from slipway.planning.summary import Summary
 from slipway.serving import planner
 from slipway.serving.annotations import unused_on_runtime
 from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_environment, check_service
-from slipway.serving.service import Service, is_true
+from slipway.serving.inference_service import Service, is_true
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from slipway.api.merging import merge
-from slipway.api.objects import Json
-from slipway.api.quantities import parse_quantity
-from slipway.api.services import DEFAULT_PORT, PROBES
+from slipway.api.kserve import DEFAULT_PORT
+from slipway.kube.merging import PROBES, merge
+from slipway.kube.objects import Json
+from slipway.kube.quantities import parse_quantity
 
 _DEFAULT_RESOURCES = {"cpu": "1", "memory": "2Gi"}
 

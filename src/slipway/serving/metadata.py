@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from slipway.api.objects import AUTOSCALER_CLASS, LAST_APPLIED, SERVICE_LABEL
-from slipway.api.rules import MAX_NAME
-from slipway.api.services import SCRAPE
+from slipway.api.kserve import SCRAPE
+from slipway.kube.objects import AUTOSCALER_CLASS, LAST_APPLIED, SERVICE_LABEL
+from slipway.kube.rules import MAX_NAME
+from slipway.serving.inference_service import Component, Service
 from slipway.serving.merge import first_port
 from slipway.serving.pods import Blueprint
-from slipway.serving.service import Component, Service
 
 # Other tools' records of the service itself. On a child they would restart the model at each release, or
 # make the tool take the child for its own and prune it.

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from slipway.api.merging import merge
-from slipway.api.objects import Json
-from slipway.api.services import MAIN_CONTAINER, TRANSFORMER_CONTAINER
+from slipway.api.kserve import MAIN_CONTAINER, TRANSFORMER_CONTAINER
+from slipway.kube.merging import merge
+from slipway.kube.objects import Json
 
 MODEL_VOLUME = "kserve-provision-location"
 

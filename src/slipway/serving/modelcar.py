@@ -3,12 +3,13 @@
 import copy
 from pathlib import PurePosixPath
 
-from slipway.api.merging import merge
-from slipway.api.objects import Json
-from slipway.api.plan import Observed
-from slipway.api.pod_security import assigns_users, restricted, under_the_users_choices
-from slipway.api.problems import BlockedError, FieldPath
+from slipway.errors import BlockedError, FieldPath
+from slipway.kube.merging import merge
+from slipway.kube.objects import Json
+from slipway.kube.pod_security import restricted, under_the_users_choices
+from slipway.planning.observed import Observed
 from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
+from slipway.serving.openshift import assigns_users
 
 MODELCAR = "modelcar"
 MODELCAR_INIT = "modelcar-init"

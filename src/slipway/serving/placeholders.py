@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from slipway.api.objects import Json
-from slipway.api.problems import BlockedError, FieldPath
+from slipway.errors import BlockedError, FieldPath
+from slipway.kube.objects import Json
 
 # etcd stores no object much larger, so nothing that could run is refused.
 MAX_CONTAINER_BYTES = 2**20

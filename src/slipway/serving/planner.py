@@ -7,21 +7,22 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from slipway.api.annotations import predecessor
-from slipway.api.objects import DEPLOYMENT, Workload
-from slipway.api.plan import Address, Observed, Plan, Surroundings
-from slipway.api.problems import BlockedError, Problem
-from slipway.api.services import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service_spec_schema
-from slipway.api.validate import validate
-from slipway.serving import laptop, pods
+from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service_spec_schema
+from slipway.errors import BlockedError, Problem
+from slipway.kube.objects import DEPLOYMENT, Workload
+from slipway.kube.validate import validate
+from slipway.planning.observed import Address, Observed, Surroundings
+from slipway.planning.plan import Plan
+from slipway.serving import loopback, pods
 from slipway.serving.annotations import unused_on_runtime
 from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_service
 from slipway.serving.children import Rendered, render
 from slipway.serving.health import Verdict
+from slipway.serving.inference_service import Service, implementations, is_true
 from slipway.serving.report import Report
 from slipway.serving.revisions import Change, Lookups
 from slipway.serving.runtimes import Runtime
-from slipway.serving.service import Service, implementations, is_true
 
 MODELMESH = Problem(
     ("metadata", "annotations", f"{KSERVE}deploymentMode"),
@@ -47,7 +48,7 @@ def blueprints(service: Service, observed: Observed) -> tuple[list[pods.Blueprin
             host = addresses.get("predictor") or f"{service.predictor.name}.{service.namespace}"
             pods.point_at_predictor(blueprint, service, str(host))
         if observed.settings.local:
-            addresses[component.role] = laptop.localize(blueprint, observed.peers)
+            addresses[component.role] = loopback.localize(blueprint, observed.peers)
     return built, addresses
 
 

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from slipway.api.merging import merge
-from slipway.api.objects import Json
-from slipway.api.plan import Observed
-from slipway.api.problems import BlockedError, Problem
-from slipway.api.rules import check_pod_spec
-from slipway.api.services import KSERVE, MAIN_CONTAINER, MODEL_PATH, RUNTIME_POD_FIELDS, TRANSFORMER_CONTAINER
+from slipway.api.kserve import KSERVE, MAIN_CONTAINER, MODEL_PATH, RUNTIME_POD_FIELDS, TRANSFORMER_CONTAINER
+from slipway.errors import BlockedError, Problem
+from slipway.kube.merging import merge
+from slipway.kube.objects import Json
+from slipway.kube.rules import check_pod_spec
+from slipway.planning.observed import Observed
 from slipway.serving.built_in import adapt_built_in
 from slipway.serving.catalog import default_images
 from slipway.serving.images import check_accelerators, has_nvidia_gpu, image_for
+from slipway.serving.inference_service import Component, Served, Service
 from slipway.serving.merge import first_port, merge_container, probe_targets, with_default_resources
 from slipway.serving.placeholders import Placeholders
 from slipway.serving.ports import merge_with_ports
 from slipway.serving.profiles import apply_profiles
 from slipway.serving.runtimes import Runtime, choose_runtime
 from slipway.serving.scaling import check_requests
-from slipway.serving.service import Component, Served, Service
 from slipway.serving.sizing import fit_to_namespace
 from slipway.serving.storage import attach_storage, sources_of
 

@@ -11,8 +11,8 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from slipway.api.objects import Deployment, Json, Pod, whole_seconds
-from slipway.api.services import PortChange, ServicePort
+from slipway.api.kserve import PortChange, ServicePort
+from slipway.kube.objects import Deployment, Json, Pod, whole_seconds
 from slipway.serving.ports import service_ports
 
 _NEVER = 2**31 - 1

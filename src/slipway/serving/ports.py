@@ -4,9 +4,9 @@ import re
 
 import msgspec
 
-from slipway.api.merging import PROBE_ACTIONS, merge
-from slipway.api.objects import Json
-from slipway.api.services import DEFAULT_PORT, PROBES, TRANSFORMER_CONTAINER, ServicePort
+from slipway.api.kserve import DEFAULT_PORT, TRANSFORMER_CONTAINER, ServicePort
+from slipway.kube.merging import PROBE_ACTIONS, PROBES, merge
+from slipway.kube.objects import Json
 from slipway.serving.merge import first_port, merge_container
 
 _NOT_FOR_REQUESTS = re.compile(r"admin|debug|health|jmx|manage|metric|monitor|pprof|probe|prom|stats|telem")

@@ -3,13 +3,13 @@
 import msgspec
 from msgspec import field
 
-from slipway.api.jobs import KUEUE_LABEL
-from slipway.api.objects import Json, Record, Resource
-from slipway.api.plan import Observed
-from slipway.api.problems import BlockedError, Problem, quoted
-from slipway.api.services import ACCELERATOR_PROFILE, HARDWARE_PROFILE, ODH
+from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, ODH
+from slipway.api.kubeflow import KUEUE_LABEL
+from slipway.errors import BlockedError, Problem, quoted
+from slipway.kube.objects import Json, Record, Resource
+from slipway.planning.observed import Observed
+from slipway.serving.inference_service import Service
 from slipway.serving.merge import merge_container
-from slipway.serving.service import Service
 
 
 class _Placement(Record, frozen=True):

@@ -6,10 +6,7 @@ from dataclasses import replace as amend
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.objects import AUTOSCALER, DEPLOYMENT, ROUTE, SERVICE, Workload, to_json
-from slipway.api.plan import MOST_WARNINGS, Address, Event, Observed, Plan, Wanted
-from slipway.api.problems import Problem
-from slipway.api.services import (
+from slipway.api.kserve import (
     FREEZE,
     ComponentLedger,
     Link,
@@ -18,12 +15,16 @@ from slipway.api.services import (
     ServiceLedger,
     ServiceStatus,
 )
+from slipway.errors import Problem
+from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, ROUTE, SERVICE, Workload, to_json
+from slipway.planning.observed import Address, Observed
+from slipway.planning.plan import MOST_WARNINGS, Event, Plan, Wanted
 from slipway.serving import port_change, routing, status
 from slipway.serving.children import Rendered
 from slipway.serving.health import TRUE, Verdict, assess, available_replicas
 from slipway.serving.hosts import Claimant
+from slipway.serving.inference_service import ROLES, Service, is_true
 from slipway.serving.revisions import Change
-from slipway.serving.service import ROLES, Service, is_true
 
 
 class Report:

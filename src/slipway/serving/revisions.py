@@ -13,7 +13,8 @@ from typing import Any
 
 import msgspec
 
-from slipway.api.objects import (
+from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, ComponentLedger, ServiceStatus
+from slipway.kube.objects import (
     DIGEST_ANNOTATION,
     LIMIT_RANGE,
     RESOURCE_QUOTA,
@@ -23,12 +24,11 @@ from slipway.api.objects import (
     Referent,
     Resource,
 )
-from slipway.api.plan import Surroundings
-from slipway.api.services import CLUSTER_RUNTIME, KSERVE, RUNTIME, ComponentLedger, ServiceStatus
+from slipway.planning.observed import Surroundings
 from slipway.serving import status
+from slipway.serving.inference_service import Service
 from slipway.serving.metadata import pod_metadata_of
 from slipway.serving.pods import Blueprint
-from slipway.serving.service import Service
 
 # A component's fields that never reach its pods.
 _NOT_IN_PODS = (

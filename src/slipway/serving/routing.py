@@ -4,13 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from slipway.api.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE_LABEL, Json, Reporting, Resource, Workload
-from slipway.api.plan import Address, Observed, Settings, Wanted
-from slipway.api.problems import Problem
+from slipway.errors import Problem
+from slipway.kube.objects import (
+    HTTP_ROUTE,
+    INGRESS,
+    ROUTE,
+    SERVICE_LABEL,
+    Json,
+    Reporting,
+    Resource,
+    Workload,
+)
+from slipway.planning.observed import Address, Observed
+from slipway.planning.plan import Wanted
+from slipway.planning.settings import Settings
 from slipway.serving.children import Rendered
 from slipway.serving.hosts import Claimant, assign_labels
+from slipway.serving.inference_service import Service, visibility_of
 from slipway.serving.metadata import inheritable
-from slipway.serving.service import Service, visibility_of
 
 KINDS = (INGRESS, HTTP_ROUTE, ROUTE)
 

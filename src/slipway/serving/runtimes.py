@@ -5,11 +5,7 @@ from functools import cached_property
 
 import msgspec
 
-from slipway.api.objects import Json, Referent
-from slipway.api.plan import Observed
-from slipway.api.problems import BlockedError, closest, quoted
-from slipway.api.rules import containers_of
-from slipway.api.services import (
+from slipway.api.kserve import (
     CLUSTER_RUNTIME,
     KSERVE,
     LOCAL_COMMAND,
@@ -20,8 +16,12 @@ from slipway.api.services import (
     RuntimeOptions,
     SupportedFormat,
 )
+from slipway.errors import BlockedError, closest, quoted
+from slipway.kube.objects import Json, Referent
+from slipway.kube.rules import containers_of
+from slipway.planning.observed import Observed
 from slipway.serving.checks import check_environment
-from slipway.serving.service import Served
+from slipway.serving.inference_service import Served
 
 
 @dataclass(frozen=True)

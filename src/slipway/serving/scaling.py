@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from slipway.api.objects import DEPLOYMENT, Deployment, Json
-from slipway.api.problems import Problem
-from slipway.api.services import SCALE_METRIC, SCALE_TARGET, ComponentLedger
-from slipway.serving.service import Component
+from slipway.api.kserve import SCALE_METRIC, SCALE_TARGET, ComponentLedger
+from slipway.errors import Problem
+from slipway.kube.objects import DEPLOYMENT, Deployment, Json
+from slipway.serving.inference_service import Component
 
 RESOURCE_METRICS = ("cpu", "memory")
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slipway.api.objects import SECRET, Json
-from slipway.api.plan import Observed
+from slipway.kube.objects import SECRET, Json
+from slipway.planning.observed import Observed
 from slipway.serving.credentials import AZURE_VARIABLES, MAX_SECRETS, Access
 from slipway.serving.model_pod import ModelPod
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from slipway.api.limit_ranges import RESOURCES, Bounds, amount_in, bounds_of, fit
-from slipway.api.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, Referent
-from slipway.api.plan import Observed
-from slipway.api.problems import Problem
-from slipway.api.services import ODH
+from slipway.api.kserve import ODH
+from slipway.errors import Problem
+from slipway.kube.limit_ranges import RESOURCES, Bounds, amount_in, bounds_of, fit
+from slipway.kube.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, Referent
+from slipway.planning.observed import Observed
 from slipway.serving.built_in import is_built_in, written_containers
 from slipway.serving.fetcher import INITIALIZER
+from slipway.serving.inference_service import Component, Service
 from slipway.serving.modelcar import MODELCAR, MODELCAR_INIT
 from slipway.serving.runtimes import Runtime
-from slipway.serving.service import Component, Service
 
 # Each is compared with all the others, and no real pod has as many.
 _MAX_SIZED_CONTAINERS = 16

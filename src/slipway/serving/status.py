@@ -3,16 +3,9 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from slipway.api.objects import whole_seconds
-from slipway.api.problems import Problem
-from slipway.api.services import (
-    Copies,
-    FailureInfo,
-    ModelStates,
-    ModelStatus,
-    ServiceCondition,
-    ServiceStatus,
-)
+from slipway.api.kserve import Copies, FailureInfo, ModelStates, ModelStatus, ServiceCondition, ServiceStatus
+from slipway.errors import Problem
+from slipway.kube.objects import whole_seconds
 from slipway.serving.health import TRUE, Health, Verdict
 
 _FEED_READY = ("PredictorReady", "IngressReady", "Ready")

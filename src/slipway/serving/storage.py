@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from slipway.api.merging import merge
-from slipway.api.objects import Json, Referent
-from slipway.api.plan import Observed
-from slipway.api.problems import BlockedError, FieldPath, Problem, quoted
-from slipway.api.services import MODEL_PATH, ODH, Source, Storage
+from slipway.api.kserve import MODEL_PATH, ODH, Source, Storage
+from slipway.errors import BlockedError, FieldPath, Problem, quoted
+from slipway.kube.merging import merge
+from slipway.kube.objects import Json, Referent
+from slipway.planning.observed import Observed
 from slipway.serving import credentials
 from slipway.serving.fetcher import (
     FROM_SECRET,
@@ -21,10 +21,10 @@ from slipway.serving.fetcher import (
     asked_user,
     choose_fetcher,
 )
+from slipway.serving.inference_service import Component, Served, Service
 from slipway.serving.model_pod import ModelPod
 from slipway.serving.modelcar import add_modelcar
 from slipway.serving.server_credentials import inherit_from_server
-from slipway.serving.service import Component, Served, Service
 
 # A signed URL with a session token is about a quarter of this.
 MAX_URI_LENGTH = 8192

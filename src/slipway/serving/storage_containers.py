@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import msgspec
 import re2
 
-from slipway.api.objects import Json
-from slipway.api.plan import Observed
-from slipway.api.problems import BlockedError, quoted
-from slipway.api.services import STORAGE_CONTAINER, StorageContainerSpec, UriFormat
-from slipway.serving.service import Component
+from slipway.api.kserve import STORAGE_CONTAINER, StorageContainerSpec, UriFormat
+from slipway.errors import BlockedError, quoted
+from slipway.kube.objects import Json
+from slipway.planning.observed import Observed
+from slipway.serving.inference_service import Component
 
 # RE2 is what KServe matches with, and takes linear time whatever a tenant's URI holds.
 _OPTIONS = re2.Options()

@@ -1,1 +1,1 @@
-"""Pure planning for jobs: one gang planner, and a short module for each kind."""
+"""Pure planning for jobs. Each kind translates into a gang, and `gang` plans them all."""

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import aiohttp
 from aiohttp import web
 
-from slipway.cluster.client import ApiError, Client
-from slipway.cluster.credentials import Credentials, Login
+from slipway.client.client import ApiError, Client
+from slipway.client.credentials import Credentials, Login
 from slipway.ui.backend import Backend
 from slipway.ui.on_cluster import OnCluster
 from slipway.ui.sessions import KEY_HEADER, SESSION, Session, offered_key

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from slipway.api.objects import Pod, Referent, Resource, Workload
-from slipway.api.output import Outcome
-from slipway.api.plan import Summary
-from slipway.cluster.chat import Opener
-from slipway.summaries import summarize
+from slipway.backends.chat import Opener
+from slipway.kube.objects import Pod, Referent, Resource, Workload
+from slipway.output.watcher import Outcome
+from slipway.planning.summary import Summary
+from slipway.registry.summaries import summarize
 from slipway.ui.feed import Feed
-from slipway.ui.memory import Memory
+from slipway.ui.ttl_cache import Memory
 
 
 class Row(NamedTuple):

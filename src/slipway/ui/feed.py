@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-from slipway.api.objects import Json
+from slipway.kube.objects import Json
 
 # How far back a view begins, and the most that one batch brings.
 TAIL = 1_000

@@ -9,16 +9,16 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from slipway.api.objects import Referent, Resource, Workload
-from slipway.api.plan import Summary
-from slipway.cluster.chat import Opener, open_direct
-from slipway.kinds import KINDS
-from slipway.local.history import outcome_of_run, summarize_run
+from slipway.backends.chat import Opener, open_direct
+from slipway.backends.history import outcome_of_run, summarize_run
+from slipway.kube.objects import Referent, Resource, Workload
 from slipway.local.store import Run, Store
+from slipway.planning.summary import Summary
+from slipway.registry.kinds import KINDS
 from slipway.serving.catalog import cluster_runtimes
 from slipway.ui.backend import Detail, Listing, Row, Runtimes
 from slipway.ui.feed import TAIL, Feed, shortened
-from slipway.ui.memory import Memory
+from slipway.ui.ttl_cache import Memory
 
 _POLL_SECONDS = 0.25
 _CHUNK = 256 * 1024

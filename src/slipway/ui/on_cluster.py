@@ -9,21 +9,21 @@ from typing import TypeVar
 
 import msgspec
 
-from slipway.api.objects import EVENT, Json, Metadata, Record, Referent, Resource, Workload
-from slipway.api.output import Outcome
-from slipway.api.plan import Summary
-from slipway.api.services import CLUSTER_RUNTIME, RUNTIME
-from slipway.cluster import query
-from slipway.cluster.chat import Opener, ProxiedModel
-from slipway.cluster.client import ApiError, Client, path_of
-from slipway.kinds import KINDS
-from slipway.offline import Offline
+from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
+from slipway.backends import query
+from slipway.backends.chat import Opener, ProxiedModel
+from slipway.client.client import ApiError, Client, path_of
+from slipway.kube.objects import EVENT, Json, Metadata, Record, Referent, Resource, Workload
+from slipway.output.watcher import Outcome
+from slipway.planning.summary import Summary
+from slipway.registry.file_lookup import Offline
+from slipway.registry.kinds import KINDS
 from slipway.serving.catalog import cluster_runtimes
 from slipway.ui import pod_logs
 from slipway.ui.backend import Detail, Happening, Listing, Runtimes, summary_of
-from slipway.ui.board import Board
 from slipway.ui.feed import Feed
-from slipway.ui.memory import Memory
+from slipway.ui.ttl_cache import Memory
+from slipway.ui.workload_list import Board
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from functools import partial
 from itertools import chain
 from operator import itemgetter
 
-from slipway.api.objects import POD, Pod, Workload
-from slipway.api.output import Source
-from slipway.cluster import query
-from slipway.cluster.cache import Cache
-from slipway.cluster.client import STREAM, ApiError, Client, path_of
-from slipway.cluster.logs import follow_log, has_run, may_write, read_log, source_of, split_stamp
+from slipway.backends import query
+from slipway.client.client import STREAM, ApiError, Client, path_of
+from slipway.client.informer import Cache
+from slipway.client.logs import follow_log, has_run, may_write, read_log, source_of, split_stamp
+from slipway.kube.logs import Source
+from slipway.kube.objects import POD, Pod, Workload
 from slipway.ui.feed import TAIL, Feed, shortened
 
 # Each holds a connection to a kubelet.

@@ -14,13 +14,22 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from slipway import __version__
-from slipway.api.problems import UserError
-from slipway.cluster.client import STREAM, ApiError, Client, open_session
-from slipway.cluster.credentials import Credentials, Login
-from slipway.kinds import KINDS
+from slipway.client.client import STREAM, ApiError, Client, open_session
+from slipway.client.credentials import Credentials, Login
+from slipway.errors import UserError
+from slipway.registry.kinds import KINDS
 from slipway.ui.access import CALLERS, Access, Callers, LinkHolder, NoKeyError, RefusedError, check_origin
 from slipway.ui.in_folder import InFolder
 from slipway.ui.on_cluster import OnCluster
+from slipway.ui.page_context import (
+    BACKEND,
+    PREFERENCES,
+    STATIC_FOLDER,
+    STATIC_PATH,
+    Preferences,
+    Visit,
+    render,
+)
 from slipway.ui.pages import (
     chat,
     connections,
@@ -35,7 +44,6 @@ from slipway.ui.pages import (
     workload,
 )
 from slipway.ui.sessions import TICKETS, Tickets
-from slipway.ui.visit import BACKEND, PREFERENCES, STATIC_FOLDER, STATIC_PATH, Preferences, Visit, render
 
 LARGEST_REQUEST = 4 * 2**20
 _HEADERS = {

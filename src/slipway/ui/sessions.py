@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from slipway.api.problems import UserError
+from slipway.errors import UserError
 
 KEY_HEADER = "X-Slipway-Key"
 _TICKET_SECONDS = 60

@@ -7,9 +7,9 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from slipway.api.objects import Json
-from slipway.api.problems import UserError
-from slipway.cluster.client import ApiError
+from slipway.client.client import ApiError
+from slipway.errors import UserError
+from slipway.kube.objects import Json
 from slipway.ui.sessions import until_sign_out
 
 

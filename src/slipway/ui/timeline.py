@@ -5,8 +5,8 @@ from datetime import datetime
 
 import msgspec
 
-from slipway.api.objects import Condition, Record, Workload, whole_seconds
-from slipway.api.progress import Ledger
+from slipway.api.job_state import Ledger
+from slipway.kube.objects import Condition, Record, Workload, whole_seconds
 from slipway.ui.backend import Detail, Happening
 
 _RESTARTING = "Restarting"

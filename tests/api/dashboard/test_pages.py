@@ -8,7 +8,7 @@ from html import unescape
 import pytest
 import yaml
 
-from slipway.kinds import KINDS
+from slipway.registry.kinds import KINDS
 from slipway.serving.catalog import cluster_runtimes
 from tests.builders import (
     FRAMEWORKS,

@@ -8,12 +8,12 @@ import aiohttp
 import pytest
 import trustme
 
-from slipway.api.objects import CONFIG_MAP
-from slipway.api.problems import UserError
-from slipway.cluster.client import ApiError, connect
-from slipway.cluster.credentials import Login
+from slipway.client.client import ApiError, connect
+from slipway.client.credentials import Login
+from slipway.errors import UserError
+from slipway.kube.objects import CONFIG_MAP
+from slipway.ui.page_context import Preferences
 from slipway.ui.server import Options, serve
-from slipway.ui.visit import Preferences
 from tests.api.operator import write_kubeconfig
 from tests.builders import job, model, role, service
 from tests.harness.waiting import eventually

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from slipway.kinds import KINDS
+from slipway.registry.kinds import KINDS
 from tests.builders import job, role, service
 from tests.harness.waiting import eventually
 from tests.odd_objects import deep_quantity, with_deep_values

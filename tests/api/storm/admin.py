@@ -5,7 +5,7 @@ import time
 
 import aiohttp
 
-from slipway.cluster.client import path_of
+from slipway.client.client import path_of
 
 PATIENCE = 180
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import aiohttp
 
-from slipway.api.objects import AUTOSCALER, DEPLOYMENT, INGRESS, POD, SERVICE, Resource
-from slipway.cluster.client import path_of
-from slipway.kinds import KINDS
+from slipway.client.client import path_of
+from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, INGRESS, POD, SERVICE, Resource
+from slipway.registry.kinds import KINDS
 from tests.api.storm.admin import until
 
 PREFIX = "storm"

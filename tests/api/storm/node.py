@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 
-from slipway.api.objects import POD, Resource
+from slipway.kube.objects import POD, Resource
 from tests.api.storm.admin import address
 from tests.api.storm.auditor import holds, name, phase, uid
 from tests.builders import exited, running

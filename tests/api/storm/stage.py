@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.objects import POD, SERVICE_ACCOUNT, Workload
 from slipway.api.trainer import TRAINING_RUNTIME
-from slipway.kinds import KINDS
+from slipway.kube.objects import POD, SERVICE_ACCOUNT, Workload
+from slipway.registry.kinds import KINDS
 from tests.api.storm.admin import Admin, until
 from tests.api.storm.auditor import NAMESPACE, PREFIX, Auditor, attempt, ledger, name, phase, uid, verdict
 from tests.api.storm.node import Node

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from slipway.api.objects import CONFIG_MAP, DEPLOYMENT, INGRESS, POD, SERVICE, Resource
-from slipway.cluster.client import path_of
-from slipway.kinds import KINDS
+from slipway.client.client import path_of
+from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, INGRESS, POD, SERVICE, Resource
+from slipway.registry.kinds import KINDS
 from tests.api.storm.admin import until
 from tests.api.storm.auditor import NAMESPACE, holds, ledger, name, uid
 from tests.builders import service

@@ -12,9 +12,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import aiohttp
 import yaml
 
-from slipway.api.objects import DEPLOYMENT, ROLE
-from slipway.components import OPTIONAL_ROLES
 from slipway.install.inventory import CRD
+from slipway.kube.objects import DEPLOYMENT, ROLE
+from slipway.registry.components import OPTIONAL_ROLES
 from tests.api.proxy import Proxy
 from tests.api.storm import stories
 from tests.api.storm.admin import Admin, until

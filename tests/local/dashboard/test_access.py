@@ -9,7 +9,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from slipway.ui.visit import STATIC_PATH
+from slipway.ui.page_context import STATIC_PATH
 from tests.harness import CHECKOUT
 from tests.harness.commands import run
 from tests.harness.dashboard import Dashboard, follow, visit_neighbour
@@ -170,5 +170,5 @@ def test_what_keeps_it_from_starting_is_said_in_a_line(dashboard, tmp_path):
 def test_neither_help_nor_the_operator_loads_the_dashboard():
     script = "import sys, slipway.cli.main, slipway.cli.operator; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "slipway.cluster.controller" in loaded
+    assert "slipway.operator.controller" in loaded
     assert not {"slipway.ui", "jinja2"} & set(loaded)

@@ -6,9 +6,9 @@ from functools import partial
 import aiohttp
 import pytest
 
-from slipway.api.problems import UserError
-from slipway.cluster.chat import discover, open_direct
-from slipway.cluster.client import ApiError
+from slipway.backends.chat import discover, open_direct
+from slipway.client.client import ApiError
+from slipway.errors import UserError
 from tests.harness.web_server import Reply, WebServer
 
 LIMIT = 2**20

@@ -7,12 +7,12 @@ from collections import Counter
 import pytest
 import yaml
 
-from slipway.api.problems import UserError
-from slipway.components import COMPONENTS, OPTIONAL_ROLES
+from slipway.errors import UserError
 from slipway.install import model, values
-from slipway.install.blanks import Release
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.deploy_files import deploy_files
+from slipway.install.template import Release
+from slipway.registry.components import COMPONENTS, OPTIONAL_ROLES
 from slipway.serving.catalog import default_images
 from tests.harness import CHECKOUT
 

@@ -2,7 +2,7 @@ import pytest
 
 from slipway.install import model, stored
 from slipway.install.predecessors import PREDECESSORS
-from slipway.kinds import DEFINITIONS
+from slipway.registry.kinds import DEFINITIONS
 from tests.builders import job, role
 
 

@@ -7,13 +7,14 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from slipway.api.decoding import decode_json, decode_object
-from slipway.api.limits import CUT_OFF, MAX_DEPTH, Unreadable
-from slipway.api.objects import Json, Member, Pod, Referent, Workload
-from slipway.api.plan import Observed, Settings
-from slipway.api.problems import MAX_PROBLEMS, Problem, suggest
-from slipway.api.quantities import parse_quantity
-from slipway.kinds import CONTROLLED, KINDS
+from slipway.errors import MAX_PROBLEMS, Problem, suggest
+from slipway.kube.decoding import decode_json, decode_object
+from slipway.kube.limits import CUT_OFF, MAX_DEPTH, Unreadable
+from slipway.kube.objects import Json, Member, Pod, Referent, Workload
+from slipway.kube.quantities import parse_quantity
+from slipway.planning.observed import Observed
+from slipway.planning.settings import Settings
+from slipway.registry.kinds import CONTROLLED, KINDS
 from tests.builders import job, role
 from tests.odd_objects import DEEP, misspelled_mounts, odd_objects, with_deep_values
 from tests.unit.world import NOON, Around

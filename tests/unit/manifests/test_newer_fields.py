@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slipway.api.objects import DEPLOYMENT
+from slipway.kube.objects import DEPLOYMENT
 from tests.builders import job, model, replicated, role, runtime, service, train_job, training_runtime
 from tests.unit.world import World
 

@@ -4,9 +4,9 @@ import random
 import pytest
 import yaml
 
-from slipway.api.documents import MAX_BYTES, read_documents
-from slipway.api.dump import dump_yaml
 from slipway.cli.main import main
+from slipway.manifests.reader import MAX_BYTES, read_documents
+from slipway.manifests.writer import dump_yaml
 from tests.unit.manifests.samples import JOB, with_container
 
 VALUE = yaml.safe_load(JOB)

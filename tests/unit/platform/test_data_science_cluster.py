@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from slipway.api.objects import LAST_APPLIED, Workload
-from slipway.api.plan import Observed, Settings
 from slipway.api.platform import DATA_SCIENCE_CLUSTER, StoredCluster
-from slipway.components import COMPONENTS
-from slipway.kinds import CONTROLLED
+from slipway.kube.objects import LAST_APPLIED, Workload
+from slipway.planning.observed import Observed
+from slipway.planning.settings import Settings
 from slipway.platform.switches import SWITCHABLE, why_off
+from slipway.registry.components import COMPONENTS
+from slipway.registry.kinds import CONTROLLED
 from tests.builders import condition_of
 
 KIND = CONTROLLED[DATA_SCIENCE_CLUSTER.kind]

@@ -4,8 +4,8 @@ import json
 import msgspec
 import pytest
 
-from slipway.api.objects import Member
 from slipway.api.platform import ManifestSource
+from slipway.kube.objects import Member
 from slipway.platform.application import matches
 from slipway.platform.members import BUILT_IN
 from slipway.platform.switches import is_allowed

@@ -1,6 +1,6 @@
 """Runs the serving planner, and plays the part of Kubernetes around it."""
 
-from slipway.api.objects import DEPLOYMENT
+from slipway.kube.objects import DEPLOYMENT
 from tests.builders import model, running, service
 from tests.unit.world import World
 

@@ -1,6 +1,6 @@
 import pytest
 
-from slipway.api.objects import SERVICE
+from slipway.kube.objects import SERVICE
 from slipway.serving.catalog import cluster_runtimes
 from tests.builders import condition_of, model, runtime, service
 from tests.unit.serving.planning import deployment_of, planned, ready, warnings_of

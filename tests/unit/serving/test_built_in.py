@@ -6,9 +6,9 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from slipway.api.limit_ranges import bounds_of, fit
-from slipway.api.objects import DEPLOYMENT, Referent
-from slipway.api.quantities import parse_quantity
+from slipway.kube.limit_ranges import bounds_of, fit
+from slipway.kube.objects import DEPLOYMENT, Referent
+from slipway.kube.quantities import parse_quantity
 from tests.builders import model, runtime, service
 from tests.unit.serving.planning import planned, server, template
 from tests.unit.world import Around

@@ -5,10 +5,10 @@ import pytest
 import yaml
 
 from slipway import __version__
-from slipway.api.plan import OWN_IMAGE
 from slipway.cli.main import main
+from slipway.planning.settings import OWN_IMAGE
 from slipway.serving import catalog
-from slipway.training.trainer.catalog import training_runtimes
+from slipway.training.trainjob.catalog import training_runtimes
 from tests.harness import CHECKOUT
 from tests.harness.corpus import corpus_file, corpus_files
 

@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from slipway.api.objects import DEPLOYMENT, SERVICE
+from slipway.kube.objects import DEPLOYMENT, SERVICE
 from tests.builders import env_of, model, runtime, service
 from tests.unit.serving.planning import deployment_of, planned, server, template, warnings_of
 

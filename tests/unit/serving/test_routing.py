@@ -6,10 +6,11 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from slipway.api.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE, Workload
-from slipway.api.plan import Observed, Settings
-from slipway.kinds import KINDS
-from slipway.offline import Offline
+from slipway.kube.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE, Workload
+from slipway.planning.observed import Observed
+from slipway.planning.settings import Settings
+from slipway.registry.file_lookup import Offline
+from slipway.registry.kinds import KINDS
 from tests.builders import model, service
 from tests.unit.serving.planning import planned, ready, serving, states
 from tests.unit.world import NOON

@@ -1,6 +1,6 @@
 import pytest
 
-from slipway.api.objects import AUTOSCALER
+from slipway.kube.objects import AUTOSCALER
 from tests.builders import model, runtime, service
 from tests.unit.serving.planning import deployment_of, planned, ready, warnings_of
 

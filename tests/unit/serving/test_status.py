@@ -4,9 +4,9 @@ import json
 import msgspec
 import pytest
 
-from slipway.api.objects import DEPLOYMENT, INGRESS, SERVICE, Workload
-from slipway.api.plan import Summary
-from slipway.serving.service import entry_name
+from slipway.kube.objects import DEPLOYMENT, INGRESS, SERVICE, Workload
+from slipway.planning.summary import Summary
+from slipway.serving.inference_service import entry_name
 from tests.builders import condition_of, model, running, runtime, service, waiting
 from tests.unit.serving.planning import CRASH, MAIN, UNSCHEDULED, crashed, planned, roll_out, serving, states
 from tests.unit.world import World

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from slipway.api.objects import DEPLOYMENT
-from slipway.api.plan import OWN_IMAGE
+from slipway.kube.objects import DEPLOYMENT
+from slipway.planning.settings import OWN_IMAGE
 from tests.builders import model, runtime, secret, service
 from tests.unit.serving.planning import planned, template
 

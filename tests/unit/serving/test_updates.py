@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from slipway.api.objects import DEPLOYMENT, SERVICE
+from slipway.kube.objects import DEPLOYMENT, SERVICE
 from tests.builders import condition_of, model, running, runtime, secret, service, waiting
 from tests.unit.serving.planning import MAIN, deployment_of, ready, roll_out, serving, states
 from tests.unit.world import World

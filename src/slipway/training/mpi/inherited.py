@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from slipway.api.objects import BATCH_JOB, ChildMetadata, Member, Pod, PodStatus
-from slipway.api.plan import Observed
-from slipway.training.gang import Gang, OnFailure, Progress
+from slipway.kube.objects import BATCH_JOB, ChildMetadata, Member, Pod, PodStatus
+from slipway.planning.observed import Observed
+from slipway.training.gang.model import Gang, OnFailure, Progress
 from slipway.training.mpi.job import LAUNCHER, MpiJob
 
 

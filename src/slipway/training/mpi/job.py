@@ -6,15 +6,16 @@ from functools import cached_property
 
 from msgspec import structs
 
-from slipway.api.jobs import JobStatus, MPIJobSpec, ReplicaSpec, ReplicaStatus
-from slipway.api.objects import CONFIG_MAP, Json
-from slipway.api.plan import Observed, Wanted
-from slipway.api.problems import Problem
-from slipway.training.framework import Framework, Job
-from slipway.training.gang import Goal, Need
+from slipway.api.kubeflow import JobStatus, MPIJobSpec, ReplicaSpec, ReplicaStatus
+from slipway.errors import Problem
+from slipway.kube.objects import CONFIG_MAP, Json
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Wanted
+from slipway.training.gang.model import Goal, Need
+from slipway.training.gang.planner import Decision
+from slipway.training.kubeflow.framework import Framework, Job
+from slipway.training.kubeflow.translation import Translation
 from slipway.training.mpi import launching
-from slipway.training.planner import Decision
-from slipway.training.translation import Translation
 
 LAUNCHER, WORKER = ROLES = ("Launcher", "Worker")
 _CONFIG_VOLUME = "mpi-job-config"

@@ -8,9 +8,9 @@ from functools import cached_property
 import msgspec
 from msgspec import structs
 
-from slipway.api.crds import rule
-from slipway.api.jobs import MPIJobSpec
-from slipway.api.objects import (
+from slipway.api.kubeflow import MPIJobSpec
+from slipway.kube.crds import rule
+from slipway.kube.objects import (
     CONFIG_MAP,
     POD,
     ROLE,
@@ -22,12 +22,12 @@ from slipway.api.objects import (
     Resource,
     Workload,
 )
-from slipway.training.framework import Framework
-from slipway.training.kubeflow import KubeflowKind
+from slipway.training.gang.pod_groups import GROUPS
+from slipway.training.kubeflow.framework import Framework
+from slipway.training.kubeflow.kind import KubeflowKind
 from slipway.training.mpi.job import BASE, MpiJob
 from slipway.training.mpi.v1 import V1, ExecJob
 from slipway.training.mpi.v2beta1 import V2BETA1, SshJob
-from slipway.training.pod_groups import GROUPS
 
 _ROLES, _IS_V1 = "self.mpiReplicaSpecs", "self.writtenAs == 'v1'"
 _RULES = (

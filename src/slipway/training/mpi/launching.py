@@ -4,9 +4,10 @@ import base64
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from slipway.api.objects import SECRET, Json, Workload
-from slipway.api.plan import IDLE, Observed, Wanted
-from slipway.api.services import PROBES
+from slipway.kube.merging import PROBES
+from slipway.kube.objects import SECRET, Json, Workload
+from slipway.planning.observed import Observed
+from slipway.planning.plan import IDLE, Wanted
 
 CONFIG_FOLDER = "/etc/mpi"
 HOSTFILE = f"{CONFIG_FOLDER}/hostfile"

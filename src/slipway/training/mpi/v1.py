@@ -4,16 +4,18 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from slipway.api.jobs import MPIJobSpec
-from slipway.api.objects import CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Json
-from slipway.api.plan import Observed, Settings, Wanted
-from slipway.api.problems import Problem, quoted, suggest
-from slipway.training.containers import add_env, init_container
-from slipway.training.framework import Job, Placement
-from slipway.training.gang import Gang, Phase, Replica, Role
+from slipway.api.kubeflow import MPIJobSpec
+from slipway.errors import Problem, quoted, suggest
+from slipway.kube.objects import CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Json
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Wanted
+from slipway.planning.settings import Settings
+from slipway.training.gang.containers import add_env, init_container
+from slipway.training.gang.model import Gang, Phase, Replica, Role
+from slipway.training.gang.planner import Decision
+from slipway.training.kubeflow.framework import Job, Placement
 from slipway.training.mpi import launching
 from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_both, printing
-from slipway.training.planner import Decision
 
 _AGENT = f"{launching.CONFIG_FOLDER}/kubexec.sh"
 _KUBECTL_FOLDER = "/opt/kube"

@@ -7,21 +7,13 @@ from functools import partial
 
 from msgspec import structs
 
-from slipway.api.jobs import JobStatus, MPIJobSpec, ReplicaStatus
-from slipway.api.objects import CONFIG_MAP, SECRET, SERVICE, Json, Pod
-from slipway.api.plan import Observed, Wanted
-from slipway.api.problems import Problem
-from slipway.training.conditions import Conditions, read_progress
-from slipway.training.containers import add_env, keep_last_words
-from slipway.training.framework import (
-    INDEX_LABEL,
-    JOB_NAME_LABEL,
-    JOB_ROLE_LABEL,
-    LABEL_PREFIX,
-    Job,
-    Placement,
-)
-from slipway.training.gang import (
+from slipway.api.kubeflow import JobStatus, MPIJobSpec, ReplicaStatus
+from slipway.errors import Problem
+from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json, Pod
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Wanted
+from slipway.training.gang.containers import add_env, keep_last_words
+from slipway.training.gang.model import (
     Allowance,
     Gang,
     Goal,
@@ -33,11 +25,20 @@ from slipway.training.gang import (
     Replica,
     Role,
 )
+from slipway.training.gang.planner import Decision
+from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
+from slipway.training.kubeflow.conditions import Conditions, read_progress
+from slipway.training.kubeflow.framework import (
+    INDEX_LABEL,
+    JOB_NAME_LABEL,
+    JOB_ROLE_LABEL,
+    LABEL_PREFIX,
+    Job,
+    Placement,
+)
 from slipway.training.mpi import launching
 from slipway.training.mpi.inherited import follow_launcher
 from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_both, printing
-from slipway.training.planner import Decision
-from slipway.training.pod_groups import QUEUE_ANNOTATION, PodGroup
 
 _DEFAULT_RETRIES = 6
 

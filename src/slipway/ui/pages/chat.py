@@ -11,18 +11,18 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from slipway.api.objects import Json, Record, Workload, to_json
-from slipway.api.plan import Summary
-from slipway.api.problems import UserError
-from slipway.cluster.chat import KeyNeededError, answer, checked_key, discover
-from slipway.cluster.client import ApiError
+from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
+from slipway.client.client import ApiError
+from slipway.errors import UserError
+from slipway.kube.objects import Json, Record, Workload, to_json
+from slipway.planning.summary import Summary
+from slipway.serving.inference_service import Service
 from slipway.serving.runtimes import Runtime
-from slipway.serving.service import Service
 from slipway.ui.access import RefusedError
+from slipway.ui.page_context import Visit
 from slipway.ui.pages.runtimes import protocols_of
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.streams import stream
-from slipway.ui.visit import Visit
 
 _PATIENCE, _CHAT_PATIENCE = 2, 30
 # For the request to copy, when the model itself cannot be asked.

@@ -9,14 +9,14 @@ import msgspec
 from aiohttp import web
 from yarl import URL
 
-from slipway.api.objects import SECRET, Json, Record, WorkloadMetadata
-from slipway.api.rules import check_label_name
-from slipway.api.services import ODH
-from slipway.cluster.client import ApiError, path_of
+from slipway.api.kserve import ODH
+from slipway.client.client import ApiError, path_of
+from slipway.kube.objects import SECRET, Json, Record, WorkloadMetadata
+from slipway.kube.rules import check_label_name
 from slipway.storage.report import without_credentials
 from slipway.ui.access import RefusedError
 from slipway.ui.on_cluster import OnCluster
-from slipway.ui.visit import NAME, Form, Visit, read_form
+from slipway.ui.page_context import NAME, Form, Visit, read_form
 
 _LABELS = {f"{ODH}dashboard": "true", f"{ODH}managed": "true"}
 _KEYS = {

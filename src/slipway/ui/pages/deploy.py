@@ -9,12 +9,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from slipway.api.dump import dump_yaml
-from slipway.api.objects import Json, Referent, Workload
-from slipway.api.plan import Observed, Settings
-from slipway.api.problems import BlockedError, Problem
-from slipway.api.rules import check_label_name
-from slipway.api.services import (
+from slipway.api.kserve import (
     ACCELERATOR_PROFILE,
     CLUSTER_RUNTIME,
     HARDWARE_PROFILE,
@@ -23,14 +18,20 @@ from slipway.api.services import (
     RUNTIME,
     STORAGE_CONTAINER,
 )
-from slipway.cluster.client import ApiError
+from slipway.client.client import ApiError
+from slipway.errors import BlockedError, Problem
+from slipway.kube.objects import Json, Referent, Workload
+from slipway.kube.rules import check_label_name
+from slipway.manifests.writer import dump_yaml
+from slipway.planning.observed import Observed
+from slipway.planning.settings import Settings
+from slipway.serving.inference_service import Service
 from slipway.serving.runtimes import choose_runtime
-from slipway.serving.service import Service
 from slipway.ui.on_cluster import Fetched, if_allowed
+from slipway.ui.page_context import PREFERENCES, Form, Visit, read_form
 from slipway.ui.pages.connections import Connection, connections_in
 from slipway.ui.pages.runtimes import DISPLAY_NAME, Offer, offers_of
 from slipway.ui.pages.submit import checked
-from slipway.ui.visit import PREFERENCES, Form, Visit, read_form
 
 # The annotations that name a profile of each kind, and its namespace.
 _PROFILES = {

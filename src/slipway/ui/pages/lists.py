@@ -5,8 +5,8 @@ from collections import Counter
 
 from aiohttp import web
 
-from slipway.kinds import KINDS
-from slipway.ui.visit import Visit
+from slipway.registry.kinds import KINDS
+from slipway.ui.page_context import Visit
 
 PAGE = 100
 

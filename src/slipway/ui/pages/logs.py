@@ -6,14 +6,14 @@ from time import monotonic
 
 from aiohttp import web
 
-from slipway.api.objects import Json, Resource, Workload
-from slipway.api.problems import UserError
-from slipway.cluster.client import ApiError
+from slipway.client.client import ApiError
+from slipway.errors import UserError
+from slipway.kube.objects import Json, Resource, Workload
 from slipway.ui.feed import Feed
+from slipway.ui.page_context import Visit
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.sessions import KEY_HEADER, TICKETS, until_sign_out
 from slipway.ui.streams import stream
-from slipway.ui.visit import Visit
 
 _POD_LOG = Resource("v1", "Pod", "pods/log")
 _BATCH_SECONDS = 0.25

@@ -7,8 +7,6 @@ from typing import NamedTuple, cast
 import msgspec
 from aiohttp import web
 
-from slipway.api.objects import Json, Record, Referent, Resource, WorkloadMetadata
-from slipway.api.plan import Settings
 from slipway.api.platform import (
     APPLICATION,
     DATA_SCIENCE_CLUSTER,
@@ -17,12 +15,14 @@ from slipway.api.platform import (
     ApplicationStatus,
     StoredCluster,
 )
-from slipway.cluster.client import group_path
-from slipway.components import COMPONENTS
-from slipway.kinds import DEFINITIONS
+from slipway.client.client import group_path
+from slipway.kube.objects import Json, Record, Referent, Resource, WorkloadMetadata
+from slipway.planning.settings import Settings
 from slipway.platform.switches import why_off
+from slipway.registry.components import COMPONENTS
+from slipway.registry.kinds import DEFINITIONS
 from slipway.ui.on_cluster import Fetched, OnCluster, if_allowed
-from slipway.ui.visit import Visit
+from slipway.ui.page_context import Visit
 
 routes = web.RouteTableDef()
 

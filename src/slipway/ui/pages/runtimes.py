@@ -6,10 +6,10 @@ from typing import NamedTuple
 import msgspec
 from aiohttp import web
 
-from slipway.api.objects import Referent
-from slipway.api.services import INFERENCE_SERVICE, MAIN_CONTAINER, ODH
+from slipway.api.kserve import INFERENCE_SERVICE, MAIN_CONTAINER, ODH
+from slipway.kube.objects import Referent
 from slipway.serving.runtimes import Runtime
-from slipway.ui.visit import Visit
+from slipway.ui.page_context import Visit
 
 DISPLAY_NAME = "openshift.io/display-name"
 

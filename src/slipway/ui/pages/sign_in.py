@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from slipway.ui.access import CALLERS, RefusedError, cookie_name, is_local_path, passed_token
-from slipway.ui.visit import Form, read_form, render
+from slipway.ui.page_context import Form, read_form, render
 
 _LONGEST_TOKEN = 16_000
 # Anyone may send this form, so it gets far less room than the others.

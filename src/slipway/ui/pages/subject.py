@@ -1,9 +1,9 @@
 """The workload that a page's path names."""
 
-from slipway.api.objects import Workload
-from slipway.kinds import KINDS
+from slipway.kube.objects import Workload
+from slipway.registry.kinds import KINDS
 from slipway.ui.access import RefusedError
-from slipway.ui.visit import NAME, Visit
+from slipway.ui.page_context import NAME, Visit
 
 PATH = f"/{{section:jobs|models}}/{{namespace:{NAME}}}/{{kind:{'|'.join(KINDS)}}}/{{name:{NAME}}}"
 

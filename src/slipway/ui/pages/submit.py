@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from slipway.api.manifests import parse_manifests
-from slipway.api.problems import Finding, RejectedError
-from slipway.bundle import Bundle, gather
-from slipway.cluster.client import ApiError
-from slipway.cluster.submit import submit
-from slipway.ui.visit import Form, Visit, read_form
+from slipway.backends.submit import submit
+from slipway.client.client import ApiError
+from slipway.errors import Finding, RejectedError
+from slipway.manifests.files import parse_manifests
+from slipway.registry.bundle import Bundle, gather
+from slipway.ui.page_context import Form, Visit, read_form
 
 routes = web.RouteTableDef()
 

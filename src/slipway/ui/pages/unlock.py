@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from slipway.ui.visit import render
+from slipway.ui.page_context import render
 
 
 def page(request: web.Request, message: str) -> web.Response:

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from slipway.api import diagnosis
-from slipway.api.jobs import KUEUE_LABEL
-from slipway.api.objects import Json, Pod, Workload, to_json
-from slipway.cluster.client import FIELD_MANAGER, path_of
-from slipway.kinds import KINDS
+from slipway.api.kubeflow import KUEUE_LABEL
+from slipway.client.client import FIELD_MANAGER, path_of
+from slipway.kube.objects import Json, Pod, Workload, to_json
+from slipway.planning import diagnosis
+from slipway.registry.kinds import KINDS
 from slipway.ui.access import RefusedError
+from slipway.ui.page_context import Visit, read_form
 from slipway.ui.pages.chat import ways_to_ask
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.timeline import timeline
-from slipway.ui.visit import Visit, read_form
 
 _MOST_REPLICAS, _MOST_EVENTS = 64, 50
 

@@ -1,0 +1,321 @@
+"""KServe's kinds as typed records, and the schemas made from them."""
+
+from datetime import datetime
+from functools import cache
+from typing import Annotated, Any
+
+from msgspec import field
+
+from slipway.kube.merging import PROBES
+from slipway.kube.objects import Json, Record, Resource
+from slipway.kube.schema import (
+    Schema,
+    about,
+    combine,
+    extensible,
+    kubernetes_schema,
+    object_schema,
+    record_schema,
+)
+
+_V1ALPHA1 = "serving.kserve.io/v1alpha1"
+INFERENCE_SERVICE = Resource("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices")
+RUNTIME = Resource(_V1ALPHA1, "ServingRuntime", "servingruntimes")
+CLUSTER_RUNTIME = Resource(_V1ALPHA1, "ClusterServingRuntime", "clusterservingruntimes", namespaced=False)
+STORAGE_CONTAINER = Resource(
+    _V1ALPHA1, "ClusterStorageContainer", "clusterstoragecontainers", namespaced=False
+)
+HARDWARE_PROFILE = Resource("infrastructure.opendatahub.io/v1", "HardwareProfile", "hardwareprofiles")
+ACCELERATOR_PROFILE = Resource("dashboard.opendatahub.io/v1", "AcceleratorProfile", "acceleratorprofiles")
+OPENSHIFT_TEMPLATE = Resource("template.openshift.io/v1", "Template", "templates")
+
+KSERVE = "serving.kserve.io/"
+ODH = "opendatahub.io/"
+STOP = f"{KSERVE}stop"
+FREEZE = f"{KSERVE}disable-auto-update"
+SCALE_METRIC = f"{KSERVE}metrics"
+SCALE_TARGET = f"{KSERVE}targetUtilizationPercentage"
+SCRAPE = f"{KSERVE}enable-prometheus-scraping"
+# On a runtime whose image has an entry point: what to run where there is no image.
+LOCAL_COMMAND = "slipway.dev/local-command"
+MAIN_CONTAINER, TRANSFORMER_CONTAINER = "kserve-container", "transformer-container"
+MODEL_PATH = "/mnt/models"
+DEFAULT_PORT = 8080
+PROTOCOLS = ["v1", "v2", "grpc-v1", "grpc-v2"]
+SHORTHANDS = (
+    "sklearn",
+    "xgboost",
+    "tensorflow",
+    "pytorch",
+    "pmml",
+    "lightgbm",
+    "paddle",
+    "triton",
+    "onnx",
+    "huggingface",
+)
+RUNTIME_POD_FIELDS = (
+    "volumes",
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "imagePullSecrets",
+    "schedulerName",
+    "resourceClaims",
+)
+MODELMESH_FIELDS = (
+    "grpcEndpoint",
+    "grpcDataEndpoint",
+    "httpDataEndpoint",
+    "replicas",
+    "storageHelper",
+    "builtInAdapter",
+)
+
+# Accepted whole and not looked into, since we only warn that it is there.
+Opaque = Annotated[Json | None, about(embeds="FieldsV1", open=True)]
+_Count = Annotated[int | None, about(minimum=0)]
+
+
+class ModelFormat(Record, frozen=True):
+    name: Annotated[str, about(required=True)] = ""
+    version: str = ""
+
+
+class Storage(Record, frozen=True):
+    key: str = ""
+    path: str = ""
+    parameters: dict[str, str] = field(default_factory=dict)
+    schema_path: str = ""
+
+
+class Model(Record, frozen=True):
+    """What `predictor.model` holds beside a container's fields."""
+
+    model_format: ModelFormat = ModelFormat()
+    runtime: Annotated[str, about("A ServingRuntime or ClusterServingRuntime. By default one is chosen.")] = (
+        ""
+    )
+    runtime_version: Annotated[str, about("Replaces the tag of the runtime's image.")] = ""
+    protocol_version: Annotated[
+        str, about("The protocol that the runtime must speak.", enum=["", *PROTOCOLS])
+    ] = ""
+    storage_uri: Annotated[str, about("Where the model is. It appears at /mnt/models.")] = ""
+    storage: Annotated[Storage | None, about("A path in a bucket that a Secret describes.")] = None
+    confidential: Opaque = None
+
+
+class Source(Record, frozen=True):
+    uri: Annotated[str, about(required=True)] = ""
+    mount_path: str = MODEL_PATH
+
+
+class AutoScaling(Record, frozen=True):
+    metrics: tuple[Opaque, ...] = ()
+    behavior: Opaque = None
+
+
+class Options(Record, frozen=True):
+    """What a predictor or transformer holds beside a pod spec's fields."""
+
+    name: str = ""
+    min_replicas: Annotated[int, about("Default 1.", minimum=0)] = 1
+    max_replicas: Annotated[int, about("Default: minReplicas.", minimum=0)] = 0
+    scale_metric: Annotated[
+        str, about("What the autoscaler watches.", enum=["", "cpu", "memory", "concurrency", "rps"])
+    ] = ""
+    scale_metric_type: str = ""
+    scale_target: _Count = None
+    auto_scaling: AutoScaling = AutoScaling()
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    deployment_strategy: Annotated[Json | None, about(embeds="DeploymentStrategy")] = None
+    timeout: Annotated[
+        int | None, about("Seconds that a route gives a request.", minimum=0, format="int64")
+    ] = None
+    storage_uris: tuple[Source, ...] = ()
+    storage_container_name: str = ""
+    container_concurrency: _Count = None
+    canary_traffic_percent: _Count = None
+    logger: Opaque = None
+    batcher: Opaque = None
+    worker_spec: Opaque = None
+
+
+class ServiceCondition(Record, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    severity: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Link(Record, frozen=True):
+    url: str = ""
+
+
+class ModelStates(Record, frozen=True):
+    active_model_state: str = ""
+    target_model_state: str = ""
+
+
+class Copies(Record, frozen=True, omit_defaults=False):
+    total_copies: int = 0
+    failed_copies: int = 0
+
+
+class FailureInfo(Record, frozen=True):
+    reason: str = ""
+    message: str = ""
+    location: str = ""
+    exit_code: int | None = None
+
+
+class ModelStatus(Record, frozen=True):
+    transition_status: str = ""
+    states: ModelStates = ModelStates()
+    copies: Copies | None = None
+    last_failure_info: FailureInfo | None = None
+
+
+class ServicePort(Record, frozen=True):
+    """One port of a component's Service."""
+
+    name: str
+    port: int
+    target_port: int
+    protocol: str
+    app_protocol: str = ""
+
+
+class PortChange(Record, frozen=True):
+    """While pods listen on different ports: the Service's ports, and the revisions that answer on them."""
+
+    ports: tuple[ServicePort, ...]
+    revisions: tuple[str, ...]
+    # When the Service left the old pods, if it has.
+    moved_at: datetime | None = None
+
+
+class ComponentLedger(Record, frozen=True):
+    """What a later pass needs to know of a component, and cannot read from its children."""
+
+    # The digest of the pod template as it was last rendered, and digests of what users had written then.
+    revision: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
+    # While the Deployment keeps a template from before an upgrade: its digest, as the server has it.
+    kept_template: str = ""
+    kept_replicas: int = 0
+    handed_over_replicas: int = 0
+    port_change: PortChange | None = None
+
+
+class ServiceLedger(Record, frozen=True):
+    message: str = ""
+    # The job that it came after has succeeded, and may now be deleted.
+    released: bool = False
+    failed_container: str = ""
+    warnings: tuple[str, ...] = ()
+    # The first label of each host, by the name of the service or component that answers there.
+    hosts: dict[str, str] = field(default_factory=dict)
+    # By the name of the Deployment.
+    components: dict[str, ComponentLedger] = field(default_factory=dict)
+
+
+class ServiceStatus(Record, frozen=True):
+    observed_generation: Annotated[int, about(format="int64")] = 0
+    conditions: tuple[ServiceCondition, ...] = ()
+    url: str = ""
+    address: Link | None = None
+    components: dict[str, Link] = field(default_factory=dict)
+    deployment_mode: str = ""
+    serving_runtime_name: str = ""
+    cluster_serving_runtime_name: str = ""
+    model_status: ModelStatus | None = None
+    slipway: Annotated[ServiceLedger, about("Why the service is as it is.")] = field(
+        default_factory=ServiceLedger
+    )
+
+
+class SupportedFormat(ModelFormat, frozen=True):
+    auto_select: bool = False
+    priority: Annotated[int, about("The higher is chosen first.", minimum=1)] = 0
+
+
+class RuntimeOptions(Record, frozen=True):
+    """What a runtime holds beside its pod's fields."""
+
+    supported_model_formats: tuple[SupportedFormat, ...] = ()
+    protocol_versions: tuple[str, ...] = ()
+    multi_model: bool = False
+    disabled: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    worker_spec: Opaque = None
+    grpc_endpoint: str = ""
+    grpc_data_endpoint: str = ""
+    http_data_endpoint: str = ""
+    replicas: _Count = None
+    storage_helper: Opaque = None
+    built_in_adapter: Opaque = None
+
+
+class UriFormat(Record, frozen=True):
+    prefix: str = ""
+    regex: str = ""
+
+
+class StorageContainerSpec(Record, frozen=True):
+    container: Annotated[dict[str, Any], about(embeds="Container", required=True)] = field(
+        default_factory=dict
+    )
+    supported_uri_formats: Annotated[tuple[UriFormat, ...], about(required=True)] = ()
+    workload_type: str = "initContainer"
+    supports_multi_model_download: bool = False
+
+
+@cache
+def _container() -> Schema:
+    """A container whose name, and whose probes' ports, we fill in."""
+    probe = kubernetes_schema("Probe")
+    lenient = {action: combine(probe["properties"][action]) for action in ("httpGet", "tcpSocket")}
+    return combine(
+        kubernetes_schema("Container"),
+        {"properties": dict.fromkeys(PROBES, combine(probe, {"properties": lenient}))},
+    )
+
+
+@cache
+def _pod() -> Schema:
+    containers = {"containers": {"type": "array", "items": _container()}}
+    return combine(kubernetes_schema("PodSpec"), {"properties": containers})
+
+
+@cache
+def service_spec_schema() -> Schema:
+    model, component = combine(_container(), record_schema(Model)), combine(_pod(), record_schema(Options))
+    models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
+    opaque = {"type": "object", "open": True}
+    properties = {
+        "predictor": combine(component, {"properties": models}),
+        "transformer": component | {"open": True},
+        "explainer": opaque,
+        "canary": {"type": "array", "items": opaque},
+    }
+    return {"type": "object", "properties": properties, "required": ["predictor"]}
+
+
+def service_schema() -> Schema:
+    return object_schema(service_spec_schema(), extensible(record_schema(ServiceStatus)))
+
+
+def runtime_schema() -> Schema:
+    pod = {name: _pod()["properties"][name] for name in ("containers", "hostIPC", *RUNTIME_POD_FIELDS)}
+    spec = combine({"properties": pod}, record_schema(RuntimeOptions)) | {"required": ["containers"]}
+    return object_schema(spec, {"type": "object"})
+
+
+def storage_container_schema() -> Schema:
+    schema = object_schema(record_schema(StorageContainerSpec), {"type": "object"})
+    return schema | combine(schema, {"properties": {"disabled": {"type": "boolean"}}})

@@ -1,0 +1,88 @@
+"""Sends a user's manifests to the cluster, after the server has tried every one without effect."""
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from slipway.client.client import ApiError, Client, group_path, path_of
+from slipway.errors import Finding, Problem, RejectedError
+from slipway.kube.objects import Json, Resource, Workload
+from slipway.manifests.reader import Document
+from slipway.registry.kinds import definition_of, kind_of
+from slipway.registry.summaries import summarize
+
+_SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
+# Other objects cannot be tried, or made, until these exist.
+_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+
+
+async def submit(
+    client: Client, documents: Sequence[Document], namespace: str, note: Callable[[str], None]
+) -> list[Workload]:
+    """Return the workloads as stored. Whatever they may need goes in before them."""
+    ordered = sorted(
+        documents, key=lambda each: (each.value["kind"] not in _FOUNDATIONS, bool(kind_of(each.value)))
+    )
+    brings_foundations = any(each.value["kind"] in _FOUNDATIONS for each in documents)
+    findings: list[Finding] = []
+    for document in ordered:
+        try:
+            existing = await _existing_job(client, document.value, namespace)
+            trial = await _send(client, document.value, namespace, {"dryRun": "All"})
+            if existing:
+                _check_same_run(existing, trial)
+        except ApiError as error:
+            if error.status in (0, 401):
+                raise
+            if not (error.status == 404 and brings_foundations):
+                findings.append(
+                    document.locate(Problem((), f"the cluster refuses this: {error}", "nothing was changed"))
+                )
+    if findings:
+        raise RejectedError(findings)
+    workloads = []
+    for document in ordered:
+        stored = await _send(client, document.value, namespace, {})
+        note(f"applied {stored['kind']} {stored['metadata']['name']}")
+        if kind_of(document.value):
+            workloads.append(msgspec.convert(stored, Workload))
+    return workloads
+
+
+async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workload | None:
+    kind, metadata = kind_of(manifest), manifest["metadata"]
+    if kind is None or kind.serves or "name" not in metadata:
+        return None
+    return await client.get(
+        path_of(kind.resource, metadata.get("namespace") or namespace, metadata["name"]), Workload
+    )
+
+
+def _check_same_run(existing: Workload, trial: Json) -> None:
+    """Following a job that ran, or runs, other code would report on the wrong thing."""
+    metadata = existing.metadata
+    ended = summarize(existing).finished or metadata.deletion_timestamp
+    if ended or trial["spec"] != existing.spec:
+        state = "has already run" if ended else "is under way with another spec"
+        command = f"kubectl -n {metadata.namespace} delete {existing.kind.lower()} {metadata.name}"
+        raise ApiError(409, f"{metadata.name} {state} (`{command}`, or use metadata.generateName)")
+
+
+async def _send(client: Client, manifest: Json, namespace: str, params: dict[str, str]) -> Json:
+    resource = await _discover(client, manifest["apiVersion"], manifest["kind"])
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_OWNED}
+    if resource.namespaced:
+        metadata["namespace"] = metadata.get("namespace") or namespace
+    send = client.apply if metadata.get("name") else client.create
+    body = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
+    return await send(resource, body, Json, params=params)
+
+
+async def _discover(client: Client, api_version: str, kind: str) -> Resource:
+    group = await client.get(group_path(api_version), Json) or {}
+    for entry in group.get("resources", ()):
+        if entry["kind"] == kind and "/" not in entry["name"]:
+            return Resource(api_version, kind, entry["name"], entry["namespaced"])
+    ours = definition_of({"apiVersion": api_version, "kind": kind})
+    hint = " (install Slipway first: see `slipway install --help`)" if ours else ""
+    raise ApiError(404, f"it has no kind {kind} in {api_version}{hint}")

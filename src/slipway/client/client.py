@@ -1,0 +1,302 @@
+"""A thin client for the Kubernetes API."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from aiohttp.abc import AbstractStreamWriter
+from yarl import URL
+
+from slipway import __version__
+from slipway.client.credentials import Credentials, Login
+from slipway.client.proxies import connector_for, is_socks
+from slipway.kube.decoding import decode_json, decode_object, is_object, within_limits
+from slipway.kube.objects import Json, Metadata, Record, Resource
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+FIELD_MANAGER = "slipway"
+_STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
+_PAGE = 500
+_MOST_RETRIES = 10
+_LONGEST_SHORT_REPLY = 2**20
+_LONGEST_RETRY_AFTER = 60
+STREAM = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+
+
+class ApiError(Exception):
+    """The server said no, or, with status 0, said nothing."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Status(Record, frozen=True):
+    code: int = 500
+    message: str = ""
+
+
+class ListMetadata(Record, frozen=True):
+    resource_version: str = ""
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(Record, Generic[T], frozen=True):
+    metadata: ListMetadata
+    items: list[T] | None = None
+
+
+def _decode_page(data: bytes, record: type[T]) -> Page[T]:
+    try:
+        page: Page[T] = decode_json(data, Page[record])  # type: ignore[valid-type]
+    except msgspec.ValidationError:
+        # One by one is slower, so it waits until some object has shown the need.
+        raw = decode_json(data, Page[msgspec.Raw])
+        return Page(raw.metadata, [decode_object(item, record) for item in raw.items or ()])
+    return Page(page.metadata, [within_limits(item) for item in page.items or ()])
+
+
+class _GuardedBody(aiohttp.BytesPayload):
+    """Asks the guard again once there is a connection: the process may have been frozen while it waited."""
+
+    def __init__(self, data: bytes, guard: Callable[[], None]) -> None:
+        super().__init__(data)
+        self._guard = guard
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._guard()
+        await super().write(writer)
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        await self.write(writer)
+
+
+def path_of(resource: Resource, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+    steps = _collection_path(resource, namespace), quote(name, safe=""), subresource
+    return "/".join(filter(None, steps))
+
+
+@lru_cache(maxsize=1024)
+def _collection_path(resource: Resource, namespace: str | None) -> str:
+    scope = ["namespaces", namespace] if namespace and resource.namespaced else []
+    steps = [quote(step, safe="") for step in (*scope, resource.plural) if step]
+    return "/".join([group_path(resource.api_version), *steps])
+
+
+def group_path(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
+class Client:
+    def __init__(self, login: Login, credentials: Credentials, session: aiohttp.ClientSession) -> None:
+        self.credentials = credentials
+        self.on_response: Callable[[str, int], None] = lambda method, status: None
+        self._login, self._session = login, session
+        self._loaded_at, self._reloading = time.monotonic(), asyncio.Lock()
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str | int] | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+        more_headers: Mapping[str, str] | None = None,
+        limits: aiohttp.ClientTimeout = _TIMEOUT,
+        guard: Callable[[], None] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield a successful response. `guard` runs just before each try, and may raise to stop it."""
+        data = None if body is None else msgspec.json.encode(body)
+        reloaded = False
+        try:
+            for retries_left in range(_MOST_RETRIES, -1, -1):
+                if time.monotonic() - self._loaded_at > self.credentials.good_for:
+                    await self._reload(self.credentials)
+                used = self.credentials
+                headers = [("Content-Type", content_type), *used.impersonation]
+                headers += (more_headers or {}).items()
+                if used.authorization:
+                    headers.append(("Authorization", used.authorization))
+                if guard:
+                    guard()
+                async with self._session.request(
+                    method,
+                    URL(used.server + path, encoded=True).with_query(params),
+                    data=_GuardedBody(data, guard) if data and guard else data,
+                    headers=headers,
+                    timeout=limits,
+                    ssl=used.tls,
+                    proxy=None if used.proxy and is_socks(used.proxy) else used.proxy,
+                    # A model behind the service proxy could aim our credentials at any path of the API.
+                    allow_redirects=False,
+                ) as response:
+                    self.on_response(method, response.status)
+                    if log.isEnabledFor(logging.DEBUG):
+                        about = {"method": method, "url": response.url.path_qs, "code": response.status}
+                        log.debug("request", extra=about)
+                    if response.status < 300:
+                        yield response
+                        return
+                    error, pause = (
+                        error_from(response.status, await read_short(response)),
+                        _retry_after(response),
+                    )
+                if retries_left and error.status == 401 and not reloaded:
+                    reloaded = True
+                    await self._reload(used)
+                elif retries_left and pause is not None:
+                    await asyncio.sleep(pause)
+                else:
+                    raise error
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if guard:
+                guard()
+            self.on_response(method, 0)
+            raise ApiError(0, f"no answer from {_route(self.credentials)}: {_cause(error)}") from None
+
+    async def _reload(self, stale: Credentials) -> None:
+        async with self._reloading:
+            if self.credentials is stale:
+                self.credentials, self._loaded_at = await self._login.load(), time.monotonic()
+
+    async def request(self, method: str, path: str, into: type[T], **options: Any) -> T:
+        async with self.open(method, path, **options) as response:
+            data = await response.read()
+        return decode_object(data, into) if is_object(into) else decode_json(data, into)
+
+    async def get(self, path: str, into: type[T]) -> T | None:
+        try:
+            return await self.request("GET", path, into)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list_all(self, path: str, into: type[T], selectors: Mapping[str, str]) -> tuple[list[T], str]:
+        """Return every match, and the version of the store that they were read from."""
+        items: list[T] = []
+        params: dict[str, str | int] = {**selectors, "limit": _PAGE}
+        while True:
+            async with self.open("GET", path, params=params) as response:
+                page = _decode_page(await response.read(), into)
+            items += page.items or ()
+            if not page.metadata.token:
+                return items, page.metadata.resource_version
+            params["continue"] = page.metadata.token
+
+    async def create(self, resource: Resource, manifest: Json, into: type[T], **options: Any) -> T:
+        path = path_of(resource, manifest["metadata"].get("namespace"))
+        params = _STRICT | options.pop("params", {})
+        return await self.request("POST", path, into, body=manifest, params=params, **options)
+
+    async def apply(self, resource: Resource, manifest: Json, into: type[T], **options: Any) -> T:
+        path = path_of(resource, manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
+        params = _STRICT | {"force": "true"} | options.pop("params", {})
+        content_type = "application/apply-patch+yaml"
+        return await self.request(
+            "PATCH", path, into, body=manifest, params=params, content_type=content_type, **options
+        )
+
+    async def amend(
+        self,
+        resource: Resource,
+        seen: Metadata,
+        change: Json,
+        into: type[T],
+        subresource: str = "",
+        **options: Any,
+    ) -> T:
+        """Make one change by JSON patch. The server refuses it if the object has changed since `seen`."""
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.resource_version},
+            change,
+        ]
+        path, content_type = (
+            path_of(resource, seen.namespace, seen.name, subresource),
+            "application/json-patch+json",
+        )
+        return await self.request(
+            "PATCH", path, into, body=patch, params=_STRICT, content_type=content_type, **options
+        )
+
+    async def delete(self, path: str, uid: str, **options: Any) -> None:
+        """Delete that very object. It is no error if it has gone, or another has taken its name."""
+        body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            await self.request("DELETE", path, msgspec.Raw, body=body, **options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+
+@asynccontextmanager
+async def connect(login: Login) -> AsyncIterator[Client]:
+    credentials = await login.load()
+    async with open_session(credentials, in_pod=login.in_pod) as session:
+        yield Client(login, credentials, session)
+
+
+def open_session(credentials: Credentials, *, in_pod: bool) -> aiohttp.ClientSession:
+    """The connections to one API server, which the clients of several users may share."""
+    headers = {"User-Agent": f"slipway/{__version__}"}
+    if in_pod:
+        # So near to the server, compressing a large list takes it longer than sending it.
+        headers["Accept-Encoding"] = "identity"
+    # No cookies: one that a model's server set for one caller would be sent for the next.
+    return aiohttp.ClientSession(
+        connector=connector_for(credentials.proxy), headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+    )
+
+
+async def read_short(response: aiohttp.ClientResponse) -> bytes:
+    """For a reply that should be small, and may come from someone else's model."""
+    try:
+        return await response.content.readexactly(_LONGEST_SHORT_REPLY)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+
+
+def error_from(status: int, body: bytes) -> ApiError:
+    """Read Kubernetes's Status, or the error of a model server behind its proxy."""
+    try:
+        answer = decode_json(body, Json)
+        inner = answer.get("error", answer)
+        message = inner.get("message") if isinstance(inner, dict) else inner
+    except msgspec.DecodeError:
+        message = None
+    return ApiError(status, str(message or f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"))
+
+
+def _route(credentials: Credentials) -> str:
+    if credentials.proxy is None:
+        return credentials.server
+    return f"{credentials.server} through the proxy {credentials.proxy.with_user(None)}"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # Its own words would quote the proxy's address, password and all.
+        return f"the proxy says {error.status} {error.message}"
+    # aiohttp's own words for this repeat the address twice, and show a Python object.
+    refused = isinstance(error.__cause__, ConnectionRefusedError)
+    return "it refuses the connection" if refused else str(error) or "timed out"
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+    seconds = response.headers.get("Retry-After", "")
+    if seconds.isdecimal() and (response.status == 429 or response.status >= 500):
+        return min(int(seconds), _LONGEST_RETRY_AFTER)
+    return 1 if response.status == 429 else None

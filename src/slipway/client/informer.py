@@ -1,0 +1,234 @@
+"""A watch cache: lists, watches, and lists again when the watch cannot be resumed."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+import aiohttp
+import msgspec
+
+from slipway.client.client import ApiError, Client, ListMetadata, Status, path_of
+from slipway.errors import UserError
+from slipway.kube.decoding import decode_json, decode_object
+from slipway.kube.objects import Metadata, Record, Resource
+
+log = logging.getLogger(__name__)
+
+# Short, because a connection that has silently died is noticed only when this runs out.
+_WATCH_SECONDS = (30, 60)
+_FIRST_PAUSE, _LONGEST_PAUSE, _UNSERVED_PAUSE = 0.2, 5.0, 20.0
+
+
+class Stored(Protocol):
+    @property
+    def metadata(self) -> Metadata: ...
+
+
+T = TypeVar("T", bound=Stored)
+Key = tuple[str, str]
+
+
+class _Change(Record, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Bookmark(Record, frozen=True):
+    metadata: ListMetadata
+
+
+def _controller_uid(stored: Stored) -> str:
+    # By UID, since a name can be reused.
+    owner = stored.metadata.controller
+    return owner.uid if owner else ""
+
+
+class Cache(Generic[T]):
+    """Holds the matching objects. It never shows one as older than our own last write to it.
+
+    `on_change` gets the old and the new object, or neither when the kind itself comes or goes.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        record: type[T],
+        on_change: Callable[[T | None, T | None], None],
+        namespace: str | None = None,
+        selectors: Mapping[str, str] | None = None,
+        group_of: Callable[[T], str] = _controller_uid,
+    ) -> None:
+        self.resource, self.record = resource, record
+        self.objects: dict[Key, T] = {}
+        self.synced = asyncio.Event()
+        # The first list has ended, well or not.
+        self.tried = asyncio.Event()
+        # False while the server does not have this kind, as before its CRD is installed.
+        self.served = True
+        self.error = ""
+        # From a failed list or watch until one is open again. A kind that is not served is no failure.
+        self.failing = False
+        # UIDs that we have asked the server to delete, and still see.
+        self.deleting: set[str] = set()
+        # By UID, what our list of an object's fields was when it was last found complete.
+        self.intact: dict[str, bytes] = {}
+        self._client, self._on_change = client, on_change
+        self._path, self._selectors = path_of(resource, namespace), selectors or {}
+        self._group_of = group_of
+        self._groups: dict[Key, dict[str, T]] = {}
+        # By namespace, kind and name of a controller, the UIDs under which it has children here.
+        self._owners: dict[tuple[str, str, str], set[str]] = {}
+        self._version = 0
+        self._written_while_listing: set[Key] | None = None
+
+    def group(self, namespace: str, name: str) -> dict[str, T]:
+        """By default, the objects whose controller has the UID `name`."""
+        return dict(self._groups.get((namespace, name), {}))
+
+    def left_by_namesakes(self, kind: str, owner: Metadata) -> list[T]:
+        """The objects whose controller has this one's kind and name, and another UID."""
+        others = self._owners.get((owner.namespace, kind, owner.name), set()) - {owner.uid}
+        return [each for uid in others for each in self.group(owner.namespace, uid).values()]
+
+    def remember(self, written: T) -> None:
+        """Take in the server's reply to a write, unless the watch has already gone past it."""
+        key, version = _key(written), _version(written)
+        known = self.objects.get(key)
+        if version > self._version and (known is None or version > _version(known)):
+            self._store(key, written)
+            if self._written_while_listing is not None:
+                self._written_while_listing.add(key)
+
+    async def run(self) -> None:
+        pause, must_list = _FIRST_PAUSE, True
+        while True:
+            try:
+                if must_list:
+                    await self._list()
+                    must_list = False
+                await self._watch()
+                pause = _FIRST_PAUSE
+            except (ApiError, UserError, msgspec.DecodeError) as error:
+                status = getattr(error, "status", None)
+                # A dropped connection resumes where it was. After a refusal, that place may be gone.
+                must_list = must_list or status not in (0, 429)
+                self.error, self.failing = str(error), status != 404
+                if status == 404:
+                    self._unserved()
+                else:
+                    level = logging.INFO if status == 410 else logging.WARNING
+                    log.log(
+                        level,
+                        "watch interrupted",
+                        extra={"resource": self.resource.plural, "error": str(error)},
+                    )
+                pause = min(pause * 2, _LONGEST_PAUSE if self.served else _UNSERVED_PAUSE)
+            await asyncio.sleep(pause * random.uniform(0.25, 0.5))
+
+    def _announce(self, old: T | None, new: T | None) -> None:
+        try:
+            self._on_change(old, new)
+        except Exception:
+            # Whatever one object trips, the news of the others must go on.
+            stored = new or old
+            about = {"resource": self.resource.plural, "object": "/".join(_key(stored)) if stored else ""}
+            log.exception("cannot take in a change", extra=about)
+
+    def _unserved(self) -> None:
+        self._replace({}, self._version)
+        self._set_served(False)
+
+    def _set_served(self, served: bool) -> None:
+        if served != self.served:
+            self.served = served
+            log.info(
+                "served" if served else "not served by this cluster", extra={"resource": self.resource.plural}
+            )
+            self._announce(None, None)
+
+    async def _list(self) -> None:
+        self._written_while_listing = written = set[Key]()
+        try:
+            items, version = await self._client.list_all(self._path, self.record, self._selectors)
+        finally:
+            self._written_while_listing = None
+            self.tried.set()
+        watched_until, self._version = self._version, int(version)
+        newer = {key: self.objects[key] for key in written if _version(self.objects[key]) > self._version}
+        self._replace({_key(item): item for item in items} | newer, watched_until)
+        self._set_served(True)
+
+    def _replace(self, listed: dict[Key, T], watched_until: int) -> None:
+        # With no await in here, no pass can see half of the new list.
+        for key in self.objects.keys() | listed.keys():
+            old, new = self.objects.get(key), listed.get(key)
+            if old != new:
+                self._store(key, new)
+                self._announce(old, new)
+            elif old and _version(old) > watched_until:
+                # Only a write's reply has told of it, and the watch now never will.
+                self._announce(old, old)
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*_WATCH_SECONDS)
+        params: dict[str, str | int] = {"watch": "true", "allowWatchBookmarks": "true", **self._selectors}
+        params |= {"resourceVersion": self._version, "timeoutSeconds": seconds}
+        limits = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=seconds + 5)
+        async with self._client.open("GET", self._path, params=params, limits=limits) as response:
+            self.failing, rest = False, b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    self._handle(decode_json(line, _Change))
+
+    def _handle(self, change: _Change) -> None:
+        if change.type == "ERROR":
+            status = msgspec.json.decode(change.object, type=Status)
+            raise ApiError(status.code, status.message)
+        if change.type == "BOOKMARK":
+            self._version = int(msgspec.json.decode(change.object, type=_Bookmark).metadata.resource_version)
+            return
+        seen = decode_object(change.object, self.record)
+        key, self._version = _key(seen), _version(seen)
+        old, new = self.objects.get(key), None if change.type == "DELETED" else seen
+        if old is None or (_version(old) < self._version if new else _version(old) <= self._version):
+            self._store(key, new)
+        # Even if a write's reply has told us already: nothing has been planned on that reply yet.
+        self._announce(old or (None if new else seen), self.objects.get(key))
+
+    def _store(self, key: Key, new: T | None) -> None:
+        if old := self.objects.pop(key, None):
+            if not new or new.metadata.uid != old.metadata.uid:
+                self.deleting.discard(old.metadata.uid)
+                self.intact.pop(old.metadata.uid, None)
+            group = key[0], self._group_of(old)
+            del self._groups[group][key[1]]
+            if not self._groups[group]:
+                del self._groups[group]
+                if (name := _owner_name(old)) in self._owners:
+                    self._owners[name].discard(group[1])
+                    if not self._owners[name]:
+                        del self._owners[name]
+        if new:
+            self.objects[key] = new
+            group = key[0], self._group_of(new)
+            if group not in self._groups and self._group_of is _controller_uid and group[1]:
+                self._owners.setdefault(_owner_name(new), set()).add(group[1])
+            self._groups.setdefault(group, {})[key[1]] = new
+
+
+def _key(stored: Stored) -> Key:
+    return stored.metadata.namespace, stored.metadata.name
+
+
+def _owner_name(stored: Stored) -> tuple[str, str, str]:
+    owner = stored.metadata.controller
+    return stored.metadata.namespace, owner.kind if owner else "", owner.name if owner else ""
+
+
+def _version(stored: Stored) -> int:
+    return int(stored.metadata.resource_version)

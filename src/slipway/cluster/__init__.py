@@ -1,1 +1,0 @@
-"""The backend that carries plans out on Kubernetes."""

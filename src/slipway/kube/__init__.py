@@ -1,0 +1,1 @@
+"""Kubernetes's own objects, and its rules for them. Nothing here knows a custom resource."""

@@ -1,0 +1,10 @@
+"""Lengths of time, as kubectl words them."""
+
+
+def duration(seconds: float) -> str:
+    minutes, hours, days = seconds // 60, seconds // 3600, seconds // 86400
+    if days:
+        return f"{days:.0f}d{hours % 24:.0f}h"
+    if hours:
+        return f"{hours:.0f}h{minutes % 60:.0f}m"
+    return f"{minutes:.0f}m{seconds % 60 // 1:.0f}s" if minutes > 0 else f"{max(seconds, 0) // 1:.0f}s"

@@ -1,0 +1,390 @@
+"""Kubernetes objects as typed records that hold only the fields we read."""
+
+from collections.abc import Hashable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import field
+from msgspec.structs import force_setattr
+
+from slipway.kube.ca_bundles import config_maps_named_in
+
+Json = dict[str, Any]
+H = TypeVar("H", bound=Hashable)
+
+ATTEMPT_LABEL = "slipway.dev/attempt"
+SERVICE_LABEL = "serving.kserve.io/inferenceservice"
+AUTOSCALER_CLASS = "serving.kserve.io/autoscalerClass"
+DIGEST_ANNOTATION = "slipway.dev/digest"
+# Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
+SUPPLIED_AS = "slipway.dev/supplied-as"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# The shortest activeDeadlineSeconds. A running pod that is given it ends, and keeps its log.
+STOP_DEADLINE = 1
+# Our own reason for a container's end. The kubelet reports only the exit code, which may well be 0.
+KILLED_BY_PROBE = "KilledByProbe"
+
+
+class Record(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
+    """The base of everything that is read from JSON or written to it."""
+
+
+@lru_cache(maxsize=1024)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
+
+
+def one_copy(value: H) -> H:
+    """An equal value that is in memory already, if one came by lately. A job's children are much alike."""
+    return cast(H, _first_seen(value))
+
+
+def to_json(record: Record) -> Json:
+    """Return `record` as it would read back from the API server, so that the two compare equal."""
+    return msgspec.json.decode(msgspec.json.encode(record), type=Json)
+
+
+def whole_seconds(moment: datetime) -> datetime:
+    """Kubernetes keeps its times in whole seconds."""
+    return moment.astimezone(UTC).replace(microsecond=0)
+
+
+class Resource(Record, frozen=True, cache_hash=True):
+    """Where the API server keeps one kind of object."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+    # Served too, with the same schema.
+    older_versions: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def is_named_by(self, api_version: str) -> bool:
+        return api_version in (self.api_version, *(f"{self.group}/{each}" for each in self.older_versions))
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+
+POD = Resource("v1", "Pod", "pods")
+SERVICE = Resource("v1", "Service", "services")
+EVENT = Resource("v1", "Event", "events")
+LEASE = Resource("coordination.k8s.io/v1", "Lease", "leases")
+AUTOSCALER = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+SECRET = Resource("v1", "Secret", "secrets")
+SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
+CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
+CLAIM = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+LIMIT_RANGE = Resource("v1", "LimitRange", "limitranges")
+RESOURCE_QUOTA = Resource("v1", "ResourceQuota", "resourcequotas")
+ROLE = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
+ROLE_BINDING = Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
+BATCH_JOB = Resource("batch/v1", "Job", "jobs")
+VOLCANO_GROUP = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
+COSCHEDULING_GROUP = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
+INGRESS = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
+HTTP_ROUTE = Resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
+ROUTE = Resource("route.openshift.io/v1", "Route", "routes")
+
+
+class OwnerReference(Record, frozen=True):
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class Metadata(Record, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    owner_references: tuple[OwnerReference, ...] = ()
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class LabelledMetadata(Metadata, frozen=True):
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class WorkloadMetadata(LabelledMetadata, frozen=True):
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class Workload(Record, frozen=True):
+    """An object of one of our kinds. Its body stays untyped, so that a bad one cannot break a watch."""
+
+    api_version: str
+    kind: str
+    metadata: WorkloadMetadata
+    spec: Json = field(default_factory=dict)
+    status: Json = field(default_factory=dict)
+
+    @property
+    def reference(self) -> str:
+        return f"{self.kind}/{self.metadata.namespace}/{self.metadata.name}"
+
+    def as_owner(self) -> Json:
+        identity = {"apiVersion": self.api_version, "kind": self.kind, "name": self.metadata.name}
+        return identity | {"uid": self.metadata.uid, "controller": True, "blockOwnerDeletion": True}
+
+    def child(
+        self, resource: Resource, name: str, labels: dict[str, str], spec: Json | None = None, **body: Any
+    ) -> Json:
+        """The manifest of an object that this one controls."""
+        metadata = {
+            "name": name,
+            "namespace": self.metadata.namespace,
+            "labels": labels,
+            "ownerReferences": [self.as_owner()],
+        }
+        body |= {} if spec is None else {"spec": spec}
+        return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, **body}
+
+
+class Named(Record, frozen=True):
+    name: str = ""
+
+
+class Referent(Record, frozen=True):
+    """An object that a workload refers to: a runtime, a profile, a service account or a Secret."""
+
+    metadata: WorkloadMetadata
+    spec: Json = field(default_factory=dict)
+    status: Json = field(default_factory=dict)
+    disabled: bool = False
+    secrets: tuple[Named, ...] = ()
+    # Only the keys mean anything.
+    data: Json = field(default_factory=dict)
+    # By key of `data`, the ConfigMap of CA certificates that its value names.
+    ca_config_maps: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "ca_config_maps", config_maps_named_in(self.data))
+        # No planner can leak a Secret's value that it was never shown. kubectl keeps a copy in an annotation.
+        self.data.update(dict.fromkeys(self.data))
+        self.metadata.annotations.pop(LAST_APPLIED, None)
+
+
+class EventSubject(Record, frozen=True):
+    uid: str = ""
+    # As in spec.containers{NAME}.
+    field_path: str = ""
+
+
+class KillEvent(Record, frozen=True):
+    """The kubelet's record that it killed a container."""
+
+    metadata: Metadata
+    involved_object: EventSubject = EventSubject()
+    last_timestamp: datetime | None = None
+
+
+class MemberSpec(Record, frozen=True):
+    replicas: int = 1
+    type: str = ""
+
+
+class Member(Record, frozen=True):
+    """An object that an Application may select."""
+
+    metadata: LabelledMetadata
+    spec: MemberSpec = MemberSpec()
+    status: Json = field(default_factory=dict)
+
+
+class ChildLabels(Record, frozen=True):
+    attempt: str = field(default="0", name=ATTEMPT_LABEL)
+    service: str = field(default="", name=SERVICE_LABEL)
+
+
+class ChildAnnotations(Record, frozen=True):
+    digest: str = field(default="", name=DIGEST_ANNOTATION)
+    autoscaler_class: str = field(default="hpa", name=AUTOSCALER_CLASS)
+
+
+class ChildMetadata(Metadata, frozen=True):
+    labels: ChildLabels = ChildLabels()
+    annotations: ChildAnnotations = ChildAnnotations()
+    deletion_grace_period_seconds: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("namespace", "owner_references", "labels"):
+            force_setattr(self, name, one_copy(getattr(self, name)))
+
+
+class Child(Record, frozen=True):
+    """Any object that a workload controls."""
+
+    metadata: ChildMetadata
+
+
+class Reporting(Child, frozen=True):
+    """A child whose status we read."""
+
+    status: Json = field(default_factory=dict)
+
+
+class DeploymentSpec(Record, frozen=True):
+    """Holds its pod template as JSON text, which takes a tenth of the memory."""
+
+    replicas: int = 1
+    template: Json | None = None
+    template_text: bytes = b""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "template_text", msgspec.json.encode(self.template or {}))
+        force_setattr(self, "template", None)
+
+
+class Deployment(Reporting, frozen=True):
+    """The Deployment of a predictor or a transformer."""
+
+    spec: DeploymentSpec = DeploymentSpec()
+
+    @property
+    def template(self) -> Json:
+        return msgspec.json.decode(self.spec.template_text, type=Json)
+
+    @property
+    def revision(self) -> str:
+        """The digest that its pods carry. Empty if another operator wrote its template."""
+        return str(self.template.get("metadata", {}).get("annotations", {}).get(DIGEST_ANNOTATION, ""))
+
+
+class GroupSpec(Record, frozen=True):
+    queue: str = ""
+
+
+class Group(Reporting, frozen=True):
+    spec: GroupSpec = GroupSpec()
+
+
+class SnapshotData(Record, frozen=True):
+    runtime: str = ""
+
+
+class Snapshot(Child, frozen=True):
+    """A ConfigMap, which may hold a TrainJob's copy of its runtime."""
+
+    data: SnapshotData = SnapshotData()
+
+
+class Condition(Record, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class Waiting(Record, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Record, frozen=True):
+    started_at: datetime | None = None
+
+
+class Terminated(Record, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    finished_at: datetime | None = None
+    message: str = ""
+    started_at: datetime | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.exit_code != 0 or self.reason == KILLED_BY_PROBE
+
+
+class ContainerState(Record, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Record, frozen=True):
+    name: str
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodStatus(Record, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "conditions", one_copy(self.conditions))
+
+
+class PodSpec(Record, frozen=True, gc=False):
+    active_deadline_seconds: int | None = None
+
+
+class Pod(Child, frozen=True):
+    status: PodStatus = PodStatus()
+    spec: PodSpec = PodSpec()
+
+    @property
+    def told_to_stop(self) -> bool:
+        return self.spec.active_deadline_seconds == STOP_DEADLINE
+
+    @property
+    def scheduled(self) -> bool:
+        return any(each.type == "PodScheduled" and each.status == "True" for each in self.status.conditions)
+
+    @property
+    def attempt(self) -> int:
+        label = self.metadata.labels.attempt
+        return int(label) if label.isdecimal() else 0
+
+    @property
+    def revision(self) -> str:
+        """The digest of the Deployment's template that it was made from."""
+        return self.metadata.annotations.digest
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+
+
+_CHILD_RECORDS: dict[Resource, type[Child]] = {
+    POD: Pod,
+    VOLCANO_GROUP: Group,
+    CONFIG_MAP: Snapshot,
+    DEPLOYMENT: Deployment,
+    HTTP_ROUTE: Reporting,
+    ROUTE: Reporting,
+}
+
+
+def child_record(resource: Resource) -> type[Child]:
+    return _CHILD_RECORDS.get(resource, Child)

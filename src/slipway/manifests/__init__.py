@@ -1,0 +1,1 @@
+"""Reading and writing YAML and JSON files, as kubectl does."""

@@ -1,0 +1,1 @@
+"""The controller, which carries plans out on a cluster."""

@@ -1,0 +1,155 @@
+"""The operator process: its endpoints, its log, its lease and its shutdown."""
+
+import asyncio
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+import prometheus_client
+from aiohttp import web
+
+from slipway import __version__
+from slipway.client.client import Client, connect
+from slipway.client.credentials import Login
+from slipway.client.lease import Lease, LeaseLostError
+from slipway.errors import UserError
+from slipway.operator import metrics
+from slipway.operator.controller import Controller
+from slipway.operator.jobset_stand_in import JobSetStandIn
+from slipway.planning.observed import Address
+from slipway.planning.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_STANDARD_FIELDS = set(vars(logging.makeLogRecord({})))
+
+
+@dataclass(frozen=True)
+class Options:
+    login: Login
+    # Those to plan, each with its component.
+    kinds: Mapping[str, str]
+    settings: Settings
+    namespace: str | None
+    concurrency: int
+    health_address: Address | None
+    metrics_address: Address | None
+    # None runs without an election.
+    lease_name: str | None
+    lease_namespace: str | None
+    # Whether to supply a stand-in for JobSet's CRD where Kueue needs one.
+    job_set_definition: bool
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": datetime.fromtimestamp(record.created, UTC), "level": record.levelname.lower()}
+        entry |= {"message": record.getMessage()}
+        entry |= {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        # All ASCII, so that no text of a tenant's can steer the terminal of whoever reads the log.
+        return json.dumps(msgspec.to_builtins(entry, enc_hook=str), separators=(",", ":"))
+
+
+def configure_logging(level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=level.upper(), handlers=[handler])
+
+
+class Operator:
+    def __init__(self, client: Client, options: Options) -> None:
+        self._client, self._options = client, options
+        self._controller: Controller | None = None
+        namespace = options.lease_namespace or client.credentials.namespace
+        self._lease = Lease(client, namespace, options.lease_name) if options.lease_name else None
+
+    @property
+    def ready(self) -> bool:
+        # A standby must count as ready, or a rolling update would wait for it for ever.
+        return self._controller.synced if self._controller else bool(self._lease and self._lease.reachable)
+
+    async def run(self) -> None:
+        if self._lease is None:
+            return await self._control(lambda: None)
+        try:
+            while True:
+                await self._lead(self._lease)
+        finally:
+            await self._lease.release()
+
+    async def _lead(self, lease: Lease) -> None:
+        log.info("waiting for the lease", extra={"identity": lease.identity})
+        await lease.acquire()
+        log.info("leading")
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(lease.hold())
+                tasks.create_task(self._control(lease.guard))
+        except* LeaseLostError:
+            log.warning("lost the lease; standing by")
+
+    async def _control(self, guard: Callable[[], None]) -> None:
+        # Each term starts from empty caches: what another leader did meanwhile is not in the old ones.
+        options = self._options
+        self._controller = controller = Controller(
+            self._client, options.kinds, options.settings, options.namespace, options.concurrency, guard
+        )
+        recording = asyncio.create_task(controller.recorder.run())
+        try:
+            with metrics.leading(controller.present):
+                async with asyncio.TaskGroup() as tasks:
+                    if options.job_set_definition:
+                        tasks.create_task(JobSetStandIn(self._client, guard).run())
+                    await controller.run()
+        finally:
+            self._controller = None
+            await controller.recorder.flush()
+            recording.cancel()
+
+
+async def _serve(operator: Operator, address: Address, stack: AsyncExitStack) -> None:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if operator.ready else web.Response(status=503, text="not ready\n")
+
+    async def scrape(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_LATEST}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, address.host or None, address.port).start()
+    except OSError as error:
+        raise UserError(f"cannot listen on {address}: {error.strerror}; choose another address") from None
+
+
+async def run_operator(options: Options) -> None:
+    """Run until SIGINT or SIGTERM."""
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(connect(options.login))
+        client.on_response = metrics.count_request
+        operator = Operator(client, options)
+        for address in filter(None, {options.health_address, options.metrics_address}):
+            await _serve(operator, address, stack)
+        log.info("starting", extra={"version": __version__, "namespace": options.namespace or "all"})
+        running = asyncio.create_task(operator.run())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+        await asyncio.wait([running])
+        if not running.cancelled():
+            running.result()
+        log.info("stopped")

@@ -1,0 +1,1 @@
+"""How the lines that replicas write, and a workload's outcome, reach whoever is watching."""

@@ -1,0 +1,1 @@
+"""What passes between a planner, which decides, and a backend, which acts."""

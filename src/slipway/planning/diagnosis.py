@@ -1,0 +1,193 @@
+"""Reads pods for what went wrong, or what they wait for, and says it in a sentence."""
+
+import signal
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+
+from slipway.api.job_state import Failure
+from slipway.kube.logs import LAST_LINES
+from slipway.kube.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
+from slipway.planning.plan import Event
+
+_UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
+# Not Evicted: a pod that fills its own disk gets that too. The node's evictions bring a condition.
+_DISRUPTIONS = ("NodeLost", "NodeShutdown", "Preempting", "Shutdown", "Terminated")
+# The kubelet had no room for the pod after all, or the node changed after the scheduler chose it.
+_REFUSALS = (
+    "NodeAffinity",
+    "NodeName",
+    "NodePorts",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "UnexpectedAdmissionError",
+    "VolumeAttachmentLimitExceeded",
+)
+_ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
+_SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
+_LONGEST_QUOTE, _LONGEST_MESSAGE = 500, 2000
+# By a word in the kubelet's reason or the scheduler's message.
+_ADVICE = {
+    "image": "check the image's name and the pod's imagePullSecrets",
+    "configerror": "create what it names, or correct the reference",
+    "persistentvolumeclaim": "create the claim, or see why it is not bound",
+    "insufficient": "ask for less, or free or add a node",
+    "taint": "check its tolerations",
+    "affinity": "check its nodeSelector and affinity",
+}
+
+
+def end_time(pod: Pod) -> datetime | None:
+    ends = (container.state.terminated for container in pod.containers)
+    return max((end.finished_at for end in ends if end and end.finished_at), default=None)
+
+
+def interrupted(pod: Pod) -> bool:
+    """Whether the pod was deleted before it ended. It may well have answered SIGTERM with exit code 0."""
+    deleted_at = pod.metadata.deletion_timestamp
+    if deleted_at is None:
+        return False
+    # A pod that has already ended is deleted with no grace. Within one second, success is not assumed.
+    ended_at = end_time(pod)
+    return (
+        not pod.ended
+        or pod.metadata.deletion_grace_period_seconds > 0
+        or bool(ended_at and ended_at >= deleted_at)
+    )
+
+
+def deleted_after(pod: Pod, end: Terminated) -> bool:
+    """Whether a container had ended by the time that its pod was told to go."""
+    due, grace = pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds
+    return bool(due and end.finished_at and (due - end.finished_at).total_seconds() > grace)
+
+
+def turned_away(pod: Pod) -> bool:
+    """Whether a node failed the pod without running it, as one does while it shuts down or is full."""
+    return _is_the_nodes_doing(pod) and not has_started(pod)
+
+
+def has_started(pod: Pod) -> bool:
+    return any(map(_has_run, pod.containers))
+
+
+def _has_run(container: ContainerStatus) -> bool:
+    # The kubelet gives the containers of a pod that it never started an end of unknown cause.
+    ends = (container.state.terminated, container.last_state.terminated)
+    return bool(container.state.running) or any(
+        end and end.reason != "ContainerStatusUnknown" for end in ends
+    )
+
+
+def forced(pod: Pod) -> bool:
+    """Whether someone deleted the pod with no grace. Only a watch that happens to be open ever sees that."""
+    metadata = pod.metadata
+    at_once = metadata.deletion_timestamp and not metadata.deletion_grace_period_seconds
+    return bool(at_once) and not pod.ended and not _is_disruption_target(pod)
+
+
+def _is_disruption_target(pod: Pod) -> bool:
+    return any(each.type == "DisruptionTarget" and each.status == "True" for each in pod.status.conditions)
+
+
+def disrupted(pod: Pod) -> bool:
+    """Whether the pod's end was not of its own making."""
+    if interrupted(pod):
+        return True
+    # A kubelet that restarts admits its pods anew, and may refuse one that was running.
+    return pod.status.phase == "Failed" and (_is_disruption_target(pod) or _is_the_nodes_doing(pod))
+
+
+def _is_the_nodes_doing(pod: Pod) -> bool:
+    reason = pod.status.reason
+    return reason in _DISRUPTIONS or reason in _REFUSALS or reason.startswith("OutOf")
+
+
+def _accountable(pod: Pod) -> tuple[ContainerStatus, ...]:
+    """Once the main containers have ended, the kubelet stops the sidecars: their exit says nothing."""
+    main = pod.status.container_statuses
+    return main if main and all(each.state.terminated for each in main) else pod.containers
+
+
+def failure_of(pod: Pod) -> Failure:
+    """Say why a pod that failed or was interrupted did so."""
+    name, status = pod.metadata.name, pod.status
+    exits = [
+        exit_of(pod, each, end) for each in _accountable(pod) if (end := each.state.terminated) and end.failed
+    ]
+    if status.reason:
+        verb = "was evicted" if status.reason == "Evicted" else f"was stopped ({status.reason})"
+        if turned_away(pod):
+            verb = f"was turned away by its node ({status.reason})"
+        return Failure(name, _quote(verb, status.message), time=end_time(pod))
+    if disrupted(pod):
+        target = next((each for each in status.conditions if each.type == "DisruptionTarget"), None)
+        deleted_at = pod.metadata.deletion_timestamp
+        asked_at = deleted_at and deleted_at - timedelta(seconds=pod.metadata.deletion_grace_period_seconds)
+        cause = _quote("was removed while it ran", target.message if target else "")
+        return Failure(name, cause, time=asked_at or end_time(pod))
+    return earliest(exits) or Failure(name, _quote("failed", status.message))
+
+
+def crashes(pod: Pod) -> Iterator[Failure]:
+    """The latest failure of each container in a pod that has not failed as a whole."""
+    for container in _accountable(pod):
+        end = container.last_state.terminated or container.state.terminated
+        if end and end.failed:
+            yield exit_of(pod, container, end)
+
+
+def earliest(failures: Iterable[Failure]) -> Failure | None:
+    """The first to fail is the cause; its peers usually just lose their connection to it."""
+    # Within one second, a kill from outside comes before an error that a program raised.
+    return min(
+        failures, key=lambda each: (each.time or _UNKNOWN_TIME, 0 < (each.exit_code or 0) < 128), default=None
+    )
+
+
+def trouble(pod: Pod) -> Event | None:
+    """What keeps an unfinished pod from running, under the pod's own reason."""
+    name = pod.metadata.name
+    for container in pod.containers:
+        waiting, end = container.state.waiting, container.state.terminated
+        if waiting and waiting.reason == "CrashLoopBackOff":
+            end = container.last_state.terminated
+        elif waiting and waiting.reason not in _ROUTINE_WAITS:
+            message = _quote(
+                f"{name} cannot start container {container.name} ({waiting.reason})", waiting.message
+            )
+            return Event(waiting.reason, _advise(message, waiting.reason), warning=True)
+        if end and end.failed:
+            message = f"{exit_of(pod, container, end)}; restarts so far: {container.restart_count}"
+            return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
+    for condition in pod.status.conditions:
+        if condition.type == "PodScheduled" and condition.status == "False":
+            message = _quote(f"{name} is not scheduled", condition.message)
+            return Event(
+                condition.reason or "Unschedulable", _advise(message, condition.message), warning=True
+            )
+    return None
+
+
+def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: bool = False) -> Failure:
+    """With `quote`, the last line of the container's termination message follows the cause."""
+    details = [_SIGNALS.get(end.exit_code, ""), "out of memory" if end.reason == "OOMKilled" else ""]
+    cause = f"{'failed' if end.exit_code else 'ended'} with exit code {end.exit_code}"
+    if end.reason == KILLED_BY_PROBE:
+        cause = f"was killed for failing its liveness or startup probe, and {cause}"
+    if any(details):
+        cause += f" ({', '.join(filter(None, details))})"
+    if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:
+        cause += f" in container {container.name}"
+    if quote:
+        cause = _quote(cause, end.message.strip().rpartition("\n")[2].removeprefix("error: "))
+    last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
+    return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines)
+
+
+def _advise(sentence: str, evidence: str) -> str:
+    advice = next((advice for sign, advice in _ADVICE.items() if sign in evidence.lower()), None)
+    return f"{sentence}; {advice}" if advice else sentence
+
+
+def _quote(sentence: str, message: str) -> str:
+    return f"{sentence}: {' '.join(message.split())[:_LONGEST_QUOTE].rstrip('.')}" if message else sentence

@@ -1,0 +1,77 @@
+"""What a kind must provide for the backends and commands to handle it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from slipway.errors import FieldPath, Problem
+from slipway.kube.objects import Json, Resource, Workload
+from slipway.kube.schema import Schema
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Plan
+from slipway.planning.summary import Summary
+
+
+class Template(NamedTuple):
+    """The spec of some of a workload's pods, and where in the workload it comes from."""
+
+    path: FieldPath
+    spec: Json
+    main_container: str
+    replicas: int
+    # From a runtime and the workload together, so that the paths within it are in no file.
+    assembled: bool = False
+
+
+class Definition(Protocol):
+    """A kind whose CRD we install, and whose objects we check."""
+
+    @property
+    def resource(self) -> Resource: ...
+
+    def schema(self) -> Schema: ...
+
+    def crd(self) -> Json: ...
+
+    def check(self, workload: Workload) -> Iterator[Problem]:
+        """Apply the rules that the schema cannot state. Fields may be absent, but not mistyped."""
+
+
+class Controlled(Definition, Protocol):
+    """A kind whose objects the operator plans."""
+
+    @property
+    def children(self) -> Sequence[Resource]: ...
+
+    @property
+    def child_label(self) -> str:
+        """A label that all children and pods carry, with the workload's name as its value."""
+
+    @property
+    def serves(self) -> bool:
+        """Whether it runs until it is stopped. Its pods are then its Deployments', not its own."""
+
+    def plan(self, workload: Workload, observed: Observed) -> Plan: ...
+
+
+class Kind(Controlled, Protocol):
+    """A kind that runs: everything that a backend or a command needs to know about it."""
+
+    def held(self, workload: Workload) -> Problem | None:
+        """Say what keeps a valid workload from starting until someone edits it."""
+
+    def suspension(self, workload: Workload, suspended: bool) -> Json:
+        """The merge patch that suspends a job or stops a service, or undoes that."""
+
+    def written_as(self, workload: Workload) -> Resource:
+        """The version that its author chose, and through which it is to be edited."""
+
+    def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
+        """Raises BlockedError if something that they are built from is missing."""
+
+    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+        """Say what, beyond `check`, the objects around a valid workload would make of it."""
+
+    def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
+        """Say that the workload is not being looked after, and touch nothing."""
+
+    def summarize(self, workload: Workload) -> Summary: ...

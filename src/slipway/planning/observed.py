@@ -1,0 +1,101 @@
+"""What a backend shows a planner, beside the workload itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, Protocol, cast
+
+from slipway.api.annotations import predecessor
+from slipway.api.platform import ManifestSource
+from slipway.kube.objects import POD, Child, KillEvent, Member, Pod, Referent, Resource, Workload
+from slipway.planning.settings import Settings
+from slipway.planning.summary import Summary
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class Heard(NamedTuple):
+    """What a backend found when it last read a workload's logs."""
+
+    read_at: datetime
+    # If they could not be read, that counts as a line.
+    last_line_at: datetime | None
+    error: str = ""
+
+
+class Peers(Protocol):
+    def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
+        """Say where to reach `port` of the pod `replica`, whose DNS name on a cluster is `name`."""
+
+
+class ClusterPeers:
+    def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
+        return Address(name, port)
+
+
+class Surroundings(Protocol):
+    """Objects that are not a workload's children. To ask for one is to be woken when it changes."""
+
+    @property
+    def complete(self) -> bool:
+        """False when only files are known, so that what they lack may well exist on a cluster."""
+
+    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None: ...
+
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]: ...
+
+    def members(self, resource: Resource, namespace: str) -> Sequence[Member]: ...
+
+    def kill_events(self, namespace: str) -> Sequence[KillEvent]: ...
+
+    def serves(self, resource: Resource) -> bool: ...
+
+    def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None: ...
+
+
+class KeyPair(NamedTuple):
+    private: bytes
+    public: bytes
+
+
+@dataclass(frozen=True)
+class Observed:
+    now: datetime
+    around: Surroundings
+    children: Mapping[Resource, Mapping[str, Child]] = field(default_factory=dict)
+    # Why the backend could not carry out the last plan.
+    refusal: str = ""
+    peers: Peers = field(default_factory=ClusterPeers)
+    settings: Settings = field(default_factory=Settings)
+    # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
+    manifest_errors: Mapping[ManifestSource, str] = field(default_factory=dict)
+    heard: Heard | None = None
+    # For SSH. Only a backend can make one; what is merely shown has none.
+    new_keys: Callable[[], KeyPair] = lambda: KeyPair(b"", b"")
+
+    @property
+    def pods(self) -> Mapping[str, Pod]:
+        return cast(Mapping[str, Pod], self.children.get(POD, {}))
+
+    def awaited(self, workload: Workload) -> str:
+        """Say why the job that `workload` comes after still holds it back. Empty if it does not."""
+        before = predecessor(workload.metadata.annotations)
+        if before is None or not self.around.complete:
+            return ""
+        summary, name = (
+            self.around.summary_of(before[0], workload.metadata.namespace, before[1]),
+            "/".join(before),
+        )
+        if summary is None:
+            return f"waiting for {name}, which does not exist"
+        if summary.failed:
+            return f"waiting for {name}, which has failed"
+        if summary.lingering:
+            return f"waiting for the last replicas of {name} to end"
+        return "" if summary.finished else f"waiting for {name} to succeed"

@@ -1,0 +1,88 @@
+"""What a planner returns: a status, the children that should exist, and when to look again."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from slipway.kube.logs import Source
+from slipway.kube.objects import (
+    DIGEST_ANNOTATION,
+    Json,
+    Metadata,
+    Resource,
+)
+
+# The command of an MPI worker on one machine, where mpirun starts every rank itself.
+IDLE = ["sleep", "31536000"]
+# For one workload. Each is kept in its status, so that it is reported once.
+MOST_WARNINGS = 20
+
+
+def stamp(manifest: Json) -> str:
+    """Annotate `manifest` with a digest of itself, by which a later pass knows it, and return that."""
+    digest = hashlib.sha256(msgspec.json.encode(manifest, order="sorted")).hexdigest()[:16]
+    metadata = manifest["metadata"]
+    metadata["annotations"] = metadata.get("annotations", {}) | {DIGEST_ANNOTATION: digest}
+    return digest
+
+
+class Wanted(NamedTuple):
+    """A child that should exist. Its manifest is built only if it has to be written."""
+
+    resource: Resource
+    name: str
+    # None keeps a child that exists, and never makes one.
+    build: Callable[[], Json] | None = None
+    # If set, an existing child with another digest is updated. If not, it stays as it was made.
+    digest: str = ""
+    # For a pod: its containers are to be stopped, while it stays with its logs.
+    stopped: bool = False
+
+    @classmethod
+    def kept_current(cls, resource: Resource, manifest: Json) -> "Wanted":
+        return cls(resource, manifest["metadata"]["name"], lambda: manifest, stamp(manifest))
+
+
+class Adoption(NamedTuple):
+    """An edit to the owners of an object that is not a child."""
+
+    resource: Resource
+    metadata: Metadata
+    # One operation of a JSON patch.
+    change: Json
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A backend stores `status` first, and only then touches the children that it accounts for."""
+
+    status: Json
+    # Made kind by kind, in this order. Children not listed are deleted; None leaves all as they are.
+    children: Sequence[Wanted] | None = None
+    # Reported once, when `status` has been stored.
+    events: Sequence[Event] = ()
+    wake_at: datetime | None = None
+    # The workload itself is to be deleted.
+    expired: bool = False
+    # Only an edit of the workload could still let it succeed.
+    hopeless: bool = False
+    adoptions: Sequence[Adoption] = ()
+    # Logs that the backend is to read before it plans again.
+    listen_to: Sequence[Source] = ()
+    # If it ends an attempt, the pods that it takes not to exist. A backend that may have missed one checks.
+    absent: Sequence[str] = ()
+    # What is new in `status` only tells of progress. No plan relies on it, so it may be stored late.
+    routine: bool = False
+
+    def seconds_to_wake(self, now: datetime) -> float | None:
+        return (self.wake_at - now).total_seconds() if self.wake_at else None

@@ -1,0 +1,45 @@
+"""The choices, of an administrator or of a backend, that change a plan."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from slipway import __version__
+
+OWN_IMAGE = f"slipway:{__version__}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The operator's flags, as far as they change a plan."""
+
+    # Pods are processes of one machine: there is no image, no ingress and one set of ports.
+    local: bool = False
+    # For jobs that set none. Empty means that pods are stopped once they have nothing left to do.
+    clean_pod_policy: str = ""
+    # Annotations that a job has unless it says otherwise.
+    job_defaults: Mapping[str, str] = field(default_factory=dict)
+    cluster_domain: str = ""
+    pytorch_init_image: str = ""
+    pytorch_init_tries: int = 900
+    # volcano, or the name of a scheduler-plugins scheduler. Empty means no PodGroups.
+    gang_scheduler: str = ""
+    # Empty means that kubectl comes from `storage_image`, which is Slipway's own.
+    kubectl_image: str = ""
+    storage_image: str = OWN_IMAGE
+    # Those that the operator was started with. A DataScienceCluster may switch some off.
+    components: Sequence[str] = ()
+    # The Application that the operator makes for its own installation.
+    application: str = ""
+    # Where a DataScienceCluster's devFlags may load manifests from.
+    manifest_prefixes: Sequence[str] = ()
+    # Overrides of the built-in runtimes' images, by their keys in params.env.
+    runtime_images: Mapping[str, str] = field(default_factory=dict)
+    # Empty means that no administrator has named one.
+    ingress_domain: str = ""
+    ingress_class: str = ""
+    creates_ingress: bool = True
+    # NAMESPACE/NAME. If set, HTTPRoutes take the place of Ingresses.
+    gateway: str = ""
+    url_scheme: str = "http"
+    # The one namespace whose profiles every service may use.
+    profile_namespace: str = "opendatahub"

@@ -1,0 +1,227 @@
+"""Reads and checks the files that a command is given, and sorts their objects into ours and the rest."""
+
+import random
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import chain, islice
+
+import msgspec
+
+from slipway.api.kserve import INFERENCE_SERVICE
+from slipway.errors import MAX_PROBLEMS, Finding, Problem, closest, quoted
+from slipway.kube.limits import MAX_SPEC_VALUES, TOO_MANY_VALUES, count_values
+from slipway.kube.objects import Json, Workload, whole_seconds
+from slipway.kube.rules import check_label_name, check_metadata
+from slipway.kube.schema import Schema, kubernetes_schema
+from slipway.kube.validate import validate
+from slipway.manifests.files import read_manifests
+from slipway.manifests.reader import Document
+from slipway.planning.kind import Definition
+from slipway.planning.observed import Observed
+from slipway.planning.settings import Settings
+from slipway.registry.file_lookup import Offline
+from slipway.registry.kinds import DEFINITIONS, KINDS, definition_of, kind_of
+from slipway.serving.inference_service import swap_runtime
+
+# The API server's own alphabet and lengths for `generateName`.
+_SUFFIX_LETTERS, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
+_DATA_KEY = re.compile(r"(?!\.\.|\.$)[-.\w]{1,253}", re.ASCII)
+
+
+@dataclass
+class Bundle:
+    # For objects that name none.
+    namespace: str
+    workloads: list[tuple[Document, Workload]] = field(default_factory=list)
+    others: list[Document] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def valid(self) -> bool:
+        return all(finding.problem.warning for finding in self.findings)
+
+    def observed(self, settings: Settings) -> Observed:
+        """What a planner would see if there were nothing but these files."""
+        around = Offline([each.value for each in self.others], self.namespace, settings)
+        return Observed(datetime.now(UTC), around, settings=settings)
+
+    def foresee(self, observed: Observed) -> list[Finding]:
+        return [
+            document.locate(problem)
+            for document, workload in self.workloads
+            for problem in KINDS[workload.kind].foresee(workload, observed)
+        ]
+
+    def foreseen_warnings(self, settings: Settings) -> list[Finding]:
+        """Those that hold whatever else exists where the files are to run."""
+        return [each for each in self.foresee(self.observed(settings)) if each.problem.warning]
+
+    def forewarn(self) -> None:
+        """Only warnings: a cluster may hold the runtime or the Secret that the files lack."""
+        foreseen = self.foresee(self.observed(Settings())) if self.valid else ()
+        self.findings += (replace(each, problem=replace(each.problem, warning=True)) for each in foreseen)
+
+
+def load(
+    files: Sequence[str], namespace: str | None, runtime: str | None = None, *, together: bool = True
+) -> Bundle:
+    """`namespace` is one that the user insisted on: as with kubectl, an object may not name another.
+
+    Files that are not to be run `together` may be alternatives, and use the same names.
+    """
+    return gather(*read_manifests(files), namespace, runtime, together=together)
+
+
+def gather(
+    documents: Sequence[Document],
+    findings: list[Finding],
+    namespace: str | None,
+    runtime: str | None = None,
+    *,
+    together: bool = True,
+) -> Bundle:
+    bundle = Bundle(namespace or "default", findings=findings)
+    seen: dict[tuple[str, ...], Finding] = {}
+    for document in documents:
+        if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
+            break
+        if runtime and document.value["kind"] == INFERENCE_SERVICE.kind:
+            swap_runtime(document.value, runtime)
+        problems = islice(
+            _add(bundle, document, namespace, seen, "" if together else document.file), MAX_PROBLEMS + 1
+        )
+        bundle.findings += map(document.locate, problems)
+    order = {file: index for index, file in enumerate(dict.fromkeys(each.file for each in bundle.findings))}
+    if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
+        more = Problem((), f"there are more than {MAX_PROBLEMS} problems", "mend these, and check again")
+        bundle.findings[MAX_PROBLEMS:] = [Finding(bundle.findings[MAX_PROBLEMS].file, 0, more)]
+    bundle.findings.sort(key=lambda finding: (order[finding.file], finding.line))
+    return bundle
+
+
+def _add(
+    bundle: Bundle,
+    document: Document,
+    namespace: str | None,
+    seen: dict[tuple[str, ...], Finding],
+    scope: str,
+) -> Iterator[Problem]:
+    manifest, kind = document.value, definition_of(document.value)
+    checked = validate(_body(manifest, kind), _schema(manifest, kind))
+    metadata = checked.value.get("metadata", {})
+    workload = _workload(checked.value, bundle.namespace) if kind else None
+    if workload and kind_of(manifest):
+        bundle.workloads.append((document, workload))
+    else:
+        bundle.others.append(document)
+    yield from checked.problems
+    if kind and count_values(manifest.get("spec")) > MAX_SPEC_VALUES:
+        yield Problem(("spec",), TOO_MANY_VALUES, "keep data in a ConfigMap or a volume")
+        return
+    if name := metadata.get("name"):
+        identity = (
+            scope,
+            manifest["apiVersion"],
+            manifest["kind"],
+            metadata.get("namespace") or bundle.namespace,
+            name,
+        )
+        if first := seen.get(identity):
+            yield Problem(first.problem.path, f"is already used at {first.file}:{first.line}", "rename one")
+        seen.setdefault(identity, document.locate(Problem(("metadata", "name"), "", "")))
+    own = kind.check(workload) if kind and workload else _check_foreign(manifest, checked.value)
+    problems = (_blame_prefix(each, metadata) for each in chain(_check_identity(metadata, namespace), own))
+    # Errors first, so that no number of warnings can hide one.
+    warnings = list(checked.warnings)
+    for problem in problems:
+        if checked.explains(problem):
+            continue
+        if not problem.warning:
+            yield problem
+        elif len(warnings) <= MAX_PROBLEMS:
+            warnings.append(problem)
+    yield from warnings
+
+
+def _body(manifest: Json, kind: Definition | None) -> Json:
+    if kind:
+        # An exported object carries the status of its last run.
+        return {key: value for key, value in manifest.items() if key != "status"}
+    return manifest if _is_data(manifest) else {key: manifest[key] for key in manifest.keys() & {"metadata"}}
+
+
+def _schema(manifest: Json, kind: Definition | None) -> Schema:
+    if kind:
+        return kind.schema()
+    only_metadata = {"type": "object", "properties": {"metadata": kubernetes_schema("ObjectMeta")}}
+    return (kubernetes_schema(manifest["kind"]) if _is_data(manifest) else only_metadata) | {
+        "required": ["metadata"]
+    }
+
+
+def _is_data(manifest: Json) -> bool:
+    """We read these ourselves when there is no cluster."""
+    return manifest["apiVersion"] == "v1" and manifest["kind"] in ("ConfigMap", "Secret")
+
+
+def _check_identity(metadata: Json, namespace: str | None) -> Iterator[Problem]:
+    if not metadata.get("name") and not metadata.get("generateName"):
+        yield Problem(
+            ("metadata", "name"), "is required", "add `name`, or `generateName` for a fresh one each time"
+        )
+    if written := metadata.get("namespace"):
+        yield from check_label_name(written, ("metadata", "namespace"))
+        if namespace and written != namespace:
+            yield Problem(
+                ("metadata", "namespace"), f"is {quoted(written)}, but -n says {namespace!r}", "remove one"
+            )
+    yield from check_metadata(metadata, ("metadata",))
+
+
+def _check_foreign(manifest: Json, checked: Json) -> Iterator[Problem]:
+    """Other kinds are none of our business, unless one is ours with a slip of the pen."""
+    api_version, name = manifest["apiVersion"], manifest["kind"]
+    # Argo CD has an Application too.
+    ours = {
+        kind
+        for kind, each in DEFINITIONS.items()
+        if kind != "Application" or api_version.startswith(each.resource.group)
+    }
+    if (meant := closest(name, ours, cutoff=0.85)) and meant == name:
+        expected = DEFINITIONS[name].resource.api_version
+        yield Problem(
+            ("apiVersion",),
+            f"Slipway runs {name} as {expected}, not {quoted(api_version)}",
+            f"write {expected}",
+        )
+    elif meant and DEFINITIONS[meant].resource.is_named_by(api_version):
+        yield Problem(("kind",), f"there is no kind {quoted(name)}", f"did you mean {meant!r}?")
+    for group in ("data", "binaryData", "stringData"):
+        for key in checked.get(group, ()):
+            if not _DATA_KEY.fullmatch(key):
+                yield Problem(
+                    (group, key), "is not a valid key", "use letters, digits, dashes, dots and underscores"
+                )
+
+
+def _workload(manifest: Json, namespace: str) -> Workload:
+    """The object as the API server would store it."""
+    written = manifest.get("metadata", {})
+    suffix = "".join(random.choices(_SUFFIX_LETTERS, k=_SUFFIX_LENGTH))
+    metadata = {key: written[key] for key in written.keys() & {"labels", "annotations"}} | {
+        "name": written.get("name") or written.get("generateName", "x")[:_LONGEST_PREFIX] + suffix,
+        "namespace": written.get("namespace") or namespace,
+        "uid": str(uuid.uuid4()),
+        "generation": 1,
+        "creationTimestamp": whole_seconds(datetime.now(UTC)),
+    }
+    return msgspec.convert(manifest | {"metadata": metadata}, Workload)
+
+
+def _blame_prefix(problem: Problem, metadata: Json) -> Problem:
+    if problem.path == ("metadata", "name") and not metadata.get("name") and metadata.get("generateName"):
+        return Problem(("metadata", "generateName"), problem.cause, problem.remedy)
+    return problem

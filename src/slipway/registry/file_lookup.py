@@ -1,0 +1,94 @@
+"""What is around a workload when there is no cluster to ask: the user's files, and the built-in runtimes."""
+
+import base64
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from slipway.kube.objects import SUPPLIED_AS, Json, KillEvent, Member, Referent, Resource
+from slipway.planning.plan import stamp
+from slipway.planning.settings import Settings
+from slipway.planning.summary import Summary
+from slipway.registry.built_ins import built_in
+
+
+@dataclass(frozen=True)
+class Offline:
+    manifests: Iterable[Json]
+    namespace: str
+    settings: Settings
+    summaries: Callable[[str, str, str], Summary | None] = lambda kind, namespace, name: None
+
+    @property
+    def complete(self) -> bool:
+        return self.settings.local
+
+    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
+        named = (each for each in self.manifests if each["metadata"].get("name") == name)
+        return self._among(named, resource, namespace).get(name)
+
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+        return list(self._among(self.manifests, resource, namespace).values())
+
+    def _among(self, manifests: Iterable[Json], resource: Resource, namespace: str) -> dict[str, Referent]:
+        found = {each.metadata.name: each for each in self._built_in(resource)}
+        for manifest in manifests:
+            if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
+                home = (
+                    (manifest["metadata"].get("namespace") or self.namespace) if resource.namespaced else ""
+                )
+                if home == namespace and (referent := _referent(manifest, home)):
+                    found[referent.metadata.name] = referent
+        return found
+
+    def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
+        return ()
+
+    def kill_events(self, namespace: str) -> Sequence[KillEvent]:
+        return ()
+
+    def serves(self, resource: Resource) -> bool:
+        # To render, suppose that the cluster has what the files ask for.
+        return not self.settings.local
+
+    def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
+        return self.summaries(kind, namespace, name)
+
+    def _built_in(self, resource: Resource) -> list[Referent]:
+        if resource not in self._supplied:
+            self._supplied[resource] = [
+                msgspec.convert(as_supplied(each), Referent) for each in built_in(resource, self.settings)
+            ]
+        return self._supplied[resource]
+
+    @cached_property
+    def _supplied(self) -> dict[Resource, list[Referent]]:
+        return {}
+
+
+def as_supplied(manifest: Json) -> Json:
+    """A built-in object with the marks that say it is ours, and which version of it this is."""
+    metadata = manifest["metadata"]
+    annotations = metadata.get("annotations", {}) | {SUPPLIED_AS: metadata["name"]}
+    marked = manifest | {"metadata": metadata | {"annotations": annotations}}
+    stamp(marked)
+    return marked
+
+
+def _referent(manifest: Json, namespace: str) -> Referent | None:
+    metadata = {
+        key: manifest["metadata"][key]
+        for key in manifest["metadata"].keys() & {"name", "labels", "annotations"}
+    }
+    fields = manifest | {"metadata": metadata | {"namespace": namespace}}
+    if isinstance(plain := manifest.get("stringData"), dict):
+        encoded = {key: base64.b64encode(str(value).encode()).decode() for key, value in plain.items()}
+        written = manifest.get("data")
+        fields["data"] = written | encoded if isinstance(written, dict) else encoded
+    try:
+        # Through JSON, since a Referent blanks the values that it is given.
+        return msgspec.json.decode(msgspec.json.encode(fields), type=Referent)
+    except msgspec.ValidationError:
+        return None

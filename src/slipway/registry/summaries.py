@@ -1,0 +1,22 @@
+"""A workload's state for whoever shows many at once, and must not lose them all to one."""
+
+from slipway.errors import shortened
+from slipway.kube.limits import Unreadable
+from slipway.kube.objects import Workload
+from slipway.planning.summary import Summary
+from slipway.registry.kinds import KINDS
+
+UNREADABLE = "Unreadable"
+
+
+def summarize(workload: Workload) -> Summary:
+    """Never raises, whatever the workload holds."""
+    try:
+        summary = KINDS[workload.kind].summarize(workload)
+    except Exception as error:
+        # Another operator's schema, or a damaged file, can put anything in any field.
+        cause = workload.cause if isinstance(workload, Unreadable) else str(error)
+        return Summary(UNREADABLE, f"its fields cannot be read: {shortened(cause)}", "")
+    if isinstance(workload, Unreadable) and not summary.finished:
+        return summary._replace(state=UNREADABLE, message=f"invalid: {workload.cause}", replicas="")
+    return summary

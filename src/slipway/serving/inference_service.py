@@ -1,0 +1,169 @@
+"""An InferenceService as its planner reads it, with the defaults that KServe's webhook would store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from slipway.api.kserve import SHORTHANDS, Model, ModelFormat, Options
+from slipway.errors import FieldPath
+from slipway.kube.objects import AUTOSCALER_CLASS, Json, Workload
+
+ROLES = ("predictor", "transformer")
+_VISIBILITY = "networking.kserve.io/visibility"
+# Files written for Knative say it in its words.
+_VISIBILITY_KEYS = (_VISIBILITY, "networking.knative.dev/visibility", "serving.knative.dev/visibility")
+_SPEAK_V2 = {
+    "model": ("triton", "vLLM"),
+    "triton": ("triton",),
+    "onnx": ("onnx",),
+    "huggingface": ("huggingface",),
+}
+
+
+@dataclass(frozen=True)
+class Component:
+    role: str
+    # Of its Deployment, Service and autoscaler.
+    name: str
+    pod: Json
+    options: Options
+    # All its fields, without defaults.
+    written: Json
+    # The service's, and its own over them.
+    annotations: dict[str, str]
+
+    @property
+    def autoscaler_class(self) -> str:
+        return self.annotations.get(AUTOSCALER_CLASS, "hpa")
+
+    @property
+    def wants_canary(self) -> bool:
+        percent = self.options.canary_traffic_percent
+        return percent is not None and percent < 100
+
+    @property
+    def path(self) -> FieldPath:
+        return ("spec", self.role)
+
+
+@dataclass(frozen=True)
+class Served:
+    """`predictor.model`, or a shorthand for it."""
+
+    path: FieldPath
+    container: Json
+    model: Model
+
+
+@dataclass(frozen=True)
+class Service:
+    workload: Workload
+    predictor: Component
+    transformer: Component | None
+    served: Served | None
+
+    @classmethod
+    def read(cls, workload: Workload) -> "Service":
+        predictor, transformer = workload.spec.get("predictor", {}), workload.spec.get("transformer")
+        return cls(
+            workload,
+            _component(workload, "predictor", predictor),
+            None if transformer is None else _component(workload, "transformer", transformer),
+            next((_served(key, predictor[key]) for key in implementations(predictor)), None),
+        )
+
+    @property
+    def name(self) -> str:
+        return self.workload.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.workload.metadata.namespace
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.workload.metadata.annotations
+
+    @property
+    def components(self) -> list[Component]:
+        return [self.predictor, *filter(None, [self.transformer])]
+
+    @property
+    def entry(self) -> Component:
+        return self.transformer or self.predictor
+
+
+def visibility_of(workload: Workload) -> str:
+    """`cluster-local` counts wherever it was put, and in a spec that is not valid."""
+    places = [workload.metadata.labels, workload.metadata.annotations]
+    for role in ROLES:
+        if isinstance(component := workload.spec.get(role), dict):
+            places += [component.get("labels", {}), component.get("annotations", {})]
+    for place in places:
+        if isinstance(place, dict) and any(place.get(key) == "cluster-local" for key in _VISIBILITY_KEYS):
+            return "cluster-local"
+    return workload.metadata.labels.get(_VISIBILITY, "")
+
+
+def component_names(service: str, spec: Json) -> list[str]:
+    """The spec need not be valid."""
+    return [_component_name(service, role, spec[role]) for role in ROLES if isinstance(spec.get(role), dict)]
+
+
+def entry_name(workload: Workload) -> str:
+    """The Service that takes the requests now, whatever the newest spec asks for."""
+    address: str = workload.status.get("address", {}).get("url", "")
+    return address.removeprefix("http://").partition(".")[0] or f"{workload.metadata.name}-predictor"
+
+
+def implementations(predictor: Json) -> Iterator[str]:
+    return (key for key in ("model", *SHORTHANDS) if key in predictor)
+
+
+def swap_runtime(manifest: Json, runtime: str) -> None:
+    """Edit an unchecked manifest to use another runtime, dropping what was meant for its own."""
+    spec = manifest.get("spec")
+    predictor = spec.get("predictor") if isinstance(spec, dict) else None
+    for model in (
+        (predictor[key] for key in implementations(predictor)) if isinstance(predictor, dict) else ()
+    ):
+        if isinstance(model, dict):
+            model["runtime"] = runtime
+            for key in ("runtimeVersion", "image", "command"):
+                model.pop(key, None)
+
+
+def is_true(workload: Workload, annotation: str) -> bool:
+    return workload.metadata.annotations.get(annotation, "").lower() == "true"
+
+
+def _component(workload: Workload, role: str, spec: Json) -> Component:
+    options = msgspec.convert(spec, Options)
+    ours = {*Options.__struct_encode_fields__, "model", *SHORTHANDS}
+    return Component(
+        role=role,
+        name=_component_name(workload.metadata.name, role, spec),
+        pod={key: value for key, value in spec.items() if key not in ours},
+        options=options,
+        written=spec,
+        annotations=workload.metadata.annotations | options.annotations,
+    )
+
+
+def _component_name(service: str, role: str, spec: Json) -> str:
+    if role == "predictor" and spec.get("name"):
+        return f"{service}-{spec['name']}-{role}"
+    return f"{service}-{role}"
+
+
+def _served(key: str, spec: Json) -> Served:
+    model = msgspec.convert(spec, Model)
+    if key != "model":
+        model = msgspec.structs.replace(model, model_format=ModelFormat(key))
+    if not model.protocol_version and model.model_format.name in _SPEAK_V2.get(key, ()):
+        model = msgspec.structs.replace(model, protocol_version="v2")
+    container = {
+        name: value for name, value in spec.items() if name not in ("name", *Model.__struct_encode_fields__)
+    }
+    return Served(("spec", "predictor", key), container, model)

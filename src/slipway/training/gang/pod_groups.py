@@ -1,0 +1,102 @@
+"""PodGroups, by which Volcano and scheduler-plugins place a job's pods all at once or not at all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import cast
+
+from slipway.kube.objects import COSCHEDULING_GROUP, VOLCANO_GROUP, Group, Json, Resource, Workload
+from slipway.kube.quantities import QUANTITY, format_quantity, parse_quantity
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Wanted
+from slipway.training.gang.model import Role
+
+GROUPS = (VOLCANO_GROUP, COSCHEDULING_GROUP)
+QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
+
+
+def group_of(scheduler: str) -> Resource:
+    return VOLCANO_GROUP if scheduler.lower() == "volcano" else COSCHEDULING_GROUP
+
+
+@dataclass(frozen=True)
+class PodGroup:
+    workload: Workload
+    resource: Resource
+    labels: dict[str, str]
+    # Those that are placed together. One that waits for them cannot be among them, or none would ever start.
+    roles: Sequence[Role]
+    min_member: int | None = None
+    min_resources: Json | None = None
+    queue: str = ""
+    priority_class: str = ""
+    timeout_seconds: int | None = None
+    network_topology: Json | None = None
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+    def wanted(self, observed: Observed) -> Wanted:
+        members = sum(len(role.pods) for role in self.roles) if self.min_member is None else self.min_member
+        spec: Json = {"minMember": members, "minResources": self.min_resources or _needs(self.roles, members)}
+        if self.resource == VOLCANO_GROUP:
+            spec |= {
+                "queue": self._queue(observed),
+                "priorityClassName": self.priority_class or None,
+                "networkTopology": self.network_topology,
+            }
+        else:
+            spec["scheduleTimeoutSeconds"] = self.timeout_seconds
+        spec = {key: value for key, value in spec.items() if value is not None}
+        manifest = self.workload.child(self.resource, self.workload.metadata.name, self.labels, spec)
+        manifest["metadata"]["annotations"] = dict(self.annotations)
+        return Wanted.kept_current(self.resource, manifest)
+
+    def enrol(self, template: Json) -> None:
+        group, key = (
+            ("annotations", "scheduling.k8s.io/group-name")
+            if self.resource == VOLCANO_GROUP
+            else ("labels", "scheduling.x-k8s.io/pod-group")
+        )
+        template.setdefault("metadata", {}).setdefault(group, {})[key] = self.workload.metadata.name
+
+    def gate(self, observed: Observed) -> str:
+        """Volcano would have no pod made before the queue has room for all."""
+        if self.resource != VOLCANO_GROUP:
+            return ""
+        found = self._found(observed)
+        status = found.status if found else {}
+        if status.get("phase", "") not in ("", "Pending"):
+            return ""
+        said = [each.get("message") for each in status.get("conditions", ()) if each.get("status") == "True"]
+        cause = f" ({str(said[-1])[:500]})" if said and said[-1] else ""
+        return (
+            f"waiting for Volcano to admit its PodGroup to the queue {self._queue(observed)}{cause}; "
+            "check that the queue is open and has room"
+        )
+
+    def _found(self, observed: Observed) -> Group | None:
+        return cast(Group | None, observed.children.get(self.resource, {}).get(self.workload.metadata.name))
+
+    def _queue(self, observed: Observed) -> str:
+        # Volcano's webhook may have chosen one.
+        found = self._found(observed)
+        return (found.spec.queue if found else "") or self.queue or "default"
+
+
+def requests_of(container: Json) -> dict[str, Decimal]:
+    """As Kubernetes has them: a limit stands for a request that is left out."""
+    resources = container.get("resources", {})
+    amounts = resources.get("limits", {}) | resources.get("requests", {})
+    # The server names one that is no quantity when it refuses the pod.
+    return {name: parse_quantity(each) for name, each in amounts.items() if QUANTITY.fullmatch(str(each))}
+
+
+def _needs(roles: Sequence[Role], members: int) -> Json:
+    """The requests of the first `members` pods."""
+    total = dict[str, Decimal]()
+    for role in roles:
+        count = min(len(role.pods), members)
+        members -= count
+        for container in role.template["spec"]["containers"] if count else ():
+            for name, amount in requests_of(container).items():
+                total[name] = total.get(name, Decimal()) + amount * count
+    return {name: format_quantity(amount) for name, amount in sorted(total.items())}

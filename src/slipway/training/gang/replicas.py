@@ -1,0 +1,206 @@
+"""Sorts a gang's pods by what has become of them. It passes no judgement on the job."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from msgspec.structs import replace
+
+from slipway.api.annotations import JUDGE_BY
+from slipway.api.job_state import Ledger, format_indexes, parse_indexes
+from slipway.kube.objects import KILLED_BY_PROBE, ChildLabels, ContainerStatus, Pod
+from slipway.planning import diagnosis
+from slipway.planning.plan import Event
+from slipway.training.gang.model import Gang, Goal, Need, OnFailure, Replica, Role
+
+Member = tuple[Replica, Pod]
+
+
+def main_status(role: Role, pod: Pod) -> ContainerStatus:
+    found = (each for each in pod.status.container_statuses if each.name == role.main_container)
+    return next(found, ContainerStatus(role.main_container))
+
+
+def _outlived_main(role: Role, pod: Pod) -> Event | None:
+    """A pod that stays Running only for another container, such as a mesh's proxy."""
+    if len(pod.status.container_statuses) < 2:
+        return None
+    main = main_status(role, pod)
+    others = [each.name for each in pod.status.container_statuses if each.state.running]
+    end = main.state.terminated
+    if not end or not others or role.pod_restart_policy == "Always":
+        return None
+    if end.failed and role.pod_restart_policy != "Never":
+        return None
+    message = (
+        f"{diagnosis.exit_of(pod, main, end)}, its main one, but {others[0]} keeps the pod running; "
+        f"if that never ends, annotate the job with {JUDGE_BY.key}: main-container"
+    )
+    return Event("MainContainerEnded", message, warning=True)
+
+
+def response_to(replica: Replica, pod: Pod) -> OnFailure:
+    """What this pod's failure calls for: FAIL, REPLACE or CARRY_ON."""
+    role = replica.role
+    if diagnosis.turned_away(pod):
+        # Its program never ran, so no policy about running it again applies.
+        return OnFailure.REPLACE
+    if role.on_failure is OnFailure.REPLACE_IF_KILLED:
+        end = main_status(role, pod).state.terminated
+        chosen = end is not None and end.exit_code < 128 and end.reason != KILLED_BY_PROBE
+        return OnFailure.FAIL if chosen and not diagnosis.disrupted(pod) else OnFailure.REPLACE
+    if role.on_failure is OnFailure.FAIL_IF_EVICTED:
+        if pod.status.reason == "Evicted":
+            return OnFailure.FAIL
+        return OnFailure.REPLACE if diagnosis.disrupted(pod) else OnFailure.CARRY_ON
+    return role.on_failure
+
+
+@dataclass
+class Tally:
+    role: Role
+    succeeded: set[int]
+    running: int = 0
+    ready: int = 0
+    failed: int = 0
+    # Replicas that have failed and will not be replaced.
+    lost: set[int] = field(default_factory=set)
+
+    def meets(self, need: Need, but_for: frozenset[str] = frozenset()) -> bool:
+        succeeded = self.succeeded
+        if but_for:
+            succeeded = {number for number in succeeded if self.role.pods[number] not in but_for}
+        match need:
+            case Need.ALL_SUCCEEDED:
+                return len(succeeded) == len(self.role.pods)
+            case Need.ANY_SUCCEEDED:
+                return bool(succeeded)
+            case Need.FIRST_SUCCEEDED:
+                return 0 in succeeded
+            case Need.ALL_READY:
+                return self.ready + len(succeeded) == len(self.role.pods)
+            case Need.ALL_SETTLED:
+                return self.ready + len(succeeded) + len(self.lost) == len(self.role.pods)
+
+    def can_meet(self, need: Need) -> bool:
+        if need is Need.ALL_SETTLED:
+            return True
+        if need is Need.ANY_SUCCEEDED:
+            return len(self.lost) < len(self.role.pods)
+        return 0 not in self.lost if need is Need.FIRST_SUCCEEDED else not self.lost
+
+
+def are_up(tallies: Iterable[Tally]) -> bool:
+    return all(each.running + len(each.succeeded) == len(each.role.pods) for each in tallies)
+
+
+@dataclass
+class Census:
+    tallies: dict[str, Tally]
+    alive: list[Member] = field(default_factory=list)
+    failed: list[Member] = field(default_factory=list)
+    newly_succeeded: list[Member] = field(default_factory=list)
+    missing: list[Replica] = field(default_factory=list)
+    # Replicas whose name is still held by a pod that is on its way out.
+    vacating: list[Member] = field(default_factory=list)
+    # Pods of this attempt that are to go without counting as failures.
+    dismissed: list[Pod] = field(default_factory=list)
+    # Pods of earlier attempts.
+    stragglers: list[Pod] = field(default_factory=list)
+
+    def without_a_pod(self) -> list[Replica]:
+        return [*self.missing, *(replica for replica, _ in self.vacating)]
+
+    def trouble(self) -> Event | None:
+        troubles = (_outlived_main(each.role, pod) or diagnosis.trouble(pod) for each, pod in self.alive)
+        return next(filter(None, troubles), None)
+
+    def failed_after_starting(self) -> list[Member]:
+        return [(replica, pod) for replica, pod in self.failed if not diagnosis.turned_away(pod)]
+
+    def meets(self, goal: Goal, but_for: frozenset[str] = frozenset()) -> bool:
+        return self.tallies[goal.role].meets(goal.need, but_for)
+
+    def can_meet_one(self, choices: Sequence[Sequence[Goal]]) -> bool:
+        """Whether all the goals of any one entry are still within reach."""
+        if not any(each.lost for each in self.tallies.values()):
+            return True
+        waiting, stuck = {each.role.name for each in self.missing}, set[str]()
+
+        def can_meet(goal: Goal) -> bool:
+            return goal.role not in stuck and self.tallies[goal.role].can_meet(goal.need)
+
+        # One round is enough: a role that itself waits is listed before those that wait for it.
+        for name, tally in self.tallies.items():
+            if name in waiting and not all(map(can_meet, tally.role.waits_for)):
+                stuck.add(name)
+        return any(all(map(can_meet, goals)) for goals in choices)
+
+    @cached_property
+    def held(self) -> set[str]:
+        """The roles that wait for another."""
+        meets = cache(self.meets)
+        return {name for name, each in self.tallies.items() if not all(map(meets, each.role.waits_for))}
+
+    def successes(self) -> dict[str, str]:
+        return {name: format_indexes(each.succeeded) for name, each in self.tallies.items() if each.succeeded}
+
+    def to_replace(self) -> list[Member]:
+        return [each for each in self.failed if response_to(*each) is not OnFailure.CARRY_ON]
+
+
+def carried_over(gang: Gang, ledger: Ledger, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
+    """Show as part of this attempt the pods whose success has outlasted their own. They hold its logs."""
+    if not (ledger.attempt and ledger.succeeded):
+        return pods
+    done = (
+        pods.get(role.pods[number])
+        for role in gang.roles
+        for number in parse_indexes(ledger.succeeded.get(role.name, ""), len(role.pods))
+    )
+    labels = ChildLabels(str(ledger.attempt))
+    return dict(pods) | {
+        pod.metadata.name: replace(pod, metadata=replace(pod.metadata, labels=labels))
+        for pod in done
+        if pod and pod.ended and pod.attempt < ledger.attempt
+    }
+
+
+def take_census(gang: Gang, ledger: Ledger, pods: Mapping[str, Pod]) -> Census:
+    census = Census(
+        {
+            role.name: Tally(role, parse_indexes(ledger.succeeded.get(role.name, ""), len(role.pods)))
+            for role in gang.roles
+        }
+    )
+    census.stragglers = [pod for pod in pods.values() if pod.attempt < ledger.attempt]
+    unclaimed = {name: pod for name, pod in pods.items() if pod.attempt >= ledger.attempt}
+    dismissed = set(ledger.dismissed)
+    for replica in gang.replicas():
+        tally, pod = census.tallies[replica.role.name], unclaimed.pop(replica.name, None)
+        if replica.number in tally.succeeded:
+            continue
+        if pod is None:
+            census.missing.append(replica)
+        elif replica.role.on_failure is OnFailure.FAIL and diagnosis.forced(pod):
+            # As if it had gone unseen, so that the outcome does not depend on who was watching.
+            census.vacating.append((replica, pod))
+        elif pod.metadata.uid in dismissed or (pod.status.phase == "Pending" and diagnosis.interrupted(pod)):
+            census.vacating.append((replica, pod))
+            census.dismissed.append(pod)
+            tally.failed += pod.status.phase != "Pending"
+        elif pod.status.phase == "Failed" or diagnosis.interrupted(pod):
+            census.failed.append((replica, pod))
+            tally.failed += 1
+            if response_to(replica, pod) is OnFailure.CARRY_ON:
+                tally.lost.add(replica.number)
+        elif pod.status.phase == "Succeeded":
+            census.newly_succeeded.append((replica, pod))
+            tally.succeeded.add(replica.number)
+        else:
+            census.alive.append((replica, pod))
+            tally.running += pod.status.phase == "Running"
+            tally.ready += pod.ready
+    # What no replica claims was scaled away.
+    census.dismissed += unclaimed.values()
+    return census

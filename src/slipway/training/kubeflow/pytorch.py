@@ -1,0 +1,182 @@
+"""PyTorchJob: plain `torch.distributed`, torchrun and elastic."""
+
+import re
+from collections.abc import Iterator
+
+from slipway.api.kubeflow import ElasticPolicy, PyTorchJobSpec
+from slipway.errors import Problem
+from slipway.kube.crds import rule
+from slipway.kube.objects import AUTOSCALER, Json
+from slipway.planning.plan import Wanted
+from slipway.training.gang.containers import add_env, init_container
+from slipway.training.gang.model import Goal, Need, Replica
+from slipway.training.kubeflow.framework import Framework, Job, Placement, first_role
+
+PyTorchJob = Job[PyTorchJobSpec]
+
+INIT_CONTAINER = "init-pytorch"
+# Debian's images have getent and BusyBox's have nslookup. That one fails unless every search domain answers,
+# and tries none for a name with a dot, so it is asked for the whole name and judged by what it prints.
+# The name is an argument, never script text.
+_WAIT_FOR_DNS = """\
+while read -r key first rest; do [ "$key" != search ] || domain=$first; done </etc/resolv.conf
+resolves() {
+  getent hosts "$1" || case `nslookup "$1.$domain"` in *Name:*) ;; *) false ;; esac
+}
+tries=0
+until resolves "$1" 2>/dev/null; do
+  tries=`expr $tries + 1`
+  [ "$tries" -lt "$2" ] || { echo "gave up waiting for $1"; exit 1; }
+  echo "waiting for $1"
+  sleep 2
+done
+"""
+
+
+def _success(job: PyTorchJob) -> list[list[Goal]]:
+    # Elastic workers agree on the end among themselves, so one's success speaks for all.
+    need = Need.ANY_SUCCEEDED if job.spec.elastic_policy else Need.ALL_SUCCEEDED
+    return [[Goal(first_role(job), need)]] if job.count(first_role(job)) else []
+
+
+def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
+    low = elastic.min_replicas or elastic.max_replicas or job.count("Worker")
+    return low, elastic.max_replicas or low
+
+
+def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
+    job, elastic = placement.job, placement.job.spec.elastic_policy
+    processes = job.spec.nproc_per_node
+    env: dict[str, object] = {"PYTHONUNBUFFERED": 1}
+    defaults = ["PYTHONUNBUFFERED"]
+    if "Master" in job.roles:
+        host, port = placement.address("Master", 0)
+        rank = me.number + (me.role.name == "Worker")
+        env |= {"MASTER_PORT": port, "PET_MASTER_PORT": port, "MASTER_ADDR": host, "PET_MASTER_ADDR": host}
+        env |= {"WORLD_SIZE": job.size * (int(processes) if processes.isdecimal() else 1)}
+        env |= {"RANK": rank, "PET_NODE_RANK": rank}
+        if rank and placement.observed.settings.pytorch_init_image:
+            pod["initContainers"] = [*pod.get("initContainers", ()), _wait_for(host, pod, placement)]
+    if not (elastic and elastic.n_proc_per_node):
+        env["PET_NPROC_PER_NODE"] = processes or "auto"
+        if not processes:
+            defaults.append("PET_NPROC_PER_NODE")
+    env |= _elastic_env(placement, elastic) if elastic else {"PET_NNODES": job.size}
+    for container in pod["containers"]:
+        add_env(container, env, defaults=defaults)
+
+
+def _elastic_env(placement: Placement[PyTorchJobSpec], elastic: ElasticPolicy) -> dict[str, object]:
+    job = placement.job
+    endpoint = str(placement.address("Worker", 0, port=elastic.rdzv_port))
+    if elastic.rdzv_host not in ("", job.pod_name("Worker", 0)):
+        endpoint = f"{elastic.rdzv_host}:{elastic.rdzv_port or job.port('Worker')}"
+    env = {
+        "PET_RDZV_ENDPOINT": endpoint,
+        "PET_RDZV_BACKEND": elastic.rdzv_backend or "c10d",
+        "PET_NNODES": "{}:{}".format(*_bounds(job, elastic)),
+        "PET_MAX_RESTARTS": elastic.max_restarts,
+        "PET_NPROC_PER_NODE": elastic.n_proc_per_node,
+        "PET_RDZV_ID": elastic.rdzv_id or None,
+        "PET_RDZV_CONF": ",".join(f"{each.key}={each.value}" for each in elastic.rdzv_conf) or None,
+        "PET_STANDALONE": 1 if elastic.standalone else None,
+    }
+    return {name: value for name, value in env.items() if value is not None}
+
+
+def _wait_for(host: str, pod: Json, placement: Placement[PyTorchJobSpec]) -> Json:
+    settings = placement.observed.settings
+    container = init_container(INIT_CONTAINER, settings.pytorch_init_image, placement.job.main_container(pod))
+    tries = str(settings.pytorch_init_tries)
+    return container | {"command": ["sh", "-c", _WAIT_FOR_DNS, INIT_CONTAINER, host, tries]}
+
+
+def _awaited_role(placement: Placement[PyTorchJobSpec]) -> str:
+    waits = placement.observed.settings.pytorch_init_image and placement.job.count("Worker")
+    return "Master" if waits else ""
+
+
+def _autoscaler(job: PyTorchJob) -> Iterator[Wanted]:
+    elastic = job.spec.elastic_policy
+    if elastic and elastic.metrics:
+        low, high = _bounds(job, elastic)
+        target = {"apiVersion": job.workload.api_version, "kind": job.workload.kind, "name": job.name}
+        spec = {
+            "scaleTargetRef": target,
+            "minReplicas": low,
+            "maxReplicas": high,
+            "metrics": list(elastic.metrics),
+        }
+        yield Wanted.kept_current(AUTOSCALER, job.workload.child(AUTOSCALER, job.name, job.labels, spec))
+
+
+def _check(job: PyTorchJob) -> Iterator[Problem]:
+    spec, elastic = job.spec, job.spec.elastic_policy
+    if "Master" in job.roles and job.count("Master") != 1:
+        yield Problem(
+            job.path("Master", "replicas"), "a job has exactly one Master", "use 1, and add Workers"
+        )
+    if "Worker" in job.roles and not job.count("Worker") and (elastic or "Master" not in job.roles):
+        remedy = "only a job with a Master and no elasticPolicy can do without workers"
+        yield Problem(job.path("Worker", "replicas"), "must be at least 1", remedy)
+    if spec.nproc_per_node and not re.fullmatch(r"[1-9][0-9]{0,5}|[a-z]+", spec.nproc_per_node):
+        remedy = 'write a count such as "2", or auto, cpu or gpu'
+        yield Problem(("spec", "nprocPerNode"), "torchrun would not understand this", remedy)
+    if elastic is None:
+        if "Master" not in job.roles and job.size > 1:
+            cause = "with no Master and no elasticPolicy, workers are told no address and no rank"
+            yield Problem(job.path("Worker"), cause, "add one, unless they work alone", True, "NoRendezvous")
+        return
+    path = ("spec", "elasticPolicy")
+    if "Worker" not in job.roles:
+        yield Problem(path, "needs a Worker role, which holds the rendezvous", "add one")
+    if (bounds := _bounds(job, elastic))[0] > bounds[1]:
+        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {bounds[1]}")
+    elif not elastic.metrics and 0 < job.size < bounds[0]:
+        cause = f"is above the {job.size} replicas, so the rendezvous cannot complete"
+        yield Problem((*path, "minReplicas"), cause, "lower it, or add Workers", True, "NoRendezvous")
+    if elastic.n_proc_per_node:
+        cause = "is set together with spec.nprocPerNode" if spec.nproc_per_node else "is deprecated"
+        yield Problem(
+            (*path, "nProcPerNode"),
+            cause,
+            "use only spec.nprocPerNode",
+            not spec.nproc_per_node,
+            "Deprecated",
+        )
+
+
+_ROLES = "self.pytorchReplicaSpecs"
+
+PYTORCH = Framework(
+    kind="PyTorchJob",
+    spec=PyTorchJobSpec,
+    roles=("Master", "Worker"),
+    main_container="pytorch",
+    port_name="pytorchjob-port",
+    port=23456,
+    port_variables=["MASTER_PORT", "PET_MASTER_PORT"],
+    awaited_role=_awaited_role,
+    restart_policy="OnFailure",
+    success=_success,
+    wire=_wire,
+    check=_check,
+    rules=(
+        rule(
+            f"!has({_ROLES}.Master) || {_ROLES}.Master.?replicas.orValue(1) == 1",
+            "Master must have exactly 1 replica",
+        ),
+        rule(
+            f"!has({_ROLES}.Worker) || {_ROLES}.Worker.?replicas.orValue(1) > 0"
+            f" || (has({_ROLES}.Master) && !has(self.elasticPolicy))",
+            "Worker must have at least 1 replica, unless there is a Master and no elasticPolicy",
+        ),
+        rule(f"!has(self.elasticPolicy) || has({_ROLES}.Worker)", "elasticPolicy needs a Worker role"),
+        rule(
+            "!has(self.nprocPerNode) || !self.?elasticPolicy.nProcPerNode.hasValue()",
+            "set nprocPerNode or elasticPolicy.nProcPerNode, not both",
+        ),
+    ),
+    scalable=True,
+    extra_children=_autoscaler,
+)

@@ -1,0 +1,66 @@
+"""What shows only once a `kubeflow.org` job's own variables are in its pods."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from slipway.errors import FieldPath, Problem
+from slipway.kube.objects import Json
+from slipway.planning.observed import ClusterPeers, Observed
+from slipway.training.gang.model import Gang, Replica
+from slipway.training.gang.workload import copy_of
+from slipway.training.kubeflow.checks import MAX_POD_BYTES
+from slipway.training.kubeflow.framework import Placement, Spec
+from slipway.training.kubeflow.translation import Translation
+
+
+def check_wired_pods(job: Translation[Spec], gang: Gang, observed: Observed) -> Iterator[Problem]:
+    """For a job that has passed its other checks. The last replica of each role stands for them all."""
+    # A trial must not take ports of this machine.
+    placement = Placement(job, replace(observed, peers=ClusterPeers()), attempt=0, shared_service=False)
+    for role in gang.roles:
+        if not role.pods:
+            continue
+        path = job.path(role.name, "template", "spec")
+        pod = copy_of(role.template["spec"])
+        job.wire(pod, placement, Replica(role, len(role.pods) - 1))
+        if _is_too_large(pod):
+            cause = f"with the job's variables, each pod would be larger than {MAX_POD_BYTES >> 20} MiB"
+            yield Problem(path, cause, "use fewer replicas or containers, or move data to a ConfigMap")
+            return
+        for index, written in enumerate(role.template["spec"]["containers"]):
+            wired = pod["containers"][index]
+            yield from _check_variables(job, written, wired, (*path, "containers", index), observed)
+
+
+def _is_too_large(pod: Json) -> bool:
+    # Container by container, so that a hundred copies of a long list of peers are never held at once.
+    size = len(msgspec.json.encode(pod | {"containers": []}))
+    for container in pod["containers"]:
+        size += len(msgspec.json.encode(container))
+        if size > MAX_POD_BYTES:
+            return True
+    return False
+
+
+def _check_variables(
+    job: Translation[Spec], written: Json, wired: Json, path: FieldPath, observed: Observed
+) -> Iterator[Problem]:
+    final = {each["name"]: each for each in wired.get("env", ())}
+    last_written = {each["name"]: (index, each) for index, each in enumerate(written.get("env", ()))}
+    port_name = job.framework.port_name
+    for name, (index, variable) in last_written.items():
+        is_port = name in job.framework.port_variables
+        if is_port and observed.settings.local:
+            cause = f"{name} is replaced here: the port {port_name} gets a free number for each run"
+            remedy = "have the program read the variable"
+        elif variable == final[name]:
+            continue
+        elif is_port:
+            cause = f"{name} is replaced by the number of the lead's port {port_name}"
+            remedy = "set it in the lead's main container, or give that a port of this name"
+        else:
+            cause = f"{name} is replaced by the value that the {job.framework.kind} gives it"
+            remedy = "remove it, or set it in the command"
+        yield Problem((*path, "env", index, "name"), cause, remedy, warning=True)

@@ -1,0 +1,47 @@
+"""XGBoostJob, which LightGBM's users write too."""
+
+from collections.abc import Iterator
+
+from slipway.api.kubeflow import XGBoostJobSpec
+from slipway.errors import Problem
+from slipway.kube.crds import rule
+from slipway.kube.objects import Json
+from slipway.training.gang.containers import add_env
+from slipway.training.gang.model import Replica
+from slipway.training.kubeflow.framework import Framework, Job, Placement
+
+
+def _wire(pod: Json, placement: Placement[XGBoostJobSpec], me: Replica) -> None:
+    job, (host, port) = placement.job, placement.address("Master", 0)
+    env = {"MASTER_PORT": port, "MASTER_ADDR": host, "WORLD_SIZE": job.size}
+    env |= {"RANK": me.number + (me.role.name == "Worker"), "PYTHONUNBUFFERED": 1}
+    if workers := [placement.address("Worker", number) for number in range(job.count("Worker"))]:
+        env |= {"WORKER_PORT": workers[0].port, "WORKER_ADDRS": ",".join(each.host for each in workers)}
+    for container in pod["containers"]:
+        add_env(container, env)
+
+
+def _check(job: Job[XGBoostJobSpec]) -> Iterator[Problem]:
+    if job.count("Master") != 1:
+        yield Problem(
+            job.path("Master"), "a job has exactly one Master, which tracks the others", "give it 1 replica"
+        )
+
+
+_MASTER = "self.xgbReplicaSpecs.Master"
+
+XGBOOST = Framework(
+    kind="XGBoostJob",
+    spec=XGBoostJobSpec,
+    roles=("Master", "Worker"),
+    main_container="xgboost",
+    port_name="xgboostjob-port",
+    port=9999,
+    port_variables=["MASTER_PORT"],
+    restart_policy="Never",
+    wire=_wire,
+    check=_check,
+    rules=(
+        rule(f"has({_MASTER}) && {_MASTER}.?replicas.orValue(1) == 1", "Master must have exactly 1 replica"),
+    ),
+)

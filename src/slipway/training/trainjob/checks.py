@@ -1,0 +1,130 @@
+"""The rules for a TrainJob: those that it must meet by itself, and those that depend on its runtime."""
+
+from collections.abc import Iterator
+
+from slipway.api.annotations import AFTER, JOB_OPTIONS, SERVICES, check_job_annotations, check_pod_annotations
+from slipway.api.kubeflow import MAX_REPLICAS
+from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, Trainer, TrainJobSpec
+from slipway.errors import Problem, format_path, quoted, suggest
+from slipway.kube.objects import Workload, to_json
+from slipway.kube.rules import check_metadata, check_pod_spec, check_room, check_workload_name
+from slipway.training.trainjob import policies, torchtune
+from slipway.training.trainjob.layout import LAUNCHER, Layout, container_for
+from slipway.training.trainjob.patches import CONTAINER_LISTS, check_size, outer_marks, patches_of
+from slipway.training.trainjob.runtime_checks import check_marks, check_processes, no_job
+from slipway.training.trainjob.runtimes import REFERENCE
+
+OLDER_PATCHES = ("podSpecOverrides", "podTemplateOverrides")
+
+
+def check_alone(workload: Workload, spec: TrainJobSpec) -> Iterator[Problem]:
+    yield from check_workload_name(workload.metadata.name, workload.metadata.name)
+    honoured = [each for each in (*JOB_OPTIONS, AFTER) if each != SERVICES]
+    yield from check_job_annotations(workload.metadata.annotations, honoured)
+    yield from check_processes(spec.trainer.num_proc_per_node, ("spec", "trainer", "numProcPerNode"))
+    for path, marks in outer_marks(spec):
+        yield from check_marks(marks, path)
+    if too_large := list(check_size(spec)):
+        yield from too_large
+        return
+    for patch in patches_of(spec):
+        path = (*patch.spec_path[:-1], "metadata")
+        yield from check_metadata(to_json(patch.metadata), path)
+        yield from check_pod_annotations(patch.metadata.annotations, (*path, "annotations"))
+    for key in (each for each in OLDER_PATCHES if workload.spec.get(each)):
+        cause = "is honoured, but has gone from Trainer's API, so Kueue and newer clients may drop it"
+        yield Problem(("spec", key), cause, "move it to spec.runtimePatches", True, "Deprecated")
+
+
+def check_with_runtime(layout: Layout) -> Iterator[Problem]:
+    if layout.size > MAX_REPLICAS:
+        yield Problem(REFERENCE, f"{layout.size:,} pods is past the limit", f"use at most {MAX_REPLICAS:,}")
+    last = (
+        layout.pod_name(each.name, max(each.written.replicas - 1, 0), each.count - 1)
+        for each in layout.stages.values()
+    )
+    yield from check_room(max(last, key=len), "pod")
+    yield from _check_coordinator(layout)
+    yield from _check_trainer(layout)
+    yield from _check_initializers(layout)
+    yield from _check_patches(layout)
+    for stage in layout.stages.values():
+        for each in check_pod_spec(stage.template["spec"], ()):
+            yield Problem(
+                REFERENCE, f"in the pods of {stage.name}, {format_path(each.path)}: {each.cause}", each.remedy
+            )
+
+
+def _check_coordinator(layout: Layout) -> Iterator[Problem]:
+    if lead := layout.runtime.template.spec.coordinator:
+        stage = layout.stages[lead.replicated_job]
+        if lead.job_index >= stage.written.replicas or lead.pod_index >= stage.count:
+            yield Problem(REFERENCE, "its coordinator is a pod that the job does not have", "lower the index")
+        yield from check_room(layout.coordinator, "coordinator's label")
+
+
+def _check_trainer(layout: Layout) -> Iterator[Problem]:
+    trainer, mpi, path = layout.spec.trainer, layout.runtime.ml_policy.mpi, ("spec", "trainer")
+    if trainer != Trainer() and not layout.trainer:
+        remedy = f"label one of its replicated jobs' templates {STEP_LABEL}: {TRAINER}"
+        yield Problem(path, "the runtime has no trainer to lay this over", remedy)
+    reserved = policies.reserved_names(layout)
+    for index, variable in enumerate(trainer.env):
+        if variable.get("name") in reserved:
+            yield Problem(
+                (*path, "env", index, "name"),
+                f"{variable['name']} is set by the runtime's mlPolicy",
+                "remove it",
+            )
+    if (
+        mpi
+        and mpi.run_launcher_as_node
+        and (trainer.num_nodes or 1) > 1
+        and not layout.stages.keys() >= {NODE, LAUNCHER}
+    ):
+        cause = f"with runLauncherAsNode, the runtime needs jobs named {LAUNCHER} and {NODE}"
+        yield Problem((*path, "numNodes"), cause, "add them, or use 1")
+    if trainer.num_proc_per_node and not (mpi or layout.runtime.ml_policy.torch):
+        yield Problem(
+            (*path, "numProcPerNode"), "has no effect under this mlPolicy", "remove it", warning=True
+        )
+    if torchtune.is_wanted(layout):
+        yield from torchtune.check(layout)
+
+
+def _check_initializers(layout: Layout) -> Iterator[Problem]:
+    for step, _ in layout.sources():
+        path = ("spec", "initializer", step.removesuffix("-initializer"))
+        stage = next((each for each in layout.stages.values() if each.step == step), None)
+        if stage is None:
+            yield Problem(
+                path, f"the runtime has no {step}", f"use one that has a job labelled {STEP_LABEL}: {step}"
+            )
+        elif all(
+            each["name"] != "initializer"
+            for each in stage.main_container(stage.template["spec"]).get("volumeMounts", ())
+        ):
+            yield Problem(
+                path, f"the runtime's {step} has nowhere to put it", "mount a volume named `initializer`"
+            )
+
+
+def _check_patches(layout: Layout) -> Iterator[Problem]:
+    for patch in patches_of(layout.spec):
+        if (stage := layout.stages.get(patch.job)) is None:
+            yield no_job(patch.job, layout.stages, patch.job_path)
+            continue
+        for group in CONTAINER_LISTS:
+            names = [each["name"] for each in stage.template["spec"].get(group, ())]
+            for index, container in enumerate(patch.spec.get(group, ())):
+                name, path = container.get("name", ""), (*patch.spec_path, group, index)
+                if name not in names:
+                    cause = f"the runtime's job {stage.name} has no such container as {quoted(name)}"
+                    yield Problem((*path, "name"), cause, suggest(name, names) if names else "remove it")
+                elif container.get("env") and name in map(container_for, (TRAINER, DATASET, MODEL)):
+                    home = (
+                        "spec.trainer.env"
+                        if name == NODE
+                        else f"spec.initializer.{name.partition('-')[0]}.env"
+                    )
+                    yield Problem((*path, "env"), "cannot be patched in this container", f"use {home}")

@@ -1,0 +1,30 @@
+"""Fits the built-in runtimes' initializers to a namespace's LimitRanges."""
+
+import copy
+
+from slipway.api.trainer import DATASET, MODEL
+from slipway.kube.limit_ranges import RESOURCES, bounds_of, fit
+from slipway.kube.objects import LIMIT_RANGE, Json, Referent
+from slipway.planning.observed import Observed
+
+
+def sized_for(namespace: str, runtime: Referent, observed: Observed) -> Json:
+    """The runtime's spec. Only the amounts that Slipway chose are changed."""
+    labels = runtime.metadata.labels
+    is_built_in = not runtime.metadata.namespace and labels.get("app.kubernetes.io/managed-by") == "slipway"
+    if not is_built_in or observed.settings.local:
+        return runtime.spec
+    spec = copy.deepcopy(runtime.spec)
+    for container in _initializers(spec):
+        limit_ranges = observed.around.find_all(LIMIT_RANGE, namespace)
+        for resource in RESOURCES:
+            bounds = bounds_of(limit_ranges, resource, is_main=True)
+            container["resources"] = fit(container["resources"], resource, bounds, {})
+    return spec
+
+
+def _initializers(spec: Json) -> list[Json]:
+    jobs = spec.get("template", {}).get("spec", {}).get("replicatedJobs", ())
+    pods = (job.get("template", {}).get("spec", {}).get("template", {}).get("spec", {}) for job in jobs)
+    containers = (container for pod in pods for container in pod.get("containers", ()))
+    return [each for each in containers if each.get("name") in (DATASET, MODEL) and "resources" in each]

@@ -1,0 +1,78 @@
+"""A TrainJob's patches, in whichever release's spelling, as one list."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slipway.api.jobset import Marks
+from slipway.api.trainer import PodPatch, TrainJobSpec
+from slipway.errors import FieldPath, Problem
+from slipway.kube.limits import MAX_SPEC_VALUES, count_values
+from slipway.kube.merging import merge
+from slipway.kube.objects import Json, to_json
+
+CONTAINER_LISTS = ("initContainers", "containers")
+MAX_PATCHES = 256
+
+
+class Patch(NamedTuple):
+    job: str
+    metadata: Marks
+    spec: Json
+    # Where the job is named, and where `spec` is written.
+    job_path: FieldPath
+    spec_path: FieldPath
+
+
+def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
+    for index, older in enumerate(spec.pod_spec_overrides):
+        path: FieldPath = ("spec", "podSpecOverrides", index)
+        for number, target in enumerate(older.target_jobs):
+            yield Patch(target.name, Marks(), _body(older), (*path, "targetJobs", number, "name"), path)
+    for index, old in enumerate(spec.pod_template_overrides):
+        path = ("spec", "podTemplateOverrides", index)
+        for number, target in enumerate(old.target_jobs):
+            where: FieldPath = (*path, "targetJobs", number, "name")
+            yield Patch(target.name, old.metadata, _body(old.spec), where, (*path, "spec"))
+    for index, patch in enumerate(spec.runtime_patches):
+        for number, job in enumerate(patch.training_runtime_spec.template.spec.replicated_jobs):
+            path, pod = (*_job_set_path(index), "spec", "replicatedJobs", number), job.template.spec.template
+            where = (*path, "template", "spec", "template", "spec")
+            yield Patch(job.name, pod.metadata, _body(pod.spec), (*path, "name"), where)
+
+
+def check_size(spec: TrainJobSpec) -> Iterator[Problem]:
+    """A patch counts once for each job that it is laid over."""
+    values = 0
+    for count, patch in enumerate(patches_of(spec), 1):
+        values += count_values(patch.spec) + count_values(to_json(patch.metadata))
+        if count > MAX_PATCHES or values > MAX_SPEC_VALUES:
+            cause = f"passes the limit of {MAX_PATCHES} patches, or {MAX_SPEC_VALUES:,} values in them all"
+            yield Problem(patch.job_path, cause, "move what they share into the runtime")
+            return
+
+
+def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, Marks]]:
+    """The labels and annotations that are meant for the JobSet or its Jobs."""
+    yield ("spec",), Marks(spec.labels, spec.annotations)
+    for index, patch in enumerate(spec.runtime_patches):
+        job_set, path = patch.training_runtime_spec.template, _job_set_path(index)
+        yield (*path, "metadata"), job_set.metadata
+        for number, job in enumerate(job_set.spec.replicated_jobs):
+            yield (*path, "spec", "replicatedJobs", number, "template", "metadata"), job.template.metadata
+
+
+def patched(template: Json, patch: Patch) -> Json:
+    rest = {key: value for key, value in patch.spec.items() if key not in CONTAINER_LISTS}
+    result = merge(template, {"metadata": to_json(patch.metadata), "spec": rest})
+    for group in patch.spec.keys() & result["spec"].keys() & set(CONTAINER_LISTS):
+        changes = {each.get("name"): each for each in patch.spec[group]}
+        result["spec"][group] = [merge(each, changes.get(each["name"], {})) for each in result["spec"][group]]
+    return result
+
+
+def _job_set_path(index: int) -> FieldPath:
+    return ("spec", "runtimePatches", index, "trainingRuntimeSpec", "template")
+
+
+def _body(patch: PodPatch) -> Json:
+    return {key: value for key, value in to_json(patch).items() if key != "targetJobs"}

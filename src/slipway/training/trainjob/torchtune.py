@@ -1,0 +1,78 @@
+"""Completes the command `tune run` from the runtime's name and the job's size."""
+
+from collections.abc import Iterator
+
+from slipway.api.trainer import NODE
+from slipway.errors import Problem, quoted
+from slipway.planning.observed import Address
+from slipway.training.trainjob.layout import Layout
+
+_LARGEST, _SMALL, _QWEN = "llama3_3/70B", ("llama3_2/1B", "llama3_2/3B"), "qwen2_5/1.5B"
+_RUNTIMES_OWN = ("output_dir", "tokenizer.path", "tokenizer.merges_file", "checkpointer.checkpoint_dir")
+
+
+def is_wanted(layout: Layout) -> bool:
+    return bool(layout.runtime.ml_policy.torch and layout.trainer) and layout.spec.trainer.command == (
+        "tune",
+        "run",
+    )
+
+
+def command(layout: Layout, rendezvous: Address) -> list[str]:
+    method, nodes, alone = _method(layout), _nodes(layout), _is_alone(layout)
+    recipe = (
+        f"{'full' if method == 'full' else 'lora'}_finetune_{'single_device' if alone else 'distributed'}"
+    )
+    suffix = "_single_device" if alone else "_multinode" if nodes > 1 else ""
+    processes = layout.spec.trainer.num_proc_per_node
+    several = nodes > 1 or (processes if isinstance(processes, int) else layout.per_node("gpu")) > 1
+    containers = layout.trainer.written.template.spec.template["spec"]["containers"] if layout.trainer else ()
+    written = next(each for each in containers if each["name"] == NODE).get("command", ())
+    return [
+        *("tune", "run", *[f"--rdzv_endpoint={rendezvous}"] * several),
+        *(recipe, "--config", f"{_model(layout)}_{method}{suffix}"),
+        *(word for word in written if word.partition("=")[0] in _RUNTIMES_OWN),
+    ]
+
+
+def check(layout: Layout) -> Iterator[Problem]:
+    model, method, nodes, path = _model(layout), _method(layout), _nodes(layout), ("spec", "trainer")
+    if model not in (_LARGEST, _QWEN, *_SMALL):
+        cause = "names no model that `tune run` has a configuration for"
+        remedy = "use a runtime such as torchtune-llama3.2-1b, or write the whole command"
+        yield Problem(("spec", "runtimeRef", "name"), cause, remedy)
+    elif nodes > 1 and (model != _LARGEST or method != "full"):
+        yield Problem(
+            (*path, "numNodes"), f"torchtune has no {method} tuning of {model} on several nodes", "use 1"
+        )
+    elif method == "qlora" and model == _QWEN:
+        yield Problem((*path, "args"), f"torchtune has no QLoRA for {model}", "leave model.quantize_base out")
+    elif method == "qlora" and model in _SMALL and not _is_alone(layout):
+        yield Problem((*path, "resourcesPerNode"), f"QLoRA of {model} needs a single device", "ask for 1 GPU")
+    for index, word in enumerate(layout.spec.trainer.args or ()):
+        if (key := word.partition("=")[0]) in _RUNTIMES_OWN:
+            yield Problem((*path, "args", index), f"{quoted(key)} is the runtime's to set", "remove it")
+
+
+def _model(layout: Layout) -> str:
+    """torchtune-llama3.2-1b is llama3_2/1B."""
+    words = layout.spec.runtime_ref.name.split("-")
+    return f"{words[1].replace('.', '_')}/{words[2].upper()}" if len(words) == 3 else ""
+
+
+def _nodes(layout: Layout) -> int:
+    return layout.trainer.count if layout.trainer else 1
+
+
+def _is_alone(layout: Layout) -> bool:
+    return _nodes(layout) == 1 and 1 in (layout.spec.trainer.num_proc_per_node, layout.per_node("gpu"))
+
+
+def _method(layout: Layout) -> str:
+    settings = {
+        key: value for key, _, value in (each.partition("=") for each in layout.spec.trainer.args or ())
+    }
+    on = {key for key, value in settings.items() if value.strip().lower() == "true"}
+    if "model.quantize_base" in on and "model.use_dora" not in on:
+        return "qlora"
+    return "lora" if "model.lora_attn_modules" in settings else "full"

@@ -1,0 +1,210 @@
+"""A TrainJob as a gang, and the children that JobSet and the Job controller would have given it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from slipway.api.jobset import ClaimPolicy, ClaimTemplate
+from slipway.api.trainer import NODE
+from slipway.kube.objects import CLAIM, COSCHEDULING_GROUP, SERVICE, VOLCANO_GROUP, Json, to_json
+from slipway.planning.observed import Observed
+from slipway.planning.plan import Wanted
+from slipway.training.gang.model import (
+    DEFAULT_LINGER,
+    Allowance,
+    Gang,
+    Goal,
+    Need,
+    OnFailure,
+    Reason,
+    Remedy,
+    Replica,
+    Role,
+)
+from slipway.training.gang.planner import Decision
+from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
+from slipway.training.gang.workload import pod_from
+from slipway.training.trainjob import policies
+from slipway.training.trainjob.layout import JOB_SET_PREFIX, LAUNCHER, Copy, Layout, Stage
+from slipway.training.trainjob.runtime_checks import ACTIONS, JOB_FAILURES
+
+_NEEDS = {"Complete": Need.ALL_SUCCEEDED, "Ready": Need.ALL_READY}
+# TensorFlow's name for its parameter servers.
+_PARAMETER_SERVERS = "ps"
+
+
+def gang_of(layout: Layout) -> Gang:
+    job_set, lead = layout.runtime.template.spec, layout.trainer or next(iter(layout.stages.values()))
+    targets = dict.fromkeys(job_set.success_policy.target_replicated_jobs or layout.stages)
+    goals = [goal for name in targets for goal in _goals(layout, name, Need.ALL_SUCCEEDED)]
+    return Gang(
+        [_role(layout, each) for each in layout.copies.values()],
+        [goals] if job_set.success_policy.operator == "All" else [[each] for each in goals],
+        # Every role has its own, so this one limits only the restarts that annotations ask for.
+        retry_limit=lead.written.template.spec.backoff_limit,
+        deadline_seconds=layout.spec.active_deadline_seconds,
+        # Under Any the jobs race, and the runtime's author wants the losers stopped.
+        linger_seconds=DEFAULT_LINGER if job_set.success_policy.operator == "All" else 0,
+        suspended=layout.spec.suspend,
+        max_restarts=job_set.failure_policy.max_restarts if job_set.failure_policy else 0,
+        resumes=True,
+    )
+
+
+def _goals(layout: Layout, stage: str, need: Need) -> Iterator[Goal]:
+    copies = range(layout.stages[stage].written.replicas)
+    return (Goal(Copy(layout.stages[stage], number).role, need) for number in copies)
+
+
+def _role(layout: Layout, copy: Copy) -> Role:
+    stage, job = copy.stage, copy.stage.written.template.spec
+    remedies = {reason: _remedy(layout, stage, reason) for reason in JOB_FAILURES}
+    return Role(
+        copy.role,
+        [layout.pod_name(stage.name, copy.number, index) for index in range(stage.count)],
+        stage.template,
+        stage.main,
+        OnFailure.REPLACE,
+        [
+            goal
+            for each in dict.fromkeys(stage.written.depends_on)
+            for goal in _goals(layout, each.name, _NEEDS[each.status])
+        ],
+        stage.template["spec"].get("restartPolicy") or "OnFailure",
+        Allowance(job.backoff_limit, job.active_deadline_seconds, remedies),
+        ends_by_itself=not _serves_the_others(layout, stage),
+    )
+
+
+def _serves_the_others(layout: Layout, stage: Stage) -> bool:
+    """Whether it is there to take requests, as far as the runtime shows."""
+    if layout.runtime.ml_policy.mpi and LAUNCHER in layout.stages and stage.name == NODE:
+        return True
+    return stage.name == _PARAMETER_SERVERS or stage.name in layout.awaited_until_ready
+
+
+def _remedy(layout: Layout, stage: Stage, reason: Reason) -> Remedy:
+    if (policy := layout.runtime.template.spec.failure_policy) is None:
+        return Remedy.FAIL
+    matches = (
+        ACTIONS[each.action]
+        for each in policy.rules
+        if reason in (each.on_job_failure_reasons or [reason])
+        if stage.name in (each.target_replicated_jobs or [stage.name])
+    )
+    return next(matches, Remedy.RESTART)
+
+
+def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGroup | None:
+    policy = layout.runtime.pod_group_policy
+    if observed.settings.local or not (policy.volcano or policy.coscheduling):
+        return None
+    done = {name for name, each in decision.tallies.items() if each.meets(Need.ALL_SUCCEEDED)}
+    # The jobs that can be placed now. Counting one that waits would keep what it waits for from starting.
+    roles = [
+        each.role
+        for name, each in decision.tallies.items()
+        if name not in done
+        and all(need is Need.ALL_SUCCEEDED and role in done for role, need in each.role.waits_for)
+    ]
+    # Volcano counts a pod that has succeeded among those that are placed.
+    ended = (
+        sum(pod in observed.pods for name in done for pod in decision.tallies[name].role.pods)
+        if policy.volcano
+        else 0
+    )
+    classes = (each.template["spec"].get("priorityClassName", "") for each in layout.stages.values())
+    topology = policy.volcano.network_topology if policy.volcano else None
+    return PodGroup(
+        layout.workload,
+        VOLCANO_GROUP if policy.volcano else COSCHEDULING_GROUP,
+        layout.labels,
+        roles,
+        max(sum(len(role.pods) for role in roles) + ended, 1),
+        queue=layout.annotations.get(QUEUE_ANNOTATION, ""),
+        priority_class=next(filter(None, classes), ""),
+        timeout_seconds=policy.coscheduling.schedule_timeout_seconds if policy.coscheduling else None,
+        network_topology=to_json(topology) if topology else None,
+    )
+
+
+def support(layout: Layout, observed: Observed) -> Iterator[Wanted]:
+    job_set = layout.runtime.template.spec
+    yield from policies.mpi_children(layout, observed)
+    for policy in job_set.volume_claim_policies:
+        for template in policy.templates:
+            name = f"{template.metadata['name']}-{layout.name}"
+            # A claim that outlives its job has no owner, and so is not among the children.
+            retained = policy.retention_policy.when_deleted == "Retain"
+            if not (retained and observed.around.find(CLAIM, layout.workload.metadata.namespace, name)):
+                yield Wanted(CLAIM, name, partial(_claim, layout, name, policy, template))
+    if job_set.network.enable_dns_hostnames:
+        ready_or_not = {"publishNotReadyAddresses": job_set.network.publish_not_ready_addresses}
+        spec = {"clusterIP": "None", "selector": layout.labels, **ready_or_not}
+        yield Wanted(
+            SERVICE,
+            layout.subdomain,
+            partial(layout.workload.child, SERVICE, layout.subdomain, layout.labels, spec),
+        )
+
+
+def _claim(layout: Layout, name: str, policy: ClaimPolicy, template: ClaimTemplate) -> Json:
+    written = template.metadata
+    manifest = layout.workload.child(CLAIM, name, written.get("labels", {}) | layout.labels, template.spec)
+    manifest["metadata"] |= {"annotations": written["annotations"]} if "annotations" in written else {}
+    if policy.retention_policy.when_deleted == "Retain":
+        del manifest["metadata"]["ownerReferences"]
+    return manifest
+
+
+def pod(
+    layout: Layout,
+    observed: Observed,
+    gang: Gang,
+    decision: Decision,
+    group: PodGroup | None,
+    replica: Replica,
+) -> Json:
+    copy, attempt = layout.copies[replica.role.name], decision.ledger.attempt
+    template = policies.wired(layout, copy.stage, observed, attempt)
+    if layout.runtime.template.spec.network.enable_dns_hostnames:
+        template["spec"] |= {"hostname": replica.name, "subdomain": layout.subdomain}
+    if group:
+        group.enrol(template)
+    marks = _job_set_marks(layout, copy, decision.ledger.recovery.restarts) | {
+        policies.INDEX: str(replica.number)
+    }
+    metadata = template.setdefault("metadata", {})
+    metadata["annotations"] = metadata.get("annotations", {}) | marks
+    job_names = dict.fromkeys(
+        ("batch.kubernetes.io/job-name", "job-name"), layout.job_name(copy.stage.name, copy.number)
+    )
+    return pod_from(template, layout.workload, gang, replica, attempt, marks | job_names)
+
+
+def _job_set_marks(layout: Layout, copy: Copy, restarts: int) -> dict[str, str]:
+    job, metadata = copy.stage.written, layout.workload.metadata
+    everyone = list(layout.stages.values())
+    group = [each for each in everyone if each.written.group_name == job.group_name]
+    key = f"{metadata.namespace}/{layout.job_name(job.name, copy.number)}"
+    marks = {
+        "jobset-name": layout.name,
+        "jobset-uid": metadata.uid,
+        "replicatedjob-name": job.name,
+        "replicatedjob-replicas": job.replicas,
+        "job-index": copy.number,
+        "job-key": hashlib.sha1(key.encode(), usedforsecurity=False).hexdigest(),
+        "restart-attempt": restarts,
+        "global-replicas": _copies(everyone),
+        "job-global-index": _copies(everyone[: everyone.index(copy.stage)]) + copy.number,
+        "group-name": job.group_name,
+        "group-replicas": _copies(group),
+        "job-group-index": _copies(group[: group.index(copy.stage)]) + copy.number,
+    }
+    if layout.coordinator:
+        marks["coordinator"] = layout.coordinator
+    return {JOB_SET_PREFIX + name: str(value) for name, value in marks.items()}
+
+
+def _copies(stages: Sequence[Stage]) -> int:
+    return sum(each.written.replicas for each in stages)

@@ -1,0 +1,177 @@
+"""One request: who asks, about which namespace, and how the answer is rendered."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from aiohttp import web
+from yarl import URL
+
+from slipway import __version__
+from slipway.client.client import ApiError
+from slipway.errors import format_path
+from slipway.kube.durations import duration
+from slipway.kube.rules import check_label_name
+from slipway.output.age import age
+from slipway.registry.kinds import KINDS
+from slipway.ui.access import CALLERS, RefusedError, passed_token
+from slipway.ui.backend import Backend
+from slipway.ui.feed import plain
+from slipway.ui.on_cluster import OnCluster
+
+# In a route. It admits no `..` and no slash.
+NAME = "[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?"
+STATIC_FOLDER = Path(__file__).with_name("static")
+# Named by its contents, so that a browser may keep it for good.
+_contents = b"".join(file.read_bytes() for file in sorted(STATIC_FOLDER.iterdir()))
+STATIC_PATH = f"/static/{hashlib.sha256(_contents).hexdigest()[:12]}"
+_TONES = {
+    "good": ("Succeeded", "Complete", "Ready", "Available"),
+    "busy": ("Running",),
+    "bad": ("Failed", "Unreadable", "Missing"),
+    "wary": ("Restarting", "NotReady", "InProgress", "Pending", "Interrupted", "Incomplete"),
+}
+
+
+@dataclass(frozen=True)
+class Preferences:
+    # From -n.
+    namespace: str = ""
+    profile_namespace: str = ""
+
+    async def usual_namespace(self, backend: Backend) -> str:
+        return self.namespace or ("" if await backend.sees_all_namespaces() else await backend.home())
+
+
+PREFERENCES = web.AppKey("preferences", Preferences)
+BACKEND = web.RequestKey[Backend]("backend")
+
+
+def _sentence(text: object) -> str:
+    """A message that starts with a name, which has no capital, is not passed through this."""
+    words = str(text)
+    return f"{words[:1].upper()}{words[1:]}{'' if words.endswith(('.', '?')) else '.'}"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("slipway.ui"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"version": __version__, "static": STATIC_PATH}
+_templates.filters |= {
+    "age": age,
+    "duration": duration,
+    "path": format_path,
+    "plain": plain,
+    "sentence": _sentence,
+    "tone": lambda state: next((tone for tone, states in _TONES.items() if state in states), "calm"),
+}
+
+
+def render(template: str, status: int = 200, **context: Any) -> web.Response:
+    text = _templates.get_template(template).render(context)
+    # A query or a form may hold bytes that are no UTF-8.
+    body = text.encode(errors="replace")
+    return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
+
+
+@dataclass
+class Form:
+    """What was typed, and what is wrong with it, by field. The empty name stands for the form as a whole."""
+
+    values: dict[str, str]
+    errors: dict[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> str:
+        return self.values.get(name, "")
+
+    def mark(self, name: str, error: str) -> None:
+        self.errors.setdefault(name, error)
+
+    def mark_refusal(self, error: ApiError) -> None:
+        """The API server's, of an object that the form was to create."""
+        if error.status == 409:
+            self.mark("name", f"this name is taken in {self['namespace']}; choose another")
+        elif error.status == 404 and str(error).startswith("namespaces"):
+            self.mark("namespace", "there is no such namespace")
+        elif error.status in (0, 401):
+            raise error
+        else:
+            self.mark("", f"the cluster refuses this: {error}")
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if not self[name]:
+                self.mark(name, "this is required")
+
+    def check_namespace(self) -> None:
+        self.require("namespace")
+        for problem in check_label_name(self["namespace"], ()):
+            self.mark("namespace", str(problem))
+
+
+async def read_form(request: web.Request, verbatim: Sequence[str] = ()) -> Form:
+    try:
+        posted = await request.post()
+    except (ValueError, LookupError):
+        raise RefusedError(400, "the form cannot be read") from None
+    texts = {name: each for name, each in posted.items() if isinstance(each, str)}
+    return Form({name: text if name in verbatim else text.strip() for name, text in texts.items()})
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: web.Request
+    backend: Backend
+    user: str = ""
+    # Empty for all.
+    namespace: str = ""
+    namespaces: Sequence[str] = ()
+    may_see_all: bool = False
+
+    @classmethod
+    async def of(cls, request: web.Request) -> "Visit":
+        backend = request[BACKEND]
+        user, may_see_all = await backend.user(), await backend.sees_all_namespaces()
+        usual = await request.app[PREFERENCES].usual_namespace(backend)
+        namespace = request.query.get("namespace", usual).strip()
+        for problem in check_label_name(namespace, ()) if namespace else ():
+            raise RefusedError(400, f"the namespace {problem}")
+        return cls(request, backend, user, namespace, await backend.namespaces(), may_see_all)
+
+    @property
+    def local(self) -> bool:
+        return not isinstance(self.backend, OnCluster)
+
+    @property
+    def signed_in(self) -> bool:
+        return CALLERS in self.request.app and not passed_token(self.request)
+
+    @property
+    def cluster(self) -> OnCluster:
+        if not isinstance(self.backend, OnCluster):
+            raise RefusedError(404, "this needs a cluster, and `slipway ui --local` shows a folder's runs")
+        return self.backend
+
+    async def target(self) -> str:
+        """The namespace that a form starts with."""
+        return self.namespace or await self.cluster.home()
+
+    def link(self, path: str, **query: str | int) -> str:
+        """It keeps the chosen namespace."""
+        chosen = {"namespace": self.request.query["namespace"]} if "namespace" in self.request.query else {}
+        return str(URL(path).with_query(chosen | {key: str(value) for key, value in query.items() if value}))
+
+    def link_to(self, kind: str, namespace: str, name: str, more: str = "", **query: str) -> str:
+        section = "models" if KINDS[kind].serves else "jobs"
+        return self.link(f"/{section}/{namespace}/{kind}/{name}{more}", **query)
+
+    def render(self, template: str, status: int = 200, **context: Any) -> web.Response:
+        return render(template, status, visit=self, **context)

@@ -1,0 +1,122 @@
+"""One user's list of workloads, kept current by watches for as long as some page asks for it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+
+import msgspec
+
+from slipway.client.client import ApiError, Client, path_of
+from slipway.client.informer import Cache
+from slipway.kube.decoding import decode_object
+from slipway.kube.objects import Record, Workload, WorkloadMetadata
+from slipway.registry.kinds import KINDS
+from slipway.ui.backend import Listing, Row, summary_of
+from slipway.ui.ttl_cache import Memory
+
+_IDLE_SECONDS = 300
+_PATIENCE = 25
+# How long a watch's contents are shown without asking whether the user may still see them.
+_TRUST_SECONDS = 5
+_MOST_WATCHES = 4 * len(KINDS)
+
+
+class _Sealed(Record, frozen=True):
+    """As bytes, a spec takes a fraction of the memory that it takes decoded."""
+
+    api_version: str
+    kind: str
+    metadata: WorkloadMetadata
+    spec: msgspec.Raw = msgspec.Raw(b"{}")
+    status: msgspec.Raw = msgspec.Raw(b"{}")
+
+    def row(self) -> Row:
+        summary = summary_of(decode_object(msgspec.json.encode(self), Workload))
+        return Row(
+            self.kind, self.metadata.namespace, self.metadata.name, self.metadata.creation_timestamp, summary
+        )
+
+
+class _Watch:
+    def __init__(self, client: Client, kind: str, namespace: str, on_idle: Callable[[], None]) -> None:
+        self.rows: dict[tuple[str, str], Row] = {}
+        self.used_at = monotonic()
+        self._cache = Cache(client, KINDS[kind].resource, _Sealed, self._changed, namespace or None)
+        self._task, self._on_idle = asyncio.create_task(self._cache.run()), on_idle
+        self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, on_idle)
+
+    async def read(self) -> list[Row]:
+        self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._on_idle)
+        self.used_at = monotonic()
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                await self._cache.synced.wait()
+        except TimeoutError:
+            raise ApiError(0, self._cache.error or "the cluster is slow to list them") from None
+        return list(self.rows.values())
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._task.cancel()
+
+    def _changed(self, old: _Sealed | None, new: _Sealed | None) -> None:
+        if new:
+            self.rows[new.metadata.namespace, new.metadata.name] = new.row()
+        elif old:
+            self.rows.pop((old.metadata.namespace, old.metadata.name), None)
+
+
+class Board:
+    def __init__(self, client: Client) -> None:
+        self._client, self._memory = client, Memory()
+        self._watches: dict[tuple[str, str], _Watch] = {}
+
+    async def listing(self, kinds: Sequence[str], namespace: str) -> Listing:
+        refusals = await asyncio.gather(
+            *(
+                self._memory.recall((kind, namespace), _TRUST_SECONDS, partial(self._try, kind, namespace))
+                for kind in kinds
+            )
+        )
+        watches, withheld = [], []
+        for kind, refusal in zip(kinds, refusals, strict=True):
+            if refusal is None:
+                watches.append(self._watch(kind, namespace))
+                continue
+            self._drop((kind, namespace))
+            if refusal.status == 403:
+                withheld.append(kind)
+        if withheld and not watches:
+            where = f"the namespace {namespace}" if namespace else "all namespaces"
+            raise ApiError(
+                403, f"you may not list {', '.join(withheld)} in {where}; choose a namespace of yours"
+            )
+        return Listing([row for watch in watches for row in await watch.read()], withheld)
+
+    def close(self) -> None:
+        for key in list(self._watches):
+            self._drop(key)
+
+    async def _try(self, kind: str, namespace: str) -> ApiError | None:
+        """Return the refusal, if the user may not list the kind or the cluster lacks it."""
+        try:
+            path = path_of(KINDS[kind].resource, namespace)
+            await self._client.request("GET", path, msgspec.Raw, params={"limit": 1})
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return error
+        return None
+
+    def _watch(self, kind: str, namespace: str) -> _Watch:
+        if (key := (kind, namespace)) not in self._watches:
+            if len(self._watches) >= _MOST_WATCHES:
+                self._drop(min(self._watches, key=lambda each: self._watches[each].used_at))
+            self._watches[key] = _Watch(self._client, kind, namespace, partial(self._drop, key))
+        return self._watches[key]
+
+    def _drop(self, key: tuple[str, str]) -> None:
+        if watch := self._watches.pop(key, None):
+            watch.close()
