@@ -8,7 +8,7 @@ import msgspec
 from slipway.kube.objects import Json, Workload
 from slipway.planning.observed import Observed
 from slipway.planning.settings import OWN_IMAGE, Settings
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS
 from tests import builders
 
@@ -18,7 +18,7 @@ SHARED = {"slipway.dev/services": "shared"}
 _SETTINGS = Settings(pytorch_init_image=OWN_IMAGE)
 
 
-class _EmptyCluster(Offline):
+class _EmptyCluster(FileLookup):
     complete = True
 
 

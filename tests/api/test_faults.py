@@ -11,12 +11,12 @@ import pytest
 from slipway.api.kubeflow import MAX_REPLICAS
 from slipway.client.client import connect
 from slipway.client.credentials import Login
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.client.lease import Lease, LeaseLostError
 from slipway.kube.objects import POD, SERVICE_ACCOUNT, Child, Resource, Workload
 from slipway.operator.controller import Controller
 from slipway.operator.events import Recorder
-from slipway.operator.write_limiter import Gate
+from slipway.operator.write_limiter import WriteLimiter
 from slipway.planning.plan import Event
 from slipway.planning.settings import Settings
 from slipway.registry.kinds import KINDS
@@ -171,7 +171,7 @@ async def test_nothing_is_sent_if_the_lease_runs_out_while_a_connection_is_made(
     async with connect(Login(str(team.plane.kubeconfig))) as client:
         with pytest.raises(LeaseLostError):
             await client.create(SERVICE_ACCOUNT, manifest, dict, guard=guard)
-        recorder = Recorder(client, Gate(1), guard)
+        recorder = Recorder(client, WriteLimiter(1), guard)
         recorder.record(workload, Event("Late", "from a leader that has been replaced"))
         recording = asyncio.create_task(recorder.run())
         await recorder.flush()
@@ -191,7 +191,7 @@ async def test_a_watch_that_has_silently_died_is_given_up_and_resumed(team, prox
     monkeypatch.setattr("slipway.client.informer._WATCH_SECONDS", (1, 1))
     config = write_kubeconfig(tmp_path / "config", proxy.cluster, {"token": team.plane.token})
     async with connect(Login(str(config))) as client:
-        cache = Cache(client, SERVICE_ACCOUNT, Child, lambda *_: None, team.namespace)
+        cache = Informer(client, SERVICE_ACCOUNT, Child, lambda *_: None, team.namespace)
         watching = asyncio.create_task(cache.run())
         await asyncio.to_thread(eventually, lambda: proxy.hang_watches("serviceaccounts"))
         team.kubectl("create", "serviceaccount", "new")
@@ -203,7 +203,7 @@ async def test_a_write_whose_watch_event_was_lost_is_announced_by_the_next_list(
     config = write_kubeconfig(tmp_path / "config", proxy.cluster, {"token": team.plane.token})
     metadata, announced = {"name": "new", "namespace": team.namespace}, []
     async with connect(Login(str(config))) as client:
-        cache = Cache(client, SERVICE_ACCOUNT, Child, lambda _, new: announced.append(new), team.namespace)
+        cache = Informer(client, SERVICE_ACCOUNT, Child, lambda _, new: announced.append(new), team.namespace)
         watching = asyncio.create_task(cache.run())
         await asyncio.to_thread(eventually, lambda: proxy.hang_watches("serviceaccounts"))
         cache.remember(written := await client.create(SERVICE_ACCOUNT, {"metadata": metadata}, Child))
@@ -217,7 +217,7 @@ async def test_a_write_whose_watch_event_was_lost_is_announced_by_the_next_list(
 async def test_a_watch_whose_history_has_gone_lists_again(team, proxy, tmp_path):
     config = write_kubeconfig(tmp_path / "config", proxy.cluster, {"token": team.plane.token})
     async with connect(Login(str(config))) as client:
-        cache = Cache(client, KINDS["PyTorchJob"].resource, Child, lambda *_: None, team.namespace)
+        cache = Informer(client, KINDS["PyTorchJob"].resource, Child, lambda *_: None, team.namespace)
         watching = asyncio.create_task(cache.run())
         await asyncio.to_thread(eventually, lambda: proxy.hang_watches("pytorchjobs"))
         team.apply(job(name="new", Master=role()))
@@ -235,7 +235,7 @@ async def test_a_kind_that_arrives_late_is_watched(team):
     crd, kind = minimal_crd("Latecomer", "example.com"), Resource("example.com/v1", "Latecomer", "latecomers")
     first = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "first"}}
     async with connect(Login(str(team.plane.kubeconfig))) as client:
-        cache = Cache(client, kind, Child, lambda *_: None, team.namespace)
+        cache = Informer(client, kind, Child, lambda *_: None, team.namespace)
         watching = asyncio.create_task(cache.run())
         await asyncio.to_thread(eventually, lambda: not cache.served)
         team.apply(crd)

@@ -10,7 +10,7 @@ from slipway.cli.arguments import build_parser
 from slipway.install import model, values
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.names import title
-from slipway.install.template import Release
+from slipway.install.template import HelmRelease
 from tests.harness import CHECKOUT
 from tests.harness.commands import run
 from tests.harness.packagers import parse
@@ -139,7 +139,9 @@ def test_helm_fills_the_blanks_as_we_do(packagers, tmp_path, layer):
     assert EVERY_VALUE.keys() == values.defaults().keys()
     (tmp_path / "values.json").write_text(json.dumps(layer))
     rendered = packagers.template("--values", tmp_path / "values.json")
-    assert by_title(rendered) == by_title(model.installation(Release("slipway-system", values.choose(layer))))
+    assert by_title(rendered) == by_title(
+        model.installation(HelmRelease("slipway-system", values.choose(layer)))
+    )
     started = as_started(operator(rendered))
     assert not [
         flag for flag in operator(rendered)["args"] if flag.startswith(("--clean-pod", "--job-default"))
@@ -188,7 +190,7 @@ def test_the_dashboard_follows_the_operator_into_an_overlay_and_a_mirror(package
         packagers.overlay(tmp_path, "overlays/rhoai", components, configMapGenerator=generator)
     )
     chosen = values.choose({"mirror": "mirror.example", "components": {"dashboard": True}})
-    wanted = by_title(model.installation(Release("opendatahub", chosen)))
+    wanted = by_title(model.installation(HelmRelease("opendatahub", chosen)))
     names = [name for name in wanted if "dashboard" in name]
     assert len(names) == 3
     assert [by_title(built)[name] for name in names] == [wanted[name] for name in names]
@@ -201,7 +203,7 @@ def test_an_overlay_sets_the_image_the_namespace_and_optional_parts(packagers, t
     optional = {"optionalRoles": {"adoption": True}, "components": {"dashboard": True}}
     layers = values.image_values("host.example/mine:7"), optional
     assert by_title(packagers.build(folder)) == by_title(
-        model.installation(Release("ml", values.choose(*layers)))
+        model.installation(HelmRelease("ml", values.choose(*layers)))
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from slipway.kube.objects import POD, Pod, Workload
-from slipway.operator.pod_tracker import Witness
+from slipway.operator.pod_tracker import PodTracker
 from slipway.planning.observed import Observed
 
 
@@ -43,7 +43,7 @@ class Operator:
 
     def __init__(self, server, chance):
         self._server, self._world, self._chance = server, server.world, chance
-        self._cache, self._witness, self._pass = {}, Witness(), iter(())
+        self._cache, self._pod_tracker, self._pass = {}, PodTracker(), iter(())
         self.news = {"job": deque(), "pods": deque()}
         self.relist("job")
         self.relist("pods")
@@ -73,7 +73,7 @@ class Operator:
         old = self._record(seen.name)
         self._remember(seen)
         if seen.name:
-            self._witness.saw(old, self._record(seen.name))
+            self._pod_tracker.saw(old, self._record(seen.name))
 
     def _remember(self, seen):
         if seen and seen.version > self._cache.get(seen.name, Seen(0, "", None)).version:
@@ -97,12 +97,12 @@ class Operator:
 
     def _one_pass(self):
         world, job = self._world, self._cache[""]
-        while self._witness.doubts:
-            self._look_up(name := min(self._witness.doubts))
-            self._witness.doubts.remove(name)
-        shown = self._witness.unjudged(job.record.metadata.uid)
+        while self._pod_tracker.unconfirmed:
+            self._look_up(name := min(self._pod_tracker.unconfirmed))
+            self._pod_tracker.unconfirmed.remove(name)
+        shown = self._pod_tracker.unjudged(job.record.metadata.uid)
         pods = self._pods() | shown
-        plan = world.kind.plan(job.record, Observed(world.now, world.around, {POD: pods}))
+        plan = world.kind.plan(job.record, Observed(world.now, world.lookup, {POD: pods}))
         yield
         if plan.status != job.record.status:
             if self._server.stored[""].version != job.version:
@@ -110,7 +110,7 @@ class Operator:
             world.manifest["status"] = plan.status
             if not self._answered(""):
                 return
-        self._witness.judged(shown, self._pods())
+        self._pod_tracker.judged(shown, self._pods())
         wanted = {each.name: each.build for each in plan.children if each.resource == POD}
         for name in sorted(pods.keys() - wanted.keys()):
             yield
@@ -122,5 +122,5 @@ class Operator:
                 world.pods[name] = pod = wanted[name]()
                 pod["metadata"]["uid"] = f"made-at-{self._server.version}"
             if not self._answered(name):
-                self._witness.doubts.add(name)
+                self._pod_tracker.unconfirmed.add(name)
                 return

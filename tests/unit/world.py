@@ -9,14 +9,14 @@ import msgspec
 from slipway.kube.objects import POD, KillEvent, Workload, child_record
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS
 from tests.builders import conditions_of
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
-class Around(Offline):
+class CompleteLookup(FileLookup):
     complete = True
 
     def kill_events(self, namespace):
@@ -28,7 +28,7 @@ class World:
         self.manifest = manifest | {"status": manifest.get("status", {})}
         self.manifest["metadata"] |= {"namespace": "team", "uid": "owner"}
         self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
-        self.others, self.summaries, self.heard = [], {}, None
+        self.others, self.summaries, self.log_activity = [], {}, None
         self.children = {resource: {} for resource in (POD, *self.kind.children)}
         self.events, self.refusal, self._uids = [], "", itertools.count()
 
@@ -61,8 +61,8 @@ class World:
         return self.kind.summarize(msgspec.convert(self.manifest, Workload))
 
     @property
-    def around(self):
-        return Around(self.others, "team", self.settings, lambda *key: self.summaries.get(key))
+    def lookup(self):
+        return CompleteLookup(self.others, "team", self.settings, lambda *key: self.summaries.get(key))
 
     def plan(self):
         children = {
@@ -70,7 +70,12 @@ class World:
             for resource, named in self.children.items()
         }
         observed = Observed(
-            self.now, self.around, children, self.refusal, settings=self.settings, heard=self.heard
+            self.now,
+            self.lookup,
+            children,
+            self.refusal,
+            settings=self.settings,
+            log_activity=self.log_activity,
         )
         return self.kind.plan(msgspec.convert(self.manifest, Workload), observed)
 

@@ -47,7 +47,7 @@ class Recovery(Record, frozen=True):
     opened: dict[str, datetime] = field(default_factory=dict)
 
 
-class Ledger(Record, frozen=True):
+class JobState(Record, frozen=True):
     message: str = ""
     # Pods carry this number as a label. Those of an earlier attempt are removed, and never judged.
     attempt: int = 0

@@ -12,12 +12,12 @@ Pods = Annotated[int | None, about(minimum=1, maximum=MAX_REPLICAS)]
 Required = Annotated[str, about(required=True)]
 
 
-class Marks(Record, frozen=True):
+class LabelsAndAnnotations(Record, frozen=True):
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
 
 
-WrittenMarks = Annotated[Marks, about(embeds="ObjectMeta")]
+WrittenMarks = Annotated[LabelsAndAnnotations, about(embeds="ObjectMeta")]
 # The planner refuses any other field here by name. Left to the schema, a lax client would lose it unawares.
 _CHECKED_LATER = about(extensible=True)
 
@@ -34,7 +34,7 @@ class BatchJobSpec(Record, frozen=True):
 
 
 class BatchJob(Record, frozen=True):
-    metadata: WrittenMarks = Marks()
+    metadata: WrittenMarks = LabelsAndAnnotations()
     spec: Annotated[BatchJobSpec, about(extensible=True, required=True)] = BatchJobSpec()
 
 
@@ -95,7 +95,7 @@ class ClaimTemplate(Record, frozen=True):
     metadata: Annotated[Json, about(embeds="ObjectMeta", required=True)] = field(default_factory=dict)
     spec: Annotated[Json, about(embeds="PersistentVolumeClaimSpec")] = field(default_factory=dict)
     # Go clients always send one.
-    status: Annotated[Marks, _CHECKED_LATER] = Marks()
+    status: Annotated[LabelsAndAnnotations, _CHECKED_LATER] = LabelsAndAnnotations()
 
 
 class ClaimPolicy(Record, frozen=True):
@@ -117,5 +117,5 @@ class JobSetSpec(Record, frozen=True):
 
 
 class JobSet(Record, frozen=True):
-    metadata: WrittenMarks = Marks()
+    metadata: WrittenMarks = LabelsAndAnnotations()
     spec: Annotated[JobSetSpec, about(extensible=True, required=True)] = JobSetSpec()

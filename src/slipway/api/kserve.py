@@ -89,7 +89,7 @@ class Storage(Record, frozen=True):
     schema_path: str = ""
 
 
-class Model(Record, frozen=True):
+class ModelSpec(Record, frozen=True):
     """What `predictor.model` holds beside a container's fields."""
 
     model_format: ModelFormat = ModelFormat()
@@ -105,7 +105,7 @@ class Model(Record, frozen=True):
     confidential: Opaque = None
 
 
-class Source(Record, frozen=True):
+class StorageSource(Record, frozen=True):
     uri: Annotated[str, about(required=True)] = ""
     mount_path: str = MODEL_PATH
 
@@ -115,7 +115,7 @@ class AutoScaling(Record, frozen=True):
     behavior: Opaque = None
 
 
-class Options(Record, frozen=True):
+class ComponentOptions(Record, frozen=True):
     """What a predictor or transformer holds beside a pod spec's fields."""
 
     name: str = ""
@@ -133,7 +133,7 @@ class Options(Record, frozen=True):
     timeout: Annotated[
         int | None, about("Seconds that a route gives a request.", minimum=0, format="int64")
     ] = None
-    storage_uris: tuple[Source, ...] = ()
+    storage_uris: tuple[StorageSource, ...] = ()
     storage_container_name: str = ""
     container_concurrency: _Count = None
     canary_traffic_percent: _Count = None
@@ -211,7 +211,7 @@ class ComponentLedger(Record, frozen=True):
     port_change: PortChange | None = None
 
 
-class ServiceLedger(Record, frozen=True):
+class ServiceState(Record, frozen=True):
     message: str = ""
     # The job that it came after has succeeded, and may now be deleted.
     released: bool = False
@@ -233,8 +233,8 @@ class ServiceStatus(Record, frozen=True):
     serving_runtime_name: str = ""
     cluster_serving_runtime_name: str = ""
     model_status: ModelStatus | None = None
-    slipway: Annotated[ServiceLedger, about("Why the service is as it is.")] = field(
-        default_factory=ServiceLedger
+    slipway: Annotated[ServiceState, about("Why the service is as it is.")] = field(
+        default_factory=ServiceState
     )
 
 
@@ -294,7 +294,10 @@ def _pod() -> Schema:
 
 @cache
 def service_spec_schema() -> Schema:
-    model, component = combine(_container(), record_schema(Model)), combine(_pod(), record_schema(Options))
+    model, component = (
+        combine(_container(), record_schema(ModelSpec)),
+        combine(_pod(), record_schema(ComponentOptions)),
+    )
     models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
     opaque = {"type": "object", "open": True}
     properties = {

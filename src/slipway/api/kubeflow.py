@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import field
 
-from slipway.api.job_state import Ledger
+from slipway.api.job_state import JobState
 from slipway.kube.crds import rule
 from slipway.kube.objects import Json, Record
 from slipway.kube.schema import about
@@ -193,4 +193,6 @@ class JobStatus(Record, frozen=True):
     start_time: datetime | None = None
     completion_time: datetime | None = None
     last_reconcile_time: datetime | None = None
-    slipway: Annotated[Ledger, about("Why the job is as it is, and what must outlast its pods.")] = Ledger()
+    slipway: Annotated[JobState, about("Why the job is as it is, and what must outlast its pods.")] = (
+        JobState()
+    )

@@ -51,7 +51,7 @@ class Icon(Record, frozen=True):
     type: str = ""
 
 
-class Reference(Record, frozen=True):
+class ApplicationLink(Record, frozen=True):
     description: str = ""
     url: str = ""
 
@@ -65,7 +65,7 @@ class Descriptor(Record, frozen=True):
     icons: tuple[Icon, ...] = ()
     maintainers: tuple[Contact, ...] = ()
     owners: tuple[Contact, ...] = ()
-    links: tuple[Reference, ...] = ()
+    links: tuple[ApplicationLink, ...] = ()
 
 
 class Info(Record, frozen=True):
@@ -150,7 +150,7 @@ class StoredCluster(Workload, frozen=True):
     metadata: ClusterMetadata
 
 
-class Release(Record, frozen=True):
+class ComponentRelease(Record, frozen=True):
     name: str = ""
     version: str = ""
     repo_url: str = ""
@@ -158,7 +158,7 @@ class Release(Record, frozen=True):
 
 class ComponentStatus(Record, frozen=True):
     management_state: str = ""
-    releases: tuple[Release, ...] = ()
+    releases: tuple[ComponentRelease, ...] = ()
 
 
 class ClusterStatus(Record, frozen=True):
@@ -167,5 +167,5 @@ class ClusterStatus(Record, frozen=True):
     conditions: tuple[PlatformCondition, ...] = ()
     components: dict[str, ComponentStatus] = field(default_factory=dict)
     installed_components: dict[str, bool] = field(default_factory=dict)
-    release: Release | None = None
+    release: ComponentRelease | None = None
     error_message: str = ""

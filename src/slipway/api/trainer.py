@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from msgspec import field
 
-from slipway.api.job_state import Ledger
-from slipway.api.jobset import JobSet, Marks, Pods, Required, WrittenMarks
+from slipway.api.job_state import JobState
+from slipway.api.jobset import JobSet, LabelsAndAnnotations, Pods, Required, WrittenMarks
 from slipway.api.kubeflow import MAX_REPLICAS
 from slipway.kube.crds import rule
 from slipway.kube.objects import Json, Named, Record, Resource
@@ -121,7 +121,7 @@ class Trainer(Record, frozen=True):
     num_proc_per_node: _Processes = None
 
 
-class Source(Record, frozen=True):
+class InitializerSource(Record, frozen=True):
     storage_uri: Annotated[
         str, about(pattern="^([A-Za-z][-A-Za-z0-9+.]*://.+)?$", example="a URI, such as hf://OWNER/NAME")
     ] = ""
@@ -130,8 +130,8 @@ class Source(Record, frozen=True):
 
 
 class Initializer(Record, frozen=True):
-    dataset: Source | None = None
-    model: Source | None = None
+    dataset: InitializerSource | None = None
+    model: InitializerSource | None = None
 
 
 class ContainerPatch(Record, frozen=True):
@@ -156,7 +156,7 @@ class PodPatch(Record, frozen=True):
 
 
 class PodTemplatePatch(Record, frozen=True):
-    metadata: WrittenMarks = Marks()
+    metadata: WrittenMarks = LabelsAndAnnotations()
     spec: PodPatch = PodPatch()
 
 
@@ -165,7 +165,7 @@ class BatchJobSpecPatch(Record, frozen=True):
 
 
 class BatchJobPatch(Record, frozen=True):
-    metadata: WrittenMarks = Marks()
+    metadata: WrittenMarks = LabelsAndAnnotations()
     spec: BatchJobSpecPatch = BatchJobSpecPatch()
 
 
@@ -179,7 +179,7 @@ class JobSetSpecPatch(Record, frozen=True):
 
 
 class JobSetPatch(Record, frozen=True):
-    metadata: WrittenMarks = Marks()
+    metadata: WrittenMarks = LabelsAndAnnotations()
     spec: JobSetSpecPatch = JobSetSpecPatch()
 
 
@@ -297,4 +297,6 @@ class TrainJobStatus(Record, frozen=True):
     # The SDK takes any condition on an unfinished job to mean that it is not running.
     phase: Annotated[str, about("Pending, Running, Restarting, Suspended, Succeeded or Failed.")] = ""
     pods: Annotated[str, about("Those that run or have succeeded, out of all.")] = ""
-    slipway: Annotated[Ledger, about("Why the job is as it is, and what must outlast its pods.")] = Ledger()
+    slipway: Annotated[JobState, about("Why the job is as it is, and what must outlast its pods.")] = (
+        JobState()
+    )

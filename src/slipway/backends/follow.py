@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from slipway.backends.query import is_own
 from slipway.client.client import Client
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.client.logs import follow_log, has_run, may_write, source_of
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, Pod, Workload
 from slipway.output.watcher import Outcome, Tails, Watcher
 from slipway.registry.kinds import KINDS
@@ -28,9 +28,9 @@ class Follower:
         self._streams: dict[tuple[str, str], asyncio.Task[None]] = {}
         name, namespace = workload.metadata.name, workload.metadata.namespace
         by_name = {"fieldSelector": f"metadata.name={name}"}
-        self._own = Cache(client, self._kind.resource, Workload, self._changed, namespace, by_name)
+        self._own = Informer(client, self._kind.resource, Workload, self._changed, namespace, by_name)
         by_label = {"labelSelector": f"{self._kind.child_label}={name}"}
-        self._pods = Cache(client, POD, Pod, self._pod_changed, namespace, by_label)
+        self._pods = Informer(client, POD, Pod, self._pod_changed, namespace, by_label)
 
     async def run(self) -> Outcome:
         watches = [asyncio.create_task(cache.run()) for cache in (self._own, self._pods)]
@@ -100,7 +100,7 @@ class Follower:
                 if (key := (pod.metadata.uid, container.name)) not in self._streams:
                     self._streams[key] = asyncio.create_task(self._stream(pod, source_of(pod, container)))
 
-    async def _stream(self, pod: Pod, source: Source) -> None:
+    async def _stream(self, pod: Pod, source: LogSource) -> None:
         def emit(text: str) -> None:
             self._tails.add(source, text)
             self._watcher.line(str(source), text)

@@ -31,7 +31,7 @@ async def list_workloads(client: Client, namespace: str | None, only: str = "") 
 def is_own(pod: Pod, workload: Workload) -> bool:
     """Whether a pod with the workload's label is its own, and not left by a namesake."""
     owner = pod.metadata.controller
-    return KINDS[workload.kind].serves or (owner is not None and owner.uid == workload.metadata.uid)
+    return KINDS[workload.kind].long_running or (owner is not None and owner.uid == workload.metadata.uid)
 
 
 def pod_selector(workload: Workload) -> dict[str, str]:

@@ -51,7 +51,7 @@ async def submit(
 
 async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workload | None:
     kind, metadata = kind_of(manifest), manifest["metadata"]
-    if kind is None or kind.serves or "name" not in metadata:
+    if kind is None or kind.long_running or "name" not in metadata:
         return None
     return await client.get(
         path_of(kind.resource, metadata.get("namespace") or namespace, metadata["name"]), Workload

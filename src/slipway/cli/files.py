@@ -71,7 +71,7 @@ def load_valid(arguments: Namespace, *, needs_workload: bool = True) -> Bundle:
 
 def check(arguments: Namespace) -> int:
     bundle = load(arguments.files, arguments.namespace, together=False)
-    bundle.forewarn()
+    bundle.warn_references()
     if bundle.valid and not bundle.workloads and not bundle.others:
         raise UserError("the files hold no object")
     if arguments.output == "json":
@@ -107,15 +107,15 @@ def check(arguments: Namespace) -> int:
 def render(arguments: Namespace) -> int:
     bundle = load_valid(arguments, needs_workload=False)
     observed = bundle.observed(settings_from(arguments))
-    foreseen = bundle.foresee(observed)
+    foreseen = bundle.check_references(observed)
     if not all(each.problem.warning for each in foreseen):
         raise RejectedError(foreseen)
     show_findings(foreseen, sys.stderr)
     children: list[Json] = []
     for _, workload in bundle.workloads:
         kind = KINDS[workload.kind]
-        if held := kind.held(workload):
-            note(f"{workload.kind} {workload.metadata.name} gets nothing: {held.cause}")
+        if paused := kind.why_paused(workload):
+            note(f"{workload.kind} {workload.metadata.name} gets nothing: {paused.cause}")
         # Only a server can give the owner its UID, and the output should be the same each time.
         metadata = msgspec.structs.replace(workload.metadata, uid="00000000-0000-0000-0000-000000000000")
         plan = kind.plan(msgspec.structs.replace(workload, metadata=metadata), observed)

@@ -8,7 +8,7 @@ from slipway.errors import RejectedError, UserError
 from slipway.install import model, values
 from slipway.install.component_lists import read_component_list
 from slipway.install.names import NAMESPACE
-from slipway.install.template import Release
+from slipway.install.template import HelmRelease
 from slipway.kube.objects import Json
 from slipway.manifests.reader import MAX_BYTES, read_documents
 from slipway.registry.components import INSTALLABLE, parse_components
@@ -21,7 +21,7 @@ def manifests(arguments: Namespace) -> int:
     return 0
 
 
-def release_from(arguments: Namespace) -> Release:
+def release_from(arguments: Namespace) -> HelmRelease:
     layers = [layer for file in arguments.values for layer in _read_values(file)]
     if arguments.image is not None:
         layers.append(values.image_values(arguments.image))
@@ -37,7 +37,7 @@ def release_from(arguments: Namespace) -> Release:
         layers.append(values.component_values(listed.components))
     if arguments.dashboard:
         layers.append({"components": {DASHBOARD: True}})
-    return Release(arguments.namespace or NAMESPACE, values.choose(*layers))
+    return HelmRelease(arguments.namespace or NAMESPACE, values.choose(*layers))
 
 
 def _read_values(name: str) -> list[Json]:

@@ -11,7 +11,7 @@ from slipway.cli.arguments import IGNORED_FLAGS
 from slipway.cli.files import settings_from
 from slipway.client.credentials import Login
 from slipway.errors import UserError
-from slipway.operator.process import Options, configure_logging, run_operator
+from slipway.operator.process import OperatorOptions, configure_logging, run_operator
 from slipway.planning.observed import Address
 from slipway.platform.switches import is_allowed
 from slipway.registry.components import COMPONENTS, parse_components
@@ -32,7 +32,7 @@ def operate(arguments: Namespace) -> int:
             )
     # On a laptop, nothing should be opened to the network unasked.
     host = "" if login.in_pod else "127.0.0.1"
-    options = Options(
+    options = OperatorOptions(
         login=login,
         kinds=_kinds(components, arguments.enable_scheme),
         settings=replace(

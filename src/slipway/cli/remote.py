@@ -52,7 +52,7 @@ def _look_up(arguments: Namespace, action: Callable[[Client, str], Awaitable[T]]
 def run_on_cluster(arguments: Namespace, console: Console) -> list[Outcome]:
     # Before connecting, so that a bad file is reported even with no cluster in reach.
     bundle = load_valid(arguments, needs_workload=False)
-    show_findings(bundle.foreseen_warnings(Settings()), sys.stderr)
+    show_findings(bundle.reference_warnings(Settings()), sys.stderr)
 
     async def action(client: Client, namespace: str) -> list[Outcome]:
         documents = [*bundle.others, *(document for document, _ in bundle.workloads)]

@@ -30,7 +30,7 @@ def show_failures(outcome: Outcome) -> None:
     summary = KINDS[workload.kind].summarize(workload)
     if first := summary.first_failure:
         blame = f"The first replica to fail was {first.replica}, which {first.cause}. "
-        _show_lines("" if KINDS[workload.kind].serves else blame, outcome.last_lines)
+        _show_lines("" if KINDS[workload.kind].long_running else blame, outcome.last_lines)
     if fatal := summary.fatal_failure:
         _show_lines(f"The job ended when {fatal}. ", outcome.fatal_lines)
 

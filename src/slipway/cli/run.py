@@ -34,11 +34,11 @@ def run(arguments: Namespace) -> int:
     else:
         if arguments.context or arguments.kubeconfig:
             raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
-        from slipway.local.session import Session
+        from slipway.local.session import LocalSession
 
         bundle = load_valid(arguments)
-        show_findings(bundle.foreseen_warnings(Settings(local=True)), sys.stderr)
-        session = Session(bundle, console, _claims(arguments.volume), _command(arguments.command))
+        show_findings(bundle.reference_warnings(Settings(local=True)), sys.stderr)
+        session = LocalSession(bundle, console, _claims(arguments.volume), _command(arguments.command))
         console.on_closed = partial(session.interrupt, signal.SIGPIPE)
         outcomes, interrupted_by = asyncio.run(session.run()), session.signal
 

@@ -11,13 +11,13 @@ from slipway.cli.console import note
 from slipway.client.credentials import Login
 from slipway.errors import UserError
 from slipway.ui.page_context import Preferences
-from slipway.ui.server import Options, serve
+from slipway.ui.server import ServerOptions, serve
 
 
 def ui(arguments: Namespace) -> int:
     if arguments.local and (arguments.kubeconfig or arguments.context):
         raise UserError("--local shows this folder's runs, and needs no --kubeconfig or --context")
-    options = Options(
+    options = ServerOptions(
         Login(arguments.kubeconfig, arguments.context),
         Preferences(arguments.namespace or "", arguments.profile_namespace),
         arguments.port,

@@ -45,7 +45,7 @@ def _controller_uid(stored: Stored) -> str:
     return owner.uid if owner else ""
 
 
-class Cache(Generic[T]):
+class Informer(Generic[T]):
     """Holds the matching objects. It never shows one as older than our own last write to it.
 
     `on_change` gets the old and the new object, or neither when the kind itself comes or goes.

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from slipway.client.client import STREAM, ApiError, Client, path_of
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, ContainerStatus, Pod
 from slipway.output.lines import lines_of
 
@@ -15,12 +15,14 @@ def has_run(container: ContainerStatus) -> bool:
     return bool(container.state.running or container.state.terminated or container.last_state.terminated)
 
 
-def source_of(pod: Pod, container: ContainerStatus) -> Source:
+def source_of(pod: Pod, container: ContainerStatus) -> LogSource:
     ambiguous = container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1
-    return Source(pod.metadata.name, container.name, ambiguous)
+    return LogSource(pod.metadata.name, container.name, ambiguous)
 
 
-async def read_log(client: Client, namespace: str, source: Source, **params: str | int) -> AsyncIterator[str]:
+async def read_log(
+    client: Client, namespace: str, source: LogSource, **params: str | int
+) -> AsyncIterator[str]:
     path, params = path_of(POD, namespace, source.pod, "log"), {"container": source.container, **params}
     async with client.open("GET", path, params=params, limits=STREAM) as response:
         async for line in lines_of(response.content.iter_any()):
@@ -44,7 +46,7 @@ def may_write(pod: Pod | None, uid: str, container: str) -> bool:
 async def follow_log(
     client: Client,
     namespace: str,
-    source: Source,
+    source: LogSource,
     emit: Callable[[str], None],
     more_to_come: Callable[[], bool],
     complain: Callable[[str], None],

@@ -18,7 +18,7 @@ from slipway.install import inventory, model
 from slipway.install.inventory import NAMESPACE, address, is_ours, resource_of
 from slipway.install.names import DASHBOARD_NAME, NAME, RBAC, title
 from slipway.install.stored import with_storage_of
-from slipway.install.template import Release
+from slipway.install.template import HelmRelease
 from slipway.kube.objects import LAST_APPLIED, Json
 from slipway.manifests.writer import dump_yaml
 from slipway.registry.components import COMPONENTS
@@ -54,7 +54,7 @@ class Change(NamedTuple):
         return difflib.unified_diff(before, after, f"{name} (now)", f"{name} ({self.action})", lineterm="")
 
 
-async def plan_install(client: Client, release: Release, take_over: bool) -> list[Change]:
+async def plan_install(client: Client, release: HelmRelease, take_over: bool) -> list[Change]:
     existing = await inventory.installed(client)
     ours = [f"Deployment {release.namespace}/{name}" for name in (NAME, DASHBOARD_NAME)]
     for each in existing:
@@ -125,7 +125,7 @@ async def send(client: Client, change: Change, params: dict[str, str]) -> Json:
     return await client.apply(resource_of(wanted), wanted, Json, params=params)
 
 
-async def _plan_job_set_stand_in(client: Client, release: Release) -> list[Change]:
+async def _plan_job_set_stand_in(client: Client, release: HelmRelease) -> list[Change]:
     """The operator would add it too, but Kueue exits if the operator takes two minutes to start."""
     kueue = await client.get(path_of(CRD, name=KUEUE_WORKLOADS), Json)
     job_sets = await client.get(path_of(CRD, name=JOB_SETS), Json)

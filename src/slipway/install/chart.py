@@ -10,7 +10,7 @@ from slipway.api import jobset_stand_in
 from slipway.api.jobset_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.install import deployment, model, monitoring, values
 from slipway.install.names import NAME
-from slipway.install.template import MORE, Blank, Each, IfSet, When, any_of, value
+from slipway.install.template import MORE, Each, IfSet, TemplateValue, When, any_of, value
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 from slipway.registry.components import COMPONENTS
@@ -152,7 +152,7 @@ def _items(items: Sequence[Any], depth: int) -> Iterator[str]:
 
 
 def _scalar(item: Any) -> str:
-    if isinstance(item, Blank):
+    if isinstance(item, TemplateValue):
         # Unlike `quote`, this leaves a number a number.
         return _action(f"{item.helm} | toJson")
     plain = dump_yaml([{"key": item}]).removeprefix("key: ").strip()

@@ -7,7 +7,7 @@ from pathlib import Path
 from slipway.install import chart, kustomize, model, overlays, values
 from slipway.install.kustomize import within
 from slipway.install.names import NAMESPACE
-from slipway.install.template import Release
+from slipway.install.template import HelmRelease
 from slipway.manifests.writer import dump_yaml
 from slipway.registry.kinds import DEFINITIONS
 
@@ -21,7 +21,7 @@ def deploy_files() -> dict[str, str]:
     files = {
         "slipway.yaml": "---\n".join(
             chart.compact(each) if each["kind"] == "CustomResourceDefinition" else dump_yaml([each])
-            for each in model.installation(Release(NAMESPACE, values.defaults()))
+            for each in model.installation(HelmRelease(NAMESPACE, values.defaults()))
         ),
         **within(_CHART, chart.chart_files()),
         f"{definitions}/kustomization.yaml": kustomize.kustomization(

@@ -5,7 +5,18 @@ from typing import Any
 
 from slipway import __version__
 from slipway.install.names import HOME, LABELS, NAME, SELECTOR, labelled, manifest
-from slipway.install.template import MORE, Blank, Each, IfSet, Release, When, between, each_of, unset, value
+from slipway.install.template import (
+    MORE,
+    Each,
+    HelmRelease,
+    IfSet,
+    TemplateValue,
+    When,
+    between,
+    each_of,
+    unset,
+    value,
+)
 from slipway.install.values import REGISTRY_HOST
 from slipway.kube.objects import Json
 from slipway.registry.components import COMPONENTS
@@ -38,13 +49,13 @@ HELM_HELPERS = """\
 """.replace("REGISTRY_HOST", REGISTRY_HOST)
 
 
-def _image(release: Release) -> str:
+def _image(release: HelmRelease) -> str:
     image, mirror = release.values["image"], release.values["mirror"]
     name = f"{mirror}/{_without_host(image['repository'])}" if mirror else image["repository"]
     return f"{name}@{image['digest']}" if image["digest"] else f"{name}:{image['tag'] or __version__}"
 
 
-def _components(release: Release) -> str:
+def _components(release: HelmRelease) -> str:
     return ",".join(sorted(name for name in COMPONENTS if release.values["components"][name]))
 
 
@@ -52,7 +63,7 @@ def _without_host(image: str) -> str:
     return re.sub(REGISTRY_HOST, "", image)
 
 
-def mirrored_runtimes(mirror: Blank) -> list[Blank]:
+def mirrored_runtimes(mirror: TemplateValue) -> list[TemplateValue]:
     return [
         between(f"--runtime-image={key}=", mirror, f"/{_without_host(image)}")
         for key, image in default_images().items()
@@ -64,7 +75,7 @@ def _flags() -> list[Any]:
     return [
         "--leader-elect",
         f"--storage-image=$({IMAGE_VARIABLE})",
-        between("--components=", Blank('include "slipway.components" .', _components)),
+        between("--components=", TemplateValue('include "slipway.components" .', _components)),
         When(value("components.application"), [f"--application={NAME}"]),
         When(unset(value("jobSetDefinition")), ["--disable-job-set-definition"]),
         When(watched, [between("--namespace=", watched)]),
@@ -83,7 +94,7 @@ def _flags() -> list[Any]:
     ]
 
 
-_IMAGE = Blank('include "slipway.image" .', _image)
+_IMAGE = TemplateValue('include "slipway.image" .', _image)
 
 
 def own_container(name: str, **fields: Any) -> Json:

@@ -9,7 +9,7 @@ from slipway.api.platform import INSTALLATION_LABEL
 from slipway.install import dashboard, model, roles, values
 from slipway.install.deployment import IMAGE_VARIABLE, mirrored_runtimes
 from slipway.install.names import DASHBOARD_NAME, NAME, NAMESPACE, RHOAI_MONITOR
-from slipway.install.template import Blank, Release, fill
+from slipway.install.template import HelmRelease, TemplateValue, fill
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 
@@ -48,7 +48,7 @@ def within(folder: str, files: Mapping[str, str]) -> dict[str, str]:
 
 
 def base_files(definitions: str) -> dict[str, str]:
-    release = Release(NAMESPACE, values.defaults())
+    release = HelmRelease(NAMESPACE, values.defaults())
     parts = {"namespace": [model.namespace(NAMESPACE)]}
     parts |= {name: fill(part, release) for name, part in model.parts().items()}
     files = {f"{name}.yaml": dump_yaml(objects) for name, objects in parts.items() if objects}
@@ -63,7 +63,7 @@ def base_files(definitions: str) -> dict[str, str]:
 
 
 def component_files() -> dict[str, str]:
-    release = Release(NAMESPACE, values.defaults())
+    release = HelmRelease(NAMESPACE, values.defaults())
     files = {"mirror/kustomization.yaml": _mirror(release), **within("dashboard", _dashboard(release))}
     files |= within("monitoring", _monitoring())
     files["jobset/kustomization.yaml"] = _already_in_base()
@@ -93,7 +93,7 @@ def _from_operator(field: str, *targets: Json) -> Json:
 
 def _monitoring() -> dict[str, str]:
     chosen = values.choose({"monitoring": dict.fromkeys(("podMonitor", "alerts", "grafana"), True)})
-    objects = fill(model.parts()["monitoring"], Release(NAMESPACE, chosen))
+    objects = fill(model.parts()["monitoring"], HelmRelease(NAMESPACE, chosen))
     targets = {each["kind"]: {"kind": each["kind"], "name": each["metadata"]["name"]} for each in objects}
     copies = [
         _from_operator("metadata.namespace", *targets.values()),
@@ -109,7 +109,7 @@ def _monitoring() -> dict[str, str]:
     }
 
 
-def _dashboard(release: Release) -> dict[str, str]:
+def _dashboard(release: HelmRelease) -> dict[str, str]:
     copies = [
         _from_operator("metadata.namespace", _DASHBOARD_PARTS),
         _from_operator(IMAGE_FIELDS[0], _DASHBOARD),
@@ -120,10 +120,10 @@ def _dashboard(release: Release) -> dict[str, str]:
     }
 
 
-def _mirror(release: Release) -> str:
+def _mirror(release: HelmRelease) -> str:
     """The user's kustomization generates the ConfigMap that names the registry."""
     variable, source = "SLIPWAY_MIRROR", f"{NAME}-mirror"
-    flags = fill(mirrored_runtimes(Blank("", lambda _: f"$({variable})")), release)
+    flags = fill(mirrored_runtimes(TemplateValue("", lambda _: f"$({variable})")), release)
     operations = [
         setting(f"{CONTAINER}/env/-", {"name": variable, "value": "unset"}),
         *(setting(f"{CONTAINER}/args/-", flag) for flag in flags),

@@ -4,7 +4,7 @@ from typing import Any
 
 from slipway.install import dashboard, deletion_guard, deployment, monitoring, roles
 from slipway.install.names import LABELS, manifest
-from slipway.install.template import Release, When, fill, value
+from slipway.install.template import HelmRelease, When, fill, value
 from slipway.kube.objects import Json
 from slipway.registry.components import COMPONENTS
 from slipway.registry.kinds import DEFINITIONS
@@ -41,7 +41,7 @@ def namespace(name: str) -> Json:
     return deletion_guard.kept(manifest("v1", "Namespace", name))
 
 
-def installation(release: Release) -> list[Json]:
+def installation(release: HelmRelease) -> list[Json]:
     """Cluster-wide objects first, which is an order that one `kubectl apply` can follow."""
     rest = [each for part in parts().values() for each in fill(part, release)]
     rest.sort(key=lambda each: "namespace" in each["metadata"])

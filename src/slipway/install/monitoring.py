@@ -4,7 +4,7 @@ import json
 
 from slipway.install import alerts, grafana
 from slipway.install.names import HOME, NAME, labelled, manifest
-from slipway.install.template import MORE, Blank, value
+from slipway.install.template import MORE, TemplateValue, value
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 
@@ -17,13 +17,13 @@ def chart_files() -> dict[str, str]:
 
 
 def prometheus_rule() -> Json:
-    spec = Blank(f'.Files.Get "{_RULES}" | fromYaml', lambda _: alerts.rules())
+    spec = TemplateValue(f'.Files.Get "{_RULES}" | fromYaml', lambda _: alerts.rules())
     rule = manifest("monitoring.coreos.com/v1", "PrometheusRule", NAME, HOME, spec=spec)
     return labelled(rule, {MORE: value("monitoring.labels")})
 
 
 def grafana_config_map() -> Json:
-    data = {f"{NAME}.json": Blank(f'.Files.Get "{_DASHBOARD}"', lambda _: chart_files()[_DASHBOARD])}
+    data = {f"{NAME}.json": TemplateValue(f'.Files.Get "{_DASHBOARD}"', lambda _: chart_files()[_DASHBOARD])}
     # The label for which the sidecar in Grafana's own chart looks.
     return labelled(
         manifest("v1", "ConfigMap", f"{NAME}-grafana", HOME, data=data), {"grafana_dashboard": "1"}

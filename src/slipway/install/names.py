@@ -1,7 +1,7 @@
 """The names and labels that every packaging shares."""
 
 from slipway.api.platform import INSTALLATION_LABEL
-from slipway.install.template import Blank
+from slipway.install.template import TemplateValue
 from slipway.kube.objects import Json
 
 NAME = "slipway"
@@ -15,10 +15,12 @@ SELECTOR = {"app.kubernetes.io/name": NAME}
 # The Application selects the second, and an upgrade prunes by it.
 LABELS = SELECTOR | {INSTALLATION_LABEL: NAME}
 
-HOME = Blank(".Release.Namespace", lambda release: release.namespace)
+HOME = TemplateValue(".Release.Namespace", lambda release: release.namespace)
 
 
-def manifest(api_version: str, kind: str, name: str, namespace: Blank | None = None, **body: object) -> Json:
+def manifest(
+    api_version: str, kind: str, name: str, namespace: TemplateValue | None = None, **body: object
+) -> Json:
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(LABELS)}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 

@@ -15,7 +15,7 @@ from slipway.install.kustomize import (
     within,
 )
 from slipway.install.names import NAME, NAMESPACE, RBAC, RHOAI_MONITOR, labelled, manifest
-from slipway.install.template import Release, fill
+from slipway.install.template import HelmRelease, fill
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 from slipway.planning.settings import OWN_IMAGE
@@ -33,7 +33,7 @@ def _kubeflow() -> dict[str, str]:
     def aggregated_to(*names: str) -> Json:
         return {f"rbac.authorization.kubeflow.org/aggregate-to-{name}": "true" for name in names}
 
-    edit, view = fill(roles.user_roles(_ROLE_PREFIX), Release("kubeflow", values.defaults()))
+    edit, view = fill(roles.user_roles(_ROLE_PREFIX), HelmRelease("kubeflow", values.defaults()))
     queues = rule("kueue.x-k8s.io", ["localqueues"], "get", "list")
     view["rules"].append(queues)
     # Kubeflow's SDK makes a claim for a job's data, and shows the job's events.
@@ -71,7 +71,7 @@ def _rhoai() -> dict[str, str]:
     chosen = values.choose(
         {"components": {"datasciencecluster": False, "trainer": False}, "userRoles": False}
     )
-    release = Release("opendatahub", chosen)
+    release = HelmRelease("opendatahub", chosen)
     labels = {"app.kubernetes.io/name": "training-operator", "app.kubernetes.io/component": "controller"}
     # The same as in the Deployment that this one replaces, since a selector cannot change.
     selector = labels | {"control-plane": "kubeflow-training-operator"}
@@ -127,7 +127,7 @@ def _changes(chosen: Json) -> Iterator[Json]:
     """Patches that take the base to an installation with fewer parts."""
 
     def by_target(chosen: Json) -> dict[tuple[str, str], Json]:
-        objects = model.installation(Release(NAMESPACE, chosen))
+        objects = model.installation(HelmRelease(NAMESPACE, chosen))
         return {(each["kind"], each["metadata"]["name"]): each for each in objects}
 
     wanted = by_target(chosen)

@@ -8,7 +8,7 @@ from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.install.names import HOME, NAME, RBAC, labelled, manifest
 from slipway.install.template import When, any_of, unset, value
 from slipway.kube.objects import Json
-from slipway.registry.components import COMPONENTS, OPTIONAL_ROLES, Component, rule
+from slipway.registry.components import COMPONENTS, OPTIONAL_ROLES, InstallableComponent, rule
 from slipway.registry.kinds import DEFINITIONS
 
 READ = ("get", "list", "watch")
@@ -74,7 +74,7 @@ def _aggregated_to(*roles: str) -> Json:
     return {f"{RBAC}/aggregate-to-{role}": "true" for role in roles}
 
 
-def _over(component: Component, *verbs: str) -> list[Json]:
+def _over(component: InstallableComponent, *verbs: str) -> list[Json]:
     groups: dict[str, list[str]] = {}
     for kind in component.kinds:
         if (resource := DEFINITIONS[kind].resource).namespaced:
@@ -86,7 +86,7 @@ def _over(component: Component, *verbs: str) -> list[Json]:
     ]
 
 
-def _by_component(rules_of: Callable[[Component], Sequence[Json]]) -> list[Any]:
+def _by_component(rules_of: Callable[[InstallableComponent], Sequence[Json]]) -> list[Any]:
     return [
         When(value(f"components.{name}"), rules)
         for name, component in COMPONENTS.items()

@@ -17,10 +17,10 @@ from slipway.install.model import definitions
 from slipway.install.names import title
 from slipway.install.predecessors import INFERENCE_SERVICES, MPI_JOBS, PREDECESSORS, TRAIN_JOBS, Predecessor
 from slipway.install.routes import route_obstacles
-from slipway.install.template import Release
+from slipway.install.template import HelmRelease
 from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
 from slipway.planning.settings import Settings
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.serving.auth import auth_asked_by
 from slipway.serving.planner import auth_asked_by_its_runtimes, for_modelmesh
 
@@ -43,7 +43,7 @@ class Handover:
     irreplaceable: bool = False
 
 
-async def plan_take_over(client: Client, release: Release) -> Handover:
+async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
     wanted = {each["metadata"]["name"]: each for each in definitions(release.values)}
     found = {name: await client.get(inventory.address(each), Json) for name, each in wanted.items()}
     live = {name: each for name, each in found.items() if each}
@@ -219,10 +219,10 @@ def _judge_services(handover: Handover, services: Sequence[Json], runtimes: Sequ
             if each.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
         ]
     )
-    around, shut_down = Offline(runtimes, "", Settings()), []
+    lookup, shut_down = FileLookup(runtimes, "", Settings()), []
     for each in ours:
         workload = msgspec.convert(each, Workload)
-        if problem := auth_asked_by(workload) or auth_asked_by_its_runtimes(workload, around):
+        if problem := auth_asked_by(workload) or auth_asked_by_its_runtimes(workload, lookup):
             shut_down.append(f"{title(each)} would be shut down: {problem}")
     handover.obstacles += _few(shut_down)
 

@@ -12,29 +12,29 @@ from slipway.kube.objects import Json
 MORE = "<<"
 
 
-class Release(NamedTuple):
+class HelmRelease(NamedTuple):
     namespace: str
     values: Json
 
 
 @dataclass(frozen=True)
-class Blank:
+class TemplateValue:
     helm: str
-    read: Callable[[Release], Any]
+    read: Callable[[HelmRelease], Any]
 
 
 @dataclass(frozen=True)
 class IfSet:
     """In a mapping: the key is left out while the blank is empty."""
 
-    blank: Blank
+    blank: TemplateValue
 
 
 @dataclass(frozen=True)
 class When:
     """In a list: items that are there only if the condition holds."""
 
-    condition: Blank
+    condition: TemplateValue
     items: Sequence[Any]
 
 
@@ -44,25 +44,25 @@ class Each:
 
     helm_loop: str
     helm_item: str
-    read: Callable[[Release], Iterable[str]]
+    read: Callable[[HelmRelease], Iterable[str]]
 
 
-def value(path: str) -> Blank:
-    return Blank(f".Values.{path}", lambda release: reduce(getitem, path.split("."), release.values))
+def value(path: str) -> TemplateValue:
+    return TemplateValue(f".Values.{path}", lambda release: reduce(getitem, path.split("."), release.values))
 
 
-def unset(blank: Blank) -> Blank:
-    return Blank(f"not {blank.helm}", lambda release: not blank.read(release))
+def unset(blank: TemplateValue) -> TemplateValue:
+    return TemplateValue(f"not {blank.helm}", lambda release: not blank.read(release))
 
 
-def any_of(blanks: Sequence[Blank]) -> Blank:
+def any_of(blanks: Sequence[TemplateValue]) -> TemplateValue:
     helm = " ".join(["or", *(each.helm for each in blanks), *["false"] * (len(blanks) < 2)])
-    return Blank(helm, lambda release: any(each.read(release) for each in blanks))
+    return TemplateValue(helm, lambda release: any(each.read(release) for each in blanks))
 
 
-def between(before: str, blank: Blank, after: str = "") -> Blank:
+def between(before: str, blank: TemplateValue, after: str = "") -> TemplateValue:
     inner = f"({blank.helm})" if " " in blank.helm else blank.helm
-    return Blank(
+    return TemplateValue(
         f'printf "{before}%s{after}" {inner}', lambda release: f"{before}{blank.read(release)}{after}"
     )
 
@@ -75,8 +75,8 @@ def each_of(path: str, before: str = "") -> Each:
     )
 
 
-def fill(node: Any, release: Release) -> Any:
-    if isinstance(node, Blank):
+def fill(node: Any, release: HelmRelease) -> Any:
+    if isinstance(node, TemplateValue):
         return node.read(release)
     if isinstance(node, list):
         return list(_fill_items(node, release))
@@ -93,7 +93,7 @@ def fill(node: Any, release: Release) -> Any:
     return filled
 
 
-def _fill_items(items: Sequence[Any], release: Release) -> Iterator[Any]:
+def _fill_items(items: Sequence[Any], release: HelmRelease) -> Iterator[Any]:
     for item in items:
         if isinstance(item, Each):
             yield from item.read(release)

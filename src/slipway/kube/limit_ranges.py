@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 import msgspec
 from msgspec import field
 
-from slipway.kube.objects import Json, Record, Referent
+from slipway.kube.objects import Json, Record, RelatedObject
 from slipway.kube.quantities import format_quantity, parse_quantity
 
 RESOURCES = ("cpu", "memory")
@@ -51,7 +51,7 @@ def amount_in(amounts: Json, resource: str) -> Decimal | None:
 
 
 def bounds_of(
-    limit_ranges: Iterable[Referent], resource: str, *, is_main: bool, beside: Decimal = Decimal(0)
+    limit_ranges: Iterable[RelatedObject], resource: str, *, is_main: bool, beside: Decimal = Decimal(0)
 ) -> Bounds:
     """A pod's minimum falls on its main container. `beside` is what the others take of a pod's maximum."""
     bounds = Bounds()
@@ -73,7 +73,7 @@ def bounds_of(
     return bounds
 
 
-def _items(limit_ranges: Iterable[Referent]) -> Iterable[_Item]:
+def _items(limit_ranges: Iterable[RelatedObject]) -> Iterable[_Item]:
     for each in limit_ranges:
         try:
             items = msgspec.convert(each.spec.get("limits", []), list[_Item])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 LAST_LINES = 15
 
 
-class Source(NamedTuple):
+class LogSource(NamedTuple):
     pod: str
     container: str
     # Whether the pod has other containers that its lines could be taken for.

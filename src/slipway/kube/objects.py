@@ -160,7 +160,7 @@ class Named(Record, frozen=True):
     name: str = ""
 
 
-class Referent(Record, frozen=True):
+class RelatedObject(Record, frozen=True):
     """An object that a workload refers to: a runtime, a profile, a service account or a Secret."""
 
     metadata: WorkloadMetadata
@@ -194,16 +194,16 @@ class KillEvent(Record, frozen=True):
     last_timestamp: datetime | None = None
 
 
-class MemberSpec(Record, frozen=True):
+class SelectedSpec(Record, frozen=True):
     replicas: int = 1
     type: str = ""
 
 
-class Member(Record, frozen=True):
+class SelectedObject(Record, frozen=True):
     """An object that an Application may select."""
 
     metadata: LabelledMetadata
-    spec: MemberSpec = MemberSpec()
+    spec: SelectedSpec = SelectedSpec()
     status: Json = field(default_factory=dict)
 
 
@@ -233,7 +233,7 @@ class Child(Record, frozen=True):
     metadata: ChildMetadata
 
 
-class Reporting(Child, frozen=True):
+class ChildWithStatus(Child, frozen=True):
     """A child whose status we read."""
 
     status: Json = field(default_factory=dict)
@@ -251,7 +251,7 @@ class DeploymentSpec(Record, frozen=True):
         force_setattr(self, "template", None)
 
 
-class Deployment(Reporting, frozen=True):
+class Deployment(ChildWithStatus, frozen=True):
     """The Deployment of a predictor or a transformer."""
 
     spec: DeploymentSpec = DeploymentSpec()
@@ -270,7 +270,7 @@ class GroupSpec(Record, frozen=True):
     queue: str = ""
 
 
-class Group(Reporting, frozen=True):
+class PodGroupChild(ChildWithStatus, frozen=True):
     spec: GroupSpec = GroupSpec()
 
 
@@ -278,7 +278,7 @@ class SnapshotData(Record, frozen=True):
     runtime: str = ""
 
 
-class Snapshot(Child, frozen=True):
+class RuntimeSnapshot(Child, frozen=True):
     """A ConfigMap, which may hold a TrainJob's copy of its runtime."""
 
     data: SnapshotData = SnapshotData()
@@ -378,11 +378,11 @@ class Pod(Child, frozen=True):
 
 _CHILD_RECORDS: dict[Resource, type[Child]] = {
     POD: Pod,
-    VOLCANO_GROUP: Group,
-    CONFIG_MAP: Snapshot,
+    VOLCANO_GROUP: PodGroupChild,
+    CONFIG_MAP: RuntimeSnapshot,
     DEPLOYMENT: Deployment,
-    HTTP_ROUTE: Reporting,
-    ROUTE: Reporting,
+    HTTP_ROUTE: ChildWithStatus,
+    ROUTE: ChildWithStatus,
 }
 
 

@@ -25,25 +25,25 @@ class Advice(NamedTuple):
     meant: FieldPath | None = None
 
 
-def may_be_newer_field(key: str, around: Ancestry) -> bool:
+def may_be_newer_field(key: str, lookup: Ancestry) -> bool:
     """Whether it lies in a part of a pod that Kubernetes adds to, and looks like no mistake."""
-    _, schema = around[-1]
+    _, schema = lookup[-1]
     if not schema.get("grows") or not _FIELD_NAME.fullmatch(key):
         return False
     if _is_misspelling(key, schema["properties"]) or _is_abbreviation(key, schema["properties"]):
         return False
-    return not _is_misindented(key, around)
+    return not _is_misindented(key, lookup)
 
 
 def may_be_newer_choice(value: str, choices: Iterable[str]) -> bool:
     return bool(_CHOICE.fullmatch(value)) and not _is_misspelling(value, choices)
 
 
-def advise(key: str, around: Ancestry) -> Advice:
-    path, schema = around[-1]
+def advise(key: str, lookup: Ancestry) -> Advice:
+    path, schema = lookup[-1]
     siblings = schema["properties"]
     match = closest(key, siblings, cutoff=0.8)
-    if not match and (home := _nearest_home(key, around)):
+    if not match and (home := _nearest_home(key, lookup)):
         return Advice(f"move it to {format_path(home)}", home)
     if match := match or closest(key, siblings, cutoff=0.6):
         return Advice(f"did you mean {match!r}?", (*path, match))
@@ -62,18 +62,18 @@ def _is_abbreviation(key: str, names: Iterable[str]) -> bool:
     return any(name.startswith(key) or name.endswith(key[0].upper() + key[1:]) for name in names)
 
 
-def _is_misindented(key: str, around: Ancestry) -> bool:
+def _is_misindented(key: str, lookup: Ancestry) -> bool:
     """Whether the field belongs to a mapping around this one, or to one just within it."""
-    if any(key in schema.get("properties", ()) for _, schema in around[:-1]):
+    if any(key in schema.get("properties", ()) for _, schema in lookup[:-1]):
         return True
-    path, schema = around[-1]
+    path, schema = lookup[-1]
     return any(_mappings_with(key, path, schema, reach=1))
 
 
-def _nearest_home(key: str, around: Ancestry) -> FieldPath | None:
+def _nearest_home(key: str, lookup: Ancestry) -> FieldPath | None:
     homes = (
         (climb + descent, (*path, key))
-        for climb, (start, schema) in enumerate(reversed(around))
+        for climb, (start, schema) in enumerate(reversed(lookup))
         for descent, path in _mappings_with(key, start, schema, _FARTHEST_MOVE - climb)
     )
     return min(homes, key=lambda home: home[0], default=(0, None))[1]

@@ -53,7 +53,7 @@ def validate(value: Json, schema: Schema) -> Validated:
     return result
 
 
-def _visit(value: Any, schema: Schema, path: FieldPath, around: Ancestry, result: Validated) -> Any:
+def _visit(value: Any, schema: Schema, path: FieldPath, lookup: Ancestry, result: Validated) -> Any:
     """Return `value` pruned, or None if it is faulty itself."""
     if len(result.problems) > MAX_PROBLEMS:
         result.excused.add(path)
@@ -66,30 +66,30 @@ def _visit(value: Any, schema: Schema, path: FieldPath, around: Ancestry, result
         result.excused.add(path)
         return None
     if isinstance(value, list):
-        items = [_visit(item, schema["items"], (*path, i), around, result) for i, item in enumerate(value)]
+        items = [_visit(item, schema["items"], (*path, i), lookup, result) for i, item in enumerate(value)]
         # A faulty mapping keeps its place, since later problems name their items by index.
         keeps_place = schema["items"].get("type") == "object"
         return [{} if item is None else item for item in items if item is not None or keeps_place]
     if isinstance(value, dict) and ("properties" in schema or "additionalProperties" in schema):
-        return _visit_mapping(value, schema, path, (*around, (path, schema)), result)
+        return _visit_mapping(value, schema, path, (*lookup, (path, schema)), result)
     return value
 
 
-def _visit_mapping(value: Json, schema: Schema, path: FieldPath, around: Ancestry, result: Validated) -> Json:
+def _visit_mapping(value: Json, schema: Schema, path: FieldPath, lookup: Ancestry, result: Validated) -> Json:
     pruned = {}
     for key, item in value.items():
         if len(result.problems) > MAX_PROBLEMS:
             result.excused.add((*path, key))
         elif inner := schema.get("properties", {}).get(key) or schema.get("additionalProperties"):
-            if (kept := _visit(item, inner, (*path, key), around, result)) is not None:
+            if (kept := _visit(item, inner, (*path, key), lookup, result)) is not None:
                 pruned[key] = kept
         elif schema.get("extensible"):
             pruned[key] = item
-        elif len(result.warnings) < MAX_PROBLEMS and may_be_newer_field(key, around):
+        elif len(result.warnings) < MAX_PROBLEMS and may_be_newer_field(key, lookup):
             pruned[key] = item
-            _pass_on((*path, key), "is no field", advise(key, around).remedy, result)
+            _pass_on((*path, key), "is no field", advise(key, lookup).remedy, result)
         else:
-            remedy, meant = advise(key, around)
+            remedy, meant = advise(key, lookup)
             result.problems.append(Problem((*path, key), "unknown field", remedy))
             if meant:
                 # A move also explains the absent mappings on the way down to the right place.
@@ -115,7 +115,7 @@ def _pass_on(path: FieldPath, unknown: str, remedy: str, result: Validated) -> N
     result.warnings.append(Problem(path, cause, remedy, warning=True))
 
 
-def check_unpruned(value: Any, schema: Schema, path: FieldPath, around: Ancestry = ()) -> Iterator[Problem]:
+def check_unpruned(value: Any, schema: Schema, path: FieldPath, lookup: Ancestry = ()) -> Iterator[Problem]:
     """Only what a CRD lets through: misspelled fields, and quantities that are no number or text.
 
     This is cheap enough for every pass of a planner.
@@ -124,15 +124,15 @@ def check_unpruned(value: Any, schema: Schema, path: FieldPath, around: Ancestry
         yield Problem(path, f"is {_FOUND[type(value)]}, but must be a quantity", _QUANTITY_REMEDY)
     elif isinstance(value, list) and "items" in schema:
         for index, item in enumerate(value):
-            yield from check_unpruned(item, schema["items"], (*path, index), around)
+            yield from check_unpruned(item, schema["items"], (*path, index), lookup)
     elif isinstance(value, dict):
-        around = (*around, (path, schema))
+        lookup = (*lookup, (path, schema))
         for key, item in value.items():
             inner = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
             if inner and isinstance(item, dict | list):
-                yield from check_unpruned(item, inner, (*path, key), around)
-            elif not inner and schema.get("grows") and not may_be_newer_field(key, around):
-                yield Problem((*path, key), "unknown field", advise(key, around).remedy)
+                yield from check_unpruned(item, inner, (*path, key), lookup)
+            elif not inner and schema.get("grows") and not may_be_newer_field(key, lookup):
+                yield Problem((*path, key), "unknown field", advise(key, lookup).remedy)
 
 
 def _type_fault(value: Any, schema: Schema) -> tuple[str, str] | None:

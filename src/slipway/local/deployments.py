@@ -2,7 +2,7 @@
 
 import msgspec
 
-from slipway.kube.objects import ChildMetadata, Json, Pod, Reporting
+from slipway.kube.objects import ChildMetadata, ChildWithStatus, Json, Pod
 
 
 def pod_of(deployment: Json) -> Json:
@@ -13,6 +13,6 @@ def pod_of(deployment: Json) -> Json:
     return {"metadata": template["metadata"] | metadata, "spec": template["spec"]}
 
 
-def observe(deployment: Json, pod: Pod) -> Reporting:
+def observe(deployment: Json, pod: Pod) -> ChildWithStatus:
     status = {"replicas": 1, "updatedReplicas": 1, "availableReplicas": int(pod.ready)}
-    return Reporting(msgspec.convert(deployment["metadata"], ChildMetadata), status)
+    return ChildWithStatus(msgspec.convert(deployment["metadata"], ChildMetadata), status)

@@ -9,23 +9,25 @@ import socket
 from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import Json
 from slipway.kube.quantities import parse_quantity
-from slipway.local.host import Scope
+from slipway.local.host import PodContext
 from slipway.local.ports import LOOPBACK
 
 _ENTRY = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 
 
-def resolve(scope: Scope, source: Json, container: Json, path: FieldPath) -> str | None:
+def resolve(context: PodContext, source: Json, container: Json, path: FieldPath) -> str | None:
     if "fieldRef" in source:
-        return _field(scope, source["fieldRef"]["fieldPath"], (*path, "fieldRef", "fieldPath"))
+        return _field(context, source["fieldRef"]["fieldPath"], (*path, "fieldRef", "fieldPath"))
     if "resourceFieldRef" in source:
-        return _resource(scope, source["resourceFieldRef"], container)
-    scope.problems.append(Problem(path, "this source cannot be read without a cluster", "give a plain value"))
+        return _resource(context, source["resourceFieldRef"], container)
+    context.problems.append(
+        Problem(path, "this source cannot be read without a cluster", "give a plain value")
+    )
     return None
 
 
-def _field(scope: Scope, name: str, path: FieldPath) -> str | None:
-    metadata = scope.metadata
+def _field(context: PodContext, name: str, path: FieldPath) -> str | None:
+    metadata = context.metadata
     if entry := _ENTRY.fullmatch(name):
         return str(metadata.get(entry[1], {}).get(entry[2], ""))
     fields = {f"metadata.{key}": str(metadata.get(key, "")) for key in ("name", "namespace", "uid")}
@@ -34,18 +36,18 @@ def _field(scope: Scope, name: str, path: FieldPath) -> str | None:
         fields[f"metadata.{group}"] = "\n".join(f"{key}={json.dumps(value)}" for key, value in entries)
     fields |= {f"status.{key}": LOOPBACK for key in ("podIP", "podIPs", "hostIP", "hostIPs")}
     fields["spec.nodeName"] = socket.gethostname()
-    fields["spec.serviceAccountName"] = scope.spec.get("serviceAccountName") or "default"
+    fields["spec.serviceAccountName"] = context.spec.get("serviceAccountName") or "default"
     if name not in fields:
-        scope.problems.append(Problem(path, f"a pod cannot read {quoted(name)}", suggest(name, fields)))
+        context.problems.append(Problem(path, f"a pod cannot read {quoted(name)}", suggest(name, fields)))
     return fields.get(name)
 
 
-def _resource(scope: Scope, reference: Json, container: Json) -> str:
-    named = (each for each in scope.spec["containers"] if each["name"] == reference.get("containerName"))
+def _resource(context: PodContext, reference: Json, container: Json) -> str:
+    named = (each for each in context.spec["containers"] if each["name"] == reference.get("containerName"))
     resources = next(named, container).get("resources", {})
     group, _, name = reference["resource"].partition(".")
     # As on a node: a request defaults to its limit, and a limit to what the machine has.
-    machine = {"cpu": scope.site.cores, "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
+    machine = {"cpu": context.host.cores, "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
     amounts = (machine if group == "limits" else {}) | resources.get("limits", {}) | resources.get(group, {})
     return str(
         math.ceil(parse_quantity(amounts.get(name, 0)) / (parse_quantity(reference.get("divisor", 1)) or 1))

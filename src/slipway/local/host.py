@@ -11,17 +11,17 @@ from slipway.kube.objects import Json
 from slipway.local.store import Store
 from slipway.output.watcher import Watcher
 from slipway.planning.plan import IDLE
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 
 DATA_KINDS = ("ConfigMap", "Secret")
 
 
 @dataclass
-class Site:
+class Host:
     store: Store
     # Private to this user, and removed when the run ends.
     scratch: Path
-    around: Offline
+    lookup: FileLookup
     claims: Mapping[str, Path] = field(default_factory=dict)
     # Replaces the command of each pod's main container.
     command: Sequence[str] = ()
@@ -65,17 +65,17 @@ class Site:
 
 
 @dataclass
-class Scope:
+class PodContext:
     """One pod's view of the site. It gathers what the pod asks for in vain."""
 
-    site: Site
+    host: Host
     metadata: Json
     spec: Json
     problems: list[Problem] = field(default_factory=list)
 
     def contents(self, kind: str, reference: Json, path: FieldPath) -> dict[str, bytes] | None:
         name, namespace = reference.get("name") or reference.get("secretName", ""), self.metadata["namespace"]
-        found = self.site.data.get((kind, namespace, name))
+        found = self.host.data.get((kind, namespace, name))
         if found is None and not reference.get("optional"):
             cause = f"the files hold no {kind} {quoted(name)} in namespace {namespace}"
             self.problems.append(Problem(path, cause, "name its file too, or mark it `optional: true`"))

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, Pod, PodSpec, PodStatus
 from slipway.local.container import Container
 from slipway.local.ports import LocalPeers
@@ -25,7 +25,7 @@ class LocalPod:
         manifest: Json,
         sandbox: Sandbox,
         peers: LocalPeers,
-        emit: Callable[[Source, str], None],
+        emit: Callable[[LogSource, str], None],
         changed: Callable[[], None],
     ) -> None:
         self._metadata = msgspec.convert(manifest["metadata"], ChildMetadata)
@@ -40,7 +40,7 @@ class LocalPod:
                 lambda port: peers.port_of(name, int(ports.get(port, port))),
                 partial(sandbox.probe_launch, spec["name"]),
             )
-            output = partial(emit, Source(name, spec["name"], ambiguous))
+            output = partial(emit, LogSource(name, spec["name"], ambiguous))
             return Container(spec, sandbox.launches[spec["name"]], prober, grace, output, changed)
 
         self._init = [container(spec, True) for spec in self._spec.get("initContainers", ())]

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from slipway.api.annotations import AFTER, predecessor
 from slipway.errors import BlockedError, Problem, RejectedError, UserError, suggest
 from slipway.kube.objects import Workload
-from slipway.local.host import Scope, Site
+from slipway.local.host import Host, PodContext
 from slipway.local.ports import LocalPeers
 from slipway.local.sandbox import Sandbox
 from slipway.planning.kind import Template
@@ -22,10 +22,10 @@ MAX_LOCAL_REPLICAS = 128
 class Preflight:
     """Raises RejectedError or UserError. Otherwise it holds each workload's templates, by UID."""
 
-    def __init__(self, bundle: Bundle, site: Site) -> None:
+    def __init__(self, bundle: Bundle, host: Host) -> None:
         self.templates: dict[str, Sequence[Template]] = {}
         self.ignored: set[str] = set()
-        self._bundle, self._site = bundle, site
+        self._bundle, self._host = bundle, host
         findings = [
             document.locate(problem)
             for document, workload in bundle.workloads
@@ -36,14 +36,14 @@ class Preflight:
         self._check_totals([template for each in self.templates.values() for template in each])
 
     def _check(self, workload: Workload) -> Iterator[Problem]:
-        kind, site = KINDS[workload.kind], self._site
-        if held := kind.held(workload):
-            yield replace(held, cause=f"{held.cause}, so it would never start here")
+        kind, host = KINDS[workload.kind], self._host
+        if paused := kind.why_paused(workload):
+            yield replace(paused, cause=f"{paused.cause}, so it would never start here")
         yield from self._check_order(workload)
         try:
             with closing(LocalPeers()) as peers:
                 observed = Observed(
-                    datetime.now(UTC), site.around, peers=peers, settings=site.around.settings
+                    datetime.now(UTC), host.lookup, peers=peers, settings=host.lookup.settings
                 )
                 templates = self.templates[workload.metadata.uid] = list(kind.templates(workload, observed))
         except BlockedError as error:
@@ -51,13 +51,15 @@ class Preflight:
             return
         for template in templates:
             metadata = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
-            scope = Scope(site, metadata, site.with_command(template.spec, {template.main_container}))
-            self.ignored.update(Sandbox(scope, site.scratch).ignored())
-            for problem in scope.problems:
+            context = PodContext(host, metadata, host.with_command(template.spec, {template.main_container}))
+            self.ignored.update(Sandbox(context, host.scratch).ignored())
+            for problem in context.problems:
                 if not template.assembled:
                     yield replace(problem, path=template.path + problem.path)
                 elif problem.path[-1] == "command":
-                    other = "; or try another runtime, as with --runtime slipway-transformers" * kind.serves
+                    other = (
+                        "; or try another runtime, as with --runtime slipway-transformers" * kind.long_running
+                    )
                     remedy = problem.remedy + other
                     yield Problem(template.path, f"its command: {problem.cause}", remedy)
                 else:
@@ -72,7 +74,7 @@ class Preflight:
         }
         before = step = predecessor(workload.metadata.annotations)
         if before and before not in jobs:
-            earlier = self._site.around.summary_of(before[0], namespace, before[1])
+            earlier = self._host.lookup.summary_of(before[0], namespace, before[1])
             if not (earlier and earlier.settled and not earlier.failed):
                 cause = f"{'/'.join(before)} is not in the files, and did not succeed in an earlier run here"
                 yield Problem(path, cause, "name its file too")
@@ -91,6 +93,6 @@ class Preflight:
         claims = {
             each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
         }
-        for name in self._site.claims.keys() - claims:
+        for name in self._host.claims.keys() - claims:
             remedy = suggest(name, sorted(claims)) if claims else "remove it"
             raise UserError(f"--volume: no pod uses a claim named {name!r}; {remedy}")

@@ -8,17 +8,17 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, POD, Json, Workload
 from slipway.local import deployments
-from slipway.local.host import Scope, Site
+from slipway.local.host import Host, PodContext
 from slipway.local.pod import LocalPod
 from slipway.local.ports import LocalPeers
 from slipway.local.sandbox import Sandbox
 from slipway.local.store import Recording
 from slipway.output.watcher import Outcome, Tails, Watcher
 from slipway.planning.kind import Template
-from slipway.planning.observed import Heard, Observed
+from slipway.planning.observed import LogActivity, Observed
 from slipway.planning.plan import Plan
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
@@ -29,20 +29,20 @@ _QUIET_LINGER = 3
 
 class Runner:
     def __init__(
-        self, workload: Workload, templates: Sequence[Template], site: Site, watcher: Watcher
+        self, workload: Workload, templates: Sequence[Template], host: Host, watcher: Watcher
     ) -> None:
         self.workload = workload
         # True once its last process has gone.
         self.over = False
-        self._kind, self._site, self._watcher = KINDS[workload.kind], site, watcher
+        self._kind, self._host, self._watcher = KINDS[workload.kind], host, watcher
         self._templates = templates
-        self._run = site.store.new_run(workload)
+        self._run = host.store.new_run(workload)
         self._recording, self._peers, self._tails = Recording(self._run), LocalPeers(), Tails()
         self._pods: dict[str, LocalPod] = {}
         self._deployments: dict[str, Json] = {}
         # By pod and container.
         self._last_line_at: dict[tuple[str, str], datetime] = {}
-        self._heard: Heard | None = None
+        self._log_activity: LogActivity | None = None
         self._replicas: Collection[str] = ()
         self._changed = asyncio.Event()
         self._last_lines: Sequence[str] | None = None
@@ -71,7 +71,7 @@ class Runner:
                 for pod in self._pods.values():
                     pod.delete()
                 await asyncio.gather(*(pod.task for pod in self._pods.values()))
-                self._site.demand.pop(self.workload.metadata.uid, None)
+                self._host.demand.pop(self.workload.metadata.uid, None)
                 self.over = True
         if error := self._recording.error:
             self._watcher.note(f"the record in {self._run.folder} is incomplete: {error.strerror}")
@@ -92,8 +92,8 @@ class Runner:
             # A model that has served is restarted. One that never loaded would only fail again.
             if summary.settled or (summary.failed and not self._has_served):
                 return
-            if plan.listen_to:
-                self._heard = self._listen(plan.listen_to)
+            if plan.logs_to_check:
+                self._log_activity = self._listen(plan.logs_to_check)
                 self.wake()
             started = self._converge(plan)
             # Lets the workloads that start together all state their demand before cores are shared out.
@@ -115,20 +115,20 @@ class Runner:
             name: deployments.observe(self._deployments[name], pods[name])
             for name in pods.keys() & self._deployments
         }
-        around, now = self._site.around, datetime.now(UTC)
+        lookup, now = self._host.lookup, datetime.now(UTC)
         return Observed(
             now,
-            around,
+            lookup,
             {POD: pods, DEPLOYMENT: rollouts},
             "",
             self._peers,
-            around.settings,
-            heard=self._heard,
+            lookup.settings,
+            log_activity=self._log_activity,
         )
 
-    def _listen(self, sources: Sequence[Source]) -> Heard:
+    def _listen(self, sources: Sequence[LogSource]) -> LogActivity:
         times = (self._last_line_at.get((each.pod, each.container)) for each in sources)
-        return Heard(datetime.now(UTC), max(filter(None, times), default=None))
+        return LogActivity(datetime.now(UTC), max(filter(None, times), default=None))
 
     def _record(self, plan: Plan) -> Summary:
         before, name = self.summary(), self.workload.metadata.name
@@ -166,10 +166,10 @@ class Runner:
         if plan.children is None:
             return []
         wanted = {each.name: each for each in plan.children if each.resource in (POD, DEPLOYMENT)}
-        self._site.demand[self.workload.metadata.uid] = len(wanted)
+        self._host.demand[self.workload.metadata.uid] = len(wanted)
         self._replicas = wanted.keys()
         files = (each.build() for each in plan.children if each.resource == CONFIG_MAP and each.build)
-        self._site.add_data(files, self.workload.metadata.namespace)
+        self._host.add_data(files, self.workload.metadata.namespace)
         for name in self._pods.keys() - wanted.keys():
             self._pods[name].delete()
         for name in (name for name, each in wanted.items() if each.stopped):
@@ -182,17 +182,17 @@ class Runner:
     def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
         metadata["uid"] = str(uuid.uuid4())
-        spec = self._site.with_command(manifest["spec"], {each.main_container for each in self._templates})
+        spec = self._host.with_command(manifest["spec"], {each.main_container for each in self._templates})
         sandbox = Sandbox(
-            Scope(self._site, metadata, spec),
+            PodContext(self._host, metadata, spec),
             self._run.folder / "volumes" / f"{metadata['name']}-{metadata['uid'][:8]}",
             lambda text, label: self._peers.rewrite(text, self._replicas, label),
         )
         for note in sandbox.notes:
-            self._site.say_once(note, self._watcher)
+            self._host.say_once(note, self._watcher)
         return LocalPod(manifest, sandbox, self._peers, self._emit, self.wake)
 
-    def _emit(self, source: Source, text: str) -> None:
+    def _emit(self, source: LogSource, text: str) -> None:
         self._last_line_at[source.pod, source.container] = datetime.now(UTC)
         self._tails.add(source, text)
         self._recording.line(str(source), text)

@@ -13,7 +13,7 @@ from slipway.kube.objects import Json
 from slipway.kube.quantities import parse_quantity
 from slipway.kube.rules import containers_of, escapes
 from slipway.local import downward, loopback
-from slipway.local.host import Scope
+from slipway.local.host import PodContext
 from slipway.local.process import Launch
 from slipway.local.volumes import HONOURED_SOURCES, Mounts, Volume, plain_name_for, resolve_volume
 from slipway.planning.plan import IDLE
@@ -56,19 +56,19 @@ class Sandbox:
     """Creates nothing in `.slipway/` until `materialize`, so it also serves to check a template."""
 
     def __init__(
-        self, scope: Scope, pod_folder: Path, hosts: HostRewriter = lambda text, label: text
+        self, context: PodContext, pod_folder: Path, hosts: HostRewriter = lambda text, label: text
     ) -> None:
-        self._scope, self._hosts, self._pod_folder = scope, hosts, pod_folder
+        self._context, self._hosts, self._pod_folder = context, hosts, pod_folder
         self._volumes = {
-            volume["name"]: resolve_volume(scope, volume, pod_folder, ("volumes", index))
-            for index, volume in enumerate(scope.spec.get("volumes", ()))
+            volume["name"]: resolve_volume(context, volume, pod_folder, ("volumes", index))
+            for index, volume in enumerate(context.spec.get("volumes", ()))
         }
         self._sub_paths: list[Volume] = []
         # Where a mount lies inside another: the place in the outer folder, and the inner folder.
         self._links: dict[Path, str] = {}
         self._mounts: dict[str, Mounts] = {}
         self.notes: list[str] = []
-        self.launches = {each["name"]: self._launch(each, path) for path, each in containers_of(scope.spec)}
+        self.launches = {each["name"]: self._launch(each, path) for path, each in containers_of(context.spec)}
 
     def materialize(self) -> None:
         for volume in self._volumes.values():
@@ -88,7 +88,7 @@ class Sandbox:
         )
 
     def ignored(self) -> Iterator[str]:
-        spec = self._scope.spec
+        spec = self._context.spec
         yield from spec.keys() - _POD_FIELDS
         for volume in spec.get("volumes", ()):
             yield from (
@@ -100,7 +100,7 @@ class Sandbox:
             yield from ("readOnly" for mount in container.get("volumeMounts", ()) if mount.get("readOnly"))
 
     def _launch(self, container: Json, path: FieldPath) -> Launch:
-        scope = self._scope
+        context = self._context
         # A mount's subPathExpr needs the variables, and the variables need the mounts.
         folders = self._mount_folders(
             container, self._variables(container, path, lambda text, label: text), path
@@ -139,10 +139,10 @@ class Sandbox:
             folder = os.getcwd()
         for mount_path, local in folders.items():
             if mount_path.rstrip("/") in mounts.used:
-                self.notes.append(f"{mount_path} is rewritten to {_shown(local, scope)}")
+                self.notes.append(f"{mount_path} is rewritten to {_shown(local, context)}")
             else:
                 self.notes.append(
-                    f"{mount_path} is {_shown(local, scope)}, but nothing that can be rewritten names it"
+                    f"{mount_path} is {_shown(local, context)}, but nothing that can be rewritten names it"
                 )
         for name in sorted(variables.keys() & loopback.SETTINGS.keys()):
             self.notes.append(
@@ -155,7 +155,7 @@ class Sandbox:
         return launch
 
     def _variables(self, container: Json, path: FieldPath, localize: HostRewriter) -> dict[str, str]:
-        scope, variables = self._scope, dict[str, str]()
+        context, variables = self._context, dict[str, str]()
 
         def text(kind: str, name: str, content: bytes) -> str:
             # A password that happens to look like a path must reach the program as it is.
@@ -163,7 +163,7 @@ class Sandbox:
 
         for index, source in enumerate(container.get("envFrom", ())):
             for key in source.keys() & _WHOLE_SOURCES.keys():
-                contents = scope.contents(
+                contents = context.contents(
                     kind := _WHOLE_SOURCES[key], source[key], (*path, "envFrom", index, key)
                 )
                 variables |= {
@@ -179,10 +179,10 @@ class Sandbox:
             if not source:
                 variables[name] = expand(localize(variable.get("value", ""), name), variables)
             elif key := next(iter(source.keys() & _KEY_SOURCES.keys()), None):
-                content = scope.entry(_KEY_SOURCES[key], source[key], source[key]["key"], (*where, key))
+                content = context.entry(_KEY_SOURCES[key], source[key], source[key]["key"], (*where, key))
                 if content is not None:
                     variables[name] = text(_KEY_SOURCES[key], name, content)
-            elif (value := downward.resolve(scope, source, container, where)) is not None:
+            elif (value := downward.resolve(context, source, container, where)) is not None:
                 variables[name] = value
         return variables
 
@@ -194,24 +194,24 @@ class Sandbox:
             sub_path = mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables)
             if escapes(sub_path):
                 where = (*path, "volumeMounts", index, "subPathExpr")
-                self._scope.problems.append(
+                self._context.problems.append(
                     Problem(where, "leads out of its volume", "keep it relative, without `..`")
                 )
                 continue
             folder = self._volumes[mount["name"]].folder / sub_path
             if sub_path:
                 self._sub_paths.append(Volume(folder))
-            folders[mount["mountPath"]] = plain_name_for(folder, self._scope.site.scratch)
+            folders[mount["mountPath"]] = plain_name_for(folder, self._context.host.scratch)
         return folders
 
     def _environment(self, container: Json, variables: Mapping[str, str]) -> dict[str, str]:
-        defaults = {"PYTHONUNBUFFERED": "1", "SLIPWAY_CACHE": str(self._scope.site.store.models)}
-        environment = {**os.environ, "HOSTNAME": self._scope.metadata["name"], **variables}
+        defaults = {"PYTHONUNBUFFERED": "1", "SLIPWAY_CACHE": str(self._context.host.store.models)}
+        environment = {**os.environ, "HOSTNAME": self._context.metadata["name"], **variables}
         # So that `python` is found when slipway's own environment is not activated.
         environment["PATH"] = os.pathsep.join(
             [environment.get("PATH", os.defpath), os.path.dirname(sys.executable)]
         )
-        cores, processes = self._scope.site.cores_per_pod, environment.get("PET_NPROC_PER_NODE", "")
+        cores, processes = self._context.host.cores_per_pod, environment.get("PET_NPROC_PER_NODE", "")
         if processes in ("auto", "cpu"):
             # Left to itself, torchrun starts a process for each core of the machine in every replica.
             limits = container.get("resources", {}).get("limits", {})
@@ -228,7 +228,7 @@ class Sandbox:
         remedy = "name a program that is installed here, in the file or with --command"
         if not container.get("command"):
             cause = "none is given, and with no image there is no entry point"
-            self._scope.problems.append(Problem((*path, "command"), cause, remedy))
+            self._context.problems.append(Problem((*path, "command"), cause, remedy))
             return
         program, written = launch.command[0], container["command"][0]
         # A program in a volume, or named by a variable, may not exist until the pod has begun.
@@ -240,17 +240,17 @@ class Sandbox:
                 path=launch.environment["PATH"],
             )
             if not found and "$(" not in written:
-                self._scope.problems.append(
+                self._context.problems.append(
                     Problem((*path, "command"), f"{quoted(program)} is not a program on this machine", remedy)
                 )
 
 
-def _shown(folder: str, scope: Scope) -> str:
+def _shown(folder: str, context: PodContext) -> str:
     """The same words for every replica, so that a note is said once."""
     real = os.path.realpath(folder)
-    if real.startswith(os.path.realpath(scope.site.scratch)):
+    if real.startswith(os.path.realpath(context.host.scratch)):
         return "a temporary folder"
-    store = os.path.realpath(scope.site.store.root)
+    store = os.path.realpath(context.host.store.root)
     shown = os.path.join(".slipway", os.path.relpath(real, store)) if real.startswith(store) else real
     return (
         re.sub(r"(?<=/volumes/)[^/]+", "POD", shown, count=1) if shown.startswith(".slipway/runs/") else shown

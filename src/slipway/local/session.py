@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
-from slipway.local.host import DATA_KINDS, Site
+from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
 from slipway.local.runner import Runner
 from slipway.local.scratch import scratch_folder
@@ -16,7 +16,7 @@ from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.settings import Settings
 from slipway.planning.summary import Summary
 from slipway.registry.bundle import Bundle
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS, definition_of
 from slipway.registry.summaries import summarize
 
@@ -25,7 +25,7 @@ _READ_HERE = (*DATA_KINDS, "PersistentVolumeClaim", "ServiceAccount", "HardwareP
 
 
 @dataclass
-class Session:
+class LocalSession:
     bundle: Bundle
     watcher: Watcher
     claims: Mapping[str, Path] = field(default_factory=dict)
@@ -37,11 +37,11 @@ class Session:
 
     async def run(self) -> list[Outcome]:
         others = [document.value for document in self.bundle.others]
-        around = Offline(others, self.bundle.namespace, Settings(local=True), self._summary_of)
+        lookup = FileLookup(others, self.bundle.namespace, Settings(local=True), self._summary_of)
         with scratch_folder() as scratch:
-            site = Site(self._store, scratch, around, self.claims, self.command)
-            site.add_data((each for each in others if each["kind"] in DATA_KINDS), self.bundle.namespace)
-            preflight = Preflight(self.bundle, site)
+            host = Host(self._store, scratch, lookup, self.claims, self.command)
+            host.add_data((each for each in others if each["kind"] in DATA_KINDS), self.bundle.namespace)
+            preflight = Preflight(self.bundle, host)
             self._store.prepare()
             self._introduce(preflight)
             for number in _SIGNALS:
@@ -51,7 +51,7 @@ class Session:
                     # The loop hears of a signal only when it runs, and a full pipe may be holding it.
                     signal.signal(number, lambda *_: self.watcher.unblock())
             for _, each in self.bundle.workloads:
-                runner = Runner(each, preflight.templates[each.metadata.uid], site, self.watcher)
+                runner = Runner(each, preflight.templates[each.metadata.uid], host, self.watcher)
                 self._runners[each.kind, each.metadata.namespace, each.metadata.name] = runner
             return await asyncio.gather(*map(self._run_one, self._runners.values()))
 
@@ -91,8 +91,10 @@ class Session:
                 note(f"passing over {each['kind']} {each['metadata'].get('name', '')}: it needs a cluster")
         note(f"running as processes of this machine; ignoring {', '.join(sorted(preflight.ignored))}")
         workloads = [workload for _, workload in self.bundle.workloads]
-        if any(KINDS[each.kind].serves for each in workloads):
+        if any(KINDS[each.kind].long_running for each in workloads):
             note("a service gets one replica, and no autoscaler or route")
-        jobs = (preflight.templates[each.metadata.uid] for each in workloads if not KINDS[each.kind].serves)
+        jobs = (
+            preflight.templates[each.metadata.uid] for each in workloads if not KINDS[each.kind].long_running
+        )
         if any(sum(template.replicas for template in templates) > 1 for templates in jobs):
             note("peers talk over loopback, but most frameworks open their meeting port on every interface")

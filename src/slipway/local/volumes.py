@@ -10,7 +10,7 @@ from slipway.errors import FieldPath, Problem, quoted
 from slipway.kube.objects import Json
 from slipway.kube.rules import escapes
 from slipway.local import downward
-from slipway.local.host import Scope
+from slipway.local.host import PodContext
 
 _FILE_SOURCES = {"configMap": "ConfigMap", "secret": "Secret", "downwardAPI": ""}
 HONOURED_SOURCES = {
@@ -48,13 +48,13 @@ class Volume:
             file.chmod(mode & 0o777)
 
 
-def resolve_volume(scope: Scope, volume: Json, pod_folder: Path, path: FieldPath) -> Volume:
-    site, folder = scope.site, pod_folder / volume["name"]
+def resolve_volume(context: PodContext, volume: Json, pod_folder: Path, path: FieldPath) -> Volume:
+    host, folder = context.host, pod_folder / volume["name"]
     if claim := volume.get("persistentVolumeClaim"):
         name = claim["claimName"]
-        return Volume(site.claims.get(name) or site.store.claim(scope.metadata["namespace"], name))
-    if host := volume.get("hostPath"):
-        return Volume(Path(host["path"]), create=host.get("type") == "DirectoryOrCreate")
+        return Volume(host.claims.get(name) or host.store.claim(context.metadata["namespace"], name))
+    if host_path := volume.get("hostPath"):
+        return Volume(Path(host_path["path"]), create=host_path.get("type") == "DirectoryOrCreate")
     sources = [(path, volume)]
     if projected := volume.get("projected"):
         sources = [
@@ -62,17 +62,19 @@ def resolve_volume(scope: Scope, volume: Json, pod_folder: Path, path: FieldPath
         ]
     if any("secret" in source for _, source in sources):
         # `.slipway/` outlives the run, and gets copied about.
-        folder = site.scratch / pod_folder.name / volume["name"]
+        folder = host.scratch / pod_folder.name / volume["name"]
     mode = (projected or {}).get("defaultMode", 0o644)
     return Volume(
-        folder, dict(file for where, source in sources for file in _files(scope, source, mode, where))
+        folder, dict(file for where, source in sources for file in _files(context, source, mode, where))
     )
 
 
-def _files(scope: Scope, source: Json, mode: int, path: FieldPath) -> Iterator[tuple[str, tuple[bytes, int]]]:
+def _files(
+    context: PodContext, source: Json, mode: int, path: FieldPath
+) -> Iterator[tuple[str, tuple[bytes, int]]]:
     for key in source.keys() & _FILE_SOURCES.keys():
         kind, reference, where = _FILE_SOURCES[key], source[key], (*path, key)
-        contents = scope.contents(kind, reference, where) if kind else {}
+        contents = context.contents(kind, reference, where) if kind else {}
         if contents is None:
             continue
         for index, item in enumerate(
@@ -80,12 +82,12 @@ def _files(scope: Scope, source: Json, mode: int, path: FieldPath) -> Iterator[t
         ):
             item_path = (*where, "items", index)
             if kind:
-                content = scope.entry(kind, reference, item["key"], item_path)
+                content = context.entry(kind, reference, item["key"], item_path)
             else:
-                content = (downward.resolve(scope, item, {}, item_path) or "").encode()
+                content = (downward.resolve(context, item, {}, item_path) or "").encode()
             if escapes(item["path"]):
                 cause = f"{quoted(item['path'])} leads out of its volume"
-                scope.problems.append(Problem(item_path, cause, "use a relative path without `..`"))
+                context.problems.append(Problem(item_path, cause, "use a relative path without `..`"))
             elif content is not None:
                 yield item["path"], (content, item.get("mode", reference.get("defaultMode", mode)))
 

@@ -13,7 +13,7 @@ from slipway.api.platform import APPLICATION, ManifestSource
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.client.client import ApiError, Client, path_of
 from slipway.errors import UserError
-from slipway.kube.objects import DIGEST_ANNOTATION, SUPPLIED_AS, Json, Referent, Resource
+from slipway.kube.objects import DIGEST_ANNOTATION, SUPPLIED_AS, Json, RelatedObject, Resource
 from slipway.planning.settings import Settings
 from slipway.platform.application import own_application
 from slipway.platform.switches import is_allowed
@@ -117,7 +117,7 @@ class BuiltIns:
         """Return why it could not be done, if it could not."""
         wanted = {each["metadata"]["name"]: each for each in manifests}
         try:
-            listed, _ = await self._client.list_all(path_of(resource, namespace), Referent, {})
+            listed, _ = await self._client.list_all(path_of(resource, namespace), RelatedObject, {})
             existing = {each.metadata.name: each.metadata for each in listed}
             # Any other of the same name is someone else's, and stays theirs.
             ours = {
@@ -131,7 +131,7 @@ class BuiltIns:
                 if name not in existing or (
                     name in ours and ours[name].annotations.get(DIGEST_ANNOTATION) != digest
                 ):
-                    await self._client.apply(resource, manifest, Referent, guard=self._guard)
+                    await self._client.apply(resource, manifest, RelatedObject, guard=self._guard)
             for name in ours.keys() - wanted.keys() if prune else ():
                 await self._client.delete(
                     path_of(resource, namespace, name), ours[name].uid, guard=self._guard

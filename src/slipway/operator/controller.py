@@ -15,7 +15,7 @@ import msgspec
 
 from slipway.api.platform import DATA_SCIENCE_CLUSTER, StoredCluster
 from slipway.client.client import ApiError, Client, path_of
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.client.lease import LeaseLostError
 from slipway.errors import UserError
 from slipway.kube.limits import Unreadable
@@ -24,18 +24,18 @@ from slipway.operator import metrics
 from slipway.operator.budget import Budget, OverBudgetError
 from slipway.operator.built_ins import BuiltIns
 from slipway.operator.converge import Convergence, Writer
-from slipway.operator.deferred_writes import Lull
+from slipway.operator.deferred_writes import DeferredStatusWrites
 from slipway.operator.drift import tracked_record
 from slipway.operator.events import Recorder
-from slipway.operator.log_activity import listen
-from slipway.operator.lookup import Directory, NotListedError
-from slipway.operator.pod_tracker import Witness
-from slipway.operator.queue import Again, WorkQueue
+from slipway.operator.log_activity import read_log_activity
+from slipway.operator.lookup import DependencyTracker, NotListedError
+from slipway.operator.pod_tracker import PodTracker
+from slipway.operator.queue import Requeue, WorkQueue
 from slipway.operator.set_aside import TOO_SLOW, UnplannableError, describe_crash, set_aside
 from slipway.operator.ssh_keys import new_keys
-from slipway.operator.write_limiter import Gate, Place
+from slipway.operator.write_limiter import WriteLimiter, WriteSlot
 from slipway.planning.kind import Controlled
-from slipway.planning.observed import Heard, Observed
+from slipway.planning.observed import LogActivity, Observed
 from slipway.planning.plan import Event, Plan
 from slipway.planning.settings import Settings
 from slipway.platform.switches import wanted_manifests, why_off
@@ -68,23 +68,23 @@ class Controller:
         guard: Callable[[], None],
     ) -> None:
         """`kinds` names those to plan, each with its component."""
-        self._gate = Gate(concurrency)
-        self.recorder = Recorder(client, self._gate, guard)
+        self._limiter = WriteLimiter(concurrency)
+        self.recorder = Recorder(client, self._limiter, guard)
         self._components = kinds
         self._settings = settings
         self._writer = Writer(client, self.recorder, guard)
         self._queue = WorkQueue(self._work)
         self._budget = Budget()
-        self._lull = Lull(self._gate, self._queue.wake)
+        self._deferred_writes = DeferredStatusWrites(self._limiter, self._queue.wake)
         # The labels whose children have all been listed.
         self._listed_labels: set[str] = set()
         self._refusals: dict[Key, str] = {}
         # For those whose last plan ran out of time, when the next may be tried.
         self._too_slow: dict[Key, float] = {}
-        self._heard: dict[Key, Heard] = {}
-        self._witnesses: defaultdict[Key, Witness] = defaultdict(Witness)
+        self._log_activity: dict[Key, LogActivity] = {}
+        self._pod_trackers: defaultdict[Key, PodTracker] = defaultdict(PodTracker)
         self._workloads = {
-            name: Cache(
+            name: Informer(
                 client,
                 resource,
                 StoredCluster if resource == DATA_SCIENCE_CLUSTER else Workload,
@@ -95,12 +95,12 @@ class Controller:
             )
             for name, resource in ((name, CONTROLLED[name].resource) for name in kinds)
         }
-        self._children: dict[tuple[Resource, str], Cache[Child]] = {}
+        self._children: dict[tuple[Resource, str], Informer[Child]] = {}
         for name in kinds:
             self._watch_children(CONTROLLED[name], client, namespace)
-        self._caches: list[Cache[Any]] = [*self._workloads.values(), *self._children.values()]
+        self._caches: list[Informer[Any]] = [*self._workloads.values(), *self._children.values()]
         self._built_ins = BuiltIns(client, settings, guard, self._manifests_tried)
-        self._directory = Directory(
+        self._dependencies = DependencyTracker(
             client,
             namespace,
             # A child's cache holds only our own, but can tell whether its kind is served, as core kinds are.
@@ -110,7 +110,7 @@ class Controller:
         )
 
     def present(self) -> metrics.Present:
-        caches = {*self._caches, *self._directory.caches}
+        caches = {*self._caches, *self._dependencies.caches}
         return metrics.Present(
             workloads=[each for cache in self._workloads.values() for each in cache.objects.values()],
             refused=len(self._refusals),
@@ -125,7 +125,7 @@ class Controller:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for part in (self._directory, self._lull, self._queue):
+            for part in (self._dependencies, self._deferred_writes, self._queue):
                 tasks.create_task(part.run())
             await _try_all(tasks, self._workloads.values())
             if switches := self._workloads.get(DATA_SCIENCE_CLUSTER.kind):
@@ -145,7 +145,7 @@ class Controller:
                 await cache.synced.wait()
             log.info("caches are in step; reconciling")
 
-    def _children_with(self, labels: list[str]) -> list[Cache[Child]]:
+    def _children_with(self, labels: list[str]) -> list[Informer[Child]]:
         return [cache for (_, label), cache in self._children.items() if label in labels]
 
     async def _take_up(self, label: str) -> None:
@@ -171,15 +171,17 @@ class Controller:
         label, selectors = kind.child_label, {"labelSelector": kind.child_label}
         for resource in kind.children:
             on_change = partial(self._child_changed, resource)
-            self._children[resource, label] = Cache(
+            self._children[resource, label] = Informer(
                 client, resource, tracked_record(resource), on_change, namespace, selectors
             )
-        if kind.serves:
+        if kind.long_running:
             on_change = partial(self._server_changed, kind.resource)
-            self._children[POD, label] = Cache(client, POD, Pod, on_change, namespace, selectors, _service_of)
+            self._children[POD, label] = Informer(
+                client, POD, Pod, on_change, namespace, selectors, _service_of
+            )
 
     def _workload_changed(self, kind: str, old: Workload | None, new: Workload | None) -> None:
-        self._directory.changed(kind, old, new)
+        self._dependencies.changed(kind, old, new)
         if old and not new:
             metrics.count_job(old, None)
         if kind == DATA_SCIENCE_CLUSTER.kind and self._workloads[kind].synced.is_set():
@@ -190,7 +192,7 @@ class Controller:
                 del self._too_slow[key]
             if not (old and new and old.metadata.uid == new.metadata.uid):
                 self._refusals.pop(key, None)
-                self._heard.pop(key, None)
+                self._log_activity.pop(key, None)
             elif key in self._refusals and _as_written(old) == _as_written(new):
                 # Writing a refusal down must not cut its own backoff short.
                 return
@@ -198,13 +200,13 @@ class Controller:
 
     def _ask_for_manifests(self) -> None:
         if DATA_SCIENCE_CLUSTER.kind in self._components:
-            around = self._directory.view(Key(DATA_SCIENCE_CLUSTER.kind, "", ""))
+            lookup = self._dependencies.view(Key(DATA_SCIENCE_CLUSTER.kind, "", ""))
             # One that cannot be read says so when it is planned. What is loaded stays.
             with suppress(msgspec.ValidationError):
-                self._built_ins.want(wanted_manifests(around, self._settings.manifest_prefixes))
+                self._built_ins.want(wanted_manifests(lookup, self._settings.manifest_prefixes))
 
     def _manifests_tried(self) -> None:
-        self._directory.changed(DATA_SCIENCE_CLUSTER.kind, None, None)
+        self._dependencies.changed(DATA_SCIENCE_CLUSTER.kind, None, None)
 
     def _server_changed(self, served: Resource, old: Child | None, new: Child | None) -> None:
         for pod in filter(None, (old, new)):
@@ -212,35 +214,35 @@ class Controller:
 
     def _child_changed(self, resource: Resource, old: Child | None, new: Child | None) -> None:
         if old is new is None:
-            self._directory.changed(resource.kind, None, None)
+            self._dependencies.changed(resource.kind, None, None)
         for child in filter(None, (old, new)):
             if (owner := child.metadata.controller) and owner.kind in self._components:
                 key = Key(owner.kind, child.metadata.namespace, owner.name)
                 # Anyone may make a pod that names as its controller a kind which has no pods.
                 is_replica = isinstance(child, Pod) and POD in CONTROLLED[owner.kind].children
                 if is_replica and child is (new or old) and not self._is_deleting(key, child):
-                    self._witnesses[key].saw(cast(Pod | None, old), cast(Pod | None, new))
+                    self._pod_trackers[key].saw(cast(Pod | None, old), cast(Pod | None, new))
                 self._queue.wake(key)
 
     def _is_deleting(self, key: Key, pod: Child) -> bool:
         """Whether we have asked for that, and so have accounted for it."""
         return pod.metadata.uid in self._children[POD, CONTROLLED[key.kind].child_label].deleting
 
-    async def _work(self, key: Key) -> Again:
+    async def _work(self, key: Key) -> Requeue:
         await self._budget.turn(key.namespace)
         workload = self._workloads[key.kind].objects.get((key.namespace, key.name))
         if workload is None or workload.metadata.deletion_timestamp:
-            self._directory.forget(key)
-            self._lull.forget(key)
+            self._dependencies.forget(key)
+            self._deferred_writes.forget(key)
             # A pass that was under way when it went may have filled these since.
-            for notes in (self._witnesses, self._refusals, self._heard, self._too_slow):
+            for notes in (self._pod_trackers, self._refusals, self._log_activity, self._too_slow):
                 notes.pop(key, None)
-            return Again()
+            return Requeue()
         if CONTROLLED[key.kind].child_label not in self._listed_labels:
             # It would find its pods all missing. It is woken again when they have been listed.
-            return Again()
+            return Requeue()
         if (pause := self._too_slow.get(key, 0) - monotonic()) > 0:
-            return Again(pause)
+            return Requeue(pause)
         self._too_slow.pop(key, None)
         result, about = "error", {"object": workload.reference}
         try:
@@ -254,7 +256,7 @@ class Controller:
                 result = "stale"
             else:
                 log.warning("pass failed", extra={**about, "error": str(error)})
-            again = Again(failed=True)
+            again = Requeue(failed=True)
         except* Exception as errors:
             # One object that trips a fault of ours must not stop the others.
             log.exception("pass crashed", extra=about)
@@ -262,32 +264,32 @@ class Controller:
         metrics.PASSES.labels(key.kind, result).inc()
         return again
 
-    async def _pass(self, key: Key, workload: Workload) -> tuple[str, Again]:
+    async def _pass(self, key: Key, workload: Workload) -> tuple[str, Requeue]:
         """Return how it ended, for the metrics, and when the next is due."""
         try:
             again = await self._reconcile(key, CONTROLLED[key.kind], workload)
         except UnplannableError as error:
             await self._set_aside(key, workload, error)
             # The same object would fail in the same way, so only a change brings another pass.
-            return "set_aside", Again()
+            return "set_aside", Requeue()
         return "refused" if again.failed else "done", again
 
-    def _report_crash(self, key: Key, workload: Workload, error: Exception) -> Again:
+    def _report_crash(self, key: Key, workload: Workload, error: Exception) -> Requeue:
         """A child could not be built or written. As with a refusal, the next plan puts that in the status."""
         message = describe_crash(error)
         if self._refusals.get(key) == message:
-            return Again(failed=True)
+            return Requeue(failed=True)
         self._refusals[key] = message
         self.recorder.record(workload, Event("InternalError", message, warning=True))
-        return Again(0, failed=True)
+        return Requeue(0, failed=True)
 
     async def _set_aside(self, key: Key, workload: Workload, error: UnplannableError) -> None:
-        self._lull.forget(key)
+        self._deferred_writes.forget(key)
         self._refusals.pop(key, None)
         plan = set_aside(workload, error.observed, error.why)
         if plan.status != workload.status:
             await self._write_status(
-                CONTROLLED[key.kind], workload, plan.status, self._gate.place(key.namespace)
+                CONTROLLED[key.kind], workload, plan.status, self._limiter.slot(key.namespace)
             )
             for event in plan.events:
                 self.recorder.record(workload, event)
@@ -295,53 +297,53 @@ class Controller:
         if error.ran_out_of_time and not self._edited_or_gone(workload):
             self._too_slow[key] = monotonic() + _TOO_SLOW_PAUSE
 
-    async def _reconcile(self, key: Key, kind: Controlled, workload: Workload) -> Again:
+    async def _reconcile(self, key: Key, kind: Controlled, workload: Workload) -> Requeue:
         metadata, known_refusal = workload.metadata, self._refusals.get(key, "")
         caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
-        witness, place = self._witnesses[key], self._gate.place(metadata.namespace)
+        pod_tracker, slot = self._pod_trackers[key], self._limiter.slot(metadata.namespace)
         convergence = Convergence(
             self._writer,
-            place,
+            slot,
             workload,
             caches,
             kind.child_label,
             cautious=bool(known_refusal),
-            doubts=witness.doubts,
-            outdated=lambda: bool(witness.ends) or self._edited_or_gone(workload),
+            unconfirmed=pod_tracker.unconfirmed,
+            outdated=lambda: bool(pod_tracker.ends) or self._edited_or_gone(workload),
         )
-        while witness.doubts:
-            await convergence.look_for(list(witness.doubts))
+        while pod_tracker.unconfirmed:
+            await convergence.look_for(list(pod_tracker.unconfirmed))
         children = {
             resource: cache.group(metadata.namespace, metadata.uid) for resource, cache in caches.items()
         }
-        if kind.serves:
+        if kind.long_running:
             children[POD] = self._children[POD, kind.child_label].group(metadata.namespace, metadata.name)
-        if unjudged := witness.unjudged(metadata.uid):
+        if unjudged := pod_tracker.unjudged(metadata.uid):
             children[POD] |= unjudged
         try:
             plan = self._plan(key, workload, children)
         except NotListedError as unlisted:
             return await self._await_list(unlisted.cache, workload)
-        if witness.newly_arrived and plan.absent and await convergence.look_for(plan.absent):
-            return Again(0)
+        if pod_tracker.newly_arrived and plan.absent and await convergence.look_for(plan.absent):
+            return Requeue(0)
         lacking = sum(each.name not in children[each.resource] for each in plan.children or ())
-        place.size = lacking or (math.inf if plan.routine else 0)
+        slot.size = lacking or (math.inf if plan.routine else 0)
         # Status goes first: a failed pod is the only other record of its failure.
         if plan.status == workload.status:
-            self._lull.forget(key)
-        elif unjudged or not plan.routine or not self._lull.put_off(key):
-            self._lull.forget(key)
-            await self._write_status(kind, workload, plan.status, place)
+            self._deferred_writes.forget(key)
+        elif unjudged or not plan.routine or not self._deferred_writes.put_off(key):
+            self._deferred_writes.forget(key)
+            await self._write_status(kind, workload, plan.status, slot)
             for event in plan.events:
                 self.recorder.record(workload, event)
-        witness.newly_arrived = False
-        if unjudged and witness.judged(unjudged, caches[POD].group(metadata.namespace, metadata.uid)):
+        pod_tracker.newly_arrived = False
+        if unjudged and pod_tracker.judged(unjudged, caches[POD].group(metadata.namespace, metadata.uid)):
             self._queue.wake(key)
         if plan.expired:
-            async with place.turn():
+            async with slot.turn():
                 path = path_of(kind.resource, metadata.namespace, metadata.name)
                 await self._writer.client.delete(path, metadata.uid, guard=self._writer.guard)
-            return Again()
+            return Requeue()
 
         if plan.children is not None:
             await convergence.run(plan.children, children)
@@ -352,13 +354,19 @@ class Controller:
         elif refusal.message != known_refusal:
             self._refusals[key] = refusal.message
             self.recorder.record(workload, refusal)
-        if plan.listen_to:
-            self._heard[key] = await listen(self._writer.client, metadata.namespace, plan.listen_to)
-        if plan.listen_to or bool(refusal) != bool(known_refusal) or (convergence.cut_short and not refusal):
-            return Again(0, failed=bool(refusal))
+        if plan.logs_to_check:
+            self._log_activity[key] = await read_log_activity(
+                self._writer.client, metadata.namespace, plan.logs_to_check
+            )
+        if (
+            plan.logs_to_check
+            or bool(refusal) != bool(known_refusal)
+            or (convergence.cut_short and not refusal)
+        ):
+            return Requeue(0, failed=bool(refusal))
         waits = plan.seconds_to_wake(datetime.now(UTC)), convergence.repair_in
         after = min((each for each in waits if each is not None), default=None)
-        return Again(after, bool(refusal), rest=_REST_PER_CHILD * sum(map(len, children.values())))
+        return Requeue(after, bool(refusal), rest=_REST_PER_CHILD * sum(map(len, children.values())))
 
     def _edited_or_gone(self, workload: Workload) -> bool:
         then = workload.metadata
@@ -366,15 +374,15 @@ class Controller:
         return now is None or (now.metadata.uid, now.metadata.generation) != (then.uid, then.generation)
 
     def _plan(self, key: Key, workload: Workload, children: Mapping[Resource, Mapping[str, Child]]) -> Plan:
-        around, refusal = self._directory.view(key), self._refusals.get(key, "")
+        lookup, refusal = self._dependencies.view(key), self._refusals.get(key, "")
         observed = Observed(
             datetime.now(UTC),
-            around,
+            lookup,
             children,
             refusal,
             settings=self._settings,
             manifest_errors=self._built_ins.errors,
-            heard=self._heard.get(key),
+            log_activity=self._log_activity.get(key),
             new_keys=new_keys,
         )
         if isinstance(workload, Unreadable):
@@ -393,33 +401,35 @@ class Controller:
 
     def _ask_planner(self, key: Key, workload: Workload, observed: Observed) -> Plan:
         if DATA_SCIENCE_CLUSTER.kind in self._components and (
-            why := why_off(self._components[key.kind], observed.around)
+            why := why_off(self._components[key.kind], observed.lookup)
         ):
             return KINDS[key.kind].stand_by(workload, observed, why)
         return CONTROLLED[key.kind].plan(workload, observed)
 
-    async def _await_list(self, cache: Cache[Any], workload: Workload) -> Again:
+    async def _await_list(self, cache: Informer[Any], workload: Workload) -> Requeue:
         with suppress(TimeoutError):
             await asyncio.wait_for(cache.synced.wait(), _LIST_PATIENCE)
-            return Again(0)
+            return Requeue(0)
         message = f"the operator cannot list {cache.resource.plural}: {cache.error or 'no answer yet'}"
         self.recorder.record(workload, Event("FailedList", message, warning=True))
-        return Again(failed=True)
+        return Requeue(failed=True)
 
-    async def _write_status(self, kind: Controlled, workload: Workload, status: Json, place: Place) -> None:
+    async def _write_status(
+        self, kind: Controlled, workload: Workload, status: Json, slot: WriteSlot
+    ) -> None:
         metadata = workload.metadata
         cache = self._workloads[workload.kind]
         change = {"op": "add", "path": "/status", "value": status}
-        async with place.turn():
+        async with slot.turn():
             stored = await self._writer.client.amend(
                 kind.resource, metadata, change, cache.record, "status", guard=self._writer.guard
             )
         cache.remember(stored)
-        self._directory.changed(workload.kind, workload, stored)
+        self._dependencies.changed(workload.kind, workload, stored)
         metrics.count_job(workload, stored)
 
 
-async def _try_all(tasks: asyncio.TaskGroup, caches: Collection[Cache[Any]]) -> None:
+async def _try_all(tasks: asyncio.TaskGroup, caches: Collection[Informer[Any]]) -> None:
     for cache in caches:
         tasks.create_task(cache.run())
     for cache in caches:

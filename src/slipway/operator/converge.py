@@ -11,7 +11,7 @@ from time import monotonic
 import msgspec
 
 from slipway.client.client import ApiError, Client, path_of
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.kube.objects import (
     POD,
     SERVICE,
@@ -23,10 +23,10 @@ from slipway.kube.objects import (
     Resource,
     Workload,
 )
-from slipway.operator.drift import Truce, our_fields, still_ours
+from slipway.operator.drift import RepairBackoff, our_fields, still_ours
 from slipway.operator.events import Recorder
-from slipway.operator.write_limiter import Place
-from slipway.planning.plan import Adoption, Event, Wanted
+from slipway.operator.write_limiter import WriteSlot
+from slipway.planning.plan import Adoption, DesiredChild, Event
 from slipway.registry.kinds import CONTROLLED
 
 # After this many writes a pass ends if it is outdated, or this old, so that a huge job still answers to its
@@ -45,7 +45,7 @@ class Writer:
     client: Client
     recorder: Recorder
     guard: Callable[[], None]
-    truce: Truce = field(default_factory=Truce)
+    repair_backoff: RepairBackoff = field(default_factory=RepairBackoff)
 
 
 class _Labelled(Record, frozen=True):
@@ -55,15 +55,15 @@ class _Labelled(Record, frozen=True):
 @dataclass
 class Convergence:
     writer: Writer
-    place: Place
+    slot: WriteSlot
     workload: Workload
-    caches: Mapping[Resource, Cache[Child]]
+    caches: Mapping[Resource, Informer[Child]]
     # The label by which the caches see the children.
     label: str
     # After a refusal, one write is tried before the rest, so that a full quota is not hammered.
     cautious: bool
     # Pods that may exist though the cache lacks them.
-    doubts: set[str]
+    unconfirmed: set[str]
     # Whether something has happened that may change the plan.
     outdated: Callable[[], bool]
     refusal: Event | None = None
@@ -74,7 +74,9 @@ class Convergence:
     _began: float = field(default_factory=monotonic)
     _writes_begun: int = 0
 
-    async def run(self, wanted: Sequence[Wanted], observed: Mapping[Resource, Mapping[str, Child]]) -> None:
+    async def run(
+        self, wanted: Sequence[DesiredChild], observed: Mapping[Resource, Mapping[str, Child]]
+    ) -> None:
         """`observed` is what the plan was made from: a child that has appeared since was not judged."""
         listed = {(each.resource, each.name) for each in wanted}
         await self._clear_predecessors()
@@ -97,12 +99,12 @@ class Convergence:
 
         async def look(name: str) -> None:
             nonlocal found
-            async with self.place.turn():
+            async with self.slot.turn():
                 pod = await self._fetch(self.caches[POD], name)
                 if pod and self._owns(pod[0]):
                     found = True
                     await self._take_in(self.caches[POD], *pod)
-            self.doubts.discard(name)
+            self.unconfirmed.discard(name)
 
         async with asyncio.TaskGroup() as tasks:
             for name in pods:
@@ -134,7 +136,7 @@ class Convergence:
         ]
 
     def _stops(
-        self, wanted: Sequence[Wanted], observed: Mapping[Resource, Mapping[str, Child]]
+        self, wanted: Sequence[DesiredChild], observed: Mapping[Resource, Mapping[str, Child]]
     ) -> list[_Write]:
         return [(each.name, partial(self._stop, observed[POD][each.name])) for each in wanted if each.stopped]
 
@@ -174,7 +176,7 @@ class Convergence:
                 await self._write_all("Delete", resource, writes)
 
     async def _repair(
-        self, wanted: Sequence[Wanted], observed: Mapping[Resource, Mapping[str, Child]]
+        self, wanted: Sequence[DesiredChild], observed: Mapping[Resource, Mapping[str, Child]]
     ) -> None:
         """Undo what others have done to the fields that we set."""
         edited = [
@@ -185,7 +187,7 @@ class Convergence:
         ]
         if not edited:
             return
-        if pause := self.writer.truce.seconds_left(self.workload.metadata.uid):
+        if pause := self.writer.repair_backoff.seconds_left(self.workload.metadata.uid):
             self.repair_in = pause
             return
         for resource, group in groupby(edited, key=lambda each: each[0].resource):
@@ -195,9 +197,9 @@ class Convergence:
             ]
             if not await self._write_all("Repair", resource, writes):
                 return
-        self.writer.truce.note_repair(self.workload.metadata.uid)
+        self.writer.repair_backoff.note_repair(self.workload.metadata.uid)
 
-    def _manifest_if_edited(self, wanted: Wanted, child: Child) -> Json | None:
+    def _manifest_if_edited(self, wanted: DesiredChild, child: Child) -> Json | None:
         fields, intact = our_fields(child), self.caches[wanted.resource].intact
         if wanted.build is None or intact.get(child.metadata.uid) == fields:
             return None
@@ -215,7 +217,7 @@ class Convergence:
         intact[child.metadata.uid] = fields
         return None
 
-    def _write_for(self, wanted: Wanted, existing: Child | None) -> _Write | None:
+    def _write_for(self, wanted: DesiredChild, existing: Child | None) -> _Write | None:
         if wanted.build is None or (existing and wanted.digest in ("", existing.metadata.annotations.digest)):
             return None
         cache = self.caches[wanted.resource]
@@ -231,7 +233,7 @@ class Convergence:
 
         async def write_next() -> None:
             name, send = left.popleft()
-            async with self.place.turn():
+            async with self.slot.turn():
                 try:
                     if not errors and self._may_begin_write():
                         await send()
@@ -248,7 +250,7 @@ class Convergence:
         if left:
             async with asyncio.TaskGroup() as tasks:
                 # More than the gate admits, so that a turn that comes free is taken at once.
-                for _ in range(min(len(left), 2 * self.place.gate.width)):
+                for _ in range(min(len(left), 2 * self.slot.limiter.width)):
                     tasks.create_task(write_rest())
         if done:
             names = ", ".join(done[:3]) + (f" and {len(done) - 3} more" if len(done) > 3 else "")
@@ -269,14 +271,14 @@ class Convergence:
             self.cut_short = self.outdated() or monotonic() - self._began > _SECONDS_PER_PASS
         return not self.cut_short
 
-    async def _create(self, cache: Cache[Child], build: Callable[[], Json]) -> None:
+    async def _create(self, cache: Informer[Child], build: Callable[[], Json]) -> None:
         manifest, client = build(), self.writer.client
         name = manifest["metadata"]["name"]
         try:
             _note(cache, await client.create(cache.resource, manifest, cache.record, guard=self.writer.guard))
         except ApiError as error:
             if cache.resource == POD and not 400 <= error.status < 500:
-                self.doubts.add(name)
+                self.unconfirmed.add(name)
             if error.status == 409 and "ownerReferences" not in manifest["metadata"]:
                 # It is meant to outlive its workload, so one that exists will do.
                 return
@@ -285,7 +287,7 @@ class Convergence:
                 raise
             await self._take_in(cache, *ours)
 
-    async def _apply(self, cache: Cache[Child], manifest: Json, existing: Child | None) -> None:
+    async def _apply(self, cache: Informer[Child], manifest: Json, existing: Child | None) -> None:
         client, guard = self.writer.client, self.writer.guard
         if existing is None:
             # A plain apply would silently take over another's object of this name.
@@ -309,7 +311,7 @@ class Convergence:
             await client.amend(SERVICE, existing.metadata, change, msgspec.Raw, guard=guard)
             _note(cache, await apply())
 
-    async def _fetch(self, cache: Cache[Child], name: str) -> tuple[Child, dict[str, str]] | None:
+    async def _fetch(self, cache: Informer[Child], name: str) -> tuple[Child, dict[str, str]] | None:
         """The object as the server has it now, and all its labels."""
         path = path_of(cache.resource, self.workload.metadata.namespace, name)
         if (stored := await self.writer.client.get(path, msgspec.Raw)) is None:
@@ -321,7 +323,7 @@ class Convergence:
         owner = child.metadata.controller
         return owner is not None and owner.uid == self.workload.metadata.uid
 
-    async def _fetch_own(self, cache: Cache[Child], name: str) -> tuple[Child, dict[str, str]] | None:
+    async def _fetch_own(self, cache: Informer[Child], name: str) -> tuple[Child, dict[str, str]] | None:
         found = await self._fetch(cache, name)
         if found is None or self._owns(found[0]):
             return found
@@ -333,7 +335,7 @@ class Convergence:
         whose = f"belongs to {owner.kind} {owner.name}" if owner else "is not this workload's"
         raise ApiError(409, f"one of that name exists and {whose}; delete it, or choose another name")
 
-    async def _take_in(self, cache: Cache[Child], child: Child, labels: dict[str, str]) -> None:
+    async def _take_in(self, cache: Informer[Child], child: Child, labels: dict[str, str]) -> None:
         if self.label not in labels:
             value = labels | {self.label: self.workload.metadata.name}
             change = {"op": "add", "path": "/metadata/labels", "value": value}
@@ -349,7 +351,7 @@ class Convergence:
                 raise
         cache.remember(child)
 
-    async def _delete(self, cache: Cache[Child], child: Child) -> None:
+    async def _delete(self, cache: Informer[Child], child: Child) -> None:
         metadata = child.metadata
         await self.writer.client.delete(
             path_of(cache.resource, metadata.namespace, metadata.name), metadata.uid, guard=self.writer.guard
@@ -359,7 +361,7 @@ class Convergence:
             cache.deleting.add(metadata.uid)
 
 
-def _note(cache: Cache[Child], written: Child) -> None:
+def _note(cache: Informer[Child], written: Child) -> None:
     cache.remember(written)
     # Whatever the server made of our own write is right, or we would write it for ever.
     known = cache.objects.get((written.metadata.namespace, written.metadata.name))

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from slipway.operator.write_limiter import Gate
+from slipway.operator.write_limiter import WriteLimiter
 
 K = TypeVar("K", bound=Hashable)
 
 LONGEST_WAIT = 30.0
 
 
-class Lull(Generic[K]):
-    def __init__(self, gate: Gate, wake: Callable[[K], None]) -> None:
-        self._gate, self._wake = gate, wake
+class DeferredStatusWrites(Generic[K]):
+    def __init__(self, limiter: WriteLimiter, wake: Callable[[K], None]) -> None:
+        self._limiter, self._wake = limiter, wake
         self._waiting: set[K] = set()
         self._any_waiting = asyncio.Event()
         self._due: set[K] = set()
 
     def put_off(self, key: K) -> bool:
         """Return whether the key is to wait. If so it will be woken, and is not to wait then."""
-        if key in self._due or not self._gate.crowded:
+        if key in self._due or not self._limiter.crowded:
             return False
         self._waiting.add(key)
         self._any_waiting.set()
@@ -34,7 +34,7 @@ class Lull(Generic[K]):
     async def run(self) -> None:
         while True:
             await self._any_waiting.wait()
-            await self._gate.await_room(LONGEST_WAIT)
+            await self._limiter.await_room(LONGEST_WAIT)
             self._any_waiting.clear()
             while self._waiting:
                 self._due.add(key := self._waiting.pop())

@@ -112,7 +112,7 @@ def _identity(item: Any, names: tuple[str, ...]) -> bytes:
     return msgspec.json.encode([item.get(name) for name in names] if isinstance(item, dict) else item)
 
 
-class Truce:
+class RepairBackoff:
     """Spaces out the repairs to one workload, in case the other party is a controller that answers each."""
 
     def __init__(self) -> None:

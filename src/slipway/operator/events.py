@@ -13,7 +13,7 @@ from slipway.client.client import ApiError, Client
 from slipway.client.lease import LeaseLostError
 from slipway.errors import UserError
 from slipway.kube.objects import EVENT, Json, Workload, whole_seconds
-from slipway.operator.write_limiter import Gate
+from slipway.operator.write_limiter import WriteLimiter
 from slipway.planning.plan import Event
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,8 @@ _PATIENCE = 1
 
 
 class Recorder:
-    def __init__(self, client: Client, gate: Gate, guard: Callable[[], None]) -> None:
-        self._client, self._gate, self._guard = client, gate, guard
+    def __init__(self, client: Client, limiter: WriteLimiter, guard: Callable[[], None]) -> None:
+        self._client, self._limiter, self._guard = client, limiter, guard
         # Warnings go first, and have room of their own, so that a burst's good news cannot crowd them out.
         self._backlog: asyncio.PriorityQueue[tuple[bool, int, Json]] = asyncio.PriorityQueue()
         self._serial = 0
@@ -63,7 +63,7 @@ class Recorder:
         while True:
             normal, _, manifest = await self._backlog.get()
             if normal:
-                await self._gate.await_room(_PATIENCE)
+                await self._limiter.await_room(_PATIENCE)
             try:
                 await self._client.create(EVENT, manifest, msgspec.Raw, guard=self._guard)
             except LeaseLostError:

@@ -8,7 +8,7 @@ from msgspec import field
 
 from slipway.api.jobset_stand_in import CRD, JOB_SETS, KEEPS_UNKNOWN, KUEUE_WORKLOADS, LABELS, definition
 from slipway.client.client import FIELD_MANAGER, ApiError, Client, path_of
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.errors import UserError
 from slipway.kube.objects import Json, LabelledMetadata, Record
 
@@ -112,9 +112,9 @@ class JobSetStandIn:
                 else:
                     await self._changed.wait()
 
-    def _watch(self, name: str) -> Cache[_Definition]:
+    def _watch(self, name: str) -> Informer[_Definition]:
         selectors = {"fieldSelector": f"metadata.name={name}"}
-        return Cache(self._client, CRD, _Definition, lambda *_: self._changed.set(), selectors=selectors)
+        return Informer(self._client, CRD, _Definition, lambda *_: self._changed.set(), selectors=selectors)
 
     async def _settle(self) -> None:
         found = self._job_sets.objects.get(("", JOB_SETS))

@@ -8,14 +8,14 @@ from slipway.client.client import ApiError, Client
 from slipway.client.logs import (
     read_log,
 )
-from slipway.kube.logs import Source
-from slipway.planning.observed import Heard
+from slipway.kube.logs import LogSource
+from slipway.planning.observed import LogActivity
 
 _LISTENING_PATIENCE = 15
 _LATELY = timedelta(seconds=1)
 
 
-async def listen(client: Client, namespace: str, sources: Sequence[Source]) -> Heard:
+async def read_log_activity(client: Client, namespace: str, sources: Sequence[LogSource]) -> LogActivity:
     """Find when any of `sources` last wrote a line. One that has only just written spares asking the rest."""
     now, newest = datetime.now(UTC), None
     try:
@@ -31,9 +31,9 @@ async def listen(client: Client, namespace: str, sources: Sequence[Source]) -> H
                 break
     except (ApiError, TimeoutError, ValueError) as error:
         needs_role = getattr(error, "status", None) == 403
-        return Heard(
+        return LogActivity(
             now,
             now,
             "Slipway's role `logs` is not installed" if needs_role else str(error) or "timed out",
         )
-    return Heard(now, newest)
+    return LogActivity(now, newest)

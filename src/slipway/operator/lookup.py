@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from slipway.client.client import Client
-from slipway.client.informer import Cache, Stored
-from slipway.kube.objects import EVENT, SECRET, KillEvent, Member, Referent, Resource, Workload
+from slipway.client.informer import Informer, Stored
+from slipway.kube.objects import EVENT, SECRET, KillEvent, RelatedObject, Resource, SelectedObject, Workload
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize
@@ -28,28 +28,28 @@ _SELECTORS = {
 class NotListedError(Exception):
     """A planner asked about a kind whose first list is still on its way."""
 
-    def __init__(self, cache: Cache[Any]) -> None:
+    def __init__(self, cache: Informer[Any]) -> None:
         self.cache = cache
 
 
-class Directory(Generic[K]):
+class DependencyTracker(Generic[K]):
     """A kind is watched from the first time that a planner asks about it, so jobs alone read no Secret."""
 
     def __init__(
         self,
         client: Client,
         namespace: str | None,
-        known: Mapping[Resource, Cache[Any]],
+        known: Mapping[Resource, Informer[Any]],
         wake: Callable[[K], None],
         on_deletion: Callable[[str], None],
     ) -> None:
         self._client, self._namespace, self._wake = client, namespace, wake
         self._on_deletion = on_deletion
-        self._caches: dict[tuple[Resource, type], Cache[Any]] = {
-            (key, Referent): each for key, each in known.items()
+        self._caches: dict[tuple[Resource, type], Informer[Any]] = {
+            (key, RelatedObject): each for key, each in known.items()
         }
         self.running = {each.kind for each in known} & KINDS.keys()
-        self._unstarted: asyncio.Queue[Cache[Any]] = asyncio.Queue()
+        self._unstarted: asyncio.Queue[Informer[Any]] = asyncio.Queue()
         self._askers: defaultdict[_Subject, set[K]] = defaultdict(set)
         self._asked: defaultdict[K, set[_Subject]] = defaultdict(set)
 
@@ -59,12 +59,12 @@ class Directory(Generic[K]):
                 tasks.create_task((await self._unstarted.get()).run())
 
     @property
-    def caches(self) -> Iterable[Cache[Any]]:
+    def caches(self) -> Iterable[Informer[Any]]:
         return self._caches.values()
 
-    def view(self, asker: K) -> "View[K]":
+    def view(self, asker: K) -> "ClusterLookup[K]":
         self.forget(asker)
-        return View(self, asker)
+        return ClusterLookup(self, asker)
 
     def forget(self, asker: K) -> None:
         for subject in self._asked.pop(asker, ()):
@@ -88,12 +88,12 @@ class Directory(Generic[K]):
         resource: Resource,
         namespace: str = "",
         name: str = "",
-        record: type[Stored] = Referent,
-    ) -> Cache[Any]:
+        record: type[Stored] = RelatedObject,
+    ) -> Informer[Any]:
         cache = self._caches.get((resource, record))
         if cache is None:
             on_change = partial(self.changed, resource.kind)
-            cache = Cache(
+            cache = Informer(
                 self._client,
                 resource,
                 record,
@@ -110,25 +110,25 @@ class Directory(Generic[K]):
         return cache
 
 
-class View(Generic[K]):
+class ClusterLookup(Generic[K]):
     complete = True
 
-    def __init__(self, directory: Directory[K], asker: K) -> None:
-        self._ask, self._running = partial(directory.ask, asker), directory.running
+    def __init__(self, dependencies: DependencyTracker[K], asker: K) -> None:
+        self._ask, self._running = partial(dependencies.ask, asker), dependencies.running
 
-    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
+    def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
         return self._ask(resource, namespace, name).objects.get((namespace, name))
 
-    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
         return list(self._ask(resource, namespace).group(namespace, "").values())
 
-    def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
-        return list(self._ask(resource, namespace, record=Member).group(namespace, "").values())
+    def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]:
+        return list(self._ask(resource, namespace, record=SelectedObject).group(namespace, "").values())
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]:
         return list(self._ask(EVENT, namespace, record=KillEvent).group(namespace, "").values())
 
-    def serves(self, resource: Resource) -> bool:
+    def has_resource(self, resource: Resource) -> bool:
         return self._ask(resource).served
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:

@@ -103,7 +103,7 @@ _requests = cache(_REQUESTS.labels)
 def count_job(before: Workload, after: Workload | None) -> None:
     """Count what a status that we wrote, or a deletion, says has happened to a job."""
     kind = KINDS.get(before.kind)
-    if kind is None or kind.serves:
+    if kind is None or kind.long_running:
         return
     happened = ["deleted"] if after is None else ["created"] * (not before.status)
     if after and (state := summarize(after).state) != summarize(before).state and state in _COUNTED_STATES:

@@ -7,17 +7,17 @@ from slipway.kube.objects import Child, Pod
 
 
 @dataclass
-class Witness:
+class PodTracker:
     # Each pod as it was when it first ended or was told to go. It may be gone before any pass has seen that.
     ends: dict[str, Pod] = field(default_factory=dict)
     # Names that the cache lacks, though their pods may exist: a creation got no answer, or a label is gone.
-    doubts: set[str] = field(default_factory=set)
+    unconfirmed: set[str] = field(default_factory=set)
     # Until a first status is stored, a pod may have lost its label before the watch began.
     newly_arrived: bool = True
 
     def saw(self, old: Pod | None, new: Pod | None) -> None:
         if old and not new and not old.metadata.deletion_timestamp:
-            self.doubts.add(old.metadata.name)
+            self.unconfirmed.add(old.metadata.name)
         # The two are one object when the reply to a request came before the watch's news.
         known = old and new and old is not new and old.metadata.uid == new.metadata.uid and _is_over(old)
         if new and _is_over(new) and not known:

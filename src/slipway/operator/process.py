@@ -31,7 +31,7 @@ _STANDARD_FIELDS = set(vars(logging.makeLogRecord({})))
 
 
 @dataclass(frozen=True)
-class Options:
+class OperatorOptions:
     login: Login
     # Those to plan, each with its component.
     kinds: Mapping[str, str]
@@ -65,7 +65,7 @@ def configure_logging(level: str) -> None:
 
 
 class Operator:
-    def __init__(self, client: Client, options: Options) -> None:
+    def __init__(self, client: Client, options: OperatorOptions) -> None:
         self._client, self._options = client, options
         self._controller: Controller | None = None
         namespace = options.lease_namespace or client.credentials.namespace
@@ -137,7 +137,7 @@ async def _serve(operator: Operator, address: Address, stack: AsyncExitStack) ->
         raise UserError(f"cannot listen on {address}: {error.strerror}; choose another address") from None
 
 
-async def run_operator(options: Options) -> None:
+async def run_operator(options: OperatorOptions) -> None:
     """Run until SIGINT or SIGTERM."""
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(options.login))

@@ -11,7 +11,7 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 _STARTED_TOGETHER = 8
 
 
-class Again(NamedTuple):
+class Requeue(NamedTuple):
     """When a pass wants the next one, if nothing changes before then."""
 
     after: float | None = None
@@ -23,7 +23,7 @@ class Again(NamedTuple):
 class WorkQueue(Generic[K]):
     """Runs one pass at a time for a key. Wake-ups merge, and one that comes mid-pass brings another."""
 
-    def __init__(self, work: Callable[[K], Awaitable[Again]]) -> None:
+    def __init__(self, work: Callable[[K], Awaitable[Requeue]]) -> None:
         self._work = work
         self._due: set[K] = set()
         self._running: dict[K, asyncio.Task[None]] = {}
@@ -83,7 +83,7 @@ class WorkQueue(Generic[K]):
             await asyncio.sleep(again.rest)
         del self._running[key]
 
-    def _schedule(self, key: K, again: Again) -> None:
+    def _schedule(self, key: K, again: Requeue) -> None:
         delays = [] if again.after is None else [max(again.after, 0)]
         if again.failed:
             self._backoff[key] = min(self._backoff.get(key, FIRST_BACKOFF / 2) * 2, LONGEST_BACKOFF)

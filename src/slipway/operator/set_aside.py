@@ -53,10 +53,10 @@ def _workload_status(workload: Workload, observed: Observed, why: str) -> Json:
             if condition.get("message") == why:
                 condition["reason"] = REASON
         return status
-    ledger = workload.status.get("slipway")
-    if not isinstance(ledger, dict):
-        ledger = {}
-    return workload.status | {"slipway": ledger | {"message": why}}
+    job_state = workload.status.get("slipway")
+    if not isinstance(job_state, dict):
+        job_state = {}
+    return workload.status | {"slipway": job_state | {"message": why}}
 
 
 def _platform_status(workload: Workload, observed: Observed, why: str) -> Json:

@@ -52,7 +52,7 @@ class _Line:
         return request.ticket
 
 
-class Gate:
+class WriteLimiter:
     """Admits a bounded number of requests at once. Namespaces take turns."""
 
     def __init__(self, width: int) -> None:
@@ -73,16 +73,16 @@ class Gate:
                 async with asyncio.timeout(patience):
                     await self._emptied.wait()
 
-    def place(self, namespace: str) -> "Place":
-        return Place(self, namespace, next(self._serials))
+    def slot(self, namespace: str) -> "WriteSlot":
+        return WriteSlot(self, namespace, next(self._serials))
 
-    async def enter(self, place: "Place") -> None:
+    async def enter(self, slot: "WriteSlot") -> None:
         if self._free:
             self._free -= 1
             return
         ticket = asyncio.get_running_loop().create_future()
-        request = _Request(place.seniority, next(self._serials), place.size, ticket)
-        self._lines.setdefault(place.namespace, _Line()).add(request)
+        request = _Request(slot.seniority, next(self._serials), slot.size, ticket)
+        self._lines.setdefault(slot.namespace, _Line()).add(request)
         try:
             await ticket
         except asyncio.CancelledError:
@@ -106,10 +106,10 @@ class Gate:
 
 
 @dataclass
-class Place:
+class WriteSlot:
     """One pass's standing at the gate."""
 
-    gate: Gate
+    limiter: WriteLimiter
     namespace: str
     seniority: int
     # How many children its workload lacks. Infinite if it is in no hurry.
@@ -117,8 +117,8 @@ class Place:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        await self.gate.enter(self)
+        await self.limiter.enter(self)
         try:
             yield
         finally:
-            self.gate.leave()
+            self.limiter.leave()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from slipway.api.job_state import Failure
-from slipway.kube.logs import LAST_LINES, Source
+from slipway.kube.logs import LAST_LINES, LogSource
 from slipway.kube.objects import Workload
 
 
@@ -33,7 +33,7 @@ class Tails:
     def __init__(self) -> None:
         self._lines: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=LAST_LINES))
 
-    def add(self, source: Source, text: str) -> None:
+    def add(self, source: LogSource, text: str) -> None:
         self._lines[source.pod, source.container].append(text)
         self._lines[source.pod, ""].append(text)
 

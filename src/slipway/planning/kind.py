@@ -47,7 +47,7 @@ class Controlled(Definition, Protocol):
         """A label that all children and pods carry, with the workload's name as its value."""
 
     @property
-    def serves(self) -> bool:
+    def long_running(self) -> bool:
         """Whether it runs until it is stopped. Its pods are then its Deployments', not its own."""
 
     def plan(self, workload: Workload, observed: Observed) -> Plan: ...
@@ -56,7 +56,7 @@ class Controlled(Definition, Protocol):
 class Kind(Controlled, Protocol):
     """A kind that runs: everything that a backend or a command needs to know about it."""
 
-    def held(self, workload: Workload) -> Problem | None:
+    def why_paused(self, workload: Workload) -> Problem | None:
         """Say what keeps a valid workload from starting until someone edits it."""
 
     def suspension(self, workload: Workload, suspended: bool) -> Json:
@@ -68,7 +68,7 @@ class Kind(Controlled, Protocol):
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         """Raises BlockedError if something that they are built from is missing."""
 
-    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+    def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         """Say what, beyond `check`, the objects around a valid workload would make of it."""
 
     def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:

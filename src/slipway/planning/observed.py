@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, cast
 
 from slipway.api.annotations import predecessor
 from slipway.api.platform import ManifestSource
-from slipway.kube.objects import POD, Child, KillEvent, Member, Pod, Referent, Resource, Workload
+from slipway.kube.objects import POD, Child, KillEvent, Pod, RelatedObject, Resource, SelectedObject, Workload
 from slipway.planning.settings import Settings
 from slipway.planning.summary import Summary
 
@@ -20,7 +20,7 @@ class Address(NamedTuple):
         return f"{self.host}:{self.port}"
 
 
-class Heard(NamedTuple):
+class LogActivity(NamedTuple):
     """What a backend found when it last read a workload's logs."""
 
     read_at: datetime
@@ -39,22 +39,22 @@ class ClusterPeers:
         return Address(name, port)
 
 
-class Surroundings(Protocol):
+class Lookup(Protocol):
     """Objects that are not a workload's children. To ask for one is to be woken when it changes."""
 
     @property
     def complete(self) -> bool:
         """False when only files are known, so that what they lack may well exist on a cluster."""
 
-    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None: ...
+    def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None: ...
 
-    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]: ...
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]: ...
 
-    def members(self, resource: Resource, namespace: str) -> Sequence[Member]: ...
+    def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]: ...
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]: ...
 
-    def serves(self, resource: Resource) -> bool: ...
+    def has_resource(self, resource: Resource) -> bool: ...
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None: ...
 
@@ -67,7 +67,7 @@ class KeyPair(NamedTuple):
 @dataclass(frozen=True)
 class Observed:
     now: datetime
-    around: Surroundings
+    lookup: Lookup
     children: Mapping[Resource, Mapping[str, Child]] = field(default_factory=dict)
     # Why the backend could not carry out the last plan.
     refusal: str = ""
@@ -75,7 +75,7 @@ class Observed:
     settings: Settings = field(default_factory=Settings)
     # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
     manifest_errors: Mapping[ManifestSource, str] = field(default_factory=dict)
-    heard: Heard | None = None
+    log_activity: LogActivity | None = None
     # For SSH. Only a backend can make one; what is merely shown has none.
     new_keys: Callable[[], KeyPair] = lambda: KeyPair(b"", b"")
 
@@ -86,10 +86,10 @@ class Observed:
     def awaited(self, workload: Workload) -> str:
         """Say why the job that `workload` comes after still holds it back. Empty if it does not."""
         before = predecessor(workload.metadata.annotations)
-        if before is None or not self.around.complete:
+        if before is None or not self.lookup.complete:
             return ""
         summary, name = (
-            self.around.summary_of(before[0], workload.metadata.namespace, before[1]),
+            self.lookup.summary_of(before[0], workload.metadata.namespace, before[1]),
             "/".join(before),
         )
         if summary is None:

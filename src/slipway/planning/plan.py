@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import (
     DIGEST_ANNOTATION,
     Json,
@@ -19,7 +19,7 @@ from slipway.kube.objects import (
 # The command of an MPI worker on one machine, where mpirun starts every rank itself.
 IDLE = ["sleep", "31536000"]
 # For one workload. Each is kept in its status, so that it is reported once.
-MOST_WARNINGS = 20
+MAX_WARNINGS = 20
 
 
 def stamp(manifest: Json) -> str:
@@ -30,7 +30,7 @@ def stamp(manifest: Json) -> str:
     return digest
 
 
-class Wanted(NamedTuple):
+class DesiredChild(NamedTuple):
     """A child that should exist. Its manifest is built only if it has to be written."""
 
     resource: Resource
@@ -43,7 +43,7 @@ class Wanted(NamedTuple):
     stopped: bool = False
 
     @classmethod
-    def kept_current(cls, resource: Resource, manifest: Json) -> "Wanted":
+    def kept_current(cls, resource: Resource, manifest: Json) -> "DesiredChild":
         return cls(resource, manifest["metadata"]["name"], lambda: manifest, stamp(manifest))
 
 
@@ -68,7 +68,7 @@ class Plan:
 
     status: Json
     # Made kind by kind, in this order. Children not listed are deleted; None leaves all as they are.
-    children: Sequence[Wanted] | None = None
+    children: Sequence[DesiredChild] | None = None
     # Reported once, when `status` has been stored.
     events: Sequence[Event] = ()
     wake_at: datetime | None = None
@@ -78,7 +78,7 @@ class Plan:
     hopeless: bool = False
     adoptions: Sequence[Adoption] = ()
     # Logs that the backend is to read before it plans again.
-    listen_to: Sequence[Source] = ()
+    logs_to_check: Sequence[LogSource] = ()
     # If it ends an attempt, the pods that it takes not to exist. A backend that may have missed one checks.
     absent: Sequence[str] = ()
     # What is new in `status` only tells of progress. No plan relies on it, so it may be stored late.

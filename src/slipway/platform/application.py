@@ -19,7 +19,7 @@ from slipway.api.platform import (
 )
 from slipway.errors import Problem, closest, quoted, suggest
 from slipway.kube import crds
-from slipway.kube.objects import Json, Member, Resource, Workload, to_json
+from slipway.kube.objects import Json, Resource, SelectedObject, Workload, to_json
 from slipway.kube.schema import Schema, object_schema, record_schema
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Adoption, Plan
@@ -75,7 +75,7 @@ class ApplicationKind:
     resource: Resource = APPLICATION
     children: Sequence[Resource] = ()
     child_label: str = ""
-    serves: bool = False
+    long_running: bool = False
 
     @cached_property
     def member_kinds(self) -> Mapping[tuple[str, str], MemberKind]:
@@ -134,7 +134,7 @@ class ApplicationKind:
             (kind, member)
             for kind in dict.fromkeys(filter(None, map(self._kind_of, spec.component_kinds if valid else ())))
             for member in sorted(
-                observed.around.members(kind.resource, workload.metadata.namespace),
+                observed.lookup.members(kind.resource, workload.metadata.namespace),
                 key=lambda each: each.metadata.name,
             )
             if matches(spec.selector, member.metadata.labels)
@@ -172,10 +172,10 @@ class ApplicationKind:
         group = re.sub(r"(^|/)v[0-9]+((alpha|beta)[0-9]+)?$|^core(/v1)?$", "", wanted.group)
         return self.member_kinds.get((group, wanted.kind))
 
-    def _judge(self, kind: MemberKind, member: Member, observed: Observed) -> str:
+    def _judge(self, kind: MemberKind, member: SelectedObject, observed: Observed) -> str:
         if kind.resource not in self.workloads:
             return kind.judge(member)
-        summary = observed.around.summary_of(
+        summary = observed.lookup.summary_of(
             kind.resource.kind, member.metadata.namespace, member.metadata.name
         )
         if summary and summary.state in ("Running", "Succeeded", "Ready"):
@@ -202,7 +202,7 @@ def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> Platfor
     return PlatformCondition("Ready", "True", "ComponentsReady", f"all {len(listed)} components are ready")
 
 
-def _adopt(application: Workload, kind: MemberKind, member: Member) -> Iterator[Adoption]:
+def _adopt(application: Workload, kind: MemberKind, member: SelectedObject) -> Iterator[Adoption]:
     owners, metadata = member.metadata.owner_references, application.metadata
     # A second owner would keep a controller's child alive after its controller had let it go.
     if (

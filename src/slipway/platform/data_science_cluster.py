@@ -11,9 +11,9 @@ from slipway.api.platform import (
     DATA_SCIENCE_CLUSTER,
     ClusterSpec,
     ClusterStatus,
+    ComponentRelease,
     ComponentStatus,
     PlatformCondition,
-    Release,
     Switch,
 )
 from slipway.errors import Problem, closest
@@ -25,7 +25,7 @@ from slipway.planning.plan import Event, Plan
 from slipway.platform.conditions import dated
 from slipway.platform.switches import SWITCHABLE, is_allowed, leaves_trainer_on, ruling
 
-_RELEASE = Release("Slipway", __version__)
+_RELEASE = ComponentRelease("Slipway", __version__)
 _NOT_SWITCHED = "Slipway's dashboard is chosen at installation, and is not switched here"
 _TITLES = SWITCHABLE | {
     "aipipelines": "AIPipelines",
@@ -46,7 +46,7 @@ class DataScienceClusterKind:
     resource: Resource = DATA_SCIENCE_CLUSTER
     children: Sequence[Resource] = ()
     child_label: str = ""
-    serves: bool = False
+    long_running: bool = False
 
     def schema(self) -> Schema:
         return object_schema(record_schema(ClusterSpec), extensible(record_schema(ClusterStatus)))
@@ -85,7 +85,7 @@ class DataScienceClusterKind:
                 )
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
-        old, first = msgspec.convert(workload.status, ClusterStatus), ruling(observed.around)
+        old, first = msgspec.convert(workload.status, ClusterStatus), ruling(observed.lookup)
         if first and first.metadata.uid != workload.metadata.uid:
             message = f"has no effect, because the older {first.metadata.name} rules; delete one"
             conditions = dated(
@@ -145,7 +145,7 @@ class DataScienceClusterKind:
             return PlatformCondition(
                 kind, "False", "NotInstalled", f"{name} was left out when Slipway was installed"
             )
-        if missing := [each.kind for each in self.needs[name] if not observed.around.serves(each)]:
+        if missing := [each.kind for each in self.needs[name] if not observed.lookup.has_resource(each)]:
             return PlatformCondition(
                 kind, "False", "MissingCRD", f"{name} lacks the CRD of {', '.join(missing)}"
             )

@@ -16,8 +16,8 @@ from slipway.kube.objects import (
     SERVICE,
     SERVICE_ACCOUNT,
     Json,
-    Member,
     Resource,
+    SelectedObject,
 )
 
 READY, IN_PROGRESS, FAILED = "Ready", "InProgress", "Failed"
@@ -25,7 +25,7 @@ READY, IN_PROGRESS, FAILED = "Ready", "InProgress", "Failed"
 
 class MemberKind(NamedTuple):
     resource: Resource
-    judge: Callable[[Member], str] = lambda member: READY
+    judge: Callable[[SelectedObject], str] = lambda member: READY
     # Whoever may create an Application could otherwise have these deleted with it.
     adoptable: bool = True
 
@@ -34,25 +34,25 @@ def _verdict(ready: object) -> str:
     return READY if ready else IN_PROGRESS
 
 
-def _condition(member: Member, kind: str) -> Json:
+def _condition(member: SelectedObject, kind: str) -> Json:
     return next((each for each in member.status.get("conditions") or () if each.get("type") == kind), {})
 
 
-def _holds(member: Member, kind: str) -> bool:
+def _holds(member: SelectedObject, kind: str) -> bool:
     return _condition(member, kind).get("status") == "True"
 
 
-def _all_equal(member: Member, wanted: int, *counts: str) -> bool:
+def _all_equal(member: SelectedObject, wanted: int, *counts: str) -> bool:
     current = member.status.get("observedGeneration") == member.metadata.generation
     return current and all(member.status.get(count, 0) == wanted for count in counts)
 
 
-def _replicated(member: Member) -> str:
+def _replicated(member: SelectedObject) -> str:
     complete = _all_equal(member, member.spec.replicas, "replicas", "readyReplicas", "availableReplicas")
     return _verdict(complete and not _holds(member, "ReplicaFailure"))
 
 
-def _deployment(member: Member) -> str:
+def _deployment(member: SelectedObject) -> str:
     if _condition(member, "Progressing").get("reason") == "ProgressDeadlineExceeded":
         return FAILED
     return _verdict(
@@ -60,22 +60,22 @@ def _deployment(member: Member) -> str:
     )
 
 
-def _stateful_set(member: Member) -> str:
+def _stateful_set(member: SelectedObject) -> str:
     return _verdict(_all_equal(member, member.spec.replicas, "replicas", "readyReplicas", "currentReplicas"))
 
 
-def _daemon_set(member: Member) -> str:
+def _daemon_set(member: SelectedObject) -> str:
     return _verdict(
         _all_equal(member, member.status.get("desiredNumberScheduled", 0), "numberReady", "numberAvailable")
     )
 
 
-def _pod(member: Member) -> str:
+def _pod(member: SelectedObject) -> str:
     phase = member.status.get("phase")
     return FAILED if phase == "Failed" else _verdict(phase == "Succeeded" or _holds(member, "Ready"))
 
 
-def _service(member: Member) -> str:
+def _service(member: SelectedObject) -> str:
     entries = member.status.get("loadBalancer", {}).get("ingress", ())
     return _verdict(
         member.spec.type != "LoadBalancer"
@@ -83,20 +83,20 @@ def _service(member: Member) -> str:
     )
 
 
-def _budget(member: Member) -> str:
+def _budget(member: SelectedObject) -> str:
     return _verdict(
         _all_equal(member, 0)
         and member.status.get("currentHealthy", 0) >= member.status.get("desiredHealthy", 0)
     )
 
 
-def _job(member: Member) -> str:
+def _job(member: SelectedObject) -> str:
     if _holds(member, "Failed") or _holds(member, "FailureTarget"):
         return FAILED
     return _verdict(_holds(member, "Complete") or member.status.get("ready"))
 
 
-def _claim(member: Member) -> str:
+def _claim(member: SelectedObject) -> str:
     return _verdict(member.status.get("phase") == "Bound")
 
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from slipway.api.platform import DATA_SCIENCE_CLUSTER, ClusterMetadata, ClusterSpec, ManifestSource, Switch
-from slipway.kube.objects import LAST_APPLIED, Record, Referent, Workload
-from slipway.planning.observed import Surroundings
+from slipway.kube.objects import LAST_APPLIED, Record, RelatedObject, Workload
+from slipway.planning.observed import Lookup
 
 # The components that one can switch, and what their conditions are called.
 SWITCHABLE = {"trainingoperator": "TrainingOperator", "trainer": "Trainer", "kserve": "Kserve"}
@@ -21,29 +21,29 @@ class _Applied(Record, frozen=True):
     api_version: str
 
 
-def ruling(around: Surroundings) -> Referent | None:
+def ruling(lookup: Lookup) -> RelatedObject | None:
     """The oldest, as with no webhook nothing can refuse a second."""
     living = (
-        each for each in around.find_all(DATA_SCIENCE_CLUSTER, "") if not each.metadata.deletion_timestamp
+        each for each in lookup.find_all(DATA_SCIENCE_CLUSTER, "") if not each.metadata.deletion_timestamp
     )
     return min(
         living, key=lambda each: (str(each.metadata.creation_timestamp), each.metadata.name), default=None
     )
 
 
-def switch_of(cluster: Referent, component: str) -> Switch:
+def switch_of(cluster: RelatedObject, component: str) -> Switch:
     if component == "trainer" and leaves_trainer_on(cluster):
         return Switch("Managed")
     return msgspec.convert(cluster.spec, ClusterSpec).components.get(component, Switch())
 
 
-def leaves_trainer_on(cluster: Referent | Workload) -> bool:
+def leaves_trainer_on(cluster: RelatedObject | Workload) -> bool:
     """Whether it is silent on `trainer` because it was written in a version that cannot name it."""
     switch = msgspec.convert(cluster.spec, ClusterSpec).components.get("trainer", Switch())
     return not switch.management_state and _is_written_as_v1(cluster)
 
 
-def _is_written_as_v1(cluster: Referent | Workload) -> bool:
+def _is_written_as_v1(cluster: RelatedObject | Workload) -> bool:
     metadata = cluster.metadata
     if not isinstance(metadata, ClusterMetadata):
         # It comes from a file.
@@ -57,9 +57,9 @@ def _is_written_as_v1(cluster: Referent | Workload) -> bool:
     return any(each.api_version == V1 and "f:spec" in each.fields for each in metadata.managed_fields)
 
 
-def why_off(component: str, around: Surroundings) -> str:
+def why_off(component: str, lookup: Lookup) -> str:
     """Empty while the component is on, as all are when there is no DataScienceCluster."""
-    cluster = ruling(around) if component in SWITCHABLE else None
+    cluster = ruling(lookup) if component in SWITCHABLE else None
     if cluster is None or switch_of(cluster, component).management_state == "Managed":
         return ""
     return (
@@ -67,8 +67,8 @@ def why_off(component: str, around: Surroundings) -> str:
     )
 
 
-def wanted_manifests(around: Surroundings, prefixes: Sequence[str]) -> list[ManifestSource]:
-    cluster = ruling(around)
+def wanted_manifests(lookup: Lookup, prefixes: Sequence[str]) -> list[ManifestSource]:
+    cluster = ruling(lookup)
     switch = switch_of(cluster, "kserve") if cluster else Switch()
     # Whatever its state: switching kserve off and on must not move running models to other images.
     return [each for each in switch.dev_flags.manifests if is_allowed(each.uri, prefixes)]

@@ -22,7 +22,7 @@ from slipway.manifests.reader import Document
 from slipway.planning.kind import Definition
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import DEFINITIONS, KINDS, definition_of, kind_of
 from slipway.serving.inference_service import swap_runtime
 
@@ -45,23 +45,23 @@ class Bundle:
 
     def observed(self, settings: Settings) -> Observed:
         """What a planner would see if there were nothing but these files."""
-        around = Offline([each.value for each in self.others], self.namespace, settings)
-        return Observed(datetime.now(UTC), around, settings=settings)
+        lookup = FileLookup([each.value for each in self.others], self.namespace, settings)
+        return Observed(datetime.now(UTC), lookup, settings=settings)
 
-    def foresee(self, observed: Observed) -> list[Finding]:
+    def check_references(self, observed: Observed) -> list[Finding]:
         return [
             document.locate(problem)
             for document, workload in self.workloads
-            for problem in KINDS[workload.kind].foresee(workload, observed)
+            for problem in KINDS[workload.kind].check_references(workload, observed)
         ]
 
-    def foreseen_warnings(self, settings: Settings) -> list[Finding]:
+    def reference_warnings(self, settings: Settings) -> list[Finding]:
         """Those that hold whatever else exists where the files are to run."""
-        return [each for each in self.foresee(self.observed(settings)) if each.problem.warning]
+        return [each for each in self.check_references(self.observed(settings)) if each.problem.warning]
 
-    def forewarn(self) -> None:
+    def warn_references(self) -> None:
         """Only warnings: a cluster may hold the runtime or the Secret that the files lack."""
-        foreseen = self.foresee(self.observed(Settings())) if self.valid else ()
+        foreseen = self.check_references(self.observed(Settings())) if self.valid else ()
         self.findings += (replace(each, problem=replace(each.problem, warning=True)) for each in foreseen)
 
 

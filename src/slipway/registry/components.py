@@ -49,7 +49,7 @@ def _on_members(*verbs: str, adoptable: bool = False) -> list[Json]:
     ]
 
 
-class Component(NamedTuple):
+class InstallableComponent(NamedTuple):
     # Keys of `kinds.DEFINITIONS`.
     kinds: Sequence[str]
     # In every namespace that the operator watches.
@@ -61,8 +61,8 @@ class Component(NamedTuple):
 
 
 # Under the names that a DataScienceCluster gives them.
-COMPONENTS: Mapping[str, Component] = {
-    "trainingoperator": Component(
+COMPONENTS: Mapping[str, InstallableComponent] = {
+    "trainingoperator": InstallableComponent(
         kinds=[each.kind for each in _JOBS],
         rules=[
             *_controls("kubeflow.org", [each.plural for each in _JOBS], "delete"),
@@ -75,7 +75,7 @@ COMPONENTS: Mapping[str, Component] = {
             rule(ROLE.group, ["roles", "rolebindings"], *_WATCH),
         ],
     ),
-    "trainer": Component(
+    "trainer": InstallableComponent(
         # TrainJob last. On finding its CRD, a running Kueue tries once to watch the other two.
         kinds=("TrainingRuntime", "ClusterTrainingRuntime", "TrainJob"),
         rules=[
@@ -90,7 +90,7 @@ COMPONENTS: Mapping[str, Component] = {
             rule("trainer.kubeflow.org", ["clustertrainingruntimes"], *_WATCH, "create", "patch", "delete")
         ],
     ),
-    "kserve": Component(
+    "kserve": InstallableComponent(
         kinds=("InferenceService", "ServingRuntime", "ClusterServingRuntime", "ClusterStorageContainer"),
         rules=[
             *_controls("serving.kserve.io", ["inferenceservices"]),
@@ -116,12 +116,12 @@ COMPONENTS: Mapping[str, Component] = {
         ],
         home_rules=[rule("template.openshift.io", ["templates"], "list", "create", "patch", "delete")],
     ),
-    "application": Component(
+    "application": InstallableComponent(
         kinds=("Application",),
         rules=[*_controls("app.k8s.io", ["applications"]), *_on_members(*_WATCH)],
         home_rules=[rule("app.k8s.io", ["applications"], "list", "create", "patch")],
     ),
-    "datasciencecluster": Component(
+    "datasciencecluster": InstallableComponent(
         kinds=("DataScienceCluster",),
         rules=[rule("", ["events"], "create")],
         cluster_rules=[

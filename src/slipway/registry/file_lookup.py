@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from slipway.kube.objects import SUPPLIED_AS, Json, KillEvent, Member, Referent, Resource
+from slipway.kube.objects import SUPPLIED_AS, Json, KillEvent, RelatedObject, Resource, SelectedObject
 from slipway.planning.plan import stamp
 from slipway.planning.settings import Settings
 from slipway.planning.summary import Summary
@@ -15,7 +15,7 @@ from slipway.registry.built_ins import built_in
 
 
 @dataclass(frozen=True)
-class Offline:
+class FileLookup:
     manifests: Iterable[Json]
     namespace: str
     settings: Settings
@@ -25,14 +25,16 @@ class Offline:
     def complete(self) -> bool:
         return self.settings.local
 
-    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
+    def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
         named = (each for each in self.manifests if each["metadata"].get("name") == name)
         return self._among(named, resource, namespace).get(name)
 
-    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
         return list(self._among(self.manifests, resource, namespace).values())
 
-    def _among(self, manifests: Iterable[Json], resource: Resource, namespace: str) -> dict[str, Referent]:
+    def _among(
+        self, manifests: Iterable[Json], resource: Resource, namespace: str
+    ) -> dict[str, RelatedObject]:
         found = {each.metadata.name: each for each in self._built_in(resource)}
         for manifest in manifests:
             if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
@@ -43,28 +45,29 @@ class Offline:
                     found[referent.metadata.name] = referent
         return found
 
-    def members(self, resource: Resource, namespace: str) -> Sequence[Member]:
+    def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]:
         return ()
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]:
         return ()
 
-    def serves(self, resource: Resource) -> bool:
+    def has_resource(self, resource: Resource) -> bool:
         # To render, suppose that the cluster has what the files ask for.
         return not self.settings.local
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
         return self.summaries(kind, namespace, name)
 
-    def _built_in(self, resource: Resource) -> list[Referent]:
+    def _built_in(self, resource: Resource) -> list[RelatedObject]:
         if resource not in self._supplied:
             self._supplied[resource] = [
-                msgspec.convert(as_supplied(each), Referent) for each in built_in(resource, self.settings)
+                msgspec.convert(as_supplied(each), RelatedObject)
+                for each in built_in(resource, self.settings)
             ]
         return self._supplied[resource]
 
     @cached_property
-    def _supplied(self) -> dict[Resource, list[Referent]]:
+    def _supplied(self) -> dict[Resource, list[RelatedObject]]:
         return {}
 
 
@@ -77,7 +80,7 @@ def as_supplied(manifest: Json) -> Json:
     return marked
 
 
-def _referent(manifest: Json, namespace: str) -> Referent | None:
+def _referent(manifest: Json, namespace: str) -> RelatedObject | None:
     metadata = {
         key: manifest["metadata"][key]
         for key in manifest["metadata"].keys() & {"name", "labels", "annotations"}
@@ -89,6 +92,6 @@ def _referent(manifest: Json, namespace: str) -> Referent | None:
         fields["data"] = written | encoded if isinstance(written, dict) else encoded
     try:
         # Through JSON, since a Referent blanks the values that it is given.
-        return msgspec.json.decode(msgspec.json.encode(fields), type=Referent)
+        return msgspec.json.decode(msgspec.json.encode(fields), type=RelatedObject)
     except msgspec.ValidationError:
         return None

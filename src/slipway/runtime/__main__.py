@@ -15,7 +15,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from slipway.runtime import LoadError, clients, environment
-from slipway.runtime.options import Options, parse_options
+from slipway.runtime.options import ModelServerOptions, parse_options
 from slipway.runtime.server import Server
 
 log = logging.getLogger("slipway.runtime")
@@ -31,7 +31,7 @@ def check_libraries() -> None:
         raise LoadError("the model server needs PyTorch: install the CPU build of `torch`")
 
 
-def load(server: Server, options: Options) -> None:
+def load(server: Server, options: ModelServerOptions) -> None:
     try:
         # Imported here, since it takes seconds, during which /health must already answer.
         from slipway.runtime.model import Model
@@ -48,7 +48,7 @@ def load(server: Server, options: Options) -> None:
     server.model = model
 
 
-async def load_and_watch(server: Server, options: Options) -> str:
+async def load_and_watch(server: Server, options: ModelServerOptions) -> str:
     """Returns only when the model cannot be served, with the reason."""
     try:
         await asyncio.to_thread(load, server, options)
@@ -73,7 +73,7 @@ def allow_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-async def serve(options: Options) -> str | None:
+async def serve(options: ModelServerOptions) -> str | None:
     """Returns why the server failed, or None after a signal to stop."""
     server = Server(options.names, options.api_keys)
     runner = web.AppRunner(

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 
 from slipway.runtime.engines import Engine, Task
-from slipway.runtime.protocol import ApiError
+from slipway.runtime.protocol import RequestError
 from slipway.runtime.sampling import Sampler
 from slipway.runtime.stops import StopFilter
 
@@ -38,7 +38,7 @@ class Answer:
             while not self.finish_reason:
                 token = await self._arrivals.get()
                 if isinstance(token, Exception):
-                    raise ApiError(500, f"Generation failed: {token}") from token
+                    raise RequestError(500, f"Generation failed: {token}") from token
                 yield self._read(token)
         finally:
             self._engine.finish(self._task)

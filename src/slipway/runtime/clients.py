@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from aiohttp import web
 
-from slipway.runtime.protocol import MAX_BODY_BYTES, ApiError
+from slipway.runtime.protocol import MAX_BODY_BYTES, RequestError
 
 MAX_CONNECTIONS = 512
 MAX_UPLOADING_BYTES = 32 * MAX_BODY_BYTES
@@ -66,12 +66,12 @@ class Uploads:
                     body += chunk
                     if len(body) > MAX_BODY_BYTES:
                         message = f"The body is larger than {MAX_BODY_BYTES} bytes."
-                        raise ApiError(413, message, code="request_too_large")
+                        raise RequestError(413, message, code="request_too_large")
                     self._sizes[deadline] = len(body)
                     self._make_room()
             return bytes(body)
         except TimeoutError:
-            raise ApiError(408, "The body did not arrive in time.", code="request_timeout") from None
+            raise RequestError(408, "The body did not arrive in time.", code="request_timeout") from None
         finally:
             self._sizes.pop(deadline, None)
             # An error's traceback keeps this frame until the next garbage collection.

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Mapping, Sequence
 
-from slipway.runtime.protocol import ApiError
+from slipway.runtime.protocol import RequestError
 
 
 class ApiKeys:
@@ -19,7 +19,7 @@ class ApiKeys:
         offered = [_digest(key) for key in _offered_keys(headers)]
         if not any(secrets.compare_digest(one, known) for one in offered for known in self._digests):
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
-            raise ApiError(401, message, code="invalid_api_key")
+            raise RequestError(401, message, code="invalid_api_key")
 
 
 def _offered_keys(headers: Mapping[str, str]) -> list[str]:

@@ -12,8 +12,8 @@ from tokenizers.decoders import DecodeStream
 from slipway.runtime import LoadError
 from slipway.runtime.answer import Answer
 from slipway.runtime.engines import start_engine
-from slipway.runtime.options import Options
-from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, Message
+from slipway.runtime.options import ModelServerOptions
+from slipway.runtime.protocol import ChatRequest, CompletionRequest, Message, RequestError
 from slipway.runtime.sampling import Sampler
 from slipway.runtime.templates import PLAIN_STOPS, PLAIN_TEMPLATE, read_template
 
@@ -29,7 +29,7 @@ CUT_TOKENS = 256
 
 
 class Model:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ModelServerOptions) -> None:
         self._tokenizer = load_tokenizer(options)
         self._template = read_template(options.chat_template)
         self._plain_chat = not (self._template or self._tokenizer.chat_template)
@@ -64,10 +64,10 @@ class Model:
             given = request.only_prompt
             prompt = self._tokens(given, field, add_special_tokens=True) if isinstance(given, str) else given
         if not prompt:
-            raise ApiError(400, "The prompt is empty.", param=field)
+            raise RequestError(400, "The prompt is empty.", param=field)
         room = self.context - len(prompt)
         if room < (request.max_tokens or 1):
-            raise ApiError(
+            raise RequestError(
                 400,
                 f"The model's context is {self.context} tokens, but the prompt has {len(prompt)}"
                 f" and the answer needs room for {request.max_tokens or 1}.",
@@ -97,7 +97,7 @@ class Model:
                 tokenize=False,
             )
         except jinja2.TemplateError as error:
-            raise ApiError(400, f"The chat template failed: {error}", param="messages") from None
+            raise RequestError(400, f"The chat template failed: {error}", param="messages") from None
         return str(text)
 
     def _tokens(self, text: str, field: str, *, add_special_tokens: bool) -> list[int]:
@@ -110,7 +110,7 @@ class Model:
             if length >= len(text):
                 return list(tokens)
             if len(tokens) > self.context + CUT_TOKENS:
-                raise ApiError(
+                raise RequestError(
                     400,
                     f"The model's context is {self.context} tokens, but the first {length} of the prompt's"
                     f" {len(text)} characters already make {len(tokens)}.",
@@ -122,7 +122,9 @@ class Model:
     def _check_tokens(self, tokens: Iterable[int], field: str) -> None:
         # Left to the engine, one of these would end every request in its batch.
         if not all(0 <= token < self._vocabulary for token in tokens):
-            raise ApiError(400, f"`{field}` has a token outside 0 to {self._vocabulary - 1}.", param=field)
+            raise RequestError(
+                400, f"`{field}` has a token outside 0 to {self._vocabulary - 1}.", param=field
+            )
 
     def _decoder(self, prompt: list[int]) -> Callable[[int], str | None]:
         # Some tokenizers drop the space that opens a text, so a continuation is decoded after the prompt's
@@ -134,7 +136,7 @@ class Model:
         return functools.partial(stream.step, self._tokenizer.backend_tokenizer)
 
 
-def load_tokenizer(options: Options) -> transformers.PreTrainedTokenizerFast:
+def load_tokenizer(options: ModelServerOptions) -> transformers.PreTrainedTokenizerFast:
     tokenizer = transformers.AutoTokenizer.from_pretrained(
         options.tokenizer or options.model,
         revision=options.tokenizer_revision or options.revision,
@@ -149,7 +151,7 @@ def load_tokenizer(options: Options) -> transformers.PreTrainedTokenizerFast:
     return tokenizer
 
 
-def load_network(options: Options) -> transformers.PreTrainedModel:
+def load_network(options: ModelServerOptions) -> transformers.PreTrainedModel:
     network, report = transformers.AutoModelForCausalLM.from_pretrained(
         options.model,
         revision=options.revision,

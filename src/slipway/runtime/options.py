@@ -34,7 +34,7 @@ KEY_VARIABLE = "VLLM_API_KEY"
 
 
 @dataclass(frozen=True)
-class Options:
+class ModelServerOptions:
     model: str
     names: Sequence[str]
     host: str = "127.0.0.1"
@@ -95,7 +95,7 @@ def api_keys(given: Sequence[str] | None) -> tuple[str, ...]:
     return keys
 
 
-def parse_options(arguments: Sequence[str]) -> Options:
+def parse_options(arguments: Sequence[str]) -> ModelServerOptions:
     parser = argparse.ArgumentParser(
         prog="python -m slipway.runtime",
         description="Serves a Hugging Face language model on the CPU, with OpenAI's routes.",
@@ -125,8 +125,8 @@ def parse_options(arguments: Sequence[str]) -> Options:
 
     option("model", "model-id", "model-dir", required=True, help="a folder, or a name on the hub")
     option("name", "served-model-name", "model-name", nargs="+", help="what requests call the model")
-    option("host", default=Options.host)
-    option("port", "http-port", type=port, default=Options.port)
+    option("host", default=ModelServerOptions.host)
+    option("port", "http-port", type=port, default=ModelServerOptions.port)
     option("dtype", choices=DTYPES, default="auto", help="auto is float32")
     option("max-model-len", type=token_count, help="the most tokens in a prompt and its answer together")
     option("chat-template", help="a Jinja file, or the template itself")
@@ -147,7 +147,7 @@ def parse_options(arguments: Sequence[str]) -> Options:
         # Only the flags are shown, since a value may be a secret.
         flags = [word for word in others if FLAG.fullmatch(word) or word == UNREADABLE_FLAG]
         log.warning("ignoring arguments that this server lacks: %s", " ".join(flags) or "words with no flag")
-    return Options(
+    return ModelServerOptions(
         model=given.model,
         names=given.name or [given.model],
         host=given.host,

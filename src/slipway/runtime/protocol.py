@@ -34,7 +34,7 @@ TURNED_OFF: dict[str, list[object]] = {
 }
 
 
-class ApiError(Exception):
+class RequestError(Exception):
     def __init__(self, status: int, message: str, *, param: str | None = None, code: str | None = None):
         super().__init__(message)
         self.status = status
@@ -85,7 +85,9 @@ class CompletionRequest(Request, kw_only=True):
             return self.prompt[0]
         tokens = [item for item in self.prompt if isinstance(item, int)]
         if len(tokens) < len(self.prompt):
-            raise ApiError(400, "A list of prompts is not supported: send one to a request.", param="prompt")
+            raise RequestError(
+                400, "A list of prompts is not supported: send one to a request.", param="prompt"
+            )
         return tokens
 
 
@@ -121,17 +123,19 @@ def parse_request(body: bytes, kind: type[R]) -> R:
     try:
         given = msgspec.json.decode(body, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise ApiError(400, f"The body is not a JSON object: {error}") from None
+        raise RequestError(400, f"The body is not a JSON object: {error}") from None
     fields = {name: value for name, value in given.items() if value is not None and name not in LABELS}
     for name, value in fields.items():
         if name not in kind.__struct_fields__ and not turns_off(name, value):
             which = f"`{name[:80]}`" + (" with that value" if name in TURNED_OFF else "")
-            raise ApiError(400, f"{which} is not supported.", param=name[:80], code="unsupported_parameter")
+            raise RequestError(
+                400, f"{which} is not supported.", param=name[:80], code="unsupported_parameter"
+            )
     try:
         return msgspec.convert(fields, kind, str_keys=True)
     except msgspec.ValidationError as error:
         field = re.search(r"`\$\.(\w+)", str(error)) or re.search(r"field `(\w+)`", str(error))
-        raise ApiError(400, str(error)[:500], param=field[1] if field else None) from None
+        raise RequestError(400, str(error)[:500], param=field[1] if field else None) from None
 
 
 def turns_off(name: str, value: object) -> bool:

@@ -17,7 +17,13 @@ from aiohttp.typedefs import Handler
 from slipway.runtime import clients
 from slipway.runtime.keys import ApiKeys
 from slipway.runtime.metrics import Metrics
-from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, StreamOptions, parse_request
+from slipway.runtime.protocol import (
+    ChatRequest,
+    CompletionRequest,
+    RequestError,
+    StreamOptions,
+    parse_request,
+)
 from slipway.runtime.replies import Json, Reply
 
 if TYPE_CHECKING:
@@ -90,13 +96,13 @@ class Server:
 
     def _loaded_model(self) -> "Model":
         if self.model is None:
-            raise ApiError(503, "The model is still loading.", code="model_not_ready")
+            raise RequestError(503, "The model is still loading.", code="model_not_ready")
         return self.model
 
     def _known_name(self, name: str | None) -> str:
         if name is not None and name not in self._names:
             message = f"The model `{name[:200]}` does not exist. This server has `{self._names[0]}`."
-            raise ApiError(404, message, param="model", code="model_not_found")
+            raise RequestError(404, message, param="model", code="model_not_found")
         return name or self._names[0]
 
     async def _complete(
@@ -123,7 +129,7 @@ class Server:
         body = await self._uploads.read(http)
         # Only now does it take a place, so that uploads which stall keep nobody out.
         if len(self.answering) >= MAX_REQUESTS:
-            raise ApiError(429, f"The server already has {MAX_REQUESTS} requests.", code="server_busy")
+            raise RequestError(429, f"The server already has {MAX_REQUESTS} requests.", code="server_busy")
         self.answering.add(http.protocol)
         loop = asyncio.get_running_loop()
         request, reply, answer = await loop.run_in_executor(self._reader, self._prepare, kind, body)
@@ -186,17 +192,17 @@ def usage(answer: "Answer") -> Json:
     return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
 
-def as_api_error(error: Exception) -> ApiError:
-    if isinstance(error, ApiError):
+def as_api_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
         return error
     if isinstance(error, web.HTTPException):
-        return ApiError(
+        return RequestError(
             error.status, f"{error.reason}. The routes are models, completions, chat/completions."
         )
     if isinstance(error, web.RequestPayloadError):
-        return ApiError(400, "The body does not match its Content-Encoding or Transfer-Encoding.")
+        return RequestError(400, "The body does not match its Content-Encoding or Transfer-Encoding.")
     log.error("a request failed", exc_info=error)
-    return ApiError(500, f"The server failed with {type(error).__name__}; its log has the details.")
+    return RequestError(500, f"The server failed with {type(error).__name__}; its log has the details.")
 
 
 def error_response(error: Exception) -> web.Response:

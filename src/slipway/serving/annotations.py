@@ -8,7 +8,7 @@ from slipway.api.annotations import AFTER
 from slipway.api.kserve import FREEZE, KSERVE, LOCAL_COMMAND, ODH, SCALE_METRIC, SCALE_TARGET, SCRAPE, STOP
 from slipway.errors import FieldPath, Problem, closest
 from slipway.kube.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
-from slipway.planning.plan import MOST_WARNINGS
+from slipway.planning.plan import MAX_WARNINGS
 
 _OURS_TO_READ = re.compile(r"([^/]+\.)?(kserve\.io|opendatahub\.io|slipway\.dev)/")
 
@@ -75,7 +75,7 @@ def _unused(annotations: Mapping[str, str], path: FieldPath, honoured: Collectio
         and not _RECORDS.match(key)
         and not _switches_off(key, value)
     )
-    for key in islice(unused, MOST_WARNINGS):
+    for key in islice(unused, MAX_WARNINGS):
         yield Problem((*path, key), "has no effect here", _remedy(key, honoured), warning=True)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from slipway.errors import FieldPath, Problem
-from slipway.kube.objects import Referent, Workload
+from slipway.kube.objects import RelatedObject, Workload
 
 _CAUSE = "Slipway cannot check callers' tokens, and will not serve this model open"
 _REMEDY = "put an authenticating proxy in front of it yourself, and remove this"
 
 
-def auth_asked_by(source: Workload | Referent) -> Problem | None:
+def auth_asked_by(source: Workload | RelatedObject) -> Problem | None:
     """Anything but a plain no counts, wherever it was put: a slip must not leave a model open."""
     metadata = {"annotations": source.metadata.annotations, "labels": source.metadata.labels}
     for path in _requests({"metadata": metadata, "spec": source.spec}, ()):
@@ -18,7 +18,7 @@ def auth_asked_by(source: Workload | Referent) -> Problem | None:
     return None
 
 
-def auth_asked_by_runtime(runtime: Referent) -> Problem | None:
+def auth_asked_by_runtime(runtime: RelatedObject) -> Problem | None:
     asked = auth_asked_by(runtime)
     if asked is None:
         return None

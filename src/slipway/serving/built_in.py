@@ -5,21 +5,21 @@ from slipway.kube.objects import Json
 from slipway.kube.pod_security import under_the_users_choices
 from slipway.planning.observed import Observed
 from slipway.serving.catalog import MANAGED_BY
-from slipway.serving.inference_service import Service
+from slipway.serving.inference_service import InferenceService
 from slipway.serving.merge import probe_targets
 from slipway.serving.openshift import assigns_users
-from slipway.serving.runtimes import Runtime
+from slipway.serving.runtimes import ServingRuntime
 from slipway.serving.storage import sources_of
 
 # These stand in for an account that an image lacks. A local process has a real one.
 _ACCOUNT_VARIABLES = ("HOME", "USER")
 
 
-def is_built_in(runtime: Runtime) -> bool:
+def is_built_in(runtime: ServingRuntime) -> bool:
     return not runtime.namespaced and MANAGED_BY.items() <= runtime.source.metadata.labels.items()
 
 
-def written_containers(service: Service) -> dict[str, Json]:
+def written_containers(service: InferenceService) -> dict[str, Json]:
     """By name, what the user wrote of the containers of a predictor that has a runtime."""
     written = {each.get("name", ""): each for each in service.predictor.pod.get("containers", ())}
     if service.served:
@@ -27,7 +27,9 @@ def written_containers(service: Service) -> dict[str, Json]:
     return written
 
 
-def adapt_built_in(service: Service, runtime: Runtime | None, pod: Json, observed: Observed) -> None:
+def adapt_built_in(
+    service: InferenceService, runtime: ServingRuntime | None, pod: Json, observed: Observed
+) -> None:
     if runtime is None or not is_built_in(runtime):
         return
     ours = runtime.containers
@@ -38,7 +40,7 @@ def adapt_built_in(service: Service, runtime: Runtime | None, pod: Json, observe
             continue
         users = written.get(name, {})
         defaults = dict(ours[name].get("securityContext", {}))
-        if assigns_users(observed.around):
+        if assigns_users(observed.lookup):
             defaults.pop("runAsUser", None)
         container["securityContext"] = under_the_users_choices(
             defaults, users.get("securityContext", {}), pod
@@ -53,7 +55,7 @@ def _drop_account(container: Json, users: Json) -> None:
     container["env"] = [each for each in container.get("env", ()) if each["name"] not in unwanted]
 
 
-def _probe_the_served_model(service: Service, server: Json) -> None:
+def _probe_the_served_model(service: InferenceService, server: Json) -> None:
     """A probe for the model of the service's name would never pass on a server that was told of others."""
     name = _served_name(service, server)
     for target in probe_targets(server):
@@ -61,7 +63,7 @@ def _probe_the_served_model(service: Service, server: Json) -> None:
             target["path"] = f"/v2/models/{name}/ready" if name else "/v2/health/ready"
 
 
-def _served_name(service: Service, server: Json) -> str:
+def _served_name(service: InferenceService, server: Json) -> str:
     """Empty if the server has several models, or none at first."""
     words = [part for word in server.get("args", ()) for part in word.split("=", 1)]
     following = dict(zip(words, [*words[1:], ""], strict=False))

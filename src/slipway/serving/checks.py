@@ -9,7 +9,7 @@ from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import AUTOSCALER_CLASS, Json
 from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.serving.annotations import unused_on_component, unused_on_service
-from slipway.serving.inference_service import Component, Served, Service, implementations
+from slipway.serving.inference_service import Component, InferenceService, Served, implementations
 from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
@@ -35,7 +35,7 @@ def _unsupported(spec: Json, path: FieldPath) -> Iterator[Problem]:
     return (_ignored((*path, key), cause) for key, cause in _UNSUPPORTED.items() if key in spec)
 
 
-def check_service(service: Service) -> Iterator[Problem]:
+def check_service(service: InferenceService) -> Iterator[Problem]:
     yield from _check_name(service)
     yield from _check_annotations(service)
     yield from _unsupported(service.workload.spec, ("spec",))
@@ -55,13 +55,13 @@ def check_service(service: Service) -> Iterator[Problem]:
             yield from check_environment(container, path)
 
 
-def _check_name(service: Service) -> Iterator[Problem]:
+def _check_name(service: InferenceService) -> Iterator[Problem]:
     yield from check_workload_name(service.name, max((each.name for each in service.components), key=len))
     if name := service.predictor.options.name:
         yield from check_label_name(name, ("spec", "predictor", "name"))
 
 
-def _check_annotations(service: Service) -> Iterator[Problem]:
+def _check_annotations(service: InferenceService) -> Iterator[Problem]:
     annotations, path = service.annotations, ("metadata", "annotations")
     yield from unused_on_service(annotations)
     if AFTER.key in annotations:
@@ -118,7 +118,7 @@ def _check_scaling_annotations(component: Component) -> Iterator[Problem]:
             yield _ignored(where, "is not a percentage, so 80 is used", "write 1 to 100")
 
 
-def _check_implementation(service: Service) -> Iterator[Problem]:
+def _check_implementation(service: InferenceService) -> Iterator[Problem]:
     predictor = service.predictor
     written = list(implementations(service.workload.spec.get("predictor", {})))
     names = [each.get("name") for each in predictor.pod.get("containers", ())]
@@ -148,7 +148,7 @@ def _check_implementation(service: Service) -> Iterator[Problem]:
                 yield Problem((*path, "image"), "is required", "name the image that a cluster should run")
 
 
-def _check_model(service: Service, served: Served) -> Iterator[Problem]:
+def _check_model(service: InferenceService, served: Served) -> Iterator[Problem]:
     model, path, written = served.model, served.path, service.workload.spec["predictor"][served.path[-1]]
     yield from _unsupported(written, path)
     yield from check_environment(served.container, path)

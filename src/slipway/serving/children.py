@@ -11,12 +11,12 @@ from slipway.errors import Problem
 from slipway.kube.merging import merge
 from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Deployment, Json, Resource
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted, stamp
+from slipway.planning.plan import DesiredChild, stamp
 from slipway.serving import health, metadata, port_change, revisions
-from slipway.serving.inference_service import Component, Service
+from slipway.serving.inference_service import Component, InferenceService
 from slipway.serving.pods import Blueprint
 from slipway.serving.ports import service_ports
-from slipway.serving.revisions import Change
+from slipway.serving.revisions import TemplateChange
 from slipway.serving.scaling import Scaling
 
 
@@ -25,19 +25,19 @@ class Rendered:
     """What one component should have, given what it has now."""
 
     blueprint: Blueprint
-    deployment: Wanted
-    service: Wanted
-    autoscaler: Wanted | None
+    deployment: DesiredChild
+    service: DesiredChild
+    autoscaler: DesiredChild | None
     # The Service's.
     ports: tuple[ServicePort, ...]
-    goal: health.Goal
-    change: Change
+    goal: health.DeploymentGoal
+    change: TemplateChange
     ledger: ComponentLedger
     warnings: list[Problem]
 
 
 def render(
-    service: Service,
+    service: InferenceService,
     blueprint: Blueprint,
     observed: Observed,
     old: ServiceStatus,
@@ -46,10 +46,10 @@ def render(
     component = blueprint.component
     labels, annotations = metadata.labels_of(service, blueprint), metadata.annotations_of(service, blueprint)
 
-    def wanted(resource: Resource, spec: Json) -> Wanted:
+    def wanted(resource: Resource, spec: Json) -> DesiredChild:
         manifest = service.workload.child(resource, component.name, labels, spec)
         manifest["metadata"]["annotations"] = annotations
-        return Wanted.kept_current(resource, manifest)
+        return DesiredChild.kept_current(resource, manifest)
 
     template = {
         "metadata": {
@@ -64,15 +64,15 @@ def render(
     live = _live_deployment(component, observed)
 
     if live is None:
-        change = Change.NONE
+        change = TemplateChange.NONE
     elif before.revision:
         change = revisions.change_since(before, ledger, live)
     else:
         change = revisions.change_without_record(service, old, template, live)
-    if change is Change.UPGRADE and health.cannot_start(component.name, observed):
+    if change is TemplateChange.UPGRADE and health.cannot_start(component.name, observed):
         # There is nothing to lose, and the new release may be what mends it.
-        change = Change.NONE
-    if live and change is Change.UPGRADE:
+        change = TemplateChange.NONE
+    if live and change is TemplateChange.UPGRADE:
         template, revision = live.template, live.revision
         ledger = replace(ledger, kept_template=revisions.digest_of(template))
     pods = health.pods_of(component.name, observed)
@@ -103,7 +103,9 @@ def render(
         service=wanted(SERVICE, {"selector": selector, "ports": msgspec.to_builtins(list(ports))}),
         autoscaler=wanted(AUTOSCALER, autoscaler) if autoscaler else None,
         ports=ports,
-        goal=health.Goal(component, wanted_deployment.digest, revision, template["spec"], scaling.replicas),
+        goal=health.DeploymentGoal(
+            component, wanted_deployment.digest, revision, template["spec"], scaling.replicas
+        ),
         change=change,
         ledger=replace(
             ledger,

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 from slipway.api.kserve import KSERVE, ODH, Storage
 from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.ca_bundles import CONFIG_MAP_KEY
-from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE_ACCOUNT, Json, Referent
+from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE_ACCOUNT, Json, RelatedObject
 from slipway.planning.observed import Observed
-from slipway.serving.inference_service import Service
+from slipway.serving.inference_service import InferenceService
 
 SECRET_OVERRIDE = f"{KSERVE}storageSecretName"
 HEADERS = "SLIPWAY_HTTPS_HEADERS"
@@ -66,7 +66,7 @@ def literal(text: str) -> str:
 
 
 @dataclass
-class Access:
+class FetcherAccess:
     """What the fetching container is given."""
 
     env: dict[str, Json] = field(default_factory=dict)
@@ -88,13 +88,13 @@ class Access:
     def refer(self, name: str, secret: str, key: str) -> None:
         self.env[name] = {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
-    def refer_to(self, secret: Referent, variables: Mapping[str, str]) -> None:
+    def refer_to(self, secret: RelatedObject, variables: Mapping[str, str]) -> None:
         """`variables` gives each key's variable. Keys that the Secret lacks are left out."""
         for key, name in variables.items():
             if key in secret.data:
                 self.refer(name, secret.metadata.name, key)
 
-    def add_secret(self, secret: Referent) -> None:
+    def add_secret(self, secret: RelatedObject) -> None:
         name, keys = secret.metadata.name, secret.data
         if "AWS_SECRET_ACCESS_KEY" in keys:
             self.refer_to(secret, {key: key for key in (*_S3_KEYS, *_S3_OPTIONS.values())})
@@ -112,7 +112,7 @@ class Access:
         else:
             self.refer_to(secret, {"HF_TOKEN": "HF_TOKEN"})
 
-    def add_s3_options(self, holder: Referent) -> None:
+    def add_s3_options(self, holder: RelatedObject) -> None:
         options = {
             name: holder.metadata.annotations.get(KSERVE + key, "") for key, name in _S3_OPTIONS.items()
         }
@@ -132,19 +132,21 @@ class Access:
             self.ca_config_map = config_map
             self.ca_from_secret = False
 
-    def trust_named_in(self, secret: Referent, key: str) -> None:
+    def trust_named_in(self, secret: RelatedObject, key: str) -> None:
         if key in secret.ca_config_maps:
             self.ca_config_map = secret.ca_config_maps[key]
             self.ca_from_secret = True
 
 
-def from_account(service: Service, pod: Json, observed: Observed, warnings: list[Problem]) -> Access:
-    access = Access()
+def from_account(
+    service: InferenceService, pod: Json, observed: Observed, warnings: list[Problem]
+) -> FetcherAccess:
+    access = FetcherAccess()
     account_name = pod.get("serviceAccountName") or "default"
     if name := service.annotations.get(SECRET_OVERRIDE):
         path = ("metadata", "annotations", SECRET_OVERRIDE)
         access.add_secret(require_secret(service, name, path, observed))
-    elif account := observed.around.find(SERVICE_ACCOUNT, service.namespace, account_name):
+    elif account := observed.lookup.find(SERVICE_ACCOUNT, service.namespace, account_name):
         access.has_role = any(key in account.metadata.annotations for key in _ROLE_ANNOTATIONS)
         access.add_s3_options(account)
         for secret in _secrets_of(account, observed, warnings):
@@ -153,7 +155,7 @@ def from_account(service: Service, pod: Json, observed: Observed, warnings: list
     return access
 
 
-def _secrets_of(account: Referent, observed: Observed, warnings: list[Problem]) -> list[Referent]:
+def _secrets_of(account: RelatedObject, observed: Observed, warnings: list[Problem]) -> list[RelatedObject]:
     name = account.metadata.name
     if len(account.secrets) > MAX_SECRETS:
         cause = f"{name} lists {len(account.secrets)} Secrets, and only the first {MAX_SECRETS} are read"
@@ -161,7 +163,7 @@ def _secrets_of(account: Referent, observed: Observed, warnings: list[Problem]) 
         warnings.append(Problem(_ACCOUNT_PATH, cause, remedy, warning=True))
     secrets = []
     for reference in account.secrets[:MAX_SECRETS]:
-        if secret := observed.around.find(SECRET, account.metadata.namespace, reference.name):
+        if secret := observed.lookup.find(SECRET, account.metadata.namespace, reference.name):
             secrets.append(secret)
         else:
             cause = f"{name} lists {quoted(reference.name)}, which is no Secret of credentials"
@@ -171,26 +173,26 @@ def _secrets_of(account: Referent, observed: Observed, warnings: list[Problem]) 
 
 
 def from_storage(
-    service: Service, storage: Storage, path: FieldPath, observed: Observed, warnings: list[Problem]
-) -> Access:
-    access = Access(bucket=storage.parameters.get("bucket", ""))
-    around = observed.around
+    service: InferenceService, storage: Storage, path: FieldPath, observed: Observed, warnings: list[Problem]
+) -> FetcherAccess:
+    access = FetcherAccess(bucket=storage.parameters.get("bucket", ""))
+    lookup = observed.lookup
     name = service.annotations.get(SECRET_OVERRIDE, "storage-config")
     kind = storage.parameters.get("type")
     key = storage.key or (f"default_{kind}" if kind else "default")
-    config = around.find(SECRET, service.namespace, name)
+    config = lookup.find(SECRET, service.namespace, name)
     has_entry = config is not None and key in config.data
     # Open Data Hub's controller copies data connections into it, and the copies freeze once that has gone.
     is_copy = config is not None and config.metadata.labels.get(f"{ODH}managed") == "true"
     connection = None
     if storage.key and (is_copy or not has_entry):
-        connection = around.find(SECRET, service.namespace, storage.key)
+        connection = lookup.find(SECRET, service.namespace, storage.key)
     if config:
         access.trust_named_in(config, key)
 
     if connection and (not has_entry or "AWS_SECRET_ACCESS_KEY" in connection.data):
         access.add_secret(connection)
-    elif has_entry or (config is None and not around.complete):
+    elif has_entry or (config is None and not lookup.complete):
         access.refer("STORAGE_CONFIG", name, key)
     elif storage.key or not kind:
         cause = f"the Secret {name} has no entry {quoted(key)}"
@@ -205,12 +207,16 @@ def from_storage(
 
 
 def _mount_certificates(
-    access: Access, service: Service, path: FieldPath, observed: Observed, warnings: list[Problem]
+    access: FetcherAccess,
+    service: InferenceService,
+    path: FieldPath,
+    observed: Observed,
+    warnings: list[Problem],
 ) -> None:
-    name, around = access.ca_config_map, observed.around
+    name, lookup = access.ca_config_map, observed.lookup
     if not name:
         return
-    if access.ca_from_secret and around.complete and not around.find(CONFIG_MAP, service.namespace, name):
+    if access.ca_from_secret and lookup.complete and not lookup.find(CONFIG_MAP, service.namespace, name):
         cause = "its Secret names a ConfigMap of CA certificates that does not exist"
         warnings.append(Problem(path, cause, "create it, or correct the Secret", warning=True))
         return
@@ -222,8 +228,10 @@ def _mount_certificates(
     access.set("CA_BUNDLE_VOLUME_MOUNT_POINT", folder)
 
 
-def require_secret(service: Service, name: str, path: FieldPath, observed: Observed) -> Referent:
-    secret = observed.around.find(SECRET, service.namespace, name)
+def require_secret(
+    service: InferenceService, name: str, path: FieldPath, observed: Observed
+) -> RelatedObject:
+    secret = observed.lookup.find(SECRET, service.namespace, name)
     if secret is None:
         raise BlockedError(path, f"there is no Secret {quoted(name)} in {service.namespace}", "create it")
     return secret

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slipway.api.kserve import KSERVE, Source
+from slipway.api.kserve import KSERVE, StorageSource
 from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.objects import Json
 from slipway.kube.pod_security import restricted, under_the_users_choices
 from slipway.planning.observed import Observed
-from slipway.serving.credentials import HEADERS, Access, literal
-from slipway.serving.inference_service import Component, Service
+from slipway.serving.credentials import HEADERS, FetcherAccess, literal
+from slipway.serving.inference_service import Component, InferenceService
 from slipway.serving.merge import merge_container
 from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
 from slipway.serving.openshift import assigns_users
@@ -37,8 +37,8 @@ _RESOURCES = {"requests": {"cpu": "100m", "memory": "100Mi"}, "limits": {"cpu": 
 class Download:
     """What the init container is to fetch, and with what."""
 
-    sources: Sequence[Source]
-    access: Access
+    sources: Sequence[StorageSource]
+    access: FetcherAccess
     # The field that the sources come from.
     path: FieldPath
 
@@ -167,7 +167,7 @@ def _argument(uri: str, download: Download, fetcher: Fetcher) -> str:
     )
 
 
-def _environment(access: Access, fetcher: Fetcher) -> list[Json]:
+def _environment(access: FetcherAccess, fetcher: Fetcher) -> list[Json]:
     env = dict(access.env)
     if not fetcher.is_ours and "AWS_S3_ENDPOINT" in env and "AWS_ENDPOINT_URL" not in env:
         # A data connection's name for it is not the one that AWS's libraries read.
@@ -178,7 +178,7 @@ def _environment(access: Access, fetcher: Fetcher) -> list[Json]:
 def _security_context(pod: ModelPod, fetcher: Fetcher, user: int | None, observed: Observed) -> Json:
     if fetcher.is_ours:
         defaults = restricted() | {"readOnlyRootFilesystem": True}
-    elif assigns_users(observed.around):
+    elif assigns_users(observed.lookup):
         defaults = restricted()
     else:
         defaults = restricted(_OTHER_IMAGES_USER)
@@ -188,7 +188,7 @@ def _security_context(pod: ModelPod, fetcher: Fetcher, user: int | None, observe
     return under_the_users_choices(defaults, written, pod.spec)
 
 
-def asked_user(service: Service) -> int | None:
+def asked_user(service: InferenceService) -> int | None:
     """Istio's CNI plugin gives an init container a network only under its proxy's user."""
     text = service.annotations.get(INITIALIZER_UID)
     if text is None:

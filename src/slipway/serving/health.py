@@ -9,7 +9,7 @@ import msgspec
 
 from slipway.api.job_state import Failure
 from slipway.errors import format_path
-from slipway.kube.objects import DEPLOYMENT, Condition, Json, Pod, Record, Reporting
+from slipway.kube.objects import DEPLOYMENT, ChildWithStatus, Condition, Json, Pod, Record
 from slipway.planning import diagnosis
 from slipway.planning.observed import Observed
 from slipway.serving.fetcher import INITIALIZER
@@ -37,7 +37,7 @@ _FAILS_TO_START = (
 )
 
 
-class Goal(NamedTuple):
+class DeploymentGoal(NamedTuple):
     """What a component's Deployment is meant to be."""
 
     component: Component
@@ -103,11 +103,11 @@ def _fails_to_start(pod: Pod) -> bool:
 
 
 def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
-    child = cast(Reporting | None, observed.children.get(DEPLOYMENT, {}).get(deployment))
+    child = cast(ChildWithStatus | None, observed.children.get(DEPLOYMENT, {}).get(deployment))
     return msgspec.convert(child.status if child else {}, _DeploymentStatus)
 
 
-def assess(goal: Goal, observed: Observed) -> Health:
+def assess(goal: DeploymentGoal, observed: Observed) -> Health:
     name = goal.component.name
     child = observed.children.get(DEPLOYMENT, {}).get(name)
     status, mine = _status(name, observed), pods_of(name, observed)
@@ -179,7 +179,7 @@ def _refusal(status: _DeploymentStatus) -> Condition | None:
 
 
 def _lack_of_room(
-    goal: Goal, status: _DeploymentStatus, newest: Sequence[Pod], in_the_way: Pod | None
+    goal: DeploymentGoal, status: _DeploymentStatus, newest: Sequence[Pod], in_the_way: Pod | None
 ) -> Verdict | None:
     """A rolling update stops no pod until another is ready, so it never ends where there is room for one."""
     if in_the_way is None:
@@ -198,7 +198,9 @@ def _lack_of_room(
     return None
 
 
-def _cause(goal: Goal, status: _DeploymentStatus, pods: Sequence[Pod], failures: list[Failure]) -> Verdict:
+def _cause(
+    goal: DeploymentGoal, status: _DeploymentStatus, pods: Sequence[Pod], failures: list[Failure]
+) -> Verdict:
     if refused := _refusal(status):
         return Verdict("False", refused.reason, refused.message)
     if failures:
@@ -214,7 +216,7 @@ def _cause(goal: Goal, status: _DeploymentStatus, pods: Sequence[Pod], failures:
     return Verdict("False", "NotReady", f"the Deployment {goal.component.name} has too few available pods")
 
 
-def _waiting_for(goal: Goal, pod: Pod) -> str:
+def _waiting_for(goal: DeploymentGoal, pod: Pod) -> str:
     if any(each.name == INITIALIZER and each.state.running for each in pod.containers):
         return "is fetching the model"
     if pod.status.phase != "Running":

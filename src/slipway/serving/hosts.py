@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slipway.api.kserve import INFERENCE_SERVICE
-from slipway.kube.objects import Referent, Workload
+from slipway.kube.objects import RelatedObject, Workload
 from slipway.kube.rules import MAX_NAME
-from slipway.planning.observed import Surroundings
+from slipway.planning.observed import Lookup
 from slipway.serving.inference_service import ROLES, component_names
 
 _LOOKS_SHORTENED = re.compile(r".{40,}-[0-9a-f]{8}")
@@ -23,7 +23,7 @@ _LOOKS_SHORTENED = re.compile(r".{40,}-[0-9a-f]{8}")
 class Claimant:
     """A service, as one of those that may want a host. Its spec need not be valid."""
 
-    source: Workload | Referent
+    source: Workload | RelatedObject
 
     @cached_property
     def names(self) -> list[str]:
@@ -77,23 +77,23 @@ class Claimant:
         return not _LOOKS_SHORTENED.fullmatch(self.usual_label(name))
 
 
-def assign_labels(workload: Workload, around: Surroundings) -> dict[str, str]:
+def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
     """The first label of each host, by the name of the service or component that answers there."""
     me, labels = Claimant(workload), {}
     for name in me.names:
-        if me.wants_usual_label(name) and not _is_taken(me, name, around):
+        if me.wants_usual_label(name) and not _is_taken(me, name, lookup):
             labels[name] = me.usual_label(name)
         else:
             labels[name] = me.unique_label(name)
     return labels
 
 
-def _is_taken(me: Claimant, name: str, around: Surroundings) -> bool:
+def _is_taken(me: Claimant, name: str, lookup: Lookup) -> bool:
     label, mine = me.spelled_out(name), me.source.metadata
     for namespace, service in _possible_owners(label):
         if (namespace, service) == (mine.namespace, mine.name):
             continue
-        if found := around.find(INFERENCE_SERVICE, namespace, service):
+        if found := lookup.find(INFERENCE_SERVICE, namespace, service):
             rival, theirs = Claimant(found), label.removesuffix(f"-{namespace}")
             has_name = theirs in rival.names or theirs in rival.held
             if has_name and rival.wants_usual_label(theirs) and rival.rank(theirs) < me.rank(name):

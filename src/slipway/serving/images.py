@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from slipway.errors import Problem
 from slipway.kube.objects import Json
 from slipway.serving.inference_service import Served
-from slipway.serving.runtimes import Runtime
+from slipway.serving.runtimes import ServingRuntime
 
 _NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig")
 _AMD = ("amd.com/",)
@@ -25,7 +25,7 @@ def has_nvidia_gpu(container: Json) -> bool:
     return bool(_limit_among(container, _NVIDIA))
 
 
-def image_for(container: Json, served: Served, runtime: Runtime) -> str:
+def image_for(container: Json, served: Served, runtime: ServingRuntime) -> str:
     image: str = container.get("image", "")
     if "@" in image or not image:
         return image
@@ -45,7 +45,7 @@ def image_for(container: Json, served: Served, runtime: Runtime) -> str:
     return image
 
 
-def check_accelerators(container: Json, served: Served, runtime: Runtime) -> Iterator[Problem]:
+def check_accelerators(container: Json, served: Served, runtime: ServingRuntime) -> Iterator[Problem]:
     if runtime.server_type != "vllmserver" or "image" in served.container:
         return
     if unused := _limit_among(container, _OTHER_ACCELERATORS):

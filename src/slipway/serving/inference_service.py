@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from slipway.api.kserve import SHORTHANDS, Model, ModelFormat, Options
+from slipway.api.kserve import SHORTHANDS, ComponentOptions, ModelFormat, ModelSpec
 from slipway.errors import FieldPath
 from slipway.kube.objects import AUTOSCALER_CLASS, Json, Workload
 
@@ -27,7 +27,7 @@ class Component:
     # Of its Deployment, Service and autoscaler.
     name: str
     pod: Json
-    options: Options
+    options: ComponentOptions
     # All its fields, without defaults.
     written: Json
     # The service's, and its own over them.
@@ -53,18 +53,18 @@ class Served:
 
     path: FieldPath
     container: Json
-    model: Model
+    model: ModelSpec
 
 
 @dataclass(frozen=True)
-class Service:
+class InferenceService:
     workload: Workload
     predictor: Component
     transformer: Component | None
     served: Served | None
 
     @classmethod
-    def read(cls, workload: Workload) -> "Service":
+    def read(cls, workload: Workload) -> "InferenceService":
         predictor, transformer = workload.spec.get("predictor", {}), workload.spec.get("transformer")
         return cls(
             workload,
@@ -139,8 +139,8 @@ def is_true(workload: Workload, annotation: str) -> bool:
 
 
 def _component(workload: Workload, role: str, spec: Json) -> Component:
-    options = msgspec.convert(spec, Options)
-    ours = {*Options.__struct_encode_fields__, "model", *SHORTHANDS}
+    options = msgspec.convert(spec, ComponentOptions)
+    ours = {*ComponentOptions.__struct_encode_fields__, "model", *SHORTHANDS}
     return Component(
         role=role,
         name=_component_name(workload.metadata.name, role, spec),
@@ -158,12 +158,14 @@ def _component_name(service: str, role: str, spec: Json) -> str:
 
 
 def _served(key: str, spec: Json) -> Served:
-    model = msgspec.convert(spec, Model)
+    model = msgspec.convert(spec, ModelSpec)
     if key != "model":
         model = msgspec.structs.replace(model, model_format=ModelFormat(key))
     if not model.protocol_version and model.model_format.name in _SPEAK_V2.get(key, ()):
         model = msgspec.structs.replace(model, protocol_version="v2")
     container = {
-        name: value for name, value in spec.items() if name not in ("name", *Model.__struct_encode_fields__)
+        name: value
+        for name, value in spec.items()
+        if name not in ("name", *ModelSpec.__struct_encode_fields__)
     }
     return Served(("spec", "predictor", key), container, model)

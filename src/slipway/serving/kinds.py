@@ -45,7 +45,7 @@ from slipway.serving import planner
 from slipway.serving.annotations import unused_on_runtime
 from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_environment, check_service
-from slipway.serving.inference_service import Service, is_true
+from slipway.serving.inference_service import InferenceService, is_true
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class InferenceServiceKind:
     resource: Resource = INFERENCE_SERVICE
     children: Sequence[Resource] = (SERVICE, DEPLOYMENT, AUTOSCALER, INGRESS, HTTP_ROUTE, ROUTE)
     child_label: str = SERVICE_LABEL
-    serves: bool = True
+    long_running: bool = True
 
     def schema(self) -> Schema:
         room = f"{MAX_NAME} - (has(self.spec.transformer) ? size('-transformer') : size('-predictor'))"
@@ -79,13 +79,13 @@ class InferenceServiceKind:
         return crds.definition(self.resource, self.schema(), columns, short_names=["isvc"])
 
     def check(self, workload: Workload) -> Iterator[Problem]:
-        yield from check_service(Service.read(workload))
+        yield from check_service(InferenceService.read(workload))
         if problem := auth_asked_by(workload):
             yield Problem(problem.path, problem.cause, problem.remedy, warning=True)
         if planner.for_modelmesh(workload):
             yield replace(planner.MODELMESH, warning=True)
 
-    def held(self, workload: Workload) -> Problem | None:
+    def why_paused(self, workload: Workload) -> Problem | None:
         if is_true(workload, STOP):
             return Problem(("metadata", "annotations", STOP), "the service is stopped", "remove it")
         if planner.for_modelmesh(workload):
@@ -99,14 +99,14 @@ class InferenceServiceKind:
         return self.resource
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
-        for each in planner.blueprints(Service.read(workload), observed)[0]:
+        for each in planner.blueprints(InferenceService.read(workload), observed)[0]:
             yield Template(
                 each.component.path, each.spec, each.spec["containers"][0]["name"], 1, assembled=True
             )
 
-    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+    def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
-            built, _ = planner.blueprints(Service.read(workload), observed)
+            built, _ = planner.blueprints(InferenceService.read(workload), observed)
         except BlockedError as error:
             yield error.problem
         else:

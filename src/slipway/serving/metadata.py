@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from slipway.api.kserve import SCRAPE
 from slipway.kube.objects import AUTOSCALER_CLASS, LAST_APPLIED, SERVICE_LABEL
 from slipway.kube.rules import MAX_NAME
-from slipway.serving.inference_service import Component, Service
+from slipway.serving.inference_service import Component, InferenceService
 from slipway.serving.merge import first_port
 from slipway.serving.pods import Blueprint
 
@@ -33,7 +33,7 @@ def inheritable(metadata: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in metadata.items() if not _BOOKKEEPING.match(key)}
 
 
-def pod_metadata_of(service: Service) -> dict[str, dict[str, str]]:
+def pod_metadata_of(service: InferenceService) -> dict[str, dict[str, str]]:
     """What of the service's own metadata reaches its pods."""
     return {
         "labels": for_pods(inheritable(service.workload.metadata.labels)),
@@ -45,7 +45,7 @@ def selector_of(component: Component) -> dict[str, str]:
     return {"app": f"isvc.{component.name}"[:MAX_NAME].rstrip("-")}
 
 
-def labels_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
+def labels_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]:
     component = blueprint.component
     return {
         **(blueprint.runtime.options.labels if blueprint.runtime else {}),
@@ -58,11 +58,11 @@ def labels_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
     }
 
 
-def annotations_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
+def annotations_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]:
     return {key: value for layer in _annotation_layers(service, blueprint) for key, value in layer.items()}
 
 
-def pod_annotations_of(service: Service, blueprint: Blueprint) -> dict[str, str]:
+def pod_annotations_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]:
     """Only pods are marked for scraping: with their Service marked too, each would be read twice."""
     annotations = for_pods(annotations_of(service, blueprint))
     if annotations.get(SCRAPE, "").lower() != "true":
@@ -76,7 +76,7 @@ def pod_annotations_of(service: Service, blueprint: Blueprint) -> dict[str, str]
     return annotations | {f"prometheus.io/{name}": value for name, value in scraping.items()}
 
 
-def _annotation_layers(service: Service, blueprint: Blueprint) -> list[dict[str, str]]:
+def _annotation_layers(service: InferenceService, blueprint: Blueprint) -> list[dict[str, str]]:
     """A later one wins."""
     runtimes = dict(blueprint.runtime.options.annotations) if blueprint.runtime else {}
     # A Deployment's annotation must say which class it was really made under.

@@ -59,6 +59,6 @@ def _shared_identity(pod: ModelPod, observed: Observed) -> Json:
     identity = {"runAsGroup": chosen.get("runAsGroup", _DEFAULT_GROUP)}
     if "runAsUser" in chosen:
         identity["runAsUser"] = chosen["runAsUser"]
-    elif not assigns_users(observed.around):
+    elif not assigns_users(observed.lookup):
         identity["runAsUser"] = _DEFAULT_USER
     return identity

@@ -1,9 +1,9 @@
 """What differs for a serving pod on OpenShift."""
 
 from slipway.kube.objects import ROUTE
-from slipway.planning.observed import Surroundings
+from slipway.planning.observed import Lookup
 
 
-def assigns_users(around: Surroundings) -> bool:
+def assigns_users(lookup: Lookup) -> bool:
     """OpenShift gives each pod a user from its namespace's range, and refuses any other."""
-    return around.complete and around.serves(ROUTE)
+    return lookup.complete and lookup.has_resource(ROUTE)

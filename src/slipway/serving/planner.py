@@ -1,7 +1,7 @@
 """The serving planner: from an InferenceService and what is around it, to its children and status."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import replace as amend
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service_s
 from slipway.errors import BlockedError, Problem
 from slipway.kube.objects import DEPLOYMENT, Workload
 from slipway.kube.validate import validate
-from slipway.planning.observed import Address, Observed, Surroundings
+from slipway.planning.observed import Address, Lookup, Observed
 from slipway.planning.plan import Plan
 from slipway.serving import loopback, pods
 from slipway.serving.annotations import unused_on_runtime
@@ -19,10 +19,10 @@ from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks import check_service
 from slipway.serving.children import Rendered, render
 from slipway.serving.health import Verdict
-from slipway.serving.inference_service import Service, implementations, is_true
+from slipway.serving.inference_service import InferenceService, implementations, is_true
 from slipway.serving.report import Report
-from slipway.serving.revisions import Change, Lookups
-from slipway.serving.runtimes import Runtime
+from slipway.serving.revisions import Lookups, TemplateChange
+from slipway.serving.runtimes import ServingRuntime
 
 MODELMESH = Problem(
     ("metadata", "annotations", f"{KSERVE}deploymentMode"),
@@ -38,7 +38,9 @@ def for_modelmesh(workload: Workload) -> bool:
     ) == "ModelMesh"
 
 
-def blueprints(service: Service, observed: Observed) -> tuple[list[pods.Blueprint], dict[str, Address]]:
+def blueprints(
+    service: InferenceService, observed: Observed
+) -> tuple[list[pods.Blueprint], dict[str, Address]]:
     """The predictor's, then any transformer's; and, locally, where each answers."""
     built: list[pods.Blueprint] = []
     addresses: dict[str, Address] = {}
@@ -67,7 +69,7 @@ def plan(workload: Workload, observed: Observed) -> Plan:
         return _carry_out(workload, observed, report)
     except BlockedError as error:
         # What goes on serving must not be open against its runtime's wish either.
-        if problem := auth_asked_by_its_runtimes(workload, observed.around):
+        if problem := auth_asked_by_its_runtimes(workload, observed.lookup):
             return report.shut_down(problem)
         return report.not_applied(error.problem)
 
@@ -77,7 +79,7 @@ def _carry_out(workload: Workload, observed: Observed, report: Report) -> Plan:
     # The CRD leaves some fields unchecked, to stay small.
     for problem in validate(workload.spec, service_spec_schema()).problems:
         raise BlockedError(("spec", *problem.path), problem.cause, problem.remedy)
-    service = Service.read(workload)
+    service = InferenceService.read(workload)
     for problem in check_service(service):
         if not problem.warning:
             raise BlockedError(problem.path, problem.cause, problem.remedy)
@@ -86,13 +88,13 @@ def _carry_out(workload: Workload, observed: Observed, report: Report) -> Plan:
         if awaited := observed.awaited(workload):
             return report.idle(Verdict("Unknown", "WaitingForJob", awaited), None)
         report.released = True
-        if predecessor(workload.metadata.annotations) and observed.around.complete:
+        if predecessor(workload.metadata.annotations) and observed.lookup.complete:
             # Stored before anything else is looked up, since a job's time to live may be zero.
             starting = report.idle(Verdict("Unknown", "Deploying", "its job has succeeded"), None)
-            return amend(starting, wake_at=observed.now)
+            return dataclasses.replace(starting, wake_at=observed.now)
 
-    lookups = Lookups(observed.around)
-    built, addresses = blueprints(service, amend(observed, around=cast(Surroundings, lookups)))
+    lookups = Lookups(observed.lookup)
+    built, addresses = blueprints(service, dataclasses.replace(observed, lookup=cast(Lookup, lookups)))
     if runtime := built[0].runtime:
         if refusal := auth_asked_by_runtime(runtime.source):
             return report.shut_down(refusal)
@@ -112,7 +114,7 @@ def _refuse_canaries(components: Sequence[Rendered], observed: Observed) -> None
         is_renamed = component.name not in deployments and any(
             name.endswith(f"-{component.role}") for name in deployments
         )
-        if component.wants_canary and (each.change is Change.EDIT or is_renamed):
+        if component.wants_canary and (each.change is TemplateChange.EDIT or is_renamed):
             raise BlockedError(
                 (*component.path, "canaryTrafficPercent"),
                 "traffic cannot be split, so the running model keeps all requests",
@@ -121,23 +123,23 @@ def _refuse_canaries(components: Sequence[Rendered], observed: Observed) -> None
             )
 
 
-def auth_asked_by_its_runtimes(workload: Workload, around: Surroundings) -> Problem | None:
+def auth_asked_by_its_runtimes(workload: Workload, lookup: Lookup) -> Problem | None:
     """Asks the runtime in status, and any that is named in a spec that need not be valid."""
     predictor, namespace = workload.spec.get("predictor", {}), workload.metadata.namespace
     models = [predictor[key] for key in implementations(predictor)]
     names = [each.get("runtime") for each in models if isinstance(each, dict)]
     names += [workload.status.get("servingRuntimeName"), workload.status.get("clusterServingRuntimeName")]
     for name in (each for each in names if each and isinstance(each, str)):
-        found = around.find(RUNTIME, namespace, name) or around.find(CLUSTER_RUNTIME, "", name)
+        found = lookup.find(RUNTIME, namespace, name) or lookup.find(CLUSTER_RUNTIME, "", name)
         if found and (problem := auth_asked_by_runtime(found)):
             return problem
     return None
 
 
-def _runtime_warnings(runtime: Runtime) -> Iterator[Problem]:
+def _runtime_warnings(runtime: ServingRuntime) -> Iterator[Problem]:
     """A runtime has no status of its own to say them in."""
     for each in unused_on_runtime(runtime.source.metadata.annotations, runtime.source.spec):
-        yield amend(
+        yield dataclasses.replace(
             each, path=("spec", "predictor"), cause=f"in the runtime {runtime.name}, {each.described}"
         )
 

@@ -14,12 +14,12 @@ from slipway.planning.observed import Observed
 from slipway.serving.built_in import adapt_built_in
 from slipway.serving.catalog import default_images
 from slipway.serving.images import check_accelerators, has_nvidia_gpu, image_for
-from slipway.serving.inference_service import Component, Served, Service
+from slipway.serving.inference_service import Component, InferenceService, Served
 from slipway.serving.merge import first_port, merge_container, probe_targets, with_default_resources
 from slipway.serving.placeholders import Placeholders
 from slipway.serving.ports import merge_with_ports
 from slipway.serving.profiles import apply_profiles
-from slipway.serving.runtimes import Runtime, choose_runtime
+from slipway.serving.runtimes import ServingRuntime, choose_runtime
 from slipway.serving.scaling import check_requests
 from slipway.serving.sizing import fit_to_namespace
 from slipway.serving.storage import attach_storage, sources_of
@@ -37,13 +37,13 @@ _MLSERVER_CLASSES = {
 class Blueprint:
     component: Component
     spec: Json
-    runtime: Runtime | None = None
+    runtime: ServingRuntime | None = None
     # Those that the server type or a profile adds to the service's own.
     labels: dict[str, str] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
 
-def build(service: Service, component: Component, observed: Observed) -> Blueprint:
+def build(service: InferenceService, component: Component, observed: Observed) -> Blueprint:
     """Raises BlockedError if a runtime, Secret or profile that it needs is missing or unfit."""
     served = service.served if component.role == "predictor" else None
     blueprint = _from_runtime(service, served, observed) if served else _custom(component)
@@ -76,7 +76,7 @@ def build(service: Service, component: Component, observed: Observed) -> Bluepri
     return blueprint
 
 
-def point_at_predictor(transformer: Blueprint, service: Service, predictor_host: str) -> None:
+def point_at_predictor(transformer: Blueprint, service: InferenceService, predictor_host: str) -> None:
     container, concurrency = (
         transformer.spec["containers"][0],
         transformer.component.options.container_concurrency,
@@ -99,7 +99,7 @@ def _custom(component: Component) -> Blueprint:
     return Blueprint(component, component.pod | {"containers": [first, *others]})
 
 
-def _from_runtime(service: Service, served: Served, observed: Observed) -> Blueprint:
+def _from_runtime(service: InferenceService, served: Served, observed: Observed) -> Blueprint:
     component = service.predictor
     runtime = choose_runtime(served, service.namespace, observed)
     defaults, labels = _for_server_type(service, served, runtime)
@@ -131,7 +131,9 @@ def _from_runtime(service: Service, served: Served, observed: Observed) -> Bluep
     return Blueprint(component, pod | {"containers": containers}, runtime, labels)
 
 
-def _for_server_type(service: Service, served: Served, runtime: Runtime) -> tuple[Json, dict[str, str]]:
+def _for_server_type(
+    service: InferenceService, served: Served, runtime: ServingRuntime
+) -> tuple[Json, dict[str, str]]:
     """Return container fields and labels that a well-known server expects its controller to supply."""
     has_model, protocol = bool(sources_of(service, service.predictor, {})), served.model.protocol_version
     env: dict[str, str] = {}

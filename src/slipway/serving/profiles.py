@@ -8,7 +8,7 @@ from slipway.api.kubeflow import KUEUE_LABEL
 from slipway.errors import BlockedError, Problem, quoted
 from slipway.kube.objects import Json, Record, Resource
 from slipway.planning.observed import Observed
-from slipway.serving.inference_service import Service
+from slipway.serving.inference_service import InferenceService
 from slipway.serving.merge import merge_container
 
 
@@ -41,7 +41,7 @@ class _Profile(_Placement, frozen=True):
 
 
 def apply_profiles(
-    service: Service, pod: Json, observed: Observed, warnings: list[Problem]
+    service: InferenceService, pod: Json, observed: Observed, warnings: list[Problem]
 ) -> dict[str, str]:
     """Size and place `pod`, leaving what its user wrote. Return labels for it."""
     keys = (f"{ODH}accelerator-name", f"{ODH}accelerator-profile-namespace")
@@ -58,14 +58,18 @@ def apply_profiles(
 
 
 def _find(
-    service: Service, resource: Resource, keys: tuple[str, str], observed: Observed, warnings: list[Problem]
+    service: InferenceService,
+    resource: Resource,
+    keys: tuple[str, str],
+    observed: Observed,
+    warnings: list[Problem],
 ) -> _Profile | None:
     name, written = (service.annotations.get(key) for key in keys)
     if not name:
         return None
-    path, around, shared = (
+    path, lookup, shared = (
         ("metadata", "annotations", keys[0]),
-        observed.around,
+        observed.lookup,
         observed.settings.profile_namespace,
     )
     if written and written not in (service.namespace, shared):
@@ -73,8 +77,8 @@ def _find(
         raise BlockedError(("metadata", "annotations", keys[1]), "names another team's namespace", remedy)
     # The older dashboard recorded no namespace for the profiles in its own.
     places = [written] if written else [service.namespace, *[shared] * (resource == ACCELERATOR_PROFILE)]
-    profile = next(filter(None, (around.find(resource, place, name) for place in places)), None)
-    if profile is None and around.complete and around.serves(resource):
+    profile = next(filter(None, (lookup.find(resource, place, name) for place in places)), None)
+    if profile is None and lookup.complete and lookup.has_resource(resource):
         raise BlockedError(
             path,
             f"there is no {resource.kind} {quoted(name)} in {' or '.join(places)}",
@@ -99,7 +103,7 @@ def _find(
     return spec
 
 
-def _size(service: Service, pod: Json, defaults: Json) -> None:
+def _size(service: InferenceService, pod: Json, defaults: Json) -> None:
     container = pod["containers"][0]
     # A profile's amounts replace a runtime's, but not the user's own.
     written = (service.served.container if service.served else container).get("resources", {})

@@ -1,7 +1,7 @@
 """Turns what the serving planner has found into a plan: the status, the events and the children."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import replace as amend
 
 import msgspec
 from msgspec.structs import replace
@@ -12,19 +12,19 @@ from slipway.api.kserve import (
     Link,
     ModelStates,
     ModelStatus,
-    ServiceLedger,
+    ServiceState,
     ServiceStatus,
 )
 from slipway.errors import Problem
 from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, ROUTE, SERVICE, Workload, to_json
 from slipway.planning.observed import Address, Observed
-from slipway.planning.plan import MOST_WARNINGS, Event, Plan, Wanted
+from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event, Plan
 from slipway.serving import port_change, routing, status
 from slipway.serving.children import Rendered
 from slipway.serving.health import TRUE, Verdict, assess, available_replicas
 from slipway.serving.hosts import Claimant
-from slipway.serving.inference_service import ROLES, Service, is_true
-from slipway.serving.revisions import Change
+from slipway.serving.inference_service import ROLES, InferenceService, is_true
+from slipway.serving.revisions import TemplateChange
 
 
 class Report:
@@ -38,7 +38,7 @@ class Report:
         # A service keeps its hosts while it is stopped or private, so that no other can take them.
         self._hosts = Claimant(workload).held
 
-    def idle(self, why: Verdict, children: Sequence[Wanted] | None, *, stopped: bool = False) -> Plan:
+    def idle(self, why: Verdict, children: Sequence[DesiredChild] | None, *, stopped: bool = False) -> Plan:
         model = None if stopped else ModelStatus("InProgress", ModelStates("", "Pending"))
         return self._unready(why, ServiceStatus(model_status=model), children, stopped)
 
@@ -57,7 +57,7 @@ class Report:
     def not_applied(self, problem: Problem) -> Plan:
         """The newest spec cannot be carried out. What an earlier one started goes on serving."""
         why = Verdict("False", problem.reason, str(problem))
-        new = replace(self.old, slipway=ServiceLedger(components=self.old.slipway.components))
+        new = replace(self.old, slipway=ServiceState(components=self.old.slipway.components))
         children = self._existing_children()
         if new.address and children is not None and not self._has_public_address():
             inside = new.address.url
@@ -90,7 +90,7 @@ class Report:
             return Verdict(before.status, before.reason, before.message)
         return TRUE
 
-    def _existing_children(self) -> list[Wanted] | None:
+    def _existing_children(self) -> list[DesiredChild] | None:
         """All stay as they are, but a route that is no longer wanted must close whatever the spec says."""
         if self._observed.settings.local:
             return None
@@ -98,10 +98,10 @@ class Report:
         kinds = [SERVICE, DEPLOYMENT, AUTOSCALER]
         if wanted_route:
             kinds += (each for each in routing.KINDS if each != ROUTE or wanted_route == ROUTE)
-        return [Wanted(kind, name) for kind in kinds for name in self._observed.children.get(kind, ())]
+        return [DesiredChild(kind, name) for kind in kinds for name in self._observed.children.get(kind, ())]
 
     def _unready(
-        self, why: Verdict, new: ServiceStatus, children: Sequence[Wanted] | None, stopped: bool
+        self, why: Verdict, new: ServiceStatus, children: Sequence[DesiredChild] | None, stopped: bool
     ) -> Plan:
         kinds = [
             "PredictorReady",
@@ -112,7 +112,7 @@ class Report:
         return self._finish(new, verdicts, children, why.message)
 
     def running(
-        self, service: Service, components: Sequence[Rendered], addresses: Mapping[str, Address]
+        self, service: InferenceService, components: Sequence[Rendered], addresses: Mapping[str, Address]
     ) -> Plan:
         observed = self._observed
         health = {each.blueprint.component.role: assess(each.goal, observed) for each in components}
@@ -131,7 +131,7 @@ class Report:
         blamed = next((each for each in health.values() if each.failure), health["predictor"])
         if frozen and latest is not TRUE:
             latest = Verdict("Unknown", "AutoUpdateDisabled", f"changes wait until {FREEZE} is removed")
-            blamed = amend(blamed, latest=TRUE)
+            blamed = dataclasses.replace(blamed, latest=TRUE)
         runtime = components[0].blueprint.runtime
         new = ServiceStatus(
             url=way_in.url,
@@ -144,13 +144,13 @@ class Report:
             serving_runtime_name=runtime.name if runtime and runtime.namespaced else "",
             cluster_serving_runtime_name=runtime.name if runtime and not runtime.namespaced else "",
             model_status=status.model_status(self.old, blamed, observed.refusal),
-            slipway=ServiceLedger(
+            slipway=ServiceState(
                 failed_container=blamed.failure.container if blamed.failure else "",
                 components=self._ledgers(components, frozen),
             ),
         )
         message = next((each.message for each in (*verdicts.values(), latest) if each is not TRUE), "ready")
-        outdated = [each.deployment.name for each in components if each.change is Change.UPGRADE]
+        outdated = [each.deployment.name for each in components if each.change is TemplateChange.UPGRADE]
         if outdated and all(each is TRUE for each in (*verdicts.values(), latest)):
             message = (
                 "ready, with pods as they were before Slipway or its settings changed; to renew them,"
@@ -161,17 +161,17 @@ class Report:
         plan = self._finish(new, verdicts, self._children(components, way_in, bool(waiting), frozen), message)
         changes = filter(None, (each.ledger.port_change for each in components))
         moments = [blamed.expires_at, *(port_change.next_moment(each, observed.now) for each in changes)]
-        return amend(plan, wake_at=min(filter(None, moments), default=None))
+        return dataclasses.replace(plan, wake_at=min(filter(None, moments), default=None))
 
     def _ledgers(self, components: Sequence[Rendered], frozen: bool) -> dict[str, ComponentLedger]:
         ledgers = {each.deployment.name: each.ledger for each in components}
         if frozen:
             # An edit that is held back must still read as an edit once it is let through.
-            for name in (each.deployment.name for each in components if each.change is Change.EDIT):
+            for name in (each.deployment.name for each in components if each.change is TemplateChange.EDIT):
                 ledgers[name] = self.old.slipway.components.get(name, ComponentLedger())
         return ledgers
 
-    def _exists(self, wanted: Wanted) -> bool:
+    def _exists(self, wanted: DesiredChild) -> bool:
         return wanted.name in self._observed.children.get(wanted.resource, ())
 
     def _way_in_verdict(self, way_in: routing.Routing, waiting: str) -> Verdict:
@@ -188,11 +188,11 @@ class Report:
 
     def _children(
         self, components: Sequence[Rendered], way_in: routing.Routing, waiting: bool, frozen: bool
-    ) -> list[Wanted]:
+    ) -> list[DesiredChild]:
         observed = self._observed
         wanted = [*(each.service for each in components), *(each.deployment for each in components)]
         wanted += filter(None, (each.autoscaler for each in components if not observed.settings.local))
-        if waiting and observed.around.complete:
+        if waiting and observed.lookup.complete:
             # A way in is opened, or moved, only once there is something behind it. One that is open stays.
             wanted += (each._replace(build=None) for each in way_in.children)
         else:
@@ -201,7 +201,7 @@ class Report:
         spared = (SERVICE, DEPLOYMENT, AUTOSCALER) if waiting or frozen else ()
         listed = {(each.resource, each.name) for each in wanted}
         wanted += (
-            Wanted(kind, name)
+            DesiredChild(kind, name)
             for kind in spared
             for name in observed.children.get(kind, ())
             if (kind, name) not in listed
@@ -212,12 +212,12 @@ class Report:
         self,
         new: ServiceStatus,
         verdicts: Mapping[str, Verdict],
-        children: Sequence[Wanted] | None,
+        children: Sequence[DesiredChild] | None,
         message: str,
     ) -> Plan:
         old, name = self.old, self._workload.metadata.name
         message = status.shortened(message)
-        warnings = {status.shortened(str(each)): each.reason for each in self.warnings[:MOST_WARNINGS]}
+        warnings = {status.shortened(str(each)): each.reason for each in self.warnings[:MAX_WARNINGS]}
         new = replace(
             new,
             observed_generation=self._workload.metadata.generation,

@@ -21,12 +21,12 @@ from slipway.kube.objects import (
     SUPPLIED_AS,
     Deployment,
     Json,
-    Referent,
+    RelatedObject,
     Resource,
 )
-from slipway.planning.observed import Surroundings
+from slipway.planning.observed import Lookup
 from slipway.serving import status
-from slipway.serving.inference_service import Service
+from slipway.serving.inference_service import InferenceService
 from slipway.serving.metadata import pod_metadata_of
 from slipway.serving.pods import Blueprint
 
@@ -47,7 +47,7 @@ _NOT_INPUTS = (RUNTIME, CLUSTER_RUNTIME, LIMIT_RANGE, RESOURCE_QUOTA)
 _EDIT_NOT_APPLIED = ("AutoUpdateDisabled", "ComponentRemoved", "ReconcileFailed")
 
 
-class Change(Enum):
+class TemplateChange(Enum):
     """Why a Deployment's template is not the one that has been rendered."""
 
     # It is that one, or there are no pods of ours to keep, or it is on its way to that one already.
@@ -59,24 +59,24 @@ class Change(Enum):
 class Lookups:
     """Surroundings that note what they are asked for: the Secrets, profiles and so on that shape a pod."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
-        self._found: defaultdict[Resource, dict[str, Referent]] = defaultdict(dict)
+    def __init__(self, lookup: Lookup) -> None:
+        self._around = lookup
+        self._found: defaultdict[Resource, dict[str, RelatedObject]] = defaultdict(dict)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._around, name)
 
-    def find(self, resource: Resource, namespace: str, name: str) -> Referent | None:
+    def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
         found = self._around.find(resource, namespace, name)
         self._note(resource, [found] if found else [])
         return found
 
-    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
         found = self._around.find_all(resource, namespace)
         self._note(resource, found)
         return found
 
-    def _note(self, resource: Resource, found: Sequence[Referent]) -> None:
+    def _note(self, resource: Resource, found: Sequence[RelatedObject]) -> None:
         if resource not in _NOT_INPUTS:
             self._found[resource].update({each.metadata.name: each for each in found})
 
@@ -91,7 +91,9 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
-def inputs_of(service: Service, blueprint: Blueprint, looked_up: Mapping[str, str]) -> dict[str, str]:
+def inputs_of(
+    service: InferenceService, blueprint: Blueprint, looked_up: Mapping[str, str]
+) -> dict[str, str]:
     """Digests of what users wrote. To compute one of them differently is to reload every model."""
     written = service.workload.spec[blueprint.component.role]
     fields = {key: value for key, value in written.items() if key not in _NOT_IN_PODS}
@@ -106,7 +108,7 @@ def inputs_of(service: Service, blueprint: Blueprint, looked_up: Mapping[str, st
     return inputs | {"runtime": "built-in", f"runtime-{annotations.get(DIGEST_ANNOTATION)}": content}
 
 
-def _content(referent: Referent) -> list[object]:
+def _content(referent: RelatedObject) -> list[object]:
     annotations = {
         key: value for key, value in referent.metadata.annotations.items() if key.startswith(KSERVE)
     }
@@ -121,24 +123,26 @@ def _content(referent: Referent) -> list[object]:
     ]
 
 
-def change_since(before: ComponentLedger, now: ComponentLedger, live: Deployment) -> Change:
+def change_since(before: ComponentLedger, now: ComponentLedger, live: Deployment) -> TemplateChange:
     if live.revision in ("", now.revision):
-        return Change.NONE
+        return TemplateChange.NONE
     # An input that only one side has was looked up because of another input, or by another release.
     edited = any(before.inputs[key] != now.inputs[key] for key in before.inputs.keys() & now.inputs.keys())
     if edited and before.revision != now.revision:
-        return Change.EDIT
+        return TemplateChange.EDIT
     if before.kept_template:
         # After `kubectl rollout restart` or a hand edit, its pods are being replaced in any case.
         is_untouched = before.kept_template == digest_of(live.template)
-        return Change.UPGRADE if is_untouched else Change.NONE
-    return Change.UPGRADE if live.revision == before.revision else Change.NONE
+        return TemplateChange.UPGRADE if is_untouched else TemplateChange.NONE
+    return TemplateChange.UPGRADE if live.revision == before.revision else TemplateChange.NONE
 
 
-def change_without_record(service: Service, old: ServiceStatus, template: Json, live: Deployment) -> Change:
+def change_without_record(
+    service: InferenceService, old: ServiceStatus, template: Json, live: Deployment
+) -> TemplateChange:
     """With no digests to compare, go by whether status says that this very spec was carried out."""
     if live.revision in ("", template["metadata"]["annotations"][DIGEST_ANNOTATION]):
-        return Change.NONE
+        return TemplateChange.NONE
     was_applied = (
         old.model_status is not None
         and old.model_status.transition_status != "InvalidSpec"
@@ -152,4 +156,4 @@ def change_without_record(service: Service, old: ServiceStatus, template: Json, 
         for group, written in pod_metadata_of(service).items()
         for key in written
     )
-    return Change.UPGRADE if was_applied and has_same_metadata else Change.EDIT
+    return TemplateChange.UPGRADE if was_applied and has_same_metadata else TemplateChange.EDIT

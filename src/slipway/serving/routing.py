@@ -10,17 +10,17 @@ from slipway.kube.objects import (
     INGRESS,
     ROUTE,
     SERVICE_LABEL,
+    ChildWithStatus,
     Json,
-    Reporting,
     Resource,
     Workload,
 )
 from slipway.planning.observed import Address, Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
 from slipway.serving.children import Rendered
 from slipway.serving.hosts import Claimant, assign_labels
-from slipway.serving.inference_service import Service, visibility_of
+from slipway.serving.inference_service import InferenceService, visibility_of
 from slipway.serving.metadata import inheritable
 
 KINDS = (INGRESS, HTTP_ROUTE, ROUTE)
@@ -41,13 +41,13 @@ class Routing:
     components: dict[str, str]
     # The first label of each host, by name. Empty if none has been given out.
     labels: dict[str, str] = field(default_factory=dict)
-    children: list[Wanted] = field(default_factory=list)
+    children: list[DesiredChild] = field(default_factory=list)
     # Why the way in is not open. Empty if it is, or if none is wanted.
     obstacle: str = ""
     warnings: list[Problem] = field(default_factory=list)
 
 
-def _cluster_url(service: Service, name: str, settings: Settings) -> str:
+def _cluster_url(service: InferenceService, name: str, settings: Settings) -> str:
     return f"http://{name}.{service.namespace}.svc.{settings.cluster_domain or 'cluster.local'}"
 
 
@@ -63,7 +63,7 @@ def public_domain(workload: Workload, settings: Settings) -> str:
 
 def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
     settings = observed.settings
-    if visibility_of(workload) == "exposed" and observed.around.serves(ROUTE):
+    if visibility_of(workload) == "exposed" and observed.lookup.has_resource(ROUTE):
         return ROUTE
     if not public_domain(workload, settings) or not settings.creates_ingress:
         return None
@@ -71,7 +71,10 @@ def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
 
 
 def route(
-    service: Service, components: Sequence[Rendered], observed: Observed, addresses: Mapping[str, Address]
+    service: InferenceService,
+    components: Sequence[Rendered],
+    observed: Observed,
+    addresses: Mapping[str, Address],
 ) -> Routing:
     """`addresses` are where the components answer when there is no cluster."""
     if urls := {role: f"http://{address}" for role, address in addresses.items()}:
@@ -81,7 +84,7 @@ def route(
     urls = {each.role: _cluster_url(service, each.name, settings) for each in service.components}
     routing = Routing(urls[service.entry.role], urls[service.entry.role], urls)
     if kind or domain:
-        routing.labels = assign_labels(workload, observed.around)
+        routing.labels = assign_labels(workload, observed.lookup)
     hosts = {name: f"{label}.{domain}" for name, label in routing.labels.items()}
     if domain:
         routing.url = f"{settings.url_scheme}://{hosts[service.name]}"
@@ -101,7 +104,7 @@ def route(
     if kind == INGRESS:
         by_host = {hosts[name]: each for name, each in backends.items()}
         routing.children.append(_ingress(service, by_host, settings))
-    elif kind == HTTP_ROUTE and not observed.around.serves(HTTP_ROUTE):
+    elif kind == HTTP_ROUTE and not observed.lookup.has_resource(HTTP_ROUTE):
         routing.obstacle = "the operator is set to use a Gateway, but the cluster has no HTTPRoute kind"
     elif kind == HTTP_ROUTE:
         for name, each in backends.items():
@@ -113,28 +116,33 @@ def route(
     return routing
 
 
-def _has_usual_label(service: Service, name: str, routing: Routing) -> bool:
+def _has_usual_label(service: InferenceService, name: str, routing: Routing) -> bool:
     return routing.labels[name] == Claimant(service.workload).usual_label(name)
 
 
 def _child(
-    service: Service, resource: Resource, name: str, spec: Json, annotations: dict[str, str], **labels: str
-) -> Wanted:
+    service: InferenceService,
+    resource: Resource,
+    name: str,
+    spec: Json,
+    annotations: dict[str, str],
+    **labels: str,
+) -> DesiredChild:
     manifest = service.workload.child(resource, name, {SERVICE_LABEL: service.name, **labels}, spec)
     manifest["metadata"]["annotations"] = annotations
-    return Wanted.kept_current(resource, manifest)
+    return DesiredChild.kept_current(resource, manifest)
 
 
 def _status(resource: Resource, name: str, observed: Observed) -> Json:
     child = observed.children.get(resource, {}).get(name)
-    return cast(Reporting, child).status if child else {}
+    return cast(ChildWithStatus, child).status if child else {}
 
 
 def _said(condition: Json) -> str:
     return str(condition.get("message") or condition.get("reason"))
 
 
-def _ingress(service: Service, backends: dict[str, Rendered], settings: Settings) -> Wanted:
+def _ingress(service: InferenceService, backends: dict[str, Rendered], settings: Settings) -> DesiredChild:
     rules = []
     for host, each in backends.items():
         backend = {"service": {"name": each.service.name, "port": {"number": 80}}}
@@ -148,7 +156,9 @@ def _ingress(service: Service, backends: dict[str, Rendered], settings: Settings
     return _child(service, INGRESS, service.name, spec, inheritable(service.annotations))
 
 
-def _http_route(service: Service, name: str, host: str, target: Rendered, settings: Settings) -> Wanted:
+def _http_route(
+    service: InferenceService, name: str, host: str, target: Rendered, settings: Settings
+) -> DesiredChild:
     headers = [
         {"name": "KServe-Isvc-Name", "value": service.name},
         {"name": "KServe-Isvc-Namespace", "value": service.namespace},
@@ -190,7 +200,7 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
 
 
 def _openshift_route(
-    routing: Routing, service: Service, components: Sequence[Rendered], observed: Observed
+    routing: Routing, service: InferenceService, components: Sequence[Rendered], observed: Observed
 ) -> Routing:
     entry, names = components[-1], [port.name for port in components[-1].ports]
     seconds = sum(each.blueprint.component.options.timeout or 30 for each in components)

@@ -12,12 +12,12 @@ from slipway.api.kserve import (
     MAIN_CONTAINER,
     PROTOCOLS,
     RUNTIME,
-    Model,
+    ModelSpec,
     RuntimeOptions,
     SupportedFormat,
 )
 from slipway.errors import BlockedError, closest, quoted
-from slipway.kube.objects import Json, Referent
+from slipway.kube.objects import Json, RelatedObject
 from slipway.kube.rules import containers_of
 from slipway.planning.observed import Observed
 from slipway.serving.checks import check_environment
@@ -25,8 +25,8 @@ from slipway.serving.inference_service import Served
 
 
 @dataclass(frozen=True)
-class Runtime:
-    source: Referent
+class ServingRuntime:
+    source: RelatedObject
 
     @property
     def name(self) -> str:
@@ -55,7 +55,7 @@ class Runtime:
             MAIN_CONTAINER, ()
         )
 
-    def formats_for(self, model: Model) -> list[SupportedFormat]:
+    def formats_for(self, model: ModelSpec) -> list[SupportedFormat]:
         wanted, formats = model.model_format, self.options.supported_model_formats
         return [each for each in formats if each.name == wanted.name and wanted.version in ("", each.version)]
 
@@ -63,7 +63,7 @@ class Runtime:
         return not self.options.protocol_versions or protocol in self.options.protocol_versions
 
 
-def choose_runtime(served: Served, namespace: str, observed: Observed) -> Runtime:
+def choose_runtime(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
     runtime = (
         _named(served, namespace, observed)
         if served.model.runtime
@@ -80,24 +80,24 @@ def choose_runtime(served: Served, namespace: str, observed: Observed) -> Runtim
     return runtime
 
 
-def _all(namespace: str, observed: Observed) -> list[Runtime]:
-    around = observed.around
+def _all(namespace: str, observed: Observed) -> list[ServingRuntime]:
+    lookup = observed.lookup
     return [
-        Runtime(each)
-        for each in (*around.find_all(RUNTIME, namespace), *around.find_all(CLUSTER_RUNTIME, ""))
+        ServingRuntime(each)
+        for each in (*lookup.find_all(RUNTIME, namespace), *lookup.find_all(CLUSTER_RUNTIME, ""))
     ]
 
 
-def _named(served: Served, namespace: str, observed: Observed) -> Runtime:
-    model, path, around = served.model, (*served.path, "runtime"), observed.around
-    found = around.find(RUNTIME, namespace, model.runtime) or around.find(CLUSTER_RUNTIME, "", model.runtime)
+def _named(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
+    model, path, lookup = served.model, (*served.path, "runtime"), observed.lookup
+    found = lookup.find(RUNTIME, namespace, model.runtime) or lookup.find(CLUSTER_RUNTIME, "", model.runtime)
     if found is None:
         near = closest(model.runtime, [each.name for each in _all(namespace, observed)], cutoff=0.85)
         remedy = f"did you mean {near!r}?" if near else "create it, or leave `runtime` out to have one chosen"
         raise BlockedError(
             path, f"there is no runtime named {quoted(model.runtime)}", remedy, "RuntimeNotRecognized"
         )
-    runtime = Runtime(found)
+    runtime = ServingRuntime(found)
     if runtime.options.disabled:
         raise BlockedError(path, f"the runtime {runtime.name} is disabled", "name another", "RuntimeDisabled")
     if runtime.options.multi_model:
@@ -120,7 +120,7 @@ def _named(served: Served, namespace: str, observed: Observed) -> Runtime:
     return runtime
 
 
-def _selected(served: Served, namespace: str, observed: Observed) -> Runtime:
+def _selected(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
     model, protocol = served.model, served.model.protocol_version or "v1"
     usable = [
         each
@@ -146,7 +146,7 @@ def _selected(served: Served, namespace: str, observed: Observed) -> Runtime:
     raise BlockedError((*served.path, "modelFormat"), cause, remedy, "NoSupportingRuntime")
 
 
-def _rank(runtime: Runtime, model: Model, local: bool) -> tuple[bool, bool, int, int, float, str]:
+def _rank(runtime: ServingRuntime, model: ModelSpec, local: bool) -> tuple[bool, bool, int, int, float, str]:
     options, created = runtime.options, runtime.source.metadata.creation_timestamp
     priority = next(
         each.priority for each in options.supported_model_formats if each.name == model.model_format.name
@@ -165,5 +165,5 @@ def _rank(runtime: Runtime, model: Model, local: bool) -> tuple[bool, bool, int,
     )
 
 
-def _format(model: Model) -> str:
+def _format(model: ModelSpec) -> str:
     return f"format {quoted(model.model_format.name)} {model.model_format.version}".strip()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slipway.kube.objects import SECRET, Json
 from slipway.planning.observed import Observed
-from slipway.serving.credentials import AZURE_VARIABLES, MAX_SECRETS, Access
+from slipway.serving.credentials import AZURE_VARIABLES, MAX_SECRETS, FetcherAccess
 from slipway.serving.model_pod import ModelPod
 
 _GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -48,7 +48,7 @@ _STORES = (
 
 
 def inherit_from_server(
-    access: Access, uris: Sequence[str], pod: ModelPod, namespace: str, observed: Observed
+    access: FetcherAccess, uris: Sequence[str], pod: ModelPod, namespace: str, observed: Observed
 ) -> None:
     if access.has_role:
         uris = [uri for uri in uris if uri.startswith("hf://")]
@@ -70,12 +70,12 @@ def inherit_from_server(
 
 def _variables(server: Json, names: Sequence[str], namespace: str, observed: Observed) -> dict[str, Json]:
     """Those of `names` that the server has. As in Kubernetes, `env` outranks `envFrom`."""
-    found = Access()
+    found = FetcherAccess()
     for source in server.get("envFrom", [])[:MAX_SECRETS]:
         secret_name = source.get("secretRef", {}).get("name")
         if not secret_name or source.get("prefix"):
             continue
-        if secret := observed.around.find(SECRET, namespace, secret_name):
+        if secret := observed.lookup.find(SECRET, namespace, secret_name):
             found.refer_to(secret, {name: name for name in names})
     for variable in server.get("env", ()):
         # $(NAME) would mean another thing in the fetcher, which has other variables.

@@ -7,13 +7,13 @@ from decimal import Decimal
 from slipway.api.kserve import ODH
 from slipway.errors import Problem
 from slipway.kube.limit_ranges import RESOURCES, Bounds, amount_in, bounds_of, fit
-from slipway.kube.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, Referent
+from slipway.kube.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, RelatedObject
 from slipway.planning.observed import Observed
 from slipway.serving.built_in import is_built_in, written_containers
 from slipway.serving.fetcher import INITIALIZER
-from slipway.serving.inference_service import Component, Service
+from slipway.serving.inference_service import Component, InferenceService
 from slipway.serving.modelcar import MODELCAR, MODELCAR_INIT
-from slipway.serving.runtimes import Runtime
+from slipway.serving.runtimes import ServingRuntime
 
 # Each is compared with all the others, and no real pod has as many.
 _MAX_SIZED_CONTAINERS = 16
@@ -22,12 +22,16 @@ _SCOPES_OF_SERVERS = ("NotTerminating", "NotBestEffort")
 
 
 def fit_to_namespace(
-    service: Service, component: Component, runtime: Runtime | None, pod: Json, observed: Observed
+    service: InferenceService,
+    component: Component,
+    runtime: ServingRuntime | None,
+    pod: Json,
+    observed: Observed,
 ) -> list[Problem]:
     """Returns a warning for each server that it has given a limit, or a lower one."""
     if observed.settings.local:
         return []
-    limit_ranges = observed.around.find_all(LIMIT_RANGE, service.namespace)
+    limit_ranges = observed.lookup.find_all(LIMIT_RANGE, service.namespace)
     for container in _added(component, runtime, pod):
         for resource in RESOURCES:
             bounds = bounds_of(limit_ranges, resource, is_main=False)
@@ -42,7 +46,7 @@ def fit_to_namespace(
             bounds = bounds_of(limit_ranges, resource, is_main=is_main, beside=beside)
             if resource not in before.get("limits", {}):
                 # Asked only here, since a quota's status changes with each pod, and wakes whoever asked.
-                quotas = observed.around.find_all(RESOURCE_QUOTA, service.namespace)
+                quotas = observed.lookup.find_all(RESOURCE_QUOTA, service.namespace)
                 bounds = _with_quotas(bounds, quotas, resource)
             after = fit(after, resource, bounds, written)
         if after != before:
@@ -53,7 +57,7 @@ def fit_to_namespace(
     return warnings
 
 
-def _added(component: Component, runtime: Runtime | None, pod: Json) -> Iterator[Json]:
+def _added(component: Component, runtime: ServingRuntime | None, pod: Json) -> Iterator[Json]:
     others = [component.pod, runtime.source.spec] if runtime else [component.pod]
     for group in ("initContainers", "containers"):
         theirs = {each.get("name") for spec in others for each in spec.get(group, ())}
@@ -62,7 +66,7 @@ def _added(component: Component, runtime: Runtime | None, pod: Json) -> Iterator
 
 
 def _servers(
-    service: Service, component: Component, runtime: Runtime | None, pod: Json
+    service: InferenceService, component: Component, runtime: ServingRuntime | None, pod: Json
 ) -> Iterator[tuple[Json, Json]]:
     """Each container that has amounts of Slipway's choosing, and the resources that its user wrote."""
     has_profile = component.role == "predictor" and f"{ODH}hardware-profile-name" in service.annotations
@@ -86,7 +90,7 @@ def _limits_beside(container: Json, pod: Json, resource: str) -> Decimal:
     return sum(filter(None, limits), Decimal(0))
 
 
-def _with_quotas(bounds: Bounds, quotas: Sequence[Referent], resource: str) -> Bounds:
+def _with_quotas(bounds: Bounds, quotas: Sequence[RelatedObject], resource: str) -> Bounds:
     for quota in quotas:
         scopes = quota.spec.get("scopes") or ()
         if quota.spec.get("scopeSelector") or any(each not in _SCOPES_OF_SERVERS for each in scopes):

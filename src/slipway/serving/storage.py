@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from slipway.api.kserve import MODEL_PATH, ODH, Source, Storage
+from slipway.api.kserve import MODEL_PATH, ODH, Storage, StorageSource
 from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.merging import merge
-from slipway.kube.objects import Json, Referent
+from slipway.kube.objects import Json, RelatedObject
 from slipway.planning.observed import Observed
 from slipway.serving import credentials
 from slipway.serving.fetcher import (
@@ -21,7 +21,7 @@ from slipway.serving.fetcher import (
     asked_user,
     choose_fetcher,
 )
-from slipway.serving.inference_service import Component, Served, Service
+from slipway.serving.inference_service import Component, InferenceService, Served
 from slipway.serving.model_pod import ModelPod
 from slipway.serving.modelcar import add_modelcar
 from slipway.serving.server_credentials import inherit_from_server
@@ -35,14 +35,14 @@ _READ_ONLY = "storage.kserve.io/readonly"
 _AUTO_VERSION = "storage.kserve.io/ovms-auto-versioning"
 
 
-def sources_of(service: Service, component: Component, container: Json) -> Sequence[Source]:
+def sources_of(service: InferenceService, component: Component, container: Json) -> Sequence[StorageSource]:
     if component.options.storage_uris:
         return component.options.storage_uris
     uri = _single_uri(service, component, container)
-    return [Source(uri)] if uri else []
+    return [StorageSource(uri)] if uri else []
 
 
-def _single_uri(service: Service, component: Component, container: Json) -> str:
+def _single_uri(service: InferenceService, component: Component, container: Json) -> str:
     served = _served(service, component)
     if served is None:
         values = (each.get("value", "") for each in container.get("env", ()) if each["name"] == "STORAGE_URI")
@@ -54,16 +54,16 @@ def _single_uri(service: Service, component: Component, container: Json) -> str:
     return FROM_SECRET if _CONNECTION in service.annotations else ""
 
 
-def _served(service: Service, component: Component) -> Served | None:
+def _served(service: InferenceService, component: Component) -> Served | None:
     return service.served if component.role == "predictor" else None
 
 
-def _in_bucket(service: Service, path: str = "") -> str:
+def _in_bucket(service: InferenceService, path: str = "") -> str:
     return IN_BUCKET + (path or service.annotations.get(_CONNECTION_PATH, "")).lstrip("/")
 
 
 def attach_storage(
-    service: Service, component: Component, spec: Json, observed: Observed, warnings: list[Problem]
+    service: InferenceService, component: Component, spec: Json, observed: Observed, warnings: list[Problem]
 ) -> None:
     pod = ModelPod(spec, service.annotations.get(_READ_ONLY, "").lower() != "false")
     sources = sources_of(service, component, pod.server)
@@ -98,12 +98,12 @@ def attach_storage(
         warnings.append(Problem(("metadata", "annotations", _AUTO_VERSION), cause, remedy, warning=True))
 
 
-def _check_lengths(sources: Sequence[Source], path: FieldPath) -> None:
+def _check_lengths(sources: Sequence[StorageSource], path: FieldPath) -> None:
     if any(max(len(each.uri), len(each.mount_path)) > MAX_URI_LENGTH for each in sources):
         raise BlockedError(path, f"has a URI or path of over {MAX_URI_LENGTH} characters", "shorten it")
 
 
-def _mount(pod: ModelPod, source: Source, path: FieldPath, observed: Observed) -> bool:
+def _mount(pod: ModelPod, source: StorageSource, path: FieldPath, observed: Observed) -> bool:
     """Returns False for a source that has to be downloaded."""
     scheme, _, rest = source.uri.partition("://")
     if scheme == "pvc":
@@ -121,7 +121,7 @@ def _mount(pod: ModelPod, source: Source, path: FieldPath, observed: Observed) -
     return True
 
 
-def _auto_version(service: Service, component: Component) -> str:
+def _auto_version(service: InferenceService, component: Component) -> str:
     """The numbered folder that OpenVINO Model Server is to find the model in."""
     version = service.annotations.get(_AUTO_VERSION)
     if version is None or component.role != "predictor":
@@ -132,7 +132,7 @@ def _auto_version(service: Service, component: Component) -> str:
     return version
 
 
-def _connection(service: Service, observed: Observed) -> Referent | None:
+def _connection(service: InferenceService, observed: Observed) -> RelatedObject | None:
     name = service.annotations.get(_CONNECTION)
     if not name:
         return None
@@ -140,14 +140,14 @@ def _connection(service: Service, observed: Observed) -> Referent | None:
 
 
 def _access(
-    service: Service,
+    service: InferenceService,
     served: Served | None,
-    sources: list[Source],
-    connection: Referent | None,
+    sources: list[StorageSource],
+    connection: RelatedObject | None,
     spec: Json,
     observed: Observed,
     warnings: list[Problem],
-) -> tuple[list[Source], credentials.Access]:
+) -> tuple[list[StorageSource], credentials.FetcherAccess]:
     """Return the sources as the fetcher is to be told them, and its credentials."""
     storage = served.model.storage if served else None
     first, *others = sources

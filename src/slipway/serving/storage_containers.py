@@ -39,7 +39,7 @@ def choose_storage_container(
     wanted = component.options.storage_container_name
     candidates = [
         each
-        for each in observed.around.find_all(STORAGE_CONTAINER, "")
+        for each in observed.lookup.find_all(STORAGE_CONTAINER, "")
         if not each.disabled and wanted in ("", each.metadata.name)
     ]
     matches = []

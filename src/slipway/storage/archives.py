@@ -31,7 +31,7 @@ _PYTORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveEntry:
     """A file has content, a link has a target (named from the archive's root), a folder has neither."""
 
     name: str
@@ -77,12 +77,12 @@ def unpack(archive: Path, folder: Path) -> None:
         raise FetchError("the archive holds no files; pack the model again")
 
 
-def members(archive: Path) -> Iterator[Member]:
+def members(archive: Path) -> Iterator[ArchiveEntry]:
     """Each member's content can be read until the next is asked for."""
     return _zip_members(archive) if _is_zip(archive) else _tar_members(archive)
 
 
-def extract(entries: Iterable[Member], folder: Path, *below: Path) -> dict[str, str]:
+def extract(entries: Iterable[ArchiveEntry], folder: Path, *below: Path) -> dict[str, str]:
     """Writes the files, folders and hard links. Returns the other links, for `resolve_links`.
 
     A hard link takes the content that its target has at that point, in `folder` or else `below` it.
@@ -142,7 +142,7 @@ def resolve_links(links: dict[str, str], folder: Path) -> None:
                 os.link(original, path)
 
 
-def _hard_linked(member: Member, links: dict[str, str], folders: Iterable[Path]) -> Path | None:
+def _hard_linked(member: ArchiveEntry, links: dict[str, str], folders: Iterable[Path]) -> Path | None:
     target = posixpath.normpath(member.target or ".")
     if not member.hard or target in links or _leads_outside(target):
         return None
@@ -186,17 +186,19 @@ def _open_tar(path: Path) -> tarfile.TarFile:
     return tarfile.open(path, "r:*" if compressed else "r:")
 
 
-def _tar_members(path: Path) -> Iterator[Member]:
+def _tar_members(path: Path) -> Iterator[ArchiveEntry]:
     with _open_tar(path) as tar:
         for entry in tar:
             if entry.isfile():
-                yield Member(entry.name, tar.extractfile(entry), executable=bool(entry.mode & stat.S_IXUSR))
+                yield ArchiveEntry(
+                    entry.name, tar.extractfile(entry), executable=bool(entry.mode & stat.S_IXUSR)
+                )
             elif entry.issym():
-                yield Member(entry.name, target=_beside(entry.name, entry.linkname))
+                yield ArchiveEntry(entry.name, target=_beside(entry.name, entry.linkname))
             elif entry.islnk():
-                yield Member(entry.name, target=entry.linkname, hard=True)
+                yield ArchiveEntry(entry.name, target=entry.linkname, hard=True)
             elif entry.isdir():
-                yield Member(entry.name)
+                yield ArchiveEntry(entry.name)
         # tarfile takes a cut between members for the end, and stops short of the compression's checksum.
         assert tar.fileobj
         tar.fileobj.seek(tar.offset)
@@ -206,12 +208,12 @@ def _tar_members(path: Path) -> Iterator[Member]:
             pass
 
 
-def _zip_members(path: Path) -> Iterator[Member]:
+def _zip_members(path: Path) -> Iterator[ArchiveEntry]:
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
             mode = entry.external_attr >> 16
             if entry.filename.endswith("/"):
-                yield Member(entry.filename)
+                yield ArchiveEntry(entry.filename)
                 continue
             try:
                 content = archive.open(entry)
@@ -222,9 +224,9 @@ def _zip_members(path: Path) -> Iterator[Member]:
             with content:
                 if stat.S_ISLNK(mode):
                     target = _beside(entry.filename, os.fsdecode(content.read(4096)))
-                    yield Member(entry.filename, target=target)
+                    yield ArchiveEntry(entry.filename, target=target)
                 else:
-                    yield Member(entry.filename, content, executable=bool(mode & stat.S_IXUSR))
+                    yield ArchiveEntry(entry.filename, content, executable=bool(mode & stat.S_IXUSR))
 
 
 def _beside(link: str, target: str) -> str:

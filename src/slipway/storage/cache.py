@@ -15,7 +15,7 @@ from slipway.storage.snapshot import Snapshot
 LAYOUT = "v1"
 
 
-class Cache:
+class ModelCache:
     def __init__(self, folder: Path) -> None:
         self._root = folder.resolve() / LAYOUT
 

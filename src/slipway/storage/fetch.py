@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from slipway.storage import destination, sources
-from slipway.storage.cache import Cache
+from slipway.storage.cache import ModelCache
 from slipway.storage.errors import FetchError, explain
 from slipway.storage.report import amount, say, without_credentials
 
 
 async def fetch_all(pairs: Sequence[tuple[str, Path]]) -> None:
-    cache = Cache(Path(os.environ["SLIPWAY_CACHE"])) if "SLIPWAY_CACHE" in os.environ else None
+    cache = ModelCache(Path(os.environ["SLIPWAY_CACHE"])) if "SLIPWAY_CACHE" in os.environ else None
     source = pairs[0][0]
     try:
         # For all folders first: one source's folder may hold another's.
@@ -31,7 +31,7 @@ async def fetch_all(pairs: Sequence[tuple[str, Path]]) -> None:
         raise FetchError(f"cannot fetch {_shown(source)}: {explain(error)}") from error
 
 
-async def _fetch(source: str, folder: Path, cache: Cache | None) -> None:
+async def _fetch(source: str, folder: Path, cache: ModelCache | None) -> None:
     started = time.monotonic()
     say(f"Fetching {_shown(source)} into {folder}")
     async with AsyncExitStack() as connections:

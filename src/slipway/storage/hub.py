@@ -23,7 +23,7 @@ from slipway.storage.report import say
 from slipway.storage.settings import Env
 from slipway.storage.snapshot import Snapshot
 from slipway.storage.transfer import SMALLEST_RANGE, RemoteFile, snapshot_of
-from slipway.storage.web_client import Client, Headers, StatusError, may_carry_headers, parse_url
+from slipway.storage.web_client import Headers, StatusError, WebClient, may_carry_headers, parse_url
 
 _Result = TypeVar("_Result")
 
@@ -42,7 +42,7 @@ _OTHER_FORMATS = (
 _NEEDS_TOKEN = "if it is private or gated, set HF_TOKEN to the token of an account that has access"
 
 
-async def locate(uri: str, env: Env, client: Client) -> Snapshot:
+async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
     dataset = re.fullmatch(r"hf://datasets/([^/:]+/[^/:]+/?(?::.*)?)", uri)
     kind, (repository, revision) = (
         "dataset" if dataset else "model",
@@ -107,7 +107,7 @@ async def _unless_withheld(step: Awaitable[_Result]) -> _Result:
         raise FetchError(f"its files are withheld (HTTP {refusal.status}); {_NEEDS_TOKEN}") from refusal
 
 
-async def _sizes(tree: URL, headers: Headers, client: Client) -> dict[str, int]:
+async def _sizes(tree: URL, headers: Headers, client: WebClient) -> dict[str, int]:
     """Every file, page by page. The list in a repository's summary is cut short if it is long."""
     sizes: dict[str, int] = {}
     page: URL | None = tree
@@ -118,14 +118,16 @@ async def _sizes(tree: URL, headers: Headers, client: Client) -> dict[str, int]:
 
 
 @retried
-async def _page(url: URL, headers: Headers, client: Client) -> tuple[list[dict[str, Any]], URL | None]:
+async def _page(url: URL, headers: Headers, client: WebClient) -> tuple[list[dict[str, Any]], URL | None]:
     async with client.get(url, headers) as response:
         following = response.links.get("next")
         return json.loads(await response.read()), URL(following["url"]) if following else None
 
 
 @retried
-async def _commit(kind: str, repository: str, revision: str | None, headers: Headers, client: Client) -> str:
+async def _commit(
+    kind: str, repository: str, revision: str | None, headers: Headers, client: WebClient
+) -> str:
     address = f"{constants.ENDPOINT}/api/{kind}s/{repository}"
     if revision:
         address += f"/revision/{quote(revision, safe='')}"

@@ -8,21 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from slipway.storage import archives
-from slipway.storage.archives import Member
+from slipway.storage.archives import ArchiveEntry
 from slipway.storage.errors import FetchError
 from slipway.storage.names import safe_name
-from slipway.storage.registry import Reference, Registry
+from slipway.storage.registry import ImageReference, Registry
 from slipway.storage.settings import Env
 from slipway.storage.snapshot import Snapshot
 from slipway.storage.transfer import download
-from slipway.storage.web_client import Client
+from slipway.storage.web_client import WebClient
 
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
 
 
-async def locate(uri: str, env: Env, client: Client) -> Snapshot:
-    registry = Registry(Reference.parse(uri.partition("://")[2]), env, client)
+async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
+    registry = Registry(ImageReference.parse(uri.partition("://")[2]), env, client)
     layers = await registry.layers()
     for layer in layers:
         if not layer["mediaType"].endswith(("tar", "gzip")):
@@ -71,7 +71,7 @@ def finish(folder: Path, links: dict[str, str]) -> None:
         raise FetchError("the image has no files in /models; build it with the model there")
 
 
-def _model_members(layer: Path, hidden: list[str]) -> Iterator[Member]:
+def _model_members(layer: Path, hidden: list[str]) -> Iterator[ArchiveEntry]:
     """The members below /models, named from there. What whiteouts delete is added to `hidden`."""
     for member in archives.members(layer):
         parent, base = posixpath.split(safe_name(member.name.lstrip("/")))

@@ -14,7 +14,7 @@ from yarl import URL
 from slipway.storage.errors import FetchError, retried
 from slipway.storage.settings import Env
 from slipway.storage.transfer import RemoteFile
-from slipway.storage.web_client import Client, Headers, StatusError, parse_url
+from slipway.storage.web_client import Headers, StatusError, WebClient, parse_url
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -32,7 +32,7 @@ _ALIASES = {"docker.io": _DOCKER_HUB, "index.docker.io": _DOCKER_HUB}
 
 
 @dataclass(frozen=True)
-class Reference:
+class ImageReference:
     host: str
     repository: str
     version: str
@@ -52,7 +52,7 @@ class Reference:
 
 
 class Registry:
-    def __init__(self, image: Reference, env: Env, client: Client) -> None:
+    def __init__(self, image: ImageReference, env: Env, client: WebClient) -> None:
         self._image = image
         self._env = env
         self._client = client
@@ -109,7 +109,7 @@ class Registry:
             return await response.read()
 
 
-def saved_login(image: Reference, env: Env) -> Headers:
+def saved_login(image: ImageReference, env: Env) -> Headers:
     """What `docker login` or `podman login` saved for the image, its namespace or its registry."""
     home = env.get("HOME", "")
     places = (

@@ -57,7 +57,7 @@ def amount(size: float) -> str:
     return f"{size:.1f} GiB"
 
 
-class Progress:
+class DownloadProgress:
     def __init__(self, total: int | None) -> None:
         self._total = total
         self._done = 0

@@ -14,7 +14,7 @@ from slipway.storage import archives
 from slipway.storage.destination import check_room
 from slipway.storage.errors import CHANGED, FetchError, TransientError, retried
 from slipway.storage.names import safe_name
-from slipway.storage.report import Progress
+from slipway.storage.report import DownloadProgress
 from slipway.storage.snapshot import Snapshot
 
 # Memory is a few chunks for each stream, whatever the model's size.
@@ -69,7 +69,7 @@ def _gunzip(path: Path, scratch: Path) -> None:
 async def download(files: Sequence[RemoteFile], folder: Path) -> None:
     known_size = sum(file.size or 0 for file in files)
     check_room(known_size, shutil.disk_usage(folder).free)
-    progress = Progress(None if any(file.size is None for file in files) else known_size)
+    progress = DownloadProgress(None if any(file.size is None for file in files) else known_size)
     parts = _parts(files, folder, progress)
 
     async def work() -> None:
@@ -89,7 +89,7 @@ class _Part:
     file: RemoteFile
     path: Path
     remaining: range | None
-    progress: Progress
+    progress: DownloadProgress
     complete: bool = False
 
     @retried
@@ -122,7 +122,7 @@ def ranges_of(size: int) -> list[range]:
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _parts(files: Sequence[RemoteFile], folder: Path, progress: Progress) -> Iterator[_Part]:
+def _parts(files: Sequence[RemoteFile], folder: Path, progress: DownloadProgress) -> Iterator[_Part]:
     # Largest first, so that small files fill the streams that finish early.
     for file in sorted(files, key=lambda file: -(file.size or 0)):
         path = folder / safe_name(file.name)

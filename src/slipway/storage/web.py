@@ -7,10 +7,10 @@ from slipway.storage.names import safe_name
 from slipway.storage.settings import Env, json_object
 from slipway.storage.snapshot import Snapshot
 from slipway.storage.transfer import snapshot_of
-from slipway.storage.web_client import Client, parse_url
+from slipway.storage.web_client import WebClient, parse_url
 
 
-async def locate(uri: str, env: Env, client: Client) -> Snapshot:
+async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
     url = parse_url(uri)
     if not (name := safe_name(url.name)):
         raise FetchError("the URL names no file; give the address of one file or archive")

@@ -44,7 +44,7 @@ def may_carry_headers(asked: URL, redirected: URL) -> bool:
     return upgraded and asked.host == redirected.host
 
 
-class Client:
+class WebClient:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
@@ -146,8 +146,8 @@ def trusted(env: Env) -> ssl.SSLContext:
     return trust
 
 
-def connect(env: Env, connections: AsyncExitStack) -> Client:
-    return Client(open_session(env, connections))
+def connect(env: Env, connections: AsyncExitStack) -> WebClient:
+    return WebClient(open_session(env, connections))
 
 
 def open_session(env: Env, connections: AsyncExitStack) -> aiohttp.ClientSession:

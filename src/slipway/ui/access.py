@@ -23,7 +23,7 @@ _BEARER = re.compile(r"[A-Za-z0-9._~+/:=-]+")
 _MOST_CALLERS, _MOST_SESSIONS = 64, 1000
 
 
-class RefusedError(Exception):
+class RequestRefusedError(Exception):
     """The request is answered with this alone."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -31,7 +31,7 @@ class RefusedError(Exception):
         self.status = status
 
 
-class NoKeyError(RefusedError):
+class NoKeyError(RequestRefusedError):
     """The request has no key, which the browser that sent it may well hold."""
 
 
@@ -51,7 +51,7 @@ def check_origin(request: web.Request) -> None:
         hosts = (request.host, headers.get("X-Forwarded-Host"))
         ours = origin is None or origin.partition("://")[2] in hosts
     if not ours:
-        raise RefusedError(403, "this request came from another site")
+        raise RequestRefusedError(403, "this request came from another site")
 
 
 def cookie_name(request: web.Request) -> str:
@@ -94,7 +94,7 @@ class LinkHolder:
 def _check_loopback(request: web.Request) -> None:
     # A page whose own name has been pointed at 127.0.0.1 would count as the same origin.
     if not _LOOPBACK.fullmatch(request.host):
-        raise RefusedError(403, "this dashboard answers only at 127.0.0.1 and localhost")
+        raise RequestRefusedError(403, "this dashboard answers only at 127.0.0.1 and localhost")
 
 
 def _check_key(request: web.Request, key: str, refusal: str) -> None:
@@ -102,7 +102,7 @@ def _check_key(request: web.Request, key: str, refusal: str) -> None:
     if offered is None:
         raise NoKeyError(401, refusal)
     if not _same(offered, key):
-        raise RefusedError(401, refusal)
+        raise RequestRefusedError(401, refusal)
 
 
 def _same(offered: str, secret: str | None) -> bool:
@@ -144,7 +144,7 @@ class Callers:
         return cookie
 
     def sign_out(self, request: web.Request) -> None:
-        with suppress(RefusedError):
+        with suppress(RequestRefusedError):
             self._session_of(request)
             self._end(request.cookies[cookie_name(request)])
 
@@ -158,7 +158,7 @@ class Callers:
         refusal = "sign in with your token for this cluster"
         session = self._sessions.get(request.cookies.get(cookie_name(request), ""))
         if session is None:
-            raise RefusedError(401, refusal)
+            raise RequestRefusedError(401, refusal)
         if session.key is not None:
             _check_key(request, session.key, refusal)
         return session
@@ -173,7 +173,7 @@ class Callers:
 
     async def acting_with(self, token: str) -> Backend:
         if not _BEARER.fullmatch(token):
-            raise RefusedError(401, "that is not a token: it has spaces or other stray characters")
+            raise RequestRefusedError(401, "that is not a token: it has spaces or other stray characters")
         key = _digest(token)
         backend = self._known.get(key) or self._backend_for(token)
         try:
@@ -182,7 +182,9 @@ class Callers:
             if error.status != 401:
                 raise
             self._known.pop(key, backend).close()
-            raise RefusedError(401, "the cluster does not accept this token; it may have expired") from None
+            raise RequestRefusedError(
+                401, "the cluster does not accept this token; it may have expired"
+            ) from None
         # Only now, so that wrong tokens cannot push out the watches of right ones.
         backend = self._known.setdefault(key, backend)
         self._known.move_to_end(key)

@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from slipway.backends.chat import Opener
-from slipway.kube.objects import Pod, Referent, Resource, Workload
+from slipway.kube.objects import Pod, RelatedObject, Resource, Workload
 from slipway.output.watcher import Outcome
 from slipway.planning.summary import Summary
 from slipway.registry.summaries import summarize
 from slipway.ui.feed import Feed
-from slipway.ui.ttl_cache import Memory
+from slipway.ui.ttl_cache import TtlCache
 
 
 class Row(NamedTuple):
@@ -29,7 +29,7 @@ class Listing(NamedTuple):
     withheld: Sequence[str] = ()
 
 
-class Happening(NamedTuple):
+class TimelineEvent(NamedTuple):
     time: datetime | None
     title: str
     detail: str = ""
@@ -42,11 +42,11 @@ class Detail(NamedTuple):
     replicas: Sequence[str]
     # None where there are none to be had: in a folder, or for want of a right.
     pods: Sequence[Pod] | None = None
-    events: Sequence[Happening] | None = None
+    events: Sequence[TimelineEvent] | None = None
 
 
 class Runtimes(NamedTuple):
-    found: Sequence[Referent]
+    found: Sequence[RelatedObject]
     # The cluster's own could not be read, so the built-in ones stand for them.
     assumed: bool = False
 
@@ -57,7 +57,7 @@ class Backend(Protocol):
         """The cluster's address, or the folder."""
 
     @property
-    def memory(self) -> Memory: ...
+    def memory(self) -> TtlCache: ...
 
     async def user(self) -> str:
         """Raises ApiError unless the cluster answers, and accepts the login."""

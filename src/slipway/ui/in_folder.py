@@ -11,14 +11,14 @@ import msgspec
 
 from slipway.backends.chat import Opener, open_direct
 from slipway.backends.history import outcome_of_run, summarize_run
-from slipway.kube.objects import Referent, Resource, Workload
+from slipway.kube.objects import RelatedObject, Resource, Workload
 from slipway.local.store import Run, Store
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
 from slipway.serving.catalog import cluster_runtimes
 from slipway.ui.backend import Detail, Listing, Row, Runtimes
 from slipway.ui.feed import TAIL, Feed, shortened
-from slipway.ui.ttl_cache import Memory
+from slipway.ui.ttl_cache import TtlCache
 
 _POLL_SECONDS = 0.25
 _CHUNK = 256 * 1024
@@ -27,7 +27,7 @@ _CHUNK = 256 * 1024
 class InFolder:
     def __init__(self, folder: Path, session: aiohttp.ClientSession) -> None:
         self._folder, self._store, self._session = folder, Store(folder), session
-        self.memory = Memory()
+        self.memory = TtlCache()
         self._by_uid: dict[str, Run] = {}
         # For each run, how far its log has been searched for replicas' names, and those found.
         self._replicas: dict[Run, tuple[int, frozenset[str]]] = {}
@@ -102,7 +102,7 @@ class InFolder:
         return partial(open_direct, self._session, workload.status["url"])
 
     async def runtimes(self, namespace: str) -> Runtimes:
-        return Runtimes(msgspec.convert(cluster_runtimes({}), list[Referent]))
+        return Runtimes(msgspec.convert(cluster_runtimes({}), list[RelatedObject]))
 
     async def _runs(self) -> list[tuple[Run, Workload]]:
         # `slipway list --local` names the runs that cannot be read.

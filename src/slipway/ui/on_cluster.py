@@ -13,17 +13,17 @@ from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
 from slipway.backends import query
 from slipway.backends.chat import Opener, ProxiedModel
 from slipway.client.client import ApiError, Client, path_of
-from slipway.kube.objects import EVENT, Json, Metadata, Record, Referent, Resource, Workload
+from slipway.kube.objects import EVENT, Json, Metadata, Record, RelatedObject, Resource, Workload
 from slipway.output.watcher import Outcome
 from slipway.planning.summary import Summary
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS
 from slipway.serving.catalog import cluster_runtimes
 from slipway.ui import pod_logs
-from slipway.ui.backend import Detail, Happening, Listing, Runtimes, summary_of
+from slipway.ui.backend import Detail, Listing, Runtimes, TimelineEvent, summary_of
 from slipway.ui.feed import Feed
-from slipway.ui.ttl_cache import Memory
-from slipway.ui.workload_list import Board
+from slipway.ui.ttl_cache import TtlCache
+from slipway.ui.workload_list import WorkloadList
 
 T = TypeVar("T")
 
@@ -45,12 +45,12 @@ class _Event(_Object, frozen=True):
 
 
 @dataclass(frozen=True)
-class Fetched(Offline):
+class Fetched(FileLookup):
     """What was read from the cluster. For the rest, the planner supposes that the cluster has it."""
 
-    objects: Mapping[Resource, Sequence[Referent]] = field(default_factory=dict)
+    objects: Mapping[Resource, Sequence[RelatedObject]] = field(default_factory=dict)
 
-    def find_all(self, resource: Resource, namespace: str) -> Sequence[Referent]:
+    def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
         return [each for each in self.objects.get(resource, ()) if each.metadata.namespace == namespace]
 
 
@@ -66,14 +66,14 @@ async def if_allowed(answer: Awaitable[T]) -> T | None:
 
 class OnCluster:
     def __init__(self, client: Client) -> None:
-        self.client, self.memory, self._board = client, Memory(), Board(client)
+        self.client, self.memory, self._workload_list = client, TtlCache(), WorkloadList(client)
 
     @property
     def place(self) -> str:
         return self.client.credentials.server
 
     def close(self) -> None:
-        self._board.close()
+        self._workload_list.close()
 
     async def all(
         self, resource: Resource, namespace: str, record: type[T], selectors: Mapping[str, str] | None = None
@@ -121,7 +121,7 @@ class OnCluster:
         return status
 
     async def listing(self, kinds: Sequence[str], namespace: str) -> Listing:
-        return await self._board.listing(kinds, namespace)
+        return await self._workload_list.listing(kinds, namespace)
 
     async def find(self, kind: str, namespace: str, name: str, run: str) -> Workload | None:
         return await self.client.get(path_of(KINDS[kind].resource, namespace, name), Workload)
@@ -148,7 +148,7 @@ class OnCluster:
             summary,
             [pod.metadata.name for pod in pods or ()],
             pods,
-            None if events is None else sorted(map(_happening, events), key=lambda each: str(each.time)),
+            None if events is None else sorted(map(_timeline_event, events), key=lambda each: str(each.time)),
         )
 
     async def follow_logs(self, workload: Workload, replica: str, feed: Feed) -> None:
@@ -162,14 +162,14 @@ class OnCluster:
 
     async def runtimes(self, namespace: str) -> Runtimes:
         own, shared = await asyncio.gather(
-            if_allowed(self.all(RUNTIME, namespace, Referent)),
-            if_allowed(self.all(CLUSTER_RUNTIME, "", Referent)),
+            if_allowed(self.all(RUNTIME, namespace, RelatedObject)),
+            if_allowed(self.all(CLUSTER_RUNTIME, "", RelatedObject)),
         )
         # No role that is bound in a namespace can grant the reading of these.
-        built_in = msgspec.convert(cluster_runtimes({}), list[Referent]) if shared is None else shared
+        built_in = msgspec.convert(cluster_runtimes({}), list[RelatedObject]) if shared is None else shared
         return Runtimes([*(own or ()), *built_in], assumed=shared is None)
 
 
-def _happening(event: _Event) -> Happening:
+def _timeline_event(event: _Event) -> TimelineEvent:
     time = event.last_timestamp or event.metadata.creation_timestamp
-    return Happening(time, event.reason, event.message, event.type == "Warning")
+    return TimelineEvent(time, event.reason, event.message, event.type == "Warning")

@@ -17,7 +17,7 @@ from slipway.kube.durations import duration
 from slipway.kube.rules import check_label_name
 from slipway.output.age import age
 from slipway.registry.kinds import KINDS
-from slipway.ui.access import CALLERS, RefusedError, passed_token
+from slipway.ui.access import CALLERS, RequestRefusedError, passed_token
 from slipway.ui.backend import Backend
 from slipway.ui.feed import plain
 from slipway.ui.on_cluster import OnCluster
@@ -121,13 +121,13 @@ async def read_form(request: web.Request, verbatim: Sequence[str] = ()) -> Form:
     try:
         posted = await request.post()
     except (ValueError, LookupError):
-        raise RefusedError(400, "the form cannot be read") from None
+        raise RequestRefusedError(400, "the form cannot be read") from None
     texts = {name: each for name, each in posted.items() if isinstance(each, str)}
     return Form({name: text if name in verbatim else text.strip() for name, text in texts.items()})
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageContext:
     request: web.Request
     backend: Backend
     user: str = ""
@@ -137,13 +137,13 @@ class Visit:
     may_see_all: bool = False
 
     @classmethod
-    async def of(cls, request: web.Request) -> "Visit":
+    async def of(cls, request: web.Request) -> "PageContext":
         backend = request[BACKEND]
         user, may_see_all = await backend.user(), await backend.sees_all_namespaces()
         usual = await request.app[PREFERENCES].usual_namespace(backend)
         namespace = request.query.get("namespace", usual).strip()
         for problem in check_label_name(namespace, ()) if namespace else ():
-            raise RefusedError(400, f"the namespace {problem}")
+            raise RequestRefusedError(400, f"the namespace {problem}")
         return cls(request, backend, user, namespace, await backend.namespaces(), may_see_all)
 
     @property
@@ -157,7 +157,9 @@ class Visit:
     @property
     def cluster(self) -> OnCluster:
         if not isinstance(self.backend, OnCluster):
-            raise RefusedError(404, "this needs a cluster, and `slipway ui --local` shows a folder's runs")
+            raise RequestRefusedError(
+                404, "this needs a cluster, and `slipway ui --local` shows a folder's runs"
+            )
         return self.backend
 
     async def target(self) -> str:
@@ -170,7 +172,7 @@ class Visit:
         return str(URL(path).with_query(chosen | {key: str(value) for key, value in query.items() if value}))
 
     def link_to(self, kind: str, namespace: str, name: str, more: str = "", **query: str) -> str:
-        section = "models" if KINDS[kind].serves else "jobs"
+        section = "models" if KINDS[kind].long_running else "jobs"
         return self.link(f"/{section}/{namespace}/{kind}/{name}{more}", **query)
 
     def render(self, template: str, status: int = 200, **context: Any) -> web.Response:

@@ -9,9 +9,9 @@ from operator import itemgetter
 
 from slipway.backends import query
 from slipway.client.client import STREAM, ApiError, Client, path_of
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.client.logs import follow_log, has_run, may_write, read_log, source_of, split_stamp
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, Pod, Workload
 from slipway.ui.feed import TAIL, Feed, shortened
 
@@ -20,7 +20,7 @@ MOST_SOURCES = 32
 _Key = tuple[str, str]
 
 
-def _sources(pods: Iterable[Pod], replica: str) -> dict[_Key, Source]:
+def _sources(pods: Iterable[Pod], replica: str) -> dict[_Key, LogSource]:
     return {
         (pod.metadata.uid, container.name): source_of(pod, container)
         for pod in pods
@@ -33,7 +33,7 @@ class PodLogs:
     def __init__(self, client: Client, workload: Workload, replica: str, feed: Feed) -> None:
         self._client, self._workload, self._replica, self._feed = client, workload, replica, feed
         self._namespace, self._changed = workload.metadata.namespace, asyncio.Event()
-        self._pods = Cache(
+        self._pods = Informer(
             client, POD, Pod, lambda *_: self._changed.set(), self._namespace, query.pod_selector(workload)
         )
         self._streams: dict[_Key, asyncio.Task[None]] = {}
@@ -55,7 +55,7 @@ class PodLogs:
             for task in (watch, *self._streams.values()):
                 task.cancel()
 
-    async def _feed_tails(self, sources: dict[_Key, Source]) -> dict[_Key, str]:
+    async def _feed_tails(self, sources: dict[_Key, LogSource]) -> dict[_Key, str]:
         """Return the stamp of each source's last line."""
         count = max(TAIL // (len(sources) or 1), 50)
         tails = await asyncio.gather(*(self._tail(each, count) for each in sources.values()))
@@ -65,7 +65,7 @@ class PodLogs:
             self._feed.line(source, text)
         return {key: tail[-1][0] for key, tail in zip(sources, tails, strict=True) if tail}
 
-    async def _tail(self, source: Source, count: int) -> deque[tuple[str, str, str]]:
+    async def _tail(self, source: LogSource, count: int) -> deque[tuple[str, str, str]]:
         lines, newest = deque[tuple[str, str, str]](maxlen=count), ""
         try:
             async for line in read_log(
@@ -111,7 +111,7 @@ class PodLogs:
             self._feed.note(f"Only {MOST_SOURCES} logs are merged. Choose a replica to see another.")
         self._left_out.update(keys)
 
-    def _may_write(self, key: _Key, source: Source) -> bool:
+    def _may_write(self, key: _Key, source: LogSource) -> bool:
         return may_write(self._pods.objects.get((self._namespace, source.pod)), *key)
 
 

@@ -18,7 +18,15 @@ from slipway.client.client import STREAM, ApiError, Client, open_session
 from slipway.client.credentials import Credentials, Login
 from slipway.errors import UserError
 from slipway.registry.kinds import KINDS
-from slipway.ui.access import CALLERS, Access, Callers, LinkHolder, NoKeyError, RefusedError, check_origin
+from slipway.ui.access import (
+    CALLERS,
+    Access,
+    Callers,
+    LinkHolder,
+    NoKeyError,
+    RequestRefusedError,
+    check_origin,
+)
 from slipway.ui.in_folder import InFolder
 from slipway.ui.on_cluster import OnCluster
 from slipway.ui.page_context import (
@@ -26,8 +34,8 @@ from slipway.ui.page_context import (
     PREFERENCES,
     STATIC_FOLDER,
     STATIC_PATH,
+    PageContext,
     Preferences,
-    Visit,
     render,
 )
 from slipway.ui.pages import (
@@ -61,7 +69,7 @@ _ACCESS = web.AppKey[Access]("access")
 
 
 @dataclass(frozen=True)
-class Options:
+class ServerOptions:
     login: Login
     preferences: Preferences
     port: int = 0
@@ -84,7 +92,7 @@ class _SameCluster(Login):
         return credentials
 
 
-async def serve(options: Options, announce: Callable[[str, str], None]) -> None:
+async def serve(options: ServerOptions, announce: Callable[[str, str], None]) -> None:
     """Run until told to stop. `announce` gets the link to print, and the one to start a browser with."""
     async with AsyncExitStack() as stack:
         access = await _access(options, stack)
@@ -123,7 +131,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
-async def _access(options: Options, stack: AsyncExitStack) -> Access:
+async def _access(options: ServerOptions, stack: AsyncExitStack) -> Access:
     if options.folder:
         # No cookies: one that a model's server set for one caller would be sent for the next.
         session = aiohttp.ClientSession(
@@ -198,7 +206,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.method == "GET" and request.match_info.route.name != "log":
             return unlock.page(request, str(error))
         status, message = error.status, str(error)
-    except RefusedError as error:
+    except RequestRefusedError as error:
         status, message = error.status, str(error)
     except ApiError as error:
         status, message = error.status if 400 <= error.status < 500 else 503, str(error)
@@ -223,10 +231,10 @@ async def _refusal(request: web.Request, status: int, message: str) -> web.Respo
         )
     if status == 401 and CALLERS in request.app:
         return sign_in.page(request, message)
-    visit = Visit(request, request[BACKEND]) if BACKEND in request else None
+    visit = PageContext(request, request[BACKEND]) if BACKEND in request else None
     if visit and status in (403, 404):
-        with suppress(ApiError, UserError, RefusedError):
-            visit = await Visit.of(request)
+        with suppress(ApiError, UserError, RequestRefusedError):
+            visit = await PageContext.of(request)
     title = _TITLES.get(status, "That did not work")
     return render(
         "refusal.html", status, visit=visit, title=title, message=message, again=request.method == "GET"

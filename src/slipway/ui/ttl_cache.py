@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 T = TypeVar("T")
 
 
-class Memory:
+class TtlCache:
     def __init__(self) -> None:
         self._answers: dict[Hashable, tuple[float, Any]] = {}
 

@@ -8,12 +8,12 @@ from time import monotonic
 import msgspec
 
 from slipway.client.client import ApiError, Client, path_of
-from slipway.client.informer import Cache
+from slipway.client.informer import Informer
 from slipway.kube.decoding import decode_object
 from slipway.kube.objects import Record, Workload, WorkloadMetadata
 from slipway.registry.kinds import KINDS
 from slipway.ui.backend import Listing, Row, summary_of
-from slipway.ui.ttl_cache import Memory
+from slipway.ui.ttl_cache import TtlCache
 
 _IDLE_SECONDS = 300
 _PATIENCE = 25
@@ -42,7 +42,7 @@ class _Watch:
     def __init__(self, client: Client, kind: str, namespace: str, on_idle: Callable[[], None]) -> None:
         self.rows: dict[tuple[str, str], Row] = {}
         self.used_at = monotonic()
-        self._cache = Cache(client, KINDS[kind].resource, _Sealed, self._changed, namespace or None)
+        self._cache = Informer(client, KINDS[kind].resource, _Sealed, self._changed, namespace or None)
         self._task, self._on_idle = asyncio.create_task(self._cache.run()), on_idle
         self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, on_idle)
 
@@ -68,9 +68,9 @@ class _Watch:
             self.rows.pop((old.metadata.namespace, old.metadata.name), None)
 
 
-class Board:
+class WorkloadList:
     def __init__(self, client: Client) -> None:
-        self._client, self._memory = client, Memory()
+        self._client, self._memory = client, TtlCache()
         self._watches: dict[tuple[str, str], _Watch] = {}
 
     async def listing(self, kinds: Sequence[str], namespace: str) -> Listing:

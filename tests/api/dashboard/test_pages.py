@@ -44,7 +44,7 @@ def test_jobs_of_every_kind_are_listed_filtered_suspended_and_deleted(team, oper
     jobs = [smallest(kind, role(), name=kind.lower()) for kind in FRAMEWORKS]
     jobs += [mpi_job(version) | {"metadata": {"name": f"mpi-{version}"}} for version in ("v1", "v2beta1")]
     jobs.append(train_job("torch-distributed", name="trainjob"))
-    assert {each["kind"] for each in jobs} == {name for name, kind in KINDS.items() if not kind.serves}
+    assert {each["kind"] for each in jobs} == {name for name, kind in KINDS.items() if not kind.long_running}
     team.apply(*jobs)
     everything = sorted(each["metadata"]["name"] for each in jobs)
     eventually(lambda: sorted(names(editor.get("/"))) == everything)

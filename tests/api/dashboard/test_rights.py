@@ -13,7 +13,7 @@ from slipway.client.credentials import Login
 from slipway.errors import UserError
 from slipway.kube.objects import CONFIG_MAP
 from slipway.ui.page_context import Preferences
-from slipway.ui.server import Options, serve
+from slipway.ui.server import ServerOptions, serve
 from tests.api.operator import write_kubeconfig
 from tests.builders import job, model, role, service
 from tests.harness.waiting import eventually
@@ -77,7 +77,7 @@ async def test_a_right_that_is_taken_away_ends_an_open_log(team, token_of, monke
         monkeypatch.setattr(f"slipway.ui.{module}.monotonic", lambda: 100 * time.monotonic())
     team.apply(job(Master=role()))
     viewer, links = {"Authorization": f"Bearer {token_of('view')}"}, asyncio.Queue()
-    options = Options(Login(str(team.plane.kubeconfig)), Preferences(), shared=True)
+    options = ServerOptions(Login(str(team.plane.kubeconfig)), Preferences(), shared=True)
     async with asyncio.timeout(30), asyncio.TaskGroup() as tasks:
         serving = tasks.create_task(serve(options, lambda link, _: links.put_nowait(link)))
         url = f"{await links.get()}jobs/{team.namespace}/PyTorchJob/job/log"

@@ -17,7 +17,7 @@ NAMESPACE = Resource("v1", "Namespace", "namespaces", namespaced=False)
 CHILDREN = list(
     {POD, SERVICE, DEPLOYMENT, AUTOSCALER, INGRESS}.union(*(each.children for each in KINDS.values()))
 )
-JOBS = [each.resource for each in KINDS.values() if not each.serves]
+JOBS = [each.resource for each in KINDS.values() if not each.long_running]
 _VERDICTS = {"Succeeded": "Succeeded", "Complete": "Succeeded", "Failed": "Failed"}
 
 

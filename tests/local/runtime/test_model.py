@@ -10,8 +10,8 @@ from contextlib import aclosing
 import pytest
 
 from slipway.runtime import LoadError
-from slipway.runtime.options import Options
-from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, Message
+from slipway.runtime.options import ModelServerOptions
+from slipway.runtime.protocol import ChatRequest, CompletionRequest, Message, RequestError
 
 TINY = {"vocab_size": 50257, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.5}
 ARCHITECTURES = {
@@ -46,7 +46,7 @@ def load(tmp_path):
     def load_model(**options):
         from slipway.runtime.model import Model
 
-        models.append(Model(Options(str(tmp_path), ["tiny"], **options)))
+        models.append(Model(ModelServerOptions(str(tmp_path), ["tiny"], **options)))
         return models[-1]
 
     yield load_model
@@ -106,7 +106,7 @@ async def test_a_dead_engine_fails_its_requests_and_says_so(save, load):
     model = load()
     answer = model.prepare(CompletionRequest(prompt=[1]))
     answer._task.prompt[0] = TINY["vocab_size"]  # Past the check that would have refused it.
-    with pytest.raises(ApiError, match="Generation failed"):
+    with pytest.raises(RequestError, match="Generation failed"):
         await text_of(answer)
     assert "index out of range" in await asyncio.wrap_future(model.engine.failure)
 
@@ -116,7 +116,7 @@ def test_a_given_template_is_used_and_may_refuse_a_chat(save, load):
     template = "{{ raise_exception('one only') if messages[1:] else 'a b c' }}"
     model, message = load(chat_template=template), Message("user", "Hi")
     assert model.prepare(ChatRequest(messages=[message])).prompt_tokens == 3
-    with pytest.raises(ApiError, match="one only"):
+    with pytest.raises(RequestError, match="one only"):
         model.prepare(ChatRequest(messages=[message, message]))
 
 
@@ -143,8 +143,8 @@ def test_a_pinned_revision_is_the_one_that_is_loaded(save, tmp_path, tmp_path_fa
     shutil.copytree(tmp_path, cache / "models--org--tiny/snapshots" / commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    pinned = Options("org/tiny", ["tiny"], revision=commit)
+    pinned = ModelServerOptions("org/tiny", ["tiny"], revision=commit)
     assert load_network(pinned).num_parameters() == network.num_parameters()
     assert len(load_tokenizer(pinned)) == len(tokenizer)
-    apart = Options("org/other", ["tiny"], tokenizer="org/tiny", tokenizer_revision=commit)
+    apart = ModelServerOptions("org/other", ["tiny"], tokenizer="org/tiny", tokenizer_revision=commit)
     assert len(load_tokenizer(apart)) == len(tokenizer)

@@ -11,7 +11,7 @@ from slipway.errors import UserError
 from slipway.install import model, values
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.deploy_files import deploy_files
-from slipway.install.template import Release
+from slipway.install.template import HelmRelease
 from slipway.registry.components import COMPONENTS, OPTIONAL_ROLES
 from slipway.serving.catalog import default_images
 from tests.harness import CHECKOUT
@@ -20,7 +20,7 @@ DIGEST = "sha256:" + "0" * 64
 
 
 def installation(*layers):
-    return model.installation(Release("home", values.choose(*layers)))
+    return model.installation(HelmRelease("home", values.choose(*layers)))
 
 
 def container(*layers):

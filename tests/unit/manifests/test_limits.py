@@ -10,14 +10,14 @@ import pytest
 from slipway.errors import MAX_PROBLEMS, Problem, suggest
 from slipway.kube.decoding import decode_json, decode_object
 from slipway.kube.limits import CUT_OFF, MAX_DEPTH, Unreadable
-from slipway.kube.objects import Json, Member, Pod, Referent, Workload
+from slipway.kube.objects import Json, Pod, RelatedObject, SelectedObject, Workload
 from slipway.kube.quantities import parse_quantity
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
 from slipway.registry.kinds import CONTROLLED, KINDS
 from tests.builders import job, role
 from tests.odd_objects import DEEP, misspelled_mounts, odd_objects, with_deep_values
-from tests.unit.world import NOON, Around
+from tests.unit.world import NOON, CompleteLookup
 
 
 def stored(manifest, record=Workload, depth=1_100):
@@ -49,13 +49,13 @@ def test_brackets_in_text_are_no_depth():
 
 
 def test_a_referent_that_is_too_deep_keeps_its_other_fields():
-    referent = stored({"metadata": {"name": "a"}, "spec": {"deep": DEEP, "disabled": True}}, Referent)
+    referent = stored({"metadata": {"name": "a"}, "spec": {"deep": DEEP, "disabled": True}}, RelatedObject)
     assert referent.spec["disabled"]
     assert CUT_OFF in json.dumps(referent.spec)
 
 
 MISTYPED = {
-    "a member's spec": (Member, {"spec": {"replicas": "two"}}),
+    "a member's spec": (SelectedObject, {"spec": {"replicas": "two"}}),
     "a pod's time": (Pod, {"status": {"containerStatuses": [{"name": "a", "restartCount": "0000"}]}}),
     "a workload's spec": (Workload, {"spec": []}),
     "a label": (Workload, {"metadata": {"name": "job", "uid": "1", "labels": {"a": 1}}}),
@@ -110,10 +110,10 @@ def test_every_planner_answers_odd_objects_with_a_small_status(first_seed):
             each["metadata"] |= {"namespace": "team", "uid": "owner"}
         workloads = list(map(stored, objects))
         settings = Settings(gang_scheduler="volcano" if seed % 2 else "")
-        around = Around(msgspec.to_builtins(workloads), "team", settings)
+        lookup = CompleteLookup(msgspec.to_builtins(workloads), "team", settings)
         for workload in workloads:
             if workload.kind in CONTROLLED and not isinstance(workload, Unreadable):
-                plan = CONTROLLED[workload.kind].plan(workload, Observed(NOON, around, settings=settings))
+                plan = CONTROLLED[workload.kind].plan(workload, Observed(NOON, lookup, settings=settings))
                 built = [each.build() for each in plan.children or () if each.build]
                 assert len(json.dumps(plan.status)) < 64 * 2**10, seed
                 assert all(len(json.dumps(each)) < 2 * 2**20 for each in built), seed

@@ -6,7 +6,7 @@ import pytest
 from slipway.kube.objects import DEPLOYMENT, Workload
 from slipway.operator import deferred_writes
 from slipway.operator.events import Recorder
-from slipway.operator.write_limiter import Gate
+from slipway.operator.write_limiter import WriteLimiter
 from slipway.planning.plan import Event
 from tests.builders import exited, job, model, role, running, service, train_job, training_runtime, waiting
 from tests.unit.world import World, started
@@ -14,11 +14,11 @@ from tests.unit.world import World, started
 
 @pytest.fixture
 async def crowded():
-    gate = Gate(1)
-    await gate.enter(gate.place("a"))
-    waiter = asyncio.create_task(gate.enter(gate.place("a")))
+    limiter = WriteLimiter(1)
+    await limiter.enter(limiter.slot("a"))
+    waiter = asyncio.create_task(limiter.enter(limiter.slot("a")))
     await asyncio.sleep(0)
-    yield gate
+    yield limiter
     waiter.cancel()
 
 
@@ -26,7 +26,7 @@ async def crowded():
 async def test_what_is_put_off_is_woken_once_and_not_put_off_again(crowded, crowd_leaves, monkeypatch):
     monkeypatch.setattr(deferred_writes, "LONGEST_WAIT", 60 if crowd_leaves else 0.01)
     woken = asyncio.Queue()
-    routine = deferred_writes.Lull(crowded, woken.put_nowait)
+    routine = deferred_writes.DeferredStatusWrites(crowded, woken.put_nowait)
     task = asyncio.create_task(routine.run())
     assert [routine.put_off(key) for key in ("job", "job", "deleted")] == [True] * 3
     routine.forget("deleted")

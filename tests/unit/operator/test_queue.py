@@ -3,7 +3,7 @@ from itertools import count, pairwise
 
 import pytest
 
-from slipway.operator.queue import Again, WorkQueue
+from slipway.operator.queue import Requeue, WorkQueue
 
 
 async def test_wake_ups_merge_and_one_in_mid_pass_is_not_lost():
@@ -14,7 +14,7 @@ async def test_wake_ups_merge_and_one_in_mid_pass_is_not_lost():
         begun.put_nowait(key)
         await release.wait()
         passes.append("end")
-        return Again()
+        return Requeue()
 
     queue = WorkQueue(work)
     queue.wake("a")
@@ -45,7 +45,7 @@ async def test_a_wake_up_is_harmless_while_a_pass_that_raised_brings_the_queue_d
 
 async def test_failures_back_off_until_one_pass_succeeds(monkeypatch):
     loop, delays, done = asyncio.get_running_loop(), [], asyncio.Event()
-    answers = iter([*[Again(failed=True)] * 9, Again(7), Again(failed=True), Again(0.1, failed=True)])
+    answers = iter([*[Requeue(failed=True)] * 9, Requeue(7), Requeue(failed=True), Requeue(0.1, failed=True)])
 
     def at_once(delay, *call):
         delays.append(delay)
@@ -55,7 +55,7 @@ async def test_failures_back_off_until_one_pass_succeeds(monkeypatch):
         if answer := next(answers, None):
             return answer
         done.set()
-        return Again()
+        return Requeue()
 
     monkeypatch.setattr(loop, "call_later", at_once)
     queue = WorkQueue(work)
@@ -75,7 +75,7 @@ async def test_a_rest_gathers_the_wake_ups_that_come_during_it(monkeypatch):
 
     async def work(key):
         passes.append(key)
-        return Again(rest=0.1)
+        return Requeue(rest=0.1)
 
     monkeypatch.setattr(asyncio, "sleep", rest)
     queue = WorkQueue(work)
@@ -96,7 +96,7 @@ async def test_many_keys_start_in_order_and_leave_turns_to_other_tasks():
 
     async def work(key):
         passes.append(key)
-        return Again()
+        return Requeue()
 
     queue = WorkQueue(work)
     running = asyncio.create_task(queue.run())

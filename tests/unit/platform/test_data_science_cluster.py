@@ -19,14 +19,14 @@ V1, V2 = (f"{DATA_SCIENCE_CLUSTER.group}/{each}" for each in ("v1", "v2"))
 
 
 @dataclass
-class Around:
+class CompleteLookup:
     cluster: Workload
     missing_kind: str = ""
 
     def find_all(self, resource, namespace):
         return [self.cluster]
 
-    def serves(self, resource):
+    def has_resource(self, resource):
         return resource.kind != self.missing_kind
 
 
@@ -41,8 +41,8 @@ def stored(states, **metadata):
 
 
 def ready(cluster, missing_kind="", installed=tuple(COMPONENTS)):
-    around, settings = Around(cluster, missing_kind), Settings(components=installed)
-    status = KIND.plan(cluster, Observed(datetime.now(UTC), around, {}, settings=settings)).status
+    lookup, settings = CompleteLookup(cluster, missing_kind), Settings(components=installed)
+    status = KIND.plan(cluster, Observed(datetime.now(UTC), lookup, {}, settings=settings)).status
     condition = condition_of(status, "Ready")
     return condition["status"], condition["message"]
 
@@ -75,13 +75,13 @@ HISTORIES = {
 @pytest.mark.parametrize(("metadata", "stays_on"), HISTORIES.values(), ids=HISTORIES)
 def test_leaving_trainer_out_switches_it_off_only_in_a_version_that_has_it(metadata, stays_on):
     cluster = stored({"kserve": "Managed"}, **metadata)
-    assert (why_off("trainer", Around(cluster)) == "") == stays_on
+    assert (why_off("trainer", CompleteLookup(cluster)) == "") == stays_on
     assert ("trainer" in ready(cluster)[1]) == stays_on
-    assert why_off("trainingoperator", Around(cluster))
+    assert why_off("trainingoperator", CompleteLookup(cluster))
 
 
 def test_trainer_that_is_named_is_obeyed_in_v1_too():
-    assert why_off("trainer", Around(stored({"trainer": "Removed"}, **applied(V1))))
+    assert why_off("trainer", CompleteLookup(stored({"trainer": "Removed"}, **applied(V1))))
 
 
 def test_a_v1_cluster_is_ready_where_trainer_is_not_installed():

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from slipway.api.platform import ManifestSource
-from slipway.kube.objects import Member
+from slipway.kube.objects import SelectedObject
 from slipway.platform.application import matches
 from slipway.platform.members import BUILT_IN
 from slipway.platform.switches import is_allowed
@@ -70,7 +70,7 @@ READINESS = [
 @pytest.mark.parametrize(("kind", "status", "expected"), READINESS)
 def test_readiness(kind, status, expected):
     member = msgspec.convert(
-        {"metadata": {"generation": 2}, "spec": {"type": "LoadBalancer"}, "status": status}, Member
+        {"metadata": {"generation": 2}, "spec": {"type": "LoadBalancer"}, "status": status}, SelectedObject
     )
     (judge,) = (each.judge for (_, name), each in BUILT_IN.items() if name == kind)
     assert judge(member) == expected

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from slipway.runtime.options import Options, parse_options
+from slipway.runtime.options import ModelServerOptions, parse_options
 from slipway.runtime.templates import read_template
 
 OURS = ["--model", "/mnt/models", "--name", "tutor"]
@@ -47,7 +47,7 @@ def test_arguments_after_ours_win(added, field, expected):
 
 
 def test_the_defaults_are_loopback_and_no_remote_code(caplog):
-    expected = Options("gpt2", ["gpt2"], host="127.0.0.1", trust_remote_code=False)
+    expected = ModelServerOptions("gpt2", ["gpt2"], host="127.0.0.1", trust_remote_code=False)
     assert parse_options(["--model=gpt2"]) == expected
     assert not caplog.messages
 

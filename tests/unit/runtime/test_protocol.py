@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from slipway.runtime.protocol import ApiError, ChatRequest, CompletionRequest, parse_request
+from slipway.runtime.protocol import ChatRequest, CompletionRequest, RequestError, parse_request
 
 
 def chat(**fields) -> ChatRequest:
@@ -35,7 +35,7 @@ REFUSED = [
 
 @pytest.mark.parametrize("fields", REFUSED, ids=str)
 def test_what_cannot_be_honoured_is_refused_by_name(fields):
-    with pytest.raises(ApiError) as refusal:
+    with pytest.raises(RequestError) as refusal:
         chat(**fields)
     (name,) = fields
     assert (refusal.value.status, refusal.value.body["error"]["param"]) == (400, name)

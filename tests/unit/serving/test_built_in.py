@@ -7,18 +7,18 @@ import msgspec
 import pytest
 
 from slipway.kube.limit_ranges import bounds_of, fit
-from slipway.kube.objects import DEPLOYMENT, Referent
+from slipway.kube.objects import DEPLOYMENT, RelatedObject
 from slipway.kube.quantities import parse_quantity
 from tests.builders import model, runtime, service
 from tests.unit.serving.planning import planned, server, template
-from tests.unit.world import Around
+from tests.unit.world import CompleteLookup
 
 VLLM = model("vLLM", runtime="vllm-cuda-runtime")
 
 
 @pytest.fixture
 def plain_kubernetes(monkeypatch):
-    monkeypatch.setattr(Around, "serves", lambda *_: False)
+    monkeypatch.setattr(CompleteLookup, "has_resource", lambda *_: False)
 
 
 def limit_range(kind="Container", **item):
@@ -98,7 +98,7 @@ def test_any_amounts_of_ours_end_within_any_limit_range():
         item = {key: {"cpu": amount} for key, amount in amounts.items() if chance.random() < 0.6}
         before = {"requests": {"cpu": f"{request}m"}} | chance.choice([{}, {"limits": {"cpu": f"{limit}m"}}])
 
-        bounds = bounds_of([msgspec.convert(limit_range(**item), Referent)], "cpu", is_main=True)
+        bounds = bounds_of([msgspec.convert(limit_range(**item), RelatedObject)], "cpu", is_main=True)
         after = fit(before, "cpu", bounds, {})
 
         rules = {key: parse_quantity(each["cpu"]) for key, each in item.items()}

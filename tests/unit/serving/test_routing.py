@@ -9,7 +9,7 @@ import pytest
 from slipway.kube.objects import HTTP_ROUTE, INGRESS, ROUTE, SERVICE, Workload
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
-from slipway.registry.file_lookup import Offline
+from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS
 from tests.builders import model, service
 from tests.unit.serving.planning import planned, ready, serving, states
@@ -78,7 +78,7 @@ class Namespaces:
         return manifest
 
     def plan(self, manifest):
-        observed = Observed(NOON, Offline(self.manifests, "", self.settings), settings=self.settings)
+        observed = Observed(NOON, FileLookup(self.manifests, "", self.settings), settings=self.settings)
         plan = KINDS["InferenceService"].plan(msgspec.convert(manifest, Workload), observed)
         manifest["status"] = plan.status
         return [each.build() for each in plan.children if each.resource in (INGRESS, HTTP_ROUTE, ROUTE)]

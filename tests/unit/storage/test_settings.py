@@ -8,7 +8,7 @@ from yarl import URL
 from slipway.storage import azure, hub, report, s3, sources, web_client
 from slipway.storage.errors import FetchError
 from slipway.storage.names import Patterns
-from slipway.storage.registry import Reference, saved_login
+from slipway.storage.registry import ImageReference, saved_login
 
 KEYS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
 
@@ -127,15 +127,15 @@ def test_a_hub_name_has_two_parts(uri):
 
 
 def test_an_image_names_its_registry():
-    assert Reference.parse("r.example:5000/a/b") == Reference("r.example:5000", "a/b", "latest")
+    assert ImageReference.parse("r.example:5000/a/b") == ImageReference("r.example:5000", "a/b", "latest")
     with pytest.raises(FetchError, match="oci://REGISTRY/NAME"):
-        Reference.parse("team/model:v1")
+        ImageReference.parse("team/model:v1")
 
 
 @pytest.mark.parametrize("host", ["docker.io", "index.docker.io", "registry-1.docker.io"])
 @pytest.mark.parametrize(("name", "repository"), [("team/model", "team/model"), ("model", "library/model")])
 def test_docker_hubs_names_lead_to_its_registry(host, name, repository):
-    url = Reference.parse(f"{host}/{name}").url("manifests", "v1")
+    url = ImageReference.parse(f"{host}/{name}").url("manifests", "v1")
     assert str(url) == f"https://registry-1.docker.io/v2/{repository}/manifests/v1"
 
 
@@ -151,7 +151,7 @@ def test_docker_hubs_names_lead_to_its_registry(host, name, repository):
 )
 def test_the_login_that_fits_an_image_best_is_used(tmp_path, image, keys, used):
     (tmp_path / "config.json").write_text(json.dumps({"auths": {key: {"auth": key} for key in keys}}))
-    login = saved_login(Reference.parse(image), {"DOCKER_CONFIG": str(tmp_path)})
+    login = saved_login(ImageReference.parse(image), {"DOCKER_CONFIG": str(tmp_path)})
     assert login == ({"Authorization": f"Basic {used}"} if used else {})
 
 
@@ -194,7 +194,7 @@ def test_a_uri_is_shown_without_its_login_and_query(uri, shown):
 def test_progress_is_reported_every_few_seconds_and_no_more(monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(report.time, "monotonic", iter(range(8)).__next__)
-        progress = report.Progress(10 << 20)
+        progress = report.DownloadProgress(10 << 20)
         for _ in range(7):
             progress.add(1 << 20)
     lines = ["  3 MiB of 10 MiB (30%), 1 MiB/s", "  6 MiB of 10 MiB (60%), 1 MiB/s"]

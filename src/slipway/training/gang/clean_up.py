@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from slipway.api.job_state import Failure, Ledger
+from slipway.api.job_state import Failure, JobState
 from slipway.kube.durations import duration
-from slipway.kube.logs import Source
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
-from slipway.planning.observed import Heard
-from slipway.training.gang.model import Gang, Phase, Progress, Role
+from slipway.planning.observed import LogActivity
+from slipway.training.gang.model import Gang, Phase, Role, StoredProgress
 from slipway.training.gang.replicas import main_status
 from slipway.training.gang.timing import later, soonest
 from slipway.training.gang.verdict import SUCCEEDED
@@ -27,11 +27,11 @@ _LEFTOVER_PATIENCE = timedelta(seconds=10)
 class CleanUp:
     """The pods of a finished job that stay. The others are deleted."""
 
-    ledger: Ledger
+    job_state: JobState
     keep: list[str] = field(default_factory=list)
     # Those of `keep` whose containers are to be stopped.
     stop: list[str] = field(default_factory=list)
-    listen_to: list[Source] = field(default_factory=list)
+    logs_to_check: list[LogSource] = field(default_factory=list)
     wake_at: datetime | None = None
     # Some pod runs on that nothing will stop.
     holds_resources: bool = False
@@ -40,13 +40,17 @@ class CleanUp:
 
 
 def clean_up(
-    gang: Gang, progress: Progress, pods: Mapping[str, Pod], now: datetime, heard: Heard | None
+    gang: Gang,
+    progress: StoredProgress,
+    pods: Mapping[str, Pod],
+    now: datetime,
+    log_activity: LogActivity | None,
 ) -> CleanUp:
     finished_at = progress.finished_at or now
     succeeded = progress.phase is Phase.SUCCEEDED
     roles = {name: role for role in gang.roles for name in role.pods}
-    dismissed = set(progress.ledger.dismissed)
-    result = CleanUp(progress.ledger)
+    dismissed = set(progress.job_state.dismissed)
+    result = CleanUp(progress.job_state)
     # The pods that a successful job waits for, and those of the same roles that have ended.
     awaited: list[tuple[Role, Pod]] = []
     workers: list[tuple[Role, Pod]] = []
@@ -55,7 +59,7 @@ def clean_up(
     for name, pod in pods.items():
         role = roles.get(name)
         policy = _policy(gang, role, finished_at, now)
-        if pod.metadata.uid in dismissed or pod.attempt < progress.ledger.attempt or policy == "All":
+        if pod.metadata.uid in dismissed or pod.attempt < progress.job_state.attempt or policy == "All":
             continue
         if policy == "Running" and not pod.ended:
             continue
@@ -77,11 +81,11 @@ def clean_up(
             result.stop.append(name)
 
     just_ended = progress.finished_at is None
-    if succeeded and (just_ended or awaited or progress.ledger.lingering):
-        due = _wait_for_workers(gang, result, awaited, workers, finished_at, now, heard)
+    if succeeded and (just_ended or awaited or progress.job_state.lingering):
+        due = _wait_for_workers(gang, result, awaited, workers, finished_at, now, log_activity)
         timers += [due, finished_at + _STATUS_DELAY if awaited else None]
     # To delete the job would kill the workers that it waits for.
-    if not gang.suspended and not result.ledger.lingering:
+    if not gang.suspended and not result.job_state.lingering:
         expires_at = later(finished_at, gang.ttl_seconds)
         result.expired = expires_at is not None and now >= expires_at
         timers.append(expires_at)
@@ -128,21 +132,21 @@ def _wait_for_workers(
     workers: Sequence[tuple[Role, Pod]],
     finished_at: datetime,
     now: datetime,
-    heard: Heard | None,
+    log_activity: LogActivity | None,
 ) -> datetime | None:
     """Stop the awaited pods if their time is up, say so in the ledger, and return when to look again."""
-    ledger = result.ledger
-    failure = ledger.late_failure or diagnosis.earliest(
+    job_state = result.job_state
+    failure = job_state.late_failure or diagnosis.earliest(
         failure for role, pod in workers if (failure := _failure_since(role, pod, finished_at))
     )
-    silent_at = later(_last_sign_of_life(workers, finished_at, heard), gang.linger_seconds) or now
-    deadline = later(ledger.started_at, gang.deadline_seconds) if ledger.started_at else None
+    silent_at = later(_last_sign_of_life(workers, finished_at, log_activity), gang.linger_seconds) or now
+    deadline = later(job_state.started_at, gang.deadline_seconds) if job_state.started_at else None
     sources = [
-        Source(pod.metadata.name, role.main_container)
+        LogSource(pod.metadata.name, role.main_container)
         for role, pod in awaited
         if pod.status.phase == "Running" and not main_status(role, pod).state.terminated
     ]
-    logs_were_read = not sources or bool(heard and heard.read_at >= silent_at)
+    logs_were_read = not sources or bool(log_activity and log_activity.read_at >= silent_at)
 
     why_stopped = ""
     if deadline and now >= deadline:
@@ -152,7 +156,7 @@ def _wait_for_workers(
     elif now >= silent_at and logs_were_read:
         why_stopped = f"after {duration(gang.linger_seconds)} of silence"
     elif now >= silent_at:
-        result.listen_to = sources
+        result.logs_to_check = sources
 
     message = f"{SUCCEEDED}, though {failure}" if failure else SUCCEEDED
     if awaited and why_stopped:
@@ -162,22 +166,22 @@ def _wait_for_workers(
         result.stop += names
     elif awaited:
         message += f"; its other replicas may run until they are silent for {duration(gang.linger_seconds)}"
-    result.ledger = replace(
-        ledger,
+    result.job_state = replace(
+        job_state,
         message=message,
         lingering=bool(awaited) and not why_stopped,
         late_failure=failure,
-        first_failure=ledger.first_failure or failure,
+        first_failure=job_state.first_failure or failure,
     )
-    return soonest(silent_at, deadline) if result.ledger.lingering else None
+    return soonest(silent_at, deadline) if result.job_state.lingering else None
 
 
 def _last_sign_of_life(
-    workers: Sequence[tuple[Role, Pod]], finished_at: datetime, heard: Heard | None
+    workers: Sequence[tuple[Role, Pod]], finished_at: datetime, log_activity: LogActivity | None
 ) -> datetime:
     """Of the main containers alone: a sidecar's output is no progress."""
     ends = (main_status(role, pod).state.terminated for role, pod in workers)
-    signs = [heard.last_line_at if heard else None, *(end.finished_at for end in ends if end)]
+    signs = [log_activity.last_line_at if log_activity else None, *(end.finished_at for end in ends if end)]
     return max([finished_at, *filter(None, signs)])
 
 

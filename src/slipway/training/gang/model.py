@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from slipway.api.job_state import Ledger
+from slipway.api.job_state import JobState
 from slipway.kube.objects import Json
 
 DEFAULT_LINGER = 15 * 60
@@ -35,21 +35,21 @@ class Reason(StrEnum):
     STALL = "Stalled"
 
 
-class Remedy(Enum):
+class LimitAction(Enum):
     FAIL = auto()
     RESTART = auto()
     RESTART_UNCOUNTED = auto()
 
 
 @dataclass(frozen=True)
-class Allowance:
+class RoleLimits:
     """A role's own limits, counted as Kubernetes counts a batch Job's."""
 
     retry_limit: int | None = None
     # From when the role could first start.
     deadline_seconds: int | None = None
     # What the gang does when one is spent. By default it fails.
-    remedies: Mapping[Reason, Remedy] = field(default_factory=dict)
+    actions: Mapping[Reason, LimitAction] = field(default_factory=dict)
 
 
 class Need(Enum):
@@ -78,7 +78,7 @@ class Role:
     # What the kubelet is told.
     pod_restart_policy: str = "Never"
     # With one, the role's retries do not count against the gang's limit.
-    allowance: Allowance | None = None
+    role_limits: RoleLimits | None = None
     # In place of the gang's.
     clean_up: str = ""
     # Its pods go this long after the job's end.
@@ -113,7 +113,7 @@ class Gang:
     # What must happen elsewhere before the job first starts. Empty when nothing must.
     awaited: str = ""
     # Why a scheduler would have no pod made just now. Empty when it would.
-    gate: str = ""
+    admission_wait: str = ""
     # How often a spent allowance may restart the gang.
     max_restarts: int = 0
     # Whether a replica's success outlasts a suspension.
@@ -145,19 +145,19 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True)
-class Progress:
+class StoredProgress:
     """What a job's stored status says, whatever its kind's wording."""
 
     phase: Phase
-    ledger: Ledger
+    job_state: JobState
     finished_at: datetime | None = None
 
 
-class Turn(NamedTuple):
+class Transition(NamedTuple):
     """The end of a job, or of an attempt."""
 
     phase: Phase
-    ledger: Ledger
+    job_state: JobState
     reason: Reason | None = None
     # The role whose allowance was spent.
     role: str = ""

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import cast
 
-from slipway.kube.objects import COSCHEDULING_GROUP, VOLCANO_GROUP, Group, Json, Resource, Workload
+from slipway.kube.objects import COSCHEDULING_GROUP, VOLCANO_GROUP, Json, PodGroupChild, Resource, Workload
 from slipway.kube.quantities import QUANTITY, format_quantity, parse_quantity
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.model import Role
 
 GROUPS = (VOLCANO_GROUP, COSCHEDULING_GROUP)
@@ -34,7 +34,7 @@ class PodGroup:
     network_topology: Json | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
 
-    def wanted(self, observed: Observed) -> Wanted:
+    def wanted(self, observed: Observed) -> DesiredChild:
         members = sum(len(role.pods) for role in self.roles) if self.min_member is None else self.min_member
         spec: Json = {"minMember": members, "minResources": self.min_resources or _needs(self.roles, members)}
         if self.resource == VOLCANO_GROUP:
@@ -48,7 +48,7 @@ class PodGroup:
         spec = {key: value for key, value in spec.items() if value is not None}
         manifest = self.workload.child(self.resource, self.workload.metadata.name, self.labels, spec)
         manifest["metadata"]["annotations"] = dict(self.annotations)
-        return Wanted.kept_current(self.resource, manifest)
+        return DesiredChild.kept_current(self.resource, manifest)
 
     def enrol(self, template: Json) -> None:
         group, key = (
@@ -58,7 +58,7 @@ class PodGroup:
         )
         template.setdefault("metadata", {}).setdefault(group, {})[key] = self.workload.metadata.name
 
-    def gate(self, observed: Observed) -> str:
+    def admission_wait(self, observed: Observed) -> str:
         """Volcano would have no pod made before the queue has room for all."""
         if self.resource != VOLCANO_GROUP:
             return ""
@@ -73,8 +73,10 @@ class PodGroup:
             "check that the queue is open and has room"
         )
 
-    def _found(self, observed: Observed) -> Group | None:
-        return cast(Group | None, observed.children.get(self.resource, {}).get(self.workload.metadata.name))
+    def _found(self, observed: Observed) -> PodGroupChild | None:
+        return cast(
+            PodGroupChild | None, observed.children.get(self.resource, {}).get(self.workload.metadata.name)
+        )
 
     def _queue(self, observed: Observed) -> str:
         # Volcano's webhook may have chosen one.

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from slipway.kube.objects import KILLED_BY_PROBE, ContainerState, KillEvent, Pod
 from slipway.planning import diagnosis
-from slipway.planning.observed import Surroundings
+from slipway.planning.observed import Lookup
 from slipway.training.gang.model import Gang, Role
 from slipway.training.gang.replicas import main_status
 
 
 def with_probe_kills(
-    gang: Gang, pods: Mapping[str, Pod], around: Surroundings, namespace: str
+    gang: Gang, pods: Mapping[str, Pod], lookup: Lookup, namespace: str
 ) -> Mapping[str, Pod]:
     """Show such main containers, and their pods, as failed."""
     suspects = [
@@ -30,7 +30,7 @@ def with_probe_kills(
         # Events are watched only once a planner asks for them.
         return pods
     kills: dict[str, list[KillEvent]] = {}
-    for event in around.kill_events(namespace):
+    for event in lookup.kill_events(namespace):
         kills.setdefault(event.involved_object.uid, []).append(event)
     killed = {
         pod.metadata.name: _as_killed(role, pod)

@@ -7,13 +7,13 @@ from functools import cache, cached_property
 from msgspec.structs import replace
 
 from slipway.api.annotations import JUDGE_BY
-from slipway.api.job_state import Ledger, format_indexes, parse_indexes
+from slipway.api.job_state import JobState, format_indexes, parse_indexes
 from slipway.kube.objects import KILLED_BY_PROBE, ChildLabels, ContainerStatus, Pod
 from slipway.planning import diagnosis
 from slipway.planning.plan import Event
 from slipway.training.gang.model import Gang, Goal, Need, OnFailure, Replica, Role
 
-Member = tuple[Replica, Pod]
+ReplicaPod = tuple[Replica, Pod]
 
 
 def main_status(role: Role, pod: Pod) -> ContainerStatus:
@@ -57,7 +57,7 @@ def response_to(replica: Replica, pod: Pod) -> OnFailure:
 
 
 @dataclass
-class Tally:
+class RoleCounts:
     role: Role
     succeeded: set[int]
     running: int = 0
@@ -90,19 +90,19 @@ class Tally:
         return 0 not in self.lost if need is Need.FIRST_SUCCEEDED else not self.lost
 
 
-def are_up(tallies: Iterable[Tally]) -> bool:
-    return all(each.running + len(each.succeeded) == len(each.role.pods) for each in tallies)
+def are_up(counts_by_role: Iterable[RoleCounts]) -> bool:
+    return all(each.running + len(each.succeeded) == len(each.role.pods) for each in counts_by_role)
 
 
 @dataclass
-class Census:
-    tallies: dict[str, Tally]
-    alive: list[Member] = field(default_factory=list)
-    failed: list[Member] = field(default_factory=list)
-    newly_succeeded: list[Member] = field(default_factory=list)
+class ReplicaStates:
+    counts_by_role: dict[str, RoleCounts]
+    alive: list[ReplicaPod] = field(default_factory=list)
+    failed: list[ReplicaPod] = field(default_factory=list)
+    newly_succeeded: list[ReplicaPod] = field(default_factory=list)
     missing: list[Replica] = field(default_factory=list)
     # Replicas whose name is still held by a pod that is on its way out.
-    vacating: list[Member] = field(default_factory=list)
+    vacating: list[ReplicaPod] = field(default_factory=list)
     # Pods of this attempt that are to go without counting as failures.
     dismissed: list[Pod] = field(default_factory=list)
     # Pods of earlier attempts.
@@ -115,92 +115,98 @@ class Census:
         troubles = (_outlived_main(each.role, pod) or diagnosis.trouble(pod) for each, pod in self.alive)
         return next(filter(None, troubles), None)
 
-    def failed_after_starting(self) -> list[Member]:
+    def failed_after_starting(self) -> list[ReplicaPod]:
         return [(replica, pod) for replica, pod in self.failed if not diagnosis.turned_away(pod)]
 
     def meets(self, goal: Goal, but_for: frozenset[str] = frozenset()) -> bool:
-        return self.tallies[goal.role].meets(goal.need, but_for)
+        return self.counts_by_role[goal.role].meets(goal.need, but_for)
 
     def can_meet_one(self, choices: Sequence[Sequence[Goal]]) -> bool:
         """Whether all the goals of any one entry are still within reach."""
-        if not any(each.lost for each in self.tallies.values()):
+        if not any(each.lost for each in self.counts_by_role.values()):
             return True
         waiting, stuck = {each.role.name for each in self.missing}, set[str]()
 
         def can_meet(goal: Goal) -> bool:
-            return goal.role not in stuck and self.tallies[goal.role].can_meet(goal.need)
+            return goal.role not in stuck and self.counts_by_role[goal.role].can_meet(goal.need)
 
         # One round is enough: a role that itself waits is listed before those that wait for it.
-        for name, tally in self.tallies.items():
-            if name in waiting and not all(map(can_meet, tally.role.waits_for)):
+        for name, role_counts in self.counts_by_role.items():
+            if name in waiting and not all(map(can_meet, role_counts.role.waits_for)):
                 stuck.add(name)
         return any(all(map(can_meet, goals)) for goals in choices)
 
     @cached_property
-    def held(self) -> set[str]:
+    def waiting_roles(self) -> set[str]:
         """The roles that wait for another."""
         meets = cache(self.meets)
-        return {name for name, each in self.tallies.items() if not all(map(meets, each.role.waits_for))}
+        return {
+            name for name, each in self.counts_by_role.items() if not all(map(meets, each.role.waits_for))
+        }
 
     def successes(self) -> dict[str, str]:
-        return {name: format_indexes(each.succeeded) for name, each in self.tallies.items() if each.succeeded}
+        return {
+            name: format_indexes(each.succeeded)
+            for name, each in self.counts_by_role.items()
+            if each.succeeded
+        }
 
-    def to_replace(self) -> list[Member]:
+    def to_replace(self) -> list[ReplicaPod]:
         return [each for each in self.failed if response_to(*each) is not OnFailure.CARRY_ON]
 
 
-def carried_over(gang: Gang, ledger: Ledger, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
+def carried_over(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
     """Show as part of this attempt the pods whose success has outlasted their own. They hold its logs."""
-    if not (ledger.attempt and ledger.succeeded):
+    if not (job_state.attempt and job_state.succeeded):
         return pods
     done = (
         pods.get(role.pods[number])
         for role in gang.roles
-        for number in parse_indexes(ledger.succeeded.get(role.name, ""), len(role.pods))
+        for number in parse_indexes(job_state.succeeded.get(role.name, ""), len(role.pods))
     )
-    labels = ChildLabels(str(ledger.attempt))
+    labels = ChildLabels(str(job_state.attempt))
     return dict(pods) | {
         pod.metadata.name: replace(pod, metadata=replace(pod.metadata, labels=labels))
         for pod in done
-        if pod and pod.ended and pod.attempt < ledger.attempt
+        if pod and pod.ended and pod.attempt < job_state.attempt
     }
 
 
-def take_census(gang: Gang, ledger: Ledger, pods: Mapping[str, Pod]) -> Census:
-    census = Census(
+def classify_replicas(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) -> ReplicaStates:
+    replica_states = ReplicaStates(
         {
-            role.name: Tally(role, parse_indexes(ledger.succeeded.get(role.name, ""), len(role.pods)))
+            role.name: RoleCounts(role, parse_indexes(job_state.succeeded.get(role.name, ""), len(role.pods)))
             for role in gang.roles
         }
     )
-    census.stragglers = [pod for pod in pods.values() if pod.attempt < ledger.attempt]
-    unclaimed = {name: pod for name, pod in pods.items() if pod.attempt >= ledger.attempt}
-    dismissed = set(ledger.dismissed)
+    replica_states.stragglers = [pod for pod in pods.values() if pod.attempt < job_state.attempt]
+    unclaimed = {name: pod for name, pod in pods.items() if pod.attempt >= job_state.attempt}
+    dismissed = set(job_state.dismissed)
     for replica in gang.replicas():
-        tally, pod = census.tallies[replica.role.name], unclaimed.pop(replica.name, None)
-        if replica.number in tally.succeeded:
+        role_counts, pod = replica_states.counts_by_role[replica.role.name], unclaimed.pop(replica.name, None)
+        if replica.number in role_counts.succeeded:
             continue
         if pod is None:
-            census.missing.append(replica)
+            replica_states.missing.append(replica)
         elif replica.role.on_failure is OnFailure.FAIL and diagnosis.forced(pod):
             # As if it had gone unseen, so that the outcome does not depend on who was watching.
-            census.vacating.append((replica, pod))
+            replica_states.vacating.append((replica, pod))
         elif pod.metadata.uid in dismissed or (pod.status.phase == "Pending" and diagnosis.interrupted(pod)):
-            census.vacating.append((replica, pod))
-            census.dismissed.append(pod)
-            tally.failed += pod.status.phase != "Pending"
+            replica_states.vacating.append((replica, pod))
+            replica_states.dismissed.append(pod)
+            role_counts.failed += pod.status.phase != "Pending"
         elif pod.status.phase == "Failed" or diagnosis.interrupted(pod):
-            census.failed.append((replica, pod))
-            tally.failed += 1
+            replica_states.failed.append((replica, pod))
+            role_counts.failed += 1
             if response_to(replica, pod) is OnFailure.CARRY_ON:
-                tally.lost.add(replica.number)
+                role_counts.lost.add(replica.number)
         elif pod.status.phase == "Succeeded":
-            census.newly_succeeded.append((replica, pod))
-            tally.succeeded.add(replica.number)
+            replica_states.newly_succeeded.append((replica, pod))
+            role_counts.succeeded.add(replica.number)
         else:
-            census.alive.append((replica, pod))
-            tally.running += pod.status.phase == "Running"
-            tally.ready += pod.ready
+            replica_states.alive.append((replica, pod))
+            role_counts.running += pod.status.phase == "Running"
+            role_counts.ready += pod.ready
     # What no replica claims was scaled away.
-    census.dismissed += unclaimed.values()
-    return census
+    replica_states.dismissed += unclaimed.values()
+    return replica_states

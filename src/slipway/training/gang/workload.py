@@ -1,8 +1,8 @@
 """What every kind of job does around the gang planner: its annotations, its pods' marks, its warnings."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace as amend
 
 import msgspec
 from msgspec.structs import replace
@@ -13,9 +13,9 @@ from slipway.errors import Problem
 from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
 from slipway.kube.rules import containers_of
 from slipway.planning.observed import Observed
-from slipway.planning.plan import MOST_WARNINGS, Event, Wanted
+from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event
 from slipway.training.gang.containers import add_env, keep_last_words
-from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Progress, Replica, Role
+from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import Decision, decide
 from slipway.training.gang.probe_kills import with_probe_kills
 
@@ -38,7 +38,7 @@ def with_options(gang: Gang, workload: Workload, observed: Observed) -> Gang:
     linger = options.get(LINGER.key)
     # On one machine no pod can be kept running, since nothing outlives the command.
     keeps_all_locally = observed.settings.local and gang.clean_up == "None"
-    return amend(
+    return dataclasses.replace(
         gang,
         clean_up="" if keeps_all_locally else gang.clean_up,
         linger_seconds=gang.linger_seconds if linger is None else _linger_seconds(linger),
@@ -61,7 +61,7 @@ def _linger_seconds(written: str) -> int:
 def _restarting_with_its_peers(role: Role) -> Role:
     by_code = role.on_failure is OnFailure.REPLACE_IF_KILLED
     # A container that the kubelet restarted alone could not rejoin its peers.
-    return amend(
+    return dataclasses.replace(
         role, on_failure=role.on_failure if by_code else OnFailure.REPLACE, pod_restart_policy="Never"
     )
 
@@ -74,44 +74,52 @@ def run_gang(
     workload: Workload,
     observed: Observed,
     gang: Gang,
-    progress: Progress,
+    progress: StoredProgress,
     problems: Iterable[Problem],
     invalid: Event | None = None,
     pods: Mapping[str, Pod] | None = None,
 ) -> tuple[Decision, list[Event]]:
     """Return the decision, with whatever stands in the job's way in its message, and the new warnings."""
     # An invalid job that is under way is still judged, suspended and timed. Only new pods wait.
-    gang = amend(gang, awaited=invalid.message) if invalid else gang
-    if not observed.around.complete:
+    gang = dataclasses.replace(gang, awaited=invalid.message) if invalid else gang
+    if not observed.lookup.complete:
         # With only files to go by, show the pods that would follow too.
-        gang = amend(gang, roles=[amend(role, waits_for=()) for role in gang.roles], gate="")
+        gang = dataclasses.replace(
+            gang, roles=[dataclasses.replace(role, waits_for=()) for role in gang.roles], admission_wait=""
+        )
     pods = observed.pods if pods is None else pods
     if not progress.phase.finished:
-        pods = with_probe_kills(gang, pods, observed.around, workload.metadata.namespace)
-    decision = decide(gang, progress, pods, observed.now, observed.heard)
+        pods = with_probe_kills(gang, pods, observed.lookup, workload.metadata.namespace)
+    decision = decide(gang, progress, pods, observed.now, observed.log_activity)
     warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning]
-    warnings = warnings[:MOST_WARNINGS]
+    warnings = warnings[:MAX_WARNINGS]
     if decision.holds_resources:
         warnings.append(_LEFTOVERS)
-    if late := decision.ledger.late_failure:
+    if late := decision.job_state.late_failure:
         warnings.append(Event("FailedAfterSuccess", f"The job had succeeded when {late}", warning=True))
     warnings += filter(None, [invalid])
-    if observed.heard and observed.heard.error and (gang.stall_timeout or decision.ledger.lingering):
-        message = f"silence cannot be noticed, since the logs cannot be read: {observed.heard.error}"
+    if (
+        observed.log_activity
+        and observed.log_activity.error
+        and (gang.stall_timeout or decision.job_state.lingering)
+    ):
+        message = f"silence cannot be noticed, since the logs cannot be read: {observed.log_activity.error}"
         warnings.append(Event("LogsUnreadable", message, warning=True))
-    message = decision.ledger.message
+    message = decision.job_state.message
     if decision.phase is Phase.SUSPENDED and (queue := workload.metadata.labels.get(KUEUE_LABEL)):
         message = f"waiting for Kueue to admit it from the queue {queue}; see `kubectl get workloads`"
     if decision.phase in (Phase.NEW, Phase.ACTIVE):
         message = invalid.message if invalid else observed.refusal or message
-    ledger = replace(decision.ledger, message=message, warnings=tuple(each.message for each in warnings))
-    fresh = [each for each in warnings if each.message not in progress.ledger.warnings]
-    return amend(decision, ledger=ledger), fresh
+    job_state = replace(
+        decision.job_state, message=message, warnings=tuple(each.message for each in warnings)
+    )
+    fresh = [each for each in warnings if each.message not in progress.job_state.warnings]
+    return dataclasses.replace(decision, job_state=job_state), fresh
 
 
-def kept_pods(decision: Decision) -> Iterator[Wanted]:
+def kept_pods(decision: Decision) -> Iterator[DesiredChild]:
     stop = set(decision.stop)
-    return (Wanted(POD, name, stopped=name in stop) for name in decision.keep)
+    return (DesiredChild(POD, name, stopped=name in stop) for name in decision.keep)
 
 
 def copy_of(template: Json) -> Json:

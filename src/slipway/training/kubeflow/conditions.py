@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slipway.api.kubeflow import JobCondition, JobStatus
 from slipway.kube.objects import whole_seconds
 from slipway.planning.plan import Event
-from slipway.training.gang.model import Phase, Progress
+from slipway.training.gang.model import Phase, StoredProgress
 from slipway.training.gang.planner import Decision
 
 _PHASES = {
@@ -28,17 +28,19 @@ def holds(status: JobStatus, kind: str) -> JobCondition | None:
     return next((each for each in status.conditions if each.type == kind and each.status == "True"), None)
 
 
-def read_progress(status: JobStatus) -> Progress:
+def read_progress(status: JobStatus) -> StoredProgress:
     started = Phase.ACTIVE if status.start_time else Phase.NEW
     name, phase = next(
         ((name, phase) for name, phase in _PHASES.items() if holds(status, name)), ("", started)
     )
-    ledger = status.slipway
-    if phase is not Phase.SUSPENDED and not ledger.started_at:
+    job_state = status.slipway
+    if phase is not Phase.SUSPENDED and not job_state.started_at:
         # Another operator started this job.
-        ledger = replace(ledger, started_at=status.start_time)
+        job_state = replace(job_state, started_at=status.start_time)
     final = holds(status, name) if phase.finished else None
-    return Progress(phase, ledger, status.completion_time or (final.last_transition_time if final else None))
+    return StoredProgress(
+        phase, job_state, status.completion_time or (final.last_transition_time if final else None)
+    )
 
 
 class Conditions:

@@ -10,7 +10,7 @@ from slipway.api.kubeflow import JobSpec, ReplicaSpec
 from slipway.errors import FieldPath, Problem
 from slipway.kube.objects import Json, Workload
 from slipway.planning.observed import Address, Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import written_value
 from slipway.training.gang.model import Goal, Need, Replica
 from slipway.training.gang.pod_groups import PodGroup
@@ -67,7 +67,7 @@ class Framework(Generic[Spec]):
     # Whether worker 0 is labelled master when the workers lead.
     labels_lead_worker: bool = True
     carries_on_without: Callable[["Job[Spec]", str], bool] = lambda job, role: False
-    extra_children: Callable[["Job[Spec]"], Iterable[Wanted]] = lambda job: ()
+    extra_children: Callable[["Job[Spec]"], Iterable[DesiredChild]] = lambda job: ()
 
     @cached_property
     def roles_key(self) -> str:

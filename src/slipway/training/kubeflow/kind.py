@@ -1,8 +1,8 @@
 """A `kubeflow.org` kind of job, as backends and commands see it."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from dataclasses import replace as amend
 from functools import cached_property, partial
 from typing import Generic
 
@@ -17,7 +17,7 @@ from slipway.kube.objects import AUTOSCALER, POD, SERVICE, Json, Resource, Workl
 from slipway.kube.schema import Schema, object_schema, record_schema
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Event, Plan, Wanted
+from slipway.planning.plan import DesiredChild, Event, Plan
 from slipway.planning.summary import Summary
 from slipway.training.gang.model import Gang, Phase
 from slipway.training.gang.planner import Decision
@@ -35,7 +35,7 @@ class KubeflowKind(Generic[Spec]):
     framework: Framework[Spec]
     children: Sequence[Resource] = (*GROUPS, SERVICE, POD, AUTOSCALER)
     child_label: str = JOB_NAME_LABEL
-    serves: bool = False
+    long_running: bool = False
 
     @cached_property
     def resource(self) -> Resource:
@@ -62,7 +62,7 @@ class KubeflowKind(Generic[Spec]):
     def check(self, workload: Workload) -> Iterator[Problem]:
         return check_job(self.job(workload))
 
-    def held(self, workload: Workload) -> Problem | None:
+    def why_paused(self, workload: Workload) -> Problem | None:
         policy, path = self.job(workload).spec.run_policy, ("spec", "runPolicy")
         if policy.managed_by not in OWN_MANAGERS:
             return Problem((*path, "managedBy"), "leaves the job to another controller", "remove it")
@@ -74,7 +74,7 @@ class KubeflowKind(Generic[Spec]):
     def written_as(self, workload: Workload) -> Resource:
         return self.resource
 
-    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+    def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         job = self.job(workload)
         gang = job.gang(observed)
         yield from job.check_scheduling(gang, observed)
@@ -95,7 +95,11 @@ class KubeflowKind(Generic[Spec]):
             return self._only_say(workload, observed, invalidity(workload, f"spec: {error}"))
         if job.spec.run_policy.managed_by not in OWN_MANAGERS:
             return Plan(workload.status)
-        observed = amend(observed, refusal=job.explain(observed.refusal)) if observed.refusal else observed
+        observed = (
+            dataclasses.replace(observed, refusal=job.explain(observed.refusal))
+            if observed.refusal
+            else observed
+        )
         gang = with_options(job.gang(observed), workload, observed)
         problems = [*check_job(job), *job.check_scheduling(gang, observed)]
         if all(each.warning for each in problems):
@@ -103,14 +107,20 @@ class KubeflowKind(Generic[Spec]):
         invalid = next((invalidity(workload, each) for each in problems if not each.warning), None)
         group = None if invalid else job.pod_group(gang, observed)
         gang, progress, pods = job.take_over(
-            old, amend(gang, gate=job.gate(group, observed)) if group else gang, observed
+            old,
+            dataclasses.replace(gang, admission_wait=job.admission_wait(group, observed)) if group else gang,
+            observed,
         )
         decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid, pods)
         if progress.phase in (Phase.NEW, Phase.SUSPENDED):
             shared = options_of(workload, observed).get(SERVICES.key) == "shared"
-            decision = amend(decision, ledger=replace(decision.ledger, shared_service=shared))
+            decision = dataclasses.replace(
+                decision, job_state=replace(decision.job_state, shared_service=shared)
+            )
         new = job.status(old, decision, observed.now)
-        placement = Placement(job, observed, decision.ledger.attempt, decision.ledger.shared_service, group)
+        placement = Placement(
+            job, observed, decision.job_state.attempt, decision.job_state.shared_service, group
+        )
         if invalid:
             children = [*job.kept(decision, observed), *kept_pods(decision)]
         else:
@@ -123,7 +133,7 @@ class KubeflowKind(Generic[Spec]):
             decision.wake_at,
             decision.expired,
             decision.hopeless,
-            listen_to=decision.listen_to,
+            logs_to_check=decision.logs_to_check,
             absent=decision.absent,
             routine=decision.phase is Phase.ACTIVE
             and not (events or observed.refusal)
@@ -174,18 +184,20 @@ class KubeflowKind(Generic[Spec]):
 
 
 def _only_progress(old: JobStatus, new: JobStatus) -> bool:
-    ledger = replace(new.slipway, message=old.slipway.message)
-    return old == replace(new, replica_statuses=old.replica_statuses, slipway=ledger)
+    job_state = replace(new.slipway, message=old.slipway.message)
+    return old == replace(new, replica_statuses=old.replica_statuses, slipway=job_state)
 
 
 def _children(
     job: Translation[Spec], placement: Placement[Spec], gang: Gang, decision: Decision
-) -> Iterator[Wanted]:
+) -> Iterator[DesiredChild]:
     under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
     if placement.group and (under_way or (decision.phase is Phase.NEW and not gang.awaited)):
         yield placement.group.wanted(placement.observed)
     yield from job.support(placement, gang, decision)
     yield from kept_pods(decision)
-    yield from (Wanted(POD, each.name, partial(job.pod, placement, gang, each)) for each in decision.start)
+    yield from (
+        DesiredChild(POD, each.name, partial(job.pod, placement, gang, each)) for each in decision.start
+    )
     if under_way:
         yield from job.framework.extra_children(job)

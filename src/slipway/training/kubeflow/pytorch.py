@@ -7,7 +7,7 @@ from slipway.api.kubeflow import ElasticPolicy, PyTorchJobSpec
 from slipway.errors import Problem
 from slipway.kube.crds import rule
 from slipway.kube.objects import AUTOSCALER, Json
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import add_env, init_container
 from slipway.training.gang.model import Goal, Need, Replica
 from slipway.training.kubeflow.framework import Framework, Job, Placement, first_role
@@ -96,7 +96,7 @@ def _awaited_role(placement: Placement[PyTorchJobSpec]) -> str:
     return "Master" if waits else ""
 
 
-def _autoscaler(job: PyTorchJob) -> Iterator[Wanted]:
+def _autoscaler(job: PyTorchJob) -> Iterator[DesiredChild]:
     elastic = job.spec.elastic_policy
     if elastic and elastic.metrics:
         low, high = _bounds(job, elastic)
@@ -107,7 +107,9 @@ def _autoscaler(job: PyTorchJob) -> Iterator[Wanted]:
             "maxReplicas": high,
             "metrics": list(elastic.metrics),
         }
-        yield Wanted.kept_current(AUTOSCALER, job.workload.child(AUTOSCALER, job.name, job.labels, spec))
+        yield DesiredChild.kept_current(
+            AUTOSCALER, job.workload.child(AUTOSCALER, job.name, job.labels, spec)
+        )
 
 
 def _check(job: PyTorchJob) -> Iterator[Problem]:

@@ -4,33 +4,33 @@ from collections.abc import Iterator
 from functools import partial
 
 from slipway.kube.objects import SERVICE, Json
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.model import Gang, Replica
 from slipway.training.gang.replicas import main_status
 from slipway.training.kubeflow.framework import Placement, Spec
 
 
-def services(placement: Placement[Spec], gang: Gang) -> Iterator[Wanted]:
+def services(placement: Placement[Spec], gang: Gang) -> Iterator[DesiredChild]:
     job = placement.job
     if placement.shared_service:
-        yield Wanted(SERVICE, job.name, partial(_service, placement, job.name, job.labels, []))
+        yield DesiredChild(SERVICE, job.name, partial(_service, placement, job.name, job.labels, []))
         return
     awaited_role = job.framework.awaited_role(placement)
     for replica in gang.replicas():
         if replica.role.name == awaited_role:
             yield _awaited_service(placement, replica)
         else:
-            yield Wanted(SERVICE, replica.name, partial(_replica_service, placement, replica))
+            yield DesiredChild(SERVICE, replica.name, partial(_replica_service, placement, replica))
 
 
-def _awaited_service(placement: Placement[Spec], replica: Replica) -> Wanted:
+def _awaited_service(placement: Placement[Spec], replica: Replica) -> DesiredChild:
     """Its name resolves once its main container runs, and not while it is still fetching its data."""
     pod = placement.observed.pods.get(replica.name)
     runs = pod is not None and main_status(replica.role, pod).state.running is not None
     manifest = _replica_service(placement, replica)
     # Most pods are ready as soon as they run, and so cost no second write.
     manifest["spec"]["publishNotReadyAddresses"] = pod is not None and runs and not pod.ready
-    return Wanted.kept_current(SERVICE, manifest)
+    return DesiredChild.kept_current(SERVICE, manifest)
 
 
 def _replica_service(placement: Placement[Spec], replica: Replica) -> Json:

@@ -19,8 +19,8 @@ from slipway.kube.objects import (
     whole_seconds,
 )
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted
-from slipway.training.gang.model import Gang, OnFailure, Phase, Progress, Replica, Role
+from slipway.planning.plan import DesiredChild
+from slipway.training.gang.model import Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS, PodGroup, group_of
 from slipway.training.gang.workload import copy_of, pod_from
@@ -73,7 +73,7 @@ class Translation(Job[Spec]):
 
     def take_over(
         self, old: JobStatus, gang: Gang, observed: Observed
-    ) -> tuple[Gang, Progress, Mapping[str, Pod]]:
+    ) -> tuple[Gang, StoredProgress, Mapping[str, Pod]]:
         """Say how things stand, whichever operator began them."""
         return gang, read_progress(old), observed.pods
 
@@ -100,8 +100,8 @@ class Translation(Job[Spec]):
             annotations={k: v for k, v in self.workload.metadata.annotations.items() if k != LAST_APPLIED},
         )
 
-    def gate(self, group: PodGroup, observed: Observed) -> str:
-        return group.gate(observed)
+    def admission_wait(self, group: PodGroup, observed: Observed) -> str:
+        return group.admission_wait(observed)
 
     def check_scheduling(self, gang: Gang, observed: Observed) -> Iterator[Problem]:
         policy, group = self.spec.run_policy.scheduling_policy, self.pod_group(gang, observed)
@@ -136,22 +136,22 @@ class Translation(Job[Spec]):
         if group.resource == VOLCANO_GROUP:
             template["metadata"]["annotations"]["volcano.sh/task-spec"] = role.lower()
 
-    def support(self, placement: Placement[Spec], gang: Gang, decision: Decision) -> Iterator[Wanted]:
+    def support(self, placement: Placement[Spec], gang: Gang, decision: Decision) -> Iterator[DesiredChild]:
         """The children that must exist before any pod."""
         if decision.phase.finished:
             # A Service goes with its pod, and the shared one with the last pod.
             names = [*decision.keep, self.name] if decision.keep else []
             everything = placement.observed.children.get(SERVICE, {})
             deletes_pods = gang.clean_up in ("Running", "All")
-            yield from (Wanted(SERVICE, name) for name in (names if deletes_pods else everything))
+            yield from (DesiredChild(SERVICE, name) for name in (names if deletes_pods else everything))
         elif decision.phase not in (Phase.NEW, Phase.SUSPENDED):
             yield from services(placement, gang)
 
-    def kept(self, decision: Decision, observed: Observed) -> Iterator[Wanted]:
+    def kept(self, decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
         """In place of `support`, while the spec is invalid: what its pods already have."""
         spent = (POD, *GROUPS) if decision.phase.finished else (POD,)
         for resource in (each for each in observed.children if each not in spent and decision.keep):
-            yield from (Wanted(resource, name) for name in observed.children[resource])
+            yield from (DesiredChild(resource, name) for name in observed.children[resource])
 
     def pod(self, placement: Placement[Spec], gang: Gang, replica: Replica) -> Json:
         template, role = copy_of(replica.role.template), replica.role.name
@@ -175,9 +175,9 @@ class Translation(Job[Spec]):
         return self.replica_labels(replica) | ({JOB_ROLE_LABEL: "master"} if leads else {})
 
     def status(self, old: JobStatus, decision: Decision, now: datetime) -> JobStatus:
-        phase, ledger = decision.phase, decision.ledger
+        phase, job_state = decision.phase, decision.job_state
         if read_progress(old).phase.finished:
-            return replace(old, slipway=ledger)
+            return replace(old, slipway=job_state)
         conditions = Conditions(self.framework.kind, self.name, old, now)
         if phase is Phase.SUSPENDED:
             self.word_suspension(conditions)
@@ -189,14 +189,14 @@ class Translation(Job[Spec]):
                 conditions.set("Succeeded", "has succeeded")
             elif phase is Phase.FAILED:
                 conditions.set(
-                    "Failed", f"has failed: {ledger.message}", reason=self.failure_reason(decision)
+                    "Failed", f"has failed: {job_state.message}", reason=self.failure_reason(decision)
                 )
         return JobStatus(
             conditions=tuple(conditions.entries),
             replica_statuses={role: self.counts(role, old, decision) for role in self.roles},
-            start_time=whole_seconds(ledger.started_at) if ledger.started_at else old.start_time,
+            start_time=whole_seconds(job_state.started_at) if job_state.started_at else old.start_time,
             completion_time=whole_seconds(now) if phase.finished else None,
-            slipway=ledger,
+            slipway=job_state,
         )
 
     def word_suspension(self, conditions: Conditions) -> None:
@@ -205,9 +205,9 @@ class Translation(Job[Spec]):
         conditions.set("Suspended", "is suspended")
 
     def word_activity(self, conditions: Conditions, decision: Decision) -> None:
-        lead = decision.tallies.get(self.framework.lead(self))
+        lead = decision.counts_by_role.get(self.framework.lead(self))
         if decision.phase is Phase.RESTARTING:
-            conditions.set("Restarting", f"is restarting: {decision.ledger.message}")
+            conditions.set("Restarting", f"is restarting: {decision.job_state.message}")
         elif lead and lead.running:
             conditions.set("Running", "is running")
 
@@ -217,10 +217,12 @@ class Translation(Job[Spec]):
     def counts(self, role: str, old: JobStatus, decision: Decision) -> ReplicaStatus:
         labels = self.role_labels(role) if self.framework.scalable else {}
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        if not decision.tallies:
+        if not decision.counts_by_role:
             # Kueue frees the quota when nothing is active.
             return replace(old.replica_statuses.get(role, ReplicaStatus()), active=0, selector=selector)
-        tally = decision.tallies[role]
+        role_counts = decision.counts_by_role[role]
         if decision.phase is Phase.SUCCEEDED:
-            return ReplicaStatus(0, len(tally.succeeded) + tally.running, tally.failed, selector)
-        return ReplicaStatus(tally.running, len(tally.succeeded), tally.failed, selector)
+            return ReplicaStatus(
+                0, len(role_counts.succeeded) + role_counts.running, role_counts.failed, selector
+            )
+        return ReplicaStatus(role_counts.running, len(role_counts.succeeded), role_counts.failed, selector)

@@ -10,7 +10,7 @@ from slipway.api.kubeflow import JobStatus, MPIJobSpec, ReplicaSpec, ReplicaStat
 from slipway.errors import Problem
 from slipway.kube.objects import CONFIG_MAP, Json
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.model import Goal, Need
 from slipway.training.gang.planner import Decision
 from slipway.training.kubeflow.framework import Framework, Job
@@ -58,9 +58,9 @@ class MpiJob(Translation[MPIJobSpec]):
         pods = (observed.pods.get(name) for name in sorted(self.workers))
         return [pod.metadata.name for pod in pods if pod and pod.status.phase == "Running"]
 
-    def config(self, files: Mapping[str, str]) -> Wanted:
+    def config(self, files: Mapping[str, str]) -> DesiredChild:
         manifest = self.workload.child(CONFIG_MAP, self.config_name, self.app_labels, data=dict(files))
-        return Wanted.kept_current(CONFIG_MAP, manifest)
+        return DesiredChild.kept_current(CONFIG_MAP, manifest)
 
     def mount_config(self, pod: Json, *files: str) -> None:
         volume = launching.config_volume(_CONFIG_VOLUME, self.config_name, *files)
@@ -75,7 +75,7 @@ class MpiJob(Translation[MPIJobSpec]):
 
     def counts(self, role: str, old: JobStatus, decision: Decision) -> ReplicaStatus:
         # Workers only ever wait for the launcher, so they neither succeed nor fail with it.
-        launcher = decision.tallies.get(LAUNCHER)
+        launcher = decision.counts_by_role.get(LAUNCHER)
         over = decision.phase.finished and launcher and not launcher.running
         return ReplicaStatus() if role == WORKER and over else super().counts(role, old, decision)
 

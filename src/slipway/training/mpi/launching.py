@@ -7,7 +7,7 @@ from functools import partial
 from slipway.kube.merging import PROBES
 from slipway.kube.objects import SECRET, Json, Workload
 from slipway.planning.observed import Observed
-from slipway.planning.plan import IDLE, Wanted
+from slipway.planning.plan import IDLE, DesiredChild
 
 CONFIG_FOLDER = "/etc/mpi"
 HOSTFILE = f"{CONFIG_FOLDER}/hostfile"
@@ -73,9 +73,9 @@ def mount_keys(
     mount(pod, container, {"name": name, "secret": source}, folder)
 
 
-def keys(workload: Workload, name: str, labels: dict[str, str], observed: Observed) -> Wanted:
+def keys(workload: Workload, name: str, labels: dict[str, str], observed: Observed) -> DesiredChild:
     """Made once, and never rewritten: running pods hold the old ones."""
-    return Wanted(SECRET, name, partial(_secret, workload, name, labels, observed))
+    return DesiredChild(SECRET, name, partial(_secret, workload, name, labels, observed))
 
 
 def _secret(workload: Workload, name: str, labels: dict[str, str], observed: Observed) -> Json:

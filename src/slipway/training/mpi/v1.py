@@ -8,7 +8,7 @@ from slipway.api.kubeflow import MPIJobSpec
 from slipway.errors import Problem, quoted, suggest
 from slipway.kube.objects import CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Json
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
 from slipway.training.gang.containers import add_env, init_container
 from slipway.training.gang.model import Gang, Phase, Replica, Role
@@ -55,31 +55,33 @@ class ExecJob(MpiJob):
         hint = "; a kubeflow.org/v1 MPIJob needs Slipway's optional role `exec`, and v2beta1 does not"
         return refusal + hint if about_rights and "forbidden" in refusal else refusal
 
-    def support(self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision) -> Iterator[Wanted]:
+    def support(
+        self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision
+    ) -> Iterator[DesiredChild]:
         observed, under_way = placement.observed, decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
         if observed.settings.local:
             yield self.config(self.local_files(self.count(WORKER) + self._launcher_has_gpu))
         elif under_way:
             yield from self._service_account(observed)
             yield self.config(self._files(observed))
-            yield from self._rights(decision.keep if observed.around.complete else self.workers)
+            yield from self._rights(decision.keep if observed.lookup.complete else self.workers)
         else:
             # The rights go, since another pod could take a worker's name.
             for resource in (SERVICE_ACCOUNT, CONFIG_MAP):
-                yield from (Wanted(resource, name) for name in observed.children.get(resource, ()))
+                yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
 
-    def kept(self, decision: Decision, observed: Observed) -> Iterator[Wanted]:
+    def kept(self, decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
         whole = not decision.phase.finished and set(decision.keep) >= set(self.workers)
         return (each for each in super().kept(decision, observed) if whole or each.resource != ROLE)
 
-    def _service_account(self, observed: Observed) -> Iterator[Wanted]:
-        name, around, own = self._account, observed.around, observed.children.get(SERVICE_ACCOUNT, {})
-        yield from (Wanted(SERVICE_ACCOUNT, each) for each in own)
+    def _service_account(self, observed: Observed) -> Iterator[DesiredChild]:
+        name, lookup, own = self._account, observed.lookup, observed.children.get(SERVICE_ACCOUNT, {})
+        yield from (DesiredChild(SERVICE_ACCOUNT, each) for each in own)
         namespace, default = self.workload.metadata.namespace, name == self.launcher
         if name not in own and (
-            not around.find(SERVICE_ACCOUNT, namespace, name) if around.complete else default
+            not lookup.find(SERVICE_ACCOUNT, namespace, name) if lookup.complete else default
         ):
-            yield Wanted(
+            yield DesiredChild(
                 SERVICE_ACCOUNT, name, lambda: self.workload.child(SERVICE_ACCOUNT, name, self.app_labels)
             )
 
@@ -97,7 +99,7 @@ class ExecJob(MpiJob):
             ),
         }
 
-    def _rights(self, pods: Sequence[str]) -> Iterator[Wanted]:
+    def _rights(self, pods: Sequence[str]) -> Iterator[DesiredChild]:
         rules: list[Json] = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}]
         # Only pods that are the job's own: a mere name could be another's. No names would mean every pod.
         if workers := [name for name in sorted(pods) if name != self.launcher]:
@@ -105,7 +107,7 @@ class ExecJob(MpiJob):
                 {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers}
             )
         child, name = self.workload.child, self.launcher
-        yield Wanted.kept_current(ROLE, child(ROLE, name, self.app_labels, rules=rules))
+        yield DesiredChild.kept_current(ROLE, child(ROLE, name, self.app_labels, rules=rules))
         subject = {
             "kind": "ServiceAccount",
             "name": self._account,
@@ -113,7 +115,7 @@ class ExecJob(MpiJob):
         }
         reference = {"apiGroup": ROLE.group, "kind": ROLE.kind, "name": name}
         binding = child(ROLE_BINDING, name, self.app_labels, subjects=[subject], roleRef=reference)
-        yield Wanted.kept_current(ROLE_BINDING, binding)
+        yield DesiredChild.kept_current(ROLE_BINDING, binding)
 
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
         first, settings = pod["containers"][0], placement.observed.settings

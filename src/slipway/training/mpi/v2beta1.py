@@ -11,19 +11,19 @@ from slipway.api.kubeflow import JobStatus, MPIJobSpec, ReplicaStatus
 from slipway.errors import Problem
 from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json, Pod
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import add_env, keep_last_words
 from slipway.training.gang.model import (
-    Allowance,
     Gang,
     Goal,
     Need,
     OnFailure,
     Phase,
-    Progress,
     Reason,
     Replica,
     Role,
+    RoleLimits,
+    StoredProgress,
 )
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
@@ -70,12 +70,12 @@ class SshJob(MpiJob):
         role, policy = super().role(name, observed), self.spec.run_policy
         if name != LAUNCHER:
             on_failure = OnFailure.FAIL_IF_EVICTED if role.on_failure is OnFailure.FAIL else role.on_failure
-            return replace(role, on_failure=on_failure, allowance=Allowance())
+            return replace(role, on_failure=on_failure, role_limits=RoleLimits())
         return replace(
             role,
             on_failure=OnFailure.REPLACE,
             waits_for=self._launcher_needs,
-            allowance=Allowance(self._retry_limit, policy.active_deadline_seconds),
+            role_limits=RoleLimits(self._retry_limit, policy.active_deadline_seconds),
             # Under any policy that is named, the launcher goes as a batch Job's pod would.
             clean_up="Running" if policy.clean_pod_policy or observed.settings.clean_pod_policy else "",
             ttl_seconds=policy.ttl_seconds_after_finished,
@@ -89,10 +89,10 @@ class SshJob(MpiJob):
 
     def take_over(
         self, old: JobStatus, gang: Gang, observed: Observed
-    ) -> tuple[Gang, Progress, Mapping[str, Pod]]:
+    ) -> tuple[Gang, StoredProgress, Mapping[str, Pod]]:
         progress = read_progress(old)
         if old.conditions and not old.slipway.message:
-            progress = replace(progress, ledger=structs.replace(progress.ledger, inherited=True))
+            progress = replace(progress, job_state=structs.replace(progress.job_state, inherited=True))
         return follow_launcher(self, gang, progress, observed)
 
     def pod_group(self, gang: Gang, observed: Observed) -> PodGroup | None:
@@ -106,24 +106,26 @@ class SshJob(MpiJob):
             annotations={},
         )
 
-    def gate(self, group: PodGroup, observed: Observed) -> str:
+    def admission_wait(self, group: PodGroup, observed: Observed) -> str:
         return ""
 
     def schedule(self, template: Json, group: PodGroup, role: str, observed: Observed) -> None:
         group.enrol(template)
         template["spec"]["schedulerName"] = self._scheduler(observed)
 
-    def support(self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision) -> Iterator[Wanted]:
+    def support(
+        self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision
+    ) -> Iterator[DesiredChild]:
         observed, spec = placement.observed, self.spec
         first = [self.launcher] * spec.run_launcher_as_worker
         if observed.settings.local:
             yield self.config(self.local_files(len(first) + self.count(WORKER), spec.mpi_implementation))
         elif decision.phase.finished or decision.phase is Phase.NEW:
             for resource in (SERVICE, CONFIG_MAP, SECRET):
-                yield from (Wanted(resource, name) for name in observed.children.get(resource, ()))
+                yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
         else:
             service = {"clusterIP": "None", "selector": self.labels, "publishNotReadyAddresses": bool(first)}
-            yield Wanted(
+            yield DesiredChild(
                 SERVICE, self.name, partial(self.workload.child, SERVICE, self.name, self.app_labels, service)
             )
             hosts = [self._host(each, observed) for each in (*first, *self.workers)]
@@ -165,9 +167,9 @@ class SshJob(MpiJob):
             pod.setdefault("dnsConfig", {}).setdefault("searches", []).append(domain)
 
     def status(self, old: JobStatus, decision: Decision, now: datetime) -> JobStatus:
-        if decision.ledger.inherited and decision.ledger.message == "running":
+        if decision.job_state.inherited and decision.job_state.message == "running":
             message = f"running, under the Job {self.launcher} that the MPI Operator made"
-            decision = replace(decision, ledger=structs.replace(decision.ledger, message=message))
+            decision = replace(decision, job_state=structs.replace(decision.job_state, message=message))
         return super().status(old, decision, now)
 
     def word_suspension(self, conditions: Conditions) -> None:
@@ -175,14 +177,14 @@ class SshJob(MpiJob):
         conditions.set("Suspended", "is suspended")
 
     def word_activity(self, conditions: Conditions, decision: Decision) -> None:
-        tallies = decision.tallies.values()
-        if tallies and all(each.running == len(each.role.pods) for each in tallies):
+        counts_by_role = decision.counts_by_role.values()
+        if counts_by_role and all(each.running == len(each.role.pods) for each in counts_by_role):
             conditions.set("Running", "is running")
         elif decision.phase.finished and not conditions.is_true("Running"):
             conditions.set("Running", "has ended", status="False")
 
     def failure_reason(self, decision: Decision) -> str:
-        reason = decision.turn.reason if decision.turn else None
+        reason = decision.transition.reason if decision.transition else None
         if any(pod.status.reason == "Evicted" for _, pod in decision.ended) and reason is Reason.REPLICA:
             return "{}Evicted"
         return str(reason) if reason in (Reason.RETRIES, Reason.DEADLINE) else "{}Failed"
@@ -193,8 +195,8 @@ class SshJob(MpiJob):
             return ReplicaStatus() if decision.phase is Phase.SUSPENDED or decision.phase.finished else counts
         # Every launcher that has failed, though only the last is still there.
         retry, to_blame = (
-            decision.ledger.retries.get(self.launcher),
-            decision.turn and decision.turn.role == role,
+            decision.job_state.retries.get(self.launcher),
+            decision.transition and decision.transition.role == role,
         )
         last = max(counts.failed, bool(to_blame)) if decision.phase is Phase.FAILED else 0
         active = 0 if decision.phase.finished else counts.active

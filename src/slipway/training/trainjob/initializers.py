@@ -4,11 +4,11 @@ import copy
 
 from slipway.api.trainer import DATASET, MODEL
 from slipway.kube.limit_ranges import RESOURCES, bounds_of, fit
-from slipway.kube.objects import LIMIT_RANGE, Json, Referent
+from slipway.kube.objects import LIMIT_RANGE, Json, RelatedObject
 from slipway.planning.observed import Observed
 
 
-def sized_for(namespace: str, runtime: Referent, observed: Observed) -> Json:
+def sized_for(namespace: str, runtime: RelatedObject, observed: Observed) -> Json:
     """The runtime's spec. Only the amounts that Slipway chose are changed."""
     labels = runtime.metadata.labels
     is_built_in = not runtime.metadata.namespace and labels.get("app.kubernetes.io/managed-by") == "slipway"
@@ -16,7 +16,7 @@ def sized_for(namespace: str, runtime: Referent, observed: Observed) -> Json:
         return runtime.spec
     spec = copy.deepcopy(runtime.spec)
     for container in _initializers(spec):
-        limit_ranges = observed.around.find_all(LIMIT_RANGE, namespace)
+        limit_ranges = observed.lookup.find_all(LIMIT_RANGE, namespace)
         for resource in RESOURCES:
             bounds = bounds_of(limit_ranges, resource, is_main=True)
             container["resources"] = fit(container["resources"], resource, bounds, {})

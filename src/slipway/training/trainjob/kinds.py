@@ -27,9 +27,9 @@ from slipway.kube.schema import Schema, extensible, object_schema, record_schema
 from slipway.kube.validate import validate
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Event, Plan, Wanted
+from slipway.planning.plan import DesiredChild, Event, Plan
 from slipway.planning.summary import Summary
-from slipway.training.gang.model import Gang, Phase, Progress
+from slipway.training.gang.model import Gang, Phase, StoredProgress
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
 from slipway.training.gang.workload import invalidity, kept_pods, run_gang, with_options
@@ -38,7 +38,7 @@ from slipway.training.trainjob.checks import OLDER_PATCHES, check_alone, check_w
 from slipway.training.trainjob.layout import NAME_LABEL, Layout
 from slipway.training.trainjob.patches import check_size
 from slipway.training.trainjob.runtime_checks import check_runtime
-from slipway.training.trainjob.runtimes import Runtime, runtime_of, snapshot_name
+from slipway.training.trainjob.runtimes import TrainingRuntime, runtime_of, snapshot_name
 
 # They go when the job is deleted, and no sooner.
 _LASTING = (CONFIG_MAP, SECRET, CLAIM, SERVICE)
@@ -68,7 +68,7 @@ class TrainJobKind:
     resource: Resource = TRAIN_JOB
     children: Sequence[Resource] = (*GROUPS, *_LASTING, POD)
     child_label: str = NAME_LABEL
-    serves: bool = False
+    long_running: bool = False
 
     def schema(self) -> Schema:
         name = crds.rule(
@@ -90,7 +90,7 @@ class TrainJobKind:
     def check(self, workload: Workload) -> Iterator[Problem]:
         return check_alone(workload, msgspec.convert(workload.spec, TrainJobSpec))
 
-    def held(self, workload: Workload) -> Problem | None:
+    def why_paused(self, workload: Workload) -> Problem | None:
         if _is_managed_elsewhere(workload):
             return Problem(("spec", "managedBy"), "leaves the job to another controller", "remove it")
         return (
@@ -105,7 +105,7 @@ class TrainJobKind:
     def written_as(self, workload: Workload) -> Resource:
         return self.resource
 
-    def foresee(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
+    def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
             yield from check_with_runtime(_lay_out(workload, observed)[0])
         except BlockedError as error:
@@ -132,8 +132,8 @@ class TrainJobKind:
         if old.slipway.inherited or (
             not old.slipway.message and any(each.active for each in old.jobs_status)
         ):
-            ledger = replace(old.slipway, message=_ANOTHERS, inherited=True)
-            return Plan(workload.status | {"slipway": to_json(ledger)})
+            job_state = replace(old.slipway, message=_ANOTHERS, inherited=True)
+            return Plan(workload.status | {"slipway": to_json(job_state)})
         try:
             layout, runtime = _lay_out(workload, observed)
         except BlockedError as error:
@@ -159,7 +159,7 @@ class TrainJobKind:
             events,
             decision.wake_at,
             hopeless=decision.hopeless,
-            listen_to=decision.listen_to,
+            logs_to_check=decision.logs_to_check,
             absent=decision.absent,
             routine=decision.phase is Phase.ACTIVE
             and not (events or observed.refusal)
@@ -190,8 +190,8 @@ class TrainJobKind:
         return self._only_say(workload, Event("ComponentRemoved", why, warning=True))
 
     def _only_say(self, workload: Workload, event: Event) -> Plan:
-        ledger = workload.status.get("slipway", {}) | {"message": event.message}
-        return Plan(workload.status | {"slipway": ledger}, events=[event])
+        job_state = workload.status.get("slipway", {}) | {"message": event.message}
+        return Plan(workload.status | {"slipway": job_state}, events=[event])
 
     def summarize(self, workload: Workload) -> Summary:
         stored = msgspec.convert(workload.status, TrainJobStatus)
@@ -214,26 +214,28 @@ def _is_managed_elsewhere(workload: Workload) -> bool:
     return bool(workload.spec.get("managedBy", OWN_MANAGER) != OWN_MANAGER)
 
 
-def _after_the_end(workload: Workload, observed: Observed, progress: Progress) -> Plan:
+def _after_the_end(workload: Workload, observed: Observed, progress: StoredProgress) -> Plan:
     """Only the ledger may change now, so that nothing can make the job run again."""
     gang = Gang([], [])
-    if progress.ledger.lingering:
+    if progress.job_state.lingering:
         with suppress(BlockedError):
             gang = with_options(translation.gang_of(_lay_out(workload, observed)[0]), workload, observed)
     # With no roles to tell an earlier attempt's success by, every pod that has ended stays.
-    any_attempt = Progress(progress.phase, replace(progress.ledger, attempt=0), progress.finished_at)
+    any_attempt = StoredProgress(progress.phase, replace(progress.job_state, attempt=0), progress.finished_at)
     decision, warnings = run_gang(workload, observed, gang, any_attempt, ())
-    ledger = replace(decision.ledger, attempt=progress.ledger.attempt)
+    job_state = replace(decision.job_state, attempt=progress.job_state.attempt)
     return Plan(
-        workload.status | {"slipway": to_json(ledger)} if progress.ledger.lingering else workload.status,
+        workload.status | {"slipway": to_json(job_state)}
+        if progress.job_state.lingering
+        else workload.status,
         list(_kept(decision, observed)),
         warnings,
         decision.wake_at,
-        listen_to=decision.listen_to,
+        logs_to_check=decision.logs_to_check,
     )
 
 
-def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, Runtime]:
+def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, TrainingRuntime]:
     # The server has no schema for these.
     if older := {key: workload.spec[key] for key in OLDER_PATCHES if key in workload.spec}:
         for each in validate(older, record_schema(TrainJobSpec) | {"required": []}).problems:
@@ -248,18 +250,18 @@ def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, Runtime]:
     return Layout(workload, spec, runtime.spec), runtime
 
 
-def _kept(decision: Decision, observed: Observed) -> Iterator[Wanted]:
+def _kept(decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
     under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
     for resource in (*(GROUPS if under_way else ()), *_LASTING):
-        yield from (Wanted(resource, name) for name in observed.children.get(resource, ()))
+        yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
     yield from kept_pods(decision)
 
 
 def _children(
-    layout: Layout, runtime: Runtime, gang: Gang, decision: Decision, observed: Observed
-) -> Iterator[Wanted]:
+    layout: Layout, runtime: TrainingRuntime, gang: Gang, decision: Decision, observed: Observed
+) -> Iterator[DesiredChild]:
     name, body = snapshot_name(layout.workload), {"immutable": True, "data": {"runtime": runtime.text}}
-    yield Wanted(
+    yield DesiredChild(
         CONFIG_MAP, name, lambda: layout.workload.child(CONFIG_MAP, name, layout.labels, None, **body)
     )
     if decision.phase not in (Phase.ACTIVE, Phase.RESTARTING):
@@ -270,4 +272,4 @@ def _children(
     yield from translation.support(layout, observed)
     yield from kept_pods(decision)
     build = partial(translation.pod, layout, observed, gang, decision, group)
-    yield from (Wanted(POD, each.name, partial(build, each)) for each in decision.start)
+    yield from (DesiredChild(POD, each.name, partial(build, each)) for each in decision.start)

@@ -6,7 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from slipway.api.jobset import ReplicatedJob
-from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, RuntimeSpec, Source, TrainJobSpec
+from slipway.api.trainer import (
+    DATASET,
+    MODEL,
+    NODE,
+    STEP_LABEL,
+    TRAINER,
+    InitializerSource,
+    RuntimeSpec,
+    TrainJobSpec,
+)
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json, Workload, to_json
 from slipway.training.gang.pod_groups import requests_of
@@ -116,7 +125,7 @@ class Layout:
             else ""
         )
 
-    def sources(self) -> Iterator[tuple[str, Source]]:
+    def sources(self) -> Iterator[tuple[str, InitializerSource]]:
         given = {DATASET: self.spec.initializer.dataset, MODEL: self.spec.initializer.model}
         return ((step, source) for step, source in given.items() if source)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slipway.api.jobset import Marks
+from slipway.api.jobset import LabelsAndAnnotations
 from slipway.api.trainer import PodPatch, TrainJobSpec
 from slipway.errors import FieldPath, Problem
 from slipway.kube.limits import MAX_SPEC_VALUES, count_values
@@ -16,7 +16,7 @@ MAX_PATCHES = 256
 
 class Patch(NamedTuple):
     job: str
-    metadata: Marks
+    metadata: LabelsAndAnnotations
     spec: Json
     # Where the job is named, and where `spec` is written.
     job_path: FieldPath
@@ -27,7 +27,9 @@ def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
     for index, older in enumerate(spec.pod_spec_overrides):
         path: FieldPath = ("spec", "podSpecOverrides", index)
         for number, target in enumerate(older.target_jobs):
-            yield Patch(target.name, Marks(), _body(older), (*path, "targetJobs", number, "name"), path)
+            yield Patch(
+                target.name, LabelsAndAnnotations(), _body(older), (*path, "targetJobs", number, "name"), path
+            )
     for index, old in enumerate(spec.pod_template_overrides):
         path = ("spec", "podTemplateOverrides", index)
         for number, target in enumerate(old.target_jobs):
@@ -51,9 +53,9 @@ def check_size(spec: TrainJobSpec) -> Iterator[Problem]:
             return
 
 
-def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, Marks]]:
+def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, LabelsAndAnnotations]]:
     """The labels and annotations that are meant for the JobSet or its Jobs."""
-    yield ("spec",), Marks(spec.labels, spec.annotations)
+    yield ("spec",), LabelsAndAnnotations(spec.labels, spec.annotations)
     for index, patch in enumerate(spec.runtime_patches):
         job_set, path = patch.training_runtime_spec.template, _job_set_path(index)
         yield (*path, "metadata"), job_set.metadata

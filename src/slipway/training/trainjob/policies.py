@@ -8,7 +8,7 @@ from slipway.kube.merging import merge
 from slipway.kube.objects import CONFIG_MAP, Json
 from slipway.kube.rules import containers_of
 from slipway.planning.observed import Address, Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import env_entry, keep_last_words
 from slipway.training.gang.workload import copy_of
 from slipway.training.mpi import launching
@@ -58,7 +58,7 @@ def reserved_names(layout: Layout) -> set[str]:
     return set(_variables(layout, Address("", 0)))
 
 
-def mpi_children(layout: Layout, observed: Observed) -> Iterator[Wanted]:
+def mpi_children(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
     if (policy := layout.runtime.ml_policy.mpi) is None:
         return
     hosts = [
@@ -74,7 +74,7 @@ def mpi_children(layout: Layout, observed: Observed) -> Iterator[Wanted]:
     manifest = layout.workload.child(
         CONFIG_MAP, f"{layout.name}-mpi-hostfile", layout.labels, data={"hostfile": text}
     )
-    yield Wanted.kept_current(CONFIG_MAP, manifest)
+    yield DesiredChild.kept_current(CONFIG_MAP, manifest)
     yield launching.keys(layout.workload, f"{layout.name}-mpi-ssh-auth", layout.labels, observed)
 
 

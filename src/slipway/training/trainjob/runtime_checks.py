@@ -4,20 +4,27 @@ from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
-from slipway.api.jobset import BatchJobSpec, FailurePolicy, FailureRule, JobSetSpec, Marks, ReplicatedJob
+from slipway.api.jobset import (
+    BatchJobSpec,
+    FailurePolicy,
+    FailureRule,
+    JobSetSpec,
+    LabelsAndAnnotations,
+    ReplicatedJob,
+)
 from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, RuntimeSpec
 from slipway.errors import FieldPath, Problem, closest, quoted, suggest
 from slipway.kube.objects import Json, Record
 from slipway.kube.rules import check_label_name, check_pod_spec, containers_of
 from slipway.training.gang.checks import check_template_metadata
-from slipway.training.gang.model import Reason, Remedy
+from slipway.training.gang.model import LimitAction, Reason
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION
 from slipway.training.trainjob.layout import container_for, step_of
 
 ACTIONS = {
-    "FailJobSet": Remedy.FAIL,
-    "RestartJobSet": Remedy.RESTART,
-    "RestartJobSetAndIgnoreMaxRestarts": Remedy.RESTART_UNCOUNTED,
+    "FailJobSet": LimitAction.FAIL,
+    "RestartJobSet": LimitAction.RESTART,
+    "RestartJobSetAndIgnoreMaxRestarts": LimitAction.RESTART_UNCOUNTED,
 }
 JOB_FAILURES = (Reason.RETRIES, Reason.DEADLINE)
 # Each may wait for all the others, so planning grows with the square of this.
@@ -69,7 +76,7 @@ def check_runtime(written: Json) -> Iterator[Problem]:
     yield from _check_policies(spec)
 
 
-def check_marks(marks: Marks, path: FieldPath) -> Iterator[Problem]:
+def check_marks(marks: LabelsAndAnnotations, path: FieldPath) -> Iterator[Problem]:
     """Those of a JobSet or a Job."""
     for group, entries in (("labels", marks.labels), ("annotations", marks.annotations)):
         for key, value in entries.items():

@@ -8,7 +8,7 @@ import msgspec
 
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, GROUP, TRAINING_RUNTIME, RuntimeRef, RuntimeSpec
 from slipway.errors import BlockedError, Problem, closest, quoted
-from slipway.kube.objects import CONFIG_MAP, Snapshot, Workload
+from slipway.kube.objects import CONFIG_MAP, RuntimeSnapshot, Workload
 from slipway.kube.schema import record_schema
 from slipway.kube.validate import validate
 from slipway.manifests.reader import read_documents
@@ -21,7 +21,7 @@ REFERENCE = ("spec", "runtimeRef")
 _SUPPORT_LABEL = f"{GROUP}/support"
 
 
-class Runtime(NamedTuple):
+class TrainingRuntime(NamedTuple):
     spec: RuntimeSpec
     # As the snapshot holds it.
     text: str
@@ -33,9 +33,11 @@ def snapshot_name(workload: Workload) -> str:
     return f"{workload.metadata.name}-runtime-snapshot"
 
 
-def runtime_of(workload: Workload, reference: RuntimeRef, observed: Observed) -> Runtime:
+def runtime_of(workload: Workload, reference: RuntimeRef, observed: Observed) -> TrainingRuntime:
     """Raises BlockedError if it is missing, or cannot be honoured."""
-    snapshot = cast(Snapshot | None, observed.children.get(CONFIG_MAP, {}).get(snapshot_name(workload)))
+    snapshot = cast(
+        RuntimeSnapshot | None, observed.children.get(CONFIG_MAP, {}).get(snapshot_name(workload))
+    )
     text = snapshot.data.runtime if snapshot else _live(workload.metadata.namespace, reference, observed)
     spec, problems = _read(text)
     blamed = [
@@ -46,13 +48,13 @@ def runtime_of(workload: Workload, reference: RuntimeRef, observed: Observed) ->
     ]
     if error := next((each for each in blamed if not each.warning), None):
         raise BlockedError(error.path, error.cause, error.remedy, "TrainingRuntimeNotSupported")
-    return Runtime(spec, text, blamed)
+    return TrainingRuntime(spec, text, blamed)
 
 
 def _live(namespace: str, reference: RuntimeRef, observed: Observed) -> str:
     places = {TRAINING_RUNTIME: namespace, CLUSTER_TRAINING_RUNTIME: ""}
     resource, other = sorted(places, key=lambda each: each.kind != reference.kind)
-    if found := observed.around.find(resource, places[resource], reference.name):
+    if found := observed.lookup.find(resource, places[resource], reference.name):
         metadata = {"name": reference.name, "labels": found.metadata.labels}
         return dump_yaml(
             [
@@ -64,9 +66,9 @@ def _live(namespace: str, reference: RuntimeRef, observed: Observed) -> str:
                 }
             ]
         )
-    names = (each.metadata.name for each in observed.around.find_all(resource, places[resource]))
+    names = (each.metadata.name for each in observed.lookup.find_all(resource, places[resource]))
     remedy = "name its file too" if observed.settings.local else "the job starts once it is created"
-    if observed.around.find(other, places[other], reference.name):
+    if observed.lookup.find(other, places[other], reference.name):
         remedy = f"there is a {other.kind} of that name, so set runtimeRef.kind"
     elif near := closest(reference.name, names, cutoff=0.9):
         remedy = f"did you mean {near!r}? If not, {remedy}"

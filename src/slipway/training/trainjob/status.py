@@ -10,7 +10,7 @@ from slipway.api.job_state import parse_indexes
 from slipway.api.trainer import JobCounts, TrainCondition, TrainJobStatus
 from slipway.kube.objects import Pod, whole_seconds
 from slipway.planning.plan import Event
-from slipway.training.gang.model import Gang, Phase, Progress, Reason, Role
+from slipway.training.gang.model import Gang, Phase, Reason, Role, StoredProgress
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.replicas import are_up
 from slipway.training.trainjob.layout import Layout
@@ -19,12 +19,14 @@ _PHASES = {"Complete": Phase.SUCCEEDED, "Failed": Phase.FAILED, "Suspended": Pha
 _COUNTS = JobCounts.__struct_fields__[1:]
 
 
-def read_progress(status: TrainJobStatus) -> Progress:
+def read_progress(status: TrainJobStatus) -> StoredProgress:
     true = {each.type: each for each in status.conditions if each.status == "True"}
     for name, phase in _PHASES.items():
         if name in true:
-            return Progress(phase, status.slipway, status.completion_time or true[name].last_transition_time)
-    return Progress(Phase.ACTIVE if status.start_time else Phase.NEW, status.slipway)
+            return StoredProgress(
+                phase, status.slipway, status.completion_time or true[name].last_transition_time
+            )
+    return StoredProgress(Phase.ACTIVE if status.start_time else Phase.NEW, status.slipway)
 
 
 def next_status(
@@ -35,7 +37,7 @@ def next_status(
     pods: Mapping[str, Pod],
     now: datetime,
 ) -> TrainJobStatus:
-    ledger, now, phase = decision.ledger, whole_seconds(now), _phase(decision)
+    job_state, now, phase = decision.job_state, whole_seconds(now), _phase(decision)
     roles = {role.name: _Standing(role, decision, pods) for role in gang.roles}
     good = sum(each.succeeded + (0 if decision.phase.finished else each.running) for each in roles.values())
     # With no runtime there are no roles to count, and Kueue still waits for the pods to go.
@@ -43,11 +45,11 @@ def next_status(
     return TrainJobStatus(
         _conditions(layout, old, decision, phase, now),
         tuple(_jobs(layout, roles, decision)) if layout else blind,
-        whole_seconds(ledger.started_at) if ledger.started_at else old.start_time,
+        whole_seconds(job_state.started_at) if job_state.started_at else old.start_time,
         now if decision.phase.finished else None,
         phase,
         f"{good}/{layout.size}" if layout else "",
-        ledger,
+        job_state,
     )
 
 
@@ -66,13 +68,13 @@ def only_progress(old: TrainJobStatus, new: TrainJobStatus) -> bool:
 
 class _Standing:
     def __init__(self, role: Role, decision: Decision, pods: Mapping[str, Pod]) -> None:
-        done = parse_indexes(decision.ledger.succeeded.get(role.name, ""), len(role.pods))
+        done = parse_indexes(decision.job_state.succeeded.get(role.name, ""), len(role.pods))
         found = (pods.get(name) for index, name in enumerate(role.pods) if index not in done)
         unended = [pod for pod in found if pod and not pod.ended]
         staying = [
             pod
             for pod in unended
-            if pod.attempt >= decision.ledger.attempt and not pod.metadata.deletion_timestamp
+            if pod.attempt >= decision.job_state.attempt and not pod.metadata.deletion_timestamp
         ]
         self.size, self.succeeded, self.active = len(role.pods), len(done), bool(unended)
         self.running = sum(pod.status.phase == "Running" for pod in staying)
@@ -95,15 +97,19 @@ def _jobs(layout: Layout, roles: Mapping[str, _Standing], decision: Decision) ->
 
 
 def _is_to_blame(role: str, decision: Decision) -> bool:
-    if decision.phase is not Phase.FAILED or not decision.turn:
+    if decision.phase is not Phase.FAILED or not decision.transition:
         return False
-    return role == decision.turn.role if decision.turn.role else bool(decision.tallies[role].failed)
+    return (
+        role == decision.transition.role
+        if decision.transition.role
+        else bool(decision.counts_by_role[role].failed)
+    )
 
 
 def _phase(decision: Decision) -> str:
     if decision.phase not in (Phase.NEW, Phase.ACTIVE):
         return decision.phase.name.title()
-    return "Running" if decision.tallies and are_up(decision.tallies.values()) else "Pending"
+    return "Running" if decision.counts_by_role and are_up(decision.counts_by_role.values()) else "Pending"
 
 
 def _conditions(
@@ -130,16 +136,17 @@ def _conditions(
             TrainCondition("Complete", "True", "AllJobsCompleted", "TrainJob has succeeded", now)
         )
     elif decision.phase is Phase.FAILED:
-        message = f"TrainJob has failed: {decision.ledger.message}"
+        message = f"TrainJob has failed: {decision.job_state.message}"
         conditions.append(TrainCondition("Failed", "True", _failure_reason(layout, decision), message, now))
     return tuple(conditions)
 
 
 def _failure_reason(layout: Layout | None, decision: Decision) -> str:
-    turn = decision.turn
-    if turn and (
-        turn.reason is Reason.RESTARTS or (not turn.role and turn.reason in (Reason.DEADLINE, Reason.START))
+    transition = decision.transition
+    if transition and (
+        transition.reason is Reason.RESTARTS
+        or (not transition.role and transition.reason in (Reason.DEADLINE, Reason.START))
     ):
-        return str(turn.reason)
-    by_rule = turn and turn.role and layout and layout.runtime.template.spec.failure_policy
+        return str(transition.reason)
+    by_rule = transition and transition.role and layout and layout.runtime.template.spec.failure_policy
     return "FailJobSetFailurePolicyAction" if by_rule else "FailedJobs"

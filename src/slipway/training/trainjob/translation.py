@@ -8,18 +8,18 @@ from slipway.api.jobset import ClaimPolicy, ClaimTemplate
 from slipway.api.trainer import NODE
 from slipway.kube.objects import CLAIM, COSCHEDULING_GROUP, SERVICE, VOLCANO_GROUP, Json, to_json
 from slipway.planning.observed import Observed
-from slipway.planning.plan import Wanted
+from slipway.planning.plan import DesiredChild
 from slipway.training.gang.model import (
     DEFAULT_LINGER,
-    Allowance,
     Gang,
     Goal,
+    LimitAction,
     Need,
     OnFailure,
     Reason,
-    Remedy,
     Replica,
     Role,
+    RoleLimits,
 )
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
@@ -58,7 +58,7 @@ def _goals(layout: Layout, stage: str, need: Need) -> Iterator[Goal]:
 
 def _role(layout: Layout, copy: Copy) -> Role:
     stage, job = copy.stage, copy.stage.written.template.spec
-    remedies = {reason: _remedy(layout, stage, reason) for reason in JOB_FAILURES}
+    actions = {reason: _limit_action(layout, stage, reason) for reason in JOB_FAILURES}
     return Role(
         copy.role,
         [layout.pod_name(stage.name, copy.number, index) for index in range(stage.count)],
@@ -71,7 +71,7 @@ def _role(layout: Layout, copy: Copy) -> Role:
             for goal in _goals(layout, each.name, _NEEDS[each.status])
         ],
         stage.template["spec"].get("restartPolicy") or "OnFailure",
-        Allowance(job.backoff_limit, job.active_deadline_seconds, remedies),
+        RoleLimits(job.backoff_limit, job.active_deadline_seconds, actions),
         ends_by_itself=not _serves_the_others(layout, stage),
     )
 
@@ -83,33 +83,33 @@ def _serves_the_others(layout: Layout, stage: Stage) -> bool:
     return stage.name == _PARAMETER_SERVERS or stage.name in layout.awaited_until_ready
 
 
-def _remedy(layout: Layout, stage: Stage, reason: Reason) -> Remedy:
+def _limit_action(layout: Layout, stage: Stage, reason: Reason) -> LimitAction:
     if (policy := layout.runtime.template.spec.failure_policy) is None:
-        return Remedy.FAIL
+        return LimitAction.FAIL
     matches = (
         ACTIONS[each.action]
         for each in policy.rules
         if reason in (each.on_job_failure_reasons or [reason])
         if stage.name in (each.target_replicated_jobs or [stage.name])
     )
-    return next(matches, Remedy.RESTART)
+    return next(matches, LimitAction.RESTART)
 
 
 def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGroup | None:
     policy = layout.runtime.pod_group_policy
     if observed.settings.local or not (policy.volcano or policy.coscheduling):
         return None
-    done = {name for name, each in decision.tallies.items() if each.meets(Need.ALL_SUCCEEDED)}
+    done = {name for name, each in decision.counts_by_role.items() if each.meets(Need.ALL_SUCCEEDED)}
     # The jobs that can be placed now. Counting one that waits would keep what it waits for from starting.
     roles = [
         each.role
-        for name, each in decision.tallies.items()
+        for name, each in decision.counts_by_role.items()
         if name not in done
         and all(need is Need.ALL_SUCCEEDED and role in done for role, need in each.role.waits_for)
     ]
     # Volcano counts a pod that has succeeded among those that are placed.
     ended = (
-        sum(pod in observed.pods for name in done for pod in decision.tallies[name].role.pods)
+        sum(pod in observed.pods for name in done for pod in decision.counts_by_role[name].role.pods)
         if policy.volcano
         else 0
     )
@@ -128,7 +128,7 @@ def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGrou
     )
 
 
-def support(layout: Layout, observed: Observed) -> Iterator[Wanted]:
+def support(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
     job_set = layout.runtime.template.spec
     yield from policies.mpi_children(layout, observed)
     for policy in job_set.volume_claim_policies:
@@ -136,12 +136,12 @@ def support(layout: Layout, observed: Observed) -> Iterator[Wanted]:
             name = f"{template.metadata['name']}-{layout.name}"
             # A claim that outlives its job has no owner, and so is not among the children.
             retained = policy.retention_policy.when_deleted == "Retain"
-            if not (retained and observed.around.find(CLAIM, layout.workload.metadata.namespace, name)):
-                yield Wanted(CLAIM, name, partial(_claim, layout, name, policy, template))
+            if not (retained and observed.lookup.find(CLAIM, layout.workload.metadata.namespace, name)):
+                yield DesiredChild(CLAIM, name, partial(_claim, layout, name, policy, template))
     if job_set.network.enable_dns_hostnames:
         ready_or_not = {"publishNotReadyAddresses": job_set.network.publish_not_ready_addresses}
         spec = {"clusterIP": "None", "selector": layout.labels, **ready_or_not}
-        yield Wanted(
+        yield DesiredChild(
             SERVICE,
             layout.subdomain,
             partial(layout.workload.child, SERVICE, layout.subdomain, layout.labels, spec),
@@ -165,13 +165,13 @@ def pod(
     group: PodGroup | None,
     replica: Replica,
 ) -> Json:
-    copy, attempt = layout.copies[replica.role.name], decision.ledger.attempt
+    copy, attempt = layout.copies[replica.role.name], decision.job_state.attempt
     template = policies.wired(layout, copy.stage, observed, attempt)
     if layout.runtime.template.spec.network.enable_dns_hostnames:
         template["spec"] |= {"hostname": replica.name, "subdomain": layout.subdomain}
     if group:
         group.enrol(template)
-    marks = _job_set_marks(layout, copy, decision.ledger.recovery.restarts) | {
+    marks = _job_set_marks(layout, copy, decision.job_state.recovery.restarts) | {
         policies.INDEX: str(replica.number)
     }
     metadata = template.setdefault("metadata", {})

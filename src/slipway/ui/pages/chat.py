@@ -16,10 +16,10 @@ from slipway.client.client import ApiError
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Record, Workload, to_json
 from slipway.planning.summary import Summary
-from slipway.serving.inference_service import Service
-from slipway.serving.runtimes import Runtime
-from slipway.ui.access import RefusedError
-from slipway.ui.page_context import Visit
+from slipway.serving.inference_service import InferenceService
+from slipway.serving.runtimes import ServingRuntime
+from slipway.ui.access import RequestRefusedError
+from slipway.ui.page_context import PageContext
 from slipway.ui.pages.runtimes import protocols_of
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.streams import stream
@@ -53,15 +53,15 @@ class _Question(Record, frozen=True, rename=None):
 
 @routes.post(f"{PATH}/chat")
 async def chat(request: web.Request) -> web.StreamResponse:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     workload = await subject_of(visit)
     try:
         question = msgspec.json.decode(await request.read(), type=_Question)
     except msgspec.DecodeError as error:
-        raise RefusedError(400, f"the question cannot be sent: {error}") from None
+        raise RequestRefusedError(400, f"the question cannot be sent: {error}") from None
     summary = visit.backend.summary(workload)
     if summary.state != "Ready":
-        raise RefusedError(409, f"it is not ready: {summary.message}")
+        raise RequestRefusedError(409, f"it is not ready: {summary.message}")
 
     async def pieces() -> AsyncGenerator[Json, None]:
         opener = visit.backend.opener(workload)
@@ -75,7 +75,7 @@ async def chat(request: web.Request) -> web.StreamResponse:
     return await stream(request, pieces())
 
 
-async def ways_to_ask(visit: Visit, workload: Workload, summary: Summary) -> Asking:
+async def ways_to_ask(visit: PageContext, workload: Workload, summary: Summary) -> Asking:
     if summary.state != "Ready":
         return Asking()
     memory, key = visit.backend.memory, ("asking", workload.metadata.uid, workload.metadata.generation)
@@ -89,7 +89,7 @@ async def ways_to_ask(visit: Visit, workload: Workload, summary: Summary) -> Ask
     return asking
 
 
-async def _find_out(visit: Visit, workload: Workload) -> Asking:
+async def _find_out(visit: PageContext, workload: Workload) -> Asking:
     if (await _protocol(visit, workload)).startswith("grpc"):
         return Asking(request=await _prediction(visit, workload))
     try:
@@ -104,14 +104,16 @@ async def _find_out(visit: Visit, workload: Workload) -> Asking:
         return Asking(False, await _likely_request(visit, workload), obstacle)
 
 
-async def _likely_request(visit: Visit, workload: Workload) -> str:
-    served = Service.read(workload).served
+async def _likely_request(visit: PageContext, workload: Workload) -> str:
+    served = InferenceService.read(workload).served
     if served and served.model.model_format.name in _LANGUAGE_FORMATS:
         return _conversation(workload, "/v1", workload.metadata.name)
     return await _prediction(visit, workload)
 
 
-async def _discover(visit: Visit, workload: Workload, seconds: int, api_key: str = "") -> tuple[str, str]:
+async def _discover(
+    visit: PageContext, workload: Workload, seconds: int, api_key: str = ""
+) -> tuple[str, str]:
     try:
         async with asyncio.timeout(seconds):
             return await discover(visit.backend.opener(workload), workload.metadata.name, api_key)
@@ -124,17 +126,17 @@ def _conversation(workload: Workload, prefix: str, model: str) -> str:
     return _curl(f"{_address(workload)}{prefix}/chat/completions", body)
 
 
-async def _protocol(visit: Visit, workload: Workload) -> str:
-    served, status = Service.read(workload).served, workload.status
+async def _protocol(visit: PageContext, workload: Workload) -> str:
+    served, status = InferenceService.read(workload).served, workload.status
     if served and served.model.protocol_version:
         return served.model.protocol_version
     name = status.get("servingRuntimeName") or status.get("clusterServingRuntimeName")
     found = (await visit.backend.runtimes(workload.metadata.namespace)).found
-    runtime = next((Runtime(each) for each in found if each.metadata.name == name), None)
+    runtime = next((ServingRuntime(each) for each in found if each.metadata.name == name), None)
     return protocols_of(runtime)[0] if runtime and protocols_of(runtime) else "v1"
 
 
-async def _prediction(visit: Visit, workload: Workload) -> str:
+async def _prediction(visit: PageContext, workload: Workload) -> str:
     protocol, name, address = await _protocol(visit, workload), workload.metadata.name, _address(workload)
     if protocol.startswith("grpc"):
         authority = address.partition("://")[2]

@@ -14,9 +14,9 @@ from slipway.client.client import ApiError, path_of
 from slipway.kube.objects import SECRET, Json, Record, WorkloadMetadata
 from slipway.kube.rules import check_label_name
 from slipway.storage.report import without_credentials
-from slipway.ui.access import RefusedError
+from slipway.ui.access import RequestRefusedError
 from slipway.ui.on_cluster import OnCluster
-from slipway.ui.page_context import NAME, Form, Visit, read_form
+from slipway.ui.page_context import NAME, Form, PageContext, read_form
 
 _LABELS = {f"{ODH}dashboard": "true", f"{ODH}managed": "true"}
 _KEYS = {
@@ -70,11 +70,11 @@ def _connection(secret: _Secret) -> Connection:
 
 @routes.get("/connections")
 async def show(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     cluster = visit.cluster
     if not await cluster.may("list", SECRET, visit.namespace):
         where = f"the namespace {visit.namespace}" if visit.namespace else "all namespaces"
-        raise RefusedError(403, f"data connections are Secrets, and you may not list those in {where}")
+        raise RequestRefusedError(403, f"data connections are Secrets, and you may not list those in {where}")
     return visit.render(
         "connections.html",
         connections=await connections_in(cluster, visit.namespace),
@@ -85,13 +85,13 @@ async def show(request: web.Request) -> web.Response:
 
 @routes.get("/connections/new")
 async def ask(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     return visit.render("connection_form.html", form=Form({"namespace": await visit.target()}))
 
 
 @routes.post("/connections/new")
 async def create(request: web.Request) -> web.Response:
-    visit, form = await Visit.of(request), await read_form(request)
+    visit, form = await PageContext.of(request), await read_form(request)
     _check(form)
     if not form.errors:
         try:
@@ -105,11 +105,13 @@ async def create(request: web.Request) -> web.Response:
 
 @routes.post(f"/connections/{{namespace:{NAME}}}/{{name:{NAME}}}/delete")
 async def delete(request: web.Request) -> web.Response:
-    visit, form = await Visit.of(request), await read_form(request)
+    visit, form = await PageContext.of(request), await read_form(request)
     path = path_of(SECRET, request.match_info["namespace"], request.match_info["name"])
     if secret := await visit.cluster.client.get(path, _Secret):
         if not _LABELS.items() <= secret.metadata.labels.items() or form["uid"] != secret.metadata.uid:
-            raise RefusedError(409, "that Secret is not the data connection that was shown; it is kept")
+            raise RequestRefusedError(
+                409, "that Secret is not the data connection that was shown; it is kept"
+            )
         await visit.cluster.client.delete(path, secret.metadata.uid)
     raise web.HTTPSeeOther(visit.link("/connections"))
 

@@ -20,15 +20,15 @@ from slipway.api.kserve import (
 )
 from slipway.client.client import ApiError
 from slipway.errors import BlockedError, Problem
-from slipway.kube.objects import Json, Referent, Workload
+from slipway.kube.objects import Json, RelatedObject, Workload
 from slipway.kube.rules import check_label_name
 from slipway.manifests.writer import dump_yaml
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
-from slipway.serving.inference_service import Service
+from slipway.serving.inference_service import InferenceService
 from slipway.serving.runtimes import choose_runtime
 from slipway.ui.on_cluster import Fetched, if_allowed
-from slipway.ui.page_context import PREFERENCES, Form, Visit, read_form
+from slipway.ui.page_context import PREFERENCES, Form, PageContext, read_form
 from slipway.ui.pages.connections import Connection, connections_in
 from slipway.ui.pages.runtimes import DISPLAY_NAME, Offer, offers_of
 from slipway.ui.pages.submit import checked
@@ -78,17 +78,17 @@ class Choices(NamedTuple):
 
 @routes.get("/deploy")
 async def ask(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     start = {"namespace": await visit.target(), "runtime": request.query.get("runtime", "")}
     return await _answer(visit, Form(start | {"replicas": "1", "count": "1", "intent": "preview"}))
 
 
 @routes.post("/deploy")
 async def deploy(request: web.Request) -> web.Response:
-    return await _answer(await Visit.of(request), await read_form(request))
+    return await _answer(await PageContext.of(request), await read_form(request))
 
 
-async def _answer(visit: Visit, form: Form) -> web.Response:
+async def _answer(visit: PageContext, form: Form) -> web.Response:
     previewing = form["intent"] == "preview"
     misnamed = any(check_label_name(form["namespace"], ()))
     namespace = await visit.target() if misnamed else form["namespace"]
@@ -125,14 +125,14 @@ async def _answer(visit: Visit, form: Form) -> web.Response:
     )
 
 
-async def _choices(visit: Visit, namespace: str) -> Choices:
+async def _choices(visit: PageContext, namespace: str) -> Choices:
     cluster, shared = visit.cluster, visit.request.app[PREFERENCES].profile_namespace
     places = [(kind, place) for kind in _PROFILES for place in dict.fromkeys([namespace, shared])]
     places.append((STORAGE_CONTAINER, ""))
     runtimes, connections, found = await asyncio.gather(
         cluster.runtimes(namespace),
         if_allowed(connections_in(cluster, namespace)),
-        asyncio.gather(*(if_allowed(cluster.all(kind, place, Referent)) for kind, place in places)),
+        asyncio.gather(*(if_allowed(cluster.all(kind, place, RelatedObject)) for kind, place in places)),
     )
     objects = {RUNTIME: list(runtimes.found), CLUSTER_RUNTIME: list(runtimes.found)}
     for (kind, _), each in zip(places, found, strict=True):
@@ -152,8 +152,8 @@ async def _choices(visit: Visit, namespace: str) -> Choices:
     # Open Data Hub keeps URIs and registries under the same labels.
     buckets = [each for each in connections or () if each.bucket]
     settings = Settings(profile_namespace=shared)
-    around = Fetched((), namespace, settings, objects=objects)
-    return Choices(offers, buckets, hardware, Observed(datetime.now(UTC), around, settings=settings))
+    lookup = Fetched((), namespace, settings, objects=objects)
+    return Choices(offers, buckets, hardware, Observed(datetime.now(UTC), lookup, settings=settings))
 
 
 def _check_fields(form: Form, choices: Choices) -> None:
@@ -225,13 +225,13 @@ def _manifest(form: Form, choices: Choices) -> Json:
 def _foresee(form: Form, text: str, observed: Observed) -> tuple[str, list[Problem]]:
     """Mark what the checker or the planner would refuse. Return the runtime to be used, and warnings."""
     bundle = checked(text)
-    findings = bundle.findings + (bundle.foresee(observed) if form["format"] else [])
+    findings = bundle.findings + (bundle.check_references(observed) if form["format"] else [])
     problems = [each.problem for each in findings]
     for problem in (each for each in problems if not each.warning):
         name = next((_FIELDS[step] for step in _FIELDS if step in problem.path), "")
         form.mark(name, f"{problem.cause}; {problem.remedy}")
     warnings = [each for each in problems if each.warning]
-    for service in (Service.read(workload) for _, workload in bundle.workloads):
+    for service in (InferenceService.read(workload) for _, workload in bundle.workloads):
         with suppress(BlockedError):
             return choose_runtime(
                 service.served, service.namespace, observed

@@ -6,7 +6,7 @@ from collections import Counter
 from aiohttp import web
 
 from slipway.registry.kinds import KINDS
-from slipway.ui.page_context import Visit
+from slipway.ui.page_context import PageContext
 
 PAGE = 100
 
@@ -15,16 +15,16 @@ routes = web.RouteTableDef()
 
 @routes.get("/")
 async def jobs(request: web.Request) -> web.Response:
-    return await _list(await Visit.of(request), serves=False)
+    return await _list(await PageContext.of(request), serves=False)
 
 
 @routes.get("/models")
 async def models(request: web.Request) -> web.Response:
-    return await _list(await Visit.of(request), serves=True)
+    return await _list(await PageContext.of(request), serves=True)
 
 
-async def _list(visit: Visit, *, serves: bool) -> web.Response:
-    kinds = [name for name, kind in KINDS.items() if kind.serves == serves]
+async def _list(visit: PageContext, *, serves: bool) -> web.Response:
+    kinds = [name for name, kind in KINDS.items() if kind.long_running == serves]
     listing = await visit.backend.listing(kinds, visit.namespace)
     state, words, page = (visit.request.query.get(key, "").strip() for key in ("state", "q", "page"))
     matches = [row for row in listing.rows if words.lower() in f"{row.name} {row.kind.lower()}"]
@@ -50,7 +50,7 @@ async def _list(visit: Visit, *, serves: bool) -> web.Response:
     )
 
 
-async def _may_create(visit: Visit, kinds: list[str]) -> bool:
+async def _may_create(visit: PageContext, kinds: list[str]) -> bool:
     if not visit.namespace:
         # The form asks for one, and it may be any.
         return not visit.local

@@ -10,7 +10,7 @@ from slipway.client.client import ApiError
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Resource, Workload
 from slipway.ui.feed import Feed
-from slipway.ui.page_context import Visit
+from slipway.ui.page_context import PageContext
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.sessions import KEY_HEADER, TICKETS, until_sign_out
 from slipway.ui.streams import stream
@@ -25,11 +25,11 @@ routes = web.RouteTableDef()
 
 @routes.get(f"{PATH}/log", name="log")
 async def follow(request: web.Request) -> web.StreamResponse:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     return await stream(request, _batches(visit, await subject_of(visit), request.query.get("replica", "")))
 
 
-async def _batches(visit: Visit, workload: Workload, replica: str) -> AsyncGenerator[Json, None]:
+async def _batches(visit: PageContext, workload: Workload, replica: str) -> AsyncGenerator[Json, None]:
     feed, sent_at = Feed(), -float("inf")
     reader = asyncio.create_task(visit.backend.follow_logs(workload, replica, feed))
     try:
@@ -55,7 +55,7 @@ async def ticket_for_download(request: web.Request) -> web.Response:
 
 @routes.get(f"{PATH}/log.txt", name="download")
 async def download(request: web.Request) -> web.StreamResponse:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     workload = await subject_of(visit)
     chunks = visit.backend.whole_log(workload, request.query.get("replica", ""))
     # Before the status is sent, so that a refusal is a page and not a file.

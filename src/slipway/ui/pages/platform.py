@@ -16,18 +16,18 @@ from slipway.api.platform import (
     StoredCluster,
 )
 from slipway.client.client import group_path
-from slipway.kube.objects import Json, Record, Referent, Resource, WorkloadMetadata
+from slipway.kube.objects import Json, Record, RelatedObject, Resource, WorkloadMetadata
 from slipway.planning.settings import Settings
 from slipway.platform.switches import why_off
 from slipway.registry.components import COMPONENTS
 from slipway.registry.kinds import DEFINITIONS
 from slipway.ui.on_cluster import Fetched, OnCluster, if_allowed
-from slipway.ui.page_context import Visit
+from slipway.ui.page_context import PageContext
 
 routes = web.RouteTableDef()
 
 
-class Component(NamedTuple):
+class ComponentRow(NamedTuple):
     name: str
     state: str
     # Each with whether the cluster has it.
@@ -50,7 +50,7 @@ class Application(Record, frozen=True):
 
 @routes.get("/platform")
 async def show(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     cluster = visit.cluster
     kubernetes, served, switches, applications, installations = await asyncio.gather(
         cluster.memory.recall(
@@ -84,13 +84,13 @@ async def _served(cluster: OnCluster) -> set[Resource]:
     return {each for each in resources if (each.api_version, each.plural) in names}
 
 
-def _component(name: str, served: set[Resource], switches: Sequence[StoredCluster]) -> Component:
+def _component(name: str, served: set[Resource], switches: Sequence[StoredCluster]) -> ComponentRow:
     kinds = {kind: DEFINITIONS[kind].resource in served for kind in COMPONENTS[name].kinds}
     if not any(kinds.values()):
-        return Component(name, "NotInstalled", kinds, "the cluster has none of its kinds")
-    objects = {DATA_SCIENCE_CLUSTER: cast(Sequence[Referent], switches)}
+        return ComponentRow(name, "NotInstalled", kinds, "the cluster has none of its kinds")
+    objects = {DATA_SCIENCE_CLUSTER: cast(Sequence[RelatedObject], switches)}
     if off := why_off(name, Fetched((), "", Settings(), objects=objects)):
-        return Component(name, "Off", kinds, f"its objects are {off.replace('it is', 'they are', 1)}")
+        return ComponentRow(name, "Off", kinds, f"its objects are {off.replace('it is', 'they are', 1)}")
     if missing := [kind for kind, there in kinds.items() if not there]:
-        return Component(name, "Incomplete", kinds, f"the cluster lacks {', '.join(missing)}")
-    return Component(name, "Available", kinds, "")
+        return ComponentRow(name, "Incomplete", kinds, f"the cluster lacks {', '.join(missing)}")
+    return ComponentRow(name, "Available", kinds, "")

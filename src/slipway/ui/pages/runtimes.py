@@ -7,9 +7,9 @@ import msgspec
 from aiohttp import web
 
 from slipway.api.kserve import INFERENCE_SERVICE, MAIN_CONTAINER, ODH
-from slipway.kube.objects import Referent
-from slipway.serving.runtimes import Runtime
-from slipway.ui.page_context import Visit
+from slipway.kube.objects import RelatedObject
+from slipway.serving.runtimes import ServingRuntime
+from slipway.ui.page_context import PageContext
 
 DISPLAY_NAME = "openshift.io/display-name"
 
@@ -32,19 +32,19 @@ class Offer(NamedTuple):
 
 @routes.get("/runtimes")
 async def show(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     runtimes = await visit.backend.runtimes(visit.namespace)
     may_deploy = not visit.namespace or await visit.backend.may("create", INFERENCE_SERVICE, visit.namespace)
     offers = offers_of(runtimes.found)
     return visit.render("runtimes.html", offers=offers, assumed=runtimes.assumed, may_deploy=may_deploy)
 
 
-def offers_of(found: Iterable[Referent]) -> list[Offer]:
+def offers_of(found: Iterable[RelatedObject]) -> list[Offer]:
     """A namespace's own come first, as they do when one is chosen."""
     return sorted(map(_offer, found), key=lambda each: (not each.namespace, each.title.lower(), each.name))
 
 
-def protocols_of(runtime: Runtime) -> list[str]:
+def protocols_of(runtime: ServingRuntime) -> list[str]:
     """Empty for one that speaks HTTP, and does not say more."""
     ports = runtime.containers.get(MAIN_CONTAINER, {}).get("ports", ())
     over_grpc = runtime.source.metadata.annotations.get(f"{ODH}apiProtocol") == "gRPC" or any(
@@ -53,8 +53,8 @@ def protocols_of(runtime: Runtime) -> list[str]:
     return list(runtime.options.protocol_versions) or ["grpc"] * over_grpc
 
 
-def _offer(source: Referent) -> Offer:
-    runtime, annotations = Runtime(source), source.metadata.annotations
+def _offer(source: RelatedObject) -> Offer:
+    runtime, annotations = ServingRuntime(source), source.metadata.annotations
     options = runtime.options
     formats: dict[str, list[str]] = {}
     for each in options.supported_model_formats:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from slipway.ui.access import CALLERS, RefusedError, cookie_name, is_local_path, passed_token
+from slipway.ui.access import CALLERS, RequestRefusedError, cookie_name, is_local_path, passed_token
 from slipway.ui.page_context import Form, read_form, render
 
 _LONGEST_TOKEN = 16_000
@@ -36,7 +36,7 @@ async def sign_in(request: web.Request) -> web.Response:
     if not form.errors:
         try:
             session = await request.app[CALLERS].sign_in(request, token)
-        except RefusedError as error:
+        except RequestRefusedError as error:
             form.mark("token", str(error))
     if form.errors:
         return render("sign_in.html", 422, visit=None, form=form)

@@ -2,14 +2,14 @@
 
 from slipway.kube.objects import Workload
 from slipway.registry.kinds import KINDS
-from slipway.ui.access import RefusedError
-from slipway.ui.page_context import NAME, Visit
+from slipway.ui.access import RequestRefusedError
+from slipway.ui.page_context import NAME, PageContext
 
 PATH = f"/{{section:jobs|models}}/{{namespace:{NAME}}}/{{kind:{'|'.join(KINDS)}}}/{{name:{NAME}}}"
 
 
-async def subject_of(visit: Visit) -> Workload:
+async def subject_of(visit: PageContext) -> Workload:
     kind, namespace, name = (visit.request.match_info[key] for key in ("kind", "namespace", "name"))
     if workload := await visit.backend.find(kind, namespace, name, visit.request.query.get("run", "")):
         return workload
-    raise RefusedError(404, f"there is no {kind} {name} in {namespace}; it may have been deleted")
+    raise RequestRefusedError(404, f"there is no {kind} {name} in {namespace}; it may have been deleted")

@@ -10,7 +10,7 @@ from slipway.client.client import ApiError
 from slipway.errors import Finding, RejectedError
 from slipway.manifests.files import parse_manifests
 from slipway.registry.bundle import Bundle, gather
-from slipway.ui.page_context import Form, Visit, read_form
+from slipway.ui.page_context import Form, PageContext, read_form
 
 routes = web.RouteTableDef()
 
@@ -21,15 +21,15 @@ def checked(text: str) -> Bundle:
 
 @routes.get("/submit")
 async def ask(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     return _page(visit, Form({"namespace": await visit.target()}))
 
 
 @routes.post("/submit")
 async def send(request: web.Request) -> web.Response:
-    visit, form = await Visit.of(request), await read_form(request, verbatim=["yaml"])
+    visit, form = await PageContext.of(request), await read_form(request, verbatim=["yaml"])
     bundle = await asyncio.to_thread(checked, form["yaml"])
-    await asyncio.to_thread(bundle.forewarn)
+    await asyncio.to_thread(bundle.warn_references)
     documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
     if form["intent"] == "preview":
         return _page(visit, form, bundle.findings, valid=bundle.valid and bool(documents))
@@ -59,7 +59,7 @@ async def send(request: web.Request) -> web.Response:
 
 
 def _page(
-    visit: Visit,
+    visit: PageContext,
     form: Form,
     findings: Sequence[Finding] = (),
     status: int = 200,

@@ -11,8 +11,8 @@ from slipway.client.client import FIELD_MANAGER, path_of
 from slipway.kube.objects import Json, Pod, Workload, to_json
 from slipway.planning import diagnosis
 from slipway.registry.kinds import KINDS
-from slipway.ui.access import RefusedError
-from slipway.ui.page_context import Visit, read_form
+from slipway.ui.access import RequestRefusedError
+from slipway.ui.page_context import PageContext, read_form
 from slipway.ui.pages.chat import ways_to_ask
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.timeline import timeline
@@ -22,7 +22,7 @@ _MOST_REPLICAS, _MOST_EVENTS = 64, 50
 routes = web.RouteTableDef()
 
 
-class Replica(NamedTuple):
+class ReplicaRow(NamedTuple):
     name: str
     state: str
     restarts: int
@@ -32,20 +32,20 @@ class Replica(NamedTuple):
 
 @routes.get(PATH)
 async def show(request: web.Request) -> web.Response:
-    visit = await Visit.of(request)
+    visit = await PageContext.of(request)
     workload = await subject_of(visit)
     kind, metadata, backend = KINDS[workload.kind], workload.metadata, visit.backend
     detail = await backend.detail(workload)
     return visit.render(
         "workload.html",
         workload=workload,
-        serves=kind.serves,
+        serves=kind.long_running,
         detail=detail,
         run=metadata.uid if visit.local else "",
         replicas=_replicas(detail.pods or ()),
-        timeline=() if kind.serves else timeline(workload, detail),
+        timeline=() if kind.long_running else timeline(workload, detail),
         events=list(reversed(detail.events or ()))[:_MOST_EVENTS],
-        asking=await ways_to_ask(visit, workload, detail.summary) if kind.serves else None,
+        asking=await ways_to_ask(visit, workload, detail.summary) if kind.long_running else None,
         suspended=_holds(to_json(workload), kind.suspension(workload, True)),
         queue=_queue_of(workload),
         may_edit=await backend.may("patch", kind.resource, metadata.namespace, metadata.name),
@@ -55,19 +55,21 @@ async def show(request: web.Request) -> web.Response:
 
 @routes.post(PATH + "/{action:suspend|resume|delete}")
 async def act(request: web.Request) -> web.Response:
-    visit, action = await Visit.of(request), request.match_info["action"]
+    visit, action = await PageContext.of(request), request.match_info["action"]
     client, workload = visit.cluster.client, await subject_of(visit)
     kind, metadata = KINDS[workload.kind], workload.metadata
     if (await read_form(request))["uid"] != metadata.uid:
-        raise RefusedError(
+        raise RequestRefusedError(
             409, f"another {workload.kind} has taken the name {metadata.name}; nothing was changed"
         )
     path = path_of(kind.written_as(workload), metadata.namespace, metadata.name)
     if action == "delete":
         await client.delete(path, metadata.uid)
-        raise web.HTTPSeeOther(visit.link("/models" if kind.serves else "/"))
+        raise web.HTTPSeeOther(visit.link("/models" if kind.long_running else "/"))
     if queue := _queue_of(workload):
-        raise RefusedError(409, f"Kueue suspends and resumes it, in the queue {queue}; nothing was changed")
+        raise RequestRefusedError(
+            409, f"Kueue suspends and resumes it, in the queue {queue}; nothing was changed"
+        )
     patch = kind.suspension(workload, action == "suspend")
     # A UID cannot change, so the server refuses this for a namesake.
     patch["metadata"] = patch.get("metadata", {}) | {"uid": metadata.uid}
@@ -84,7 +86,7 @@ async def act(request: web.Request) -> web.Response:
 
 def _queue_of(workload: Workload) -> str:
     """Kueue would undo a job's suspension or resumption. It leaves alone what stops a model."""
-    return "" if KINDS[workload.kind].serves else workload.metadata.labels.get(KUEUE_LABEL, "")
+    return "" if KINDS[workload.kind].long_running else workload.metadata.labels.get(KUEUE_LABEL, "")
 
 
 def _holds(fields: Any, patch: Json | Any) -> bool:
@@ -93,14 +95,14 @@ def _holds(fields: Any, patch: Json | Any) -> bool:
     return str(fields).lower() == str(patch).lower()
 
 
-def _replicas(pods: Sequence[Pod]) -> list[Replica]:
+def _replicas(pods: Sequence[Pod]) -> list[ReplicaRow]:
     replicas = list(map(_replica, pods))
     if len(replicas) > _MOST_REPLICAS:
         replicas.sort(key=lambda each: not each.note)
     return replicas[:_MOST_REPLICAS]
 
 
-def _replica(pod: Pod) -> Replica:
+def _replica(pod: Pod) -> ReplicaRow:
     metadata, phase = pod.metadata, pod.status.phase
     trouble = None if pod.ended else diagnosis.trouble(pod)
     note = diagnosis.failure_of(pod).cause if phase == "Failed" else trouble.message if trouble else ""
@@ -112,6 +114,6 @@ def _replica(pod: Pod) -> Replica:
         else phase
     )
     restarts = sum(each.restart_count for each in pod.containers)
-    return Replica(
+    return ReplicaRow(
         metadata.name, state, restarts, metadata.creation_timestamp, note.removeprefix(f"{metadata.name} ")
     )

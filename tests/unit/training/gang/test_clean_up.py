@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from slipway.kube.logs import Source
-from slipway.planning.observed import Heard
+from slipway.kube.logs import LogSource
+from slipway.planning.observed import LogActivity
 from slipway.planning.summary import Summary
 from tests.builders import (
     exited,
@@ -32,9 +32,9 @@ def after_the_masters_success(workers=1, policy="Never", **options):
 
 def read_logs(world, last_line_at=None, error=""):
     """Does a backend's part, if the plan asks for it."""
-    sources = world.settle().listen_to
+    sources = world.settle().logs_to_check
     if sources:
-        world.heard = Heard(world.now, last_line_at, error)
+        world.log_activity = LogActivity(world.now, last_line_at, error)
         world.settle()
     return sources
 
@@ -73,7 +73,7 @@ def test_workers_are_stopped_once_they_have_all_been_silent_for_fifteen_minutes(
     assert world.wait(10).settle().wake_at == NOON + timedelta(minutes=15)
     spoke_at = NOON + timedelta(minutes=10)
     world.now = NOON + timedelta(minutes=15)
-    assert read_logs(world, spoke_at) == [Source(f"job-worker-{n}", "pytorch") for n in (0, 1)]
+    assert read_logs(world, spoke_at) == [LogSource(f"job-worker-{n}", "pytorch") for n in (0, 1)]
     assert (world.stopped, world.plan().wake_at) == ([], spoke_at + timedelta(minutes=15))
 
     read_logs(world.wait(10 * MINUTES), spoke_at)

@@ -3,10 +3,10 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from slipway.api.job_state import Ledger
+from slipway.api.job_state import JobState
 from slipway.kube.objects import SERVICE, Pod
 from slipway.planning.summary import Summary
-from slipway.training.gang.model import Gang, Goal, Need, OnFailure, Phase, Progress, Role
+from slipway.training.gang.model import Gang, Goal, Need, OnFailure, Phase, Role, StoredProgress
 from slipway.training.gang.planner import decide
 from tests.builders import FRAMEWORKS, conditions_of, evicted, exited, job, role, running, smallest, waiting
 from tests.unit.world import NOON, World, started
@@ -414,4 +414,6 @@ def test_a_role_waits_for_what_it_depends_on(ready, starts):
         name: msgspec.convert({"metadata": {"name": name}, "status": each}, Pod)
         for name, each in statuses.items()
     }
-    assert [each.name for each in decide(gang, Progress(Phase.ACTIVE, Ledger()), pods, NOON).start] == starts
+    assert [
+        each.name for each in decide(gang, StoredProgress(Phase.ACTIVE, JobState()), pods, NOON).start
+    ] == starts

@@ -76,19 +76,19 @@ class Invariants:
 
     def check(self):
         world = self._world
-        ledger = world.status.get("slipway", {})
+        job_state = world.status.get("slipway", {})
         created = {name: pod for name, pod in world.pods.items() if pod["metadata"]["uid"] not in self._made}
         self._made |= {pod["metadata"]["uid"]: pod for pod in created.values()}
 
         assert len({attempt_of(pod) for pod in world.pods.values()}) <= 1
-        replaced = sum(each.get("failures", 0) for each in ledger.get("retries", {}).values())
-        retries = replaced + ledger.get("recovery", {}).get("restarts", 0)
+        replaced = sum(each.get("failures", 0) for each in job_state.get("retries", {}).values())
+        retries = replaced + job_state.get("recovery", {}).get("restarts", 0)
         assert retries <= world.manifest["spec"]["runPolicy"]["backoffLimit"]
         assert replaced <= sum(pod.get("status", {}).get("phase") == "Failed" for pod in self._made.values())
         assert not self._succeeded & {(attempt_of(pod), name) for name, pod in created.items()}
         self._succeeded |= {
-            (ledger.get("attempt", 0), f"job-worker-{i}")
-            for i in parse_indexes(ledger.get("succeeded", {}).get("Worker", ""), 2)
+            (job_state.get("attempt", 0), f"job-worker-{i}")
+            for i in parse_indexes(job_state.get("succeeded", {}).get("Worker", ""), 2)
         }
         if self._verdict:
             assert (world.status["conditions"], created) == (self._verdict, {})

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from slipway.planning.observed import Heard
+from slipway.planning.observed import LogActivity
 from tests.builders import env_of, evicted, exited, job, role, running, waiting
 from tests.unit.world import NOON, started
 
@@ -30,12 +30,12 @@ SETBACKS = {
 }
 
 
-@pytest.mark.parametrize("setback", SETBACKS.values(), ids=SETBACKS)
+@pytest.mark.parametrize("attempt_failure", SETBACKS.values(), ids=SETBACKS)
 @pytest.mark.parametrize("policy", ["Never", "OnFailure"])
-def test_one_replicas_end_restarts_all_once_when_the_old_ones_have_gone(setback, policy):
+def test_one_replicas_end_restarts_all_once_when_the_old_ones_have_gone(attempt_failure, policy):
     world = under_way(GANG, policy).set("worker-0", exited(0))
     assert world.pods["job-master-0"]["spec"]["restartPolicy"] == "Never"
-    setback(world)
+    attempt_failure(world)
     world.step(linger=True)
     world.set_all(exited(143)).settle(linger=True)
     assert (world.state, attempts(world)) == ("Restarting", {"0"})
@@ -106,18 +106,22 @@ def test_a_gang_that_has_started_has_no_start_timer():
 def test_silence_is_a_failure_only_once_the_logs_have_been_read(policy, state):
     world = under_way(STALL, policy)
     world.now = world.plan().wake_at
-    assert [str(each) for each in world.step().listen_to] == ["job-master-0", "job-worker-0", "job-worker-1"]
-    world.heard = Heard(world.now, NOON + timedelta(minutes=10))
+    assert [str(each) for each in world.step().logs_to_check] == [
+        "job-master-0",
+        "job-worker-0",
+        "job-worker-1",
+    ]
+    world.log_activity = LogActivity(world.now, NOON + timedelta(minutes=10))
     assert (world.step().wake_at, world.state) == (NOON + timedelta(minutes=25), "Running")
-    assert world.wait(600).step().listen_to
-    world.heard = Heard(world.now, NOON + timedelta(minutes=10))
+    assert world.wait(600).step().logs_to_check
+    world.log_activity = LogActivity(world.now, NOON + timedelta(minutes=10))
     world.step()
     assert (world.state, "no replica has logged for 900 s" in world.message) == (state, True)
 
 
 def test_unreadable_logs_are_not_silence_and_are_warned_of():
     world = under_way(STALL, "Never").wait(3600)
-    world.heard = Heard(world.now, world.now, "forbidden")
+    world.log_activity = LogActivity(world.now, world.now, "forbidden")
     world.step()
     assert (world.state, world.events[-1].reason) == ("Running", "LogsUnreadable")
 

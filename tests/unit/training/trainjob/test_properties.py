@@ -57,14 +57,14 @@ def test_invariants_hold_under_any_history(seed):
         world.step(converge=chance.random() < 0.8, linger=True)
         created = [name for name, pod in world.pods.items() if pod["metadata"]["uid"] not in made]
         made |= {pod["metadata"]["uid"] for pod in world.pods.values()}
-        ledger = world.status["slipway"]
-        fetched = FETCHER in ledger.get("succeeded", {})
+        job_state = world.status["slipway"]
+        fetched = FETCHER in job_state.get("succeeded", {})
 
         assert len({attempt_of(pod) for pod in world.pods.values() if not has_ended(pod)}) <= 1
         assert all(("-node-" in name) == fetched for name in created)
-        assert ledger.get("recovery", {}).get("restarts", 0) <= max(LIMIT, RESTARTS)
+        assert job_state.get("recovery", {}).get("restarts", 0) <= max(LIMIT, RESTARTS)
         for job in (FETCHER, "node"):
-            retries = (each for name, each in ledger.get("retries", {}).items() if f"-{job}-" in name)
+            retries = (each for name, each in job_state.get("retries", {}).items() if f"-{job}-" in name)
             assert sum(each["failures"] for each in retries) <= LIMIT
         if verdict:
             assert (world.status, created) == (verdict, [])

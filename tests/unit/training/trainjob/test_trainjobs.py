@@ -353,7 +353,7 @@ def test_an_initializer_of_a_gang_is_retried_by_itself_and_may_stall():
     world.wait(10).settle()
     assert "attempt" not in world.status["slipway"]
     world.set_all(running(FETCHER)).settle()
-    assert world.wait(60).plan().listen_to
+    assert world.wait(60).plan().logs_to_check
 
 
 def test_the_job_that_failed_first_picks_the_rule_though_both_are_seen_at_once():
