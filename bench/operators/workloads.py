@@ -19,7 +19,7 @@ _SETTINGS = Settings(pytorch_init_image=OWN_IMAGE)
 
 
 class _EmptyCluster(FileLookup):
-    complete = True
+    sees_all_objects = True
 
 
 _OBSERVED = Observed(datetime.now(UTC), _EmptyCluster([], NAMESPACE, _SETTINGS), settings=_SETTINGS)

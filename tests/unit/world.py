@@ -17,7 +17,7 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
 class CompleteLookup(FileLookup):
-    complete = True
+    sees_all_objects = True
 
     def kill_events(self, namespace):
         return [msgspec.convert(each, KillEvent) for each in self.manifests if each["kind"] == "Event"]
@@ -30,7 +30,7 @@ class World:
         self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
         self.others, self.summaries, self.log_activity = [], {}, None
         self.children = {resource: {} for resource in (POD, *self.kind.children)}
-        self.events, self.refusal, self._uids = [], "", itertools.count()
+        self.events, self.refusal, self._uids = [], None, itertools.count()
 
     @property
     def status(self):

@@ -5,8 +5,8 @@ from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import Workload
 from slipway.local.store import Run
 from slipway.output.watcher import Outcome
-from slipway.planning.summary import Summary
-from slipway.registry.summaries import UNREADABLE, summarize
+from slipway.planning.summary import State, Summary
+from slipway.registry.summaries import summarize
 
 
 def summarize_run(run: Run, workload: Workload) -> Summary:
@@ -16,9 +16,9 @@ def summarize_run(run: Run, workload: Workload) -> Summary:
 
 
 def after_the_run(summary: Summary) -> Summary:
-    if summary.finished or summary.failed or summary.state == UNREADABLE:
+    if summary.finished or summary.failed or summary.state is State.UNREADABLE:
         return summary
-    state = "Stopped" if summary.url else "Interrupted"
+    state = State.STOPPED if summary.url else State.INTERRUPTED
     return summary._replace(state=state, message="`slipway run` has ended", url="")
 
 

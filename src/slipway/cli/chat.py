@@ -29,6 +29,7 @@ from slipway.client.client import STREAM, ApiError, connect
 from slipway.client.credentials import Login
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Workload
+from slipway.planning.summary import State
 from slipway.registry.summaries import summarize
 
 # Not a flag, which the list of processes would show.
@@ -98,7 +99,7 @@ async def _reach(arguments: Namespace, name: Name, stack: AsyncExitStack) -> Ope
 
 def _ready(workload: Workload) -> Workload:
     summary = summarize(workload)
-    if summary.state != "Ready":
+    if summary.state is not State.READY:
         raise ApiError(503, f"it is not ready: {summary.message}")
     return workload
 

@@ -15,7 +15,8 @@ from slipway.cli.reports import describe, show_failures
 from slipway.errors import UserError
 from slipway.kube.durations import duration
 from slipway.output.watcher import Outcome
-from slipway.planning.settings import Settings
+from slipway.planning.settings import PROCESSES, Settings
+from slipway.planning.summary import State
 from slipway.registry.kinds import KINDS
 from slipway.training.gang.verdict import SUCCEEDED
 
@@ -37,7 +38,7 @@ def run(arguments: Namespace) -> int:
         from slipway.local.session import LocalSession
 
         bundle = load_valid(arguments)
-        show_findings(bundle.reference_warnings(Settings(local=True)), sys.stderr)
+        show_findings(bundle.reference_warnings(Settings(PROCESSES)), sys.stderr)
         session = LocalSession(bundle, console, _claims(arguments.volume), _command(arguments.command))
         console.on_closed = partial(session.interrupt, signal.SIGPIPE)
         outcomes, interrupted_by = asyncio.run(session.run()), session.signal
@@ -79,7 +80,7 @@ def _command(text: str | None) -> list[str]:
 def _as_json(outcome: Outcome, *, local: bool) -> dict[str, object]:
     summary = KINDS[outcome.workload.kind].summarize(outcome.workload)
     if outcome.abandoned:
-        summary = summary._replace(state="Interrupted", message=outcome.abandoned, url="")
+        summary = summary._replace(state=State.INTERRUPTED, message=outcome.abandoned, url="")
     elif local:
         from slipway.backends.history import after_the_run
 

@@ -37,9 +37,12 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 class ApiError(Exception):
     """The server said no, or, with status 0, said nothing."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, reason: str = "", details: Json | None = None) -> None:
         super().__init__(message)
         self.status = status
+        # From Kubernetes's Status. Decide by these, since the message's wording may change.
+        self.reason = reason
+        self.details = details or {}
 
 
 class Status(Record, frozen=True):
@@ -276,8 +279,13 @@ def error_from(status: int, body: bytes) -> ApiError:
         inner = answer.get("error", answer)
         message = inner.get("message") if isinstance(inner, dict) else inner
     except msgspec.DecodeError:
+        answer = {}
         message = None
-    return ApiError(status, str(message or f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"))
+    message = message or f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"
+    details = answer.get("details")
+    return ApiError(
+        status, str(message), str(answer.get("reason", "")), details if isinstance(details, dict) else None
+    )
 
 
 def _route(credentials: Credentials) -> str:

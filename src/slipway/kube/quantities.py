@@ -5,6 +5,7 @@ import re
 from decimal import Decimal
 
 from slipway.errors import quoted
+from slipway.kube.objects import Json
 
 # The digits are counted, since arithmetic on a million of them takes minutes.
 QUANTITY = re.compile(
@@ -31,3 +32,11 @@ def format_quantity(amount: Decimal) -> str:
     whole = int(amount)
     suffix = next((each for each in ("Ti", "Gi", "Mi") if whole and not whole % int(_FACTORS[each])), "")
     return f"{whole // int(_FACTORS[suffix])}{suffix}"
+
+
+def requests_of(container: Json) -> dict[str, Decimal]:
+    """As Kubernetes has them: a limit stands for a request that is left out."""
+    resources = container.get("resources", {})
+    amounts = resources.get("limits", {}) | resources.get("requests", {})
+    # The server names one that is no quantity when it refuses the pod.
+    return {name: parse_quantity(each) for name, each in amounts.items() if QUANTITY.fullmatch(str(each))}

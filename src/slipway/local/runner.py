@@ -20,7 +20,7 @@ from slipway.output.watcher import Outcome, Tails, Watcher
 from slipway.planning.kind import Template
 from slipway.planning.observed import LogActivity, Observed
 from slipway.planning.plan import Plan
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 
 # Workers normally outlive a successful lead by a moment, which is worth no note.
@@ -120,7 +120,7 @@ class Runner:
             now,
             lookup,
             {POD: pods, DEPLOYMENT: rollouts},
-            "",
+            None,
             self._peers,
             lookup.settings,
             log_activity=self._log_activity,
@@ -159,7 +159,7 @@ class Runner:
         if summary.failed or summary.finished:
             return False
         is_a_warning = any(event.warning and event.message == summary.message for event in plan.events)
-        return is_a_warning or summary.state == "Restarting" or summary.first_failure is not None
+        return is_a_warning or summary.state is State.RESTARTING or summary.first_failure is not None
 
     def _converge(self, plan: Plan) -> list[Json]:
         """Delete what is not wanted, and return the pods to start."""

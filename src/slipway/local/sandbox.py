@@ -9,8 +9,8 @@ from itertools import permutations
 from pathlib import Path
 
 from slipway.errors import FieldPath, Problem, quoted
+from slipway.kube.gpus import gpus_of
 from slipway.kube.objects import Json
-from slipway.kube.quantities import parse_quantity
 from slipway.kube.rules import containers_of, escapes
 from slipway.local import downward, loopback
 from slipway.local.host import PodContext
@@ -214,10 +214,7 @@ class Sandbox:
         cores, processes = self._context.host.cores_per_pod, environment.get("PET_NPROC_PER_NODE", "")
         if processes in ("auto", "cpu"):
             # Left to itself, torchrun starts a process for each core of the machine in every replica.
-            limits = container.get("resources", {}).get("limits", {})
-            gpus = sum(
-                int(parse_quantity(amount)) for name, amount in limits.items() if name.endswith("/gpu")
-            )
+            gpus = gpus_of(container)
             processes = environment["PET_NPROC_PER_NODE"] = str(cores if processes == "cpu" else max(gpus, 1))
         defaults["OMP_NUM_THREADS"] = str(
             max(cores // (int(processes) or 1 if processes.isdecimal() else 1), 1)

@@ -13,8 +13,8 @@ from slipway.local.runner import Runner
 from slipway.local.scratch import scratch_folder
 from slipway.local.store import Store
 from slipway.output.watcher import Outcome, Watcher
-from slipway.planning.settings import Settings
-from slipway.planning.summary import Summary
+from slipway.planning.settings import PROCESSES, Settings
+from slipway.planning.summary import State, Summary
 from slipway.registry.bundle import Bundle
 from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS, definition_of
@@ -37,7 +37,7 @@ class LocalSession:
 
     async def run(self) -> list[Outcome]:
         others = [document.value for document in self.bundle.others]
-        lookup = FileLookup(others, self.bundle.namespace, Settings(local=True), self._summary_of)
+        lookup = FileLookup(others, self.bundle.namespace, Settings(PROCESSES), self._summary_of)
         with scratch_folder() as scratch:
             host = Host(self._store, scratch, lookup, self.claims, self.command)
             host.add_data((each for each in others if each["kind"] in DATA_KINDS), self.bundle.namespace)
@@ -74,7 +74,7 @@ class LocalSession:
     def _summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
         if runner := self._runners.get((kind, namespace, name)):
             # Not before its last process has gone, and with it the last write to a claim.
-            return runner.summary() if runner.over else Summary("Running", "", "")
+            return runner.summary() if runner.over else Summary(State.RUNNING, "", "")
         for _, workload in reversed(self._store.runs(self.watcher.note)):
             if kind in KINDS and (workload.kind, workload.metadata.namespace, workload.metadata.name) == (
                 kind,

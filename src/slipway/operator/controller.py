@@ -35,7 +35,7 @@ from slipway.operator.set_aside import TOO_SLOW, UnplannableError, describe_cras
 from slipway.operator.ssh_keys import new_keys
 from slipway.operator.write_limiter import WriteLimiter, WriteSlot
 from slipway.planning.kind import Controlled
-from slipway.planning.observed import LogActivity, Observed
+from slipway.planning.observed import LogActivity, Observed, Refusal
 from slipway.planning.plan import Event, Plan
 from slipway.planning.settings import Settings
 from slipway.platform.switches import wanted_manifests, why_off
@@ -78,7 +78,7 @@ class Controller:
         self._deferred_writes = DeferredStatusWrites(self._limiter, self._queue.wake)
         # The labels whose children have all been listed.
         self._listed_labels: set[str] = set()
-        self._refusals: dict[Key, str] = {}
+        self._refusals: dict[Key, Refusal] = {}
         # For those whose last plan ran out of time, when the next may be tried.
         self._too_slow: dict[Key, float] = {}
         self._log_activity: dict[Key, LogActivity] = {}
@@ -277,9 +277,9 @@ class Controller:
     def _report_crash(self, key: Key, workload: Workload, error: Exception) -> Requeue:
         """A child could not be built or written. As with a refusal, the next plan puts that in the status."""
         message = describe_crash(error)
-        if self._refusals.get(key) == message:
+        if self._refusals.get(key) == Refusal(message):
             return Requeue(failed=True)
-        self._refusals[key] = message
+        self._refusals[key] = Refusal(message)
         self.recorder.record(workload, Event("InternalError", message, warning=True))
         return Requeue(0, failed=True)
 
@@ -298,7 +298,7 @@ class Controller:
             self._too_slow[key] = monotonic() + _TOO_SLOW_PAUSE
 
     async def _reconcile(self, key: Key, kind: Controlled, workload: Workload) -> Requeue:
-        metadata, known_refusal = workload.metadata, self._refusals.get(key, "")
+        metadata, known_refusal = workload.metadata, self._refusals.get(key)
         caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
         pod_tracker, slot = self._pod_trackers[key], self._limiter.slot(metadata.namespace)
         convergence = Convergence(
@@ -351,9 +351,9 @@ class Controller:
         refusal = convergence.refusal
         if refusal is None:
             self._refusals.pop(key, None)
-        elif refusal.message != known_refusal:
-            self._refusals[key] = refusal.message
-            self.recorder.record(workload, refusal)
+        elif refusal != known_refusal and convergence.refusal_event:
+            self._refusals[key] = refusal
+            self.recorder.record(workload, convergence.refusal_event)
         if plan.logs_to_check:
             self._log_activity[key] = await read_log_activity(
                 self._writer.client, metadata.namespace, plan.logs_to_check
@@ -374,7 +374,7 @@ class Controller:
         return now is None or (now.metadata.uid, now.metadata.generation) != (then.uid, then.generation)
 
     def _plan(self, key: Key, workload: Workload, children: Mapping[Resource, Mapping[str, Child]]) -> Plan:
-        lookup, refusal = self._dependencies.view(key), self._refusals.get(key, "")
+        lookup, refusal = self._dependencies.view(key), self._refusals.get(key)
         observed = Observed(
             datetime.now(UTC),
             lookup,

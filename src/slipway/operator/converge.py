@@ -26,6 +26,7 @@ from slipway.kube.objects import (
 from slipway.operator.drift import RepairBackoff, our_fields, still_ours
 from slipway.operator.events import Recorder
 from slipway.operator.write_limiter import WriteSlot
+from slipway.planning.observed import Refusal
 from slipway.planning.plan import Adoption, DesiredChild, Event
 from slipway.registry.kinds import CONTROLLED
 
@@ -66,7 +67,9 @@ class Convergence:
     unconfirmed: set[str]
     # Whether something has happened that may change the plan.
     outdated: Callable[[], bool]
-    refusal: Event | None = None
+    refusal: Refusal | None = None
+    # The event that tells of `refusal`.
+    refusal_event: Event | None = None
     # Whether writes are left for the next pass.
     cut_short: bool = False
     # Seconds until a repair that has been put off is due.
@@ -262,7 +265,9 @@ class Convergence:
             if not error.status:
                 raise error
             message = f"cannot {verb.lower()} {resource.kind.lower()} {name}: {error}"
-            self.refusal = self.refusal or Event(f"Failed{verb}{resource.kind}", message[:1000], warning=True)
+            if self.refusal is None:
+                self.refusal = Refusal(message[:1000], error.reason, resource)
+                self.refusal_event = Event(f"Failed{verb}{resource.kind}", self.refusal.message, warning=True)
         return len(done) == len(writes)
 
     def _may_begin_write(self) -> bool:

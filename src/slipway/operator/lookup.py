@@ -111,7 +111,7 @@ class DependencyTracker(Generic[K]):
 
 
 class ClusterLookup(Generic[K]):
-    complete = True
+    sees_all_objects = True
 
     def __init__(self, dependencies: DependencyTracker[K], asker: K) -> None:
         self._ask, self._running = partial(dependencies.ask, asker), dependencies.running

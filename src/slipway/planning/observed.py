@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, cast
 from slipway.api.annotations import predecessor
 from slipway.api.platform import ManifestSource
 from slipway.kube.objects import POD, Child, KillEvent, Pod, RelatedObject, Resource, SelectedObject, Workload
-from slipway.planning.settings import Settings
+from slipway.planning.settings import Capabilities, Settings
 from slipway.planning.summary import Summary
 
 
@@ -43,7 +43,7 @@ class Lookup(Protocol):
     """Objects that are not a workload's children. To ask for one is to be woken when it changes."""
 
     @property
-    def complete(self) -> bool:
+    def sees_all_objects(self) -> bool:
         """False when only files are known, so that what they lack may well exist on a cluster."""
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None: ...
@@ -64,13 +64,22 @@ class KeyPair(NamedTuple):
     public: bytes
 
 
+class Refusal(NamedTuple):
+    """Why a child could not be written."""
+
+    message: str
+    # The API server's own, such as Forbidden or Invalid. Empty if it was not the server that refused.
+    reason: str = ""
+    resource: Resource | None = None
+
+
 @dataclass(frozen=True)
 class Observed:
     now: datetime
     lookup: Lookup
     children: Mapping[Resource, Mapping[str, Child]] = field(default_factory=dict)
     # Why the backend could not carry out the last plan.
-    refusal: str = ""
+    refusal: Refusal | None = None
     peers: Peers = field(default_factory=ClusterPeers)
     settings: Settings = field(default_factory=Settings)
     # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
@@ -83,10 +92,19 @@ class Observed:
     def pods(self) -> Mapping[str, Pod]:
         return cast(Mapping[str, Pod], self.children.get(POD, {}))
 
+    @property
+    def backend(self) -> Capabilities:
+        return self.settings.backend
+
+    @property
+    def is_preview(self) -> bool:
+        """Whether the plan will only be shown, as by `render`, so that nothing it waits for can happen."""
+        return not self.lookup.sees_all_objects
+
     def awaited(self, workload: Workload) -> str:
         """Say why the job that `workload` comes after still holds it back. Empty if it does not."""
         before = predecessor(workload.metadata.annotations)
-        if before is None or not self.lookup.complete:
+        if before is None or self.is_preview:
             return ""
         summary, name = (
             self.lookup.summary_of(before[0], workload.metadata.namespace, before[1]),

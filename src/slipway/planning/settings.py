@@ -9,11 +9,38 @@ OWN_IMAGE = f"slipway:{__version__}"
 
 
 @dataclass(frozen=True)
+class Capabilities:
+    """What a backend can do. Planners ask about these, and never which backend it is."""
+
+    # A container runs in its image. If not, its command must be a program of the machine.
+    runs_images: bool
+    # Each pod has its own address and DNS name. If not, all pods share loopback and its ports.
+    has_pod_network: bool
+    # Each pod gets the cores that it requests. If not, all pods share the machine's.
+    reserves_resources: bool
+    # Objects besides pods have an effect (PodGroups, LimitRanges, autoscalers), and may be created later.
+    has_control_plane: bool
+    # Pods can go on running after their job's end.
+    keeps_pods: bool
+
+
+CLUSTER = Capabilities(
+    runs_images=True, has_pod_network=True, reserves_resources=True, has_control_plane=True, keeps_pods=True
+)
+PROCESSES = Capabilities(
+    runs_images=False,
+    has_pod_network=False,
+    reserves_resources=False,
+    has_control_plane=False,
+    keeps_pods=False,
+)
+
+
+@dataclass(frozen=True)
 class Settings:
     """The operator's flags, as far as they change a plan."""
 
-    # Pods are processes of one machine: there is no image, no ingress and one set of ports.
-    local: bool = False
+    backend: Capabilities = CLUSTER
     # For jobs that set none. Empty means that pods are stopped once they have nothing left to do.
     clean_pod_policy: str = ""
     # Annotations that a job has unless it says otherwise.

@@ -1,14 +1,39 @@
 """A workload's status in the terms that every kind shares."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from slipway.api.job_state import Failure
 
 
+class State(StrEnum):
+    """The one word that `slipway list` and the dashboard show for a workload."""
+
+    # No operator has looked at it yet.
+    NEW = "New"
+    # Jobs.
+    CREATED = "Created"
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    # Services.
+    READY = "Ready"
+    NOT_READY = "NotReady"
+    STOPPED = "Stopped"
+    # Both.
+    FAILED = "Failed"
+    DELETING = "Deleting"
+    UNREADABLE = "Unreadable"
+    # The command that ran or followed it gave it up unfinished.
+    INTERRUPTED = "Interrupted"
+
+
 class Summary(NamedTuple):
     """A workload's status in the terms that every kind shares."""
 
-    state: str
+    state: State
     message: str
     replicas: str
     # A job has ended. A service never does.

@@ -23,6 +23,7 @@ from slipway.kube.objects import Json, Resource, SelectedObject, Workload, to_js
 from slipway.kube.schema import Schema, object_schema, record_schema
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Adoption, Plan
+from slipway.planning.summary import State
 from slipway.platform.conditions import dated
 from slipway.platform.members import BUILT_IN, FAILED, IN_PROGRESS, READY, MemberKind
 
@@ -145,7 +146,10 @@ class ApplicationKind:
             )
             for kind, each in members
         ]
-        errors = "; ".join([*map(str, problems[:10]), *filter(None, [observed.refusal])])
+        messages = [str(each) for each in problems[:10]]
+        if observed.refusal:
+            messages.append(observed.refusal.message)
+        errors = "; ".join(messages)
         old = msgspec.convert(workload.status, ApplicationStatus)
         conditions = [
             _readiness(spec, listed)
@@ -178,7 +182,7 @@ class ApplicationKind:
         summary = observed.lookup.summary_of(
             kind.resource.kind, member.metadata.namespace, member.metadata.name
         )
-        if summary and summary.state in ("Running", "Succeeded", "Ready"):
+        if summary and summary.state in (State.RUNNING, State.SUCCEEDED, State.READY):
             return READY
         return FAILED if summary and summary.failed else IN_PROGRESS
 

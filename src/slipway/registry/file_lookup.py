@@ -22,8 +22,8 @@ class FileLookup:
     summaries: Callable[[str, str, str], Summary | None] = lambda kind, namespace, name: None
 
     @property
-    def complete(self) -> bool:
-        return self.settings.local
+    def sees_all_objects(self) -> bool:
+        return not self.settings.backend.has_control_plane
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
         named = (each for each in self.manifests if each["metadata"].get("name") == name)
@@ -53,7 +53,7 @@ class FileLookup:
 
     def has_resource(self, resource: Resource) -> bool:
         # To render, suppose that the cluster has what the files ask for.
-        return not self.settings.local
+        return self.settings.backend.has_control_plane
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
         return self.summaries(kind, namespace, name)

@@ -3,10 +3,8 @@
 from slipway.errors import shortened
 from slipway.kube.limits import Unreadable
 from slipway.kube.objects import Workload
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
-
-UNREADABLE = "Unreadable"
 
 
 def summarize(workload: Workload) -> Summary:
@@ -16,7 +14,7 @@ def summarize(workload: Workload) -> Summary:
     except Exception as error:
         # Another operator's schema, or a damaged file, can put anything in any field.
         cause = workload.cause if isinstance(workload, Unreadable) else str(error)
-        return Summary(UNREADABLE, f"its fields cannot be read: {shortened(cause)}", "")
+        return Summary(State.UNREADABLE, f"its fields cannot be read: {shortened(cause)}", "")
     if isinstance(workload, Unreadable) and not summary.finished:
-        return summary._replace(state=UNREADABLE, message=f"invalid: {workload.cause}", replicas="")
+        return summary._replace(state=State.UNREADABLE, message=f"invalid: {workload.cause}", replicas="")
     return summary

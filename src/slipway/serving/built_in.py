@@ -45,7 +45,7 @@ def adapt_built_in(
         container["securityContext"] = under_the_users_choices(
             defaults, users.get("securityContext", {}), pod
         )
-        if observed.settings.local:
+        if not observed.backend.runs_images:
             _drop_account(container, users)
     _probe_the_served_model(service, pod["containers"][0])
 

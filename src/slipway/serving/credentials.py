@@ -192,7 +192,7 @@ def from_storage(
 
     if connection and (not has_entry or "AWS_SECRET_ACCESS_KEY" in connection.data):
         access.add_secret(connection)
-    elif has_entry or (config is None and not lookup.complete):
+    elif has_entry or (config is None and not lookup.sees_all_objects):
         access.refer("STORAGE_CONFIG", name, key)
     elif storage.key or not kind:
         cause = f"the Secret {name} has no entry {quoted(key)}"
@@ -216,7 +216,11 @@ def _mount_certificates(
     name, lookup = access.ca_config_map, observed.lookup
     if not name:
         return
-    if access.ca_from_secret and lookup.complete and not lookup.find(CONFIG_MAP, service.namespace, name):
+    if (
+        access.ca_from_secret
+        and lookup.sees_all_objects
+        and not lookup.find(CONFIG_MAP, service.namespace, name)
+    ):
         cause = "its Secret names a ConfigMap of CA certificates that does not exist"
         warnings.append(Problem(path, cause, "create it, or correct the Secret", warning=True))
         return

@@ -61,7 +61,7 @@ def choose_fetcher(
     ]
     custom = choose_storage_container(component, uris, observed)
     has_program = custom is not None and "image" in custom.fields
-    if custom and observed.settings.local and "command" not in custom.fields:
+    if custom and not observed.backend.runs_images and "command" not in custom.fields:
         has_program = False
     if custom is None or not has_program:
         _check_schemes(uris, download.path)

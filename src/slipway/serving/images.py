@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 
 from slipway.errors import Problem
+from slipway.kube.gpus import AMD, NVIDIA, gpus_of
 from slipway.kube.objects import Json
 from slipway.serving.inference_service import Served
 from slipway.serving.runtimes import ServingRuntime
 
-_NVIDIA = ("nvidia.com/gpu", "nvidia.com/mig")
-_AMD = ("amd.com/",)
 _OTHER_ACCELERATORS = (
     "aws.amazon.com/neuron",
     "google.com/tpu",
@@ -19,10 +18,6 @@ _OTHER_ACCELERATORS = (
     "ibm.com/spyre",
 )
 _HAVE_GPU_TAGS = ("tensorflow-serving", "torchserve", "huggingfaceserver")
-
-
-def has_nvidia_gpu(container: Json) -> bool:
-    return bool(_limit_among(container, _NVIDIA))
 
 
 def image_for(container: Json, served: Served, runtime: ServingRuntime) -> str:
@@ -36,11 +31,11 @@ def image_for(container: Json, served: Served, runtime: ServingRuntime) -> str:
     version = served.model.runtime_version
 
     # A version is taken as it is written, but CUDA's build cannot start on AMD's GPUs.
-    if is_stock and runtime.server_type == "vllmserver" and (not version or _limit_among(container, _AMD)):
+    if is_stock and runtime.server_type == "vllmserver" and (not version or gpus_of(container, AMD)):
         return f"{_vllm_repository(repository, container)}:{version or tag}"
     if version:
         return f"{repository}:{version}"
-    if is_stock and runtime.server_type in _HAVE_GPU_TAGS and has_nvidia_gpu(container):
+    if is_stock and runtime.server_type in _HAVE_GPU_TAGS and gpus_of(container, NVIDIA):
         return f"{image.removesuffix('-gpu')}-gpu"
     return image
 
@@ -58,9 +53,9 @@ def check_accelerators(container: Json, served: Served, runtime: ServingRuntime)
 def _vllm_repository(repository: str, container: Json) -> str:
     """vLLM publishes its builds under the same tags, in a repository each."""
     # A claim does not say what device it is for.
-    if has_nvidia_gpu(container) or container.get("resources", {}).get("claims"):
+    if gpus_of(container, NVIDIA) or container.get("resources", {}).get("claims"):
         return repository
-    suffix = "-rocm" if _limit_among(container, _AMD) else "-cpu"
+    suffix = "-rocm" if gpus_of(container, AMD) else "-cpu"
     return repository.removesuffix("-cpu").removesuffix("-rocm") + suffix
 
 

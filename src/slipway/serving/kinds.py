@@ -40,7 +40,7 @@ from slipway.kube.schema import Schema
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Plan
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.serving import planner
 from slipway.serving.annotations import unused_on_runtime
 from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
@@ -142,13 +142,13 @@ class InferenceServiceKind:
         )
 
 
-def _state(stored: ServiceStatus, holds: set[str], failed: bool) -> str:
-    for state in ("Stopped", "Ready"):
+def _state(stored: ServiceStatus, holds: set[str], failed: bool) -> State:
+    for state in (State.STOPPED, State.READY):
         if state in holds:
             return state
     if failed:
-        return "Failed"
-    return "NotReady" if stored.conditions else "New"
+        return State.FAILED
+    return State.NOT_READY if stored.conditions else State.NEW
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def blueprints(
         if component.role == "transformer":
             host = addresses.get("predictor") or f"{service.predictor.name}.{service.namespace}"
             pods.point_at_predictor(blueprint, service, str(host))
-        if observed.settings.local:
+        if not observed.backend.has_pod_network:
             addresses[component.role] = loopback.localize(blueprint, observed.peers)
     return built, addresses
 
@@ -88,7 +88,7 @@ def _carry_out(workload: Workload, observed: Observed, report: Report) -> Plan:
         if awaited := observed.awaited(workload):
             return report.idle(Verdict("Unknown", "WaitingForJob", awaited), None)
         report.released = True
-        if predecessor(workload.metadata.annotations) and observed.lookup.complete:
+        if predecessor(workload.metadata.annotations) and not observed.is_preview:
             # Stored before anything else is looked up, since a job's time to live may be zero.
             starting = report.idle(Verdict("Unknown", "Deploying", "its job has succeeded"), None)
             return dataclasses.replace(starting, wake_at=observed.now)

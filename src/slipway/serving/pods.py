@@ -7,13 +7,14 @@ import msgspec
 
 from slipway.api.kserve import KSERVE, MAIN_CONTAINER, MODEL_PATH, RUNTIME_POD_FIELDS, TRANSFORMER_CONTAINER
 from slipway.errors import BlockedError, Problem
+from slipway.kube.gpus import NVIDIA, gpus_of
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json
 from slipway.kube.rules import check_pod_spec
 from slipway.planning.observed import Observed
 from slipway.serving.built_in import adapt_built_in
 from slipway.serving.catalog import default_images
-from slipway.serving.images import check_accelerators, has_nvidia_gpu, image_for
+from slipway.serving.images import check_accelerators, image_for
 from slipway.serving.inference_service import Component, InferenceService, Served
 from slipway.serving.merge import first_port, merge_container, probe_targets, with_default_resources
 from slipway.serving.placeholders import Placeholders
@@ -63,7 +64,7 @@ def build(service: InferenceService, component: Component, observed: Observed) -
     for container in spec["containers"]:
         _finish(container, service.name)
     if (accelerator := service.annotations.get(f"{KSERVE}gke-accelerator")) and any(
-        map(has_nvidia_gpu, spec["containers"])
+        gpus_of(each, NVIDIA) for each in spec["containers"]
     ):
         spec["nodeSelector"] = spec.get("nodeSelector", {}) | {
             "cloud.google.com/gke-accelerator": accelerator

@@ -78,7 +78,7 @@ def _find(
     # The older dashboard recorded no namespace for the profiles in its own.
     places = [written] if written else [service.namespace, *[shared] * (resource == ACCELERATOR_PROFILE)]
     profile = next(filter(None, (lookup.find(resource, place, name) for place in places)), None)
-    if profile is None and lookup.complete and lookup.has_resource(resource):
+    if profile is None and lookup.sees_all_objects and lookup.has_resource(resource):
         raise BlockedError(
             path,
             f"there is no {resource.kind} {quoted(name)} in {' or '.join(places)}",

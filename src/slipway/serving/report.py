@@ -92,7 +92,7 @@ class Report:
 
     def _existing_children(self) -> list[DesiredChild] | None:
         """All stay as they are, but a route that is no longer wanted must close whatever the spec says."""
-        if self._observed.settings.local:
+        if not self._observed.backend.has_control_plane:
             return None
         wanted_route = routing.kind_of_route(self._workload, self._observed)
         kinds = [SERVICE, DEPLOYMENT, AUTOSCALER]
@@ -119,7 +119,7 @@ class Report:
         verdicts = {f"{role.title()}Ready": each.serving for role, each in health.items()}
         latest = next((each.latest for each in health.values() if each.latest is not TRUE), TRUE)
         if observed.refusal:
-            latest = Verdict("False", "ReconcileFailed", observed.refusal)
+            latest = Verdict("False", "ReconcileFailed", observed.refusal.message)
             verdicts = {kind: each if each is TRUE else latest for kind, each in verdicts.items()}
         waiting = next((kind for kind, each in verdicts.items() if each is not TRUE), "")
         way_in = routing.route(service, components, observed, addresses)
@@ -183,7 +183,7 @@ class Report:
         if absent is None:
             return Verdict("False", "RouteNotAccepted", way_in.obstacle) if way_in.obstacle else TRUE
         if self._observed.refusal:
-            return Verdict("False", "ReconcileFailed", self._observed.refusal)
+            return Verdict("False", "ReconcileFailed", self._observed.refusal.message)
         return Verdict("Unknown", "Deploying", f"creating the {absent.resource.kind}")
 
     def _children(
@@ -191,8 +191,8 @@ class Report:
     ) -> list[DesiredChild]:
         observed = self._observed
         wanted = [*(each.service for each in components), *(each.deployment for each in components)]
-        wanted += filter(None, (each.autoscaler for each in components if not observed.settings.local))
-        if waiting and observed.lookup.complete:
+        wanted += filter(None, (each.autoscaler for each in components if observed.backend.has_control_plane))
+        if waiting and not observed.is_preview:
             # A way in is opened, or moved, only once there is something behind it. One that is open stays.
             wanted += (each._replace(build=None) for each in way_in.children)
         else:

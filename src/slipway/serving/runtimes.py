@@ -134,7 +134,7 @@ def _selected(served: Served, namespace: str, observed: Observed) -> ServingRunt
         if each.speaks(protocol) and any(entry.auto_select for entry in each.formats_for(model))
     ]
     if candidates:
-        return min(candidates, key=lambda each: _rank(each, model, observed.settings.local))
+        return min(candidates, key=lambda each: _rank(each, model, observed.backend.runs_images))
     known = {entry.name for each in usable for entry in each.options.supported_model_formats}
     if able:
         remedy = f"set `runtime` to one of: {', '.join(sorted({each.name for each in able}))}"
@@ -146,7 +146,9 @@ def _selected(served: Served, namespace: str, observed: Observed) -> ServingRunt
     raise BlockedError((*served.path, "modelFormat"), cause, remedy, "NoSupportingRuntime")
 
 
-def _rank(runtime: ServingRuntime, model: ModelSpec, local: bool) -> tuple[bool, bool, int, int, float, str]:
+def _rank(
+    runtime: ServingRuntime, model: ModelSpec, runs_images: bool
+) -> tuple[bool, bool, int, int, float, str]:
     options, created = runtime.options, runtime.source.metadata.creation_timestamp
     priority = next(
         each.priority for each in options.supported_model_formats if each.name == model.model_format.name
@@ -157,7 +159,7 @@ def _rank(runtime: ServingRuntime, model: ModelSpec, local: bool) -> tuple[bool,
     )
     return (
         not runtime.namespaced,
-        local and not runtime.runs_locally,
+        not runs_images and not runtime.runs_locally,
         -priority,
         protocol,
         -(created.timestamp() if created else 0),

@@ -29,7 +29,7 @@ def fit_to_namespace(
     observed: Observed,
 ) -> list[Problem]:
     """Returns a warning for each server that it has given a limit, or a lower one."""
-    if observed.settings.local:
+    if not observed.backend.has_control_plane:
         return []
     limit_ranges = observed.lookup.find_all(LIMIT_RANGE, service.namespace)
     for container in _added(component, runtime, pod):

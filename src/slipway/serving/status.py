@@ -6,6 +6,7 @@ from datetime import datetime
 from slipway.api.kserve import Copies, FailureInfo, ModelStates, ModelStatus, ServiceCondition, ServiceStatus
 from slipway.errors import Problem
 from slipway.kube.objects import whole_seconds
+from slipway.planning.observed import Refusal
 from slipway.serving.health import TRUE, Health, Verdict
 
 _FEED_READY = ("PredictorReady", "IngressReady", "Ready")
@@ -33,15 +34,15 @@ def conditions(
     return tuple(result)
 
 
-def model_status(old: ServiceStatus, health: Health, refusal: str) -> ModelStatus:
+def model_status(old: ServiceStatus, health: Health, refusal: Refusal | None) -> ModelStatus:
     failure, before = health.failure, old.model_status or ModelStatus()
     active = "Loaded" if health.ready_pods else ""
     info = before.last_failure_info
     if refusal:
         # Any other refusal, such as a quota's, may pass by itself.
-        invalid = " is invalid: " in refusal
+        invalid = refusal.reason == "Invalid"
         transition, target = ("InvalidSpec", "FailedToLoad") if invalid else ("InProgress", "Pending")
-        info = FailureInfo("InvalidPredictorSpec", refusal)
+        info = FailureInfo("InvalidPredictorSpec", refusal.message)
     elif health.latest is TRUE:
         transition, target, info = "UpToDate", "Loaded", None
     elif failure:

@@ -111,10 +111,10 @@ def _mount(pod: ModelPod, source: StorageSource, path: FieldPath, observed: Obse
         volume = pod.add_volume("kserve-pvc-source", {"persistentVolumeClaim": {"claimName": claim}})
         options = {"subPath": folder.strip("/")} if folder.strip("/") else {}
         pod.mount(volume, source.mount_path, **options)
-    elif scheme == "oci+native" and not observed.settings.local:
+    elif scheme == "oci+native" and observed.backend.runs_images:
         volume = pod.add_volume("kserve-oci-model", {"image": {"reference": rest}})
         pod.mount(volume, source.mount_path, subPath="models", readOnly=True)
-    elif scheme == "oci" and not observed.settings.local:
+    elif scheme == "oci" and observed.backend.runs_images:
         add_modelcar(pod, rest, PurePosixPath(source.mount_path), path, observed)
     else:
         return False

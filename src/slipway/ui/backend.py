@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from slipway.backends.chat import Opener
 from slipway.kube.objects import Pod, RelatedObject, Resource, Workload
 from slipway.output.watcher import Outcome
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.registry.summaries import summarize
 from slipway.ui.feed import Feed
 from slipway.ui.ttl_cache import TtlCache
@@ -94,4 +94,4 @@ class Backend(Protocol):
 
 def summary_of(workload: Workload) -> Summary:
     summary = summarize(workload)
-    return summary._replace(state="Deleting") if workload.metadata.deletion_timestamp else summary
+    return summary._replace(state=State.DELETING) if workload.metadata.deletion_timestamp else summary

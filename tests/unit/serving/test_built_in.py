@@ -9,6 +9,7 @@ import pytest
 from slipway.kube.limit_ranges import bounds_of, fit
 from slipway.kube.objects import DEPLOYMENT, RelatedObject
 from slipway.kube.quantities import parse_quantity
+from slipway.planning.settings import PROCESSES
 from tests.builders import model, runtime, service
 from tests.unit.serving.planning import planned, server, template
 from tests.unit.world import CompleteLookup
@@ -50,7 +51,7 @@ def test_where_there_are_routes_no_user_is_chosen():
 
 
 def test_a_local_server_keeps_its_users_home():
-    deployment = planned(service(VLLM), local=True).children[DEPLOYMENT]["model-predictor"]
+    deployment = planned(service(VLLM), backend=PROCESSES).children[DEPLOYMENT]["model-predictor"]
     names = {each["name"] for each in deployment["spec"]["template"]["spec"]["containers"][0]["env"]}
     assert names & {"HOME", "USER", "HF_HOME"} == {"HF_HOME"}
 

@@ -4,6 +4,7 @@ import tracemalloc
 import pytest
 
 from slipway.kube.objects import DEPLOYMENT, SERVICE
+from slipway.planning.settings import PROCESSES
 from tests.builders import env_of, model, runtime, service
 from tests.unit.serving.planning import deployment_of, planned, server, template, warnings_of
 
@@ -49,7 +50,7 @@ def test_runtime_choice(manifest, others, expected):
 
 def test_locally_a_runtime_that_can_run_there_is_preferred():
     assert (
-        planned(service(huggingface={}), local=True).status["clusterServingRuntimeName"]
+        planned(service(huggingface={}), backend=PROCESSES).status["clusterServingRuntimeName"]
         == "slipway-transformers"
     )
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import cast
 
 from slipway.kube.objects import COSCHEDULING_GROUP, VOLCANO_GROUP, Json, PodGroupChild, Resource, Workload
-from slipway.kube.quantities import QUANTITY, format_quantity, parse_quantity
+from slipway.kube.quantities import format_quantity, requests_of
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.model import Role
@@ -82,14 +82,6 @@ class PodGroup:
         # Volcano's webhook may have chosen one.
         found = self._found(observed)
         return (found.spec.queue if found else "") or self.queue or "default"
-
-
-def requests_of(container: Json) -> dict[str, Decimal]:
-    """As Kubernetes has them: a limit stands for a request that is left out."""
-    resources = container.get("resources", {})
-    amounts = resources.get("limits", {}) | resources.get("requests", {})
-    # The server names one that is no quantity when it refuses the pod.
-    return {name: parse_quantity(each) for name, each in amounts.items() if QUANTITY.fullmatch(str(each))}
 
 
 def _needs(roles: Sequence[Role], members: int) -> Json:

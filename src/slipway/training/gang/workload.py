@@ -37,7 +37,7 @@ def with_options(gang: Gang, workload: Workload, observed: Observed) -> Gang:
     peers = {role.name for role in gang.roles} - gang.preparations() if together else ()
     linger = options.get(LINGER.key)
     # On one machine no pod can be kept running, since nothing outlives the command.
-    keeps_all_locally = observed.settings.local and gang.clean_up == "None"
+    keeps_all_locally = not observed.backend.keeps_pods and gang.clean_up == "None"
     return dataclasses.replace(
         gang,
         clean_up="" if keeps_all_locally else gang.clean_up,
@@ -82,7 +82,7 @@ def run_gang(
     """Return the decision, with whatever stands in the job's way in its message, and the new warnings."""
     # An invalid job that is under way is still judged, suspended and timed. Only new pods wait.
     gang = dataclasses.replace(gang, awaited=invalid.message) if invalid else gang
-    if not observed.lookup.complete:
+    if observed.is_preview:
         # With only files to go by, show the pods that would follow too.
         gang = dataclasses.replace(
             gang, roles=[dataclasses.replace(role, waits_for=()) for role in gang.roles], admission_wait=""
@@ -108,8 +108,8 @@ def run_gang(
     message = decision.job_state.message
     if decision.phase is Phase.SUSPENDED and (queue := workload.metadata.labels.get(KUEUE_LABEL)):
         message = f"waiting for Kueue to admit it from the queue {queue}; see `kubectl get workloads`"
-    if decision.phase in (Phase.NEW, Phase.ACTIVE):
-        message = invalid.message if invalid else observed.refusal or message
+    if decision.phase in (Phase.NEW, Phase.ACTIVE) and (obstacle := invalid or observed.refusal):
+        message = obstacle.message
     job_state = replace(
         decision.job_state, message=message, warnings=tuple(each.message for each in warnings)
     )

@@ -15,7 +15,7 @@ def _wire(pod: Json, placement: Placement[JAXJobSpec], me: Replica) -> None:
         "COORDINATOR_ADDRESS": coordinator.host,
     }
     env |= {"NUM_PROCESSES": placement.job.size, "PROCESS_ID": me.number}
-    if placement.observed.settings.local:
+    if not placement.observed.backend.has_pod_network:
         # Otherwise the coordinator listens on every interface.
         env["JAX_COORDINATOR_BIND_ADDRESS"] = str(coordinator)
     for container in pod["containers"]:

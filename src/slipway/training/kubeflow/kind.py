@@ -18,7 +18,7 @@ from slipway.kube.schema import Schema, object_schema, record_schema
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild, Event, Plan
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.training.gang.model import Gang, Phase
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
@@ -147,11 +147,13 @@ class KubeflowKind(Generic[Spec]):
         status = msgspec.convert(workload.status, JobStatus)
         phase, first = conditions.read_progress(status).phase, status.slipway.first_failure
         end = status.completion_time
-        last = next((each for each in reversed(status.conditions) if each.status == "True"), None)
+        # Another controller may have added conditions of its own.
+        states = [each for each in status.conditions if each.status == "True" and each.type in list(State)]
+        last = states[-1] if states else None
         counts = status.replica_statuses.values()
         good = sum(each.succeeded + (0 if phase.finished else each.active) for each in counts)
         return Summary(
-            state=last.type if last else "New",
+            state=State(last.type) if last else State.NEW,
             message=status.slipway.message or (last.message if last else "no operator has looked at it yet"),
             replicas=f"{good}/{self._size(workload)}",
             finished=phase.finished,

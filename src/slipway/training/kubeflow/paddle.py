@@ -23,7 +23,7 @@ def _wire(pod: Json, placement: Placement[PaddleJobSpec], me: Replica) -> None:
         env["PADDLE_MASTER"] = str(lead)
     if lead_role == "Master":
         env["PADDLE_SERVER_NUM" if me.role.name == "Master" else "PADDLE_TRAINER_NUM"] = "1"
-    if placement.observed.settings.local:
+    if not placement.observed.backend.has_pod_network:
         env["POD_IP"] = lead.host
     for container in pod["containers"]:
         add_env(container, env)

@@ -18,7 +18,7 @@ from slipway.kube.objects import (
     to_json,
     whole_seconds,
 )
-from slipway.planning.observed import Observed
+from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.model import Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import Decision
@@ -77,7 +77,7 @@ class Translation(Job[Spec]):
         """Say how things stand, whichever operator began them."""
         return gang, read_progress(old), observed.pods
 
-    def explain(self, refusal: str) -> str:
+    def explain(self, refusal: Refusal) -> Refusal:
         return refusal
 
     def pod_group(self, gang: Gang, observed: Observed) -> PodGroup | None:

@@ -52,7 +52,7 @@ def _check_variables(
     port_name = job.framework.port_name
     for name, (index, variable) in last_written.items():
         is_port = name in job.framework.port_variables
-        if is_port and observed.settings.local:
+        if is_port and not observed.backend.has_pod_network:
             cause = f"{name} is replaced here: the port {port_name} gets a free number for each run"
             remedy = "have the program read the variable"
         elif variable == final[name]:

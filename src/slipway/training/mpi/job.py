@@ -51,7 +51,7 @@ class MpiJob(Translation[MPIJobSpec]):
 
     def template(self, role: str, observed: Observed) -> Json:
         written = self.roles[role].template
-        idle = observed.settings.local and role == WORKER
+        idle = not observed.backend.has_pod_network and role == WORKER
         return launching.idling(written, self.main_name(role)) if idle else written
 
     def running_workers(self, observed: Observed) -> list[str]:

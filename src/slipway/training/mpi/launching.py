@@ -25,7 +25,7 @@ def hostfile(hosts: Iterable[str], slots: int, implementation: str = "OpenMPI") 
     return "".join(f"{host}{' slots=' if implementation == 'OpenMPI' else ':'}{slots}\n" for host in hosts)
 
 
-def launcher_env(implementation: str, slots: int, *, local: bool) -> dict[str, object]:
+def launcher_env(implementation: str, slots: int, *, one_host: bool) -> dict[str, object]:
     if implementation == "Intel":
         return {
             "I_MPI_HYDRA_HOST_FILE": HOSTFILE,
@@ -34,7 +34,7 @@ def launcher_env(implementation: str, slots: int, *, local: bool) -> dict[str, o
         }
     if implementation == "MPICH":
         return {"HYDRA_HOST_FILE": HOSTFILE, "HYDRA_LAUNCH_EXTRA_ARGS": _PATIENT_SSH}
-    if local:
+    if one_host:
         return {**OPEN_MPI_HOSTFILE, **_UNBOUND}
     return {
         "OMPI_MCA_orte_keep_fqdn_hostnames": "true",

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from slipway.api.kubeflow import MPIJobSpec
 from slipway.errors import Problem, quoted, suggest
+from slipway.kube.gpus import gpus_of
 from slipway.kube.objects import CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Json
-from slipway.planning.observed import Observed
+from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
 from slipway.training.gang.containers import add_env, init_container
@@ -34,8 +35,7 @@ class ExecJob(MpiJob):
 
     @property
     def _launcher_has_gpu(self) -> bool:
-        limits = (each.get("resources", {}).get("limits", {}) for each in self._launcher_spec["containers"])
-        return any("gpu" in name for each in limits for name in each)
+        return any(map(gpus_of, self._launcher_spec["containers"]))
 
     @property
     def _account(self) -> str:
@@ -50,21 +50,22 @@ class ExecJob(MpiJob):
         clean_up = self.spec.run_policy.clean_pod_policy or self.spec.clean_pod_policy or gang.clean_up
         return replace(gang, clean_up=clean_up)
 
-    def explain(self, refusal: str) -> str:
-        about_rights = refusal.split()[2:3] in (["serviceaccount"], ["role"], ["rolebinding"])
-        hint = "; a kubeflow.org/v1 MPIJob needs Slipway's optional role `exec`, and v2beta1 does not"
-        return refusal + hint if about_rights and "forbidden" in refusal else refusal
+    def explain(self, refusal: Refusal) -> Refusal:
+        if refusal.reason != "Forbidden" or refusal.resource not in (SERVICE_ACCOUNT, ROLE, ROLE_BINDING):
+            return refusal
+        hint = "a kubeflow.org/v1 MPIJob needs Slipway's optional role `exec`, and v2beta1 does not"
+        return refusal._replace(message=f"{refusal.message}; {hint}")
 
     def support(
         self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision
     ) -> Iterator[DesiredChild]:
         observed, under_way = placement.observed, decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
-        if observed.settings.local:
+        if not observed.backend.has_pod_network:
             yield self.config(self.local_files(self.count(WORKER) + self._launcher_has_gpu))
         elif under_way:
             yield from self._service_account(observed)
             yield self.config(self._files(observed))
-            yield from self._rights(decision.keep if observed.lookup.complete else self.workers)
+            yield from self._rights(self.workers if observed.is_preview else decision.keep)
         else:
             # The rights go, since another pod could take a worker's name.
             for resource in (SERVICE_ACCOUNT, CONFIG_MAP):
@@ -79,7 +80,7 @@ class ExecJob(MpiJob):
         yield from (DesiredChild(SERVICE_ACCOUNT, each) for each in own)
         namespace, default = self.workload.metadata.namespace, name == self.launcher
         if name not in own and (
-            not lookup.find(SERVICE_ACCOUNT, namespace, name) if lookup.complete else default
+            not lookup.find(SERVICE_ACCOUNT, namespace, name) if lookup.sees_all_objects else default
         ):
             yield DesiredChild(
                 SERVICE_ACCOUNT, name, lambda: self.workload.child(SERVICE_ACCOUNT, name, self.app_labels)
@@ -122,11 +123,11 @@ class ExecJob(MpiJob):
         if replica.role.name == WORKER:
             if not first.get("command"):
                 first |= {"command": ["sleep"], "args": ["365d"]}
-            if not settings.local:
+            if settings.backend.has_pod_network:
                 self.mount_config(pod, "kubexec.sh")
-        elif settings.local:
+        elif not settings.backend.has_pod_network:
             self.mount_config(pod, "hostfile", "discover_hosts.sh")
-            add_env(first, launching.launcher_env("OpenMPI", self.spec.slots_per_worker, local=True))
+            add_env(first, launching.launcher_env("OpenMPI", self.spec.slots_per_worker, one_host=True))
         else:
             self._wire_launcher(pod, settings)
 

@@ -118,7 +118,7 @@ class SshJob(MpiJob):
     ) -> Iterator[DesiredChild]:
         observed, spec = placement.observed, self.spec
         first = [self.launcher] * spec.run_launcher_as_worker
-        if observed.settings.local:
+        if not observed.backend.has_pod_network:
             yield self.config(self.local_files(len(first) + self.count(WORKER), spec.mpi_implementation))
         elif decision.phase.finished or decision.phase is Phase.NEW:
             for resource in (SERVICE, CONFIG_MAP, SECRET):
@@ -151,15 +151,25 @@ class SshJob(MpiJob):
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
         first, settings, spec = pod["containers"][0], placement.observed.settings, self.spec
         add_env(first, {"K_MPI_JOB_ROLE": replica.role.name.lower()})
-        if not settings.local:
+        if settings.backend.has_pod_network:
             pod |= {"hostname": replica.name, "subdomain": self.name}
             launching.mount_keys(pod, first, "ssh-auth", f"{self.name}-ssh", spec.ssh_auth_mount_path, {})
         if replica.role.name == LAUNCHER:
             self.mount_config(pod, "hostfile", "discover_hosts.sh")
-            env = launching.launcher_env(spec.mpi_implementation, spec.slots_per_worker, local=settings.local)
-            add_env(first, env | ({} if spec.run_launcher_as_worker or settings.local else launching.NO_GPUS))
+            env = launching.launcher_env(
+                spec.mpi_implementation, spec.slots_per_worker, one_host=not settings.backend.has_pod_network
+            )
+            add_env(
+                first,
+                env
+                | (
+                    {}
+                    if spec.run_launcher_as_worker or not settings.backend.has_pod_network
+                    else launching.NO_GPUS
+                ),
+            )
             keep_last_words(first)
-        elif not settings.local:
+        elif settings.backend.has_pod_network:
             if not (first.get("command") or first.get("args")):
                 first["command"] = ["/usr/sbin/sshd", "-De"]
             cluster = settings.cluster_domain or "cluster.local"

@@ -12,7 +12,7 @@ def sized_for(namespace: str, runtime: RelatedObject, observed: Observed) -> Jso
     """The runtime's spec. Only the amounts that Slipway chose are changed."""
     labels = runtime.metadata.labels
     is_built_in = not runtime.metadata.namespace and labels.get("app.kubernetes.io/managed-by") == "slipway"
-    if not is_built_in or observed.settings.local:
+    if not is_built_in or not observed.backend.has_control_plane:
         return runtime.spec
     spec = copy.deepcopy(runtime.spec)
     for container in _initializers(spec):

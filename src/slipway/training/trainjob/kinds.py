@@ -28,7 +28,7 @@ from slipway.kube.validate import validate
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild, Event, Plan
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.training.gang.model import Gang, Phase, StoredProgress
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
@@ -42,6 +42,14 @@ from slipway.training.trainjob.runtimes import TrainingRuntime, runtime_of, snap
 
 # They go when the job is deleted, and no sooner.
 _LASTING = (CONFIG_MAP, SECRET, CLAIM, SERVICE)
+# For a status that Kubeflow Trainer wrote, which has no phase.
+_STATES = {
+    Phase.NEW: State.NEW,
+    Phase.ACTIVE: State.RUNNING,
+    Phase.SUSPENDED: State.SUSPENDED,
+    Phase.SUCCEEDED: State.SUCCEEDED,
+    Phase.FAILED: State.FAILED,
+}
 _ANOTHERS = (
     "Kubeflow Trainer started it, as a JobSet, which Slipway cannot take over; delete it and submit it again"
 )
@@ -198,7 +206,7 @@ class TrainJobKind:
         phase, end = status.read_progress(stored).phase, stored.completion_time
         said = stored.conditions[-1].message if stored.conditions else "no operator has looked at it yet"
         return Summary(
-            state=stored.phase or phase.name.title(),
+            state=State(stored.phase) if stored.phase else _STATES[phase],
             message=stored.slipway.message or said,
             replicas=stored.pods,
             finished=phase.finished,

@@ -1,5 +1,6 @@
 """A TrainJob laid over its runtime: which jobs there are, how many pods each has, and from what template."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,16 +17,17 @@ from slipway.api.trainer import (
     RuntimeSpec,
     TrainJobSpec,
 )
+from slipway.kube.gpus import gpus_of
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json, Workload, to_json
-from slipway.training.gang.pod_groups import requests_of
+from slipway.kube.quantities import requests_of
 from slipway.training.trainjob.patches import outer_marks, patched, patches_of
 
 JOB_SET_PREFIX = "jobset.sigs.k8s.io/"
 NAME_LABEL = f"{JOB_SET_PREFIX}jobset-name"
 LAUNCHER = "launcher"
-# No node has more of anything that is counted, and a quantity may be too large for a float.
-_MOST_PER_NODE = 1_000_000
+# No node has more, and a quantity may be far larger than any count.
+_MAX_CORES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -140,15 +142,24 @@ class Layout:
         mpi = self.runtime.ml_policy.mpi
         return step_of(job) == TRAINER or bool(mpi and mpi.run_launcher_as_node and job.name == NODE)
 
-    def per_node(self, word: str) -> float:
-        """How much each node asks for of the resource that has `word` in its name."""
+    @property
+    def gpus_per_node(self) -> int:
+        return gpus_of(self._node)
+
+    @property
+    def cores_per_node(self) -> int:
+        """Rounded up, and at least 1."""
+        return min(max(math.ceil(requests_of(self._node).get("cpu", 0)), 1), _MAX_CORES)
+
+    @cached_property
+    def _node(self) -> Json:
+        """A container with the resources of each node."""
         nodes = (each for each in self.stages.values() if each.name == NODE or each.step == TRAINER)
         written = (each.main_container(each.template["spec"]).get("resources") for each in nodes)
         # A job that sets only its memory still has the runtime's GPUs.
-        resources = merge(next(filter(None, written), {}), self.spec.trainer.resources_per_node or {})
-        asked = requests_of({"resources": resources})
-        amount = next((amount for name, amount in sorted(asked.items()) if word in name), 0)
-        return float(max(min(amount, _MOST_PER_NODE), 0))
+        return {
+            "resources": merge(next(filter(None, written), {}), self.spec.trainer.resources_per_node or {})
+        }
 
     def _count(self, job: ReplicatedJob) -> int:
         policy, own = self.runtime.ml_policy, job.template.spec.parallelism or 1

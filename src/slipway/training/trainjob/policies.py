@@ -1,6 +1,5 @@
 """What each `mlPolicy` adds to a TrainJob's pods."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 from slipway.api.trainer import DATASET, MODEL, NODE, TRAINER, MpiPolicy
@@ -9,6 +8,7 @@ from slipway.kube.objects import CONFIG_MAP, Json
 from slipway.kube.rules import containers_of
 from slipway.planning.observed import Address, Observed
 from slipway.planning.plan import DesiredChild
+from slipway.planning.settings import CLUSTER, Capabilities
 from slipway.training.gang.containers import env_entry, keep_last_words
 from slipway.training.gang.workload import copy_of
 from slipway.training.mpi import launching
@@ -28,20 +28,21 @@ def initializer_command(step: str) -> list[str]:
 
 def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Json:
     """The template that all of a stage's pods share."""
-    policy, local = layout.runtime.ml_policy, observed.settings.local
-    idle = local and policy.mpi and stage.name == NODE and LAUNCHER in layout.stages
+    policy = layout.runtime.ml_policy
+    backend = observed.backend
+    idle = not backend.has_pod_network and policy.mpi and stage.name == NODE and LAUNCHER in layout.stages
     template = copy_of(launching.idling(stage.template, stage.main) if idle else stage.template)
     pod = template["spec"]
     main = stage.main_container(pod)
     if policy.mpi:
-        _wire_mpi(layout, policy.mpi, stage, pod, local=local)
+        _wire_mpi(layout, policy.mpi, stage, pod, one_host=not backend.has_pod_network)
     elif (policy.torch or policy.jax or policy.xgboost) and layout.trainer:
         lead = layout.pod_name(layout.trainer.name)
         address = observed.peers.address(lead, f"{lead}.{layout.subdomain}", PORT, attempt)
-        _wire_framework(layout, stage, pod, address, local=local)
+        _wire_framework(layout, stage, pod, address, backend)
     if layout.trains(stage.written) and layout.spec.trainer.env:
         main |= merge({"env": main.get("env", [])}, {"env": list(layout.spec.trainer.env)})
-    if local and stage.step in (DATASET, MODEL) and not main.get("command"):
+    if not backend.runs_images and stage.step in (DATASET, MODEL) and not main.get("command"):
         # The image's own program is not on this machine, and ours reads the same variables.
         main["command"] = initializer_command(stage.step)
     for _, container in containers_of(pod):
@@ -54,7 +55,9 @@ def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Jso
 def reserved_names(layout: Layout) -> set[str]:
     policy = layout.runtime.ml_policy
     if policy.mpi:
-        return {name for name in launching.launcher_env("OpenMPI", 1, local=False) if name.startswith("OMPI")}
+        return {
+            name for name in launching.launcher_env("OpenMPI", 1, one_host=False) if name.startswith("OMPI")
+        }
     return set(_variables(layout, Address("", 0)))
 
 
@@ -67,9 +70,12 @@ def mpi_children(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
         if stage.name == NODE or (stage.name == LAUNCHER and policy.run_launcher_as_node)
         for index in range(stage.count)
     ]
-    slots, local = _slots(layout, policy), observed.settings.local
+    slots = _slots(layout, policy)
+    one_host = not observed.backend.has_pod_network
     text = (
-        launching.hostfile(["localhost"], slots * len(hosts)) if local else launching.hostfile(hosts, slots)
+        launching.hostfile(["localhost"], slots * len(hosts))
+        if one_host
+        else launching.hostfile(hosts, slots)
     )
     manifest = layout.workload.child(
         CONFIG_MAP, f"{layout.name}-mpi-hostfile", layout.labels, data={"hostfile": text}
@@ -78,33 +84,33 @@ def mpi_children(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
     yield launching.keys(layout.workload, f"{layout.name}-mpi-ssh-auth", layout.labels, observed)
 
 
-def _variables(layout: Layout, lead: Address, *, local: bool = False) -> dict[str, object]:
+def _variables(layout: Layout, lead: Address, backend: Capabilities = CLUSTER) -> dict[str, object]:
     policy, nodes = layout.runtime.ml_policy, layout.trainer.count if layout.trainer else 1
     if policy.torch:
-        processes = _processes(layout, local=local)
+        processes = _processes(layout, backend)
         env = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": processes, "PET_NODE_RANK": OWN_INDEX}
         return env | {"PET_MASTER_ADDR": lead.host, "PET_MASTER_PORT": lead.port}
     if policy.jax:
         return {"JAX_NUM_PROCESSES": nodes, "JAX_PROCESS_ID": OWN_INDEX, "JAX_COORDINATOR_ADDRESS": lead}
     if policy.xgboost:
         env = {"DMLC_TRACKER_URI": lead.host, "DMLC_TRACKER_PORT": lead.port, "DMLC_TASK_ID": OWN_INDEX}
-        return env | {"DMLC_NUM_WORKER": nodes * max(int(layout.per_node("gpu")), 1)}
+        return env | {"DMLC_NUM_WORKER": nodes * max(layout.gpus_per_node, 1)}
     return {}
 
 
-def _processes(layout: Layout, *, local: bool) -> object:
+def _processes(layout: Layout, backend: Capabilities) -> object:
     torch = layout.runtime.ml_policy.torch
     asked = layout.spec.trainer.num_proc_per_node or (torch and torch.num_proc_per_node) or "auto"
-    if local:
+    if not backend.reserves_resources:
         # The request describes a cluster's node. This machine's cores are shared out when the pod starts.
         return asked
-    by_cores = asked == "cpu" or (asked == "auto" and not layout.per_node("gpu"))
+    by_cores = asked == "cpu" or (asked == "auto" and not layout.gpus_per_node)
     # Left to itself, torchrun would count the cores of the whole machine.
-    return max(math.ceil(layout.per_node("cpu")), 1) if by_cores else asked
+    return layout.cores_per_node if by_cores else asked
 
 
-def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, *, local: bool) -> None:
-    env, policy = _variables(layout, lead, local=local), layout.runtime.ml_policy
+def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, backend: Capabilities) -> None:
+    env, policy = _variables(layout, lead, backend), layout.runtime.ml_policy
     targets = policy.torch.env_injection.targets if policy.torch else ()
     injected = {name for each in targets if each.job_name == stage.name for name in each.container_names}
     for _, container in containers_of(pod):
@@ -117,7 +123,10 @@ def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, *, l
         main["command"] = torchtune.command(layout, lead)
         del env["PET_MASTER_ADDR"], env["PET_MASTER_PORT"]
     # Otherwise the coordinator listens on every interface.
-    _set_env(main, env | ({"JAX_COORDINATOR_BIND_ADDRESS": lead} if local and policy.jax else {}))
+    _set_env(
+        main,
+        env | ({"JAX_COORDINATOR_BIND_ADDRESS": lead} if policy.jax and not backend.has_pod_network else {}),
+    )
     if all(port["containerPort"] != PORT for port in main.get("ports", ())):
         main["ports"] = [*main.get("ports", ()), {"containerPort": PORT}]
 
@@ -126,20 +135,20 @@ def _slots(layout: Layout, policy: MpiPolicy) -> int:
     asked = str(layout.spec.trainer.num_proc_per_node)
     if asked.isdecimal():
         return int(asked)
-    return max(int(layout.per_node("gpu")), 1) if policy.num_proc_per_node == 1 else policy.num_proc_per_node
+    return max(layout.gpus_per_node, 1) if policy.num_proc_per_node == 1 else policy.num_proc_per_node
 
 
-def _wire_mpi(layout: Layout, policy: MpiPolicy, stage: Stage, pod: Json, *, local: bool) -> None:
+def _wire_mpi(layout: Layout, policy: MpiPolicy, stage: Stage, pod: Json, *, one_host: bool) -> None:
     main = stage.main_container(pod)
-    if stage.name in (NODE, LAUNCHER) and not local:
+    if stage.name in (NODE, LAUNCHER) and not one_host:
         secret = f"{layout.name}-mpi-ssh-auth"
         launching.mount_keys(pod, main, "mpi-ssh-auth", secret, policy.ssh_auth_mount_path, _KEY_MODES)
     if stage.name == LAUNCHER:
         hosts = launching.config_volume("mpi-hostfile", f"{layout.name}-mpi-hostfile", "hostfile")
         # A local run checks its templates before it has made anything.
-        hosts["configMap"] |= {"optional": True} if local else {}
+        hosts["configMap"] |= {"optional": True} if one_host else {}
         launching.mount(pod, main, hosts, launching.CONFIG_FOLDER)
-        _set_env(main, launching.launcher_env("OpenMPI", _slots(layout, policy), local=local))
+        _set_env(main, launching.launcher_env("OpenMPI", _slots(layout, policy), one_host=one_host))
 
 
 def _set_env(container: Json, variables: Mapping[str, object]) -> None:

@@ -67,7 +67,9 @@ def _live(namespace: str, reference: RuntimeRef, observed: Observed) -> str:
             ]
         )
     names = (each.metadata.name for each in observed.lookup.find_all(resource, places[resource]))
-    remedy = "name its file too" if observed.settings.local else "the job starts once it is created"
+    remedy = (
+        "the job starts once it is created" if observed.backend.has_control_plane else "name its file too"
+    )
     if observed.lookup.find(other, places[other], reference.name):
         remedy = f"there is a {other.kind} of that name, so set runtimeRef.kind"
     elif near := closest(reference.name, names, cutoff=0.9):

@@ -25,7 +25,7 @@ def command(layout: Layout, rendezvous: Address) -> list[str]:
     )
     suffix = "_single_device" if alone else "_multinode" if nodes > 1 else ""
     processes = layout.spec.trainer.num_proc_per_node
-    several = nodes > 1 or (processes if isinstance(processes, int) else layout.per_node("gpu")) > 1
+    several = nodes > 1 or (processes if isinstance(processes, int) else layout.gpus_per_node) > 1
     containers = layout.trainer.written.template.spec.template["spec"]["containers"] if layout.trainer else ()
     written = next(each for each in containers if each["name"] == NODE).get("command", ())
     return [
@@ -65,7 +65,7 @@ def _nodes(layout: Layout) -> int:
 
 
 def _is_alone(layout: Layout) -> bool:
-    return _nodes(layout) == 1 and 1 in (layout.spec.trainer.num_proc_per_node, layout.per_node("gpu"))
+    return _nodes(layout) == 1 and 1 in (layout.spec.trainer.num_proc_per_node, layout.gpus_per_node)
 
 
 def _method(layout: Layout) -> str:

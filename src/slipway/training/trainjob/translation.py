@@ -97,7 +97,7 @@ def _limit_action(layout: Layout, stage: Stage, reason: Reason) -> LimitAction:
 
 def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGroup | None:
     policy = layout.runtime.pod_group_policy
-    if observed.settings.local or not (policy.volcano or policy.coscheduling):
+    if not observed.backend.has_control_plane or not (policy.volcano or policy.coscheduling):
         return None
     done = {name for name, each in decision.counts_by_role.items() if each.meets(Need.ALL_SUCCEEDED)}
     # The jobs that can be placed now. Counting one that waits would keep what it waits for from starting.

@@ -15,7 +15,7 @@ from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
 from slipway.client.client import ApiError
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Record, Workload, to_json
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.serving.inference_service import InferenceService
 from slipway.serving.runtimes import ServingRuntime
 from slipway.ui.access import RequestRefusedError
@@ -60,7 +60,7 @@ async def chat(request: web.Request) -> web.StreamResponse:
     except msgspec.DecodeError as error:
         raise RequestRefusedError(400, f"the question cannot be sent: {error}") from None
     summary = visit.backend.summary(workload)
-    if summary.state != "Ready":
+    if summary.state is not State.READY:
         raise RequestRefusedError(409, f"it is not ready: {summary.message}")
 
     async def pieces() -> AsyncGenerator[Json, None]:
@@ -76,7 +76,7 @@ async def chat(request: web.Request) -> web.StreamResponse:
 
 
 async def ways_to_ask(visit: PageContext, workload: Workload, summary: Summary) -> Asking:
-    if summary.state != "Ready":
+    if summary.state is not State.READY:
         return Asking()
     memory, key = visit.backend.memory, ("asking", workload.metadata.uid, workload.metadata.generation)
     try:

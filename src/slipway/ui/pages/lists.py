@@ -28,7 +28,7 @@ async def _list(visit: PageContext, *, serves: bool) -> web.Response:
     listing = await visit.backend.listing(kinds, visit.namespace)
     state, words, page = (visit.request.query.get(key, "").strip() for key in ("state", "q", "page"))
     matches = [row for row in listing.rows if words.lower() in f"{row.name} {row.kind.lower()}"]
-    counts = Counter(row.summary.state for row in matches)
+    counts = Counter[str](row.summary.state for row in matches)
     if state:
         counts.setdefault(state, 0)
     rows = [row for row in matches if state in ("", row.summary.state)]
