@@ -33,7 +33,8 @@ from tests.harness.installation import install_operator, wait_for_definitions
 from tests.harness.node_cluster import NodeCluster
 from tests.harness.waiting import eventually
 
-GOAL_MS, GOAL_MIB = 300, 50
+GOAL_MS = 300
+GOAL_MIB = 50
 JOBS = "/apis/kubeflow.org/v1/namespaces/default/pytorchjobs"
 # A million lines of 100 bytes.
 FLOOD = "seq -f 'step %07.0f " + "x" * 86 + "' 1000000; echo the end"
@@ -136,7 +137,8 @@ def read_log(
             expect(last).to_contain_text("the beginning", timeout=120_000)
             start()
         seconds = milliseconds(lambda: expect(last).to_contain_text("the end", timeout=600_000)) / 1000
-        stall, lines = page.evaluate("window.longestStall"), page.locator(".log p").count()
+        stall = page.evaluate("window.longestStall")
+        lines = page.locator(".log p").count()
         with page.expect_download() as download:
             page.get_by_role("button", name="Download").click()
         size = download.value.path().stat().st_size
@@ -158,7 +160,8 @@ def local_log(browser: Any) -> None:
 
 def pod_log() -> None:
     with NodeCluster() as cluster, chromium() as browser:
-        image, project = cluster.import_operator_image(), Project(cluster, "default")
+        image = cluster.import_operator_image()
+        project = Project(cluster, "default")
         install_operator(cluster, image)
         script = f"echo the beginning; {UNTIL_TOLD}; {FLOOD}; sleep 600"
         project.apply(job(name="flood", Master=role(script=script, image=image)))

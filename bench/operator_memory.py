@@ -41,14 +41,16 @@ def main() -> None:
         # A standby is ready too, and has no caches.
         eventually(lambda: "reconciling" in operator_log(cluster), 60, what="the operator to lead")
         time.sleep(options.idle_seconds)
-        operator, bare = in_pod(cluster, "cat", "/proc/1/status"), in_pod(cluster, "python", "-c", BARE)
+        operator = in_pod(cluster, "cat", "/proc/1/status")
+        bare = in_pod(cluster, "python", "-c", BARE)
         if "operator" not in in_pod(cluster, "cat", "/proc/1/cmdline").split("\0"):
             sys.exit("the pod's first process is not the operator")
         if operator_pods(cluster)[0]["status"]["containerStatuses"][0]["restartCount"]:
             sys.exit(f"the operator restarted\n{operator_log(cluster)}")
         python = in_pod(cluster, "python", "--version").strip()
 
-    resident, baseline = mib(operator, "VmRSS"), mib(bare, "VmRSS")
+    resident = mib(operator, "VmRSS")
+    baseline = mib(bare, "VmRSS")
     print(f"{python}, idle for {options.idle_seconds} s, {os.cpu_count()} {platform.machine()} cores")
     print(f"  bare interpreter RSS {baseline:.1f} MiB")
     ratio = f"{resident / baseline:.1f} times bare"

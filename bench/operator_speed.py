@@ -82,7 +82,8 @@ def main() -> None:
             for contender in turns(ROWS[name], chosen, number):
                 if len(results.get(name, {}).get(contender, ())) > number:
                     continue
-                start, figures = time.monotonic(), asyncio.run(measure(ROWS[name], contender, options.scale))
+                start = time.monotonic()
+                figures = asyncio.run(measure(ROWS[name], contender, options.scale))
                 results.setdefault(name, {}).setdefault(contender, []).append(figures)
                 if options.record:
                     options.record.write_text(json.dumps(record, indent=1) + "\n")

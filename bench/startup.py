@@ -20,7 +20,9 @@ from pathlib import Path
 from tests.harness import isolation
 from tests.harness.commands import run
 
-BARE, HELP, FIRST_REPLICA = "python -c pass", "slipway --help", "slipway run, to its first replica"
+BARE = "python -c pass"
+HELP = "slipway --help"
+FIRST_REPLICA = "slipway run, to its first replica"
 GOALS_MS = {HELP: 150, FIRST_REPLICA: 500}
 
 

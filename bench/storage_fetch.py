@@ -68,7 +68,8 @@ def peak_mib(command: list[object], env: dict[str, str]) -> float:
 
 
 def compare(fetchers: dict[str, list[object]], minio: MinIO, model: Path, rounds: int) -> None:
-    uri, dest = minio.upload_folder(model, model.name), model.with_name("dest")
+    uri = minio.upload_folder(model, model.name)
+    dest = model.with_name("dest")
     names = [path.name for path in model.iterdir()]
 
     def command(fetcher: str) -> list[object]:

@@ -20,7 +20,8 @@ from tests.harness import environments, isolation
 from tests.harness.cache import cached
 from tests.harness.commands import run
 
-TORCH, GOAL = "torch==2.13.0", 10
+TORCH = "torch==2.13.0"
+GOAL = 10
 SDK_PROGRAM = f"""
 import sys
 
@@ -63,7 +64,8 @@ def main() -> None:
     isolation.isolate_environment()
     isolation.isolate_network()
     command = ["torchrun", "--no-python", "python", "-c", "import time; print(f'clock={time.time()}')"]
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "sdk.py").write_text(SDK_PROGRAM)
         Path(scratch, "job.json").write_text(

@@ -89,7 +89,8 @@ class Watch:
 
     def __init__(self, passes: Callable[[Seen], object]) -> None:
         self.times: dict[str, float] = {}
-        self._passes, self._changed = passes, asyncio.Event()
+        self._passes = passes
+        self._changed = asyncio.Event()
         self._others: list[Watch] = []
 
     def also(self, passes: Callable[[Seen], object]) -> "Watch":
@@ -120,7 +121,9 @@ class Watch:
 
 class Api:
     def __init__(self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup) -> None:
-        self._session, self._tasks, self._headers = session, tasks, dict[str, str]()
+        self._session = session
+        self._tasks = tasks
+        self._headers = dict[str, str]()
         self._watching: list[asyncio.Task[None]] = []
 
     def with_token(self, token: str) -> "Api":

@@ -21,9 +21,12 @@ from tests.harness.installation import NAME, NAMESPACE, wait_for_definitions
 from tests.harness.upstream import TrainingOperator
 from tests.harness.waiting import eventually
 
-CEILING, SLIPWAY, JOB_CONTROLLER = "raw client", "Slipway", "Job controller"
+CEILING = "raw client"
+SLIPWAY = "Slipway"
+JOB_CONTROLLER = "Job controller"
 WATCHING = "raw client, watching"
-UPSTREAM, UPSTREAM_TUNED = "Kubeflow", "Kubeflow, tuned"
+UPSTREAM = "Kubeflow"
+UPSTREAM_TUNED = "Kubeflow, tuned"
 
 
 @cache
@@ -44,7 +47,8 @@ class Contender:
     pid: int | None = None
 
     def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
-        self._plane, self._api = plane, api
+        self._plane = plane
+        self._api = api
 
     @property
     def pids(self) -> dict[str, int]:
@@ -97,7 +101,8 @@ class Slipway(Contender):
 
     def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
         super().__init__(plane, api, stack)
-        token, self._daemons = install_slipway(plane), stack.enter_context(Daemons())
+        token = install_slipway(plane)
+        self._daemons = stack.enter_context(Daemons())
         (account := self._daemons.folder / "account").mkdir()
         (account / "token").write_text(token)
         (account / "namespace").write_text(NAMESPACE)

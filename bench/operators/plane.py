@@ -33,7 +33,8 @@ def cpu_of(pids: Mapping[str, int]) -> dict[str, float]:
 
 def await_rest(pids: Mapping[str, int], timeout: float = 600) -> None:
     """Returns once these processes together use less than a tenth of a core."""
-    interval, deadline = 0.4, time.monotonic() + timeout
+    interval = 0.4
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         before = sum(cpu_of(pids).values())
         time.sleep(interval)

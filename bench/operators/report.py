@@ -13,7 +13,10 @@ from bench.operators.trials import Figures, medians
 Results = dict[str, dict[str, list[Figures]]]
 
 _CHARTED = ("big", "many", "big-shared", "many-shared", "models")
-_LEFT, _BARS, _RIGHT, _LINE = 130, 430, 60, 18
+_LEFT = 130
+_BARS = 430
+_RIGHT = 60
+_LINE = 18
 
 
 def _spread(values: list[float]) -> str:
@@ -35,7 +38,8 @@ def lines(results: Results) -> Iterator[str]:
 
 def chart(results: Results) -> str:
     """Each group has a linear scale of its own. A bar that would dwarf the others is cut short."""
-    shapes, y = [], 2 * _LINE
+    shapes = []
+    y = 2 * _LINE
     for name in (each for each in _CHARTED if each in results):
         times = {who: medians(rounds)["seconds"] for who, rounds in results[name].items()}
         longest = min(max(times.values()), 5 * times.get(SLIPWAY, math.inf))
@@ -54,7 +58,8 @@ def chart(results: Results) -> str:
             if seconds > longest:
                 shapes.append(f'<path d="M{end - 30:.0f} {y + 15}l8 -16h6l-8 16z" fill="#fff"/>')
         y += _LINE + 10
-    width, title = _LEFT + _BARS + _RIGHT, "Seconds until all pods and Services, or Deployments, exist"
+    width = _LEFT + _BARS + _RIGHT
+    title = "Seconds until all pods and Services, or Deployments, exist"
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{y}" viewBox="0 0 {width} {y}"'

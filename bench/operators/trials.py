@@ -83,7 +83,9 @@ async def _last_of(watch: Watch, count: int) -> float:
 
 async def _timed(contender: Contender, works: list[Work], awaited: Sequence[tuple[Watch, int]]) -> Figures:
     pids = contender.pids | {"benchmark": os.getpid()}
-    before, all_before, start = cpu_of(pids), machine_cpu_seconds(), time.monotonic()
+    before = cpu_of(pids)
+    all_before = machine_cpu_seconds()
+    start = time.monotonic()
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(contender.submit(works))
         end = max([await _last_of(watch, count) for watch, count in awaited])
@@ -123,7 +125,8 @@ async def burst(stage: Stage, jobs: int, replicas: int, annotations: Json | None
 
 async def models(stage: Stage, count: int) -> Figures:
     works = [workloads.model(f"model-{number}") for number in range(stage.scaled(count))]
-    contender, path = await stage.enter(controllers=True), collection("apps/v1", "Deployment", NAMESPACE)
+    contender = await stage.enter(controllers=True)
+    path = collection("apps/v1", "Deployment", NAMESPACE)
     deployments = await stage.api.watch(path)
     await contender.submit([workloads.model("warm-up")])
     await _last_of(deployments, 1)
@@ -145,7 +148,8 @@ async def _run_jobs(stage: Stage, contender: Contender, works: list[Work]) -> No
 async def status_delay(stage: Stage, jobs: int) -> Figures:
     works = [workloads.job(f"job-{number}", 2) for number in range(stage.scaled(jobs))]
     await _run_jobs(stage, await stage.enter(), works)
-    succeeded, delays = await stage.api.watch(JOBS, lambda each: each.holds("Succeeded")), []
+    succeeded = await stage.api.watch(JOBS, lambda each: each.holds("Succeeded"))
+    delays = []
 
     async def end(work: Work) -> None:
         start = time.monotonic()
@@ -160,7 +164,8 @@ async def status_delay(stage: Stage, jobs: int) -> Figures:
 async def gang_restart(stage: Stage, replicas: int) -> Figures:
     # A pod that is bound to a node stays until its kubelet, which we play, lets it go.
     work = workloads.job("gang", stage.scaled(replicas), {"slipway.dev/restart": "gang"}, node="absent")
-    contender, pods = await stage.enter(), work.of_kind("Pod")
+    contender = await stage.enter()
+    pods = work.of_kind("Pod")
     first = await stage.api.watch(PODS)
     await contender.submit([work])
     await first.last_of(_names(pods))
@@ -183,11 +188,10 @@ async def gang_restart(stage: Stage, replicas: int) -> Figures:
 
 
 async def writes(stage: Stage, idle_seconds: int) -> Figures:
-    work, contender = workloads.job("job", 4), await stage.enter()
-    pods, succeeded = (
-        await stage.api.watch(PODS),
-        await stage.api.watch(JOBS, lambda it: it.holds("Succeeded")),
-    )
+    work = workloads.job("job", 4)
+    contender = await stage.enter()
+    pods = await stage.api.watch(PODS)
+    succeeded = await stage.api.watch(JOBS, lambda it: it.holds("Succeeded"))
 
     async def count() -> dict[str, int]:
         await rest(contender)
@@ -214,10 +218,8 @@ async def writes(stage: Stage, idle_seconds: int) -> Figures:
 async def growth(stage: Stage, jobs: int, replicas: int) -> Figures:
     """The operator's CPU over the whole life of these jobs, and of a tenth of them or of their replicas."""
     contender = await stage.enter()
-    pods, succeeded = (
-        await stage.api.watch(PODS),
-        await stage.api.watch(JOBS, lambda it: it.holds("Succeeded")),
-    )
+    pods = await stage.api.watch(PODS)
+    succeeded = await stage.api.watch(JOBS, lambda it: it.holds("Succeeded"))
 
     async def life(name: str, size: int) -> float:
         count, each = (1, size) if jobs == 1 else (size, replicas)
@@ -233,7 +235,8 @@ async def growth(stage: Stage, jobs: int, replicas: int) -> Figures:
         return cpu_seconds(contender.pid) - before
 
     tenth = stage.scaled(max(jobs, replicas) // 10)
-    small, large = await life("small", tenth), await life("large", tenth * 10)
+    small = await life("small", tenth)
+    large = await life("large", tenth * 10)
     return {"growth": large / small, "CPU s, a tenth": small, "CPU s, all": large}
 
 
@@ -247,7 +250,8 @@ async def _let_webhooks_fail(api: Api) -> None:
 
 async def crowd(stage: Stage, jobs: int, replicas: int, foreign: int) -> Figures:
     """Peak memory and the time to the first new pod, of an operator that starts on a full cluster."""
-    api, contender = stage.api, await stage.enter()
+    api = stage.api
+    contender = await stage.enter()
     teams = [f"team-{number}" for number in range(10)]
     await in_parallel(api.add_namespace, teams)
     works = [workloads.job(f"job-{n}", replicas, namespace=teams[n % 10]) for n in range(stage.scaled(jobs))]
@@ -273,13 +277,16 @@ async def crowd(stage: Stage, jobs: int, replicas: int, foreign: int) -> Figures
 
     await in_parallel(add_foreign, range(stage.scaled(foreign)))
     await rest(contender)
-    peaks, restarts, pods = [peak_mib(contender.pid)], [], await api.watch(PODS)
+    peaks = [peak_mib(contender.pid)]
+    restarts = []
+    pods = await api.watch(PODS)
     await _let_webhooks_fail(api)
     for number in range(3):
         contender.stop()
         await contender.submit([probe := workloads.job(f"probe-{number}", 2)])
         server = stage.plane.pids["kube-apiserver"]
-        before, start = cpu_seconds(server), time.monotonic()
+        before = cpu_seconds(server)
+        start = time.monotonic()
         await asyncio.to_thread(contender.start)
         restarts.append(
             {

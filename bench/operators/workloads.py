@@ -92,7 +92,8 @@ def indexed_job(work: Work) -> Json:
 
 def _pod_status(phase: str, state: Json) -> Json:
     """All that a kubelet writes, since a pod's size decides what it costs to watch."""
-    now, ready = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), phase == "Running"
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    ready = phase == "Running"
     kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
     state = {
         key: value | {"startedAt": now} | ({} if ready else {"finishedAt": now})

@@ -38,7 +38,8 @@ SCALE_TARGET = f"{KSERVE}targetUtilizationPercentage"
 SCRAPE = f"{KSERVE}enable-prometheus-scraping"
 # On a runtime whose image has an entry point: what to run where there is no image.
 LOCAL_COMMAND = "slipway.dev/local-command"
-MAIN_CONTAINER, TRANSFORMER_CONTAINER = "kserve-container", "transformer-container"
+MAIN_CONTAINER = "kserve-container"
+TRANSFORMER_CONTAINER = "transformer-container"
 MODEL_PATH = "/mnt/models"
 DEFAULT_PORT = 8080
 PROTOCOLS = ["v1", "v2", "grpc-v1", "grpc-v2"]
@@ -294,10 +295,8 @@ def _pod() -> Schema:
 
 @cache
 def service_spec_schema() -> Schema:
-    model, component = (
-        combine(_container(), record_schema(ModelSpec)),
-        combine(_pod(), record_schema(ComponentOptions)),
-    )
+    model = combine(_container(), record_schema(ModelSpec))
+    component = combine(_pod(), record_schema(ComponentOptions))
     models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
     opaque = {"type": "object", "open": True}
     properties = {

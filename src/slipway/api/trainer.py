@@ -22,8 +22,11 @@ CLUSTER_TRAINING_RUNTIME = Resource(
     f"{GROUP}/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", namespaced=False
 )
 OWN_MANAGER = f"{GROUP}/trainjob-controller"
-STEP_LABEL, FRAMEWORK_LABEL = f"{GROUP}/trainjob-ancestor-step", f"{GROUP}/framework"
-TRAINER, DATASET, MODEL = "trainer", "dataset-initializer", "model-initializer"
+STEP_LABEL = f"{GROUP}/trainjob-ancestor-step"
+FRAMEWORK_LABEL = f"{GROUP}/framework"
+TRAINER = "trainer"
+DATASET = "dataset-initializer"
+MODEL = "model-initializer"
 # The name of the trainer's container, and by custom of its replicated job.
 NODE = "node"
 

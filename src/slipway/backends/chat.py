@@ -61,7 +61,8 @@ class ProxiedModel:
 
     @asynccontextmanager
     async def open(self, path: str, body: Json | None, api_key: str) -> AsyncIterator[aiohttp.ClientResponse]:
-        namespace, name = self.workload.metadata.namespace, entry_name(self.workload)
+        namespace = self.workload.metadata.namespace
+        name = entry_name(self.workload)
         proxy = f"{group_path(SERVICE.api_version)}/namespaces/{namespace}/services/{name}:80/proxy"
         headers = {"X-Api-Key": api_key} if api_key else {}
         try:

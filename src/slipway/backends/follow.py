@@ -22,11 +22,18 @@ class Follower:
     def __init__(
         self, client: Client, workload: Workload, watcher: Watcher, *, until_ready: bool = True
     ) -> None:
-        self.workload, self._until_ready = workload, until_ready
-        self._client, self._watcher, self._kind = client, watcher, KINDS[workload.kind]
-        self._tails, self._over, self._abandoned, self._said = Tails(), asyncio.Event(), "", ""
+        self.workload = workload
+        self._until_ready = until_ready
+        self._client = client
+        self._watcher = watcher
+        self._kind = KINDS[workload.kind]
+        self._tails = Tails()
+        self._over = asyncio.Event()
+        self._abandoned = ""
+        self._said = ""
         self._streams: dict[tuple[str, str], asyncio.Task[None]] = {}
-        name, namespace = workload.metadata.name, workload.metadata.namespace
+        name = workload.metadata.name
+        namespace = workload.metadata.namespace
         by_name = {"fieldSelector": f"metadata.name={name}"}
         self._own = Informer(client, self._kind.resource, Workload, self._changed, namespace, by_name)
         by_label = {"labelSelector": f"{self._kind.child_label}={name}"}
@@ -82,7 +89,8 @@ class Follower:
             self._abandoned = "was deleted before it finished"
             self._over.set()
             return
-        self.workload, summary = new, summarize(new)
+        self.workload = new
+        summary = summarize(new)
         if summary.url and not summary.failed and self._until_ready:
             self._watcher.ready(new.metadata.name, summary.url)
             self._watcher.note(

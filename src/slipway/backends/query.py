@@ -14,7 +14,8 @@ from slipway.registry.summaries import summarize
 async def list_workloads(client: Client, namespace: str | None, only: str = "") -> list[Workload]:
     """With no namespace, those of all namespaces."""
     workloads: list[Workload] = []
-    kinds, refusals = [KINDS[only]] if only else list(KINDS.values()), []
+    kinds = [KINDS[only]] if only else list(KINDS.values())
+    refusals = []
     for kind in kinds:
         try:
             workloads += (await client.list_all(path_of(kind.resource, namespace), Workload, {}))[0]

@@ -50,7 +50,8 @@ async def submit(
 
 
 async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workload | None:
-    kind, metadata = kind_of(manifest), manifest["metadata"]
+    kind = kind_of(manifest)
+    metadata = manifest["metadata"]
     if kind is None or kind.long_running or "name" not in metadata:
         return None
     return await client.get(

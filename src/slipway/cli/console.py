@@ -17,7 +17,9 @@ from slipway.errors import Finding
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 
-RED, GREEN, DIM = "1;31", "1;32", "2"
+RED = "1;31"
+GREEN = "1;32"
+DIM = "2"
 _REPLICA_COLOURS = ("36", "33", "35", "32", "34", "96", "93", "95", "92", "94")
 
 
@@ -89,7 +91,8 @@ class Console:
 
     def __init__(self, stream: TextIO) -> None:
         self.on_closed: Callable[[], None] | None = None
-        self._stream, self._closed = stream, False
+        self._stream = stream
+        self._closed = False
         self._prefixes: dict[str, str] = {}
 
     def line(self, source: str, text: str) -> None:

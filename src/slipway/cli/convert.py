@@ -18,7 +18,8 @@ def convert(arguments: Namespace) -> int:
     bundle = load(arguments.files, arguments.namespace)
     if not bundle.valid:
         raise RejectedError(bundle.findings)
-    jobs, lost = dict[int, list[Json]](), list[Finding]()
+    jobs = dict[int, list[Json]]()
+    lost = list[Finding]()
     for document, workload in bundle.workloads:
         if isinstance(kind := KINDS[workload.kind], KubeflowKind):
             conversion = Conversion(kind.job(workload), document.value["metadata"])

@@ -92,7 +92,8 @@ def check(arguments: Namespace) -> int:
     if not bundle.valid:
         return 2
     for document in (*(document for document, _ in bundle.workloads), *bundle.others):
-        kind, metadata = document.value["kind"], document.value["metadata"]
+        kind = document.value["kind"]
+        metadata = document.value["metadata"]
         if definition_of(document.value):
             print(
                 printable(

@@ -43,7 +43,8 @@ def list_workloads(arguments: Namespace) -> int:
 
 
 def logs(arguments: Namespace) -> int:
-    name, console = Name.parse(arguments.name), Console(sys.stdout)
+    name = Name.parse(arguments.name)
+    console = Console(sys.stdout)
     if not arguments.local:
         from slipway.cli import remote
 

@@ -31,7 +31,8 @@ def run(arguments: Namespace) -> int:
             )
         from slipway.cli.remote import run_on_cluster
 
-        outcomes, interrupted_by = run_on_cluster(arguments, console), None
+        outcomes = run_on_cluster(arguments, console)
+        interrupted_by = None
     else:
         if arguments.context or arguments.kubeconfig:
             raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
@@ -41,7 +42,8 @@ def run(arguments: Namespace) -> int:
         show_findings(bundle.reference_warnings(Settings(PROCESSES)), sys.stderr)
         session = LocalSession(bundle, console, _claims(arguments.volume), _command(arguments.command))
         console.on_closed = partial(session.interrupt, signal.SIGPIPE)
-        outcomes, interrupted_by = asyncio.run(session.run()), session.signal
+        outcomes = asyncio.run(session.run())
+        interrupted_by = session.signal
 
     if arguments.output == "json":
         show_json([_as_json(outcome, local=not arguments.cluster) for outcome in outcomes])
@@ -90,7 +92,8 @@ def _as_json(outcome: Outcome, *, local: bool) -> dict[str, object]:
 
 def _show_summary(outcome: Outcome) -> None:
     workload = outcome.workload
-    summary, title = KINDS[workload.kind].summarize(workload), f"{workload.kind} {workload.metadata.name}"
+    summary = KINDS[workload.kind].summarize(workload)
+    title = f"{workload.kind} {workload.metadata.name}"
     took = f" after {duration(summary.seconds)}" if summary.seconds is not None else ""
     if not outcome.abandoned and not summary.failed:
         # A service has said that it is ready, and has no more to say.

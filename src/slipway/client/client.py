@@ -105,8 +105,10 @@ class Client:
     def __init__(self, login: Login, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self.credentials = credentials
         self.on_response: Callable[[str, int], None] = lambda method, status: None
-        self._login, self._session = login, session
-        self._loaded_at, self._reloading = time.monotonic(), asyncio.Lock()
+        self._login = login
+        self._session = session
+        self._loaded_at = time.monotonic()
+        self._reloading = asyncio.Lock()
 
     @asynccontextmanager
     async def open(
@@ -153,10 +155,8 @@ class Client:
                     if response.status < 300:
                         yield response
                         return
-                    error, pause = (
-                        error_from(response.status, await read_short(response)),
-                        _retry_after(response),
-                    )
+                    error = error_from(response.status, await read_short(response))
+                    pause = _retry_after(response)
                 if retries_left and error.status == 401 and not reloaded:
                     reloaded = True
                     await self._reload(used)
@@ -173,7 +173,8 @@ class Client:
     async def _reload(self, stale: Credentials) -> None:
         async with self._reloading:
             if self.credentials is stale:
-                self.credentials, self._loaded_at = await self._login.load(), time.monotonic()
+                self.credentials = await self._login.load()
+                self._loaded_at = time.monotonic()
 
     async def request(self, method: str, path: str, into: type[T], **options: Any) -> T:
         async with self.open(method, path, **options) as response:
@@ -227,10 +228,8 @@ class Client:
             {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.resource_version},
             change,
         ]
-        path, content_type = (
-            path_of(resource, seen.namespace, seen.name, subresource),
-            "application/json-patch+json",
-        )
+        path = path_of(resource, seen.namespace, seen.name, subresource)
+        content_type = "application/json-patch+json"
         return await self.request(
             "PATCH", path, into, body=patch, params=_STRICT, content_type=content_type, **options
         )

@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 
 # Short, because a connection that has silently died is noticed only when this runs out.
 _WATCH_SECONDS = (30, 60)
-_FIRST_PAUSE, _LONGEST_PAUSE, _UNSERVED_PAUSE = 0.2, 5.0, 20.0
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 5.0
+_UNSERVED_PAUSE = 20.0
 
 
 class Stored(Protocol):
@@ -61,7 +63,8 @@ class Informer(Generic[T]):
         selectors: Mapping[str, str] | None = None,
         group_of: Callable[[T], str] = _controller_uid,
     ) -> None:
-        self.resource, self.record = resource, record
+        self.resource = resource
+        self.record = record
         self.objects: dict[Key, T] = {}
         self.synced = asyncio.Event()
         # The first list has ended, well or not.
@@ -75,8 +78,10 @@ class Informer(Generic[T]):
         self.deleting: set[str] = set()
         # By UID, what our list of an object's fields was when it was last found complete.
         self.intact: dict[str, bytes] = {}
-        self._client, self._on_change = client, on_change
-        self._path, self._selectors = path_of(resource, namespace), selectors or {}
+        self._client = client
+        self._on_change = on_change
+        self._path = path_of(resource, namespace)
+        self._selectors = selectors or {}
         self._group_of = group_of
         self._groups: dict[Key, dict[str, T]] = {}
         # By namespace, kind and name of a controller, the UIDs under which it has children here.
@@ -95,7 +100,8 @@ class Informer(Generic[T]):
 
     def remember(self, written: T) -> None:
         """Take in the server's reply to a write, unless the watch has already gone past it."""
-        key, version = _key(written), _version(written)
+        key = _key(written)
+        version = _version(written)
         known = self.objects.get(key)
         if version > self._version and (known is None or version > _version(known)):
             self._store(key, written)
@@ -103,7 +109,8 @@ class Informer(Generic[T]):
                 self._written_while_listing.add(key)
 
     async def run(self) -> None:
-        pause, must_list = _FIRST_PAUSE, True
+        pause = _FIRST_PAUSE
+        must_list = True
         while True:
             try:
                 if must_list:
@@ -115,7 +122,8 @@ class Informer(Generic[T]):
                 status = getattr(error, "status", None)
                 # A dropped connection resumes where it was. After a refusal, that place may be gone.
                 must_list = must_list or status not in (0, 429)
-                self.error, self.failing = str(error), status != 404
+                self.error = str(error)
+                self.failing = status != 404
                 if status == 404:
                     self._unserved()
                 else:
@@ -156,7 +164,8 @@ class Informer(Generic[T]):
         finally:
             self._written_while_listing = None
             self.tried.set()
-        watched_until, self._version = self._version, int(version)
+        watched_until = self._version
+        self._version = int(version)
         newer = {key: self.objects[key] for key in written if _version(self.objects[key]) > self._version}
         self._replace({_key(item): item for item in items} | newer, watched_until)
         self._set_served(True)
@@ -164,7 +173,8 @@ class Informer(Generic[T]):
     def _replace(self, listed: dict[Key, T], watched_until: int) -> None:
         # With no await in here, no pass can see half of the new list.
         for key in self.objects.keys() | listed.keys():
-            old, new = self.objects.get(key), listed.get(key)
+            old = self.objects.get(key)
+            new = listed.get(key)
             if old != new:
                 self._store(key, new)
                 self._announce(old, new)
@@ -179,7 +189,8 @@ class Informer(Generic[T]):
         params |= {"resourceVersion": self._version, "timeoutSeconds": seconds}
         limits = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=seconds + 5)
         async with self._client.open("GET", self._path, params=params, limits=limits) as response:
-            self.failing, rest = False, b""
+            self.failing = False
+            rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
@@ -193,8 +204,10 @@ class Informer(Generic[T]):
             self._version = int(msgspec.json.decode(change.object, type=_Bookmark).metadata.resource_version)
             return
         seen = decode_object(change.object, self.record)
-        key, self._version = _key(seen), _version(seen)
-        old, new = self.objects.get(key), None if change.type == "DELETED" else seen
+        key = _key(seen)
+        self._version = _version(seen)
+        old = self.objects.get(key)
+        new = None if change.type == "DELETED" else seen
         if old is None or (_version(old) < self._version if new else _version(old) <= self._version):
             self._store(key, new)
         # Even if a write's reply has told us already: nothing has been planned on that reply yet.

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 DURATION = 15
 # The leader stops writing well before anyone else may start.
 RENEW_DEADLINE = 10
-_RENEW_EVERY, _TRY_EVERY = 2, 1
+_RENEW_EVERY = 2
+_TRY_EVERY = 1
 
 
 def monotonic() -> float:
@@ -32,7 +33,9 @@ class LeaseLostError(Exception):
 class Lease:
     def __init__(self, client: Client, namespace: str, name: str) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
-        self._client, self._namespace, self._name = client, namespace, name
+        self._client = client
+        self._namespace = namespace
+        self._name = name
         self._path = path_of(LEASE, namespace, name)
         self._seen: Json | None = None
         self._seen_at = 0.0
@@ -85,7 +88,8 @@ class Lease:
         # A Lease that someone has deleted is still its holder's, who has yet to find out.
         spec = lease.get("spec", {}) if lease else self._seen or {}
         if spec != self._seen:
-            self._seen, self._seen_at = spec, monotonic()
+            self._seen = spec
+            self._seen_at = monotonic()
         holder = spec.get("holderIdentity")
         if holder and holder != self.identity:
             self._renewed_at = monotonic() - DURATION

@@ -8,7 +8,8 @@ from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, ContainerStatus, Pod
 from slipway.output.lines import lines_of
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 2.0
+_FIRST_PAUSE = 0.3
+_LONGEST_PAUSE = 2.0
 
 
 def has_run(container: ContainerStatus) -> bool:
@@ -23,7 +24,8 @@ def source_of(pod: Pod, container: ContainerStatus) -> LogSource:
 async def read_log(
     client: Client, namespace: str, source: LogSource, **params: str | int
 ) -> AsyncIterator[str]:
-    path, params = path_of(POD, namespace, source.pod, "log"), {"container": source.container, **params}
+    path = path_of(POD, namespace, source.pod, "log")
+    params = {"container": source.container, **params}
     async with client.open("GET", path, params=params, limits=STREAM) as response:
         async for line in lines_of(response.content.iter_any()):
             yield line
@@ -53,9 +55,11 @@ async def follow_log(
     after: str = "",
 ) -> None:
     """Emit each line stamped later than `after` once, across restarts and dropped connections."""
-    newest, pause = after, _FIRST_PAUSE
+    newest = after
+    pause = _FIRST_PAUSE
     while True:
-        last_round, seen = not more_to_come(), newest
+        last_round = not more_to_come()
+        seen = newest
         since = {"sinceTime": seen} if seen else {}
         try:
             async for line in read_log(client, namespace, source, follow="true", timestamps="true", **since):
@@ -68,7 +72,8 @@ async def follow_log(
             # A pod that is restarting or going has no log for a moment.
             if error.status not in (400, 404) and pause == _FIRST_PAUSE:
                 complain(f"cannot read the log of {source}: {error}")
-            last_round, pause = last_round or error.status in (401, 403), min(pause * 2, _LONGEST_PAUSE)
+            last_round = last_round or error.status in (401, 403)
+            pause = min(pause * 2, _LONGEST_PAUSE)
         if last_round:
             return
         await asyncio.sleep(pause)

@@ -93,7 +93,8 @@ async def plan_uninstall(client: Client, namespace: str | None) -> list[Change]:
 
 async def plan_edit(client: Client, before: Json, path: Sequence[str], value: object) -> Change:
     """Replace one field of another's object, provided that the field stays as it was read."""
-    after, pointer = copy.deepcopy(before), "/".join(["", *path])
+    after = copy.deepcopy(before)
+    pointer = "/".join(["", *path])
     parent = reduce(getitem, path[:-1], after)
     patch: list[Json] = [
         {"op": "test", "path": pointer, "value": parent[path[-1]]},
@@ -111,7 +112,8 @@ async def plan_edit(client: Client, before: Json, path: Sequence[str], value: ob
 
 
 async def send(client: Client, change: Change, params: dict[str, str]) -> Json:
-    wanted, before = change.subject, change.before
+    wanted = change.subject
+    before = change.before
     if change.patch:
         options = {"body": change.patch, "content_type": "application/json-patch+json", "params": params}
         return await client.request("PATCH", address(wanted), Json, **options)

@@ -50,7 +50,8 @@ HELM_HELPERS = """\
 
 
 def _image(release: HelmRelease) -> str:
-    image, mirror = release.values["image"], release.values["mirror"]
+    image = release.values["image"]
+    mirror = release.values["mirror"]
     name = f"{mirror}/{_without_host(image['repository'])}" if mirror else image["repository"]
     return f"{name}@{image['digest']}" if image["digest"] else f"{name}:{image['tag'] or __version__}"
 
@@ -71,7 +72,8 @@ def mirrored_runtimes(mirror: TemplateValue) -> list[TemplateValue]:
 
 
 def _flags() -> list[Any]:
-    mirror, watched = value("mirror"), value("watchNamespace")
+    mirror = value("mirror")
+    watched = value("watchNamespace")
     return [
         "--leader-elect",
         f"--storage-image=$({IMAGE_VARIABLE})",

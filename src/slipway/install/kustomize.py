@@ -13,7 +13,8 @@ from slipway.install.template import HelmRelease, TemplateValue, fill
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 
-_OURS, _APP = f"{INSTALLATION_LABEL}={NAME}", "app.kubernetes.io/name"
+_OURS = f"{INSTALLATION_LABEL}={NAME}"
+_APP = "app.kubernetes.io/name"
 OPERATOR = {"kind": "Deployment", "labelSelector": f"{_OURS},{_APP}!={DASHBOARD_NAME}"}
 _DASHBOARD_PARTS = {"labelSelector": f"{_OURS},{_APP}={DASHBOARD_NAME}"}
 _DASHBOARD = {"kind": "Deployment", **_DASHBOARD_PARTS}
@@ -122,7 +123,8 @@ def _dashboard(release: HelmRelease) -> dict[str, str]:
 
 def _mirror(release: HelmRelease) -> str:
     """The user's kustomization generates the ConfigMap that names the registry."""
-    variable, source = "SLIPWAY_MIRROR", f"{NAME}-mirror"
+    variable = "SLIPWAY_MIRROR"
+    source = f"{NAME}-mirror"
     flags = fill(mirrored_runtimes(TemplateValue("", lambda _: f"$({variable})")), release)
     operations = [
         setting(f"{CONTAINER}/env/-", {"name": variable, "value": "unset"}),

@@ -9,7 +9,8 @@ from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 
 # The chart reads them as files, since both have braces that Helm would take for its own.
-_RULES, _DASHBOARD = "monitoring/alerts.yaml", "monitoring/grafana.json"
+_RULES = "monitoring/alerts.yaml"
+_DASHBOARD = "monitoring/grafana.json"
 
 
 def chart_files() -> dict[str, str]:

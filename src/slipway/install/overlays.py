@@ -83,7 +83,8 @@ def _rhoai() -> dict[str, str]:
         setting(f"{CONTAINER}/name", "training-operator"),
     ]
     monitor = deployment.pod_monitor(RHOAI_MONITOR, labels)
-    config, image_key = "rhoai-config", "odh-training-operator-controller-image"
+    config = "rhoai-config"
+    image_key = "odh-training-operator-controller-image"
     options = {"disableNameSuffixHash": True, "labels": {INSTALLATION_LABEL: NAME}}
     return {
         "params.env": f"{image_key}={OWN_IMAGE}\n",
@@ -102,7 +103,8 @@ def _rhoai() -> dict[str, str]:
 def _azure() -> dict[str, str]:
     """The operator never talks to Azure. A model's pod does, as its service account."""
     annotation = "azure.workload.identity/client-id"
-    name, config = "azure-models", "azure-parameters"
+    name = "azure-models"
+    config = "azure-parameters"
     # Not labelled as part of the installation: running models depend on it, so it outlives an uninstall.
     metadata = {"name": name, "namespace": "default", "annotations": {annotation: "unset"}}
     account = {"kind": "ServiceAccount", "name": name}

@@ -25,7 +25,8 @@ def operator_roles() -> list[Any]:
         rule("coordination.k8s.io", ["leases"], "create"),
         rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [NAME]},
     ]
-    home, cluster = f"{NAME}-home", f"{NAME}-cluster"
+    home = f"{NAME}-home"
+    cluster = f"{NAME}-cluster"
     cluster_rules = _by_component(lambda each: each.cluster_rules)
     stand_in = When(value("components.trainer"), [When(value("jobSetDefinition"), _STAND_IN_RULES)])
     return [
@@ -60,7 +61,8 @@ def user_roles(prefix: str = NAME) -> list[Json]:
 
 def runtime_readers() -> When:
     """Kubeflow's SDK can do nothing unless it may read these, and no role in a namespace can grant that."""
-    name, everyone = f"{NAME}-runtimes", {"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}
+    name = f"{NAME}-runtimes"
+    everyone = {"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}
     rules = [rule(CLUSTER_TRAINING_RUNTIME.group, [CLUSTER_TRAINING_RUNTIME.plural], *READ)]
     binding = _binding("ClusterRole", name) | {"subjects": [everyone]}
     return When(value("components.trainer"), [_cluster_role(name, rules), binding])

@@ -26,8 +26,10 @@ class Rollout:
     def __init__(
         self, client: Client, seconds: int, done: Callable[[Change], None], note: Callable[[str], None]
     ) -> None:
-        self._client, self._deadline = client, monotonic() + seconds
-        self._done, self._note = done, note
+        self._client = client
+        self._deadline = monotonic() + seconds
+        self._done = done
+        self._note = note
 
     async def take_over(self, handover: Handover) -> None:
         for deployment in handover.stopped:
@@ -100,7 +102,8 @@ class Rollout:
 
     async def _not_ready(self, deployment: Json) -> str:
         live = await self._client.request("GET", address(deployment), Json)
-        status, wanted = live["status"], live["spec"]["replicas"]
+        status = live["status"]
+        wanted = live["spec"]["replicas"]
         counts = {status.get(name, 0) for name in ("replicas", "updatedReplicas", "availableReplicas")}
         if status.get("observedGeneration") == live["metadata"]["generation"] and counts == {wanted}:
             return ""
@@ -116,10 +119,8 @@ class Rollout:
         return _first_running([each for each in pods if each["spec"].get("serviceAccountName") == NAME])
 
     async def _not_stopped(self, deployment: Json) -> str:
-        labels, namespace = (
-            deployment["spec"]["selector"].get("matchLabels"),
-            deployment["metadata"]["namespace"],
-        )
+        labels = deployment["spec"]["selector"].get("matchLabels")
+        namespace = deployment["metadata"]["namespace"]
         labels = labels or deployment["spec"]["template"]["metadata"]["labels"]
         pods = await inventory.find(self._client, [POD], labels, namespace)
         return _first_running([each for each in pods if not inventory.is_ours(each)])

@@ -20,7 +20,8 @@ def storage_version(crd: Json) -> str:
 
 def with_storage_of(live: Json, wanted: Json) -> Json:
     """Our versions share one schema, so any can be stored. Keeping the one in use leaves a way back."""
-    stored, versions = storage_version(live), wanted["spec"]["versions"]
+    stored = storage_version(live)
+    versions = wanted["spec"]["versions"]
     if stored not in _served(wanted):
         return wanted
     versions = [each | {"storage": each["name"] == stored} for each in versions]
@@ -28,7 +29,8 @@ def with_storage_of(live: Json, wanted: Json) -> Json:
 
 
 def version_obstacle(live: Json, wanted: Json) -> str:
-    stored, ours = live["status"].get("storedVersions", []), _served(wanted)
+    stored = live["status"].get("storedVersions", [])
+    ours = _served(wanted)
     remedy = (
         "have the old operator migrate them to one version, and set the CRD's status.storedVersions to it"
     )

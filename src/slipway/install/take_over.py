@@ -100,7 +100,8 @@ def _obstacle_in(live: Json, wanted: Json) -> str:
 
 def _stored_as(crd: Json) -> Resource:
     """The one version that can be read while a conversion webhook is down."""
-    spec, names = crd["spec"], crd["spec"]["names"]
+    spec = crd["spec"]
+    names = crd["spec"]["names"]
     version = f"{spec['group']}/{stored.storage_version(crd)}"
     return Resource(version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
 
@@ -187,7 +188,9 @@ def _judge_objects(handover: Handover, live: Json, wanted: Json, objects: Sequen
 def _unfinished_train_jobs(jobs: Sequence[Json], job_sets: Sequence[Json]) -> Iterator[str]:
     owners = {it["uid"] for each in job_sets for it in each["metadata"].get("ownerReferences", ())}
     for job in jobs:
-        metadata, spec, status = job["metadata"], job["spec"], job.get("status", {})
+        metadata = job["metadata"]
+        spec = job["spec"]
+        status = job.get("status", {})
         states = {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
         if states & {"Complete", "Failed"} or spec.get("managedBy") == "kueue.x-k8s.io/multikueue":
             continue
@@ -219,7 +222,8 @@ def _judge_services(handover: Handover, services: Sequence[Json], runtimes: Sequ
             if each.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
         ]
     )
-    lookup, shut_down = FileLookup(runtimes, "", Settings()), []
+    lookup = FileLookup(runtimes, "", Settings())
+    shut_down = []
     for each in ours:
         workload = msgspec.convert(each, Workload)
         if problem := auth_asked_by(workload) or auth_asked_by_its_runtimes(workload, lookup):

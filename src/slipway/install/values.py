@@ -128,7 +128,8 @@ def image_values(reference: str) -> Json:
     match = re.fullmatch(f"(?P<name>{_NAME})(:(?P<tag>{_TAG}))?(@(?P<digest>{_DIGEST}))?", reference)
     if not match:
         raise UserError(f"{quoted(reference)} is not an image; write it as REGISTRY/NAME:TAG")
-    name, tag = match["name"], match["tag"]
+    name = match["name"]
+    tag = match["tag"]
     if "/" not in name and ":" in name:
         # With no path after it, a number is a tag and not a port.
         name, _, tag = name.partition(":")

@@ -2,7 +2,9 @@
 
 
 def duration(seconds: float) -> str:
-    minutes, hours, days = seconds // 60, seconds // 3600, seconds // 86400
+    minutes = seconds // 60
+    hours = seconds // 3600
+    days = seconds // 86400
     if days:
         return f"{days:.0f}d{hours % 24:.0f}h"
     if hours:

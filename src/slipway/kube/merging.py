@@ -43,11 +43,13 @@ def _merge_env(base: list[Json], over: list[Json]) -> list[Json]:
     variables: dict[str, Json] = {}
     needs: dict[str, Iterator[str]] = {}
     for variable in (*base, *over):
-        name, references = variable.get("name", ""), _REFERENCE.findall(variable.get("value") or "")
+        name = variable.get("name", "")
+        references = _REFERENCE.findall(variable.get("value") or "")
         needs[name] = iter([each for each in references if each in variables])
         variables[name] = variable
 
-    ordered, begun = [], set()
+    ordered = []
+    begun = set()
     for first in variables:
         # A stack of our own, since a chain of references may be longer than Python's.
         stack = [] if first in begun else [first]

@@ -172,7 +172,8 @@ def _value_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
     match schema.get("format"):
         case "int32" | "int64":
             bound = 2 ** (int(schema["format"][3:]) - 1)
-            low, high = schema.get("minimum", -bound), schema.get("maximum", bound - 1)
+            low = schema.get("minimum", -bound)
+            high = schema.get("maximum", bound - 1)
             if not low <= value <= high:
                 return (
                     f"{value} is out of range",

@@ -19,7 +19,8 @@ from slipway.kube.objects import (
 from slipway.local.probes import Prober
 from slipway.local.process import Launch, Process
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
+_FIRST_PAUSE = 1
+_LONGEST_PAUSE = 60
 _FORGIVEN_AFTER = 600
 
 
@@ -34,11 +35,17 @@ class Container:
         changed: Callable[[], None],
     ) -> None:
         self.status = ContainerStatus(spec["name"], state=ContainerState(waiting=Waiting("PodInitializing")))
-        self.started, self.ready = asyncio.Event(), False
-        self._spec, self._launch, self._prober, self._grace = spec, launch, prober, grace
-        self._emit, self._changed = emit, changed
+        self.started = asyncio.Event()
+        self.ready = False
+        self._spec = spec
+        self._launch = launch
+        self._prober = prober
+        self._grace = grace
+        self._emit = emit
+        self._changed = changed
         self._process: Process | None = None
-        self._stopped, self._last_line = asyncio.Event(), ""
+        self._stopped = asyncio.Event()
+        self._last_line = ""
         self._killed_by_probe = False
 
     @property
@@ -53,7 +60,8 @@ class Container:
             self._process.stop(self._grace)
 
     async def run(self, restart_policy: str) -> None:
-        pause, now = _FIRST_PAUSE, asyncio.get_running_loop().time
+        pause = _FIRST_PAUSE
+        now = asyncio.get_running_loop().time
         while not self._stopped.is_set():
             began = now()
             end = ContainerState(terminated=await self._run_once())

@@ -6,7 +6,8 @@ from slipway.kube.objects import ChildMetadata, ChildWithStatus, Json, Pod
 
 
 def pod_of(deployment: Json) -> Json:
-    template, name = deployment["spec"]["template"], deployment["metadata"]["name"]
+    template = deployment["spec"]["template"]
+    name = deployment["metadata"]["name"]
     # Planners know a Deployment's pods by their ReplicaSet's name.
     owner = {"kind": "ReplicaSet", "name": f"{name}-local", "uid": "", "controller": True}
     metadata = {"name": name, "namespace": deployment["metadata"]["namespace"], "ownerReferences": [owner]}

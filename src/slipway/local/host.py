@@ -47,7 +47,8 @@ class Host:
 
     def add_data(self, manifests: Iterable[Json], namespace: str) -> None:
         for manifest in manifests:
-            metadata, secret = manifest["metadata"], manifest["kind"] == "Secret"
+            metadata = manifest["metadata"]
+            secret = manifest["kind"] == "Secret"
             encoded, plain = ("data", "stringData") if secret else ("binaryData", "data")
             contents = {key: base64.b64decode(value) for key, value in manifest.get(encoded, {}).items()}
             contents |= {key: value.encode() for key, value in manifest.get(plain, {}).items()}
@@ -74,7 +75,8 @@ class PodContext:
     problems: list[Problem] = field(default_factory=list)
 
     def contents(self, kind: str, reference: Json, path: FieldPath) -> dict[str, bytes] | None:
-        name, namespace = reference.get("name") or reference.get("secretName", ""), self.metadata["namespace"]
+        name = reference.get("name") or reference.get("secretName", "")
+        namespace = self.metadata["namespace"]
         found = self.host.data.get((kind, namespace, name))
         if found is None and not reference.get("optional"):
             cause = f"the files hold no {kind} {quoted(name)} in namespace {namespace}"

@@ -11,7 +11,8 @@ import select
 import signal
 import sys
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def _prctl(option: int, value: int) -> None:
@@ -99,7 +100,8 @@ def main() -> int:
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     leader = _start(command, environment, folder)
-    code, stopping = None, False
+    code = None
+    stopping = False
     # A shell dies of SIGTERM at once, while the program under it may still be saving a checkpoint.
     while code is None or (stopping and _signal_group(leader, 0)):
         ready = select.select([0, signals], [], [], None if code is None else 0.05)[0]

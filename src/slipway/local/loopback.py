@@ -4,7 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
-_MPI_INCLUDE, _MPI_EXCLUDE = "btl_tcp_if_include", "btl_tcp_if_exclude"
+_MPI_INCLUDE = "btl_tcp_if_include"
+_MPI_EXCLUDE = "btl_tcp_if_exclude"
 
 SETTINGS = {
     "GLOO_SOCKET_IFNAME": _INTERFACE,

@@ -29,10 +29,13 @@ class LocalPod:
         changed: Callable[[], None],
     ) -> None:
         self._metadata = msgspec.convert(manifest["metadata"], ChildMetadata)
-        self._spec, self._sandbox, self._changed = manifest["spec"], sandbox, changed
+        self._spec = manifest["spec"]
+        self._sandbox = sandbox
+        self._changed = changed
         self._status = PodStatus()
         self._told_to_stop = False
-        name, grace = self._metadata.name, self._spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE)
+        name = self._metadata.name
+        grace = self._spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE)
 
         def container(spec: Json, ambiguous: bool) -> Container:
             ports = {port.get("name"): port["containerPort"] for port in spec.get("ports", ())}

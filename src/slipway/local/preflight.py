@@ -25,7 +25,8 @@ class Preflight:
     def __init__(self, bundle: Bundle, host: Host) -> None:
         self.templates: dict[str, Sequence[Template]] = {}
         self.ignored: set[str] = set()
-        self._bundle, self._host = bundle, host
+        self._bundle = bundle
+        self._host = host
         findings = [
             document.locate(problem)
             for document, workload in bundle.workloads
@@ -36,7 +37,8 @@ class Preflight:
         self._check_totals([template for each in self.templates.values() for template in each])
 
     def _check(self, workload: Workload) -> Iterator[Problem]:
-        kind, host = KINDS[workload.kind], self._host
+        kind = KINDS[workload.kind]
+        host = self._host
         if paused := kind.why_paused(workload):
             yield replace(paused, cause=f"{paused.cause}, so it would never start here")
         yield from self._check_order(workload)
@@ -66,7 +68,8 @@ class Preflight:
                     yield replace(problem, path=template.path)
 
     def _check_order(self, workload: Workload) -> Iterator[Problem]:
-        namespace, path = workload.metadata.namespace, ("metadata", "annotations", AFTER.key)
+        namespace = workload.metadata.namespace
+        path = ("metadata", "annotations", AFTER.key)
         jobs = {
             (each.kind, each.metadata.name): each
             for _, each in self._bundle.workloads

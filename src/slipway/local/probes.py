@@ -19,16 +19,23 @@ class Prober:
 
     async def verdicts(self, probe: Json, *, eager: bool) -> AsyncIterator[bool]:
         """Yield a verdict whenever the probe has passed, or failed, often enough in a row."""
-        period, now = probe.get("periodSeconds") or 10, asyncio.get_running_loop().time
+        period = probe.get("periodSeconds") or 10
+        now = asyncio.get_running_loop().time
         await asyncio.sleep(probe.get("initialDelaySeconds", 0))
-        passes, failures, due = 0, 0, now()
+        passes = 0
+        failures = 0
+        due = now()
         while True:
             if await self._passes(probe):
-                passes, failures, eager = passes + 1, 0, False
+                passes = passes + 1
+                failures = 0
+                eager = False
                 if passes >= (probe.get("successThreshold") or 1):
                     yield True
             elif not eager or now() >= due:
-                passes, failures, due = 0, failures + 1, now() + period
+                passes = 0
+                failures = failures + 1
+                due = now() + period
                 if failures >= (probe.get("failureThreshold") or 3):
                     yield False
             await asyncio.sleep(_EAGER_SECONDS if eager and "exec" not in probe else period)
@@ -56,7 +63,8 @@ class Prober:
         # Imported late: most jobs have no probe, and this takes as long as the rest of the start.
         import aiohttp
 
-        scheme, path = (request.get("scheme") or "HTTP").lower(), request.get("path", "").removeprefix("/")
+        scheme = (request.get("scheme") or "HTTP").lower()
+        path = request.get("path", "").removeprefix("/")
         url = f"{scheme}://{LOOPBACK}:{self.port_of(request['port'])}/{path}"
         headers = [(each["name"], each["value"]) for each in request.get("httpHeaders", ())]
         try:

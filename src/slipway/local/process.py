@@ -25,7 +25,9 @@ class Process:
     def __init__(self, keeper: asyncio.subprocess.Process) -> None:
         assert keeper.stdin
         assert keeper.stdout
-        self._keeper, self._orders, self._output = keeper, keeper.stdin, keeper.stdout
+        self._keeper = keeper
+        self._orders = keeper.stdin
+        self._output = keeper.stdout
         self._stopping = False
 
     @classmethod
@@ -42,7 +44,8 @@ class Process:
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,
         )
-        process, order = cls(keeper), marshal.dumps(tuple(launch))
+        process = cls(keeper)
+        order = marshal.dumps(tuple(launch))
         process._orders.write(len(order).to_bytes(4) + order)
         return process
 

@@ -34,10 +34,14 @@ class Runner:
         self.workload = workload
         # True once its last process has gone.
         self.over = False
-        self._kind, self._host, self._watcher = KINDS[workload.kind], host, watcher
+        self._kind = KINDS[workload.kind]
+        self._host = host
+        self._watcher = watcher
         self._templates = templates
         self._run = host.store.new_run(workload)
-        self._recording, self._peers, self._tails = Recording(self._run), LocalPeers(), Tails()
+        self._recording = Recording(self._run)
+        self._peers = LocalPeers()
+        self._tails = Tails()
         self._pods: dict[str, LocalPod] = {}
         self._deployments: dict[str, Json] = {}
         # By pod and container.
@@ -46,7 +50,8 @@ class Runner:
         self._replicas: Collection[str] = ()
         self._changed = asyncio.Event()
         self._last_lines: Sequence[str] | None = None
-        self._abandoned, self._has_served = "", False
+        self._abandoned = ""
+        self._has_served = False
         self._recording.save(workload)
 
     def wake(self) -> None:
@@ -115,7 +120,8 @@ class Runner:
             name: deployments.observe(self._deployments[name], pods[name])
             for name in pods.keys() & self._deployments
         }
-        lookup, now = self._host.lookup, datetime.now(UTC)
+        lookup = self._host.lookup
+        now = datetime.now(UTC)
         return Observed(
             now,
             lookup,
@@ -131,7 +137,8 @@ class Runner:
         return LogActivity(datetime.now(UTC), max(filter(None, times), default=None))
 
     def _record(self, plan: Plan) -> Summary:
-        before, name = self.summary(), self.workload.metadata.name
+        before = self.summary()
+        name = self.workload.metadata.name
         if plan.status == self.workload.status:
             return before
         self.workload = replace(self.workload, status=plan.status)

@@ -58,7 +58,9 @@ class Sandbox:
     def __init__(
         self, context: PodContext, pod_folder: Path, hosts: HostRewriter = lambda text, label: text
     ) -> None:
-        self._context, self._hosts, self._pod_folder = context, hosts, pod_folder
+        self._context = context
+        self._hosts = hosts
+        self._pod_folder = pod_folder
         self._volumes = {
             volume["name"]: resolve_volume(context, volume, pod_folder, ("volumes", index))
             for index, volume in enumerate(context.spec.get("volumes", ()))
@@ -155,7 +157,8 @@ class Sandbox:
         return launch
 
     def _variables(self, container: Json, path: FieldPath, localize: HostRewriter) -> dict[str, str]:
-        context, variables = self._context, dict[str, str]()
+        context = self._context
+        variables = dict[str, str]()
 
         def text(kind: str, name: str, content: bytes) -> str:
             # A password that happens to look like a path must reach the program as it is.
@@ -171,11 +174,9 @@ class Sandbox:
                     for name, value in (contents or {}).items()
                 }
         for index, variable in enumerate(container.get("env", ())):
-            name, source, where = (
-                variable["name"],
-                variable.get("valueFrom"),
-                (*path, "env", index, "valueFrom"),
-            )
+            name = variable["name"]
+            source = variable.get("valueFrom")
+            where = (*path, "env", index, "valueFrom")
             if not source:
                 variables[name] = expand(localize(variable.get("value", ""), name), variables)
             elif key := next(iter(source.keys() & _KEY_SOURCES.keys()), None):
@@ -211,7 +212,8 @@ class Sandbox:
         environment["PATH"] = os.pathsep.join(
             [environment.get("PATH", os.defpath), os.path.dirname(sys.executable)]
         )
-        cores, processes = self._context.host.cores_per_pod, environment.get("PET_NPROC_PER_NODE", "")
+        cores = self._context.host.cores_per_pod
+        processes = environment.get("PET_NPROC_PER_NODE", "")
         if processes in ("auto", "cpu"):
             # Left to itself, torchrun starts a process for each core of the machine in every replica.
             gpus = gpus_of(container)
@@ -227,7 +229,8 @@ class Sandbox:
             cause = "none is given, and with no image there is no entry point"
             self._context.problems.append(Problem((*path, "command"), cause, remedy))
             return
-        program, written = launch.command[0], container["command"][0]
+        program = launch.command[0]
+        written = container["command"][0]
         # A program in a volume, or named by a variable, may not exist until the pod has begun.
         if program == written and not any(
             Path(launch.folder).is_relative_to(each.folder) for each in self._volumes.values()

@@ -137,14 +137,16 @@ class Run:
 
     def lines_backwards(self) -> Iterator[tuple[int, str, str]]:
         with self._open_log() as output:
-            start, rest = output.seek(0, os.SEEK_END), b""
+            start = output.seek(0, os.SEEK_END)
+            rest = b""
             while start:
                 size = min(start, _BLOCK)
                 output.seek(start := start - size)
                 block = output.read(size) + rest
                 # What follows the last line break is still being written. What leads may be half a line.
                 whole = block[: block.rfind(b"\n") + 1]
-                lines, end = whole.split(b"\n")[:-1], start + len(whole)
+                lines = whole.split(b"\n")[:-1]
+                end = start + len(whole)
                 rest = lines.pop(0) + b"\n" if start and lines else b""
                 for line in reversed(lines):
                     yield end, *_parse(line)

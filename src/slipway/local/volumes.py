@@ -49,7 +49,8 @@ class Volume:
 
 
 def resolve_volume(context: PodContext, volume: Json, pod_folder: Path, path: FieldPath) -> Volume:
-    host, folder = context.host, pod_folder / volume["name"]
+    host = context.host
+    folder = pod_folder / volume["name"]
     if claim := volume.get("persistentVolumeClaim"):
         name = claim["claimName"]
         return Volume(host.claims.get(name) or host.store.claim(context.metadata["namespace"], name))
@@ -73,7 +74,9 @@ def _files(
     context: PodContext, source: Json, mode: int, path: FieldPath
 ) -> Iterator[tuple[str, tuple[bytes, int]]]:
     for key in source.keys() & _FILE_SOURCES.keys():
-        kind, reference, where = _FILE_SOURCES[key], source[key], (*path, key)
+        kind = _FILE_SOURCES[key]
+        reference = source[key]
+        where = (*path, key)
         contents = context.contents(kind, reference, where) if kind else {}
         if contents is None:
             continue

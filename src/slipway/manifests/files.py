@@ -32,7 +32,8 @@ def _sorted_out(results: list[Document | Finding]) -> tuple[list[Document], list
 def _read(name: str) -> Iterator[Document | Finding]:
     try:
         if name == "-":
-            name, data = "<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1)
+            name = "<stdin>"
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
         elif Path(name).is_dir():
             yield from _read_folder(name)
             return

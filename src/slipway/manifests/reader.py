@@ -53,7 +53,8 @@ class _Node:
 
 class _UnreadableError(Exception):
     def __init__(self, line: int, path: FieldPath, cause: str, remedy: str) -> None:
-        self.line, self.problem = line, Problem(path, cause, remedy)
+        self.line = line
+        self.problem = Problem(path, cause, remedy)
 
 
 def read_documents(file: str, data: bytes, *, nulls: bool = False) -> tuple[list[Document], list[Finding]]:
@@ -78,7 +79,9 @@ def _split_json(data: bytes) -> list[tuple[int, bytes]] | None:
     if not data.lstrip().startswith(b"{"):
         return None
     parts: list[tuple[int, bytes]] = []
-    start, line, decoder = 0, 1, json.JSONDecoder()
+    start = 0
+    line = 1
+    decoder = json.JSONDecoder()
     try:
         text = data.decode().rstrip()
         while start < len(text) and len(parts) <= MAX_DOCUMENTS:
@@ -87,7 +90,8 @@ def _split_json(data: bytes) -> list[tuple[int, bytes]] | None:
             _, end = decoder.raw_decode(text, space.end())
             part = text[start:end].replace("\t", " ")
             parts.append((line, _JSON_ESCAPE.sub(_join_surrogates, part).encode()))
-            start, line = end, line + part.count("\n")
+            start = end
+            line = line + part.count("\n")
     except (ValueError, RecursionError):
         return None
     return parts
@@ -170,7 +174,8 @@ class _Reader:
             and event.tag.removeprefix(_TAG_PREFIX) not in _PLAIN_TAGS
         ):
             raise _UnreadableError(line, path, f"the tag {quoted(event.tag)} is not supported", "remove it")
-        values, characters = self._values, self._characters
+        values = self._values
+        characters = self._characters
         if isinstance(event, yaml.ScalarEvent):
             is_text = event.tag in _TEXT_TAGS if event.tag else event.style
             node = _Node(event.value if is_text else scalars.resolve(event.value), line, 1, len(event.value))
@@ -180,7 +185,8 @@ class _Reader:
             self._count(node, line, path)
             fill = self._fill_mapping if isinstance(event, yaml.MappingStartEvent) else self._fill_list
             fill(node, path)
-            node.values, node.characters = self._values - values, self._characters - characters
+            node.values = self._values - values
+            node.characters = self._characters - characters
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -208,7 +214,8 @@ class _Reader:
         merged: dict[str, tuple[int, _Node]] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key_node = self._node(event, (*path, "?"))
-            key, line = _key_text(key_node, path), key_node.line
+            key = _key_text(key_node, path)
+            line = key_node.line
             item = self._node(next(self._events), (*path, key))
             node.height = max(node.height, item.height + 1)
             if key == "<<" and not getattr(event, "style", None):

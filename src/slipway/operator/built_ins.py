@@ -24,7 +24,8 @@ from slipway.serving import catalog
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS, _RECHECK_SECONDS = 10, 300
+_RETRY_SECONDS = 10
+_RECHECK_SECONDS = 300
 _MOST_REDIRECTS = 5
 
 
@@ -36,7 +37,10 @@ class BuiltIns:
         self.tried = asyncio.Event()
         # For each tarball that has been tried, what went wrong. Empty if nothing did.
         self.errors: dict[ManifestSource, str] = {}
-        self._client, self._settings, self._guard, self._on_loaded = client, settings, guard, on_loaded
+        self._client = client
+        self._settings = settings
+        self._guard = guard
+        self._on_loaded = on_loaded
         self._sources: Sequence[ManifestSource] = ()
         self._loaded: dict[ManifestSource, DevManifests] = {}
         self._changed = asyncio.Event()
@@ -53,7 +57,8 @@ class BuiltIns:
             self._changed.set()
 
     async def run(self) -> None:
-        settings, home = self._settings, self._client.credentials.namespace
+        settings = self._settings
+        home = self._client.credentials.namespace
         while True:
             self._changed.clear()
             runtimes = built_in(CLUSTER_TRAINING_RUNTIME, settings)
@@ -73,7 +78,8 @@ class BuiltIns:
                 await asyncio.wait_for(self._changed.wait(), _RECHECK_SECONDS if done else _RETRY_SECONDS)
 
     async def _supply_runtimes(self, home: str) -> bool:
-        sources, errors = self._sources, {}
+        sources = self._sources
+        errors = {}
         self._loaded = {source: each for source, each in self._loaded.items() if source in sources}
         for source in sources:
             # Jobs must not wait for somebody's web server.

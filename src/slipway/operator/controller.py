@@ -168,7 +168,8 @@ class Controller:
 
     def _watch_children(self, kind: Controlled, client: Client, namespace: str | None) -> None:
         # Selecting by label keeps other people's pods out of our memory.
-        label, selectors = kind.child_label, {"labelSelector": kind.child_label}
+        label = kind.child_label
+        selectors = {"labelSelector": kind.child_label}
         for resource in kind.children:
             on_change = partial(self._child_changed, resource)
             self._children[resource, label] = Informer(
@@ -244,7 +245,8 @@ class Controller:
         if (pause := self._too_slow.get(key, 0) - monotonic()) > 0:
             return Requeue(pause)
         self._too_slow.pop(key, None)
-        result, about = "error", {"object": workload.reference}
+        result = "error"
+        about = {"object": workload.reference}
         try:
             with metrics.PASS_SECONDS.labels(key.kind).time():
                 result, again = await self._pass(key, workload)
@@ -298,9 +300,11 @@ class Controller:
             self._too_slow[key] = monotonic() + _TOO_SLOW_PAUSE
 
     async def _reconcile(self, key: Key, kind: Controlled, workload: Workload) -> Requeue:
-        metadata, known_refusal = workload.metadata, self._refusals.get(key)
+        metadata = workload.metadata
+        known_refusal = self._refusals.get(key)
         caches = {resource: self._children[resource, kind.child_label] for resource in kind.children}
-        pod_tracker, slot = self._pod_trackers[key], self._limiter.slot(metadata.namespace)
+        pod_tracker = self._pod_trackers[key]
+        slot = self._limiter.slot(metadata.namespace)
         convergence = Convergence(
             self._writer,
             slot,
@@ -374,7 +378,8 @@ class Controller:
         return now is None or (now.metadata.uid, now.metadata.generation) != (then.uid, then.generation)
 
     def _plan(self, key: Key, workload: Workload, children: Mapping[Resource, Mapping[str, Child]]) -> Plan:
-        lookup, refusal = self._dependencies.view(key), self._refusals.get(key)
+        lookup = self._dependencies.view(key)
+        refusal = self._refusals.get(key)
         observed = Observed(
             datetime.now(UTC),
             lookup,

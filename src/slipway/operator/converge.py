@@ -32,7 +32,8 @@ from slipway.registry.kinds import CONTROLLED
 
 # After this many writes a pass ends if it is outdated, or this old, so that a huge job still answers to its
 # spec and its pods. Ending it regardless would leave the server idle for a moment each time.
-_WRITES_PER_PASS, _SECONDS_PER_PASS = 256, 2
+_WRITES_PER_PASS = 256
+_SECONDS_PER_PASS = 2
 # The store's first version, which no object has: an apply that names it can create, but not change.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
@@ -162,7 +163,8 @@ class Convergence:
 
     async def _clear_predecessors(self) -> None:
         """The garbage collector misses a deletion if the name was taken again while its watch was down."""
-        kind, metadata = self.workload.kind, self.workload.metadata
+        kind = self.workload.kind
+        metadata = self.workload.metadata
         left = {
             resource: writes
             for resource, cache in self.caches.items()
@@ -203,7 +205,8 @@ class Convergence:
         self.writer.repair_backoff.note_repair(self.workload.metadata.uid)
 
     def _manifest_if_edited(self, wanted: DesiredChild, child: Child) -> Json | None:
-        fields, intact = our_fields(child), self.caches[wanted.resource].intact
+        fields = our_fields(child)
+        intact = self.caches[wanted.resource].intact
         if wanted.build is None or intact.get(child.metadata.uid) == fields:
             return None
         # Of the children that stay as they were made, only a Service can be written again without harm. One
@@ -232,7 +235,9 @@ class Convergence:
         """Return whether every one was made."""
         if not writes:
             return True
-        left, done, errors = deque(writes), list[str](), list[tuple[str, ApiError]]()
+        left = deque(writes)
+        done = list[str]()
+        errors = list[tuple[str, ApiError]]()
 
         async def write_next() -> None:
             name, send = left.popleft()
@@ -277,7 +282,8 @@ class Convergence:
         return not self.cut_short
 
     async def _create(self, cache: Informer[Child], build: Callable[[], Json]) -> None:
-        manifest, client = build(), self.writer.client
+        manifest = build()
+        client = self.writer.client
         name = manifest["metadata"]["name"]
         try:
             _note(cache, await client.create(cache.resource, manifest, cache.record, guard=self.writer.guard))
@@ -293,7 +299,8 @@ class Convergence:
             await self._take_in(cache, *ours)
 
     async def _apply(self, cache: Informer[Child], manifest: Json, existing: Child | None) -> None:
-        client, guard = self.writer.client, self.writer.guard
+        client = self.writer.client
+        guard = self.writer.guard
         if existing is None:
             # A plain apply would silently take over another's object of this name.
             first = manifest | {"metadata": manifest["metadata"] | _ONLY_IF_ABSENT}
@@ -344,7 +351,8 @@ class Convergence:
         if self.label not in labels:
             value = labels | {self.label: self.workload.metadata.name}
             change = {"op": "add", "path": "/metadata/labels", "value": value}
-            kind, name = cache.resource.kind, child.metadata.name
+            kind = cache.resource.kind
+            name = child.metadata.name
             try:
                 child = await self.writer.client.amend(
                     cache.resource, child.metadata, change, cache.record, guard=self.writer.guard

@@ -13,7 +13,8 @@ LONGEST_WAIT = 30.0
 
 class DeferredStatusWrites(Generic[K]):
     def __init__(self, limiter: WriteLimiter, wake: Callable[[K], None]) -> None:
-        self._limiter, self._wake = limiter, wake
+        self._limiter = limiter
+        self._wake = wake
         self._waiting: set[K] = set()
         self._any_waiting = asyncio.Event()
         self._due: set[K] = set()

@@ -24,7 +24,8 @@ from slipway.kube.objects import (
     one_copy,
 )
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 300.0
 
 
 class _Entry(Record, frozen=True):

@@ -26,13 +26,16 @@ _PATIENCE = 1
 
 class Recorder:
     def __init__(self, client: Client, limiter: WriteLimiter, guard: Callable[[], None]) -> None:
-        self._client, self._limiter, self._guard = client, limiter, guard
+        self._client = client
+        self._limiter = limiter
+        self._guard = guard
         # Warnings go first, and have room of their own, so that a burst's good news cannot crowd them out.
         self._backlog: asyncio.PriorityQueue[tuple[bool, int, Json]] = asyncio.PriorityQueue()
         self._serial = 0
 
     def record(self, workload: Workload, event: Event) -> None:
-        metadata, now = workload.metadata, whole_seconds(datetime.now(UTC))
+        metadata = workload.metadata
+        now = whole_seconds(datetime.now(UTC))
         subject = {"kind": workload.kind, "namespace": metadata.namespace, "name": metadata.name}
         level = logging.WARNING if event.warning else logging.INFO
         log.log(level, "%s", event.message, extra={"object": workload.reference, "reason": event.reason})

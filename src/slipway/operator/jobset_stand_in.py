@@ -83,7 +83,8 @@ async def _disown(client: Client, seen: _Definition, guard: Callable[[], None] |
         {"op": "add", "path": "/metadata/labels", "value": LABELS},
         {"op": "add", "path": "/metadata/annotations", "value": {}},
     ]
-    path, content_type = path_of(CRD, name=JOB_SETS), "application/json-patch+json"
+    path = path_of(CRD, name=JOB_SETS)
+    content_type = "application/json-patch+json"
     await client.request("PATCH", path, _Definition, body=patch, content_type=content_type, guard=guard)
 
 
@@ -91,7 +92,8 @@ class JobSetStandIn:
     """Watches Kueue's CRD and JobSet's, since either may come or go at any time."""
 
     def __init__(self, client: Client, guard: Callable[[], None]) -> None:
-        self._client, self._guard = client, guard
+        self._client = client
+        self._guard = guard
         self._changed = asyncio.Event()
         self._kueue = self._watch(KUEUE_WORKLOADS)
         self._job_sets = self._watch(JOB_SETS)

@@ -17,7 +17,8 @@ _LATELY = timedelta(seconds=1)
 
 async def read_log_activity(client: Client, namespace: str, sources: Sequence[LogSource]) -> LogActivity:
     """Find when any of `sources` last wrote a line. One that has only just written spares asking the rest."""
-    now, newest = datetime.now(UTC), None
+    now = datetime.now(UTC)
+    newest = None
     try:
         for source in sources:
             async with asyncio.timeout(_LISTENING_PATIENCE):

@@ -43,7 +43,9 @@ class DependencyTracker(Generic[K]):
         wake: Callable[[K], None],
         on_deletion: Callable[[str], None],
     ) -> None:
-        self._client, self._namespace, self._wake = client, namespace, wake
+        self._client = client
+        self._namespace = namespace
+        self._wake = wake
         self._on_deletion = on_deletion
         self._caches: dict[tuple[Resource, type], Informer[Any]] = {
             (key, RelatedObject): each for key, each in known.items()
@@ -114,7 +116,8 @@ class ClusterLookup(Generic[K]):
     sees_all_objects = True
 
     def __init__(self, dependencies: DependencyTracker[K], asker: K) -> None:
-        self._ask, self._running = partial(dependencies.ask, asker), dependencies.running
+        self._ask = partial(dependencies.ask, asker)
+        self._running = dependencies.running
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
         return self._ask(resource, namespace, name).objects.get((namespace, name))

@@ -66,7 +66,8 @@ def configure_logging(level: str) -> None:
 
 class Operator:
     def __init__(self, client: Client, options: OperatorOptions) -> None:
-        self._client, self._options = client, options
+        self._client = client
+        self._options = options
         self._controller: Controller | None = None
         namespace = options.lease_namespace or client.credentials.namespace
         self._lease = Lease(client, namespace, options.lease_name) if options.lease_name else None

@@ -7,7 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
+FIRST_BACKOFF = 0.25
+LONGEST_BACKOFF = 30.0
 _STARTED_TOGETHER = 8
 
 

@@ -12,7 +12,8 @@ _LINE_END = re.compile(rb"(\r{0,8}\n|\r(?!\r{0,8}\Z))")
 
 async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[str]:
     """Cut output into lines. A progress bar that redraws itself yields one line a second."""
-    rest, drawn_at = b"", -_REDRAW_SECONDS
+    rest = b""
+    drawn_at = -_REDRAW_SECONDS
     async for chunk in chunks:
         *parts, rest = _LINE_END.split(rest + chunk)
         for text, end in zip(parts[::2], parts[1::2], strict=True):

@@ -24,7 +24,8 @@ _REFUSALS = (
 )
 _ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
-_LONGEST_QUOTE, _LONGEST_MESSAGE = 500, 2000
+_LONGEST_QUOTE = 500
+_LONGEST_MESSAGE = 2000
 # By a word in the kubelet's reason or the scheduler's message.
 _ADVICE = {
     "image": "check the image's name and the pod's imagePullSecrets",
@@ -57,7 +58,8 @@ def interrupted(pod: Pod) -> bool:
 
 def deleted_after(pod: Pod, end: Terminated) -> bool:
     """Whether a container had ended by the time that its pod was told to go."""
-    due, grace = pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds
+    due = pod.metadata.deletion_timestamp
+    grace = pod.metadata.deletion_grace_period_seconds
     return bool(due and end.finished_at and (due - end.finished_at).total_seconds() > grace)
 
 
@@ -110,7 +112,8 @@ def _accountable(pod: Pod) -> tuple[ContainerStatus, ...]:
 
 def failure_of(pod: Pod) -> Failure:
     """Say why a pod that failed or was interrupted did so."""
-    name, status = pod.metadata.name, pod.status
+    name = pod.metadata.name
+    status = pod.status
     exits = [
         exit_of(pod, each, end) for each in _accountable(pod) if (end := each.state.terminated) and end.failed
     ]
@@ -148,7 +151,8 @@ def trouble(pod: Pod) -> Event | None:
     """What keeps an unfinished pod from running, under the pod's own reason."""
     name = pod.metadata.name
     for container in pod.containers:
-        waiting, end = container.state.waiting, container.state.terminated
+        waiting = container.state.waiting
+        end = container.state.terminated
         if waiting and waiting.reason == "CrashLoopBackOff":
             end = container.last_state.terminated
         elif waiting and waiting.reason not in _ROUTINE_WAITS:

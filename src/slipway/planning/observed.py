@@ -106,10 +106,8 @@ class Observed:
         before = predecessor(workload.metadata.annotations)
         if before is None or self.is_preview:
             return ""
-        summary, name = (
-            self.lookup.summary_of(before[0], workload.metadata.namespace, before[1]),
-            "/".join(before),
-        )
+        summary = self.lookup.summary_of(before[0], workload.metadata.namespace, before[1])
+        name = "/".join(before)
         if summary is None:
             return f"waiting for {name}, which does not exist"
         if summary.failed:

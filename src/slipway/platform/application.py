@@ -104,7 +104,8 @@ class ApplicationKind:
     def check(self, workload: Workload) -> Iterator[Problem]:
         spec = msgspec.convert(workload.spec, ApplicationSpec)
         for index, each in enumerate((spec.selector or {}).get("matchExpressions", ())):
-            path, operator = ("spec", "selector", "matchExpressions", index), each.get("operator", "")
+            path = ("spec", "selector", "matchExpressions", index)
+            operator = each.get("operator", "")
             if operator not in _OPERATORS:
                 yield Problem(
                     (*path, "operator"), f"{quoted(operator)} is not allowed", suggest(operator, _OPERATORS)
@@ -116,7 +117,8 @@ class ApplicationKind:
                     "add it, or change the operator",
                 )
         for index, wanted in enumerate(spec.component_kinds):
-            where, kind = ("spec", "componentKinds", index), self._kind_of(wanted)
+            where = ("spec", "componentKinds", index)
+            kind = self._kind_of(wanted)
             if kind is None:
                 groups = {name: group for group, name in self.member_kinds}
                 near = closest(wanted.kind, groups, cutoff=0.85)
@@ -129,7 +131,8 @@ class ApplicationKind:
                 )
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
-        spec, problems = msgspec.convert(workload.spec, ApplicationSpec), list(self.check(workload))
+        spec = msgspec.convert(workload.spec, ApplicationSpec)
+        problems = list(self.check(workload))
         valid = all(each.warning for each in problems)
         members = [
             (kind, member)
@@ -207,7 +210,8 @@ def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> Platfor
 
 
 def _adopt(application: Workload, kind: MemberKind, member: SelectedObject) -> Iterator[Adoption]:
-    owners, metadata = member.metadata.owner_references, application.metadata
+    owners = member.metadata.owner_references
+    metadata = application.metadata
     # A second owner would keep a controller's child alive after its controller had let it go.
     if (
         member.metadata.controller

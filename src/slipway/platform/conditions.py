@@ -12,7 +12,8 @@ from slipway.kube.objects import whole_seconds
 def dated(
     new: Iterable[PlatformCondition], old: Sequence[PlatformCondition], now: datetime
 ) -> tuple[PlatformCondition, ...]:
-    before, result = {each.type: each for each in old}, []
+    before = {each.type: each for each in old}
+    result = []
     for condition in new:
         was = before.get(condition.type)
         since = was.last_transition_time if was and was.status == condition.status else None

@@ -57,7 +57,8 @@ class DataScienceClusterKind:
         return crds.definition(self.resource, self.schema(), columns, short_names=["dsc"])
 
     def check(self, workload: Workload) -> Iterator[Problem]:
-        switches, path = msgspec.convert(workload.spec, ClusterSpec).components, ("spec", "components")
+        switches = msgspec.convert(workload.spec, ClusterSpec).components
+        path = ("spec", "components")
         for name, switch in switches.items():
             if name in SWITCHABLE:
                 for key in workload.spec["components"][name].keys() - {"managementState", "devFlags"}:
@@ -85,7 +86,8 @@ class DataScienceClusterKind:
                 )
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
-        old, first = msgspec.convert(workload.status, ClusterStatus), ruling(observed.lookup)
+        old = msgspec.convert(workload.status, ClusterStatus)
+        first = ruling(observed.lookup)
         if first and first.metadata.uid != workload.metadata.uid:
             message = f"has no effect, because the older {first.metadata.name} rules; delete one"
             conditions = dated(
@@ -154,7 +156,9 @@ class DataScienceClusterKind:
 
 def _dev_manifests(switches: Mapping[str, Switch], observed: Observed) -> Iterator[PlatformCondition]:
     """One condition for all of `devFlags.manifests`, if there are any."""
-    loaded, ignored, failed = [], [], []
+    loaded = []
+    ignored = []
+    failed = []
     for name, switch in switches.items():
         for source in switch.dev_flags.manifests if switch.management_state == "Managed" else ():
             if name != "kserve" or name not in observed.settings.components:

@@ -20,7 +20,9 @@ from slipway.kube.objects import (
     SelectedObject,
 )
 
-READY, IN_PROGRESS, FAILED = "Ready", "InProgress", "Failed"
+READY = "Ready"
+IN_PROGRESS = "InProgress"
+FAILED = "Failed"
 
 
 class MemberKind(NamedTuple):

@@ -77,7 +77,8 @@ def wanted_manifests(lookup: Lookup, prefixes: Sequence[str]) -> list[ManifestSo
 def is_allowed(uri: str, prefixes: Sequence[str]) -> bool:
     """Compared by parts: as text, https://a.example would also admit https://a.example.evil."""
     try:
-        url, allowed = urlsplit(uri), [urlsplit(prefix) for prefix in prefixes]
+        url = urlsplit(uri)
+        allowed = [urlsplit(prefix) for prefix in prefixes]
     except ValueError:
         return False
     path = unquote(url.path)

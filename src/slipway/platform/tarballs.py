@@ -31,7 +31,8 @@ class DevManifests:
 
 
 def read_tarball(data: bytes, source: ManifestSource) -> DevManifests:
-    files, found = _files_under(data, source.context_dir or "manifests"), DevManifests()
+    files = _files_under(data, source.context_dir or "manifests")
+    found = DevManifests()
     # The chosen kustomization's own values win over those of its neighbours.
     chosen = posixpath.normpath(posixpath.join(source.source_path or "base", "params.env"))
     for name in sorted(files, key=lambda name: (name == chosen, name)):

@@ -27,7 +27,9 @@ from slipway.registry.kinds import DEFINITIONS, KINDS, definition_of, kind_of
 from slipway.serving.inference_service import swap_runtime
 
 # The API server's own alphabet and lengths for `generateName`.
-_SUFFIX_LETTERS, _SUFFIX_LENGTH, _LONGEST_PREFIX = "bcdfghjklmnpqrstvwxz2456789", 5, 58
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_SUFFIX_LENGTH = 5
+_LONGEST_PREFIX = 58
 _DATA_KEY = re.compile(r"(?!\.\.|\.$)[-.\w]{1,253}", re.ASCII)
 
 
@@ -109,7 +111,8 @@ def _add(
     seen: dict[tuple[str, ...], Finding],
     scope: str,
 ) -> Iterator[Problem]:
-    manifest, kind = document.value, definition_of(document.value)
+    manifest = document.value
+    kind = definition_of(document.value)
     checked = validate(_body(manifest, kind), _schema(manifest, kind))
     metadata = checked.value.get("metadata", {})
     workload = _workload(checked.value, bundle.namespace) if kind else None
@@ -183,7 +186,8 @@ def _check_identity(metadata: Json, namespace: str | None) -> Iterator[Problem]:
 
 def _check_foreign(manifest: Json, checked: Json) -> Iterator[Problem]:
     """Other kinds are none of our business, unless one is ours with a slip of the pen."""
-    api_version, name = manifest["apiVersion"], manifest["kind"]
+    api_version = manifest["apiVersion"]
+    name = manifest["kind"]
     # Argo CD has an Application too.
     ours = {
         kind

@@ -25,7 +25,9 @@ class Answer:
         self.prompt_tokens = len(prompt)
         self.completion_tokens = 0
         self.finish_reason: str | None = None
-        self._engine, self._decode, self._trim_start = engine, decode, trim_start
+        self._engine = engine
+        self._decode = decode
+        self._trim_start = trim_start
         self._stops = StopFilter(stops)
         self._arrivals: asyncio.Queue[int | Exception] = asyncio.Queue()
         self._task = Task(prompt, max_tokens, end_tokens, sampler, self._deliver)

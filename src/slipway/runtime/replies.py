@@ -9,7 +9,8 @@ Json = dict[str, Any]
 
 class Reply:
     def __init__(self, model: str, *, chat: bool, stream: bool) -> None:
-        self._chat, self._stream = chat, stream
+        self._chat = chat
+        self._stream = stream
         self._role = {"role": "assistant"}
         chat_object = "chat.completion.chunk" if stream else "chat.completion"
         self._head = {

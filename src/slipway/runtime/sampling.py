@@ -21,7 +21,8 @@ class Sampler:
             return next((float(value) for value in values if value is not None), fallback)
 
         self.generated: list[int] = []
-        self._request, self._prompt = request, prompt
+        self._request = request
+        self._prompt = prompt
         self._bias = {token: bias for token, bias in request.logit_bias.items() if bias}
         self._processors = transformers.LogitsProcessorList()
         if (penalty := setting("repetition_penalty", 1)) != 1:

@@ -168,7 +168,8 @@ async def stream(
 
     # The last header stops an nginx ingress from holding the tokens back.
     headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    response, status = web.StreamResponse(headers=headers), 200
+    response = web.StreamResponse(headers=headers)
+    status = 200
     await response.prepare(http)
     try:
         async for piece in pieces:
@@ -188,7 +189,8 @@ async def stream(
 
 
 def usage(answer: "Answer") -> Json:
-    read, written = answer.prompt_tokens, answer.completion_tokens
+    read = answer.prompt_tokens
+    written = answer.completion_tokens
     return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
 

@@ -62,7 +62,8 @@ def _check_name(service: InferenceService) -> Iterator[Problem]:
 
 
 def _check_annotations(service: InferenceService) -> Iterator[Problem]:
-    annotations, path = service.annotations, ("metadata", "annotations")
+    annotations = service.annotations
+    path = ("metadata", "annotations")
     yield from unused_on_service(annotations)
     if AFTER.key in annotations:
         yield from check_annotations({AFTER.key: annotations[AFTER.key]}, [AFTER])
@@ -83,7 +84,8 @@ def _check_annotations(service: InferenceService) -> Iterator[Problem]:
 
 
 def _check_autoscaler_class(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
-    value, where = annotations.get(AUTOSCALER_CLASS, "hpa"), (*path, AUTOSCALER_CLASS)
+    value = annotations.get(AUTOSCALER_CLASS, "hpa")
+    where = (*path, AUTOSCALER_CLASS)
     if value not in _AUTOSCALERS:
         yield Problem(where, f"{quoted(value)} is not allowed", suggest(value, _AUTOSCALERS))
     elif value == "keda":
@@ -149,7 +151,9 @@ def _check_implementation(service: InferenceService) -> Iterator[Problem]:
 
 
 def _check_model(service: InferenceService, served: Served) -> Iterator[Problem]:
-    model, path, written = served.model, served.path, service.workload.spec["predictor"][served.path[-1]]
+    model = served.model
+    path = served.path
+    written = service.workload.spec["predictor"][served.path[-1]]
     yield from _unsupported(written, path)
     yield from check_environment(served.container, path)
     if not model.model_format.name:
@@ -184,7 +188,9 @@ def check_environment(container: Json, path: FieldPath) -> Iterator[Problem]:
 
 
 def _check_scaling(component: Component) -> Iterator[Problem]:
-    options, path, scaled = component.options, component.path, component.autoscaler_class == "hpa"
+    options = component.options
+    path = component.path
+    scaled = component.autoscaler_class == "hpa"
     if 0 < options.max_replicas < options.min_replicas:
         yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {options.max_replicas}")
     if options.min_replicas == 0 and component.autoscaler_class != "none":
@@ -221,7 +227,8 @@ def _check_sources(component: Component) -> Iterator[Problem]:
         yield Problem((*component.path, "storageUris"), cause, "put several models below one")
     seen = set()
     for index, source in enumerate(component.options.storage_uris):
-        where, mount = (*component.path, "storageUris", index, "mountPath"), PurePosixPath(source.mount_path)
+        where = (*component.path, "storageUris", index, "mountPath")
+        mount = PurePosixPath(source.mount_path)
         if not mount.is_absolute() or ".." in mount.parts or len(mount.parts) < 2:
             yield Problem(
                 where,

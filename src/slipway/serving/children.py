@@ -44,7 +44,8 @@ def render(
     looked_up: Mapping[str, str],
 ) -> Rendered:
     component = blueprint.component
-    labels, annotations = metadata.labels_of(service, blueprint), metadata.annotations_of(service, blueprint)
+    labels = metadata.labels_of(service, blueprint)
+    annotations = metadata.annotations_of(service, blueprint)
 
     def wanted(resource: Resource, spec: Json) -> DesiredChild:
         manifest = service.workload.child(resource, component.name, labels, spec)
@@ -73,11 +74,13 @@ def render(
         # There is nothing to lose, and the new release may be what mends it.
         change = TemplateChange.NONE
     if live and change is TemplateChange.UPGRADE:
-        template, revision = live.template, live.revision
+        template = live.template
+        revision = live.revision
         ledger = replace(ledger, kept_template=revisions.digest_of(template))
     pods = health.pods_of(component.name, observed)
     if live and before.port_change and port_change.must_finish_first(before.port_change, pods, observed.now):
-        template, revision = live.template, live.revision
+        template = live.template
+        revision = live.revision
 
     selector = metadata.selector_of(component)
     scaling = Scaling.of(component, before, live)
@@ -86,7 +89,8 @@ def render(
     if scaling.replicas is not None:
         deployment["replicas"] = scaling.replicas
 
-    ports, step = service_ports(template["spec"], component.name), None
+    ports = service_ports(template["spec"], component.name)
+    step = None
     if live and deployment["strategy"]["type"] == "RollingUpdate":
         step = port_change.next_step(
             before.port_change, live, pods, PortChange(ports, (revision,)), observed.now
@@ -96,7 +100,8 @@ def render(
         selector = selector | port_change.selector_during(step, pods)
         deployment |= port_change.deployment_fields_during(step, revision, observed.now)
 
-    autoscaler, wanted_deployment = scaling.autoscaler(), wanted(DEPLOYMENT, deployment)
+    autoscaler = scaling.autoscaler()
+    wanted_deployment = wanted(DEPLOYMENT, deployment)
     return Rendered(
         blueprint=blueprint,
         deployment=wanted_deployment,

@@ -95,7 +95,8 @@ class FetcherAccess:
                 self.refer(name, secret.metadata.name, key)
 
     def add_secret(self, secret: RelatedObject) -> None:
-        name, keys = secret.metadata.name, secret.data
+        name = secret.metadata.name
+        keys = secret.data
         if "AWS_SECRET_ACCESS_KEY" in keys:
             self.refer_to(secret, {key: key for key in (*_S3_KEYS, *_S3_OPTIONS.values())})
             self.trust_named_in(secret, CONFIG_MAP_KEY)
@@ -213,7 +214,8 @@ def _mount_certificates(
     observed: Observed,
     warnings: list[Problem],
 ) -> None:
-    name, lookup = access.ca_config_map, observed.lookup
+    name = access.ca_config_map
+    lookup = observed.lookup
     if not name:
         return
     if (

@@ -110,7 +110,8 @@ def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
 def assess(goal: DeploymentGoal, observed: Observed) -> Health:
     name = goal.component.name
     child = observed.children.get(DEPLOYMENT, {}).get(name)
-    status, mine = _status(name, observed), pods_of(name, observed)
+    status = _status(name, observed)
+    mine = pods_of(name, observed)
     newest = [pod for pod in mine if pod.revision == goal.revision]
     failures = [failure for pod in newest if not pod.ready for failure in _failure(pod, observed.now)]
 

@@ -79,7 +79,8 @@ class Claimant:
 
 def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
     """The first label of each host, by the name of the service or component that answers there."""
-    me, labels = Claimant(workload), {}
+    me = Claimant(workload)
+    labels = {}
     for name in me.names:
         if me.wants_usual_label(name) and not _is_taken(me, name, lookup):
             labels[name] = me.usual_label(name)
@@ -89,12 +90,14 @@ def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
 
 
 def _is_taken(me: Claimant, name: str, lookup: Lookup) -> bool:
-    label, mine = me.spelled_out(name), me.source.metadata
+    label = me.spelled_out(name)
+    mine = me.source.metadata
     for namespace, service in _possible_owners(label):
         if (namespace, service) == (mine.namespace, mine.name):
             continue
         if found := lookup.find(INFERENCE_SERVICE, namespace, service):
-            rival, theirs = Claimant(found), label.removesuffix(f"-{namespace}")
+            rival = Claimant(found)
+            theirs = label.removesuffix(f"-{namespace}")
             has_name = theirs in rival.names or theirs in rival.held
             if has_name and rival.wants_usual_label(theirs) and rival.rank(theirs) < me.rank(name):
                 return True

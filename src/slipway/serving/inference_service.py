@@ -65,7 +65,8 @@ class InferenceService:
 
     @classmethod
     def read(cls, workload: Workload) -> "InferenceService":
-        predictor, transformer = workload.spec.get("predictor", {}), workload.spec.get("transformer")
+        predictor = workload.spec.get("predictor", {})
+        transformer = workload.spec.get("transformer")
         return cls(
             workload,
             _component(workload, "predictor", predictor),

@@ -126,7 +126,8 @@ class InferenceServiceKind:
         current = stored.observed_generation == workload.metadata.generation
         holds = {each.type for each in stored.conditions if each.status == "True"}
         failed = current and model.states.target_model_state == "FailedToLoad"
-        info, first_failure = model.last_failure_info, None
+        info = model.last_failure_info
+        first_failure = None
         if failed and info and info.location:
             first_failure = Failure(
                 info.location, info.message, stored.slipway.failed_container, info.exit_code
@@ -168,7 +169,8 @@ class RuntimeDefinition:
         return crds.definition(self.resource, self.schema(), columns)
 
     def check(self, workload: Workload) -> Iterator[Problem]:
-        spec, options = workload.spec, msgspec.convert(workload.spec, RuntimeOptions)
+        spec = workload.spec
+        options = msgspec.convert(workload.spec, RuntimeOptions)
         unused = dict.fromkeys(MODELMESH_FIELDS, "is for ModelMesh, and has no effect")
         unused["multiModel"] = "makes this a runtime for ModelMesh, which Slipway does not use"
         unused["workerSpec"] = (

@@ -21,7 +21,8 @@ _EVERY_INTERFACE = re.compile(r"(?<![\w.])0\.0\.0\.0(?![\w./])")
 
 def localize(blueprint: Blueprint, peers: Peers) -> Address:
     """Return where the pod answers. A port moves only if a flag or variable tells the server of it."""
-    containers, name = blueprint.spec["containers"], blueprint.component.name
+    containers = blueprint.spec["containers"]
+    name = blueprint.component.name
     if blueprint.runtime and (command := blueprint.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
         _supply_command(containers[0], shlex.split(command))
     front = first_port(front_container(blueprint.spec))

@@ -59,7 +59,8 @@ def _consistent(resources: Json, written: Json) -> Json:
     result: dict[str, Any] = {
         group: dict(value) if isinstance(value, dict) else value for group, value in resources.items()
     }
-    requests, limits = result.get("requests", {}), result.get("limits", {})
+    requests = result.get("requests", {})
+    limits = result.get("limits", {})
     for name in requests.keys() & limits.keys():
         # The server names a quantity that is not one when the Deployment is written.
         with suppress(ValueError):

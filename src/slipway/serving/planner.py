@@ -125,7 +125,8 @@ def _refuse_canaries(components: Sequence[Rendered], observed: Observed) -> None
 
 def auth_asked_by_its_runtimes(workload: Workload, lookup: Lookup) -> Problem | None:
     """Asks the runtime in status, and any that is named in a spec that need not be valid."""
-    predictor, namespace = workload.spec.get("predictor", {}), workload.metadata.namespace
+    predictor = workload.spec.get("predictor", {})
+    namespace = workload.metadata.namespace
     models = [predictor[key] for key in implementations(predictor)]
     names = [each.get("runtime") for each in models if isinstance(each, dict)]
     names += [workload.status.get("servingRuntimeName"), workload.status.get("clusterServingRuntimeName")]

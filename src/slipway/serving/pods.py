@@ -78,10 +78,8 @@ def build(service: InferenceService, component: Component, observed: Observed) -
 
 
 def point_at_predictor(transformer: Blueprint, service: InferenceService, predictor_host: str) -> None:
-    container, concurrency = (
-        transformer.spec["containers"][0],
-        transformer.component.options.container_concurrency,
-    )
+    container = transformer.spec["containers"][0]
+    concurrency = transformer.component.options.container_concurrency
     flags = {
         "--model_name": service.name,
         "--predictor_host": predictor_host,
@@ -136,7 +134,8 @@ def _for_server_type(
     service: InferenceService, served: Served, runtime: ServingRuntime
 ) -> tuple[Json, dict[str, str]]:
     """Return container fields and labels that a well-known server expects its controller to supply."""
-    has_model, protocol = bool(sources_of(service, service.predictor, {})), served.model.protocol_version
+    has_model = bool(sources_of(service, service.predictor, {}))
+    protocol = served.model.protocol_version
     env: dict[str, str] = {}
     labels: dict[str, str] = {}
     match runtime.server_type:

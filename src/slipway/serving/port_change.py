@@ -31,7 +31,8 @@ def next_step(
         before = PortChange(ports, tuple(sorted({pod.revision for pod in pods if pod.ready})))
     if all(pod.revision in target.revisions for pod in pods):
         return None
-    old, new = _ready_among(pods, before), _ready_among(pods, target)
+    old = _ready_among(pods, before)
+    new = _ready_among(pods, target)
     if new and set(target.revisions) <= set(before.revisions):
         return replace(target, moved_at=before.moved_at)
     if new and len(new) >= min(len(old), live.spec.replicas):

@@ -85,7 +85,8 @@ def _users_front_port(runtime: Json, user: Json, merged: Json) -> Json | None:
     is_still_told_its_own = str(theirs["containerPort"]) in _numbers_in(launch)
     ports: list[Json] = user["ports"]
     for port in ports:
-        number, name = port["containerPort"], port.get("name", "")
+        number = port["containerPort"]
+        name = port.get("name", "")
         if number == theirs["containerPort"] or name == theirs.get("name") or is_grpc(port):
             return port
         if _NOT_FOR_REQUESTS.search(name) or number in other_numbers:

@@ -67,11 +67,9 @@ def _find(
     name, written = (service.annotations.get(key) for key in keys)
     if not name:
         return None
-    path, lookup, shared = (
-        ("metadata", "annotations", keys[0]),
-        observed.lookup,
-        observed.settings.profile_namespace,
-    )
+    path = ("metadata", "annotations", keys[0])
+    lookup = observed.lookup
+    shared = observed.settings.profile_namespace
     if written and written not in (service.namespace, shared):
         remedy = f"use one in {service.namespace}, or one that an administrator has put in {shared}"
         raise BlockedError(("metadata", "annotations", keys[1]), "names another team's namespace", remedy)
@@ -107,7 +105,8 @@ def _size(service: InferenceService, pod: Json, defaults: Json) -> None:
     container = pod["containers"][0]
     # A profile's amounts replace a runtime's, but not the user's own.
     written = (service.served.container if service.served else container).get("resources", {})
-    requests, limits = written.get("requests", {}), written.get("limits", {})
+    requests = written.get("requests", {})
+    limits = written.get("limits", {})
     amounts = {name: requests.get(name, limits.get(name, default)) for name, default in defaults.items()}
     sized = {
         "requests": amounts,

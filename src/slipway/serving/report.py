@@ -31,7 +31,8 @@ class Report:
     """Collects warnings during one pass, and ends it with a plan."""
 
     def __init__(self, workload: Workload, observed: Observed) -> None:
-        self._workload, self._observed = workload, observed
+        self._workload = workload
+        self._observed = observed
         self.old = msgspec.convert(workload.status, ServiceStatus)
         self.released = self.old.slipway.released
         self.warnings: list[Problem] = []
@@ -79,7 +80,8 @@ class Report:
         return self._finish(new, verdicts, children, why.message)
 
     def _has_public_address(self) -> bool:
-        workload, observed = self._workload, self._observed
+        workload = self._workload
+        observed = self._observed
         return bool(
             routing.kind_of_route(workload, observed) or routing.public_domain(workload, observed.settings)
         )
@@ -215,7 +217,8 @@ class Report:
         children: Sequence[DesiredChild] | None,
         message: str,
     ) -> Plan:
-        old, name = self.old, self._workload.metadata.name
+        old = self.old
+        name = self._workload.metadata.name
         message = status.shortened(message)
         warnings = {status.shortened(str(each)): each.reason for each in self.warnings[:MAX_WARNINGS]}
         new = replace(
@@ -236,7 +239,8 @@ class Report:
             for text, reason in warnings.items()
             if text not in old.slipway.warnings
         ]
-        was, ready = status.find(old, "Ready"), status.find(new, "Ready")
+        was = status.find(old, "Ready")
+        ready = status.find(new, "Ready")
         if ready.status == "True" and was.status != "True":
             events.append(Event("InferenceServiceReady", f"InferenceService {name} is ready"))
         elif ready.status != "True" and was.status == "True":

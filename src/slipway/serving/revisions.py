@@ -101,7 +101,8 @@ def inputs_of(
     if blueprint.runtime is None:
         return inputs
     runtime = blueprint.runtime.source
-    content, annotations = digest_of(_content(runtime)), runtime.metadata.annotations
+    content = digest_of(_content(runtime))
+    annotations = runtime.metadata.annotations
     if blueprint.runtime.namespaced or annotations.get(SUPPLIED_AS) != runtime.metadata.name:
         return inputs | {"runtime": content}
     # An upgrade changes this key, so it is not compared. An administrator's edit changes only its value.

@@ -79,8 +79,10 @@ def route(
     """`addresses` are where the components answer when there is no cluster."""
     if urls := {role: f"http://{address}" for role, address in addresses.items()}:
         return Routing(urls[service.entry.role], urls[service.entry.role], urls)
-    workload, settings = service.workload, observed.settings
-    kind, domain = kind_of_route(workload, observed), public_domain(workload, settings)
+    workload = service.workload
+    settings = observed.settings
+    kind = kind_of_route(workload, observed)
+    domain = public_domain(workload, settings)
     urls = {each.role: _cluster_url(service, each.name, settings) for each in service.components}
     routing = Routing(urls[service.entry.role], urls[service.entry.role], urls)
     if kind or domain:
@@ -202,7 +204,8 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
 def _openshift_route(
     routing: Routing, service: InferenceService, components: Sequence[Rendered], observed: Observed
 ) -> Routing:
-    entry, names = components[-1], [port.name for port in components[-1].ports]
+    entry = components[-1]
+    names = [port.name for port in components[-1].ports]
     seconds = sum(each.blueprint.component.options.timeout or 30 for each in components)
     spec: Json = {
         "to": {"kind": "Service", "name": entry.service.name, "weight": 100},

@@ -56,7 +56,8 @@ class ServingRuntime:
         )
 
     def formats_for(self, model: ModelSpec) -> list[SupportedFormat]:
-        wanted, formats = model.model_format, self.options.supported_model_formats
+        wanted = model.model_format
+        formats = self.options.supported_model_formats
         return [each for each in formats if each.name == wanted.name and wanted.version in ("", each.version)]
 
     def speaks(self, protocol: str) -> bool:
@@ -89,7 +90,9 @@ def _all(namespace: str, observed: Observed) -> list[ServingRuntime]:
 
 
 def _named(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
-    model, path, lookup = served.model, (*served.path, "runtime"), observed.lookup
+    model = served.model
+    path = (*served.path, "runtime")
+    lookup = observed.lookup
     found = lookup.find(RUNTIME, namespace, model.runtime) or lookup.find(CLUSTER_RUNTIME, "", model.runtime)
     if found is None:
         near = closest(model.runtime, [each.name for each in _all(namespace, observed)], cutoff=0.85)
@@ -121,7 +124,8 @@ def _named(served: Served, namespace: str, observed: Observed) -> ServingRuntime
 
 
 def _selected(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
-    model, protocol = served.model, served.model.protocol_version or "v1"
+    model = served.model
+    protocol = served.model.protocol_version or "v1"
     usable = [
         each
         for each in _all(namespace, observed)
@@ -149,7 +153,8 @@ def _selected(served: Served, namespace: str, observed: Observed) -> ServingRunt
 def _rank(
     runtime: ServingRuntime, model: ModelSpec, runs_images: bool
 ) -> tuple[bool, bool, int, int, float, str]:
-    options, created = runtime.options, runtime.source.metadata.creation_timestamp
+    options = runtime.options
+    created = runtime.source.metadata.creation_timestamp
     priority = next(
         each.priority for each in options.supported_model_formats if each.name == model.model_format.name
     )

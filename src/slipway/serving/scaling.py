@@ -25,7 +25,8 @@ class Scaling:
     def of(cls, component: Component, before: ComponentLedger, live: Deployment | None) -> "Scaling":
         if live is None:
             return cls(component)
-        was, now = live.metadata.annotations.autoscaler_class, component.autoscaler_class
+        was = live.metadata.annotations.autoscaler_class
+        now = component.autoscaler_class
         replicas = live.spec.replicas
 
         kept = before.kept_replicas if was == now else replicas
@@ -50,7 +51,8 @@ class Scaling:
         return self.handed_over_replicas or None
 
     def autoscaler(self) -> Json | None:
-        component, options = self.component, self.component.options
+        component = self.component
+        options = self.component.options
         if component.autoscaler_class != "hpa":
             return None
         target = {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.kind, "name": component.name}

@@ -35,7 +35,8 @@ def conditions(
 
 
 def model_status(old: ServiceStatus, health: Health, refusal: Refusal | None) -> ModelStatus:
-    failure, before = health.failure, old.model_status or ModelStatus()
+    failure = health.failure
+    before = old.model_status or ModelStatus()
     active = "Loaded" if health.ready_pods else ""
     info = before.last_failure_info
     if refusal:
@@ -44,12 +45,16 @@ def model_status(old: ServiceStatus, health: Health, refusal: Refusal | None) ->
         transition, target = ("InvalidSpec", "FailedToLoad") if invalid else ("InProgress", "Pending")
         info = FailureInfo("InvalidPredictorSpec", refusal.message)
     elif health.latest is TRUE:
-        transition, target, info = "UpToDate", "Loaded", None
+        transition = "UpToDate"
+        target = "Loaded"
+        info = None
     elif failure:
-        transition, target = "BlockedByFailedLoad", "FailedToLoad"
+        transition = "BlockedByFailedLoad"
+        target = "FailedToLoad"
         info = FailureInfo("ModelLoadFailed", failure.cause, failure.replica, failure.exit_code)
     else:
-        transition, target = "InProgress", "Loading" if health.loading else "Pending"
+        transition = "InProgress"
+        target = "Loading" if health.loading else "Pending"
         info = info if info and info.reason == "ModelLoadFailed" else None
     return ModelStatus(
         transition, ModelStates(active, target), Copies(health.ready_pods, health.failed_pods), info

@@ -133,7 +133,8 @@ def resolve_links(links: dict[str, str], folder: Path) -> None:
         if not ready:
             raise FetchError(f"the link {next(iter(pending))!r} leads to no file; pack the file itself")
         for name in ready:
-            path, original = folder / name, folder / pending.pop(name)
+            path = folder / name
+            original = folder / pending.pop(name)
             path.parent.mkdir(parents=True, exist_ok=True)
             if original.is_dir():
                 shutil.copytree(original, path, copy_function=os.link)

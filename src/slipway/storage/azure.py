@@ -34,9 +34,11 @@ def from_uri(uri: str, env: Env) -> Location:
     token: AzureCredential | None = None
     remedy = "AZURE_STORAGE_ACCESS_KEY or another Azure credential"
     if url.query:
-        token, remedy = {"sas_token": url.query, "expires_at": None}, "the signature in the URL"
+        token = {"sas_token": url.query, "expires_at": None}
+        remedy = "the signature in the URL"
     elif "AZURE_ACCESS_TOKEN" in env:
-        token, remedy = {"token": env["AZURE_ACCESS_TOKEN"], "expires_at": None}, "AZURE_ACCESS_TOKEN"
+        token = {"token": env["AZURE_ACCESS_TOKEN"], "expires_at": None}
+        remedy = "AZURE_ACCESS_TOKEN"
     elif "AZURE_CLIENT_ID" in env:
         remedy = "the identity in AZURE_CLIENT_ID and what it may read"
 

@@ -194,7 +194,9 @@ class _Bucket:
 
     def _explain(self, error: Exception) -> FetchError:
         """Quotes only the status and code: the rest of an error's body may echo the signed request."""
-        endpoint, bucket, text = self._location.endpoint, self._location.bucket, str(error)
+        endpoint = self._location.endpoint
+        bucket = self._location.bucket
+        text = str(error)
         status = _status(error)
         code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else f"HTTP {status}"
         if code in {"NoSuchBucket", "ContainerNotFound", "InvalidBucketName"}:

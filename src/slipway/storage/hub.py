@@ -44,10 +44,8 @@ _NEEDS_TOKEN = "if it is private or gated, set HF_TOKEN to the token of an accou
 
 async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
     dataset = re.fullmatch(r"hf://datasets/([^/:]+/[^/:]+/?(?::.*)?)", uri)
-    kind, (repository, revision) = (
-        "dataset" if dataset else "model",
-        parse(f"hf://{dataset[1]}" if dataset else uri),
-    )
+    kind = "dataset" if dataset else "model"
+    (repository, revision) = parse(f"hf://{dataset[1]}" if dataset else uri)
     if constants.HF_HUB_OFFLINE:
         raise FetchError("HF_HUB_OFFLINE is set; unset it, or give the model's folder as file://")
     headers = build_hf_headers(library_name="slipway")
@@ -65,7 +63,8 @@ async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
 
     async def describe(name: str) -> RemoteFile:
         # By commit, so that a push during the download cannot mix two revisions.
-        url, size = parse_url(hf_hub_url(repository, name, repo_type=kind, revision=commit)), sizes[name]
+        url = parse_url(hf_hub_url(repository, name, repo_type=kind, revision=commit))
+        size = sizes[name]
         if size < SMALLEST_RANGE:
             return client.file(name, url, headers, size=size, version=commit, serves_ranges=False)
         return replace(await client.describe(name, url, headers), version=commit)

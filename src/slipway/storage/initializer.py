@@ -23,7 +23,8 @@ def pairs(arguments: list[str], env: MutableMapping[str, str] = os.environ) -> l
     """Also gives the variables in `env` the names that our sources read."""
     if len(arguments) != 2 or arguments[0] not in ("model", "dataset"):
         raise FetchError("expected: python -m slipway.storage.initializer model|dataset DEST")
-    what, uri = arguments[0], env.get("STORAGE_URI", "")
+    what = arguments[0]
+    uri = env.get("STORAGE_URI", "")
     if not uri:
         say(f"No {what} is asked for, so there is nothing to fetch")
         return []

@@ -41,7 +41,8 @@ class ImageReference:
     def parse(cls, image: str) -> Self:
         if not (found := _REFERENCE.fullmatch(image)):
             raise FetchError("it is not an image's full name; write it as oci://REGISTRY/NAME[:TAG]")
-        host, repository = _ALIASES.get(found["host"], found["host"]), found["repository"]
+        host = _ALIASES.get(found["host"], found["host"])
+        repository = found["repository"]
         if host == _DOCKER_HUB and "/" not in repository:
             repository = f"library/{repository}"
         return cls(host, repository, found["digest"] or found["tag"] or "latest")

@@ -106,7 +106,9 @@ def _keys(env: Env) -> S3Credential | None:
         raise FetchError(f"only one of the two keys is set; set {missing[0]} too")
     if missing:
         return None
-    key_id, secret, token = env[_KEYS[0]], env[_KEYS[1]], env.get("AWS_SESSION_TOKEN")
+    key_id = env[_KEYS[0]]
+    secret = env[_KEYS[1]]
+    token = env.get("AWS_SESSION_TOKEN")
     # These go into headers, where obstore would panic at them.
     if not f"{key_id}{token}".isprintable():
         raise FetchError("the access key or session token has a line break in it; correct the Secret")

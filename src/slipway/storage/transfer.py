@@ -95,7 +95,8 @@ class _Part:
     @retried
     async def advance(self) -> None:
         """Returns when it has got further, so that only attempts that achieve nothing use up the retries."""
-        wanted, written = self.remaining, 0
+        wanted = self.remaining
+        written = 0
         size = len(wanted) if wanted else self.file.size
         try:
             with self.path.open("r+b" if wanted else "wb") as output:

@@ -92,7 +92,8 @@ class WebClient:
         try:
             async with self.get(url, headers, range(1)) as response:
                 partial = response.status == HTTPStatus.PARTIAL_CONTENT
-                size, version = _size(response), _version(response)
+                size = _size(response)
+                version = _version(response)
         except StatusError as error:
             if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 raise

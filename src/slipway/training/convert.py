@@ -43,7 +43,8 @@ class Conversion:
     problems: list[Problem] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        spec, kind = self.job.spec, self.job.framework.kind
+        spec = self.job.spec
+        kind = self.job.framework.kind
         if isinstance(spec, MPIJobSpec):
             policy, job_set, trainer = self._mpi(spec)
         elif isinstance(spec, TFJobSpec):
@@ -108,11 +109,13 @@ class Conversion:
     def _replicated(
         self, name: str, role: str, variables: Sequence[Json] = (), *, trains: bool = True, **batch: int
     ) -> Json:
-        job, template = self.job, copy_of(self.job.roles[role].template)
+        job = self.job
+        template = copy_of(self.job.roles[role].template)
         main = next(each for each in template["spec"]["containers"] if each["name"] == job.main_name(role))
         _rename(template, main["name"])
         main |= {"name": NODE} | ({"env": [*main.get("env", ()), *variables]} if variables else {})
-        policy, limit = job.restart_policy(role), job.spec.run_policy.backoff_limit
+        policy = job.restart_policy(role)
+        limit = job.spec.run_policy.backoff_limit
         template["spec"]["restartPolicy"] = "Never" if policy in ("Never", "ExitCode") else "OnFailure"
         if policy in ("Always", "ExitCode"):
             self._lose(
@@ -145,10 +148,8 @@ class Conversion:
 
     def _peers(self, spec: JobSpec) -> tuple[Json, Json, Json]:
         """The kinds whose replicas all become nodes of one job, the lead first."""
-        job, roles = (
-            self.job,
-            [name for name in self.job.roles if self.job.count(name)] or list(self.job.roles),
-        )
+        job = self.job
+        roles = [name for name in self.job.roles if self.job.count(name)] or list(self.job.roles)
         chosen = roles[-1]
         for other in roles[:-1]:
             one, two = (
@@ -189,7 +190,9 @@ class Conversion:
 
     def _old_variables(self, lead: str) -> list[Json]:
         """Those that the program was written to read."""
-        job, kind, env = self.job, self.job.framework.kind, dict[str, object](PYTHONUNBUFFERED=1)
+        job = self.job
+        kind = self.job.framework.kind
+        env = dict[str, object](PYTHONUNBUFFERED=1)
         if kind == "PyTorchJob":
             if lead != "Master" or self._needs_only_torchrun():
                 return []
@@ -231,14 +234,16 @@ class Conversion:
         if self.job.framework.kind != "PyTorchJob" or not self._needs_only_torchrun():
             return None
         batch = job_set["replicatedJobs"][0]["template"]["spec"]
-        template, main = batch["template"], batch["template"]["spec"]["containers"][0]
+        template = batch["template"]
+        main = batch["template"]["spec"]["containers"][0]
         plain = {"template": {"spec": {"containers": [main], "restartPolicy": "OnFailure"}}}
         if batch != plain or template.get("metadata") or main.keys() - {"name", *_TRAINER_FIELDS}:
             return None
         return {new: main[old] for old, new in _TRAINER_FIELDS.items() if old in main}
 
     def _tensorflow(self, spec: TFJobSpec) -> tuple[Json, Json, Json]:
-        job, lead = self.job, self.job.framework.lead(self.job)
+        job = self.job
+        lead = self.job.framework.lead(self.job)
         counts = {name: job.count(name) for name in job.roles if job.count(name)}
         stage = {name: NODE if name == lead else name.lower() for name in counts}
         # Each has a port of its own, or they could not run on one machine.
@@ -276,7 +281,8 @@ class Conversion:
         return {"numNodes": max(job.count(lead), 1)}, {"replicatedJobs": jobs, **success}, {}
 
     def _mpi(self, spec: MPIJobSpec) -> tuple[Json, Json, Json]:
-        job, workers = self.job, self.job.count(WORKER)
+        job = self.job
+        workers = self.job.count(WORKER)
         jobs = [self._replicated(LAUNCHER, MPI_LAUNCHER)]
         if workers:
             jobs = [

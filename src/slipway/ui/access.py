@@ -20,7 +20,8 @@ from slipway.ui.sessions import KEY_HEADER, SESSION, Session, offered_key
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
 _BEARER = re.compile(r"[A-Za-z0-9._~+/:=-]+")
-_MOST_CALLERS, _MOST_SESSIONS = 64, 1000
+_MOST_CALLERS = 64
+_MOST_SESSIONS = 1000
 
 
 class RequestRefusedError(Exception):

@@ -41,7 +41,8 @@ class Feed:
         self.note(_GAP)
 
     def take(self) -> Json:
-        lines, room = [("", _GAP)] * self._overrun, _BATCH_CHARACTERS
+        lines = [("", _GAP)] * self._overrun
+        room = _BATCH_CHARACTERS
         self._overrun = False
         while self._lines and len(lines) < TAIL and room > 0:
             source, text = self._lines.popleft()

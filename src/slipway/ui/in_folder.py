@@ -26,7 +26,9 @@ _CHUNK = 256 * 1024
 
 class InFolder:
     def __init__(self, folder: Path, session: aiohttp.ClientSession) -> None:
-        self._folder, self._store, self._session = folder, Store(folder), session
+        self._folder = folder
+        self._store = Store(folder)
+        self._session = session
         self.memory = TtlCache()
         self._by_uid: dict[str, Run] = {}
         # For each run, how far its log has been searched for replicas' names, and those found.
@@ -77,7 +79,8 @@ class InFolder:
         return Detail(outcome, summarize_run(run, workload), await asyncio.to_thread(self._replicas_of, run))
 
     async def follow_logs(self, workload: Workload, replica: str, feed: Feed) -> None:
-        run, seen = self._by_uid[workload.metadata.uid], 0
+        run = self._by_uid[workload.metadata.uid]
+        seen = 0
         while True:
             seen, lines = await asyncio.to_thread(_added, run, seen, replica)
             if len(lines) > TAIL and feed.begun:

@@ -66,7 +66,9 @@ async def if_allowed(answer: Awaitable[T]) -> T | None:
 
 class OnCluster:
     def __init__(self, client: Client) -> None:
-        self.client, self.memory, self._workload_list = client, TtlCache(), WorkloadList(client)
+        self.client = client
+        self.memory = TtlCache()
+        self._workload_list = WorkloadList(client)
 
     @property
     def place(self) -> str:
@@ -91,7 +93,8 @@ class OnCluster:
         return str(status["userInfo"]["username"])
 
     async def home(self) -> str:
-        user, chosen = await self.user(), self.client.credentials.namespace
+        user = await self.user()
+        chosen = self.client.credentials.namespace
         if not chosen and user.startswith(_ACCOUNT_PREFIX):
             return user.removeprefix(_ACCOUNT_PREFIX).partition(":")[0]
         return chosen or "default"
@@ -130,7 +133,8 @@ class OnCluster:
         return summary_of(workload)
 
     async def detail(self, workload: Workload) -> Detail:
-        summary, metadata = summary_of(workload), workload.metadata
+        summary = summary_of(workload)
+        metadata = workload.metadata
         pods, events = await asyncio.gather(
             if_allowed(query.list_pods(self.client, workload)),
             if_allowed(

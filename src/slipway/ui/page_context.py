@@ -139,7 +139,8 @@ class PageContext:
     @classmethod
     async def of(cls, request: web.Request) -> "PageContext":
         backend = request[BACKEND]
-        user, may_see_all = await backend.user(), await backend.sees_all_namespaces()
+        user = await backend.user()
+        may_see_all = await backend.sees_all_namespaces()
         usual = await request.app[PREFERENCES].usual_namespace(backend)
         namespace = request.query.get("namespace", usual).strip()
         for problem in check_label_name(namespace, ()) if namespace else ():

@@ -31,8 +31,12 @@ def _sources(pods: Iterable[Pod], replica: str) -> dict[_Key, LogSource]:
 
 class PodLogs:
     def __init__(self, client: Client, workload: Workload, replica: str, feed: Feed) -> None:
-        self._client, self._workload, self._replica, self._feed = client, workload, replica, feed
-        self._namespace, self._changed = workload.metadata.namespace, asyncio.Event()
+        self._client = client
+        self._workload = workload
+        self._replica = replica
+        self._feed = feed
+        self._namespace = workload.metadata.namespace
+        self._changed = asyncio.Event()
         self._pods = Informer(
             client, POD, Pod, lambda *_: self._changed.set(), self._namespace, query.pod_selector(workload)
         )
@@ -66,7 +70,8 @@ class PodLogs:
         return {key: tail[-1][0] for key, tail in zip(sources, tails, strict=True) if tail}
 
     async def _tail(self, source: LogSource, count: int) -> deque[tuple[str, str, str]]:
-        lines, newest = deque[tuple[str, str, str]](maxlen=count), ""
+        lines = deque[tuple[str, str, str]](maxlen=count)
+        newest = ""
         try:
             async for line in read_log(
                 self._client, self._namespace, source, tailLines=count, timestamps="true"
@@ -93,7 +98,8 @@ class PodLogs:
             if sum(each in sources for each in self._streams) >= MOST_SOURCES:
                 self._leave_out([key])
                 continue
-            emit, more_to_come = partial(self._feed.line, str(source)), partial(self._may_write, key, source)
+            emit = partial(self._feed.line, str(source))
+            more_to_come = partial(self._may_write, key, source)
             self._streams[key] = asyncio.create_task(
                 follow_log(
                     self._client,

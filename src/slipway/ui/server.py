@@ -142,7 +142,8 @@ async def _access(options: ServerOptions, stack: AsyncExitStack) -> Access:
         )
         await stack.enter_async_context(session)
         return LinkHolder(InFolder(options.folder, session))
-    kubeconfig, context = options.login.kubeconfig, options.login.context
+    kubeconfig = options.login.kubeconfig
+    context = options.login.context
     try:
         credentials = await Login(kubeconfig, context, anonymous=options.shared).load()
     except UserError as error:
@@ -205,21 +206,28 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         # A log's stream is no page, and would never finish loading.
         if request.method == "GET" and request.match_info.route.name != "log":
             return unlock.page(request, str(error))
-        status, message = error.status, str(error)
+        status = error.status
+        message = str(error)
     except RequestRefusedError as error:
-        status, message = error.status, str(error)
+        status = error.status
+        message = str(error)
     except ApiError as error:
-        status, message = error.status if 400 <= error.status < 500 else 503, str(error)
+        status = error.status if 400 <= error.status < 500 else 503
+        message = str(error)
         if status == 401:
             message = "the cluster no longer accepts your login; log in again, as you do for kubectl"
     except UserError as error:
-        status, message = 401, str(error)
+        status = 401
+        message = str(error)
     except web.HTTPRequestEntityTooLarge:
-        status, message = 413, f"that is more than the limit of {LARGEST_REQUEST // 2**20} MiB"
+        status = 413
+        message = f"that is more than the limit of {LARGEST_REQUEST // 2**20} MiB"
     except web.HTTPClientError as error:
-        status, message = error.status, "there is no such page"
+        status = error.status
+        message = "there is no such page"
     except FileNotFoundError as error:
-        status, message = 404, f"{error.filename} is gone"
+        status = 404
+        message = f"{error.filename} is gone"
     return await _refusal(request, status, message)
 
 

@@ -34,7 +34,8 @@ def timeline(workload: Workload, detail: Detail) -> list[TimelineEvent]:
 
 
 def _moments(workload: Workload, status: _Status, detail: Detail) -> Iterator[TimelineEvent]:
-    job_state, recovery = status.slipway, status.slipway.recovery
+    job_state = status.slipway
+    recovery = status.slipway.recovery
     subject = f"{workload.kind} {workload.metadata.name} "
     yield TimelineEvent(workload.metadata.creation_timestamp, "Created")
     yield from (

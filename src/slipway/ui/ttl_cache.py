@@ -15,7 +15,8 @@ class TtlCache:
         """An error is not remembered."""
         if (known := self._answers.get(key)) and monotonic() < known[0]:
             return cast(T, known[1])
-        answer, now = await ask(), monotonic()
+        answer = await ask()
+        now = monotonic()
         self._answers = {key: each for key, each in self._answers.items() if now < each[0]}
         self._answers[key] = now + seconds, answer
         return answer

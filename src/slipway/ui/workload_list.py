@@ -43,7 +43,8 @@ class _Watch:
         self.rows: dict[tuple[str, str], Row] = {}
         self.used_at = monotonic()
         self._cache = Informer(client, KINDS[kind].resource, _Sealed, self._changed, namespace or None)
-        self._task, self._on_idle = asyncio.create_task(self._cache.run()), on_idle
+        self._task = asyncio.create_task(self._cache.run())
+        self._on_idle = on_idle
         self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, on_idle)
 
     async def read(self) -> list[Row]:
@@ -70,7 +71,8 @@ class _Watch:
 
 class WorkloadList:
     def __init__(self, client: Client) -> None:
-        self._client, self._memory = client, TtlCache()
+        self._client = client
+        self._memory = TtlCache()
         self._watches: dict[tuple[str, str], _Watch] = {}
 
     async def listing(self, kinds: Sequence[str], namespace: str) -> Listing:
@@ -80,7 +82,8 @@ class WorkloadList:
                 for kind in kinds
             )
         )
-        watches, withheld = [], []
+        watches = []
+        withheld = []
         for kind, refusal in zip(kinds, refusals, strict=True):
             if refusal is None:
                 watches.append(self._watch(kind, namespace))

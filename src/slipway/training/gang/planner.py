@@ -133,12 +133,10 @@ def decide(
     decision = _carry_on(gang, replica_states, job_state, pods, deadline, now)
     if stall_due and now >= stall_due:
         running = (replica for replica, pod in replica_states.alive if pod.status.phase == "Running")
-        decision, stall_due = (
-            dataclasses.replace(
-                decision, logs_to_check=[LogSource(each.name, each.role.main_container) for each in running]
-            ),
-            None,
+        decision = dataclasses.replace(
+            decision, logs_to_check=[LogSource(each.name, each.role.main_container) for each in running]
         )
+        stall_due = None
     return dataclasses.replace(
         decision,
         wake_at=soonest(

@@ -125,7 +125,8 @@ class ReplicaStates:
         """Whether all the goals of any one entry are still within reach."""
         if not any(each.lost for each in self.counts_by_role.values()):
             return True
-        waiting, stuck = {each.role.name for each in self.missing}, set[str]()
+        waiting = {each.role.name for each in self.missing}
+        stuck = set[str]()
 
         def can_meet(goal: Goal) -> bool:
             return goal.role not in stuck and self.counts_by_role[goal.role].can_meet(goal.need)
@@ -183,7 +184,8 @@ def classify_replicas(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) 
     unclaimed = {name: pod for name, pod in pods.items() if pod.attempt >= job_state.attempt}
     dismissed = set(job_state.dismissed)
     for replica in gang.replicas():
-        role_counts, pod = replica_states.counts_by_role[replica.role.name], unclaimed.pop(replica.name, None)
+        role_counts = replica_states.counts_by_role[replica.role.name]
+        pod = unclaimed.pop(replica.name, None)
         if replica.number in role_counts.succeeded:
             continue
         if pod is None:

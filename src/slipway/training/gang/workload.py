@@ -130,7 +130,8 @@ def pod_from(
     template: Json, workload: Workload, gang: Gang, replica: Replica, attempt: int, labels: Mapping[str, str]
 ) -> Json:
     """Finish a copy of the role's template that its kind has wired."""
-    spec, written = template["spec"], template.get("metadata", {})
+    spec = template["spec"]
+    written = template.get("metadata", {})
     spec["restartPolicy"] = replica.role.pod_restart_policy
     if spec.get("hostNetwork") and spec.get("dnsPolicy", "") in ("", "ClusterFirst"):
         # It would get the node's resolver, which knows none of its peers.

@@ -58,7 +58,8 @@ def _check_options(job: Job[Spec]) -> Iterator[Problem]:
 
 
 def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:
-    framework, seen = job.framework, set()
+    framework = job.framework
+    seen = set()
     for written in job.spec.roles:
         path = ("spec", framework.roles_key, written)
         if written.lower() in seen:
@@ -83,7 +84,9 @@ def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:
 
 
 def _check_template(job: Job[Spec], role: str) -> Iterator[Problem]:
-    template, path, main = job.roles[role].template, job.path(role, "template"), job.framework.main_container
+    template = job.roles[role].template
+    path = job.path(role, "template")
+    main = job.framework.main_container
     spec = template.get("spec", {})
     yield from check_template_metadata(template, path)
     containers = spec.get("containers", [])
@@ -138,7 +141,8 @@ def require_containers(crd: Json, framework: Framework[Spec]) -> None:
     spec = crd["spec"]["versions"][-1]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     template = spec["properties"][framework.roles_key]["additionalProperties"]["properties"]["template"]
     pod = template["properties"]["spec"]
-    containers, main = pod["properties"]["containers"], framework.main_container
+    containers = pod["properties"]["containers"]
+    main = framework.main_container
     for schema, field in ((template, "spec"), (pod, "containers"), (containers["items"], "image")):
         schema["required"] = sorted({*schema.get("required", ()), field})
     containers["x-kubernetes-validations"] = [

@@ -45,7 +45,9 @@ def read_progress(status: JobStatus) -> StoredProgress:
 
 class Conditions:
     def __init__(self, kind: str, name: str, status: JobStatus, now: datetime) -> None:
-        self._kind, self._subject, self._now = kind, f"{kind} {name}", whole_seconds(now)
+        self._kind = kind
+        self._subject = f"{kind} {name}"
+        self._now = whole_seconds(now)
         self.entries = list(status.conditions)
         if not self._find("Created"):
             self.entries.insert(0, self._make("Created", "True", "{}Created", "is created"))
@@ -55,7 +57,8 @@ class Conditions:
 
     def set(self, kind: str, predicate: str, *, status: str = "True", reason: str = "") -> None:
         """In `reason`, {} stands for the kind of job."""
-        new, old = self._make(kind, status, reason or f"{{}}{kind}", predicate), self._find(kind)
+        new = self._make(kind, status, reason or f"{{}}{kind}", predicate)
+        old = self._find(kind)
         if old and (old.status, old.reason) == (new.status, new.reason):
             return
         if old and old.status == status:

@@ -172,6 +172,7 @@ class Placement(Generic[Spec]):
     group: PodGroup | None = None
 
     def address(self, role: str, number: int, *, port: int | None = None, suffix: str = "") -> Address:
-        job, pod = self.job, self.job.pod_name(role, number)
+        job = self.job
+        pod = self.job.pod_name(role, number)
         host = f"{pod}.{job.name}" if self.shared_service else pod
         return self.observed.peers.address(pod, host + suffix, port or job.port(role), self.attempt)

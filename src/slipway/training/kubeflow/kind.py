@@ -63,7 +63,8 @@ class KubeflowKind(Generic[Spec]):
         return check_job(self.job(workload))
 
     def why_paused(self, workload: Workload) -> Problem | None:
-        policy, path = self.job(workload).spec.run_policy, ("spec", "runPolicy")
+        policy = self.job(workload).spec.run_policy
+        path = ("spec", "runPolicy")
         if policy.managed_by not in OWN_MANAGERS:
             return Problem((*path, "managedBy"), "leaves the job to another controller", "remove it")
         return Problem((*path, "suspend"), "the job is suspended", "remove it") if policy.suspend else None
@@ -145,7 +146,8 @@ class KubeflowKind(Generic[Spec]):
 
     def summarize(self, workload: Workload) -> Summary:
         status = msgspec.convert(workload.status, JobStatus)
-        phase, first = conditions.read_progress(status).phase, status.slipway.first_failure
+        phase = conditions.read_progress(status).phase
+        first = status.slipway.first_failure
         end = status.completion_time
         # Another controller may have added conditions of its own.
         states = [each for each in status.conditions if each.status == "True" and each.type in list(State)]

@@ -13,8 +13,10 @@ _OWN_ADDRESS = {"fieldRef": {"fieldPath": "status.podIP"}}
 
 
 def _wire(pod: Json, placement: Placement[PaddleJobSpec], me: Replica) -> None:
-    job, lead_role = placement.job, first_role(placement.job)
-    lead, leads = placement.address(lead_role, 0), (me.role.name, me.number) == (lead_role, 0)
+    job = placement.job
+    lead_role = first_role(placement.job)
+    lead = placement.address(lead_role, 0)
+    leads = (me.role.name, me.number) == (lead_role, 0)
     env: dict[str, object] = {"PYTHONUNBUFFERED": 1, "PADDLE_JOB_ID": job.name, "PADDLE_NNODES": job.size}
     if leads:
         # The launcher takes the lead only if the address that it is given is its own.

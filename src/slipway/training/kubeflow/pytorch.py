@@ -45,7 +45,8 @@ def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
 
 
 def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
-    job, elastic = placement.job, placement.job.spec.elastic_policy
+    job = placement.job
+    elastic = placement.job.spec.elastic_policy
     processes = job.spec.nproc_per_node
     env: dict[str, object] = {"PYTHONUNBUFFERED": 1}
     defaults = ["PYTHONUNBUFFERED"]
@@ -113,7 +114,8 @@ def _autoscaler(job: PyTorchJob) -> Iterator[DesiredChild]:
 
 
 def _check(job: PyTorchJob) -> Iterator[Problem]:
-    spec, elastic = job.spec, job.spec.elastic_policy
+    spec = job.spec
+    elastic = job.spec.elastic_policy
     if "Master" in job.roles and job.count("Master") != 1:
         yield Problem(
             job.path("Master", "replicas"), "a job has exactly one Master", "use 1, and add Workers"

@@ -37,7 +37,8 @@ def _replica_service(placement: Placement[Spec], replica: Replica) -> Json:
     ports: dict[tuple[int, str], Json] = {}
     # Unlike a container, a Service may list a port only once, and must name each of several.
     for port in sorted(placement.job.ports(replica.role.name), key=lambda port: not port.get("name")):
-        number, protocol = port["containerPort"], port.get("protocol") or "TCP"
+        number = port["containerPort"]
+        protocol = port.get("protocol") or "TCP"
         name = port.get("name") or f"{protocol.lower()}-{number}"
         ports.setdefault((number, protocol), {"name": name, "port": number, "protocol": protocol})
     return _service(placement, replica.name, placement.job.replica_labels(replica), list(ports.values()))

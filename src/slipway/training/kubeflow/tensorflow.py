@@ -32,7 +32,8 @@ def _success(job: TFJob) -> list[list[Goal]]:
 
 
 def _wire(pod: Json, placement: Placement[TFJobSpec], me: Replica) -> None:
-    job, domain = placement.job, placement.observed.settings.cluster_domain
+    job = placement.job
+    domain = placement.observed.settings.cluster_domain
     if sum(map(job.count, _ROLES)) == 1:
         return
     suffix = f".{job.workload.metadata.namespace}.svc" + (f".{domain}" if domain else "")
@@ -40,7 +41,8 @@ def _wire(pod: Json, placement: Placement[TFJobSpec], me: Replica) -> None:
     def addresses(role: str, numbers: range | list[int]) -> list[str]:
         return [str(placement.address(role, number, suffix=suffix)) for number in numbers]
 
-    role, task = me.role.name, {"type": me.role.name.lower(), "index": me.number}
+    role = me.role.name
+    task = {"type": me.role.name.lower(), "index": me.number}
     config: Json
     if not job.spec.enable_dynamic_worker:
         cluster = {

@@ -84,7 +84,8 @@ class Translation(Job[Spec]):
         if not observed.settings.gang_scheduler:
             return None
         policy = self.spec.run_policy.scheduling_policy or SchedulingPolicy()
-        roles, least = [role for role in gang.roles if not role.waits_for], policy.min_available
+        roles = [role for role in gang.roles if not role.waits_for]
+        least = policy.min_available
         if least is not None and len(roles) < len(gang.roles):
             least = min(least, sum(len(role.pods) for role in roles))
         return PodGroup(
@@ -104,7 +105,8 @@ class Translation(Job[Spec]):
         return group.admission_wait(observed)
 
     def check_scheduling(self, gang: Gang, observed: Observed) -> Iterator[Problem]:
-        policy, group = self.spec.run_policy.scheduling_policy, self.pod_group(gang, observed)
+        policy = self.spec.run_policy.scheduling_policy
+        group = self.pod_group(gang, observed)
         if policy and not group:
             cause = "has no effect unless the operator makes PodGroups"
             yield Problem(_POLICY, cause, "start it with --gang-scheduler-name", warning=True)
@@ -154,7 +156,8 @@ class Translation(Job[Spec]):
             yield from (DesiredChild(resource, name) for name in observed.children[resource])
 
     def pod(self, placement: Placement[Spec], gang: Gang, replica: Replica) -> Json:
-        template, role = copy_of(replica.role.template), replica.role.name
+        template = copy_of(replica.role.template)
+        role = replica.role.name
         spec = template["spec"]
         self.wire(spec, placement, replica)
         if placement.group:
@@ -175,7 +178,8 @@ class Translation(Job[Spec]):
         return self.replica_labels(replica) | ({JOB_ROLE_LABEL: "master"} if leads else {})
 
     def status(self, old: JobStatus, decision: Decision, now: datetime) -> JobStatus:
-        phase, job_state = decision.phase, decision.job_state
+        phase = decision.phase
+        job_state = decision.job_state
         if read_progress(old).phase.finished:
             return replace(old, slipway=job_state)
         conditions = Conditions(self.framework.kind, self.name, old, now)

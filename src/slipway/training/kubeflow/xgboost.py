@@ -12,7 +12,8 @@ from slipway.training.kubeflow.framework import Framework, Job, Placement
 
 
 def _wire(pod: Json, placement: Placement[XGBoostJobSpec], me: Replica) -> None:
-    job, (host, port) = placement.job, placement.address("Master", 0)
+    job = placement.job
+    (host, port) = placement.address("Master", 0)
     env = {"MASTER_PORT": port, "MASTER_ADDR": host, "WORLD_SIZE": job.size}
     env |= {"RANK": me.number + (me.role.name == "Worker"), "PYTHONUNBUFFERED": 1}
     if workers := [placement.address("Worker", number) for number in range(job.count("Worker"))]:

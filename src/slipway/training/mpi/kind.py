@@ -29,7 +29,8 @@ from slipway.training.mpi.job import BASE, MpiJob
 from slipway.training.mpi.v1 import V1, ExecJob
 from slipway.training.mpi.v2beta1 import V2BETA1, SshJob
 
-_ROLES, _IS_V1 = "self.mpiReplicaSpecs", "self.writtenAs == 'v1'"
+_ROLES = "self.mpiReplicaSpecs"
+_IS_V1 = "self.writtenAs == 'v1'"
 _RULES = (
     rule(
         f"has({_ROLES}.Launcher) && {_ROLES}.Launcher.?replicas.orValue(1) == 1",
@@ -94,6 +95,7 @@ class MPIJobKind(KubeflowKind[MPIJobSpec]):
         return Resource(f"kubeflow.org/{version}", "MPIJob", "mpijobs")
 
     def job(self, workload: Workload) -> MpiJob:
-        resource, spec = self.written_as(workload), msgspec.convert(workload.spec, MPIJobSpec)
+        resource = self.written_as(workload)
+        spec = msgspec.convert(workload.spec, MPIJobSpec)
         workload = structs.replace(workload, api_version=resource.api_version)
         return ExecJob(V1, workload, spec) if resource.version == "v1" else SshJob(V2BETA1, workload, spec)

@@ -59,7 +59,8 @@ class ExecJob(MpiJob):
     def support(
         self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision
     ) -> Iterator[DesiredChild]:
-        observed, under_way = placement.observed, decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
+        observed = placement.observed
+        under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
         if not observed.backend.has_pod_network:
             yield self.config(self.local_files(self.count(WORKER) + self._launcher_has_gpu))
         elif under_way:
@@ -76,9 +77,12 @@ class ExecJob(MpiJob):
         return (each for each in super().kept(decision, observed) if whole or each.resource != ROLE)
 
     def _service_account(self, observed: Observed) -> Iterator[DesiredChild]:
-        name, lookup, own = self._account, observed.lookup, observed.children.get(SERVICE_ACCOUNT, {})
+        name = self._account
+        lookup = observed.lookup
+        own = observed.children.get(SERVICE_ACCOUNT, {})
         yield from (DesiredChild(SERVICE_ACCOUNT, each) for each in own)
-        namespace, default = self.workload.metadata.namespace, name == self.launcher
+        namespace = self.workload.metadata.namespace
+        default = name == self.launcher
         if name not in own and (
             not lookup.find(SERVICE_ACCOUNT, namespace, name) if lookup.sees_all_objects else default
         ):
@@ -87,7 +91,8 @@ class ExecJob(MpiJob):
             )
 
     def _files(self, observed: Observed) -> dict[str, str]:
-        first, slots = [self.launcher] * self._launcher_has_gpu, self.spec.slots_per_worker
+        first = [self.launcher] * self._launcher_has_gpu
+        slots = self.spec.slots_per_worker
         container = (
             f" --container {shlex.quote(self.spec.main_container)}" if self.spec.main_container else ""
         )
@@ -107,7 +112,8 @@ class ExecJob(MpiJob):
             rules.append(
                 {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers}
             )
-        child, name = self.workload.child, self.launcher
+        child = self.workload.child
+        name = self.launcher
         yield DesiredChild.kept_current(ROLE, child(ROLE, name, self.app_labels, rules=rules))
         subject = {
             "kind": "ServiceAccount",
@@ -119,7 +125,8 @@ class ExecJob(MpiJob):
         yield DesiredChild.kept_current(ROLE_BINDING, binding)
 
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
-        first, settings = pod["containers"][0], placement.observed.settings
+        first = pod["containers"][0]
+        settings = placement.observed.settings
         if replica.role.name == WORKER:
             if not first.get("command"):
                 first |= {"command": ["sleep"], "args": ["365d"]}
@@ -158,7 +165,8 @@ def _check(job: Job[MPIJobSpec]) -> Iterator[Problem]:
     containers = (
         job.roles[WORKER].template.get("spec", {}).get("containers", ()) if WORKER in job.roles else ()
     )
-    names, main = [each.get("name", "") for each in containers], job.spec.main_container
+    names = [each.get("name", "") for each in containers]
+    main = job.spec.main_container
     if main and names and main not in names:
         yield Problem(
             ("spec", "mainContainer"), f"the workers have no container {quoted(main)}", suggest(main, names)

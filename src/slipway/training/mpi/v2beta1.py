@@ -67,7 +67,8 @@ class SshJob(MpiJob):
         return self.roles[role].restart_policy or ("OnFailure" if role == LAUNCHER else "Never")
 
     def role(self, name: str, observed: Observed) -> Role:
-        role, policy = super().role(name, observed), self.spec.run_policy
+        role = super().role(name, observed)
+        policy = self.spec.run_policy
         if name != LAUNCHER:
             on_failure = OnFailure.FAIL_IF_EVICTED if role.on_failure is OnFailure.FAIL else role.on_failure
             return replace(role, on_failure=on_failure, role_limits=RoleLimits())
@@ -116,7 +117,8 @@ class SshJob(MpiJob):
     def support(
         self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision
     ) -> Iterator[DesiredChild]:
-        observed, spec = placement.observed, self.spec
+        observed = placement.observed
+        spec = self.spec
         first = [self.launcher] * spec.run_launcher_as_worker
         if not observed.backend.has_pod_network:
             yield self.config(self.local_files(len(first) + self.count(WORKER), spec.mpi_implementation))
@@ -139,17 +141,17 @@ class SshJob(MpiJob):
         return ".".join(filter(None, parts))
 
     def pod_labels(self, replica: Replica) -> dict[str, str]:
-        labels, shift = (
-            self.labels | {JOB_ROLE_LABEL: replica.role.name.lower()},
-            self.spec.run_launcher_as_worker,
-        )
+        labels = self.labels | {JOB_ROLE_LABEL: replica.role.name.lower()}
+        shift = self.spec.run_launcher_as_worker
         if replica.role.name == WORKER:
             return labels | {INDEX_LABEL: str(replica.number + shift)}
         as_batch_job = dict.fromkeys(("batch.kubernetes.io/job-name", "job-name"), replica.name)
         return labels | as_batch_job | ({INDEX_LABEL: "0"} if shift else {})
 
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
-        first, settings, spec = pod["containers"][0], placement.observed.settings, self.spec
+        first = pod["containers"][0]
+        settings = placement.observed.settings
+        spec = self.spec
         add_env(first, {"K_MPI_JOB_ROLE": replica.role.name.lower()})
         if settings.backend.has_pod_network:
             pod |= {"hostname": replica.name, "subdomain": self.name}
@@ -204,10 +206,8 @@ class SshJob(MpiJob):
         if role == WORKER:
             return ReplicaStatus() if decision.phase is Phase.SUSPENDED or decision.phase.finished else counts
         # Every launcher that has failed, though only the last is still there.
-        retry, to_blame = (
-            decision.job_state.retries.get(self.launcher),
-            decision.transition and decision.transition.role == role,
-        )
+        retry = decision.job_state.retries.get(self.launcher)
+        to_blame = decision.transition and decision.transition.role == role
         last = max(counts.failed, bool(to_blame)) if decision.phase is Phase.FAILED else 0
         active = 0 if decision.phase.finished else counts.active
         return structs.replace(counts, active=active, failed=(retry.failures if retry else 0) + last)

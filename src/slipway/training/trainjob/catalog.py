@@ -29,7 +29,9 @@ _TUNED = {
 }
 _WORKSPACE = [{"name": "initializer", "mountPath": "/workspace"}]
 _FETCHER_RESOURCES = {"requests": {"cpu": "100m", "memory": "100Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
-_MPI_HOME, _MPI_USER, _OWN_USER = "/home/mpiuser", 1000, 65532
+_MPI_HOME = "/home/mpiuser"
+_MPI_USER = 1000
+_OWN_USER = 65532
 
 
 def training_runtimes(images: Mapping[str, str], own_image: str) -> list[Json]:

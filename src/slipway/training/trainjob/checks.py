@@ -64,7 +64,9 @@ def _check_coordinator(layout: Layout) -> Iterator[Problem]:
 
 
 def _check_trainer(layout: Layout) -> Iterator[Problem]:
-    trainer, mpi, path = layout.spec.trainer, layout.runtime.ml_policy.mpi, ("spec", "trainer")
+    trainer = layout.spec.trainer
+    mpi = layout.runtime.ml_policy.mpi
+    path = ("spec", "trainer")
     if trainer != Trainer() and not layout.trainer:
         remedy = f"label one of its replicated jobs' templates {STEP_LABEL}: {TRAINER}"
         yield Problem(path, "the runtime has no trainer to lay this over", remedy)
@@ -117,7 +119,8 @@ def _check_patches(layout: Layout) -> Iterator[Problem]:
         for group in CONTAINER_LISTS:
             names = [each["name"] for each in stage.template["spec"].get(group, ())]
             for index, container in enumerate(patch.spec.get(group, ())):
-                name, path = container.get("name", ""), (*patch.spec_path, group, index)
+                name = container.get("name", "")
+                path = (*patch.spec_path, group, index)
                 if name not in names:
                     cause = f"the runtime's job {stage.name} has no such container as {quoted(name)}"
                     yield Problem((*path, "name"), cause, suggest(name, names) if names else "remove it")

@@ -183,7 +183,8 @@ class TrainJobKind:
             if problem.reason.startswith("TrainingRuntime")
             else "TrainJobResourcesCreationFailed"
         )
-        event, suspended = Event(reason, str(problem), warning=True), bool(workload.spec.get("suspend"))
+        event = Event(reason, str(problem), warning=True)
+        suspended = bool(workload.spec.get("suspend"))
         if old.start_time and not suspended:
             return self._only_say(workload, event)
         gang = Gang([], [], suspended=suspended, resumes=True)
@@ -203,7 +204,8 @@ class TrainJobKind:
 
     def summarize(self, workload: Workload) -> Summary:
         stored = msgspec.convert(workload.status, TrainJobStatus)
-        phase, end = status.read_progress(stored).phase, stored.completion_time
+        phase = status.read_progress(stored).phase
+        end = stored.completion_time
         said = stored.conditions[-1].message if stored.conditions else "no operator has looked at it yet"
         return Summary(
             state=State(stored.phase) if stored.phase else _STATES[phase],
@@ -268,7 +270,8 @@ def _kept(decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
 def _children(
     layout: Layout, runtime: TrainingRuntime, gang: Gang, decision: Decision, observed: Observed
 ) -> Iterator[DesiredChild]:
-    name, body = snapshot_name(layout.workload), {"immutable": True, "data": {"runtime": runtime.text}}
+    name = snapshot_name(layout.workload)
+    body = {"immutable": True, "data": {"runtime": runtime.text}}
     yield DesiredChild(
         CONFIG_MAP, name, lambda: layout.workload.child(CONFIG_MAP, name, layout.labels, None, **body)
     )

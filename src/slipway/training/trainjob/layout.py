@@ -162,7 +162,8 @@ class Layout:
         }
 
     def _count(self, job: ReplicatedJob) -> int:
-        policy, own = self.runtime.ml_policy, job.template.spec.parallelism or 1
+        policy = self.runtime.ml_policy
+        own = job.template.spec.parallelism or 1
         nodes = self.spec.trainer.num_nodes or policy.num_nodes or 1
         if not policy.mpi:
             return nodes if step_of(job) == TRAINER else own

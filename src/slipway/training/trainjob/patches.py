@@ -37,7 +37,8 @@ def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
             yield Patch(target.name, old.metadata, _body(old.spec), where, (*path, "spec"))
     for index, patch in enumerate(spec.runtime_patches):
         for number, job in enumerate(patch.training_runtime_spec.template.spec.replicated_jobs):
-            path, pod = (*_job_set_path(index), "spec", "replicatedJobs", number), job.template.spec.template
+            path = (*_job_set_path(index), "spec", "replicatedJobs", number)
+            pod = job.template.spec.template
             where = (*path, "template", "spec", "template", "spec")
             yield Patch(job.name, pod.metadata, _body(pod.spec), (*path, "name"), where)
 
@@ -57,7 +58,8 @@ def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, LabelsAndAnnota
     """The labels and annotations that are meant for the JobSet or its Jobs."""
     yield ("spec",), LabelsAndAnnotations(spec.labels, spec.annotations)
     for index, patch in enumerate(spec.runtime_patches):
-        job_set, path = patch.training_runtime_spec.template, _job_set_path(index)
+        job_set = patch.training_runtime_spec.template
+        path = _job_set_path(index)
         yield (*path, "metadata"), job_set.metadata
         for number, job in enumerate(job_set.spec.replicated_jobs):
             yield (*path, "spec", "replicatedJobs", number, "template", "metadata"), job.template.metadata

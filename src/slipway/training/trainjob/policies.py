@@ -85,7 +85,8 @@ def mpi_children(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
 
 
 def _variables(layout: Layout, lead: Address, backend: Capabilities = CLUSTER) -> dict[str, object]:
-    policy, nodes = layout.runtime.ml_policy, layout.trainer.count if layout.trainer else 1
+    policy = layout.runtime.ml_policy
+    nodes = layout.trainer.count if layout.trainer else 1
     if policy.torch:
         processes = _processes(layout, backend)
         env = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": processes, "PET_NODE_RANK": OWN_INDEX}
@@ -110,7 +111,8 @@ def _processes(layout: Layout, backend: Capabilities) -> object:
 
 
 def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, backend: Capabilities) -> None:
-    env, policy = _variables(layout, lead, backend), layout.runtime.ml_policy
+    env = _variables(layout, lead, backend)
+    policy = layout.runtime.ml_policy
     targets = policy.torch.env_injection.targets if policy.torch else ()
     injected = {name for each in targets if each.job_name == stage.name for name in each.container_names}
     for _, container in containers_of(pod):

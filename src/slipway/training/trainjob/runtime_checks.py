@@ -43,8 +43,10 @@ _PLACEMENT = ("alpha.jobset.sigs.k8s.io/exclusive-topology", "alpha.jobset.sigs.
 
 
 def check_runtime(written: Json) -> Iterator[Problem]:
-    spec, raw = msgspec.convert(written, RuntimeSpec), written.get("template", {}).get("spec", {})
-    job_set, names = spec.template.spec, [each.name for each in spec.template.spec.replicated_jobs]
+    spec = msgspec.convert(written, RuntimeSpec)
+    raw = written.get("template", {}).get("spec", {})
+    job_set = spec.template.spec
+    names = [each.name for each in spec.template.spec.replicated_jobs]
     yield from check_marks(spec.template.metadata, ("spec", "template", "metadata"))
     yield from _refuse_others(raw, JobSetSpec, _SET)
     if not names:
@@ -125,8 +127,11 @@ def _only(value: object, allowed: Collection[object], path: FieldPath) -> Iterat
 def _check_job(
     job: ReplicatedJob, raw: Json, earlier: Collection[ReplicatedJob], path: FieldPath
 ) -> Iterator[Problem]:
-    before, step, spec = [each.name for each in earlier], step_of(job), job.template.spec
-    batch, label = (*path, "template", "spec"), (*path, "template", "metadata", "labels", STEP_LABEL)
+    before = [each.name for each in earlier]
+    step = step_of(job)
+    spec = job.template.spec
+    batch = (*path, "template", "spec")
+    label = (*path, "template", "metadata", "labels", STEP_LABEL)
     yield from _refuse_others(raw, ReplicatedJob, path)
     yield from _refuse_others(raw.get("template", {}).get("spec", {}), BatchJobSpec, batch)
     yield from check_label_name(job.name, (*path, "name"))
@@ -156,10 +161,8 @@ def _check_job(
 
 
 def _check_pod(template: Json, main: str, path: FieldPath) -> Iterator[Problem]:
-    pod, names = (
-        template.get("spec", {}),
-        [each.get("name") for each in template.get("spec", {}).get("containers", ())],
-    )
+    pod = template.get("spec", {})
+    names = [each.get("name") for each in template.get("spec", {}).get("containers", ())]
     yield from check_template_metadata(template, path)
     if not names or (main and main not in names):
         remedy = f"add one named {main!r}" if main else "add one"
@@ -184,15 +187,14 @@ def _check_failure_policy(policy: FailurePolicy, raw: Json, names: Collection[st
         yield from _known(each.target_replicated_jobs, names, (*where, "targetReplicatedJobs"))
         for number, reason in enumerate(each.on_job_failure_reasons):
             if reason not in JOB_FAILURES:
-                cause, remedy = (
-                    f"no job here fails with {quoted(reason)}",
-                    suggest(reason, map(str, JOB_FAILURES)),
-                )
+                cause = f"no job here fails with {quoted(reason)}"
+                remedy = suggest(reason, map(str, JOB_FAILURES))
                 yield Problem((*where, "onJobFailureReasons", number), cause, remedy, warning=True)
 
 
 def _check_policies(spec: RuntimeSpec) -> Iterator[Problem]:
-    policy, path = spec.ml_policy, ("spec", "mlPolicy")
+    policy = spec.ml_policy
+    path = ("spec", "mlPolicy")
     jobs = {
         each.name: each.template.spec.template.get("spec", {}) for each in spec.template.spec.replicated_jobs
     }

@@ -37,7 +37,9 @@ def next_status(
     pods: Mapping[str, Pod],
     now: datetime,
 ) -> TrainJobStatus:
-    job_state, now, phase = decision.job_state, whole_seconds(now), _phase(decision)
+    job_state = decision.job_state
+    now = whole_seconds(now)
+    phase = _phase(decision)
     roles = {role.name: _Standing(role, decision, pods) for role in gang.roles}
     good = sum(each.succeeded + (0 if decision.phase.finished else each.running) for each in roles.values())
     # With no runtime there are no roles to count, and Kueue still waits for the pods to go.
@@ -76,7 +78,9 @@ class _Standing:
             for pod in unended
             if pod.attempt >= decision.job_state.attempt and not pod.metadata.deletion_timestamp
         ]
-        self.size, self.succeeded, self.active = len(role.pods), len(done), bool(unended)
+        self.size = len(role.pods)
+        self.succeeded = len(done)
+        self.active = bool(unended)
         self.running = sum(pod.status.phase == "Running" for pod in staying)
         self.ready = sum(pod.ready for pod in staying)
 

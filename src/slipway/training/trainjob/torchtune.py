@@ -7,7 +7,9 @@ from slipway.errors import Problem, quoted
 from slipway.planning.observed import Address
 from slipway.training.trainjob.layout import Layout
 
-_LARGEST, _SMALL, _QWEN = "llama3_3/70B", ("llama3_2/1B", "llama3_2/3B"), "qwen2_5/1.5B"
+_LARGEST = "llama3_3/70B"
+_SMALL = ("llama3_2/1B", "llama3_2/3B")
+_QWEN = "qwen2_5/1.5B"
 _RUNTIMES_OWN = ("output_dir", "tokenizer.path", "tokenizer.merges_file", "checkpointer.checkpoint_dir")
 
 
@@ -19,7 +21,9 @@ def is_wanted(layout: Layout) -> bool:
 
 
 def command(layout: Layout, rendezvous: Address) -> list[str]:
-    method, nodes, alone = _method(layout), _nodes(layout), _is_alone(layout)
+    method = _method(layout)
+    nodes = _nodes(layout)
+    alone = _is_alone(layout)
     recipe = (
         f"{'full' if method == 'full' else 'lora'}_finetune_{'single_device' if alone else 'distributed'}"
     )
@@ -36,7 +40,10 @@ def command(layout: Layout, rendezvous: Address) -> list[str]:
 
 
 def check(layout: Layout) -> Iterator[Problem]:
-    model, method, nodes, path = _model(layout), _method(layout), _nodes(layout), ("spec", "trainer")
+    model = _model(layout)
+    method = _method(layout)
+    nodes = _nodes(layout)
+    path = ("spec", "trainer")
     if model not in (_LARGEST, _QWEN, *_SMALL):
         cause = "names no model that `tune run` has a configuration for"
         remedy = "use a runtime such as torchtune-llama3.2-1b, or write the whole command"

@@ -34,7 +34,8 @@ _PARAMETER_SERVERS = "ps"
 
 
 def gang_of(layout: Layout) -> Gang:
-    job_set, lead = layout.runtime.template.spec, layout.trainer or next(iter(layout.stages.values()))
+    job_set = layout.runtime.template.spec
+    lead = layout.trainer or next(iter(layout.stages.values()))
     targets = dict.fromkeys(job_set.success_policy.target_replicated_jobs or layout.stages)
     goals = [goal for name in targets for goal in _goals(layout, name, Need.ALL_SUCCEEDED)]
     return Gang(
@@ -57,7 +58,8 @@ def _goals(layout: Layout, stage: str, need: Need) -> Iterator[Goal]:
 
 
 def _role(layout: Layout, copy: Copy) -> Role:
-    stage, job = copy.stage, copy.stage.written.template.spec
+    stage = copy.stage
+    job = copy.stage.written.template.spec
     actions = {reason: _limit_action(layout, stage, reason) for reason in JOB_FAILURES}
     return Role(
         copy.role,
@@ -165,7 +167,8 @@ def pod(
     group: PodGroup | None,
     replica: Replica,
 ) -> Json:
-    copy, attempt = layout.copies[replica.role.name], decision.job_state.attempt
+    copy = layout.copies[replica.role.name]
+    attempt = decision.job_state.attempt
     template = policies.wired(layout, copy.stage, observed, attempt)
     if layout.runtime.template.spec.network.enable_dns_hostnames:
         template["spec"] |= {"hostname": replica.name, "subdomain": layout.subdomain}
@@ -183,7 +186,8 @@ def pod(
 
 
 def _job_set_marks(layout: Layout, copy: Copy, restarts: int) -> dict[str, str]:
-    job, metadata = copy.stage.written, layout.workload.metadata
+    job = copy.stage.written
+    metadata = layout.workload.metadata
     everyone = list(layout.stages.values())
     group = [each for each in everyone if each.written.group_name == job.group_name]
     key = f"{metadata.namespace}/{layout.job_name(job.name, copy.number)}"

@@ -24,7 +24,8 @@ from slipway.ui.pages.runtimes import protocols_of
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.streams import stream
 
-_PATIENCE, _CHAT_PATIENCE = 2, 30
+_PATIENCE = 2
+_CHAT_PATIENCE = 30
 # For the request to copy, when the model itself cannot be asked.
 _LANGUAGE_FORMATS = ("vLLM", "huggingface")
 
@@ -78,7 +79,8 @@ async def chat(request: web.Request) -> web.StreamResponse:
 async def ways_to_ask(visit: PageContext, workload: Workload, summary: Summary) -> Asking:
     if summary.state is not State.READY:
         return Asking()
-    memory, key = visit.backend.memory, ("asking", workload.metadata.uid, workload.metadata.generation)
+    memory = visit.backend.memory
+    key = ("asking", workload.metadata.uid, workload.metadata.generation)
     try:
         asking = await memory.recall(key, 60, partial(_find_out, visit, workload))
     except msgspec.ValidationError as error:
@@ -127,7 +129,8 @@ def _conversation(workload: Workload, prefix: str, model: str) -> str:
 
 
 async def _protocol(visit: PageContext, workload: Workload) -> str:
-    served, status = InferenceService.read(workload).served, workload.status
+    served = InferenceService.read(workload).served
+    status = workload.status
     if served and served.model.protocol_version:
         return served.model.protocol_version
     name = status.get("servingRuntimeName") or status.get("clusterServingRuntimeName")
@@ -137,7 +140,9 @@ async def _protocol(visit: PageContext, workload: Workload) -> str:
 
 
 async def _prediction(visit: PageContext, workload: Workload) -> str:
-    protocol, name, address = await _protocol(visit, workload), workload.metadata.name, _address(workload)
+    protocol = await _protocol(visit, workload)
+    name = workload.metadata.name
+    address = _address(workload)
     if protocol.startswith("grpc"):
         authority = address.partition("://")[2]
         return f"grpcurl -plaintext {shlex.quote(authority if ':' in authority else f'{authority}:80')} list"

@@ -91,7 +91,8 @@ async def ask(request: web.Request) -> web.Response:
 
 @routes.post("/connections/new")
 async def create(request: web.Request) -> web.Response:
-    visit, form = await PageContext.of(request), await read_form(request)
+    visit = await PageContext.of(request)
+    form = await read_form(request)
     _check(form)
     if not form.errors:
         try:
@@ -105,7 +106,8 @@ async def create(request: web.Request) -> web.Response:
 
 @routes.post(f"/connections/{{namespace:{NAME}}}/{{name:{NAME}}}/delete")
 async def delete(request: web.Request) -> web.Response:
-    visit, form = await PageContext.of(request), await read_form(request)
+    visit = await PageContext.of(request)
+    form = await read_form(request)
     path = path_of(SECRET, request.match_info["namespace"], request.match_info["name"])
     if secret := await visit.cluster.client.get(path, _Secret):
         if not _LABELS.items() <= secret.metadata.labels.items() or form["uid"] != secret.metadata.uid:

@@ -126,7 +126,8 @@ async def _answer(visit: PageContext, form: Form) -> web.Response:
 
 
 async def _choices(visit: PageContext, namespace: str) -> Choices:
-    cluster, shared = visit.cluster, visit.request.app[PREFERENCES].profile_namespace
+    cluster = visit.cluster
+    shared = visit.request.app[PREFERENCES].profile_namespace
     places = [(kind, place) for kind in _PROFILES for place in dict.fromkeys([namespace, shared])]
     places.append((STORAGE_CONTAINER, ""))
     runtimes, connections, found = await asyncio.gather(

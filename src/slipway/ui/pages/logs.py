@@ -30,7 +30,8 @@ async def follow(request: web.Request) -> web.StreamResponse:
 
 
 async def _batches(visit: PageContext, workload: Workload, replica: str) -> AsyncGenerator[Json, None]:
-    feed, sent_at = Feed(), -float("inf")
+    feed = Feed()
+    sent_at = -float("inf")
     reader = asyncio.create_task(visit.backend.follow_logs(workload, replica, feed))
     try:
         while not reader.done():

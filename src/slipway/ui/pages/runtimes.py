@@ -54,7 +54,8 @@ def protocols_of(runtime: ServingRuntime) -> list[str]:
 
 
 def _offer(source: RelatedObject) -> Offer:
-    runtime, annotations = ServingRuntime(source), source.metadata.annotations
+    runtime = ServingRuntime(source)
+    annotations = source.metadata.annotations
     options = runtime.options
     formats: dict[str, list[str]] = {}
     for each in options.supported_model_formats:

@@ -27,7 +27,8 @@ async def ask(request: web.Request) -> web.Response:
 
 @routes.post("/submit")
 async def send(request: web.Request) -> web.Response:
-    visit, form = await PageContext.of(request), await read_form(request, verbatim=["yaml"])
+    visit = await PageContext.of(request)
+    form = await read_form(request, verbatim=["yaml"])
     bundle = await asyncio.to_thread(checked, form["yaml"])
     await asyncio.to_thread(bundle.warn_references)
     documents = [*bundle.others, *(document for document, _ in bundle.workloads)]

@@ -17,7 +17,8 @@ from slipway.ui.pages.chat import ways_to_ask
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.timeline import timeline
 
-_MOST_REPLICAS, _MOST_EVENTS = 64, 50
+_MOST_REPLICAS = 64
+_MOST_EVENTS = 50
 
 routes = web.RouteTableDef()
 
@@ -34,7 +35,9 @@ class ReplicaRow(NamedTuple):
 async def show(request: web.Request) -> web.Response:
     visit = await PageContext.of(request)
     workload = await subject_of(visit)
-    kind, metadata, backend = KINDS[workload.kind], workload.metadata, visit.backend
+    kind = KINDS[workload.kind]
+    metadata = workload.metadata
+    backend = visit.backend
     detail = await backend.detail(workload)
     return visit.render(
         "workload.html",
@@ -55,9 +58,12 @@ async def show(request: web.Request) -> web.Response:
 
 @routes.post(PATH + "/{action:suspend|resume|delete}")
 async def act(request: web.Request) -> web.Response:
-    visit, action = await PageContext.of(request), request.match_info["action"]
-    client, workload = visit.cluster.client, await subject_of(visit)
-    kind, metadata = KINDS[workload.kind], workload.metadata
+    visit = await PageContext.of(request)
+    action = request.match_info["action"]
+    client = visit.cluster.client
+    workload = await subject_of(visit)
+    kind = KINDS[workload.kind]
+    metadata = workload.metadata
     if (await read_form(request))["uid"] != metadata.uid:
         raise RequestRefusedError(
             409, f"another {workload.kind} has taken the name {metadata.name}; nothing was changed"
@@ -103,7 +109,8 @@ def _replicas(pods: Sequence[Pod]) -> list[ReplicaRow]:
 
 
 def _replica(pod: Pod) -> ReplicaRow:
-    metadata, phase = pod.metadata, pod.status.phase
+    metadata = pod.metadata
+    phase = pod.status.phase
     trouble = None if pod.ended else diagnosis.trouble(pod)
     note = diagnosis.failure_of(pod).cause if phase == "Failed" else trouble.message if trouble else ""
     state = (
