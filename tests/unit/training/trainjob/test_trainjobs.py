@@ -58,10 +58,9 @@ def container(world, pod="job-node-0-0"):
 
 
 def test_the_engine_names_no_kind_of_job():
-    modules = ("planner", "census", "verdict", "recovery", "allowances", "gang", "engine")
     for file in (CHECKOUT / "src/slipway/training/gang").glob("*.py"):
         text = file.read_text()
-        assert not any(word in text for word in ("TrainJob", "MPI", "PyTorch", "trainer", "TFJob")), name
+        assert not any(word in text for word in ("TrainJob", "MPI", "PyTorch", "trainer", "TFJob")), file
 
 
 @pytest.mark.parametrize(
