@@ -22,6 +22,8 @@ class Host:
     # Private to this user, and removed when the run ends.
     scratch: Path
     lookup: FileLookup
+    # Where a container runs unless it names a `workingDir` that exists here.
+    folder: Path
     claims: Mapping[str, Path] = field(default_factory=dict)
     # Replaces the command of each pod's main container.
     command: Sequence[str] = ()

@@ -133,12 +133,12 @@ class Sandbox:
             command[0] = sys.executable
         # The current folder is this machine's, even if it lies under the same path as a mount.
         written = container.get("workingDir")
-        folder = mounts.rewrite(written) if written else os.getcwd()
+        folder = mounts.rewrite(written) if written else str(context.host.folder)
         if written and folder != written:
             self._sub_paths.append(Volume(Path(folder)))
         elif not os.path.isdir(folder):
             self.notes.append(f"workingDir {quoted(folder)} is not on this machine; using the current folder")
-            folder = os.getcwd()
+            folder = str(context.host.folder)
         for mount_path, local in folders.items():
             if mount_path.rstrip("/") in mounts.used:
                 self.notes.append(f"{mount_path} is rewritten to {_shown(local, context)}")

@@ -39,7 +39,7 @@ class LocalSession:
         others = [document.value for document in self.bundle.others]
         lookup = FileLookup(others, self.bundle.namespace, Settings(PROCESSES), self._summary_of)
         with scratch_folder() as scratch:
-            host = Host(self._store, scratch, lookup, self.claims, self.command)
+            host = Host(self._store, scratch, lookup, Path.cwd(), self.claims, self.command)
             host.add_data((each for each in others if each["kind"] in DATA_KINDS), self.bundle.namespace)
             preflight = Preflight(self.bundle, host)
             self._store.prepare()
