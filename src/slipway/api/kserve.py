@@ -199,7 +199,7 @@ class PortChange(Record, frozen=True):
     moved_at: datetime | None = None
 
 
-class ComponentLedger(Record, frozen=True):
+class ComponentState(Record, frozen=True):
     """What a later pass needs to know of a component, and cannot read from its children."""
 
     # The digest of the pod template as it was last rendered, and digests of what users had written then.
@@ -221,7 +221,7 @@ class ServiceState(Record, frozen=True):
     # The first label of each host, by the name of the service or component that answers there.
     hosts: dict[str, str] = field(default_factory=dict)
     # By the name of the Deployment.
-    components: dict[str, ComponentLedger] = field(default_factory=dict)
+    components: dict[str, ComponentState] = field(default_factory=dict)
 
 
 class ServiceStatus(Record, frozen=True):

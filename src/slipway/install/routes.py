@@ -11,7 +11,7 @@ import msgspec
 
 from slipway.install.names import title
 from slipway.kube.objects import HTTP_ROUTE, Json, Workload
-from slipway.serving.hosts import Claimant
+from slipway.serving.routing.hosts import ServiceHosts
 
 _NO_ROUTES = "--disable-ingress-creation"
 
@@ -64,8 +64,8 @@ def _hosts(route: Json) -> list[str]:
 
 
 def _labels(service: Json) -> list[str]:
-    claimant = Claimant(msgspec.convert(service, Workload))
-    return [claimant.usual_label(name) for name in claimant.names]
+    hosts = ServiceHosts(msgspec.convert(service, Workload))
+    return [hosts.usual_label(name) for name in hosts.names]
 
 
 def _flags_for(route: Json, service: Json) -> Iterator[str]:

@@ -21,7 +21,7 @@ from slipway.install.template import HelmRelease
 from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
 from slipway.planning.settings import Settings
 from slipway.registry.file_lookup import FileLookup
-from slipway.serving.auth import auth_asked_by
+from slipway.serving.checks.auth import auth_asked_by
 from slipway.serving.planner import auth_asked_by_its_runtimes, for_modelmesh
 
 _JOB_SET = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")

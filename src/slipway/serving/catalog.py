@@ -21,7 +21,7 @@ from slipway.api.kserve import (
 )
 from slipway.kube.objects import Json, Record
 from slipway.kube.pod_security import restricted
-from slipway.serving.merge import first_port, with_default_resources
+from slipway.serving.containers import first_port, with_default_resources
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "slipway"}
 

@@ -48,7 +48,7 @@ class Component:
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
     """`predictor.model`, or a shorthand for it."""
 
     path: FieldPath
@@ -61,7 +61,7 @@ class InferenceService:
     workload: Workload
     predictor: Component
     transformer: Component | None
-    served: Served | None
+    served: ServedModel | None
 
     @classmethod
     def read(cls, workload: Workload) -> "InferenceService":
@@ -158,7 +158,7 @@ def _component_name(service: str, role: str, spec: Json) -> str:
     return f"{service}-{role}"
 
 
-def _served(key: str, spec: Json) -> Served:
+def _served(key: str, spec: Json) -> ServedModel:
     model = msgspec.convert(spec, ModelSpec)
     if key != "model":
         model = msgspec.structs.replace(model, model_format=ModelFormat(key))
@@ -169,4 +169,4 @@ def _served(key: str, spec: Json) -> Served:
         for name, value in spec.items()
         if name not in ("name", *ModelSpec.__struct_encode_fields__)
     }
-    return Served(("spec", "predictor", key), container, model)
+    return ServedModel(("spec", "predictor", key), container, model)

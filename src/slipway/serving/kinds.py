@@ -42,9 +42,9 @@ from slipway.planning.observed import Observed
 from slipway.planning.plan import Plan
 from slipway.planning.summary import State, Summary
 from slipway.serving import planner
-from slipway.serving.annotations import unused_on_runtime
-from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
-from slipway.serving.checks import check_environment, check_service
+from slipway.serving.checks.annotations import unused_on_runtime
+from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
+from slipway.serving.checks.service import check_environment, check_service
 from slipway.serving.inference_service import InferenceService, is_true
 
 
@@ -99,14 +99,14 @@ class InferenceServiceKind:
         return self.resource
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
-        for each in planner.blueprints(InferenceService.read(workload), observed)[0]:
+        for each in planner.build_pods(InferenceService.read(workload), observed)[0]:
             yield Template(
                 each.component.path, each.spec, each.spec["containers"][0]["name"], 1, assembled=True
             )
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
-            built, _ = planner.blueprints(InferenceService.read(workload), observed)
+            built, _ = planner.build_pods(InferenceService.read(workload), observed)
         except BlockedError as error:
             yield error.problem
         else:

@@ -13,16 +13,16 @@ from slipway.kube.objects import DEPLOYMENT, Workload
 from slipway.kube.validate import validate
 from slipway.planning.observed import Address, Lookup, Observed
 from slipway.planning.plan import Plan
-from slipway.serving import loopback, pods
-from slipway.serving.annotations import unused_on_runtime
-from slipway.serving.auth import auth_asked_by, auth_asked_by_runtime
-from slipway.serving.checks import check_service
-from slipway.serving.children import Rendered, render
-from slipway.serving.health import Verdict
+from slipway.serving.checks.annotations import unused_on_runtime
+from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
+from slipway.serving.checks.service import check_service
+from slipway.serving.deployment.children import ComponentChildren, render
+from slipway.serving.deployment.revisions import RecordingLookup, TemplateChange
 from slipway.serving.inference_service import InferenceService, implementations, is_true
-from slipway.serving.report import Report
-from slipway.serving.revisions import Lookups, TemplateChange
+from slipway.serving.plan_builder import PlanBuilder
+from slipway.serving.pod import build, loopback
 from slipway.serving.runtimes import ServingRuntime
+from slipway.serving.status.health import ConditionValue
 
 MODELMESH = Problem(
     ("metadata", "annotations", f"{KSERVE}deploymentMode"),
@@ -38,19 +38,19 @@ def for_modelmesh(workload: Workload) -> bool:
     ) == "ModelMesh"
 
 
-def blueprints(
+def build_pods(
     service: InferenceService, observed: Observed
-) -> tuple[list[pods.Blueprint], dict[str, Address]]:
+) -> tuple[list[build.ComponentPod], dict[str, Address]]:
     """The predictor's, then any transformer's; and, locally, where each answers."""
-    built: list[pods.Blueprint] = []
+    built: list[build.ComponentPod] = []
     addresses: dict[str, Address] = {}
     for component in service.components:
-        built.append(blueprint := pods.build(service, component, observed))
+        built.append(pod := build.build(service, component, observed))
         if component.role == "transformer":
             host = addresses.get("predictor") or f"{service.predictor.name}.{service.namespace}"
-            pods.point_at_predictor(blueprint, service, str(host))
+            build.point_at_predictor(pod, service, str(host))
         if not observed.backend.has_pod_network:
-            addresses[component.role] = loopback.localize(blueprint, observed.peers)
+            addresses[component.role] = loopback.localize(pod, observed.peers)
     return built, addresses
 
 
@@ -59,22 +59,24 @@ def plan(workload: Workload, observed: Observed) -> Plan:
         return Plan(workload.status)
     # Where the CRD does not know the fields, it keeps their nulls too.
     workload = replace(workload, spec=_without_nulls(workload.spec))
-    report = Report(workload, observed)
+    builder = PlanBuilder(workload, observed)
     # These two come before anything that could fail, since they must take effect on a broken spec too.
     if is_true(workload, STOP):
-        return report.idle(Verdict("False", "Stopped", f"stopped by the annotation {STOP}"), [], stopped=True)
+        return builder.idle(
+            ConditionValue("False", "Stopped", f"stopped by the annotation {STOP}"), [], stopped=True
+        )
     if problem := auth_asked_by(workload):
-        return report.shut_down(problem)
+        return builder.shut_down(problem)
     try:
-        return _carry_out(workload, observed, report)
+        return _carry_out(workload, observed, builder)
     except BlockedError as error:
         # What goes on serving must not be open against its runtime's wish either.
         if problem := auth_asked_by_its_runtimes(workload, observed.lookup):
-            return report.shut_down(problem)
-        return report.not_applied(error.problem)
+            return builder.shut_down(problem)
+        return builder.not_applied(error.problem)
 
 
-def _carry_out(workload: Workload, observed: Observed, report: Report) -> Plan:
+def _carry_out(workload: Workload, observed: Observed, builder: PlanBuilder) -> Plan:
     """Raises BlockedError if the spec cannot be carried out."""
     # The CRD leaves some fields unchecked, to stay small.
     for problem in validate(workload.spec, service_spec_schema()).problems:
@@ -83,34 +85,34 @@ def _carry_out(workload: Workload, observed: Observed, report: Report) -> Plan:
     for problem in check_service(service):
         if not problem.warning:
             raise BlockedError(problem.path, problem.cause, problem.remedy)
-        report.warnings.append(problem)
-    if not report.released:
+        builder.warnings.append(problem)
+    if not builder.released:
         if awaited := observed.awaited(workload):
-            return report.idle(Verdict("Unknown", "WaitingForJob", awaited), None)
-        report.released = True
+            return builder.idle(ConditionValue("Unknown", "WaitingForJob", awaited), None)
+        builder.released = True
         if predecessor(workload.metadata.annotations) and not observed.is_preview:
             # Stored before anything else is looked up, since a job's time to live may be zero.
-            starting = report.idle(Verdict("Unknown", "Deploying", "its job has succeeded"), None)
+            starting = builder.idle(ConditionValue("Unknown", "Deploying", "its job has succeeded"), None)
             return dataclasses.replace(starting, wake_at=observed.now)
 
-    lookups = Lookups(observed.lookup)
-    built, addresses = blueprints(service, dataclasses.replace(observed, lookup=cast(Lookup, lookups)))
+    recorder = RecordingLookup(observed.lookup)
+    built, addresses = build_pods(service, dataclasses.replace(observed, lookup=cast(Lookup, recorder)))
     if runtime := built[0].runtime:
         if refusal := auth_asked_by_runtime(runtime.source):
-            return report.shut_down(refusal)
-        report.warnings += _runtime_warnings(runtime)
-    report.warnings += (warning for each in built for warning in each.warnings)
-    components = [render(service, each, observed, report.old, lookups.digests()) for each in built]
+            return builder.shut_down(refusal)
+        builder.warnings += _runtime_warnings(runtime)
+    builder.warnings += (warning for each in built for warning in each.warnings)
+    components = [render(service, each, observed, builder.old, recorder.digests()) for each in built]
     _refuse_canaries(components, observed)
-    report.warnings += (warning for each in components for warning in each.warnings)
-    return report.running(service, components, addresses)
+    builder.warnings += (warning for each in components for warning in each.warnings)
+    return builder.running(service, components, addresses)
 
 
-def _refuse_canaries(components: Sequence[Rendered], observed: Observed) -> None:
+def _refuse_canaries(components: Sequence[ComponentChildren], observed: Observed) -> None:
     """Traffic cannot be split, and to roll a canary out would give it all."""
     deployments = observed.children.get(DEPLOYMENT, {})
     for each in components:
-        component = each.blueprint.component
+        component = each.pod.component
         is_renamed = component.name not in deployments and any(
             name.endswith(f"-{component.role}") for name in deployments
         )
@@ -148,7 +150,7 @@ def _runtime_warnings(runtime: ServingRuntime) -> Iterator[Problem]:
 def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:
     if for_modelmesh(workload):
         return Plan(workload.status)
-    return Report(workload, observed).unwatched(why)
+    return PlanBuilder(workload, observed).unwatched(why)
 
 
 def _without_nulls(value: Any) -> Any:

@@ -7,7 +7,7 @@ import msgspec
 from slipway.api.kserve import DEFAULT_PORT, TRANSFORMER_CONTAINER, ServicePort
 from slipway.kube.merging import PROBE_ACTIONS, PROBES, merge
 from slipway.kube.objects import Json
-from slipway.serving.merge import first_port, merge_container
+from slipway.serving.containers import first_port, merge_container
 
 _NOT_FOR_REQUESTS = re.compile(r"admin|debug|health|jmx|manage|metric|monitor|pprof|probe|prom|stats|telem")
 

@@ -20,8 +20,8 @@ from slipway.errors import BlockedError, closest, quoted
 from slipway.kube.objects import Json, RelatedObject
 from slipway.kube.rules import containers_of
 from slipway.planning.observed import Observed
-from slipway.serving.checks import check_environment
-from slipway.serving.inference_service import Served
+from slipway.serving.checks.service import check_environment
+from slipway.serving.inference_service import ServedModel
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class ServingRuntime:
         return not self.options.protocol_versions or protocol in self.options.protocol_versions
 
 
-def choose_runtime(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
+def choose_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     runtime = (
         _named(served, namespace, observed)
         if served.model.runtime
@@ -89,7 +89,7 @@ def _all(namespace: str, observed: Observed) -> list[ServingRuntime]:
     ]
 
 
-def _named(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
+def _named(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
     path = (*served.path, "runtime")
     lookup = observed.lookup
@@ -123,7 +123,7 @@ def _named(served: Served, namespace: str, observed: Observed) -> ServingRuntime
     return runtime
 
 
-def _selected(served: Served, namespace: str, observed: Observed) -> ServingRuntime:
+def _selected(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
     protocol = served.model.protocol_version or "v1"
     usable = [

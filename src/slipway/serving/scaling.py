@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from slipway.api.kserve import SCALE_METRIC, SCALE_TARGET, ComponentLedger
+from slipway.api.kserve import SCALE_METRIC, SCALE_TARGET, ComponentState
 from slipway.errors import Problem
 from slipway.kube.objects import DEPLOYMENT, Deployment, Json
 from slipway.serving.inference_service import Component
@@ -22,7 +22,7 @@ class Scaling:
     handed_over_replicas: int = 0
 
     @classmethod
-    def of(cls, component: Component, before: ComponentLedger, live: Deployment | None) -> "Scaling":
+    def of(cls, component: Component, before: ComponentState, live: Deployment | None) -> "Scaling":
         if live is None:
             return cls(component)
         was = live.metadata.annotations.autoscaler_class

@@ -12,18 +12,18 @@ from slipway.kube.merging import merge
 from slipway.kube.objects import Json
 from slipway.kube.rules import check_pod_spec
 from slipway.planning.observed import Observed
-from slipway.serving.built_in import adapt_built_in
 from slipway.serving.catalog import default_images
-from slipway.serving.images import check_accelerators, image_for
-from slipway.serving.inference_service import Component, InferenceService, Served
-from slipway.serving.merge import first_port, merge_container, probe_targets, with_default_resources
-from slipway.serving.placeholders import Placeholders
+from slipway.serving.containers import first_port, merge_container, probe_targets, with_default_resources
+from slipway.serving.inference_service import Component, InferenceService, ServedModel
+from slipway.serving.model_sources.attach import attach_storage, sources_of
+from slipway.serving.pod.built_in import adapt_built_in
+from slipway.serving.pod.images import check_accelerators, image_for
+from slipway.serving.pod.placeholders import Placeholders
+from slipway.serving.pod.profiles import apply_profiles
+from slipway.serving.pod.sizing import fit_to_namespace
 from slipway.serving.ports import merge_with_ports
-from slipway.serving.profiles import apply_profiles
 from slipway.serving.runtimes import ServingRuntime, choose_runtime
 from slipway.serving.scaling import check_requests
-from slipway.serving.sizing import fit_to_namespace
-from slipway.serving.storage import attach_storage, sources_of
 
 _IMAGE_KEY = re.compile(r"\$\((.+)\)")
 _MLSERVER_CLASSES = {
@@ -35,7 +35,7 @@ _MLSERVER_CLASSES = {
 
 
 @dataclass
-class Blueprint:
+class ComponentPod:
     component: Component
     spec: Json
     runtime: ServingRuntime | None = None
@@ -44,23 +44,23 @@ class Blueprint:
     warnings: list[Problem] = field(default_factory=list)
 
 
-def build(service: InferenceService, component: Component, observed: Observed) -> Blueprint:
+def build(service: InferenceService, component: Component, observed: Observed) -> ComponentPod:
     """Raises BlockedError if a runtime, Secret or profile that it needs is missing or unfit."""
     served = service.served if component.role == "predictor" else None
-    blueprint = _from_runtime(service, served, observed) if served else _custom(component)
+    pod = _from_runtime(service, served, observed) if served else _custom(component)
     # From here on it is changed in place, and must share nothing with a cache.
-    spec = blueprint.spec = msgspec.json.decode(msgspec.json.encode(blueprint.spec))
+    spec = pod.spec = msgspec.json.decode(msgspec.json.encode(pod.spec))
     if component.role == "predictor":
-        blueprint.labels |= apply_profiles(service, spec, observed, blueprint.warnings)
-    if served and blueprint.runtime:
+        pod.labels |= apply_profiles(service, spec, observed, pod.warnings)
+    if served and pod.runtime:
         # After the profiles, which may have brought a GPU.
-        spec["containers"][0]["image"] = image_for(spec["containers"][0], served, blueprint.runtime)
-        blueprint.warnings += check_accelerators(spec["containers"][0], served, blueprint.runtime)
+        spec["containers"][0]["image"] = image_for(spec["containers"][0], served, pod.runtime)
+        pod.warnings += check_accelerators(spec["containers"][0], served, pod.runtime)
     else:
         spec["containers"] = [with_default_resources(each) for each in spec["containers"]]
-    adapt_built_in(service, blueprint.runtime, spec, observed)
-    attach_storage(service, component, spec, observed, blueprint.warnings)
-    blueprint.warnings += fit_to_namespace(service, component, blueprint.runtime, spec, observed)
+    adapt_built_in(service, pod.runtime, spec, observed)
+    attach_storage(service, component, spec, observed, pod.warnings)
+    pod.warnings += fit_to_namespace(service, component, pod.runtime, spec, observed)
     for container in spec["containers"]:
         _finish(container, service.name)
     if (accelerator := service.annotations.get(f"{KSERVE}gke-accelerator")) and any(
@@ -73,11 +73,11 @@ def build(service: InferenceService, component: Component, observed: Observed) -
         raise BlockedError(
             component.path, f"would make an invalid pod: {problem.path[-1]} {problem.cause}", problem.remedy
         )
-    blueprint.warnings += check_requests(component, spec)
-    return blueprint
+    pod.warnings += check_requests(component, spec)
+    return pod
 
 
-def point_at_predictor(transformer: Blueprint, service: InferenceService, predictor_host: str) -> None:
+def point_at_predictor(transformer: ComponentPod, service: InferenceService, predictor_host: str) -> None:
     container = transformer.spec["containers"][0]
     concurrency = transformer.component.options.container_concurrency
     flags = {
@@ -91,14 +91,14 @@ def point_at_predictor(transformer: Blueprint, service: InferenceService, predic
     arguments += [str(word) for flag, value in flags.items() if flag not in given for word in (flag, value)]
 
 
-def _custom(component: Component) -> Blueprint:
+def _custom(component: Component) -> ComponentPod:
     first, *others = component.pod["containers"]
     if component.role == "transformer" or not others or not first.get("name"):
         first = first | {"name": MAIN_CONTAINER}
-    return Blueprint(component, component.pod | {"containers": [first, *others]})
+    return ComponentPod(component, component.pod | {"containers": [first, *others]})
 
 
-def _from_runtime(service: InferenceService, served: Served, observed: Observed) -> Blueprint:
+def _from_runtime(service: InferenceService, served: ServedModel, observed: Observed) -> ComponentPod:
     component = service.predictor
     runtime = choose_runtime(served, service.namespace, observed)
     defaults, labels = _for_server_type(service, served, runtime)
@@ -124,14 +124,14 @@ def _from_runtime(service: InferenceService, served: Served, observed: Observed)
             if name in (MAIN_CONTAINER, TRANSFORMER_CONTAINER):
                 container = placeholders.fill(container | {"name": name}, served.path)
             containers.append(container)
-    pod = merge(
+    pod_fields = merge(
         {key: value for key, value in runtime.source.spec.items() if key in RUNTIME_POD_FIELDS}, component.pod
     )
-    return Blueprint(component, pod | {"containers": containers}, runtime, labels)
+    return ComponentPod(component, pod_fields | {"containers": containers}, runtime, labels)
 
 
 def _for_server_type(
-    service: InferenceService, served: Served, runtime: ServingRuntime
+    service: InferenceService, served: ServedModel, runtime: ServingRuntime
 ) -> tuple[Json, dict[str, str]]:
     """Return container fields and labels that a well-known server expects its controller to supply."""
     has_model = bool(sources_of(service, service.predictor, {}))

@@ -7,7 +7,7 @@ from slipway.api.kserve import Copies, FailureInfo, ModelStates, ModelStatus, Se
 from slipway.errors import Problem
 from slipway.kube.objects import whole_seconds
 from slipway.planning.observed import Refusal
-from slipway.serving.health import TRUE, Health, Verdict
+from slipway.serving.status.health import TRUE, ComponentHealth, ConditionValue
 
 _FEED_READY = ("PredictorReady", "IngressReady", "Ready")
 _RUNTIME_REASONS = ("NoSupportingRuntime", "RuntimeDisabled", "RuntimeNotRecognized")
@@ -18,14 +18,14 @@ def find(status: ServiceStatus, kind: str) -> ServiceCondition:
     return next((each for each in status.conditions if each.type == kind), ServiceCondition(kind, "Unknown"))
 
 
-def conditions(
-    old: ServiceStatus, verdicts: Mapping[str, Verdict], now: datetime
+def with_ready(
+    old: ServiceStatus, values: Mapping[str, ConditionValue], now: datetime
 ) -> tuple[ServiceCondition, ...]:
-    """`verdicts` holds those that decide Ready in the order in which they are to be blamed."""
-    deciding = [verdict for kind, verdict in verdicts.items() if kind in (*_FEED_READY, "TransformerReady")]
-    ready = next((verdict for verdict in deciding if verdict.status != "True"), TRUE)
+    """`values` holds those that decide Ready in the order in which they are to be blamed."""
+    deciding = [value for kind, value in values.items() if kind in (*_FEED_READY, "TransformerReady")]
+    ready = next((value for value in deciding if value.status != "True"), TRUE)
     result = []
-    for kind, (status, reason, message) in sorted({**verdicts, "Ready": ready}.items()):
+    for kind, (status, reason, message) in sorted({**values, "Ready": ready}.items()):
         before = find(old, kind)
         since = before.last_transition_time if before.status == status else None
         severity = "" if kind in _FEED_READY else "Info"
@@ -34,7 +34,7 @@ def conditions(
     return tuple(result)
 
 
-def model_status(old: ServiceStatus, health: Health, refusal: Refusal | None) -> ModelStatus:
+def model_status(old: ServiceStatus, health: ComponentHealth, refusal: Refusal | None) -> ModelStatus:
     failure = health.failure
     before = old.model_status or ModelStatus()
     active = "Loaded" if health.ready_pods else ""

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from slipway.api.kserve import SCRAPE
 from slipway.kube.objects import AUTOSCALER_CLASS, LAST_APPLIED, SERVICE_LABEL
 from slipway.kube.rules import MAX_NAME
+from slipway.serving.containers import first_port
 from slipway.serving.inference_service import Component, InferenceService
-from slipway.serving.merge import first_port
-from slipway.serving.pods import Blueprint
+from slipway.serving.pod.build import ComponentPod
 
 # Other tools' records of the service itself. On a child they would restart the model at each release, or
 # make the tool take the child for its own and prune it.
@@ -45,12 +45,12 @@ def selector_of(component: Component) -> dict[str, str]:
     return {"app": f"isvc.{component.name}"[:MAX_NAME].rstrip("-")}
 
 
-def labels_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]:
-    component = blueprint.component
+def labels_of(service: InferenceService, pod: ComponentPod) -> dict[str, str]:
+    component = pod.component
     return {
-        **(blueprint.runtime.options.labels if blueprint.runtime else {}),
+        **(pod.runtime.options.labels if pod.runtime else {}),
         **inheritable(service.workload.metadata.labels),
-        **blueprint.labels,
+        **pod.labels,
         **component.options.labels,
         SERVICE_LABEL: service.name,
         "component": component.role,
@@ -58,27 +58,27 @@ def labels_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]
     }
 
 
-def annotations_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]:
-    return {key: value for layer in _annotation_layers(service, blueprint) for key, value in layer.items()}
+def annotations_of(service: InferenceService, pod: ComponentPod) -> dict[str, str]:
+    return {key: value for layer in _annotation_layers(service, pod) for key, value in layer.items()}
 
 
-def pod_annotations_of(service: InferenceService, blueprint: Blueprint) -> dict[str, str]:
+def pod_annotations_of(service: InferenceService, pod: ComponentPod) -> dict[str, str]:
     """Only pods are marked for scraping: with their Service marked too, each would be read twice."""
-    annotations = for_pods(annotations_of(service, blueprint))
+    annotations = for_pods(annotations_of(service, pod))
     if annotations.get(SCRAPE, "").lower() != "true":
         return annotations
-    port = first_port(blueprint.spec["containers"][0])
+    port = first_port(pod.spec["containers"][0])
     scraping = {"scrape": "true", "port": str(port), "path": "/metrics"}
-    for layer in _annotation_layers(service, blueprint):
+    for layer in _annotation_layers(service, pod):
         for name, value in scraping.items():
             kserves = layer.get(f"prometheus.kserve.io/{name}", value)
             scraping[name] = layer.get(f"prometheus.io/{name}", kserves)
     return annotations | {f"prometheus.io/{name}": value for name, value in scraping.items()}
 
 
-def _annotation_layers(service: InferenceService, blueprint: Blueprint) -> list[dict[str, str]]:
+def _annotation_layers(service: InferenceService, pod: ComponentPod) -> list[dict[str, str]]:
     """A later one wins."""
-    runtimes = dict(blueprint.runtime.options.annotations) if blueprint.runtime else {}
+    runtimes = dict(pod.runtime.options.annotations) if pod.runtime else {}
     # A Deployment's annotation must say which class it was really made under.
     runtimes.pop(AUTOSCALER_CLASS, None)
-    return [runtimes, inheritable(service.annotations), blueprint.component.options.annotations]
+    return [runtimes, inheritable(service.annotations), pod.component.options.annotations]

@@ -5,11 +5,11 @@ from slipway.kube.objects import Json
 from slipway.kube.pod_security import under_the_users_choices
 from slipway.planning.observed import Observed
 from slipway.serving.catalog import MANAGED_BY
+from slipway.serving.containers import probe_targets
 from slipway.serving.inference_service import InferenceService
-from slipway.serving.merge import probe_targets
+from slipway.serving.model_sources.attach import sources_of
 from slipway.serving.openshift import assigns_users
 from slipway.serving.runtimes import ServingRuntime
-from slipway.serving.storage import sources_of
 
 # These stand in for an account that an image lacks. A local process has a real one.
 _ACCOUNT_VARIABLES = ("HOME", "USER")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from slipway.errors import Problem
 from slipway.kube.gpus import AMD, NVIDIA, gpus_of
 from slipway.kube.objects import Json
-from slipway.serving.inference_service import Served
+from slipway.serving.inference_service import ServedModel
 from slipway.serving.runtimes import ServingRuntime
 
 _OTHER_ACCELERATORS = (
@@ -20,7 +20,7 @@ _OTHER_ACCELERATORS = (
 _HAVE_GPU_TAGS = ("tensorflow-serving", "torchserve", "huggingfaceserver")
 
 
-def image_for(container: Json, served: Served, runtime: ServingRuntime) -> str:
+def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> str:
     image: str = container.get("image", "")
     if "@" in image or not image:
         return image
@@ -40,7 +40,7 @@ def image_for(container: Json, served: Served, runtime: ServingRuntime) -> str:
     return image
 
 
-def check_accelerators(container: Json, served: Served, runtime: ServingRuntime) -> Iterator[Problem]:
+def check_accelerators(container: Json, served: ServedModel, runtime: ServingRuntime) -> Iterator[Problem]:
     if runtime.server_type != "vllmserver" or "image" in served.container:
         return
     if unused := _limit_among(container, _OTHER_ACCELERATORS):

@@ -8,7 +8,7 @@ from slipway.kube.merging import merge
 from slipway.kube.objects import Json
 from slipway.kube.pod_security import restricted, under_the_users_choices
 from slipway.planning.observed import Observed
-from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
+from slipway.serving.model_sources.model_pod import MODEL_VOLUME, ModelPod
 from slipway.serving.openshift import assigns_users
 
 MODELCAR = "modelcar"

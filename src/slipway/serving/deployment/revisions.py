@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, ComponentLedger, ServiceStatus
+from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, ComponentState, ServiceStatus
 from slipway.kube.objects import (
     DIGEST_ANNOTATION,
     LIMIT_RANGE,
@@ -25,10 +25,10 @@ from slipway.kube.objects import (
     Resource,
 )
 from slipway.planning.observed import Lookup
-from slipway.serving import status
+from slipway.serving.deployment.metadata import pod_metadata_of
 from slipway.serving.inference_service import InferenceService
-from slipway.serving.metadata import pod_metadata_of
-from slipway.serving.pods import Blueprint
+from slipway.serving.pod.build import ComponentPod
+from slipway.serving.status import conditions
 
 # A component's fields that never reach its pods.
 _NOT_IN_PODS = (
@@ -56,23 +56,23 @@ class TemplateChange(Enum):
     UPGRADE = auto()
 
 
-class Lookups:
+class RecordingLookup:
     """Surroundings that note what they are asked for: the Secrets, profiles and so on that shape a pod."""
 
     def __init__(self, lookup: Lookup) -> None:
-        self._around = lookup
+        self._lookup = lookup
         self._found: defaultdict[Resource, dict[str, RelatedObject]] = defaultdict(dict)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._around, name)
+        return getattr(self._lookup, name)
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
-        found = self._around.find(resource, namespace, name)
+        found = self._lookup.find(resource, namespace, name)
         self._note(resource, [found] if found else [])
         return found
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
-        found = self._around.find_all(resource, namespace)
+        found = self._lookup.find_all(resource, namespace)
         self._note(resource, found)
         return found
 
@@ -91,40 +91,36 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
-def inputs_of(
-    service: InferenceService, blueprint: Blueprint, looked_up: Mapping[str, str]
-) -> dict[str, str]:
+def inputs_of(service: InferenceService, pod: ComponentPod, looked_up: Mapping[str, str]) -> dict[str, str]:
     """Digests of what users wrote. To compute one of them differently is to reload every model."""
-    written = service.workload.spec[blueprint.component.role]
+    written = service.workload.spec[pod.component.role]
     fields = {key: value for key, value in written.items() if key not in _NOT_IN_PODS}
     inputs = {**looked_up, "spec": digest_of([fields, pod_metadata_of(service)])}
-    if blueprint.runtime is None:
+    if pod.runtime is None:
         return inputs
-    runtime = blueprint.runtime.source
+    runtime = pod.runtime.source
     content = digest_of(_content(runtime))
     annotations = runtime.metadata.annotations
-    if blueprint.runtime.namespaced or annotations.get(SUPPLIED_AS) != runtime.metadata.name:
+    if pod.runtime.namespaced or annotations.get(SUPPLIED_AS) != runtime.metadata.name:
         return inputs | {"runtime": content}
     # An upgrade changes this key, so it is not compared. An administrator's edit changes only its value.
     return inputs | {"runtime": "built-in", f"runtime-{annotations.get(DIGEST_ANNOTATION)}": content}
 
 
-def _content(referent: RelatedObject) -> list[object]:
-    annotations = {
-        key: value for key, value in referent.metadata.annotations.items() if key.startswith(KSERVE)
-    }
-    secrets = [each.name for each in referent.secrets]
+def _content(source: RelatedObject) -> list[object]:
+    annotations = {key: value for key, value in source.metadata.annotations.items() if key.startswith(KSERVE)}
+    secrets = [each.name for each in source.secrets]
     return [
-        referent.spec,
-        referent.disabled,
+        source.spec,
+        source.disabled,
         secrets,
-        sorted(referent.data),
-        referent.ca_config_maps,
+        sorted(source.data),
+        source.ca_config_maps,
         annotations,
     ]
 
 
-def change_since(before: ComponentLedger, now: ComponentLedger, live: Deployment) -> TemplateChange:
+def change_since(before: ComponentState, now: ComponentState, live: Deployment) -> TemplateChange:
     if live.revision in ("", now.revision):
         return TemplateChange.NONE
     # An input that only one side has was looked up because of another input, or by another release.
@@ -148,7 +144,7 @@ def change_without_record(
         old.model_status is not None
         and old.model_status.transition_status != "InvalidSpec"
         and old.observed_generation == service.workload.metadata.generation
-        and status.find(old, "LatestDeploymentReady").reason not in _EDIT_NOT_APPLIED
+        and conditions.find(old, "LatestDeploymentReady").reason not in _EDIT_NOT_APPLIED
     )
     # To edit labels or annotations does not raise the generation.
     running = live.template["metadata"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from slipway.kube.objects import SECRET, Json
 from slipway.planning.observed import Observed
-from slipway.serving.credentials import AZURE_VARIABLES, MAX_SECRETS, FetcherAccess
-from slipway.serving.model_pod import ModelPod
+from slipway.serving.model_sources.credentials import AZURE_VARIABLES, MAX_SECRETS, FetcherAccess
+from slipway.serving.model_sources.model_pod import ModelPod
 
 _GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 

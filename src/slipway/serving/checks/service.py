@@ -8,8 +8,8 @@ from slipway.api.kserve import KSERVE, MAIN_CONTAINER, SCALE_METRIC, SCALE_TARGE
 from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import AUTOSCALER_CLASS, Json
 from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
-from slipway.serving.annotations import unused_on_component, unused_on_service
-from slipway.serving.inference_service import Component, InferenceService, Served, implementations
+from slipway.serving.checks.annotations import unused_on_component, unused_on_service
+from slipway.serving.inference_service import Component, InferenceService, ServedModel, implementations
 from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
@@ -150,7 +150,7 @@ def _check_implementation(service: InferenceService) -> Iterator[Problem]:
                 yield Problem((*path, "image"), "is required", "name the image that a cluster should run")
 
 
-def _check_model(service: InferenceService, served: Served) -> Iterator[Problem]:
+def _check_model(service: InferenceService, served: ServedModel) -> Iterator[Problem]:
     model = served.model
     path = served.path
     written = service.workload.spec["predictor"][served.path[-1]]

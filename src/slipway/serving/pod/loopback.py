@@ -9,8 +9,8 @@ from itertools import takewhile
 from slipway.api.kserve import LOCAL_COMMAND
 from slipway.kube.objects import Json
 from slipway.planning.observed import Address, Peers
-from slipway.serving.merge import first_port, probe_targets
-from slipway.serving.pods import Blueprint
+from slipway.serving.containers import first_port, probe_targets
+from slipway.serving.pod.build import ComponentPod
 from slipway.serving.ports import front_container
 
 _LOOPBACK = "127.0.0.1"
@@ -19,13 +19,13 @@ _ASSIGNMENT = re.compile(r"\w+=")
 _EVERY_INTERFACE = re.compile(r"(?<![\w.])0\.0\.0\.0(?![\w./])")
 
 
-def localize(blueprint: Blueprint, peers: Peers) -> Address:
+def localize(pod: ComponentPod, peers: Peers) -> Address:
     """Return where the pod answers. A port moves only if a flag or variable tells the server of it."""
-    containers = blueprint.spec["containers"]
-    name = blueprint.component.name
-    if blueprint.runtime and (command := blueprint.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
+    containers = pod.spec["containers"]
+    name = pod.component.name
+    if pod.runtime and (command := pod.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
         _supply_command(containers[0], shlex.split(command))
-    front = first_port(front_container(blueprint.spec))
+    front = first_port(front_container(pod.spec))
     declared = {front, *(port["containerPort"] for each in containers for port in each.get("ports", ()))}
     moved: dict[int, int] = {}
 

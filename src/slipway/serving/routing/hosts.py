@@ -20,7 +20,7 @@ _LOOKS_SHORTENED = re.compile(r".{40,}-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
-class Claimant:
+class ServiceHosts:
     """A service, as one of those that may want a host. Its spec need not be valid."""
 
     source: Workload | RelatedObject
@@ -47,7 +47,7 @@ class Claimant:
         return f"0{digest[:11]}-{self.spelled_out(name)}"[:MAX_NAME].rstrip("-")
 
     @cached_property
-    def held(self) -> dict[str, str]:
+    def assigned(self) -> dict[str, str]:
         """The labels that its status says it has, by name."""
         status = self.source.status
         recorded = status.get("slipway", {}).get("hosts")
@@ -68,18 +68,18 @@ class Claimant:
         """Of those that want one label, the lowest gets it: its holder, or else the oldest."""
         metadata = self.source.metadata
         created = metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0
-        return name not in self.held, created, metadata.namespace, metadata.name
+        return name not in self.assigned, created, metadata.namespace, metadata.name
 
     def wants_usual_label(self, name: str) -> bool:
-        if name in self.held:
-            return self.held[name] == self.usual_label(name)
+        if name in self.assigned:
+            return self.assigned[name] == self.usual_label(name)
         # A shortened label does not say whose it is, so nobody could find out that it is taken.
         return not _LOOKS_SHORTENED.fullmatch(self.usual_label(name))
 
 
 def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
     """The first label of each host, by the name of the service or component that answers there."""
-    me = Claimant(workload)
+    me = ServiceHosts(workload)
     labels = {}
     for name in me.names:
         if me.wants_usual_label(name) and not _is_taken(me, name, lookup):
@@ -89,16 +89,16 @@ def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
     return labels
 
 
-def _is_taken(me: Claimant, name: str, lookup: Lookup) -> bool:
+def _is_taken(me: ServiceHosts, name: str, lookup: Lookup) -> bool:
     label = me.spelled_out(name)
     mine = me.source.metadata
     for namespace, service in _possible_owners(label):
         if (namespace, service) == (mine.namespace, mine.name):
             continue
         if found := lookup.find(INFERENCE_SERVICE, namespace, service):
-            rival = Claimant(found)
+            rival = ServiceHosts(found)
             theirs = label.removesuffix(f"-{namespace}")
-            has_name = theirs in rival.names or theirs in rival.held
+            has_name = theirs in rival.names or theirs in rival.assigned
             if has_name and rival.wants_usual_label(theirs) and rival.rank(theirs) < me.rank(name):
                 return True
     return False

@@ -6,25 +6,26 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.kserve import ComponentLedger, PortChange, ServicePort, ServiceStatus
+from slipway.api.kserve import ComponentState, PortChange, ServicePort, ServiceStatus
 from slipway.errors import Problem
 from slipway.kube.merging import merge
 from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Deployment, Json, Resource
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild, stamp
-from slipway.serving import health, metadata, port_change, revisions
+from slipway.serving.deployment import metadata, port_change, revisions
+from slipway.serving.deployment.revisions import TemplateChange
 from slipway.serving.inference_service import Component, InferenceService
-from slipway.serving.pods import Blueprint
+from slipway.serving.pod.build import ComponentPod
 from slipway.serving.ports import service_ports
-from slipway.serving.revisions import TemplateChange
 from slipway.serving.scaling import Scaling
+from slipway.serving.status import health
 
 
 @dataclass(frozen=True)
-class Rendered:
+class ComponentChildren:
     """What one component should have, given what it has now."""
 
-    blueprint: Blueprint
+    pod: ComponentPod
     deployment: DesiredChild
     service: DesiredChild
     autoscaler: DesiredChild | None
@@ -32,20 +33,20 @@ class Rendered:
     ports: tuple[ServicePort, ...]
     goal: health.DeploymentGoal
     change: TemplateChange
-    ledger: ComponentLedger
+    state: ComponentState
     warnings: list[Problem]
 
 
 def render(
     service: InferenceService,
-    blueprint: Blueprint,
+    pod: ComponentPod,
     observed: Observed,
     old: ServiceStatus,
     looked_up: Mapping[str, str],
-) -> Rendered:
-    component = blueprint.component
-    labels = metadata.labels_of(service, blueprint)
-    annotations = metadata.annotations_of(service, blueprint)
+) -> ComponentChildren:
+    component = pod.component
+    labels = metadata.labels_of(service, pod)
+    annotations = metadata.annotations_of(service, pod)
 
     def wanted(resource: Resource, spec: Json) -> DesiredChild:
         manifest = service.workload.child(resource, component.name, labels, spec)
@@ -55,19 +56,19 @@ def render(
     template = {
         "metadata": {
             "labels": metadata.for_pods(labels),
-            "annotations": metadata.pod_annotations_of(service, blueprint),
+            "annotations": metadata.pod_annotations_of(service, pod),
         },
-        "spec": blueprint.spec,
+        "spec": pod.spec,
     }
     revision = stamp(template)
-    ledger = ComponentLedger(revision, revisions.inputs_of(service, blueprint, looked_up))
-    before = old.slipway.components.get(component.name, ComponentLedger())
+    state = ComponentState(revision, revisions.inputs_of(service, pod, looked_up))
+    before = old.slipway.components.get(component.name, ComponentState())
     live = _live_deployment(component, observed)
 
     if live is None:
         change = TemplateChange.NONE
     elif before.revision:
-        change = revisions.change_since(before, ledger, live)
+        change = revisions.change_since(before, state, live)
     else:
         change = revisions.change_without_record(service, old, template, live)
     if change is TemplateChange.UPGRADE and health.cannot_start(component.name, observed):
@@ -76,7 +77,7 @@ def render(
     if live and change is TemplateChange.UPGRADE:
         template = live.template
         revision = live.revision
-        ledger = replace(ledger, kept_template=revisions.digest_of(template))
+        state = replace(state, kept_template=revisions.digest_of(template))
     pods = health.pods_of(component.name, observed)
     if live and before.port_change and port_change.must_finish_first(before.port_change, pods, observed.now):
         template = live.template
@@ -102,8 +103,8 @@ def render(
 
     autoscaler = scaling.autoscaler()
     wanted_deployment = wanted(DEPLOYMENT, deployment)
-    return Rendered(
-        blueprint=blueprint,
+    return ComponentChildren(
+        pod=pod,
         deployment=wanted_deployment,
         service=wanted(SERVICE, {"selector": selector, "ports": msgspec.to_builtins(list(ports))}),
         autoscaler=wanted(AUTOSCALER, autoscaler) if autoscaler else None,
@@ -112,8 +113,8 @@ def render(
             component, wanted_deployment.digest, revision, template["spec"], scaling.replicas
         ),
         change=change,
-        ledger=replace(
-            ledger,
+        state=replace(
+            state,
             kept_replicas=scaling.kept_replicas,
             handed_over_replicas=scaling.handed_over_replicas,
             port_change=step,

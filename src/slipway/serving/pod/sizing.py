@@ -9,10 +9,10 @@ from slipway.errors import Problem
 from slipway.kube.limit_ranges import RESOURCES, Bounds, amount_in, bounds_of, fit
 from slipway.kube.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, RelatedObject
 from slipway.planning.observed import Observed
-from slipway.serving.built_in import is_built_in, written_containers
-from slipway.serving.fetcher import INITIALIZER
 from slipway.serving.inference_service import Component, InferenceService
-from slipway.serving.modelcar import MODELCAR, MODELCAR_INIT
+from slipway.serving.model_sources.fetcher import INITIALIZER
+from slipway.serving.model_sources.modelcar import MODELCAR, MODELCAR_INIT
+from slipway.serving.pod.built_in import is_built_in, written_containers
 from slipway.serving.runtimes import ServingRuntime
 
 # Each is compared with all the others, and no real pod has as many.

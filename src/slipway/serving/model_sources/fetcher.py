@@ -9,12 +9,12 @@ from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.objects import Json
 from slipway.kube.pod_security import restricted, under_the_users_choices
 from slipway.planning.observed import Observed
-from slipway.serving.credentials import HEADERS, FetcherAccess, literal
+from slipway.serving.containers import merge_container
 from slipway.serving.inference_service import Component, InferenceService
-from slipway.serving.merge import merge_container
-from slipway.serving.model_pod import MODEL_VOLUME, ModelPod
+from slipway.serving.model_sources.credentials import HEADERS, FetcherAccess, literal
+from slipway.serving.model_sources.model_pod import MODEL_VOLUME, ModelPod
+from slipway.serving.model_sources.storage_containers import choose_storage_container
 from slipway.serving.openshift import assigns_users
-from slipway.serving.storage_containers import choose_storage_container
 
 INITIALIZER = "storage-initializer"
 INITIALIZER_UID = f"{KSERVE}storage-initializer-uid"

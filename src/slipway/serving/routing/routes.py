@@ -18,10 +18,10 @@ from slipway.kube.objects import (
 from slipway.planning.observed import Address, Observed
 from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
-from slipway.serving.children import Rendered
-from slipway.serving.hosts import Claimant, assign_labels
+from slipway.serving.deployment.children import ComponentChildren
+from slipway.serving.deployment.metadata import inheritable
 from slipway.serving.inference_service import InferenceService, visibility_of
-from slipway.serving.metadata import inheritable
+from slipway.serving.routing.hosts import ServiceHosts, assign_labels
 
 KINDS = (INGRESS, HTTP_ROUTE, ROUTE)
 
@@ -72,7 +72,7 @@ def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
 
 def route(
     service: InferenceService,
-    components: Sequence[Rendered],
+    components: Sequence[ComponentChildren],
     observed: Observed,
     addresses: Mapping[str, Address],
 ) -> Routing:
@@ -119,7 +119,7 @@ def route(
 
 
 def _has_usual_label(service: InferenceService, name: str, routing: Routing) -> bool:
-    return routing.labels[name] == Claimant(service.workload).usual_label(name)
+    return routing.labels[name] == ServiceHosts(service.workload).usual_label(name)
 
 
 def _child(
@@ -144,7 +144,9 @@ def _said(condition: Json) -> str:
     return str(condition.get("message") or condition.get("reason"))
 
 
-def _ingress(service: InferenceService, backends: dict[str, Rendered], settings: Settings) -> DesiredChild:
+def _ingress(
+    service: InferenceService, backends: dict[str, ComponentChildren], settings: Settings
+) -> DesiredChild:
     rules = []
     for host, each in backends.items():
         backend = {"service": {"name": each.service.name, "port": {"number": 80}}}
@@ -159,13 +161,13 @@ def _ingress(service: InferenceService, backends: dict[str, Rendered], settings:
 
 
 def _http_route(
-    service: InferenceService, name: str, host: str, target: Rendered, settings: Settings
+    service: InferenceService, name: str, host: str, target: ComponentChildren, settings: Settings
 ) -> DesiredChild:
     headers = [
         {"name": "KServe-Isvc-Name", "value": service.name},
         {"name": "KServe-Isvc-Namespace", "value": service.namespace},
     ]
-    timeout = target.blueprint.component.options.timeout
+    timeout = target.pod.component.options.timeout
 
     def rule(prefix: str, port: int) -> Json:
         made: Json = {
@@ -202,11 +204,11 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
 
 
 def _openshift_route(
-    routing: Routing, service: InferenceService, components: Sequence[Rendered], observed: Observed
+    routing: Routing, service: InferenceService, components: Sequence[ComponentChildren], observed: Observed
 ) -> Routing:
     entry = components[-1]
     names = [port.name for port in components[-1].ports]
-    seconds = sum(each.blueprint.component.options.timeout or 30 for each in components)
+    seconds = sum(each.pod.component.options.timeout or 30 for each in components)
     spec: Json = {
         "to": {"kind": "Service", "name": entry.service.name, "weight": 100},
         "port": {"targetPort": "http" if "http" in names else names[0]},

@@ -12,20 +12,20 @@ from slipway.errors import format_path
 from slipway.kube.objects import DEPLOYMENT, ChildWithStatus, Condition, Json, Pod, Record
 from slipway.planning import diagnosis
 from slipway.planning.observed import Observed
-from slipway.serving.fetcher import INITIALIZER
 from slipway.serving.inference_service import Component
+from slipway.serving.model_sources.fetcher import INITIALIZER
 from slipway.serving.ports import front_container
 
 
-class Verdict(NamedTuple):
+class ConditionValue(NamedTuple):
     status: str
     reason: str = ""
     message: str = ""
 
 
-TRUE = Verdict("True")
+TRUE = ConditionValue("True")
 
-_NO_REPLICAS = Verdict("False", "NotReady", "it is scaled to zero; raise minReplicas")
+_NO_REPLICAS = ConditionValue("False", "NotReady", "it is scaled to zero; raise minReplicas")
 # As the kubelet does. After that, an old crash would hide the present cause.
 _FORGIVEN_AFTER = timedelta(minutes=10)
 _FAILS_TO_START = (
@@ -58,11 +58,11 @@ class _DeploymentStatus(Record, frozen=True):
 
 
 @dataclass(frozen=True)
-class Health:
+class ComponentHealth:
     # Whether requests are answered, by pods of any revision.
-    serving: Verdict
+    serving: ConditionValue
     # Whether they are answered by the newest spec alone.
-    latest: Verdict
+    latest: ConditionValue
     ready_pods: int
     failed_pods: int
     loading: bool
@@ -107,7 +107,7 @@ def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
     return msgspec.convert(child.status if child else {}, _DeploymentStatus)
 
 
-def assess(goal: DeploymentGoal, observed: Observed) -> Health:
+def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
     name = goal.component.name
     child = observed.children.get(DEPLOYMENT, {}).get(name)
     status = _status(name, observed)
@@ -121,7 +121,7 @@ def assess(goal: DeploymentGoal, observed: Observed) -> Health:
         and status.observed_generation >= child.metadata.generation
     )
     if child is None:
-        cause = Verdict("Unknown", "Deploying", f"creating the Deployment {name}")
+        cause = ConditionValue("Unknown", "Deploying", f"creating the Deployment {name}")
     elif goal.replicas == 0:
         cause = _NO_REPLICAS
     else:
@@ -139,11 +139,11 @@ def assess(goal: DeploymentGoal, observed: Observed) -> Health:
         and not failures
         and cause.reason == "NotReady"
     ):
-        cause = Verdict("Unknown", "Deploying", "an earlier revision serves while the newest starts")
+        cause = ConditionValue("Unknown", "Deploying", "an earlier revision serves while the newest starts")
     loading = any(
         each.name == INITIALIZER and each.state.running for pod in newest[:1] for each in pod.containers
     )
-    return Health(
+    return ComponentHealth(
         serving,
         serving if rolled_out else cause,
         sum(pod.ready for pod in mine),
@@ -181,7 +181,7 @@ def _refusal(status: _DeploymentStatus) -> Condition | None:
 
 def _lack_of_room(
     goal: DeploymentGoal, status: _DeploymentStatus, newest: Sequence[Pod], in_the_way: Pod | None
-) -> Verdict | None:
+) -> ConditionValue | None:
     """A rolling update stops no pod until another is ready, so it never ends where there is room for one."""
     if in_the_way is None:
         return None
@@ -193,28 +193,30 @@ def _lack_of_room(
     )
     for trouble in filter(None, map(diagnosis.trouble, newest)):
         if trouble.reason == "Unschedulable":
-            return Verdict("False", trouble.reason, f"{trouble.message}; {advice}")
+            return ConditionValue("False", trouble.reason, f"{trouble.message}; {advice}")
     if refused := _refusal(status):
-        return Verdict("False", refused.reason, f"{refused.message}; {advice}")
+        return ConditionValue("False", refused.reason, f"{refused.message}; {advice}")
     return None
 
 
 def _cause(
     goal: DeploymentGoal, status: _DeploymentStatus, pods: Sequence[Pod], failures: list[Failure]
-) -> Verdict:
+) -> ConditionValue:
     if refused := _refusal(status):
-        return Verdict("False", refused.reason, refused.message)
+        return ConditionValue("False", refused.reason, refused.message)
     if failures:
-        return Verdict("False", "ModelLoadFailed", str(failures[0]))
+        return ConditionValue("False", "ModelLoadFailed", str(failures[0]))
     if trouble := next(filter(None, map(diagnosis.trouble, pods)), None):
-        return Verdict("False", trouble.reason, trouble.message)
+        return ConditionValue("False", trouble.reason, trouble.message)
     # Before the Deployment's own verdict, which gives up after ten minutes on a model that may need an hour.
     if pod := next((pod for pod in pods if not pod.ready), None):
-        return Verdict("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")
+        return ConditionValue("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")
     for each in status.conditions:
         if each.type == "Progressing" and each.status == "False":
-            return Verdict("False", each.reason, each.message)
-    return Verdict("False", "NotReady", f"the Deployment {goal.component.name} has too few available pods")
+            return ConditionValue("False", each.reason, each.message)
+    return ConditionValue(
+        "False", "NotReady", f"the Deployment {goal.component.name} has too few available pods"
+    )
 
 
 def _waiting_for(goal: DeploymentGoal, pod: Pod) -> str:

@@ -8,8 +8,8 @@ from slipway.api.kubeflow import KUEUE_LABEL
 from slipway.errors import BlockedError, Problem, quoted
 from slipway.kube.objects import Json, Record, Resource
 from slipway.planning.observed import Observed
+from slipway.serving.containers import merge_container
 from slipway.serving.inference_service import InferenceService
-from slipway.serving.merge import merge_container
 
 
 class _Placement(Record, frozen=True):

@@ -11,8 +11,9 @@ from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json, RelatedObject
 from slipway.planning.observed import Observed
-from slipway.serving import credentials
-from slipway.serving.fetcher import (
+from slipway.serving.inference_service import Component, InferenceService, ServedModel
+from slipway.serving.model_sources import credentials
+from slipway.serving.model_sources.fetcher import (
     FROM_SECRET,
     IN_BUCKET,
     INITIALIZER,
@@ -21,10 +22,9 @@ from slipway.serving.fetcher import (
     asked_user,
     choose_fetcher,
 )
-from slipway.serving.inference_service import Component, InferenceService, Served
-from slipway.serving.model_pod import ModelPod
-from slipway.serving.modelcar import add_modelcar
-from slipway.serving.server_credentials import inherit_from_server
+from slipway.serving.model_sources.model_pod import ModelPod
+from slipway.serving.model_sources.modelcar import add_modelcar
+from slipway.serving.model_sources.server_credentials import inherit_from_server
 
 # A signed URL with a session token is about a quarter of this.
 MAX_URI_LENGTH = 8192
@@ -54,7 +54,7 @@ def _single_uri(service: InferenceService, component: Component, container: Json
     return FROM_SECRET if _CONNECTION in service.annotations else ""
 
 
-def _served(service: InferenceService, component: Component) -> Served | None:
+def _served(service: InferenceService, component: Component) -> ServedModel | None:
     return service.served if component.role == "predictor" else None
 
 
@@ -141,7 +141,7 @@ def _connection(service: InferenceService, observed: Observed) -> RelatedObject 
 
 def _access(
     service: InferenceService,
-    served: Served | None,
+    served: ServedModel | None,
     sources: list[StorageSource],
     connection: RelatedObject | None,
     spec: Json,
