@@ -66,6 +66,7 @@ SKIPS_FAIL = os.environ.get("CI") == "true" and sys.platform == "linux" and plat
 
 def pytest_configure() -> None:
     isolation.isolate_environment()
+    isolation.give_children_default_signals()
     # Before collection, since importing a test module may start threads.
     isolation.can_isolate_network()
 

@@ -7,6 +7,7 @@ import ctypes
 import fcntl
 import functools
 import os
+import signal
 import socket
 import struct
 import sys
@@ -38,6 +39,22 @@ def isolate_environment() -> None:
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
         os.environ.pop(name, None)
+    # With this set, as it is in many containers, each process compiles Slipway and transformers again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+
+
+def give_children_default_signals() -> None:
+    """Keeps the programs that tests start from inheriting a signal that is ignored or blocked here.
+
+    `nohup` ignores SIGHUP, and a shell ignores SIGINT and SIGQUIT in what it starts in the background.
+    A handler that does nothing has the same effect on this process, but a child does not inherit it.
+    """
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
 
 @functools.cache
