@@ -1,6 +1,7 @@
 """The command line's grammar. It imports almost nothing, so that --help is quick."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -219,6 +220,15 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    """Parse a duration in Go's notation."""
+    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+    part = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise argparse.ArgumentTypeError("write a time such as 500ms, 15s or 1m30s")
+    return round(sum(float(number) * units[unit] for number, unit in re.findall(part, text)), 6)
+
+
 def _gateway(text: str) -> str:
     if text and (text.count("/") != 1 or not all(text.split("/"))):
         raise argparse.ArgumentTypeError("write it as NAMESPACE/NAME")
@@ -246,6 +256,16 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
     )
     add("--leader-election-id", default="slipway", metavar="NAME", help="the Lease's name (default slipway)")
     add("--leader-election-namespace", metavar="NAME", help="default: the pod's, or the context's")
+    for flag, default, meaning in (
+        (
+            "--leader-elect-lease-duration",
+            "15s",
+            "a standby takes a Lease that was not renewed for this long",
+        ),
+        ("--leader-elect-renew-deadline", "10s", "a leader that could not renew for this long stops writing"),
+        ("--leader-elect-retry-period", "2s", "the time between renewals"),
+    ):
+        add(flag, type=_seconds, default=default, metavar="TIME", help=f"{meaning} (default {default})")
     add(
         "--disable-job-set-definition",
         action="store_true",

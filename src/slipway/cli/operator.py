@@ -10,6 +10,7 @@ from dataclasses import replace
 from slipway.cli.arguments import IGNORED_FLAGS
 from slipway.cli.files import settings_from
 from slipway.client.credentials import Login
+from slipway.client.lease import LeaseTimes
 from slipway.errors import UserError
 from slipway.operator.process import OperatorOptions, configure_logging, run_operator
 from slipway.planning.observed import Address
@@ -47,6 +48,11 @@ def operate(arguments: Namespace) -> int:
         metrics_address=_address(arguments.metrics_bind_address or f"{host}:8080"),
         lease_name=arguments.leader_election_id if arguments.leader_elect else None,
         lease_namespace=arguments.leader_election_namespace,
+        lease_times=LeaseTimes(
+            arguments.leader_elect_lease_duration,
+            arguments.leader_elect_renew_deadline,
+            arguments.leader_elect_retry_period,
+        ),
         job_set_definition="trainer" in components and not arguments.disable_job_set_definition,
     )
     configure_logging(arguments.log_level)

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import math
 import socket
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from slipway.client.client import ApiError, Client, path_of
@@ -14,11 +16,35 @@ from slipway.kube.objects import LEASE, Json
 
 log = logging.getLogger(__name__)
 
-DURATION = 15
-# The leader stops writing well before anyone else may start.
-RENEW_DEADLINE = 10
-_RENEW_EVERY = 2
-_TRY_EVERY = 1
+
+@dataclass(frozen=True)
+class LeaseTimes:
+    """The times of a leader election, in seconds. Times that could allow two leaders are refused."""
+
+    # How long a standby waits, after the last renewal that it saw, before it takes the Lease.
+    lease_duration: float = 15
+    # How long a leader goes on writing after its last renewal.
+    renew_deadline: float = 10
+    # How long a leader waits between renewals. A standby tries twice as often.
+    retry_period: float = 2
+
+    def __post_init__(self) -> None:
+        if self.lease_duration % 1 or not 1 <= self.lease_duration < 2**31:
+            raise UserError("--leader-elect-lease-duration must be a whole number of seconds, such as 15s")
+        if self.renew_deadline >= self.lease_duration:
+            raise UserError(
+                "--leader-elect-renew-deadline must be shorter than --leader-elect-lease-duration, "
+                "so that a leader stops writing before another may start"
+            )
+        # The factor is client-go's, so that times which suit another controller are accepted here.
+        if not 0 < self.retry_period * 1.2 < self.renew_deadline:
+            raise UserError(
+                "--leader-elect-retry-period must be above zero, and --leader-elect-renew-deadline more than "
+                "1.2 times as long, so that a leader has time to renew"
+            )
+
+
+DEFAULT_LEASE_TIMES = LeaseTimes()
 
 
 def monotonic() -> float:
@@ -27,35 +53,40 @@ def monotonic() -> float:
 
 
 class LeaseLostError(Exception):
-    pass
+    """This process may no longer be the leader, so it must not write."""
 
 
 class Lease:
-    def __init__(self, client: Client, namespace: str, name: str) -> None:
+    """One process's part in a leader election: it takes the Lease, renews it and gives it up."""
+
+    def __init__(
+        self, client: Client, namespace: str, name: str, times: LeaseTimes = DEFAULT_LEASE_TIMES
+    ) -> None:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._client = client
         self._namespace = namespace
         self._name = name
+        self._times = times
         self._path = path_of(LEASE, namespace, name)
         self._seen: Json | None = None
         self._seen_at = 0.0
-        self._renewed_at = -float(DURATION)
+        self._renewed_at = -math.inf
         # Whether the last try got an answer, even one that names another leader.
         self.reachable = False
 
     def guard(self) -> None:
         """Called before each write, since a process that was frozen does not know that time has passed."""
-        if monotonic() - self._renewed_at > RENEW_DEADLINE:
+        if monotonic() - self._renewed_at > self._times.renew_deadline:
             raise LeaseLostError
 
     async def acquire(self) -> None:
         while not await self.renew():  # noqa: ASYNC110 - there is no event for a lease running out
-            await asyncio.sleep(_TRY_EVERY)
+            await asyncio.sleep(self._times.retry_period / 2)
 
     async def hold(self) -> None:
         """Renew until that fails for too long, then raise LeaseLostError."""
         while True:
-            await asyncio.sleep(_RENEW_EVERY)
+            await asyncio.sleep(self._times.retry_period)
             self.guard()
             await self.renew()
 
@@ -72,7 +103,7 @@ class Lease:
         """Try once to take the lease, or to keep it."""
         began = monotonic()
         try:
-            async with asyncio.timeout(RENEW_DEADLINE / 2):
+            async with asyncio.timeout(self._times.renew_deadline / 2):
                 won = await self._claim(await self._client.get(self._path, Json))
         except (ApiError, UserError, TimeoutError) as error:
             self.reachable = getattr(error, "status", None) == 409
@@ -85,6 +116,7 @@ class Lease:
         return won
 
     async def _claim(self, lease: Json | None) -> bool:
+        duration = int(self._times.lease_duration)
         # A Lease that someone has deleted is still its holder's, who has yet to find out.
         spec = lease.get("spec", {}) if lease else self._seen or {}
         if spec != self._seen:
@@ -92,11 +124,11 @@ class Lease:
             self._seen_at = monotonic()
         holder = spec.get("holderIdentity")
         if holder and holder != self.identity:
-            self._renewed_at = monotonic() - DURATION
-            if monotonic() - self._seen_at < spec.get("leaseDurationSeconds", DURATION):
+            self._renewed_at = -math.inf
+            if monotonic() - self._seen_at < spec.get("leaseDurationSeconds", duration):
                 return False
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        claim = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": DURATION, "renewTime": now}
+        claim = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": duration, "renewTime": now}
         if holder != self.identity:
             claim |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         if lease:

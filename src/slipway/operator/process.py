@@ -17,7 +17,7 @@ from aiohttp import web
 from slipway import __version__
 from slipway.client.client import Client, connect
 from slipway.client.credentials import Login
-from slipway.client.lease import Lease, LeaseLostError
+from slipway.client.lease import Lease, LeaseLostError, LeaseTimes
 from slipway.errors import UserError
 from slipway.operator import metrics
 from slipway.operator.controller import Controller
@@ -43,6 +43,7 @@ class OperatorOptions:
     # None runs without an election.
     lease_name: str | None
     lease_namespace: str | None
+    lease_times: LeaseTimes
     # Whether to supply a stand-in for JobSet's CRD where Kueue needs one.
     job_set_definition: bool
 
@@ -70,7 +71,9 @@ class Operator:
         self._options = options
         self._controller: Controller | None = None
         namespace = options.lease_namespace or client.credentials.namespace
-        self._lease = Lease(client, namespace, options.lease_name) if options.lease_name else None
+        self._lease: Lease | None = None
+        if options.lease_name:
+            self._lease = Lease(client, namespace, options.lease_name, options.lease_times)
 
     @property
     def ready(self) -> bool:
