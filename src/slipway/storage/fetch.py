@@ -11,6 +11,7 @@ from slipway.storage import destination, sources
 from slipway.storage.cache import ModelCache
 from slipway.storage.errors import FetchError, explain
 from slipway.storage.report import amount, say, without_credentials
+from slipway.storage.schemes import BUCKET_PLACEHOLDER
 
 
 async def fetch_all(pairs: Sequence[tuple[str, Path]]) -> None:
@@ -51,6 +52,6 @@ async def _fetch(source: str, folder: Path, cache: ModelCache | None) -> None:
 
 
 def _shown(source: str) -> str:
-    if source.startswith(sources.PLACEHOLDER):
-        return f"storage path {source.removeprefix(sources.PLACEHOLDER)!r}"
+    if source.startswith(BUCKET_PLACEHOLDER):
+        return f"storage path {source.removeprefix(BUCKET_PLACEHOLDER)!r}"
     return without_credentials(source)

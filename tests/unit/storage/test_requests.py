@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from slipway.storage import azure, errors, initializer, sources, transfer, web_client
+from slipway.storage import azure, errors, initializer, schemes, sources, transfer, web_client
 from slipway.storage.names import Patterns
 from slipway.storage.settings import private_authorities
 
@@ -74,3 +74,19 @@ def test_the_model_initializer_takes_gguf_files():
     env = {"STORAGE_URI": "hf://owner/model"}
     initializer.pairs(["model", "/workspace/model"], env)
     assert Patterns.from_env(env).select(["model-q4.gguf", "model.onnx"]) == ["model-q4.gguf"]
+
+
+@pytest.mark.parametrize(("scheme", "kind"), schemes.SCHEMES.items())
+def test_the_fetcher_reads_every_scheme_that_the_planner_accepts(scheme, kind):
+    uri = f"{scheme}://models.test/bert"
+    assert schemes.can_fetch(uri)
+    assert sources.kind_of(uri) is kind
+
+
+@pytest.mark.parametrize(
+    "uri", ["hdfs://node/model", "https://team.file.core.windows.net/share/m", "https://a.test/model.git"]
+)
+def test_the_planner_knows_what_the_fetcher_refuses(uri):
+    assert not schemes.can_fetch(uri)
+    with pytest.raises(errors.FetchError):
+        sources.kind_of(uri)

@@ -15,7 +15,6 @@ from slipway.serving.inference_service import Component, InferenceService, Serve
 from slipway.serving.model_sources import credentials
 from slipway.serving.model_sources.fetcher import (
     FROM_SECRET,
-    IN_BUCKET,
     INITIALIZER,
     Download,
     add_fetcher,
@@ -25,6 +24,7 @@ from slipway.serving.model_sources.fetcher import (
 from slipway.serving.model_sources.model_pod import ModelPod
 from slipway.serving.model_sources.modelcar import add_modelcar
 from slipway.serving.model_sources.server_credentials import inherit_from_server
+from slipway.storage.schemes import BUCKET_PLACEHOLDER
 
 # A signed URL with a session token is about a quarter of this.
 MAX_URI_LENGTH = 8192
@@ -59,7 +59,7 @@ def _served(service: InferenceService, component: Component) -> ServedModel | No
 
 
 def _in_bucket(service: InferenceService, path: str = "") -> str:
-    return IN_BUCKET + (path or service.annotations.get(_CONNECTION_PATH, "")).lstrip("/")
+    return BUCKET_PLACEHOLDER + (path or service.annotations.get(_CONNECTION_PATH, "")).lstrip("/")
 
 
 def attach_storage(
@@ -158,11 +158,11 @@ def _access(
     if served and storage:
         if first.uri.startswith("s3://") and not others:
             bucket, _, key = first.uri.removeprefix("s3://").partition("/")
-            first = replace(first, uri=IN_BUCKET + key)
+            first = replace(first, uri=BUCKET_PLACEHOLDER + key)
             storage = replace(storage, parameters=storage.parameters | {"bucket": bucket})
         kind = storage.parameters.get("type")
         if kind in ("hdfs", "webhdfs"):
-            first = replace(first, uri=first.uri.replace(IN_BUCKET, f"{kind}://"))
+            first = replace(first, uri=first.uri.replace(BUCKET_PLACEHOLDER, f"{kind}://"))
         access = credentials.from_storage(service, storage, (*served.path, "storage"), observed, warnings)
         return [first, *others], access
     access = credentials.from_account(service, spec, observed, warnings)

@@ -15,17 +15,13 @@ from slipway.serving.model_sources.credentials import HEADERS, FetcherAccess, li
 from slipway.serving.model_sources.model_pod import MODEL_VOLUME, ModelPod
 from slipway.serving.model_sources.storage_containers import choose_storage_container
 from slipway.serving.openshift import assigns_users
+from slipway.storage.schemes import BUCKET_PLACEHOLDER, SCHEMES, can_fetch, has_known_scheme
 
 INITIALIZER = "storage-initializer"
 INITIALIZER_UID = f"{KSERVE}storage-initializer-uid"
-# Before a path in a bucket that only a Secret names.
-IN_BUCKET = "<scheme-placeholder>://"
-# For a whole URI that only a Secret holds.
+# Stands for a whole URI that only a Secret holds.
 FROM_SECRET = "$(SLIPWAY_SOURCE)"
 
-_SCHEMES = ("s3", "gs", "hf", "http", "https", "file", "oci", "oci+native")
-# Azure Files and git repositories, which look like addresses on the web.
-_NOT_A_DOWNLOAD = re.compile(r"https?://([^/]*\.file\.(core|storage)\.|[^?]*\.git/?$)")
 # What a ClusterStorageContainer says that holds for any program.
 _SETTINGS = ("env", "envFrom", "resources", "volumeMounts")
 # That of KServe's image. Another's may name none, or root, which a restricted namespace refuses.
@@ -57,7 +53,8 @@ def choose_fetcher(
 ) -> Fetcher:
     bucket = download.access.bucket
     uris = [
-        source.uri.replace(IN_BUCKET, f"s3://{bucket}/" if bucket else "s3://") for source in download.sources
+        source.uri.replace(BUCKET_PLACEHOLDER, f"s3://{bucket}/" if bucket else "s3://")
+        for source in download.sources
     ]
     custom = choose_storage_container(component, uris, observed)
     has_program = custom is not None and "image" in custom.fields
@@ -70,7 +67,7 @@ def choose_fetcher(
     theirs = Fetcher(custom.fields, is_ours=False)
     ours = Fetcher({key: custom.fields[key] for key in _SETTINGS if key in custom.fields}, is_ours=True)
     obstacle = _why_only_ours_can(download)
-    if component.options.storage_container_name or not all(map(_is_supported, uris)):
+    if component.options.storage_container_name or not all(map(can_fetch, uris)):
         if _sends_headers(download):
             cause = (
                 f"the ClusterStorageContainer {custom.name} is given the Secret's headers only as {HEADERS}"
@@ -95,23 +92,18 @@ def _sends_headers(download: Download) -> bool:
 def _why_only_ours_can(download: Download) -> str:
     """KServe's controller reads these things out of Secrets for an initializer, and a planner cannot."""
     uris = [source.uri for source in download.sources]
-    if not download.access.bucket and any(uri.startswith(IN_BUCKET) for uri in uris):
+    if not download.access.bucket and any(uri.startswith(BUCKET_PLACEHOLDER) for uri in uris):
         return "would not be told the bucket"
     if _sends_headers(download):
         return "would not send the Secret's headers"
     return ""
 
 
-def _is_supported(uri: str) -> bool:
-    scheme, separator, _ = uri.partition("://")
-    return not separator or (scheme in _SCHEMES and not _NOT_A_DOWNLOAD.match(uri))
-
-
 def _check_schemes(uris: Sequence[str], path: FieldPath) -> None:
     for uri in uris:
-        scheme, separator, _ = uri.partition("://")
-        if separator and scheme not in _SCHEMES:
-            remedy = f"use pvc, {', '.join(_SCHEMES)}, or add a ClusterStorageContainer for it"
+        if not has_known_scheme(uri):
+            scheme = uri.partition("://")[0]
+            remedy = f"use pvc, {', '.join(SCHEMES)}, or add a ClusterStorageContainer for it"
             raise BlockedError(path, f"the scheme {quoted(scheme)} is not supported", remedy)
 
 
@@ -153,9 +145,9 @@ def add_fetcher(
 def _argument(uri: str, download: Download, fetcher: Fetcher) -> str:
     if uri == FROM_SECRET:
         return uri
-    if fetcher.is_ours or not uri.startswith(IN_BUCKET):
+    if fetcher.is_ours or not uri.startswith(BUCKET_PLACEHOLDER):
         return literal(uri)
-    path = literal(uri.removeprefix(IN_BUCKET))
+    path = literal(uri.removeprefix(BUCKET_PLACEHOLDER))
     if download.access.bucket:
         return f"s3://{literal(download.access.bucket)}/{path}"
     if "AWS_S3_BUCKET" in download.access.env:
