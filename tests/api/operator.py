@@ -3,8 +3,11 @@
 import json
 import shutil
 import subprocess
+import time
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -62,6 +65,24 @@ class Operator:
     def writes(self) -> float:
         requests = self._samples("slipway_api_requests_total")
         return sum(each.value for each in requests if each.labels["method"] != "GET")
+
+    def stops_writing(self) -> None:
+        """Waits until it has no workload left to plan, and has written nothing for a second."""
+
+        def is_quiet() -> bool:
+            writes = self.writes()
+            time.sleep(1)
+            return self.metric("slipway_queue_depth") == 0 and self.writes() == writes
+
+        eventually(is_quiet, 10, what="the writes to stop")
+
+    @contextmanager
+    def reacting(self) -> Iterator[None]:
+        """After the block, waits for another pass, and then for any writes that follow from it."""
+        passes = self.metric("slipway_reconciles_total")
+        yield
+        eventually(lambda: self.metric("slipway_reconciles_total") > passes, what="another pass")
+        self.stops_writing()
 
     def log_text(self) -> str:
         return self._log.read_text()

@@ -9,6 +9,13 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.waiting import eventually
 
 
+def is_rolled_out(deployment):
+    status = deployment["status"]
+    counts = {status.get(name, 0) for name in ("replicas", "updatedReplicas", "availableReplicas")}
+    is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    return is_current and counts == {deployment["spec"]["replicas"]}
+
+
 @dataclass(frozen=True)
 class Team:
     plane: ControlPlane

@@ -3,6 +3,7 @@
 import json
 import time
 
+from tests.api.team import is_rolled_out
 from tests.builders import job, model, role, running, service
 from tests.harness.waiting import eventually
 
@@ -25,22 +26,6 @@ def shapes(team, plurals):
     }
 
 
-def is_rolled_out(deployment):
-    status = deployment["status"]
-    counts = {status.get(name, 0) for name in ("replicas", "updatedReplicas", "availableReplicas")}
-    is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
-    return is_current and counts == {deployment["spec"]["replicas"]}
-
-
-def stays_quiet(operator):
-    def probe():
-        writes = operator.writes()
-        time.sleep(1)
-        return operator.writes() == writes
-
-    eventually(probe, 10, what="the writes to stop")
-
-
 def test_a_jobs_children_are_mended_in_place(team, start_operator):
     operator = start_operator()
     team.apply(job(Master=role(), Worker=role(3), annotations={"slipway.dev/restart": "gang"}))
@@ -57,7 +42,7 @@ def test_a_jobs_children_are_mended_in_place(team, start_operator):
     team.kubectl("label", "pod/job-worker-2", "service/job-worker-2", f"{JOB_NAME}-")
     operator = start_operator()
     eventually(lambda: shapes(team, "pods,services") == before)
-    stays_quiet(operator)
+    operator.stops_writing()
     assert "attempt" not in team.status()["slipway"]
     team.event("SuccessfulRepairService")
 
@@ -88,7 +73,7 @@ def test_a_services_children_are_mended_and_what_others_added_stays(team, start_
     eventually(lambda: all(map(is_rolled_out, team.all("deployments").values())), 60)
     team.has("isvc/fixed", "LatestDeploymentReady", "True")
     team.has("isvc/model", "LatestDeploymentReady", "False", "too few available pods")
-    stays_quiet(operator)
+    operator.stops_writing()
 
     operator.kill()
     operator = start_operator().ready()

@@ -1,6 +1,5 @@
 import json
 import subprocess
-import time
 
 from tests.builders import FRAMEWORKS, conditions_of, exited, job, role, running, smallest, waiting
 from tests.harness.rights import grant, revoked
@@ -105,10 +104,9 @@ def test_a_running_job_costs_no_writes_even_across_a_restart(team, start_operato
     assert list(team.all("hpa")) == ["job"]
     first.kill()
     operator = start_operator().ready()
-    passes = eventually(lambda: operator.metric("slipway_reconciles_total"))
-    team.kubectl("label", "pytorchjob/job", "poke=1")
-    eventually(lambda: operator.metric("slipway_reconciles_total") > passes)
-    time.sleep(2)
+    eventually(lambda: operator.metric("slipway_reconciles_total"))
+    with operator.reacting():
+        team.kubectl("label", "pytorchjob/job", "poke=1")
     assert operator.writes() == 0
 
 

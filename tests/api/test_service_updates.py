@@ -2,7 +2,7 @@
 
 import json
 
-from tests.api.test_hand_edits import is_rolled_out, stays_quiet
+from tests.api.team import is_rolled_out
 from tests.builders import model, running, service
 from tests.harness.waiting import eventually
 
@@ -46,7 +46,7 @@ def test_a_service_follows_a_new_port_only_when_all_its_new_pods_answer(team, op
     first, second = team.pods(4).keys() - old
     make_ready(team, first)
     eventually(lambda: team.get(DEPLOYMENT)["status"]["readyReplicas"] == 3)
-    stays_quiet(operator)
+    operator.stops_writing()
     assert endpoints(team) == dict.fromkeys(old, 7000)
 
     make_ready(team, second)
@@ -71,7 +71,7 @@ def test_no_change_of_autoscaler_class_takes_a_pod_away(team, operator):
 
     team.kubectl("scale", DEPLOYMENT, "--replicas=2")
     team.pods(2)
-    stays_quiet(operator)
+    operator.stops_writing()
     assert team.get(DEPLOYMENT)["spec"]["replicas"] == 2
 
 
@@ -96,7 +96,7 @@ def test_an_upgrade_keeps_the_pods_until_they_are_restarted(team, start_operator
         team.patch(MODEL, {"spec": {"predictor": {"minReplicas": release}}})
         make_ready(team, *team.pods(release))
         status = team.has(MODEL, "LatestDeploymentReady", "True", "UpdateAvailable")
-        stays_quiet(operator)
+        operator.stops_writing()
         assert team.all("replicasets").keys() == replica_sets
     assert (team.all("ingresses"), status["url"]) == ({}, status["address"]["url"])
 

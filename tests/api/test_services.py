@@ -1,5 +1,3 @@
-import time
-
 import yaml
 
 from tests.builders import exited, job, model, role, running, runtime, secret, service, waiting
@@ -24,9 +22,10 @@ def test_a_service_becomes_ready_idles_for_free_says_why_it_fails_and_stops(team
     assert team.slipway("list").stdout.split()[-1] == f"http://model-{team.namespace}.models.test"
 
     team.event("InferenceServiceReady")
+    operator.stops_writing()
     writes = operator.writes()
-    team.kubectl("label", MODEL, "helm.sh/chart=next")
-    time.sleep(1.5)
+    with operator.reacting():
+        team.kubectl("label", MODEL, "helm.sh/chart=next")
     assert operator.writes() == writes
 
     not_ready = {"conditions": [{"type": "Ready", "status": "False"}]}

@@ -7,7 +7,7 @@ import yaml
 
 from tests.builders import job, replicated, role, train_job, training_runtime
 from tests.harness import CHECKOUT
-from tests.local.jobs.test_more_frameworks import CASES
+from tests.local.jobs.more_frameworks import CASES
 
 EXAMPLE = CHECKOUT / "examples/trainjob-finetune.yaml"
 SUM = """
