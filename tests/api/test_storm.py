@@ -9,6 +9,13 @@ from tests.api.storm.stories import STORIES
 from tests.api.storm.storm import storm
 from tests.harness.control_plane import ControlPlane
 
+# Any shorter, and a leader on a busy machine would lose the Lease with no fault to blame.
+SHORT_LEASE = (
+    "--leader-elect-lease-duration=7s",
+    "--leader-elect-renew-deadline=5s",
+    "--leader-elect-retry-period=1s",
+)
+
 
 @pytest.fixture
 def spare_plane():
@@ -30,7 +37,7 @@ async def test_every_workload_ends_as_it_would_have_without_the_faults(spare_pla
         it.chance("order").shuffle(weather)
         await asyncio.gather(faults.inflict(*[faults.kill] * 4), faults.inflict(*weather))
         await it.bring_the_late_kind()
-        await faults.hold_an_election()
+        await faults.hold_an_election(*SHORT_LEASE)
         await faults.inflict(faults.stop_cleanly, faults.freeze_past_the_lease)
     assert {each.__name__ for each in STORIES} <= it.told.keys()
     assert faults.histories_lost()

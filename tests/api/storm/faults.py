@@ -51,10 +51,10 @@ class Faults:
         self.started.append(operator)
         await until(lambda: token in self._proxy.callers, "an operator to start")
 
-    async def hold_an_election(self):
-        """Replaces the one operator by a leader and a standby."""
+    async def hold_an_election(self, *flags):
+        """Replaces the one operator by a leader and a standby, which get these flags too."""
         self._bury(self.leader)
-        self._flags = ["--leader-elect"]
+        self._flags = ["--leader-elect", *flags]
         await self.start_operator()
         await self.start_operator()
         await until(lambda: self.leader, "a leader")
