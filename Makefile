@@ -1,44 +1,59 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
+# More than the two cores of a small machine, because most tests spend much of their time waiting.
+WORKERS ?= 4
 SOAK_ARGS ?=
 IMAGE ?= slipway:dev
 BUILDER ?= $(firstword $(shell command -v podman; command -v buildah; command -v docker) docker)
 
 BIN := $(CURDIR)/.venv/bin
 BOOTSTRAP := .cache/bootstrap
-PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --root-user-action=ignore -c constraints.txt
+# A small environment without PyTorch, for the unit tests and the linters.
+SMALL := .cache/small
+# Few of the installed modules are ever imported, so Python compiles each when it is first needed.
+unexport PYTHONDONTWRITEBYTECODE
+PIP_INSTALL := -m pip install --quiet --no-compile --disable-pip-version-check --root-user-action=ignore -c constraints.txt
 BENCHMARKS ?= $(basename $(notdir $(shell grep -ls '^if __name__ == "__main__"' bench/*.py)))
 
 # Replicas run `python` and `torchrun` from PATH; packages in the user's home must not shadow ours.
 IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
+IN_SMALL_ENV := PATH="$(CURDIR)/$(SMALL)/bin:$$PATH"
+PYTEST = pytest --durations=10 --junitxml=build/junit-$@.xml
 
-.PHONY: env demo lint test test-all test-first-half test-second-half test-peers soak bench image deploy-files constraints
+.PHONY: env demo lint test test-unit test-integration test-all test-peers quick soak bench image deploy-files constraints
 
 env: .venv/.development
 
 demo: .venv/.serve
 	$(IN_ENV) python scripts/demo.py
 
-lint: .venv/.tools
-	$(IN_ENV) ruff check .
-	$(IN_ENV) ruff format --check .
-	$(IN_ENV) mypy --strict src
-	$(IN_ENV) lint-imports
+lint: $(SMALL)/.linters
+	$(IN_SMALL_ENV) ruff check .
+	$(IN_SMALL_ENV) ruff format --check .
+	$(IN_SMALL_ENV) mypy --strict src
+	$(IN_SMALL_ENV) lint-imports
 
+# One after the other even under `make --jobs`, because both install into the small environment.
+quick:
+	$(MAKE) --jobs=1 lint test-unit
+
+ifeq ($(PYTEST_ARGS),)
+test: test-unit
+	$(MAKE) test-integration
+else
+# The arguments may choose tests of any tier, so one run gets them all.
 test: .venv/.development
-	$(IN_ENV) pytest $(PYTEST_ARGS)
+	$(IN_ENV) $(PYTEST) --numprocesses=$(WORKERS) $(PYTEST_ARGS)
+endif
 
-# The two halves of `test`, for running side by side. The first has the api tests that need no shared operator.
-FIRST_HALF := tests/unit tests/local $(wildcard tests/api/test_install*.py) tests/api/test_take_over.py tests/api/test_storm.py
+test-unit: $(SMALL)/.unit
+	$(IN_SMALL_ENV) $(PYTEST) --numprocesses=auto --maxprocesses=$(WORKERS) tests/unit $(PYTEST_ARGS)
 
-test-first-half: .venv/.development
-	$(IN_ENV) pytest $(FIRST_HALF) $(PYTEST_ARGS)
-
-test-second-half: .venv/.development
-	$(IN_ENV) pytest $(addprefix --ignore=,$(FIRST_HALF)) $(PYTEST_ARGS)
+test-integration: .venv/.development
+	$(IN_ENV) $(PYTEST) --numprocesses=$(WORKERS) --ignore=tests/unit $(PYTEST_ARGS)
 
 test-all: .venv/.development
-	$(IN_ENV) pytest -m "slow or not slow" $(PYTEST_ARGS)
+	$(IN_ENV) $(PYTEST) --numprocesses=$(WORKERS) -m "slow or not slow" $(PYTEST_ARGS)
 
 test-peers: .venv/.development
 	$(IN_ENV) pytest tests/peers $(PYTEST_ARGS)
@@ -59,6 +74,15 @@ deploy-files: .venv/.slipway
 constraints: .venv/.pytorch
 	$(IN_ENV) python scripts/pin_dependencies.py
 
+$(SMALL)/.unit: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(SMALL)
+	$(IN_SMALL_ENV) python $(PIP_INSTALL) -e '.[unit]'
+	@touch $@
+
+$(SMALL)/.linters: $(SMALL)/.unit
+	$(IN_SMALL_ENV) python $(PIP_INSTALL) -e '.[dev]'
+	@touch $@
+
 $(BOOTSTRAP)/.ready:
 	$(PYTHON) -m venv --clear $(BOOTSTRAP)
 	$(BOOTSTRAP)/bin/python $(PIP_INSTALL) py-rattler
@@ -78,11 +102,6 @@ $(BOOTSTRAP)/.ready:
 	$(IN_ENV) python $(PIP_INSTALL) -e '.[serve]'
 	@touch $@
 
-.venv/.tools: .venv/.slipway
-	$(IN_ENV) python $(PIP_INSTALL) -e '.[dev]'
-	@touch $@
-
-# TensorFlow has thousands of modules that no test imports; compiling them would double the install.
-.venv/.development: .venv/.tools
-	$(IN_ENV) python $(PIP_INSTALL) --no-compile -e '.[dev,test]'
-	@touch $@
+.venv/.development: .venv/.pytorch pyproject.toml constraints.txt
+	$(IN_ENV) python $(PIP_INSTALL) -e '.[dev,test]'
+	@touch $@ .venv/.slipway .venv/.serve

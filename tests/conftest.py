@@ -2,7 +2,9 @@
 
 import os
 import platform
+import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +12,8 @@ from typing import Any
 
 import pytest
 
+from tests.api.use_of_rights import UseOfRights
 from tests.harness import UnavailableError, corpus, downloads, environments, images, isolation, models
-from tests.harness.background_build import BackgroundBuild
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
 from tests.harness.dashboard import chromium, tab
@@ -23,7 +25,20 @@ from tests.harness.packagers import Packagers, packager_programs
 
 pytest.register_assert_rewrite("tests.scenarios")
 
+TESTS = Path(__file__).parent
 TIERS = ["unit", "local", "api", "e2e"]
+
+# Every test that needs one of these is slow. The model server's image has gigabytes to build and unpack.
+SLOW_FIXTURES = {"transformers_image", "smollm_folder"}
+CLUSTERS_OF_THEIR_OWN = {"spare_plane", "spare_node"}
+
+SPARING_OF_CORES = {
+    # Kubernetes's programs collect their garbage less often.
+    "GOGC": "200",
+    # PyTorch's threads sleep while they wait for each other, where they would spin.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "KMP_BLOCKTIME": "0",
+}
 
 EXISTING_CLUSTER = os.environ.get("SLIPWAY_E2E_KUBECONFIG")
 
@@ -41,7 +56,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "packagers": [packager_programs],
     "promtool": [promtool_program],
     "spare_plane": [downloads.control_plane_programs],
-    "spare_node": [NodeCluster.download_images, downloads.control_plane_programs],
+    "spare_node": [NodeCluster.download_images, images.build_kubectl_stage, downloads.control_plane_programs],
     "mlserver_programs": [environments.mlserver_programs],
     "training_python": [environments.training_python],
     "more_frameworks": [environments.more_frameworks],
@@ -59,16 +74,23 @@ if not EXISTING_CLUSTER:
         "node_minio": [minio_program],
     } | DOWNLOADS
 FAILED_DOWNLOADS = pytest.StashKey[dict[str, BaseException]]()
-TRANSFORMERS_BUILD = pytest.StashKey[BackgroundBuild]()
 
 SKIPS_FAIL = os.environ.get("CI") == "true" and sys.platform == "linux" and platform.machine() == "x86_64"
 
 
-def pytest_configure() -> None:
+def pytest_configure(config: pytest.Config) -> None:
+    os.environ.update(SPARING_OF_CORES)
+    config.pluginmanager.register(UseOfRights(config))
     isolation.isolate_environment()
     isolation.give_children_default_signals()
     # Before collection, since importing a test module may start threads.
     isolation.can_isolate_network()
+
+
+def pytest_xdist_setupnodes(specs: list[Any]) -> None:
+    """Starts each worker through a program that lets it have a network of its own."""
+    for spec in specs:
+        spec.python = shlex.join([sys.executable, "-P", isolation.__file__])
 
 
 def pytest_report_header() -> str:
@@ -77,20 +99,59 @@ def pytest_report_header() -> str:
     return "network: " + ("private" if isolation.can_isolate_network() else "shared with the host")
 
 
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Runs the cheap tiers first, so that faults show early and no cluster competes with them for cores."""
-    tests = Path(__file__).parent
+# First, so that `-m` and pytest-xdist see the marks.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if fixtures_of(item) & SLOW_FIXTURES:
+            item.add_marker(pytest.mark.slow)
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    if hasattr(config, "workerinput"):
+        fixtures_by_group = defaultdict(set)
+        for item in items:
+            fixtures_by_group[group_of(item)] |= fixtures_of(item)
+        items.sort(key=lambda item: place_in_queue(fixtures_by_group[group_of(item)]))
+    else:
+        # Faults show early, and no cluster competes with the cheap tiers for cores.
+        items.sort(key=tier_number)
 
-    def rank(item: pytest.Item) -> int:
-        return next((n for n, tier in enumerate(TIERS) if item.path.is_relative_to(tests / tier)), 0)
 
-    items.sort(key=rank)
+def fixtures_of(item: pytest.Item) -> set[str]:
+    return set(getattr(item, "fixturenames", ()))
 
 
+def group_of(item: pytest.Item) -> str:
+    """One worker runs all the tests of a group: those that share the node, or else those of one file."""
+    if "node_cluster" in fixtures_of(item):
+        return "node"
+    return f"{item.path.parent.name}.{item.path.stem}"
+
+
+def tier_number(item: pytest.Item) -> int:
+    for number, tier in enumerate(TIERS):
+        if item.path.is_relative_to(TESTS / tier):
+            return number
+    return 0
+
+
+def place_in_queue(fixtures: set[str]) -> int:
+    """Puts the longest groups first, judging by their fixtures, so that the workers end together."""
+    if "node_cluster" in fixtures:
+        return 0
+    if fixtures & CLUSTERS_OF_THEIR_OWN:
+        return 1
+    # A worker keeps the shared control plane running from its first use, so those tests come late.
+    if "control_plane" in fixtures:
+        return 3
+    return 2
+
+
+# First, because pytest-xdist starts the tests as soon as each worker has reported its collection.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     if session.config.option.collectonly:
         return
-    used = {name for item in session.items for name in getattr(item, "fixturenames", ())}
+    used = {name for item in session.items for name in fixtures_of(item)}
     # Side by side, since each spends much of its time on the network or on one core.
     with ThreadPoolExecutor(4) as pool:
         jobs = {fixture: pool.submit(download_for, fixture) for fixture in DOWNLOADS if fixture in used}
@@ -99,9 +160,6 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     session.config.stash[FAILED_DOWNLOADS] = failed
     if not (EXISTING_CLUSTER and "node_cluster" in used):
         isolation.isolate_network()
-    if "transformers_image" in jobs.keys() - failed.keys():
-        build = session.config.stash[TRANSFORMERS_BUILD] = BackgroundBuild()
-        session.config.add_cleanup(build.close)
 
 
 def download_for(fixture: str) -> None:
@@ -111,7 +169,7 @@ def download_for(fixture: str) -> None:
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     for fixture, error in item.config.stash[FAILED_DOWNLOADS].items():
-        if fixture in getattr(item, "fixturenames", ()):
+        if fixture in fixtures_of(item):
             if isinstance(error, UnavailableError):
                 pytest.skip(str(error))
             pytest.fail(f"could not prepare {fixture}: {error}", pytrace=False)
@@ -255,10 +313,11 @@ def image_registry() -> Iterator[ImageRegistry]:
 
 
 @pytest.fixture(scope="session")
-def transformers_image(node_cluster: NodeCluster, pytestconfig: pytest.Config) -> str:
+def transformers_image(node_cluster: NodeCluster) -> str:
     """An existing cluster must have this image already."""
     if not EXISTING_CLUSTER:
-        archive = pytestconfig.stash[TRANSFORMERS_BUILD].archive()
+        archive = node_cluster.folder / "transformers.tar"
+        images.build_transformers_archive(archive)
         node_cluster.import_image(archive)
         archive.unlink()
     return images.TRANSFORMERS

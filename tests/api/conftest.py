@@ -8,6 +8,7 @@ from slipway.kube.objects import HTTP_ROUTE, ROUTE
 from slipway.training.gang.pod_groups import GROUPS
 from tests.api.operator import Operator, write_kubeconfig
 from tests.api.team import Team
+from tests.api.use_of_rights import note_requests
 from tests.harness.commands import run
 from tests.harness.installation import wait_for_definitions
 
@@ -24,12 +25,6 @@ def plane(control_plane):
 @pytest.fixture(scope="session")
 def operator_token(plane):
     return plane.kubectl("create", "token", "slipway", "-n", "slipway-system", "--duration=3h").stdout.strip()
-
-
-@pytest.fixture(scope="session")
-def requests_made():
-    """Every request of every operator that the tests have started."""
-    return []
 
 
 @pytest.fixture(scope="session")
@@ -60,10 +55,9 @@ def foreign_kinds(plane):
 def make_team(plane):
     def make(namespace=None):
         team = Team(plane, namespace or f"team-{secrets.token_hex(4)}")
-        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
         plane.kubectl("create", "namespace", team.namespace, check=False)
         # Sooner than waiting for the controller manager to make it.
-        team.apply(account, check=False)
+        team.kubectl("create", "serviceaccount", "default", check=False)
         return team
 
     return make
@@ -75,7 +69,7 @@ def team(make_team):
 
 
 @pytest.fixture
-def start_operator(plane, operator_token, team, tmp_path, requests_made):
+def start_operator(plane, operator_token, team, tmp_path, request):
     started = []
 
     def start(*flags, cluster=None, user=None, namespace=team.namespace):
@@ -92,7 +86,7 @@ def start_operator(plane, operator_token, team, tmp_path, requests_made):
     yield start
     for operator in started:
         operator.kill()
-        requests_made.extend(entry for entry in operator.log() if entry["message"] == "request")
+        note_requests(request.node, operator.log())
         print(*(entry for entry in operator.log() if entry["level"] != "debug"), sep="\n")
         assert [entry for entry in operator.log() if entry["level"] == "error"] == []
 

@@ -1,58 +1,51 @@
-"""Runs last, by its name: checks the operator's role against what the other tests made it ask for."""
+"""The operator's role, and the plugin in use_of_rights.py that checks each right for a use."""
 
-import re
-from urllib.parse import parse_qs, urlsplit
+import shutil
+import sys
 
 import pytest
 
-from slipway.registry.components import COMPONENTS
+from tests.api import use_of_rights
+from tests.harness.commands import run
 
-USERS = (
-    "jobs",
-    "faults",
-    "hand_edits",
-    "mpi",
-    "pod_groups",
-    "trainjobs",
-    "services",
-    "strict_namespaces",
-    "platform",
-)
-VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
-PATH = re.compile(
-    r"/(?:api|apis/(?P<group>[^/]+))/[^/]+(?:/namespaces/[^/]+)?/(?P<plural>[^/]+)(?P<name>/[^/]+)?(?P<part>/.+)?"
-)
+PLUGIN = """
+from use_of_rights import UseOfRights
 
+def pytest_configure(config):
+    config.pluginmanager.register(UseOfRights(config))
+"""
 
-def rights_behind(request):
-    url = urlsplit(request["url"])
-    match, query = PATH.fullmatch(url.path), parse_qs(url.query)
-    group, resource = match["group"] or "", match["plural"] + (match["part"] or "")
-    yield (
-        group,
-        resource,
-        VERBS.get(request["method"]) or ("watch" if "watch" in query else "get" if match["name"] else "list"),
-    )
-    # An apply that makes its object needs both.
-    if request["method"] == "PATCH" and request["code"] == 201:
-        yield group, resource, "create"
+# Between them, these tests ask for every right but the one that is left out.
+TESTS = """
+import pytest
+from use_of_rights import granted_rights, note_requests
+
+METHODS = {{"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}}
+
+@pytest.mark.parametrize("right", sorted(granted_rights() - {{{left_out}}}))
+def test_it(request, right):
+    group, resource, verb = right
+    plural, slash, part = resource.partition("/")
+    url = f"/apis/{{group}}/v1/{{plural}}" if group else f"/api/v1/{{plural}}"
+    url += {{"list": "", "watch": "?watch=1"}}.get(verb, f"/name{{slash}}{{part}}")
+    entry = {{"message": "request", "method": METHODS.get(verb, "GET"), "url": url, "code": 200}}
+    note_requests(request.node, [entry])
+"""
 
 
-def test_the_operator_holds_no_wildcard_and_no_right_that_it_does_not_use(request, requests_made):
-    rules = [
-        rule for each in COMPONENTS.values() for rule in (*each.rules, *each.cluster_rules, *each.home_rules)
-    ]
-    granted = {
-        (group, name, verb)
-        for rule in rules
-        for group in rule["apiGroups"]
-        for name in rule["resources"]
-        for verb in rule["verbs"]
-    }
-    assert not any("*" in word for right in granted for word in right)
-    modules = {item.path.name for item in request.session.items}
-    if not {f"test_{each}.py" for each in USERS} <= modules or request.config.option.keyword:
-        pytest.skip("it needs the whole api tier to have run")
-    # The server asks for `finalizers` on our behalf, whenever a child names its owner.
-    unused = granted - {right for each in requests_made for right in rights_behind(each)}
-    assert {right for right in unused if not right[1].endswith("/finalizers")} == set()
+def test_the_operator_holds_no_wildcard():
+    assert not any("*" in word for right in use_of_rights.granted_rights() for word in right)
+
+
+@pytest.mark.parametrize(("left_out", "exit_code"), [(None, 0), (("", "pods", "delete"), 1)])
+def test_a_run_in_several_workers_fails_if_a_right_is_never_used(tmp_path, left_out, exit_code):
+    shutil.copy(use_of_rights.__file__, tmp_path)
+    (tmp_path / "conftest.py").write_text(PLUGIN)
+    (tmp_path / "test_it.py").write_text(TESTS.format(left_out=left_out))
+
+    result = run(sys.executable, "-m", "pytest", "--numprocesses=2", "-rA", cwd=tmp_path, check=False)
+
+    assert result.returncode == exit_code, result.stdout
+    assert "the_operator_holds_no_right_that_it_does_not_use" in result.stdout
+    if left_out:
+        assert f"these rights: [{left_out}]" in result.stdout

@@ -91,18 +91,21 @@ def _prefix(name: str, packages: tuple[str, ...]) -> Path:
 
 
 def _install_debian_packages(purpose: str, packages: dict[str, str]) -> None:
-    missing = [
-        package
-        for package, sign in packages.items()
-        if not (Path(sign).exists() if sign.startswith("/") else shutil.which(sign))
-    ]
-    if not missing:
-        return
-    if not shutil.which("apt-get") or os.geteuid() != 0:
-        raise UnavailableError(f"{purpose} needs these Debian packages: {', '.join(missing)}")
-    print(f"Installing {', '.join(missing)}", file=sys.stderr, flush=True)
-    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    # The lock comes first, so that nobody takes a package for present while another run is unpacking it.
     with lock("apt"):
+        missing = [package for package, sign in packages.items() if not _is_present(sign)]
+        if not missing:
+            return
+        if not shutil.which("apt-get") or os.geteuid() != 0:
+            raise UnavailableError(f"{purpose} needs these Debian packages: {', '.join(missing)}")
+        print(f"Installing {', '.join(missing)}", file=sys.stderr, flush=True)
+        env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
         # An unrelated source that is out of reach fails the update, and does no harm.
         run("apt-get", "update", env=env, check=False)
         run("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=env)
+
+
+def _is_present(program_or_path: str) -> bool:
+    if program_or_path.startswith("/"):
+        return Path(program_or_path).exists()
+    return shutil.which(program_or_path) is not None

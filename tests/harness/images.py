@@ -89,12 +89,6 @@ def write_model_archive(archive: Path, name: str, folder: Path) -> None:
     write_archive(archive, name, [layer], path="/bin", command=["sh"])
 
 
-def build_operator_dependencies() -> None:
-    """The slow part of `build_operator_archive`, for a caller that has time to spare now."""
-    wheels = downloads.wheelhouse()
-    _build("dependencies", f"localhost/{wheels.name}", wheels)
-
-
 def build_operator_archive(archive: Path, name: str) -> None:
     """Builds the Containerfile from the present source. Needs no network after `build_kubectl_stage`."""
     _build_archive(archive, name, "dependencies", "operator", downloads.wheelhouse())

@@ -119,3 +119,10 @@ def unshare(flags: int) -> None:
     # os.unshare is new in Python 3.12.
     if ctypes.CDLL(None, use_errno=True).unshare(flags) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+if __name__ == "__main__":
+    # pytest-xdist starts each worker as `THIS_PROGRAM -u -c CODE`. That code starts a thread, after which
+    # a user without root could no longer get a namespace.
+    can_isolate_network()
+    exec(sys.argv[-1], {})

@@ -10,9 +10,14 @@ T = TypeVar("T")
 def eventually(
     probe: Callable[[], T | None], timeout: float = 30, *, interval: float = 0.1, what: str = ""
 ) -> T:
-    """Polls until `probe` returns something truthy, and returns that. AssertionError means "not yet"."""
+    """Polls until `probe` returns something truthy, and returns that. AssertionError means "not yet".
+
+    The polls grow rarer as the wait goes on, because most probes start a program, which takes the cores
+    from whatever is being waited for.
+    """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
+    deadline = start + timeout
     while True:
         try:
             result = probe()
@@ -25,4 +30,5 @@ def eventually(
             if time.monotonic() >= deadline:
                 what = what or getattr(probe, "__qualname__", repr(probe))
                 raise AssertionError(f"waited {timeout} s for {what}; the last result was {result!r}")
-        time.sleep(interval)
+        waited = time.monotonic() - start
+        time.sleep(max(interval, min(waited / 8, 5 * interval, 1)))
