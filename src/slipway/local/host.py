@@ -10,7 +10,7 @@ from slipway.errors import FieldPath, Problem, quoted
 from slipway.kube.objects import Json
 from slipway.local.store import Store
 from slipway.output.watcher import Watcher
-from slipway.planning.plan import IDLE
+from slipway.planning.hints import idle_note
 from slipway.registry.file_lookup import FileLookup
 
 DATA_KINDS = ("ConfigMap", "Secret")
@@ -18,6 +18,8 @@ DATA_KINDS = ("ConfigMap", "Secret")
 
 @dataclass
 class Host:
+    """This machine, as the pods of one run see it: its folders, its cores, and the files' data."""
+
     store: Store
     # Private to this user, and removed when the run ends.
     scratch: Path
@@ -39,37 +41,47 @@ class Host:
             watcher.note(note)
 
     def with_command(self, spec: Json, main_containers: Collection[str]) -> Json:
-        override = {"command": list(self.command)} if self.command else {}
-        return spec | {
-            "containers": [
-                each | override if each["name"] in main_containers and each.get("command") != IDLE else each
-                for each in spec["containers"]
-            ]
-        }
+        """The pod spec, with the user's `--command` in each main container that runs a program."""
+        containers = []
+        for container in spec["containers"]:
+            if self.command and container["name"] in main_containers and not idle_note(container):
+                container = container | {"command": list(self.command)}
+            containers.append(container)
+        return spec | {"containers": containers}
 
     def add_data(self, manifests: Iterable[Json], namespace: str) -> None:
+        """Make ConfigMaps and Secrets available to pods. `namespace` is for those that name none."""
         for manifest in manifests:
             metadata = manifest["metadata"]
-            secret = manifest["kind"] == "Secret"
-            encoded, plain = ("data", "stringData") if secret else ("binaryData", "data")
-            contents = {key: base64.b64decode(value) for key, value in manifest.get(encoded, {}).items()}
-            contents |= {key: value.encode() for key, value in manifest.get(plain, {}).items()}
-            self.data[manifest["kind"], metadata.get("namespace") or namespace, metadata.get("name", "")] = (
-                contents
-            )
+            key = (manifest["kind"], metadata.get("namespace") or namespace, metadata.get("name", ""))
+            self.data[key] = _decoded(manifest)
 
     @property
     def cores(self) -> int:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
 
     @property
     def cores_per_pod(self) -> int:
-        return max(self.cores // max(sum(self.demand.values()), 1), 1)
+        pod_count = max(sum(self.demand.values()), 1)
+        return max(self.cores // pod_count, 1)
+
+
+def _decoded(manifest: Json) -> dict[str, bytes]:
+    if manifest["kind"] == "Secret":
+        encoded = manifest.get("data", {})
+        plain = manifest.get("stringData", {})
+    else:
+        encoded = manifest.get("binaryData", {})
+        plain = manifest.get("data", {})
+    contents = {key: base64.b64decode(value) for key, value in encoded.items()}
+    return contents | {key: value.encode() for key, value in plain.items()}
 
 
 @dataclass
 class PodContext:
-    """One pod's view of the site. It gathers what the pod asks for in vain."""
+    """One pod on the host. Whatever the pod asks for and cannot have is added to `problems`."""
 
     host: Host
     metadata: Json
@@ -77,6 +89,7 @@ class PodContext:
     problems: list[Problem] = field(default_factory=list)
 
     def contents(self, kind: str, reference: Json, path: FieldPath) -> dict[str, bytes] | None:
+        """All the entries of a ConfigMap or a Secret, or None if there is no such object."""
         name = reference.get("name") or reference.get("secretName", "")
         namespace = self.metadata["namespace"]
         found = self.host.data.get((kind, namespace, name))
@@ -86,6 +99,7 @@ class PodContext:
         return found
 
     def entry(self, kind: str, reference: Json, key: str, path: FieldPath) -> bytes | None:
+        """One entry of a ConfigMap or a Secret, or None if it is missing."""
         contents = self.contents(kind, reference, path)
         if contents is not None and key not in contents and not reference.get("optional"):
             remedy = f"its keys are: {', '.join(contents) or 'none'}"

@@ -7,7 +7,7 @@ _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 _MPI_INCLUDE = "btl_tcp_if_include"
 _MPI_EXCLUDE = "btl_tcp_if_exclude"
 
-SETTINGS = {
+_SETTINGS = {
     "GLOO_SOCKET_IFNAME": _INTERFACE,
     "NCCL_SOCKET_IFNAME": _INTERFACE,
     # TensorPipe, which carries torch.distributed.rpc.
@@ -20,10 +20,16 @@ SETTINGS = {
 
 
 def on_loopback(environment: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
-    """Ours win, since an interface that a manifest names is one of the cluster's."""
-    result = {**environment, **SETTINGS}
+    """Add the settings. They override the user's, since an interface in a manifest is a cluster's."""
+    result = {**environment, **_SETTINGS}
     # Open MPI takes a list to include or a list to exclude, but not both.
     result.pop(f"OMPI_MCA_{_MPI_EXCLUDE}", None)
     if any(_MPI_EXCLUDE in word for word in command):
         del result[f"OMPI_MCA_{_MPI_INCLUDE}"]
     return result
+
+
+def notes(variables: Mapping[str, str]) -> list[str]:
+    """Tell the user which of a container's own variables are overridden."""
+    overridden = sorted(variables.keys() & _SETTINGS.keys())
+    return [f"{name} is set to {_SETTINGS[name]}, since every rank is on this machine" for name in overridden]

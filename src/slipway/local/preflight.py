@@ -9,8 +9,9 @@ from slipway.api.annotations import AFTER, predecessor
 from slipway.errors import BlockedError, Problem, RejectedError, UserError, suggest
 from slipway.kube.objects import Workload
 from slipway.local.host import Host, PodContext
+from slipway.local.ignored import ignored_fields
 from slipway.local.ports import LocalPeers
-from slipway.local.sandbox import Sandbox
+from slipway.local.sandbox import NO_PROGRAM, Sandbox
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.registry.bundle import Bundle
@@ -20,7 +21,11 @@ MAX_LOCAL_REPLICAS = 128
 
 
 class Preflight:
-    """Raises RejectedError or UserError. Otherwise it holds each workload's templates, by UID."""
+    """Checks a bundle's workloads against this machine, as soon as it is constructed.
+
+    It raises RejectedError or UserError if they cannot run. Otherwise `templates` holds each workload's pod
+    templates, by its UID, and `ignored` names the fields that will have no effect.
+    """
 
     def __init__(self, bundle: Bundle, host: Host) -> None:
         self.templates: dict[str, Sequence[Template]] = {}
@@ -38,36 +43,41 @@ class Preflight:
 
     def _check(self, workload: Workload) -> Iterator[Problem]:
         kind = KINDS[workload.kind]
-        host = self._host
+        lookup = self._host.lookup
         if paused := kind.why_paused(workload):
             yield replace(paused, cause=f"{paused.cause}, so it would never start here")
         yield from self._check_order(workload)
         try:
             with closing(LocalPeers()) as peers:
-                observed = Observed(
-                    datetime.now(UTC), host.lookup, peers=peers, settings=host.lookup.settings
-                )
-                templates = self.templates[workload.metadata.uid] = list(kind.templates(workload, observed))
+                observed = Observed(datetime.now(UTC), lookup, peers=peers, settings=lookup.settings)
+                templates = list(kind.templates(workload, observed))
         except BlockedError as error:
             yield error.problem
             return
+        self.templates[workload.metadata.uid] = templates
         for template in templates:
-            metadata = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
-            context = PodContext(host, metadata, host.with_command(template.spec, {template.main_container}))
-            self.ignored.update(Sandbox(context, host.scratch).ignored())
-            for problem in context.problems:
-                if not template.assembled:
-                    yield replace(problem, path=template.path + problem.path)
-                elif problem.path[-1] == "command":
-                    other = (
-                        "; or try another runtime, as with --runtime slipway-transformers" * kind.long_running
-                    )
-                    remedy = problem.remedy + other
-                    yield Problem(template.path, f"its command: {problem.cause}", remedy)
-                else:
-                    yield replace(problem, path=template.path)
+            yield from self._check_template(workload, template)
+
+    def _check_template(self, workload: Workload, template: Template) -> Iterator[Problem]:
+        metadata = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
+        spec = self._host.with_command(template.spec, {template.main_container})
+        self.ignored |= ignored_fields(spec)
+        context = PodContext(self._host, metadata, spec)
+        # Building a sandbox starts nothing, and leaves in the context all that the pod would lack.
+        Sandbox(context, self._host.scratch)
+        for problem in context.problems:
+            if not template.assembled:
+                yield replace(problem, path=template.path + problem.path)
+            elif problem.reason == NO_PROGRAM:
+                remedy = problem.remedy
+                if KINDS[workload.kind].long_running:
+                    remedy += "; or try another runtime, as with --runtime slipway-transformers"
+                yield Problem(template.path, f"its command: {problem.cause}", remedy)
+            else:
+                yield replace(problem, path=template.path)
 
     def _check_order(self, workload: Workload) -> Iterator[Problem]:
+        """Check that the job which this one comes after can succeed first."""
         namespace = workload.metadata.namespace
         path = ("metadata", "annotations", AFTER.key)
         jobs = {
@@ -75,12 +85,14 @@ class Preflight:
             for _, each in self._bundle.workloads
             if each.metadata.namespace == namespace
         }
-        before = step = predecessor(workload.metadata.annotations)
+        before = predecessor(workload.metadata.annotations)
         if before and before not in jobs:
             earlier = self._host.lookup.summary_of(before[0], namespace, before[1])
             if not (earlier and earlier.settled and not earlier.failed):
                 cause = f"{'/'.join(before)} is not in the files, and did not succeed in an earlier run here"
                 yield Problem(path, cause, "name its file too")
+        # Follow the chain of predecessors. A circle has no more steps than there are jobs.
+        step = before
         for _ in jobs:
             if step == (workload.kind, workload.metadata.name):
                 yield Problem(path, "makes the job wait, in the end, for itself", "remove it")
@@ -96,6 +108,7 @@ class Preflight:
         claims = {
             each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
         }
-        for name in self._host.claims.keys() - claims:
+        if unused := self._host.claims.keys() - claims:
+            name = min(unused)
             remedy = suggest(name, sorted(claims)) if claims else "remove it"
             raise UserError(f"--volume: no pod uses a claim named {name!r}; {remedy}")

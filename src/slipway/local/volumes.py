@@ -1,10 +1,9 @@
-"""Volumes as folders, and the rewriting that leads a command to them."""
+"""Turns each of a pod's volumes into a folder of this machine, and the files that belong in it."""
 
-import hashlib
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from slipway.errors import FieldPath, Problem, quoted
 from slipway.kube.objects import Json
@@ -12,6 +11,7 @@ from slipway.kube.rules import escapes
 from slipway.local import downward
 from slipway.local.host import PodContext
 
+# The volume sources that hold files, and the kind of object that each reads them from.
 _FILE_SOURCES = {"configMap": "ConfigMap", "secret": "Secret", "downwardAPI": ""}
 HONOURED_SOURCES = {
     "name",
@@ -23,19 +23,20 @@ HONOURED_SOURCES = {
     *_FILE_SOURCES,
 }
 
-_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
-# A path begins after a separator or an opening quote, and not in the middle of another path or a URL.
-_OPENS = r"[\s=:,;(\[{<>|&@]"
-_BEGINS = rf"""(?:^|{_OPENS}|:-|file://|(?:^|{_OPENS}|\\)[frbFRB]{{0,2}}["'`]{{1,3}})"""
-_ENDS = r"""(?=$|[/\s:,;)\]}<>|&"'`\\])"""
+
+class _VolumeFile(NamedTuple):
+    content: bytes
+    mode: int
 
 
 @dataclass(frozen=True)
 class Volume:
+    """The folder that stands in for one volume. Nothing is written until `materialize` is called."""
+
     folder: Path
-    # Each file's content and mode, by its path in the folder.
-    files: Mapping[str, tuple[bytes, int]] = field(default_factory=dict)
-    # A host path is the user's own, and is made only if they ask.
+    # By their paths in the folder.
+    files: Mapping[str, _VolumeFile] = field(default_factory=dict)
+    # A host path is the user's own, and is created only if they ask.
     create: bool = True
 
     def materialize(self) -> None:
@@ -49,72 +50,50 @@ class Volume:
 
 
 def resolve_volume(context: PodContext, volume: Json, pod_folder: Path, path: FieldPath) -> Volume:
+    """Choose the folder for an entry of the pod's `volumes`, and gather its files."""
     host = context.host
-    folder = pod_folder / volume["name"]
     if claim := volume.get("persistentVolumeClaim"):
         name = claim["claimName"]
         return Volume(host.claims.get(name) or host.store.claim(context.metadata["namespace"], name))
     if host_path := volume.get("hostPath"):
         return Volume(Path(host_path["path"]), create=host_path.get("type") == "DirectoryOrCreate")
-    sources = [(path, volume)]
-    if projected := volume.get("projected"):
-        sources = [
-            ((*path, "projected", "sources", i), each) for i, each in enumerate(projected.get("sources", ()))
-        ]
-    if any("secret" in source for _, source in sources):
-        # `.slipway/` outlives the run, and gets copied about.
-        folder = host.scratch / pod_folder.name / volume["name"]
-    mode = (projected or {}).get("defaultMode", 0o644)
-    return Volume(
-        folder, dict(file for where, source in sources for file in _files(context, source, mode, where))
-    )
+
+    sources = {path: volume}
+    projected = volume.get("projected") or {}
+    if projected:
+        listed = enumerate(projected.get("sources", ()))
+        sources = {(*path, "projected", "sources", index): source for index, source in listed}
+    default_mode = projected.get("defaultMode", 0o644)
+    files: dict[str, _VolumeFile] = {}
+    for where, source in sources.items():
+        for key, kind in _FILE_SOURCES.items():
+            if key in source:
+                files |= _files(context, kind, source[key], default_mode, (*where, key))
+    if any("secret" in source for source in sources.values()):
+        # Secrets stay out of `.slipway/`, which outlives the run and may be copied elsewhere.
+        return Volume(host.scratch / pod_folder.name / volume["name"], files)
+    return Volume(pod_folder / volume["name"], files)
 
 
 def _files(
-    context: PodContext, source: Json, mode: int, path: FieldPath
-) -> Iterator[tuple[str, tuple[bytes, int]]]:
-    for key in source.keys() & _FILE_SOURCES.keys():
-        kind = _FILE_SOURCES[key]
-        reference = source[key]
-        where = (*path, key)
-        contents = context.contents(kind, reference, where) if kind else {}
-        if contents is None:
-            continue
-        for index, item in enumerate(
-            reference.get("items") or [{"key": name, "path": name} for name in contents]
-        ):
-            item_path = (*where, "items", index)
-            if kind:
-                content = context.entry(kind, reference, item["key"], item_path)
-            else:
-                content = (downward.resolve(context, item, {}, item_path) or "").encode()
-            if escapes(item["path"]):
-                cause = f"{quoted(item['path'])} leads out of its volume"
-                context.problems.append(Problem(item_path, cause, "use a relative path without `..`"))
-            elif content is not None:
-                yield item["path"], (content, item.get("mode", reference.get("defaultMode", mode)))
-
-
-def plain_name_for(folder: Path, scratch: Path) -> str:
-    """A name for `folder` that stays one harmless word inside a user's shell script."""
-    if _PLAIN_PATH.fullmatch(str(folder)):
-        return str(folder)
-    link = scratch / hashlib.sha256(bytes(folder)).hexdigest()[:12]
-    if not link.is_symlink():
-        link.symlink_to(folder)
-    return str(link)
-
-
-class Mounts:
-    def __init__(self, folders: Mapping[str, str]) -> None:
-        self._folders = {path.rstrip("/"): folder for path, folder in folders.items() if path.rstrip("/")}
-        longest_first = "|".join(map(re.escape, sorted(self._folders, key=len, reverse=True)))
-        self._pattern = re.compile(f"({_BEGINS})({longest_first}){_ENDS}")
-        self.used: set[str] = set()
-
-    def rewrite(self, text: str) -> str:
-        return self._pattern.sub(self._replace, text) if self._folders else text
-
-    def _replace(self, match: re.Match[str]) -> str:
-        self.used.add(match[2])
-        return match[1] + self._folders[match[2]]
+    context: PodContext, kind: str, reference: Json, default_mode: int, path: FieldPath
+) -> dict[str, _VolumeFile]:
+    """The files of one source. `kind` is empty for the downward API."""
+    contents = context.contents(kind, reference, path) if kind else {}
+    if contents is None:
+        return {}
+    files = {}
+    items = reference.get("items") or [{"key": name, "path": name} for name in contents]
+    for index, item in enumerate(items):
+        item_path = (*path, "items", index)
+        if kind:
+            content = context.entry(kind, reference, item["key"], item_path)
+        else:
+            content = (downward.resolve(context, item, {}, item_path) or "").encode()
+        if escapes(item["path"]):
+            cause = f"{quoted(item['path'])} leads out of its volume"
+            context.problems.append(Problem(item_path, cause, "use a relative path without `..`"))
+        elif content is not None:
+            mode = item.get("mode", reference.get("defaultMode", default_mode))
+            files[item["path"]] = _VolumeFile(content, mode)
+    return files

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
+from slipway.local.mounts import Mounts
 from slipway.local.ports import LocalPeers
-from slipway.local.volumes import Mounts
 from tests.builders import job, role
 
 SETTINGS = {

@@ -24,6 +24,7 @@ from slipway.training.gang.model import Gang, OnFailure, Phase, Replica, Role, S
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS, PodGroup, group_of
 from slipway.training.gang.workload import copy_of, pod_from
+from slipway.training.kubeflow import torchrun
 from slipway.training.kubeflow.conditions import Conditions, read_progress
 from slipway.training.kubeflow.framework import JOB_ROLE_LABEL, Job, Placement, Spec
 from slipway.training.kubeflow.services import services
@@ -160,6 +161,8 @@ class Translation(Job[Spec]):
         role = replica.role.name
         spec = template["spec"]
         self.wire(spec, placement, replica)
+        if not placement.observed.backend.reserves_resources:
+            torchrun.share_cores(spec)
         if placement.group:
             self.schedule(template, placement.group, role, placement.observed)
         return pod_from(template, self.workload, gang, replica, placement.attempt, self.pod_labels(replica))

@@ -6,12 +6,16 @@ from functools import partial
 
 from slipway.kube.merging import PROBES
 from slipway.kube.objects import SECRET, Json, Workload
+from slipway.planning.hints import IDLE_VARIABLE
 from slipway.planning.observed import Observed
-from slipway.planning.plan import IDLE, DesiredChild
+from slipway.planning.plan import DesiredChild
+from slipway.training.gang.containers import env_entry
 
 CONFIG_FOLDER = "/etc/mpi"
 HOSTFILE = f"{CONFIG_FOLDER}/hostfile"
 NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
+_WAIT_FOR_A_YEAR = ("sleep", "31536000")
+_IDLE_NOTE = "MPI workers only wait, whatever their command: mpirun starts every rank here"
 _PATIENT_SSH = "-o ConnectionAttempts=10"
 _KEY_FILES = {"id_rsa": "ssh-privatekey", "id_rsa.pub": "ssh-publickey", "authorized_keys": "ssh-publickey"}
 
@@ -85,11 +89,15 @@ def _secret(workload: Workload, name: str, labels: dict[str, str], observed: Obs
 
 
 def idling(template: Json, main: str) -> Json:
-    """A worker for one machine, where no sshd is wanted."""
-    containers = [
-        {key: value for key, value in each.items() if key not in (*PROBES, "args")} | {"command": IDLE}
-        if each["name"] == main
-        else each
-        for each in template["spec"]["containers"]
-    ]
+    """A worker's template for one machine. There mpirun starts every rank itself, so no sshd is needed."""
+    containers = []
+    for container in template["spec"]["containers"]:
+        containers.append(_idle_container(container) if container["name"] == main else container)
     return template | {"spec": template["spec"] | {"containers": containers}}
+
+
+def _idle_container(container: Json) -> Json:
+    idle = {key: value for key, value in container.items() if key not in (*PROBES, "args")}
+    idle["command"] = list(_WAIT_FOR_A_YEAR)
+    idle["env"] = [*container.get("env", ()), env_entry(IDLE_VARIABLE, _IDLE_NOTE)]
+    return idle

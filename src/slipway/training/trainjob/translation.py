@@ -24,6 +24,7 @@ from slipway.training.gang.model import (
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
 from slipway.training.gang.workload import pod_from
+from slipway.training.kubeflow import torchrun
 from slipway.training.trainjob import policies
 from slipway.training.trainjob.layout import JOB_SET_PREFIX, LAUNCHER, Copy, Layout, Stage
 from slipway.training.trainjob.runtime_checks import ACTIONS, JOB_FAILURES
@@ -170,6 +171,8 @@ def pod(
     copy = layout.copies[replica.role.name]
     attempt = decision.job_state.attempt
     template = policies.wired(layout, copy.stage, observed, attempt)
+    if not observed.backend.reserves_resources:
+        torchrun.share_cores(template["spec"])
     if layout.runtime.template.spec.network.enable_dns_hostnames:
         template["spec"] |= {"hostname": replica.name, "subdomain": layout.subdomain}
     if group:

@@ -1,0 +1,24 @@
+"""Variables by which a planner and a backend that shares one machine tell each other about a container.
+
+They are ordinary entries of the container's `env`. The backend removes them before the program starts.
+"""
+
+from slipway.kube.objects import Json
+
+# Set by the backend: how many cores the pod gets. A planner writes $(SLIPWAY_CORES) where it needs the
+# number, which is known only when the pod starts.
+CORES_VARIABLE = "SLIPWAY_CORES"
+# Set by a planner: how many processes the container starts. The pod's cores are divided among them.
+PROCESSES_VARIABLE = "SLIPWAY_PROCESSES"
+# Set by a planner: the container only waits, so `--command` leaves it alone. The value tells the user why.
+IDLE_VARIABLE = "SLIPWAY_IDLE"
+
+HINT_VARIABLES = (CORES_VARIABLE, PROCESSES_VARIABLE, IDLE_VARIABLE)
+
+
+def idle_note(container: Json) -> str:
+    """Why the container only waits. Empty if it runs the user's program."""
+    for variable in container.get("env", ()):
+        if variable["name"] == IDLE_VARIABLE:
+            return str(variable.get("value", ""))
+    return ""
