@@ -18,7 +18,6 @@ from slipway.output.watcher import Outcome
 from slipway.planning.settings import PROCESSES, Settings
 from slipway.planning.summary import State
 from slipway.registry.kinds import KINDS
-from slipway.training.gang.verdict import SUCCEEDED
 
 
 def run(arguments: Namespace) -> int:
@@ -99,7 +98,7 @@ def _show_summary(outcome: Outcome) -> None:
         # A service has said that it is ready, and has no more to say.
         if summary.finished:
             print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
-            if summary.message != SUCCEEDED:
+            if not summary.plain_success:
                 print(printable(f"It {summary.message}."))
                 show_failures(outcome)
         return

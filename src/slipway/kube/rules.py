@@ -13,6 +13,8 @@ MAX_NAME = 63
 SERVICE_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
 # Of the mounts that name no volume, this many are told the nearest name.
+# The reason of a problem with a mount that names no volume of its pod.
+UNKNOWN_VOLUME = "UnknownVolume"
 _MAX_SUGGESTIONS = 10
 
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -113,7 +115,8 @@ def _check_mounts(containers: list[tuple[FieldPath, Json]], volumes: Collection[
         remedy = "add it under the pod's `volumes`"
         if number < _MAX_SUGGESTIONS and any(volumes):
             remedy = suggest(name, volumes)
-        yield Problem((*path, "name"), f"the pod has no volume named {quoted(name)}", remedy)
+        cause = f"the pod has no volume named {quoted(name)}"
+        yield Problem((*path, "name"), cause, remedy, reason=UNKNOWN_VOLUME)
 
 
 def _check_variable(variable: Json, path: FieldPath) -> Iterator[Problem]:

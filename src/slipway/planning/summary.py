@@ -48,6 +48,8 @@ class Summary(NamedTuple):
     url: str = ""
     # A job has succeeded, but some of its replicas may still be writing their results.
     lingering: bool = False
+    # A job has succeeded, and `message` adds nothing to that.
+    plain_success: bool = False
 
     @property
     def settled(self) -> bool:

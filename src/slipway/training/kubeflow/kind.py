@@ -22,6 +22,7 @@ from slipway.planning.summary import State, Summary
 from slipway.training.gang.model import Gang, Phase
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
+from slipway.training.gang.verdict import SUCCEEDED
 from slipway.training.gang.workload import invalidity, kept_pods, options_of, run_gang, with_options
 from slipway.training.kubeflow import conditions
 from slipway.training.kubeflow.checks import check_job, require_containers, server_rules
@@ -164,6 +165,7 @@ class KubeflowKind(Generic[Spec]):
             fatal_failure=status.slipway.fatal_failure,
             seconds=(end - status.start_time).total_seconds() if end and status.start_time else None,
             lingering=status.slipway.lingering,
+            plain_success=status.slipway.message == SUCCEEDED,
         )
 
     def job(self, workload: Workload) -> Translation[Spec]:

@@ -32,6 +32,7 @@ from slipway.planning.summary import State, Summary
 from slipway.training.gang.model import Gang, Phase, StoredProgress
 from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
+from slipway.training.gang.verdict import SUCCEEDED
 from slipway.training.gang.workload import invalidity, kept_pods, run_gang, with_options
 from slipway.training.trainjob import policies, status, translation
 from slipway.training.trainjob.checks import OLDER_PATCHES, check_alone, check_with_runtime
@@ -217,6 +218,7 @@ class TrainJobKind:
             fatal_failure=stored.slipway.fatal_failure,
             seconds=(end - stored.start_time).total_seconds() if end and stored.start_time else None,
             lingering=stored.slipway.lingering,
+            plain_success=stored.slipway.message == SUCCEEDED,
         )
 
 

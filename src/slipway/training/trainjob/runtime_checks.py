@@ -15,7 +15,7 @@ from slipway.api.jobset import (
 from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, RuntimeSpec
 from slipway.errors import FieldPath, Problem, closest, quoted, suggest
 from slipway.kube.objects import Json, Record
-from slipway.kube.rules import check_label_name, check_pod_spec, containers_of
+from slipway.kube.rules import UNKNOWN_VOLUME, check_label_name, check_pod_spec, containers_of
 from slipway.training.gang.checks import check_template_metadata
 from slipway.training.gang.model import LimitAction, Reason
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION
@@ -173,7 +173,7 @@ def _check_pod(template: Json, main: str, path: FieldPath) -> Iterator[Problem]:
         )
     # A TrainJob may bring the image, and the volume that a mount names.
     problems = check_pod_spec(pod, (*path, "spec"), needs_images=False)
-    yield from (each for each in problems if each.path[-3::2] != ("volumeMounts", "name"))
+    yield from (problem for problem in problems if problem.reason != UNKNOWN_VOLUME)
 
 
 def _check_failure_policy(policy: FailurePolicy, raw: Json, names: Collection[str]) -> Iterator[Problem]:
