@@ -25,8 +25,15 @@ LISTED = {
         _always(r"(?!Pod|Service/)\S+\.annotations\.slipway\.dev/digest: absent => \w+"),
         _always(r"(?!Pod)\S+\.labels\.training\.kubeflow\.org/(job|operator)-name: absent => \S+"),
     ],
-    "resolve only to ready": [_always(r"Service/\S+\.publishNotReadyAddresses: absent => true")],
-    "`alpine`": [_always(r"\S+\.init-pytorch\.(image|command|securityContext): .*", "pytorch")],
+    "resolve only to ready": [
+        _always(r"Service/\S+\.publishNotReadyAddresses: absent => true"),
+        _always(r"Service/\S+-master-0\.annotations\.slipway\.dev/digest: absent => \w+", "pytorch"),
+    ],
+    "a finished job's pods run on": [
+        _always(r"Pod/\S+\.activeDeadlineSeconds: absent => 1|Pod/[^.]+: Pending => absent")
+    ],
+    "restarts in place": [_always(r"Pod/\S+\.terminationMessagePolicy: File => FallbackToLogsOnError")],
+    "`alpine`": [_always(r"\S+\.init-pytorch\.(image|command|securityContext|resources\S*): .*", "pytorch")],
     "autoscaler stays": [_always(r"HorizontalPodAutoscaler/[^.]+: present => absent", "pytorch")],
     "`replicaStatuses`": [
         _in(r"\w+", "suspension create", r'status\.replicaStatuses\.\w+: absent => \{("selector": \S+)?\}'),
@@ -45,7 +52,11 @@ LISTED = {
     ],
     "Role and its binding": [_always(r"Role(Binding)?/[^.]+: present => absent", "mpi")],
     "`discover_hosts.sh`": [
-        _in("mpi", r"\S+ (worker-fails|worker-evicted|all-succeed)", r"\S+discover_hosts\.sh: .*")
+        _in(
+            "mpi",
+            r"\S+ (worker-fails|worker-evicted|worker-restarts|all-succeed)",
+            r"\S+discover_hosts\.sh: .*",
+        )
     ],
     "never count against `backoffLimit`": [_in(r"\w+", "replacements worker-killed", _COURSE)],
     "succeeded pod that is deleted": [_in(r"\w+", "rerun worker-deleted", _COURSE)],
@@ -84,7 +95,7 @@ LISTED = {
     ],
     "`PRTE_MCA_*`": [_always(r"Pod/\S+-launcher\.\S+\.env\.PRTE_MCA_\w+: absent => .*", "mpi")],
     "`kubectl-delivery`": [
-        _always(r"\S+\.kubectl-delivery\.(image|command|securityContext|resources\.\S+): .*", "mpi")
+        _always(r"\S+\.kubectl-delivery\.(image|command|securityContext|resources\S*): .*", "mpi")
     ],
     "`kubexec.sh`": [_always(r"ConfigMap/\S+\.data\.kubexec\.sh: .*", "mpi")],
     "`MPIJobMPIJobFailed`": [
