@@ -25,25 +25,25 @@ class Advice(NamedTuple):
     meant: FieldPath | None = None
 
 
-def may_be_newer_field(key: str, lookup: Ancestry) -> bool:
+def may_be_newer_field(key: str, ancestry: Ancestry) -> bool:
     """Whether it lies in a part of a pod that Kubernetes adds to, and looks like no mistake."""
-    _, schema = lookup[-1]
+    _, schema = ancestry[-1]
     if not schema.get("grows") or not _FIELD_NAME.fullmatch(key):
         return False
     if _is_misspelling(key, schema["properties"]) or _is_abbreviation(key, schema["properties"]):
         return False
-    return not _is_misindented(key, lookup)
+    return not _is_misindented(key, ancestry)
 
 
 def may_be_newer_choice(value: str, choices: Iterable[str]) -> bool:
     return bool(_CHOICE.fullmatch(value)) and not _is_misspelling(value, choices)
 
 
-def advise(key: str, lookup: Ancestry) -> Advice:
-    path, schema = lookup[-1]
+def advise(key: str, ancestry: Ancestry) -> Advice:
+    path, schema = ancestry[-1]
     siblings = schema["properties"]
     match = closest(key, siblings, cutoff=0.8)
-    if not match and (home := _nearest_home(key, lookup)):
+    if not match and (home := _nearest_home(key, ancestry)):
         return Advice(f"move it to {format_path(home)}", home)
     if match := match or closest(key, siblings, cutoff=0.6):
         return Advice(f"did you mean {match!r}?", (*path, match))
@@ -62,18 +62,18 @@ def _is_abbreviation(key: str, names: Iterable[str]) -> bool:
     return any(name.startswith(key) or name.endswith(key[0].upper() + key[1:]) for name in names)
 
 
-def _is_misindented(key: str, lookup: Ancestry) -> bool:
+def _is_misindented(key: str, ancestry: Ancestry) -> bool:
     """Whether the field belongs to a mapping around this one, or to one just within it."""
-    if any(key in schema.get("properties", ()) for _, schema in lookup[:-1]):
+    if any(key in schema.get("properties", ()) for _, schema in ancestry[:-1]):
         return True
-    path, schema = lookup[-1]
+    path, schema = ancestry[-1]
     return any(_mappings_with(key, path, schema, reach=1))
 
 
-def _nearest_home(key: str, lookup: Ancestry) -> FieldPath | None:
+def _nearest_home(key: str, ancestry: Ancestry) -> FieldPath | None:
     homes = (
         (climb + descent, (*path, key))
-        for climb, (start, schema) in enumerate(reversed(lookup))
+        for climb, (start, schema) in enumerate(reversed(ancestry))
         for descent, path in _mappings_with(key, start, schema, _FARTHEST_MOVE - climb)
     )
     return min(homes, key=lambda home: home[0], default=(0, None))[1]

@@ -53,7 +53,7 @@ def validate(value: Json, schema: Schema) -> Validated:
     return result
 
 
-def _visit(value: Any, schema: Schema, path: FieldPath, lookup: Ancestry, result: Validated) -> Any:
+def _visit(value: Any, schema: Schema, path: FieldPath, ancestry: Ancestry, result: Validated) -> Any:
     """Return `value` pruned, or None if it is faulty itself."""
     if len(result.problems) > MAX_PROBLEMS:
         result.excused.add(path)
@@ -66,30 +66,32 @@ def _visit(value: Any, schema: Schema, path: FieldPath, lookup: Ancestry, result
         result.excused.add(path)
         return None
     if isinstance(value, list):
-        items = [_visit(item, schema["items"], (*path, i), lookup, result) for i, item in enumerate(value)]
+        items = [_visit(item, schema["items"], (*path, i), ancestry, result) for i, item in enumerate(value)]
         # A faulty mapping keeps its place, since later problems name their items by index.
         keeps_place = schema["items"].get("type") == "object"
         return [{} if item is None else item for item in items if item is not None or keeps_place]
     if isinstance(value, dict) and ("properties" in schema or "additionalProperties" in schema):
-        return _visit_mapping(value, schema, path, (*lookup, (path, schema)), result)
+        return _visit_mapping(value, schema, path, (*ancestry, (path, schema)), result)
     return value
 
 
-def _visit_mapping(value: Json, schema: Schema, path: FieldPath, lookup: Ancestry, result: Validated) -> Json:
+def _visit_mapping(
+    value: Json, schema: Schema, path: FieldPath, ancestry: Ancestry, result: Validated
+) -> Json:
     pruned = {}
     for key, item in value.items():
         if len(result.problems) > MAX_PROBLEMS:
             result.excused.add((*path, key))
         elif inner := schema.get("properties", {}).get(key) or schema.get("additionalProperties"):
-            if (kept := _visit(item, inner, (*path, key), lookup, result)) is not None:
+            if (kept := _visit(item, inner, (*path, key), ancestry, result)) is not None:
                 pruned[key] = kept
         elif schema.get("extensible"):
             pruned[key] = item
-        elif len(result.warnings) < MAX_PROBLEMS and may_be_newer_field(key, lookup):
+        elif len(result.warnings) < MAX_PROBLEMS and may_be_newer_field(key, ancestry):
             pruned[key] = item
-            _pass_on((*path, key), "is no field", advise(key, lookup).remedy, result)
+            _pass_on((*path, key), "is no field", advise(key, ancestry).remedy, result)
         else:
-            remedy, meant = advise(key, lookup)
+            remedy, meant = advise(key, ancestry)
             result.problems.append(Problem((*path, key), "unknown field", remedy))
             if meant:
                 # A move also explains the absent mappings on the way down to the right place.
@@ -115,24 +117,28 @@ def _pass_on(path: FieldPath, unknown: str, remedy: str, result: Validated) -> N
     result.warnings.append(Problem(path, cause, remedy, warning=True))
 
 
-def check_unpruned(value: Any, schema: Schema, path: FieldPath, lookup: Ancestry = ()) -> Iterator[Problem]:
-    """Only what a CRD lets through: misspelled fields, and quantities that are no number or text.
+def check_unpruned(value: Any, schema: Schema, path: FieldPath, ancestry: Ancestry = ()) -> Iterator[Problem]:
+    """Only what a CRD lets through: misspelled fields, and quantities that cannot be read.
 
     This is cheap enough for every pass of a planner.
     """
-    if isinstance(value, dict | list) and schema.get("format") == "quantity":
-        yield Problem(path, f"is {_FOUND[type(value)]}, but must be a quantity", _QUANTITY_REMEDY)
+    if schema.get("format") == "quantity":
+        if isinstance(value, dict | list):
+            yield Problem(path, f"is {_FOUND[type(value)]}, but must be a quantity", _QUANTITY_REMEDY)
+        elif isinstance(value, str) and (fault := _value_fault(value.strip(), schema)):
+            # The API server would take minutes to parse one like 1e999999999.
+            yield Problem(path, *fault)
     elif isinstance(value, list) and "items" in schema:
         for index, item in enumerate(value):
-            yield from check_unpruned(item, schema["items"], (*path, index), lookup)
+            yield from check_unpruned(item, schema["items"], (*path, index), ancestry)
     elif isinstance(value, dict):
-        lookup = (*lookup, (path, schema))
+        ancestry = (*ancestry, (path, schema))
         for key, item in value.items():
             inner = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
-            if inner and isinstance(item, dict | list):
-                yield from check_unpruned(item, inner, (*path, key), lookup)
-            elif not inner and schema.get("grows") and not may_be_newer_field(key, lookup):
-                yield Problem((*path, key), "unknown field", advise(key, lookup).remedy)
+            if inner and (isinstance(item, dict | list) or inner.get("format") == "quantity"):
+                yield from check_unpruned(item, inner, (*path, key), ancestry)
+            elif not inner and schema.get("grows") and not may_be_newer_field(key, ancestry):
+                yield Problem((*path, key), "unknown field", advise(key, ancestry).remedy)
 
 
 def _type_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
