@@ -57,7 +57,7 @@ class Need(Enum):
     ANY_SUCCEEDED = auto()
     FIRST_SUCCEEDED = auto()
     ALL_READY = auto()
-    # Nothing more is to be gained by waiting: each replica is ready, or has ended for good.
+    # Nothing more is to be gained by waiting: each replica is ready, keeps crashing, or has ended for good.
     ALL_SETTLED = auto()
 
 

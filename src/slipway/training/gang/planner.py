@@ -6,7 +6,7 @@ It knows no kind of job, and both backends run under it.
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -26,10 +26,8 @@ from slipway.training.gang.replicas import (
     carried_over,
     classify_replicas,
 )
-from slipway.training.gang.timing import batch_pause_after, later, pause_after, soonest
+from slipway.training.gang.timing import STUCK_AFTER, batch_pause_after, later, pause_after, soonest
 from slipway.training.gang.verdict import reach_verdict
-
-_STUCK_AFTER = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -217,7 +215,7 @@ def _carry_on(
     trouble = None if restarting else replica_states.trouble()
     leaving = [*replica_states.stragglers, *(pod for _, pod in replica_states.vacating)]
     due = {
-        pod.metadata.name: pod.metadata.deletion_timestamp + _STUCK_AFTER
+        pod.metadata.name: pod.metadata.deletion_timestamp + STUCK_AFTER
         for pod in leaving
         if pod.metadata.deletion_timestamp
     }

@@ -63,6 +63,8 @@ class RoleCounts:
     running: int = 0
     ready: int = 0
     failed: int = 0
+    # Pods that are not ready, and whose containers have crashed more than once.
+    crash_looping: int = 0
     # Replicas that have failed and will not be replaced.
     lost: set[int] = field(default_factory=set)
 
@@ -80,7 +82,8 @@ class RoleCounts:
             case Need.ALL_READY:
                 return self.ready + len(succeeded) == len(self.role.pods)
             case Need.ALL_SETTLED:
-                return self.ready + len(succeeded) + len(self.lost) == len(self.role.pods)
+                settled = self.ready + len(succeeded) + len(self.lost) + self.crash_looping
+                return settled == len(self.role.pods)
 
     def can_meet(self, need: Need) -> bool:
         if need is Need.ALL_SETTLED:
@@ -209,6 +212,9 @@ def classify_replicas(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) 
             replica_states.alive.append((replica, pod))
             role_counts.running += pod.status.phase == "Running"
             role_counts.ready += pod.ready
+            role_counts.crash_looping += not pod.ready and any(
+                container.restart_count > 1 for container in pod.containers
+            )
     # What no replica claims was scaled away.
     replica_states.dismissed += unclaimed.values()
     return replica_states

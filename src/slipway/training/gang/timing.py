@@ -3,6 +3,8 @@
 from datetime import datetime, timedelta
 
 LONGEST_PAUSE = 300
+# A pod that is still there this long after its grace period is taken to be stuck.
+STUCK_AFTER = timedelta(seconds=30)
 _LONGEST_TIMER = 10**9
 
 

@@ -88,7 +88,7 @@ def run_gang(
             gang, roles=[dataclasses.replace(role, waits_for=()) for role in gang.roles], admission_wait=""
         )
     pods = observed.pods if pods is None else pods
-    if not progress.phase.finished:
+    if not progress.phase.finished or progress.job_state.lingering:
         pods = with_probe_kills(gang, pods, observed.lookup, workload.metadata.namespace)
     decision = decide(gang, progress, pods, observed.now, observed.log_activity)
     warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning]
@@ -96,7 +96,7 @@ def run_gang(
     if decision.holds_resources:
         warnings.append(_LEFTOVERS)
     if late := decision.job_state.late_failure:
-        warnings.append(Event("FailedAfterSuccess", f"The job had succeeded when {late}", warning=True))
+        warnings.append(Event("FailedAfterSuccess", f"The job succeeded, though {late}", warning=True))
     warnings += filter(None, [invalid])
     if (
         observed.log_activity

@@ -28,7 +28,7 @@ from slipway.training.kubeflow import conditions
 from slipway.training.kubeflow.checks import check_job, require_containers, server_rules
 from slipway.training.kubeflow.framework import JOB_NAME_LABEL, Framework, Placement, Spec
 from slipway.training.kubeflow.translation import Translation
-from slipway.training.kubeflow.wired_checks import check_wired_pods
+from slipway.training.kubeflow.wired_checks import check_env_from, check_wired_pods
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class KubeflowKind(Generic[Spec]):
         gang = job.gang(observed)
         yield from job.check_scheduling(gang, observed)
         yield from check_wired_pods(job, gang, observed)
+        yield from check_env_from(job, gang, observed)
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         job = self.job(workload)

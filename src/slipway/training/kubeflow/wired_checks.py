@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from slipway.errors import FieldPath, Problem
-from slipway.kube.objects import Json
+from slipway.kube.objects import CONFIG_MAP, SECRET, Json
 from slipway.planning.observed import ClusterPeers, Observed
 from slipway.training.gang.model import Gang, Replica
 from slipway.training.gang.workload import copy_of
@@ -34,6 +34,39 @@ def check_wired_pods(job: Translation[Spec], gang: Gang, observed: Observed) -> 
             yield from _check_variables(job, written, wired, (*path, "containers", index), observed)
 
 
+def check_env_from(job: Translation[Spec], gang: Gang, observed: Observed) -> Iterator[Problem]:
+    """Warn of keys that `envFrom` brings in vain: the job's variables are in `env`, which outranks it."""
+    placement = Placement(job, replace(observed, peers=ClusterPeers()), attempt=0, shared_service=False)
+    for role in gang.roles:
+        containers = role.template["spec"]["containers"]
+        if not role.pods or not any("envFrom" in container for container in containers):
+            continue
+        pod = copy_of(role.template["spec"])
+        job.wire(pod, placement, Replica(role, 0))
+        for index, written in enumerate(containers):
+            added = _variable_names(pod["containers"][index]) - _variable_names(written)
+            for number, source in enumerate(written.get("envFrom", ())):
+                if replaced := added & _keys_of(source, job.workload.metadata.namespace, observed):
+                    yield Problem(
+                        job.path(role.name, "template", "spec", "containers", index, "envFrom", number),
+                        f"the {job.framework.kind}'s own values replace {', '.join(sorted(replaced))}",
+                        "to choose a value, write the variable under `env`",
+                        warning=True,
+                    )
+
+
+def _variable_names(container: Json) -> set[str]:
+    return {variable["name"] for variable in container.get("env", ())}
+
+
+def _keys_of(source: Json, namespace: str, observed: Observed) -> set[str]:
+    keys: set[str] = set()
+    for field, resource in (("configMapRef", CONFIG_MAP), ("secretRef", SECRET)):
+        if found := observed.lookup.find(resource, namespace, source.get(field, {}).get("name", "")):
+            keys.update(source.get("prefix", "") + key for key in found.data)
+    return keys
+
+
 def _is_too_large(pod: Json) -> bool:
     # Container by container, so that a hundred copies of a long list of peers are never held at once.
     size = len(msgspec.json.encode(pod | {"containers": []}))
@@ -59,7 +92,7 @@ def _check_variables(
             continue
         elif is_port:
             cause = f"{name} is replaced by the number of the lead's port {port_name}"
-            remedy = "set it in the lead's main container, or give that a port of this name"
+            remedy = "set it to a plain number in the lead's main container, or give that a port of this name"
         else:
             cause = f"{name} is replaced by the value that the {job.framework.kind} gives it"
             remedy = "remove it, or set it in the command"

@@ -81,9 +81,11 @@ def test_workers_are_stopped_once_they_have_all_been_silent_for_fifteen_minutes(
     assert world.message == "succeeded; stopped job-worker-0 and 1 more after 15m0s of silence"
 
     # Their end is ours, and no failure of theirs.
-    before = world.status
+    before = world.message
     world.set("worker-0", exited(143, at=world.now)).settle()
-    assert world.status == before
+    assert (world.message, world.summary.lingering) == (before, True)
+    world.set("worker-1", exited(143, at=world.now)).settle()
+    assert (world.message, world.summary.lingering) == (before, False)
 
 
 @pytest.mark.parametrize(("written", "seconds"), [("2h", 7200), ("0s", 0), ("soon", 900)])
@@ -119,6 +121,80 @@ def test_the_time_to_live_does_not_kill_a_worker_that_is_saving():
     world = after_the_masters_success(run_policy={"ttlSecondsAfterFinished": 0})
     assert not world.wait(60).settle().expired
     assert world.set("worker-0", exited(0)).settle().expired
+
+
+def test_the_time_to_live_waits_for_a_worker_that_was_told_to_stop():
+    world = after_the_masters_success(
+        run_policy={"ttlSecondsAfterFinished": 0}, annotations={"slipway.dev/linger": "0s"}
+    )
+    assert (world.stopped, world.settle().expired) == (["worker-0"], False)
+    assert world.set("worker-0", exited(0)).settle().expired
+
+
+def test_a_worker_that_is_deleted_at_its_work_is_named_and_awaited_until_it_is_stuck():
+    world = after_the_masters_success()
+    world.delete("job-worker-0")
+    assert world.settle(linger=True).wake_at == NOON + timedelta(seconds=60)
+    assert world.message == "succeeded, though job-worker-0 was removed while it ran"
+    assert world.summary.lingering
+    world.wait(60).settle(linger=True)
+    assert not world.summary.lingering
+
+
+def test_a_worker_that_vanishes_is_named_unless_it_had_succeeded():
+    world = after_the_masters_success(workers=3)
+    world.set("worker-0", exited(0, at=NOON)).settle()
+    del world.pods["job-worker-0"]
+    world.settle()
+    assert "though" not in world.message
+    del world.pods["job-worker-1"]
+    world.set("worker-2", exited(0, at=NOON)).settle()
+    assert world.message == "succeeded, though job-worker-1 went away unfinished"
+
+
+def test_a_worker_whose_pod_was_never_made_is_named():
+    world = started(job(Master=role(), Worker=role())).set("master-0", exited(0))
+    del world.pods["job-worker-0"]
+    world.settle()
+    assert world.message == "succeeded, though job-worker-0 did not get to run"
+
+
+def test_under_the_policy_none_a_worker_is_awaited_but_never_stopped():
+    world = after_the_masters_success(run_policy={"cleanPodPolicy": "None", "ttlSecondsAfterFinished": 0})
+    assert (world.summary.lingering, world.settle().expired) == (True, False)
+    read_logs(world.wait(15 * MINUTES))
+    assert (world.summary.lingering, world.stopped, world.message) == (False, [], "succeeded")
+    assert read_logs(world.wait(15 * MINUTES)) == []
+
+
+def test_suspending_a_job_stops_the_workers_that_it_waits_for():
+    world = after_the_masters_success()
+    world.manifest["spec"]["runPolicy"] = {"suspend": True}
+    world.settle()
+    assert (world.state, world.stopped) == ("Succeeded", ["worker-0"])
+    assert world.message == "succeeded; stopped job-worker-0 since the job was suspended"
+
+
+def test_a_crash_after_the_success_is_named_though_no_operator_was_watching():
+    world = started(job(Master=role(), Worker=role())).set_all(running())
+    restarted = running(restarts=1)
+    last_end = restarted["containerStatuses"][0]["lastState"]["terminated"]
+    last_end["finishedAt"] = (NOON + timedelta(seconds=30)).isoformat()
+    world.set("master-0", exited(0, at=NOON)).set("worker-0", restarted).wait(10 * MINUTES).settle()
+    assert world.message.startswith("succeeded, though job-worker-0 failed with exit code")
+    assert world.stopped == ["worker-0"]
+
+
+def test_a_worker_that_a_probe_kills_after_the_success_is_named():
+    probe = {"livenessProbe": {"exec": {"command": ["check"]}}}
+    world = started(job(Master=role(), Worker=role(1, "Never", **probe))).set_all(running())
+    world.set("master-0", exited(0, at=NOON)).settle()
+    subject = {"uid": world.pods["job-worker-0"]["metadata"]["uid"], "fieldPath": "spec.containers{pytorch}"}
+    world.others = [
+        {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "kill"}, "involvedObject": subject}
+    ]
+    world.set("worker-0", exited(0, at=NOON)).settle()
+    assert "though job-worker-0 was killed for failing its liveness" in world.message
 
 
 def test_what_comes_after_a_job_waits_for_its_last_replica():
@@ -157,7 +233,8 @@ def test_a_pod_that_has_not_started_goes_unless_its_status_may_be_late():
     assert list(world.pods) == ["job-worker-0", "job-worker-1"]
     world.now = wake_at
     world.settle()
-    assert (list(world.pods), world.message) == (["job-worker-0"], "succeeded")
+    assert list(world.pods) == ["job-worker-0"]
+    assert world.message == "succeeded, though job-worker-2 did not get to run"
 
 
 def test_a_sidecar_is_given_time_but_its_log_is_not_read():
@@ -201,7 +278,9 @@ def test_a_trainjob_waits_for_its_other_jobs_but_not_for_their_servers():
     world.set("node-0-0", exited(0, "node")).settle()
     assert (world.state, world.stopped, world.summary.lingering) == ("Complete", ["store-0-0"], True)
     read_logs(world.wait(15 * MINUTES))
-    assert (world.stopped, world.summary.lingering) == (["saver-0-0", "store-0-0"], False)
+    assert world.stopped == ["saver-0-0", "store-0-0"]
+    world.set("saver-0-0", exited(143, "node")).settle()
+    assert not world.summary.lingering
 
 
 def test_an_earlier_releases_finished_job_is_not_stopped_before_its_logs_are_read():

@@ -1,8 +1,10 @@
 """Where the user's own settings meet those that a job gives its pods."""
 
+import msgspec
 import pytest
 
-from slipway.kube.objects import SERVICE
+from slipway.kube.objects import SERVICE, Workload
+from slipway.planning.observed import Observed
 from tests.builders import (
     FRAMEWORKS,
     env_of,
@@ -58,6 +60,21 @@ def test_a_port_that_the_user_set_in_a_variable_is_the_jobs_port(kind):
 )
 def test_a_variable_that_the_job_replaces_gets_a_warning(manifest, words):
     assert words in warnings_of(started(manifest))
+
+
+def test_a_key_of_env_from_that_the_job_replaces_gets_a_warning():
+    world = World(job(Master=role(envFrom=[{"configMapRef": {"name": "settings"}}]), Worker=role()))
+    data = {"MASTER_PORT": "4000", "EPOCHS": "3"}
+    world.others = [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": data}]
+    workload = msgspec.convert(world.manifest, Workload)
+    (problem,) = world.kind.check_references(workload, Observed(world.now, world.lookup))
+    assert (problem.warning, problem.cause) == (True, "the PyTorchJob's own values replace MASTER_PORT")
+
+
+@pytest.mark.parametrize(("cpu", "started_pods"), [("1e999999999", 0), ("two", 0), ("1e3", 1), (0.5, 1)])
+def test_a_quantity_that_the_api_server_could_not_read_is_never_sent_to_it(cpu, started_pods):
+    world = started(job(Master=role(resources={"limits": {"cpu": cpu}})))
+    assert len(world.pods) == started_pods
 
 
 def test_a_variable_that_is_only_a_default_gives_way_to_the_users():

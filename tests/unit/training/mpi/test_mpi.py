@@ -169,6 +169,14 @@ def test_workers_with_no_count_are_not_counted_and_none_may_be_asked_for():
     assert list(started(mpi_job("v2beta1", 0)).pods) == ["job-launcher"]
 
 
+@pytest.mark.parametrize(("restarts", "launched"), [(1, False), (2, True)])
+def test_a_worker_that_keeps_crashing_does_not_hold_the_launcher_back_for_ever(restarts, launched):
+    crashing = running("mpi", restarts=restarts) | {"conditions": []}
+    world = started(mpi_job("v2beta1"))
+    world.set("worker-0", running("mpi")).set("worker-1", crashing).settle()
+    assert ("job-launcher" in world.pods) == launched
+
+
 def test_a_launcher_that_waits_for_a_worker_that_is_lost_says_so():
     world = started(mpi_job("v2beta1", spec={"launcherCreationPolicy": "WaitForWorkersReady"}))
     assert world.set("worker-0", exited(1, "mpi")).settle().hopeless
