@@ -19,19 +19,19 @@ from bench.operators import report
 from bench.operators.api import connect
 from bench.operators.contenders import CONTENDERS, UPSTREAM, UPSTREAM_TUNED
 from bench.operators.plane import Plane
-from bench.operators.rows import ROWS, Row
-from bench.operators.trials import Figures, Stage
+from bench.operators.rows import ROWS, Measurement
+from bench.operators.trials import Figures, TrialSetup
 from tests.harness import downloads, isolation
 from tests.harness.upstream import TrainingOperator
 
 
-async def measure(row: Row, contender: str, scale: float) -> Figures:
+async def measure(row: Measurement, contender: str, scale: float) -> Figures:
     with Plane() as plane, ExitStack() as stack:
         async with connect(plane) as api:
-            return await row.trial(Stage(plane, api, stack, contender, scale))
+            return await row.trial(TrialSetup(plane, api, stack, contender, scale))
 
 
-def turns(row: Row, chosen: list[str], number: int) -> list[str]:
+def turns(row: Measurement, chosen: list[str], number: int) -> list[str]:
     """Who runs in this round. Each round begins with another."""
     due = [
         each for each in row.contenders if each in chosen and not (number and (row.once or each == UPSTREAM))

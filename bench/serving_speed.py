@@ -76,7 +76,12 @@ def report(clients: int, speeds: dict[str, list[float]]) -> None:
     for name, rounds in speeds.items():
         median = statistics.median(rounds)
         ratio = statistics.median(speeds[OURS]) / median
-        verdict = "" if name == OURS else f"{ratio:.2f}x" + ("" if ratio >= GOAL else f", under {GOAL}x")
+        if name == OURS:
+            verdict = ""
+        elif ratio >= GOAL:
+            verdict = f"{ratio:.2f}x"
+        else:
+            verdict = f"{ratio:.2f}x, under {GOAL}x"
         spread = f"{min(rounds):.1f} to {max(rounds):.1f}"
         print(f"| {clients} | {name} | {median:.1f} | {spread} | {verdict} |", flush=True)
 

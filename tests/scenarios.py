@@ -24,6 +24,8 @@ FAILING_PROBE = {
 
 @dataclass(frozen=True)
 class Scenario:
+    """A file of manifests, and how its job must end on either backend."""
+
     documents: list[dict]
     state: str
     # Words of the job's last message.
@@ -180,8 +182,10 @@ SCENARIOS = {
 def _pod_specs(value):
     if isinstance(value, dict) and "containers" in value:
         yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _pod_specs(list(value.values()))
+    elif isinstance(value, list):
+        for each in value:
             yield from _pod_specs(each)
 
 

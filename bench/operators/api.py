@@ -70,7 +70,9 @@ class _Status(msgspec.Struct):
     conditions: list[_Condition] | None = None
 
 
-class Seen(msgspec.Struct):
+class WatchedObject(msgspec.Struct):
+    """The few fields of a watched object that the benchmark reads."""
+
     metadata: _Metadata
     status: _Status | None = None
 
@@ -87,18 +89,18 @@ class _Change(msgspec.Struct):
 class Watch:
     """Notes when it first saw each object pass a test."""
 
-    def __init__(self, passes: Callable[[Seen], object]) -> None:
+    def __init__(self, passes: Callable[[WatchedObject], object]) -> None:
         self.times: dict[str, float] = {}
         self._passes = passes
         self._changed = asyncio.Event()
         self._others: list[Watch] = []
 
-    def also(self, passes: Callable[[Seen], object]) -> "Watch":
+    def also(self, passes: Callable[[WatchedObject], object]) -> "Watch":
         """Another test from now on, at no cost to the server."""
         self._others.append(Watch(passes))
         return self._others[-1]
 
-    def see(self, seen: Seen) -> None:
+    def see(self, seen: WatchedObject) -> None:
         for other in self._others:
             other.see(seen)
         if seen.metadata.name not in self.times and self._passes(seen):
@@ -120,6 +122,8 @@ class Watch:
 
 
 class Api:
+    """The benchmark's own client of the API server, which also keeps its watches."""
+
     def __init__(self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup) -> None:
         self._session = session
         self._tasks = tasks
@@ -140,9 +144,9 @@ class Api:
             raise RuntimeError(f"{method} {path}: {response.status} {answer[:500].decode()}")
         return answer
 
-    async def create(self, manifest: Json) -> Seen:
+    async def create(self, manifest: Json) -> WatchedObject:
         path = f"{collection_of(manifest)}?fieldValidation=Strict"
-        return msgspec.json.decode(await self.send("POST", path, manifest), type=Seen)
+        return msgspec.json.decode(await self.send("POST", path, manifest), type=WatchedObject)
 
     async def apply(self, manifest: Json) -> None:
         path = f"{path_of(manifest)}?fieldValidation=Strict&fieldManager=bench&force=true"
@@ -157,10 +161,10 @@ class Api:
         metadata = {"name": "default", "namespace": name}
         await self.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
 
-    async def watch(self, path: str, passes: Callable[[Seen], object] = lambda _: True) -> Watch:
+    async def watch(self, path: str, passes: Callable[[WatchedObject], object] = lambda _: True) -> Watch:
         """From now on."""
         watch = Watch(passes)
-        listed = msgspec.json.decode(await self.send("GET", f"{path}?limit=1"), type=Seen)
+        listed = msgspec.json.decode(await self.send("GET", f"{path}?limit=1"), type=WatchedObject)
         following = self._follow(path, listed.metadata.resource_version, watch)
         self._watching.append(self._tasks.create_task(following))
         return watch
@@ -180,7 +184,7 @@ class Api:
                         change = msgspec.json.decode(line, type=_Change)
                         if change.type == "ERROR":
                             raise RuntimeError(f"the watch of {path} failed: {line.decode()}")
-                        seen = msgspec.json.decode(change.object, type=Seen)
+                        seen = msgspec.json.decode(change.object, type=WatchedObject)
                         version = seen.metadata.resource_version
                         watch.see(seen)
 

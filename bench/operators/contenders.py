@@ -142,6 +142,8 @@ class JobController(Contender):
 
 
 class Upstream(Contender):
+    """Kubeflow's training operator, with its default settings."""
+
     flags: tuple[str, ...] = ()
 
     def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
@@ -162,6 +164,8 @@ class Upstream(Contender):
 
 
 class TunedUpstream(Upstream):
+    """Kubeflow's training operator, with its limits on requests and threads raised."""
+
     flags = (
         f"--kube-api-qps={RAISED_LIMIT}",
         f"--kube-api-burst={RAISED_LIMIT}",

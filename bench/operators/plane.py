@@ -44,6 +44,8 @@ def await_rest(pids: Mapping[str, int], timeout: float = 600) -> None:
 
 
 class Plane(ControlPlane):
+    """A control plane with raised request limits, which remembers the process ID of each daemon."""
+
     def __init__(self) -> None:
         super().__init__(controller_qps=RAISED_LIMIT)
         self.pids: dict[str, int] = {}

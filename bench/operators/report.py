@@ -28,7 +28,8 @@ def lines(results: Results) -> Iterator[str]:
     for name, contenders in results.items():
         yield f"\n{name}: {ROWS[name].title}"
         for contender, rounds in contenders.items():
-            yield f"  {contender}, {len(rounds)} round{'s' * (len(rounds) > 1)}"
+            noun = "rounds" if len(rounds) > 1 else "round"
+            yield f"  {contender}, {len(rounds)} {noun}"
             yield from (
                 f"    {figure:32}{_spread([each[figure] for each in rounds])}" for figure in rounds[0]
             )
@@ -46,10 +47,8 @@ def chart(results: Results) -> str:
         shapes.append(f'<text x="12" y="{y + 12}" font-weight="bold">{escape(ROWS[name].title)}</text>')
         for who, seconds in sorted(times.items(), key=lambda each: each[1]):
             y += _LINE
-            end, colour = (
-                _LEFT + _BARS * min(seconds / longest, 1),
-                "#0b6bcb" if who == SLIPWAY else "#9aa4af",
-            )
+            end = _LEFT + _BARS * min(seconds / longest, 1)
+            colour = "#0b6bcb" if who == SLIPWAY else "#9aa4af"
             shapes += [
                 f'<text x="{_LEFT - 8}" y="{y + 11}" text-anchor="end">{escape(who)}</text>',
                 f'<rect x="{_LEFT}" y="{y}" width="{end - _LEFT:.0f}" height="14" fill="{colour}"/>',

@@ -13,7 +13,7 @@ _RELATIONS = {"at most": operator.le, "at least": operator.ge, "above": operator
 
 
 @dataclass(frozen=True)
-class Goal:
+class BenchmarkGoal:
     """On Slipway's figure or, if `rival` is named, on the rival's figure over Slipway's."""
 
     figure: str
@@ -33,35 +33,37 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Row:
+class Measurement:
+    """One measurement in the report: its trial, who takes part, and the goals that it must meet."""
+
     title: str
-    trial: Callable[[trials.Stage], Awaitable[trials.Figures]]
+    trial: Callable[[trials.TrialSetup], Awaitable[trials.Figures]]
     contenders: Sequence[str]
-    goals: Sequence[Goal]
+    goals: Sequence[BenchmarkGoal]
     # For a figure that hardly varies, or that takes minutes to reach.
     once: bool = False
 
 
-def _burst(title: str, jobs: int, replicas: int) -> Row:
+def _burst(title: str, jobs: int, replicas: int) -> Measurement:
     goals = [
-        Goal("seconds", "at least", 0.9, CEILING),
-        Goal("seconds", "at least", 10, UPSTREAM),
-        Goal("seconds", "above", 1, UPSTREAM_TUNED),
-        Goal("small job, seconds", "at most", 1),
+        BenchmarkGoal("seconds", "at least", 0.9, CEILING),
+        BenchmarkGoal("seconds", "at least", 10, UPSTREAM),
+        BenchmarkGoal("seconds", "above", 1, UPSTREAM_TUNED),
+        BenchmarkGoal("small job, seconds", "at most", 1),
     ]
     trial = partial(trials.burst, jobs=jobs, replicas=replicas)
-    return Row(title, trial, [CEILING, WATCHING, SLIPWAY, UPSTREAM_TUNED, UPSTREAM], goals)
+    return Measurement(title, trial, [CEILING, WATCHING, SLIPWAY, UPSTREAM_TUNED, UPSTREAM], goals)
 
 
-def _shared(title: str, jobs: int, replicas: int) -> Row:
+def _shared(title: str, jobs: int, replicas: int) -> Measurement:
     trial = partial(trials.burst, jobs=jobs, replicas=replicas, annotations=SHARED)
-    goals = [Goal("seconds", "at least", 1, JOB_CONTROLLER)]
-    return Row(title, trial, [CEILING, SLIPWAY, JOB_CONTROLLER], goals)
+    goals = [BenchmarkGoal("seconds", "at least", 1, JOB_CONTROLLER)]
+    return Measurement(title, trial, [CEILING, SLIPWAY, JOB_CONTROLLER], goals)
 
 
-def _growth(title: str, jobs: int, replicas: int) -> Row:
+def _growth(title: str, jobs: int, replicas: int) -> Measurement:
     trial = partial(trials.growth, jobs=jobs, replicas=replicas)
-    return Row(title, trial, [SLIPWAY], [Goal("growth", "at most", 12)])
+    return Measurement(title, trial, [SLIPWAY], [BenchmarkGoal("growth", "at most", 12)])
 
 
 ROWS = {
@@ -69,41 +71,41 @@ ROWS = {
     "many": _burst("500 jobs of 4 replicas", 500, 4),
     "big-shared": _shared("One job of 1,000, one Service", 1, 1_000),
     "many-shared": _shared("500 jobs of 4, one Service each", 500, 4),
-    "models": Row(
+    "models": Measurement(
         "500 InferenceServices",
         partial(trials.models, count=500),
         [CEILING, SLIPWAY],
-        [Goal("seconds", "at least", 0.8, CEILING)],
+        [BenchmarkGoal("seconds", "at least", 0.8, CEILING)],
     ),
-    "status": Row(
+    "status": Measurement(
         "From a pod's end to its job's status, among 500 running jobs",
         partial(trials.status_delay, jobs=500),
         [SLIPWAY, UPSTREAM_TUNED],
-        [Goal("p99, ms", "at most", 250), Goal("p99, ms", "above", 1, UPSTREAM_TUNED)],
+        [BenchmarkGoal("p99, ms", "at most", 250), BenchmarkGoal("p99, ms", "above", 1, UPSTREAM_TUNED)],
     ),
-    "restart": Row(
+    "restart": Measurement(
         "From a gang of 128's last old pod to its last new one",
         partial(trials.gang_restart, replicas=128),
         [CEILING, SLIPWAY],
-        [Goal("seconds", "at most", 1)],
+        [BenchmarkGoal("seconds", "at most", 1)],
     ),
-    "writes": Row(
+    "writes": Measurement(
         "Writes in the life of a job of 4, with 70 idle seconds",
         partial(trials.writes, idle_seconds=70),
         [SLIPWAY, UPSTREAM],
-        [Goal("writes", "above", 1, UPSTREAM), Goal("while idle", "at most", 0)],
+        [BenchmarkGoal("writes", "above", 1, UPSTREAM), BenchmarkGoal("while idle", "at most", 0)],
         once=True,
     ),
     "replicas-cpu": _growth("CPU from 100 replicas to 1,000", 1, 1_000),
     "jobs-cpu": _growth("CPU from 50 jobs of 4 to 500", 500, 4),
-    "crowd": Row(
+    "crowd": Measurement(
         "1,000 jobs of 10, beside 10,000 foreign pods and 10,000 Secrets",
         partial(trials.crowd, jobs=1_000, replicas=10, foreign=10_000),
         [SLIPWAY, UPSTREAM_TUNED],
         [
-            Goal("peak MiB", "at most", 150),
-            Goal("peak MiB", "above", 1, UPSTREAM_TUNED),
-            Goal("restart, seconds", "at most", 5),
+            BenchmarkGoal("peak MiB", "at most", 150),
+            BenchmarkGoal("peak MiB", "above", 1, UPSTREAM_TUNED),
+            BenchmarkGoal("restart, seconds", "at most", 5),
         ],
         once=True,
     ),

@@ -29,7 +29,9 @@ _POD_EVENTS_A_SECOND = 200
 
 
 @dataclass(frozen=True)
-class Stage:
+class TrialSetup:
+    """What one round of a trial works with: the control plane, a client, the contender and the scale."""
+
     plane: Plane
     api: Api
     stack: ExitStack
@@ -95,7 +97,7 @@ async def _timed(contender: Contender, works: list[Work], awaited: Sequence[tupl
     return {"seconds": end - start} | used
 
 
-async def burst(stage: Stage, jobs: int, replicas: int, annotations: Json | None = None) -> Figures:
+async def burst(stage: TrialSetup, jobs: int, replicas: int, annotations: Json | None = None) -> Figures:
     jobs, replicas = (jobs, stage.scaled(replicas)) if jobs == 1 else (stage.scaled(jobs), replicas)
     works = [workloads.job(f"burst-{number}", replicas, annotations) for number in range(jobs)]
     contender = await stage.enter(controllers=True)
@@ -123,7 +125,7 @@ async def burst(stage: Stage, jobs: int, replicas: int, annotations: Json | None
     return figures | {"small job, seconds": max(waits)}
 
 
-async def models(stage: Stage, count: int) -> Figures:
+async def models(stage: TrialSetup, count: int) -> Figures:
     works = [workloads.model(f"model-{number}") for number in range(stage.scaled(count))]
     contender = await stage.enter(controllers=True)
     path = collection("apps/v1", "Deployment", NAMESPACE)
@@ -134,7 +136,7 @@ async def models(stage: Stage, count: int) -> Figures:
     return await _timed(contender, works, [(deployments, len(works) + 1)])
 
 
-async def _run_jobs(stage: Stage, contender: Contender, works: list[Work]) -> None:
+async def _run_jobs(stage: TrialSetup, contender: Contender, works: list[Work]) -> None:
     pods = await stage.api.watch(PODS)
     jobs = await stage.api.watch(JOBS, lambda each: each.holds("Running"))
     await contender.submit(works)
@@ -145,7 +147,7 @@ async def _run_jobs(stage: Stage, contender: Contender, works: list[Work]) -> No
     await rest(contender)
 
 
-async def status_delay(stage: Stage, jobs: int) -> Figures:
+async def status_delay(stage: TrialSetup, jobs: int) -> Figures:
     works = [workloads.job(f"job-{number}", 2) for number in range(stage.scaled(jobs))]
     await _run_jobs(stage, await stage.enter(), works)
     succeeded = await stage.api.watch(JOBS, lambda each: each.holds("Succeeded"))
@@ -161,7 +163,7 @@ async def status_delay(stage: Stage, jobs: int) -> Figures:
     return {"p99, ms": delays[math.ceil(len(delays) * 0.99) - 1], "median, ms": statistics.median(delays)}
 
 
-async def gang_restart(stage: Stage, replicas: int) -> Figures:
+async def gang_restart(stage: TrialSetup, replicas: int) -> Figures:
     # A pod that is bound to a node stays until its kubelet, which we play, lets it go.
     work = workloads.job("gang", stage.scaled(replicas), {"slipway.dev/restart": "gang"}, node="absent")
     contender = await stage.enter()
@@ -187,7 +189,7 @@ async def gang_restart(stage: Stage, replicas: int) -> Figures:
     return {"seconds": await replacements.last_of(_names(pods)) - start}
 
 
-async def writes(stage: Stage, idle_seconds: int) -> Figures:
+async def writes(stage: TrialSetup, idle_seconds: int) -> Figures:
     work = workloads.job("job", 4)
     contender = await stage.enter()
     pods = await stage.api.watch(PODS)
@@ -215,7 +217,7 @@ async def writes(stage: Stage, idle_seconds: int) -> Figures:
     return {name: total - at_first[name] for name, total in (await count()).items()} | {"while idle": idle}
 
 
-async def growth(stage: Stage, jobs: int, replicas: int) -> Figures:
+async def growth(stage: TrialSetup, jobs: int, replicas: int) -> Figures:
     """The operator's CPU over the whole life of these jobs, and of a tenth of them or of their replicas."""
     contender = await stage.enter()
     pods = await stage.api.watch(PODS)
@@ -248,7 +250,7 @@ async def _let_webhooks_fail(api: Api) -> None:
         await api.send("PUT", f"{path}/{each['metadata']['name']}", each)
 
 
-async def crowd(stage: Stage, jobs: int, replicas: int, foreign: int) -> Figures:
+async def crowd(stage: TrialSetup, jobs: int, replicas: int, foreign: int) -> Figures:
     """Peak memory and the time to the first new pod, of an operator that starts on a full cluster."""
     api = stage.api
     contender = await stage.enter()

@@ -27,6 +27,8 @@ _OBSERVED = Observed(datetime.now(UTC), _EmptyCluster([], NAMESPACE, _SETTINGS),
 
 @dataclass(frozen=True)
 class Work:
+    """A workload, with the status and the children that an operator gives it."""
+
     manifest: Json
     status: Json
     children: list[Json]

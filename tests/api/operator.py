@@ -1,7 +1,6 @@
 """The real `slipway operator`, as a process with the rights that the installation gives it."""
 
 import json
-import shutil
 import subprocess
 import time
 import urllib.error
@@ -13,6 +12,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from tests.harness.commands import tied_to_this_process
 from tests.harness.daemons import free_port
 from tests.harness.waiting import eventually
 
@@ -29,17 +29,18 @@ def write_kubeconfig(path: Path, cluster: dict, user: dict, namespace: str = "sl
 
 
 class Operator:
+    """A running `slipway operator`, whose log, metrics and health a test can read."""
+
     def __init__(self, kubeconfig: Path, log: Path, *flags: str) -> None:
-        self._address, self._log = f"127.0.0.1:{free_port()}", log
+        self._address = f"127.0.0.1:{free_port()}"
+        self._log = log
         addresses = [
             f"--metrics-bind-address={self._address}",
             f"--health-probe-bind-address={self._address}",
         ]
-        # The kernel ends it if the tests are killed.
-        command = ["setpriv", "--pdeathsig=KILL"] * bool(shutil.which("setpriv"))
-        command += ["slipway", "operator", f"--kubeconfig={kubeconfig}", *addresses, *flags]
+        command = ["slipway", "operator", f"--kubeconfig={kubeconfig}", *addresses, *flags]
         with log.open("w") as output:
-            self.process = subprocess.Popen(command, stderr=output)
+            self.process = subprocess.Popen(tied_to_this_process(command), stderr=output)
 
     def answer(self, path: str) -> tuple[int, str]:
         try:

@@ -13,8 +13,11 @@ from tests.harness.daemons import free_port
 
 
 class Proxy:
+    """Runs in a thread for the length of a `with` block. A test sets its attributes to cause faults."""
+
     def __init__(self, plane):
-        self._plane, self._port = plane, free_port()
+        self._plane = plane
+        self._port = free_port()
         self.cluster = {"server": f"http://127.0.0.1:{self._port}"}
         # Faults for the next creations of pods: "throttle", or "lose the reply".
         self.faults: list[str] = []
@@ -25,19 +28,24 @@ class Proxy:
         # Every request for these plurals fails.
         self.broken: tuple[str, ...] = ()
         # Requests with this method to our kinds or to pods wait here, and are counted.
-        self.holds, self.held = "", 0
+        self.holds = ""
+        self.held = 0
         self.holds_pod_events = False
         # Called as each write arrives, and again when the server has answered it.
         self.at_each_step = lambda: None
         # Callers are known by their tokens. Writes to a Lease are not counted as writes.
-        self.callers, self.lease_holder = set(), None
-        self.first_write_of_term, self.last_write = None, 0.0
+        self.callers = set()
+        self.lease_holder = None
+        self.first_write_of_term = None
+        self.last_write = 0.0
         # Writes by one caller while another was the last to take or renew the Lease.
         self.usurpations = []
-        self._watches, self._hung = {}, set()
+        self._watches = {}
+        self._hung = set()
 
     def __enter__(self):
-        self._loop, self._listening = asyncio.new_event_loop(), threading.Event()
+        self._loop = asyncio.new_event_loop()
+        self._listening = threading.Event()
         self._done = asyncio.Event()
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._serve()])
         self._thread.start()
@@ -71,7 +79,8 @@ class Proxy:
             self._loop.call_soon_threadsafe(task.cancel)
 
     async def _forward(self, request):
-        response, task = web.StreamResponse(), asyncio.current_task()
+        response = web.StreamResponse()
+        task = asyncio.current_task()
         if "watch" in request.query:
             self._watches[task] = request.path
         try:
@@ -85,9 +94,12 @@ class Proxy:
             self._hung.discard(task)
 
     async def _relay(self, request, response):
-        body, caller = await request.read(), request.headers.get("Authorization", "").removeprefix("Bearer ")
-        about_pods, about_lease = request.path.endswith("/pods"), "/leases" in request.path
-        writes, fault = request.method != "GET", self.weather()
+        body = await request.read()
+        caller = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        about_pods = request.path.endswith("/pods")
+        about_lease = "/leases" in request.path
+        writes = request.method != "GET"
+        fault = self.weather()
         self.callers.add(caller)
         if writes and not about_lease:
             self._note_write(request, caller)
@@ -109,7 +121,8 @@ class Proxy:
             if writes and not about_lease:
                 self.at_each_step()
             elif writes and answer.ok and caller != self.lease_holder:
-                self.first_write_of_term, self.lease_holder = None, caller
+                self.first_write_of_term = None
+                self.lease_holder = caller
             if fault == "succeed, but say otherwise":
                 return web.Response(status=500)
             if fault == "lose the reply":

@@ -18,6 +18,8 @@ def is_rolled_out(deployment):
 
 @dataclass(frozen=True)
 class Team:
+    """A namespace on a control plane, with the commands and the waits that tests use in it."""
+
     plane: ControlPlane
     namespace: str
 

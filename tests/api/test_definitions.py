@@ -119,7 +119,8 @@ def test_template_metadata_is_stored_and_reaches_the_pods(team, operator, kind):
 
 
 def test_the_manifest_that_once_lost_its_metadata_keeps_it(make_team, start_operator):
-    file, team = corpus_file("tfjob/pod-template-metadata.yaml"), make_team("kubeflow-user-example-com")
+    file = corpus_file("tfjob/pod-template-metadata.yaml")
+    team = make_team("kubeflow-user-example-com")
     start_operator(namespace=team.namespace)
     team.plane.kubectl("apply", "-f", file)
     assert_metadata_kept(team, "tfjob/test-tfjob", "tfReplicaSpecs")
@@ -152,7 +153,8 @@ def test_every_job_in_the_corpus_gets_the_pods_that_it_asks_for_and_that_render_
         # Several files use one name.
         manifest["metadata"]["name"] += f"-{file.stem}"[:12].rstrip("-") + "-x"
         team.apply(manifest)
-        name, roles = manifest["metadata"]["name"], manifest["spec"][FRAMEWORKS[manifest["kind"]].roles_key]
+        name = manifest["metadata"]["name"]
+        roles = manifest["spec"][FRAMEWORKS[manifest["kind"]].roles_key]
         asked = {
             f"{name}-{key.lower()}{'' if key == 'Launcher' else f'-{i}'}": each["template"]
             for key, each in roles.items()

@@ -38,7 +38,8 @@ def proxy(plane):
 
 def test_retry_after_is_obeyed_and_a_lost_reply_makes_no_second_pod(team, start_operator, proxy):
     operator = start_operator(cluster=proxy.cluster).ready()
-    proxy.faults, proxy.holds_pod_events = ["throttle", "lose the reply"], True
+    proxy.faults = ["throttle", "lose the reply"]
+    proxy.holds_pod_events = True
     team.apply(job(Master=role()))
     team.report(exited(0), *team.pods(1))
     team.kubectl("label", "pytorchjob/job", "poke=1")
@@ -62,8 +63,8 @@ def test_an_end_counts_though_the_pod_has_gone_before_any_pass_could_see_it(team
     team.kubectl("delete", "pod/job-worker-1", "pod/job-worker-2")
     proxy.holds = ""
     assert team.pods(2).keys() == {"job-worker-0", "job-worker-2"}
-    ledger = team.status()["slipway"]
-    assert (ledger["succeeded"], ledger["retries"].keys()) == ({"Worker": "1"}, {"job-worker-2"})
+    job_state = team.status()["slipway"]
+    assert (job_state["succeeded"], job_state["retries"].keys()) == ({"Worker": "1"}, {"job-worker-2"})
 
 
 def test_a_verdict_reached_on_an_old_spec_is_not_stored(team, start_operator, proxy):
@@ -201,7 +202,8 @@ async def test_a_watch_that_has_silently_died_is_given_up_and_resumed(team, prox
 
 async def test_a_write_whose_watch_event_was_lost_is_announced_by_the_next_list(team, proxy, tmp_path):
     config = write_kubeconfig(tmp_path / "config", proxy.cluster, {"token": team.plane.token})
-    metadata, announced = {"name": "new", "namespace": team.namespace}, []
+    metadata = {"name": "new", "namespace": team.namespace}
+    announced = []
     async with connect(Login(str(config))) as client:
         cache = Informer(client, SERVICE_ACCOUNT, Child, lambda _, new: announced.append(new), team.namespace)
         watching = asyncio.create_task(cache.run())
@@ -232,7 +234,8 @@ async def test_a_watch_whose_history_has_gone_lists_again(team, proxy, tmp_path)
 
 
 async def test_a_kind_that_arrives_late_is_watched(team):
-    crd, kind = minimal_crd("Latecomer", "example.com"), Resource("example.com/v1", "Latecomer", "latecomers")
+    crd = minimal_crd("Latecomer", "example.com")
+    kind = Resource("example.com/v1", "Latecomer", "latecomers")
     first = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": "first"}}
     async with connect(Login(str(team.plane.kubeconfig))) as client:
         cache = Informer(client, kind, Child, lambda *_: None, team.namespace)
@@ -249,7 +252,8 @@ async def test_a_kind_that_arrives_late_is_watched(team):
 
 def test_a_pod_whose_creation_got_no_answer_is_not_left_out_of_a_suspension(team, start_operator, proxy):
     start_operator(cluster=proxy.cluster).ready()
-    proxy.faults, proxy.holds_pod_events = ["lose the reply"], True
+    proxy.faults = ["lose the reply"]
+    proxy.holds_pod_events = True
     proxy.holds = "POST"
     team.apply(job(Master=role()))
     eventually(lambda: proxy.held)
@@ -340,7 +344,8 @@ async def test_a_long_pass_ends_on_news_without_waiting_for_its_time_to_run_out(
                 team.report(exited(1), "job-worker-0")
 
     async with connect(Login(str(team.plane.kubeconfig))) as client:
-        answers, kinds = Counter(), {"PyTorchJob": "trainingoperator"}
+        answers = Counter()
+        kinds = {"PyTorchJob": "trainingoperator"}
         client.on_response = lambda *answer: answers.update([answer])
         controller = Controller(client, kinds, Settings(), team.namespace, 4, lambda: None)
         tasks = [asyncio.create_task(each.run()) for each in (controller, controller.recorder)]

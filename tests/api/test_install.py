@@ -166,7 +166,8 @@ def test_our_own_pods_are_admitted_at_the_restricted_level(cluster):
 
 def test_a_cluster_is_not_ready_once_a_runtimes_definition_has_gone(cluster):
     slipway(cluster, "install", "--no-wait", "--components=kserve,datasciencecluster")
-    team, spec = Team(cluster, "default"), {"components": {"kserve": {"managementState": "Managed"}}}
+    team = Team(cluster, "default")
+    spec = {"components": {"kserve": {"managementState": "Managed"}}}
     identity = {"apiVersion": DATA_SCIENCE_CLUSTER.api_version, "kind": DATA_SCIENCE_CLUSTER.kind}
     team.apply(identity | {"metadata": {"name": "main"}, "spec": spec})
     with slipway_operator(cluster):
@@ -229,9 +230,11 @@ def test_a_helm_release_has_room_to_grow_and_leaves_its_definitions(cluster, pac
 @pytest.mark.parametrize("way", ["--filename", pytest.param("--kustomize", marks=pytest.mark.slow)])
 def test_kubectl_delete_keeps_jobs_and_services_until_that_is_allowed(cluster, packagers, tmp_path, way):
     if way == "--filename":
-        source, home = CHECKOUT / "deploy/slipway.yaml", Team(cluster, "slipway-system")
+        source = CHECKOUT / "deploy/slipway.yaml"
+        home = Team(cluster, "slipway-system")
     else:
-        source, home = packagers.overlay(tmp_path, "base", namespace="shared"), Team(cluster, "shared")
+        source = packagers.overlay(tmp_path, "base", namespace="shared")
+        home = Team(cluster, "shared")
     cluster.kubectl("apply", way, source)
     wait_for_definitions(cluster)
     home.apply(JOB, SERVICE)

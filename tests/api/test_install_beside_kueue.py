@@ -103,7 +103,8 @@ def test_slipway_install_supplies_it_first_or_refuses(cluster, tmp_path):
 
     assert slipway(cluster, *install).stdout.startswith(f"CustomResourceDefinition {JOB_SETS} created")
     # What JobSet's controller needs, should Helm 3 install it and skip its CRD.
-    team, job_set = Team(cluster, "default"), {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"}
+    team = Team(cluster, "default")
+    job_set = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"}
     team.apply(job_set | {"metadata": {"name": "it"}, "spec": {"replicatedJobs": [{"name": "a"}]}})
     team.patch("jobset/it", {"status": {"restarts": 1}}, "--subresource=status")
     assert team.get("jobset/it")["spec"]["replicatedJobs"][0]["replicas"] == 1

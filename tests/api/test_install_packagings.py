@@ -98,7 +98,8 @@ def test_components_follow_the_operator_into_an_overlay(packagers, tmp_path, bel
 
 
 def test_the_chart_does_not_leave_kueue_with_trainjobs_and_no_jobsets(packagers):
-    kueue, off = "--api-versions=kueue.x-k8s.io/v1beta2", "--set=jobSetDefinition=false"
+    kueue = "--api-versions=kueue.x-k8s.io/v1beta2"
+    off = "--set=jobSetDefinition=false"
     with pytest.raises(Exception, match="would stop Kueue"):
         packagers.template(kueue, off)
     packagers.template(kueue, off, "--api-versions=jobset.x-k8s.io/v1alpha2")
@@ -175,7 +176,8 @@ def test_one_setting_moves_every_image_to_a_mirror(packagers, tmp_path, below):
     container = operator(packagers.build(folder))
     ours = as_started(container)
     helms = as_started(operator(packagers.template("--set", "mirror=mirror.example/ml")))
-    assert ours.runtime_image == helms.runtime_image != []
+    assert ours.runtime_image != []
+    assert ours.runtime_image == helms.runtime_image
     images = {container["image"], ours.storage_image, ours.pytorch_init_container_image}
     assert images == {f"mirror.example/ml/slipway:{__version__}"}
 
@@ -226,7 +228,8 @@ def test_the_rhoai_overlay_takes_the_place_of_the_training_operator(packagers, t
     folder = tmp_path / "deploy/kustomize/overlays/rhoai"
     (folder / "params.env").write_text("odh-training-operator-controller-image=host.example/mine:7\n")
     objects = packagers.build(folder)
-    named, container = by_title(objects), operator(objects)
+    named = by_title(objects)
+    container = operator(objects)
 
     started = as_started(container)
     assert container["name"] == "training-operator"

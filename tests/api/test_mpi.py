@@ -8,7 +8,8 @@ from tests.builders import exited, job, mpi_job, role, running
 from tests.harness.rights import grant
 from tests.harness.waiting import eventually
 
-MPI, JOB_NAME = "mpijob/job", "training.kubeflow.org/job-name"
+MPI = "mpijob/job"
+JOB_NAME = "training.kubeflow.org/job-name"
 
 
 def test_a_job_keeps_the_version_that_it_was_written_in(team):

@@ -145,7 +145,8 @@ async def controller_in_this_process(team):
 
 
 async def test_a_plan_that_never_ends_is_ended_and_not_tried_again_until_an_edit(team, monkeypatch):
-    plan, tries = KubeflowKind.plan, []
+    plan = KubeflowKind.plan
+    tries = []
 
     def backtracking(kind, workload, observed):
         if workload.metadata.annotations.get("speed") == "slow":

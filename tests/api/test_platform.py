@@ -28,7 +28,9 @@ from tests.harness.commands import run
 from tests.harness.corpus import corpus_file, corpus_files
 from tests.harness.waiting import eventually
 
-APP, DSC, MINE = "application/app", "dsc/main", {"app": "mine"}
+APP = "application/app"
+DSC = "dsc/main"
+MINE = {"app": "mine"}
 
 
 def application(*kinds, **spec):
@@ -232,7 +234,8 @@ def git_host():
                 self.wfile.write(bytes(17 * 2**20) if self.path == "/team/huge" else tarball(files))
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.asked = []
+        server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()

@@ -6,7 +6,9 @@ from tests.api.team import is_rolled_out
 from tests.builders import model, running, service
 from tests.harness.waiting import eventually
 
-MODEL, DEPLOYMENT, MAIN = "isvc/model", "deployment/model-predictor", "kserve-container"
+MODEL = "isvc/model"
+DEPLOYMENT = "deployment/model-predictor"
+MAIN = "kserve-container"
 CLASS = "serving.kserve.io/autoscalerClass"
 
 

@@ -4,7 +4,8 @@ from tests.builders import exited, job, model, role, running, runtime, secret, s
 from tests.harness.corpus import corpus_file, corpus_files
 from tests.harness.waiting import eventually
 
-MODEL, MAIN = "isvc/model", "kserve-container"
+MODEL = "isvc/model"
+MAIN = "kserve-container"
 SERVICE_NAME = "serving.kserve.io/inferenceservice"
 
 
@@ -145,7 +146,8 @@ def test_a_route_and_profiles_where_their_kinds_exist(team, foreign_kinds, opera
     labels = team.plane.get("template/vllm-cuda-runtime-template", "-n", "slipway-system")["metadata"][
         "labels"
     ]
-    assert labels["opendatahub.io/dashboard"] == labels["opendatahub.io/ootb"] == "true"
+    assert labels["opendatahub.io/dashboard"] == "true"
+    assert labels["opendatahub.io/ootb"] == "true"
 
 
 def test_with_a_gateway_http_routes_decide_readiness(team, foreign_kinds, start_operator):
@@ -199,7 +201,7 @@ def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(t
                 }
             if manifest["kind"] != "InferenceGraph":
                 # The cluster's own runtimes are shared with other tests.
-                dry = ["--dry-run=server"] * manifest["kind"].startswith("Cluster")
+                dry = ["--dry-run=server"] if manifest["kind"].startswith("Cluster") else []
                 team.kubectl("apply", "-f", "-", *dry, input=yaml.safe_dump(manifest))
     eventually(lambda: team.all("deployments").keys() == wanted, 60)
     assert {each["status"]["modelStatus"]["transitionStatus"] for each in team.all("isvc").values()} == {

@@ -206,7 +206,8 @@ def test_stored_mpi_jobs_are_run_as_the_version_that_they_were_written_in(old, v
 
 
 def test_train_jobs_must_be_out_of_their_job_sets(old):
-    group, install = "trainer.kubeflow.org", ("--take-over", "--components=trainer")
+    group = "trainer.kubeflow.org"
+    install = ("--take-over", "--components=trainer")
     kinds = [definition(kind, group, "v1alpha1") for kind in ("TrainJob", "TrainingRuntime")]
     define(old, *kinds, definition("JobSet", "jobset.x-k8s.io", "v1alpha2"))
     runtime = training_runtime()

@@ -95,7 +95,8 @@ def test_the_built_in_runtimes_are_kept_supplied_and_any_user_may_read_them(team
 @pytest.mark.usefixtures("operator")
 def test_every_trainjob_and_runtime_in_the_corpus_gets_its_pods_or_is_refused_by_field(team):
     corpus_file("README.md")
-    jobs, runtimes = {}, []
+    jobs = {}
+    runtimes = []
     for file in corpus_files("trainjob", "trainingruntime", "clustertrainingruntime"):
         manifest = yaml.safe_load(file.read_text())
         manifest["metadata"].pop("namespace", None)

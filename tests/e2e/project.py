@@ -21,6 +21,8 @@ def stream(*documents: object) -> str:
 
 @dataclass(frozen=True)
 class Project:
+    """A namespace on a cluster that runs pods, with the commands and the waits that tests use in it."""
+
     cluster: Cluster
     namespace: str
 

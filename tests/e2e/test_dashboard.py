@@ -154,7 +154,8 @@ def test_from_a_bucket_to_a_reply_and_from_a_failed_job_to_its_cause(
         told = project.slipway(
             "chat", "gpt2", "What is a slipway?", "--max-tokens=8", "--temperature=0"
         ).stdout
-        assert page.locator(".assistant").text_content().strip() == told.strip() != ""
+        assert told.strip()
+        assert page.locator(".assistant").text_content().strip() == told.strip()
         assert page.evaluate("window.sameDocument")
 
         follow(page, "Jobs")

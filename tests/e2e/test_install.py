@@ -91,7 +91,8 @@ def test_helm_installs_and_then_upgrades_under_a_running_job(
             for each in pod["status"].get("containerStatuses", ())
         ]
 
-    cluster, newer = project.cluster, shutil.copytree(packagers.chart, tmp_path / "chart")
+    cluster = project.cluster
+    newer = shutil.copytree(packagers.chart, tmp_path / "chart")
     definition = newer / "definitions/pytorchjobs.yaml"
     definition.write_text(definition.read_text().replace("name: Age", "name: Since"))
     packagers.helm("install", "slipway", packagers.chart, "--create-namespace", on=cluster)
@@ -125,7 +126,8 @@ def test_helm_installs_and_then_upgrades_under_a_running_job(
 
 
 def test_the_rhoai_overlay_as_openshift_would_run_it(project: Project, packagers: Packagers, tmp_path: Path):
-    cluster, home = project.cluster, Project(project.cluster, "opendatahub")
+    cluster = project.cluster
+    home = Project(project.cluster, "opendatahub")
     add_openshift_kinds(cluster)
     cluster.kubectl("create", "namespace", home.namespace)
     restricted = "pod-security.kubernetes.io/enforce=restricted"

@@ -124,7 +124,8 @@ def test_a_change_of_port_loses_no_request(project: Project, operator_image):
 
     project.apply(on_port(7000))
     project.readiness("moving", "True")
-    url, done = project.url("moving-predictor"), threading.Event()
+    url = project.url("moving-predictor")
+    done = threading.Event()
 
     def ask_until_done():
         answers = []

@@ -11,6 +11,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Link:
+    """A member of an archive that is a symbolic or hard link."""
+
     target: str
     hard: bool = False
 
@@ -19,10 +21,14 @@ class Link:
 Members = Mapping[str, bytes | Link | None] | Iterable[tuple[str, bytes | Link | None]]
 
 
+def _pairs(members: Members) -> Iterable[tuple[str, bytes | Link | None]]:
+    return members.items() if isinstance(members, Mapping) else members
+
+
 def tar_of(members: Members, compression: str = "gz") -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode=f"w:{compression}") as archive:
-        for name, member in members.items() if isinstance(members, Mapping) else members:
+        for name, member in _pairs(members):
             entry = tarfile.TarInfo(name)
             if isinstance(member, Link):
                 entry.type = tarfile.LNKTYPE if member.hard else tarfile.SYMTYPE
@@ -38,7 +44,7 @@ def tar_of(members: Members, compression: str = "gz") -> bytes:
 def zip_of(members: Members) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for name, member in members.items() if isinstance(members, Mapping) else members:
+        for name, member in _pairs(members):
             entry = zipfile.ZipInfo(f"{name}/" if member is None else name)
             if isinstance(member, Link):
                 entry.external_attr = (stat.S_IFLNK | 0o777) << 16

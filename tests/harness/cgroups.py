@@ -8,6 +8,8 @@ ROOT = Path("/sys/fs/cgroup")
 
 @dataclass(frozen=True)
 class Hierarchy:
+    """One mounted cgroup file system."""
+
     mount_point: Path
     filesystem: str
     options: str

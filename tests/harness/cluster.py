@@ -10,6 +10,8 @@ from tests.harness.commands import run
 
 
 class Cluster:
+    """A cluster that is known only by its kubeconfig, and is used through kubectl."""
+
     def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
 

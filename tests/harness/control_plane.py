@@ -30,7 +30,8 @@ class ControlPlane(Cluster):
 
     def __init__(self, *, controller_qps: int = 1000, checks_owners: bool = True) -> None:
         """`checks_owners` makes it ask, as OpenShift does, whether a child's maker may block its owner."""
-        self._controller_qps, self._checks_owners = controller_qps, checks_owners
+        self._controller_qps = controller_qps
+        self._checks_owners = checks_owners
         self._programs = downloads.control_plane_programs() / "bin"
 
     def __enter__(self) -> Self:
@@ -59,6 +60,9 @@ class ControlPlane(Cluster):
 
     def start_apiserver(self) -> None:
         """Starts it on the same port, with the same data, and waits until it is ready."""
+        admission_flags = []
+        if self._checks_owners:
+            admission_flags.append("--enable-admission-plugins=OwnerReferencesPermissionEnforcement")
         self._launch(
             "kube-apiserver",
             *self._apiserver_address_flags(),
@@ -69,7 +73,7 @@ class ControlPlane(Cluster):
             "--tls-private-key-file=server.pem",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            *["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"] * self._checks_owners,
+            *admission_flags,
             "--service-account-key-file=service-accounts.key",
             "--service-account-signing-key-file=service-accounts.key",
             "--service-account-issuer=https://kubernetes.default.svc",
@@ -99,7 +103,9 @@ class ControlPlane(Cluster):
         self._start_controllers()
 
     def _start_api(self) -> None:
-        self._port, self._etcd_port, self._etcd_peer_port = free_port(), free_port(), free_port()
+        self._port = free_port()
+        self._etcd_port = free_port()
+        self._etcd_peer_port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
         self._write_credentials()
         self._start_etcd()

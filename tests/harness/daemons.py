@@ -27,6 +27,8 @@ def free_port() -> int:
 
 
 class Daemons:
+    """A group of background programs, which a janitor process ends when the `with` block does."""
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="slipway-"))
         self._running: dict[str, subprocess.Popen[bytes]] = {}

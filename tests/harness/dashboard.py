@@ -6,7 +6,6 @@ import http.server
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -16,6 +15,7 @@ from html import unescape
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlencode, urlsplit
 
+from tests.harness.commands import tied_to_this_process
 from tests.harness.downloads import chromium_program
 
 _QUIET = [
@@ -32,7 +32,9 @@ _QUIET = [
 ]
 
 
-class Answer(NamedTuple):
+class PageResponse(NamedTuple):
+    """One of the dashboard's HTTP responses, with ways to read its HTML."""
+
     status: int
     headers: http.client.HTTPMessage
     body: str
@@ -57,7 +59,8 @@ class Caller:
     """Follows no redirect, and sends only the headers that it is given."""
 
     def __init__(self, address: str, **headers: str) -> None:
-        self.address, self.headers = address, headers
+        self.address = address
+        self.headers = headers
 
     def adding(self, **headers: str) -> "Caller":
         named = {name.replace("_", "-"): value for name, value in headers.items()}
@@ -70,14 +73,14 @@ class Caller:
             connection.request(method, path, body, headers)
             yield connection.getresponse()
 
-    def ask(self, method: str, path: str, body: str | None = None) -> Answer:
+    def ask(self, method: str, path: str, body: str | None = None) -> PageResponse:
         with self.open(method, path, body) as response:
-            return Answer(response.status, response.headers, response.read().decode())
+            return PageResponse(response.status, response.headers, response.read().decode())
 
-    def get(self, path: str) -> Answer:
+    def get(self, path: str) -> PageResponse:
         return self.ask("GET", path)
 
-    def post(self, path: str, /, **fields: object) -> Answer:
+    def post(self, path: str, /, **fields: object) -> PageResponse:
         return self.ask("POST", path, urlencode(fields))
 
 
@@ -85,9 +88,10 @@ class Dashboard:
     """Runs for the length of a `with` block, and must not complain of anything in that time."""
 
     def __init__(self, *flags: object, opens: bool = False, **options: Any) -> None:
-        # The kernel ends it if the tests are killed.
-        self._command = ["setpriv", "--pdeathsig=KILL"] * bool(shutil.which("setpriv"))
-        self._command += ["slipway", "ui", *["--no-browser"] * (not opens), *map(str, flags)]
+        command = ["slipway", "ui", *map(str, flags)]
+        if not opens:
+            command.append("--no-browser")
+        self._command = tied_to_this_process(command)
         self._options = options
 
     def __enter__(self) -> Self:
@@ -98,7 +102,8 @@ class Dashboard:
         self.link = self.process.stdout.readline().strip()
         assert self.link, self._said()
         self.address = urlsplit(self.link).netloc
-        self.url, self.stranger = f"http://{self.address}", Caller(self.address)
+        self.url = f"http://{self.address}"
+        self.stranger = Caller(self.address)
         return self
 
     def __exit__(self, *_: object) -> None:

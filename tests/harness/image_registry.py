@@ -12,7 +12,8 @@ from tests.harness.daemons import Daemons, free_port
 from tests.harness.debian import debian_program
 from tests.harness.object_stores import accepts_connections
 
-USER, PASSWORD = "tester", "registry-password"
+USER = "tester"
+PASSWORD = "registry-password"
 PASSWORD_BCRYPT = "$2b$04$abcdefghijklmnopqrstuuvMfIFKvu0UMo4ROgipiW53f9qa5YK3q"
 OCI = "application/vnd.oci.image"
 

@@ -49,7 +49,8 @@ def chatty_gpt2() -> Path:
 
     It stands in for SmolLM2, which not every mirror of the hub has.
     """
-    source, settings = gpt2(), (CHAT_TEMPLATE, "8192")
+    source = gpt2()
+    settings = (CHAT_TEMPLATE, "8192")
 
     def fill(folder: Path) -> None:
         run(sys.executable, "-c", MAKE_CHATTY, source, folder / "model", *settings, timeout=600)

@@ -92,7 +92,8 @@ class NodeCluster(ControlPlane):
 
     def import_operator_image(self) -> str:
         """Builds the Containerfile from the present source, puts it on the node and returns its name."""
-        name, archive = f"localhost/slipway:{secrets.token_hex(4)}", self.folder / "operator.tar"
+        name = f"localhost/slipway:{secrets.token_hex(4)}"
+        archive = self.folder / "operator.tar"
         images.build_operator_archive(archive, name)
         self.import_image(archive)
         archive.unlink()

@@ -68,9 +68,12 @@ class MinIO:
 
     def __init__(self, address: str = "127.0.0.1", *, tls: bool = False, self_signed: bool = False) -> None:
         self.self_signed = self_signed
-        self.address, self.port, self.tls = address, free_port(), tls
+        self.address = address
+        self.port = free_port()
+        self.tls = tls
         self.endpoint = f"{'https' if tls else 'http'}://{address}:{self.port}"
-        self.access_key, self.secret_key = secrets.token_hex(8), secrets.token_hex(16)
+        self.access_key = secrets.token_hex(8)
+        self.secret_key = secrets.token_hex(16)
         self.ca_bundle: Path | None = None
 
     def __enter__(self) -> Self:
@@ -129,7 +132,8 @@ class MinIO:
         scope = f"{now[:8]}/{self.region}/s3/aws4_request"
         payload = hashlib.sha256(body).hexdigest()
         headers = {"host": f"{self.address}:{self.port}", "x-amz-content-sha256": payload, "x-amz-date": now}
-        lines, names = [f"{name}:{value}" for name, value in headers.items()], ";".join(headers)
+        lines = [f"{name}:{value}" for name, value in headers.items()]
+        names = ";".join(headers)
         canonical = "\n".join(["PUT", f"/{quote(path)}", query, *lines, "", names, payload])
         message = "\n".join(["AWS4-HMAC-SHA256", now, scope, hashlib.sha256(canonical.encode()).hexdigest()])
         signature = f"AWS4{self.secret_key}".encode()
@@ -156,7 +160,8 @@ class MinIO:
             self.ca_bundle = certificates / "public.crt"
             write_self_signed(self.address, self.ca_bundle, certificates / "private.key")
         elif self.tls:
-            authority, self.ca_bundle = trustme.CA(), folder / "ca.pem"
+            authority = trustme.CA()
+            self.ca_bundle = folder / "ca.pem"
             authority.cert_pem.write_to_path(self.ca_bundle)
             certificate = authority.issue_cert(self.address)
             certificate.cert_chain_pems[0].write_to_path(certificates / "public.crt")
@@ -189,7 +194,8 @@ class Azurite:
     url = f"https://{account}.blob.core.windows.net/{container}"
 
     def __enter__(self) -> Self:
-        port, prefix = free_port(), azurite_prefix()
+        port = free_port()
+        prefix = azurite_prefix()
         self.endpoint = f"http://127.0.0.1:{port}/{self.account}"
         self.key = base64.b64encode(secrets.token_bytes(32)).decode()
         self._daemons = Daemons()

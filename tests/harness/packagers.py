@@ -30,7 +30,8 @@ class Packagers:
     """The two programs, and the packagings in `deploy`. They keep their own files in `scratch`."""
 
     def __init__(self, scratch: Path, deploy: Path = CHECKOUT / "deploy") -> None:
-        self.chart, self.kustomize = deploy / "helm/slipway", deploy / "kustomize"
+        self.chart = deploy / "helm/slipway"
+        self.kustomize = deploy / "kustomize"
         self._programs = packager_programs()
         self._homes = {f"HELM_{name}_HOME": str(scratch) for name in ("CACHE", "CONFIG", "DATA")}
 

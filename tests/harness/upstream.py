@@ -44,13 +44,16 @@ class Peer:
 
     def __init__(self, plane: ControlPlane, *flags: str, definitions: bool = True) -> None:
         """With `definitions` false, it runs on the CRDs that the plane has."""
-        self._program, self.source = path_from(self.variable), path_from(f"{self.variable}_SOURCE")
+        self._program = path_from(self.variable)
+        self.source = path_from(f"{self.variable}_SOURCE")
         if not isolate_network():
             raise UnavailableError(f"{self.name} runs only in a network namespace, and there is none")
-        self._plane, self._flags = plane, flags
+        self._plane = plane
+        self._flags = flags
         # An extension API with no pod behind it would stall the garbage collector.
         self._left_out = {"APIService"} if definitions else {"APIService", "CustomResourceDefinition"}
-        self._webhook_port, self._health = free_port(), f"127.0.0.1:{free_port()}"
+        self._webhook_port = free_port()
+        self._health = f"127.0.0.1:{free_port()}"
         self.metrics_address = f"127.0.0.1:{free_port()}"
 
     def __enter__(self) -> Self:
@@ -113,11 +116,13 @@ class Peer:
         """Does the kubelet's part: the controller writes a Secret, and waits to find it among its files."""
         data = self._plane.get("secret", self.certificate_secret, "-n", self.namespace).get("data", {})
         self._certificates.mkdir(parents=True, exist_ok=True)
+        if not data:
+            return False
         # The certificate last, since that is the file that it waits for.
-        for name in ("tls.key", "tls.crt") if data else ():
+        for name in ("tls.key", "tls.crt"):
             (self._certificates / "next").write_bytes(base64.b64decode(data[name]))
             (self._certificates / "next").rename(self._certificates / name)
-        return bool(data)
+        return True
 
     def _is_ready(self) -> bool:
         try:
@@ -176,6 +181,8 @@ class MpiOperator(Peer):
 
 
 class Kueue(Peer):
+    """Kueue's real controller, run as a process beside a control plane."""
+
     variable = "SLIPWAY_KUEUE"
     kustomization = "config/default"
     namespace = "kueue-system"

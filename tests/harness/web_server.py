@@ -13,7 +13,9 @@ from typing import Self
 
 
 @dataclass
-class Reply:
+class CannedReply:
+    """What the server sends for a route, and which features of HTTP it supports there."""
+
     body: bytes = b""
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
@@ -24,7 +26,9 @@ class Reply:
 
 
 @dataclass
-class Request:
+class ReceivedRequest:
+    """A request that the server has received."""
+
     target: str
     headers: Message
     body: bytes = b""
@@ -35,19 +39,22 @@ class HeldReply:
 
     def __init__(self, body: bytes) -> None:
         self._body = body
-        self.started, self.released = threading.Event(), threading.Event()
+        self.started = threading.Event()
+        self.released = threading.Event()
 
-    def __call__(self, request: Request) -> Reply:
+    def __call__(self, request: ReceivedRequest) -> CannedReply:
         if request.headers["Range"] != "bytes=0-0":
             self.started.set()
             self.released.wait(60)
-        return Reply(self._body)
+        return CannedReply(self._body)
 
 
 class WebServer:
+    """A server on loopback that answers from `routes`, and records each request in `requests`."""
+
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
-        self.routes: dict[str, Reply | Callable[[Request], Reply]] = {}
-        self.requests: list[Request] = []
+        self.routes: dict[str, CannedReply | Callable[[ReceivedRequest], CannedReply]] = {}
+        self.requests: list[ReceivedRequest] = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.site = self
         if tls:
@@ -63,9 +70,9 @@ class WebServer:
         self._server.shutdown()
         self._server.server_close()
 
-    def serve(self, path: str, reply: bytes | Reply | Callable[[Request], Reply]) -> str:
+    def serve(self, path: str, reply: bytes | CannedReply | Callable[[ReceivedRequest], CannedReply]) -> str:
         """Returns the URL."""
-        self.routes[path] = Reply(reply) if isinstance(reply, bytes) else reply
+        self.routes[path] = CannedReply(reply) if isinstance(reply, bytes) else reply
         return self.url + path
 
 
@@ -73,18 +80,22 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         site = self.server.site
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0))) if self.command == "POST" else b""
-        request = Request(self.path, self.headers, sent)
+        request = ReceivedRequest(self.path, self.headers, sent)
         site.requests.append(request)
-        reply = site.routes.get(self.path.partition("?")[0], Reply(status=404))
+        reply = site.routes.get(self.path.partition("?")[0], CannedReply(status=404))
         reply = reply(request) if callable(reply) else reply
-        status, body, headers = reply.status, reply.body, dict(reply.headers)
+        status = reply.status
+        body = reply.body
+        headers = dict(reply.headers)
         if reply.etag:
             headers["ETag"] = f'"{hashlib.sha256(body).hexdigest()}"'
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if asked and reply.ranges and status == 200:
-            start, part = int(asked[1]), body[int(asked[1]) : int(asked[2]) + 1]
+            start = int(asked[1])
+            part = body[int(asked[1]) : int(asked[2]) + 1]
             headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(body)}"
-            status, body = 206 if part else 416, part
+            status = 206 if part else 416
+            body = part
         with contextlib.suppress(OSError):
             self.send_response(status)
             for name, value in (headers | {"Content-Length": str(len(body))}).items():

@@ -69,7 +69,8 @@ def _conditions(status: Any) -> list[str]:
 
 def _compare(place: str, theirs: Any, ours: Any) -> Iterator[str]:
     if _is_named_list(theirs) and _is_named_list(ours):
-        theirs, ours = _by_name(theirs), _by_name(ours)
+        theirs = _by_name(theirs)
+        ours = _by_name(ours)
         # Order decides what $(NAME) means, and which container runs first.
         orders = [[name for name in each if name in theirs and name in ours] for each in (theirs, ours)]
         if place.endswith((".env", "ontainers")):

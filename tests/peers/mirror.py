@@ -20,10 +20,15 @@ from tests.harness.waiting import eventually
 
 
 class Mirror:
+    """A copy of the objects of some kinds on a control plane, which watches keep up to date."""
+
     def __init__(self, plane: ControlPlane, resources: Iterable[Resource]) -> None:
-        self._plane, self._resources = plane, list(resources)
+        self._plane = plane
+        self._resources = list(resources)
         self._tls = ssl.create_default_context(cafile=plane.ca_file)
-        self._writes, self._lock, self._changed_at = self._connect(), threading.Lock(), time.monotonic()
+        self._writes = self._connect()
+        self._lock = threading.Lock()
+        self._changed_at = time.monotonic()
         self._objects: dict[str, dict[tuple[str, str], Any]] = defaultdict(dict)
         self._history: dict[tuple[str, str], list[Any]] = defaultdict(list)
 

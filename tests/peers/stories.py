@@ -35,7 +35,7 @@ def resource_of(manifest: Any) -> Resource:
 
 
 @dataclass
-class Run:
+class StoryRun:
     """One job, in a namespace of its own."""
 
     mirror: Mirror
@@ -86,15 +86,17 @@ def _leads(pod: Any) -> bool:
     return pod["metadata"]["labels"].get(_ROLE) in ("master", "launcher")
 
 
-def _ends(which: slice, code: int) -> Callable[[Run], None]:
+def _ends(which: slice, code: int) -> Callable[[StoryRun], None]:
     return lambda run: run.report(run.pods[which], lambda container: exited(code, container))
 
 
 # The lead ends last, since the others may be deleted when it does.
-_LEAD, _WORKER, _ALL = slice(1), slice(-1, None), slice(None, None, -1)
-STEPS: Mapping[str, Callable[[Run], None]] = {
-    "create": Run.create,
-    "start": Run.start_pods,
+_LEAD = slice(1)
+_WORKER = slice(-1, None)
+_ALL = slice(None, None, -1)
+STEPS: Mapping[str, Callable[[StoryRun], None]] = {
+    "create": StoryRun.create,
+    "start": StoryRun.start_pods,
     "suspend": lambda run: run.set_suspended(True),
     "resume": lambda run: run.set_suspended(False),
     "lead-succeeds": _ends(_LEAD, 0),
@@ -112,6 +114,8 @@ STEPS: Mapping[str, Callable[[Run], None]] = {
 
 
 class Story(NamedTuple):
+    """What happens to a job, step by step, and the policies that the job is given first."""
+
     steps: str
     run_policy: Mapping[str, object] = {}
     restart_policy: str = ""
@@ -125,8 +129,9 @@ class Story(NamedTuple):
         if "cleanPodPolicy" in self.run_policy:
             spec.pop("cleanPodPolicy", None)
         (roles,) = (value for key, value in spec.items() if key.endswith("ReplicaSpecs"))
-        for role in roles.values() if self.restart_policy else ():
-            role["restartPolicy"] = self.restart_policy
+        if self.restart_policy:
+            for role in roles.values():
+                role["restartPolicy"] = self.restart_policy
         return manifest
 
 
@@ -160,6 +165,8 @@ class Moment(NamedTuple):
 
 @dataclass
 class Trace:
+    """What an operator made of a story: why the job was refused, or how it looked after each step."""
+
     refusal: str = ""
     moments: list[Moment] = field(default_factory=list)
 
@@ -187,10 +194,10 @@ def play(
 
 def _prepare(
     mirror: Mirror, jobs: Mapping[str, Any], stories: Sequence[str]
-) -> Iterator[tuple[tuple[str, str], Run]]:
+) -> Iterator[tuple[tuple[str, str], StoryRun]]:
     for number, (name, story) in enumerate(itertools.product(jobs, stories)):
         namespace = f"case-{number}"
         mirror.write("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
         # Sooner than waiting for the controller manager to make it.
         mirror.send("POST", path_of(SERVICE_ACCOUNT, namespace), {"metadata": {"name": "default"}})
-        yield (name, story), Run(mirror, namespace, STORIES[story].adapt(jobs[name]))
+        yield (name, story), StoryRun(mirror, namespace, STORIES[story].adapt(jobs[name]))

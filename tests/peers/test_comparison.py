@@ -18,6 +18,8 @@ from tests.peers.stories import STORIES, play
 
 
 class Comparison(NamedTuple):
+    """An upstream operator, and the stories that are played under both it and Slipway."""
+
     version: str
     peer: type[Peer]
     # Its own pace would be taken for idleness.
@@ -66,7 +68,8 @@ def test_every_difference_is_listed(spare_plane, version):
     comparison = COMPARISONS[version]
     if not comparison.jobs:
         pytest.skip(ABSENT)
-    theirs, ours = under_upstream(comparison), under_slipway(comparison, spare_plane)
+    theirs = under_upstream(comparison)
+    ours = under_slipway(comparison, spare_plane)
     assert [each.refusal for each in (*theirs.values(), *ours.values()) if each.refusal] == []
     found = [f"{' '.join(key)} {each}" for key in theirs for each in differences(theirs[key], ours[key])]
     listed = {

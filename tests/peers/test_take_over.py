@@ -80,7 +80,8 @@ def complaints(team):
 
 
 def test_from_the_training_operator_and_back(spare_plane):
-    team, later = Team(spare_plane, "default"), Team(spare_plane, "later")
+    team = Team(spare_plane, "default")
+    later = Team(spare_plane, "later")
     spare_plane.kubectl("create", "namespace", later.namespace)
     waiting = job(name="waiting", Master=role(), run_policy={"suspend": True})
     with TrainingOperator(spare_plane, "--kube-api-qps=200") as upstream:
@@ -136,7 +137,8 @@ def test_from_mpi_operator_and_back(spare_plane):
         team.reaches("Running", "mpijob/job")
         eventually(lambda: team.status("mpijob/waiting"))
         team.kubectl("delete", "events", "--all")
-        before, pods = children(team), team.uids()
+        before = children(team)
+        pods = team.uids()
 
         take_over(spare_plane, upstream)
         assert {each["spec"]["writtenAs"] for each in team.all("mpijobs.v1.kubeflow.org").values()} == {

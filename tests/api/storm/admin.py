@@ -23,12 +23,15 @@ async def until(probe, what):
 
 
 class Admin:
+    """Makes requests as an administrator, and repeats them until the API server answers."""
+
     def __init__(self, session):
         self.session = session
 
     async def call(self, method, path, body=None, *, allow=(), content_type="application/json"):
         """Returns the reply, or None after a status in `allow`."""
-        deadline, last = time.monotonic() + PATIENCE, None
+        deadline = time.monotonic() + PATIENCE
+        last = None
         while time.monotonic() < deadline:
             try:
                 headers = {"Content-Type": content_type}
@@ -56,7 +59,8 @@ class Admin:
         """Changes that very object, if it still exists."""
         metadata = change.get("metadata", {}) | {"uid": item["metadata"]["uid"]}
         path = address(resource, item) + subresource
-        body, content_type = change | {"metadata": metadata}, "application/merge-patch+json"
+        body = change | {"metadata": metadata}
+        content_type = "application/merge-patch+json"
         return await self.call("PATCH", path, body, allow=[404, 409, 422], content_type=content_type)
 
     async def delete(self, resource, item, **options):

@@ -50,13 +50,13 @@ def verdict(job):
     return "+".join(word for condition, word in _VERDICTS.items() if holds(job, condition))
 
 
-def ledger(job):
+def job_state(job):
     return job.get("status", {}).get("slipway", {})
 
 
 def retries(job):
-    replaced = sum(each.get("failures", 0) for each in ledger(job).get("retries", {}).values())
-    return replaced + ledger(job).get("recovery", {}).get("restarts", 0)
+    replaced = sum(each.get("failures", 0) for each in job_state(job).get("retries", {}).values())
+    return replaced + job_state(job).get("recovery", {}).get("restarts", 0)
 
 
 def _is_a_deployments(item):
@@ -64,6 +64,8 @@ def _is_a_deployments(item):
 
 
 class Auditor:
+    """Watches all that the storm makes, and fails as soon as a change breaks one of the guarantees."""
+
     def __init__(self, admin):
         self._admin = admin
         # By kind of object, then by UID.
@@ -132,7 +134,8 @@ class Auditor:
             await asyncio.sleep(0.1 if listed else 2)
 
     async def _watch(self, resource, path, version):
-        params, forever = {"watch": "true", "resourceVersion": version}, aiohttp.ClientTimeout()
+        params = {"watch": "true", "resourceVersion": version}
+        forever = aiohttp.ClientTimeout()
         with suppress(aiohttp.ClientError):
             async with self._admin.session.get(path, params=params, timeout=forever) as response:
                 async for line in response.content:
@@ -168,6 +171,7 @@ class Auditor:
         earlier[uid(pod)] = phase(pod)
 
     def _saw_job(self, job):
-        before, self.jobs[uid(job)] = self.jobs.get(uid(job), {}), job
+        before = self.jobs.get(uid(job), {})
+        self.jobs[uid(job)] = job
         assert verdict(before) in ("", verdict(job)), f"{name(job)} was revived: {job['status']}"
         assert retries(job) >= retries(before), f"{name(job)} forgot a retry: {job['status']}"

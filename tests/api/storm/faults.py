@@ -11,9 +11,15 @@ from tests.api.storm.admin import until
 
 
 class Faults:
+    """Starts the storm's operators, and has a method for each fault that can strike them."""
+
     def __init__(self, plane, proxy, admin, chance_for, give_work):
-        self._plane, self._proxy, self._admin = plane, proxy, admin
-        self._chance_for, self._uses, self._give_work = chance_for, Counter(), give_work
+        self._plane = plane
+        self._proxy = proxy
+        self._admin = admin
+        self._chance_for = chance_for
+        self._uses = Counter()
+        self._give_work = give_work
         self.done = Counter()
         # By fault, the seconds from the signal until the successor first wrote to something.
         self.take_overs = defaultdict(list)
@@ -94,7 +100,8 @@ class Faults:
     async def _signal_amid_writes(self, number):
         """Sends it as one of the leader's next writes passes the proxy, on its way there or back."""
         victim = await until(lambda: self.leader, "a leader")
-        left, sent = self._chance("signal").randint(1, 60), []
+        left = self._chance("signal").randint(1, 60)
+        sent = []
 
         def count_down():
             nonlocal left
@@ -142,8 +149,10 @@ class Faults:
         await asyncio.sleep(0.5)
 
     async def _bad_weather(self, *faults):
-        chance, inflicted = self._chance("weather"), self._proxy.inflicted
-        share, seconds = chance.uniform(0.3, 0.9), chance.uniform(1, 3)
+        chance = self._chance("weather")
+        inflicted = self._proxy.inflicted
+        share = chance.uniform(0.3, 0.9)
+        seconds = chance.uniform(1, 3)
         before = inflicted[faults[0]]
         self._proxy.weather = lambda: chance.choice(faults) if chance.random() < share else None
         await asyncio.sleep(seconds)

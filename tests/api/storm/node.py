@@ -16,9 +16,14 @@ def _now():
 
 
 class Node:
+    """Stands in for a node and its kubelet, since the storm has only a control plane."""
+
     def __init__(self, admin, auditor, chance):
-        self._admin, self._auditor, self._chance = admin, auditor, chance
-        self._started, self._stopped = set(), set()
+        self._admin = admin
+        self._auditor = auditor
+        self._chance = chance
+        self._started = set()
+        self._stopped = set()
 
     async def run(self):
         async with asyncio.TaskGroup() as self._tasks:

@@ -13,13 +13,13 @@ from slipway.api.trainer import TRAINING_RUNTIME
 from slipway.kube.objects import POD, SERVICE_ACCOUNT, Workload
 from slipway.registry.kinds import KINDS
 from tests.api.storm.admin import Admin, until
-from tests.api.storm.auditor import NAMESPACE, PREFIX, Auditor, attempt, ledger, name, phase, uid, verdict
+from tests.api.storm.auditor import NAMESPACE, PREFIX, Auditor, attempt, job_state, name, phase, uid, verdict
 from tests.api.storm.node import Node
 from tests.builders import job, replicated, role, train_job, training_runtime
 
 
 @dataclass
-class Stage:
+class StoryContext:
     """One story's view of the cluster."""
 
     admin: Admin
@@ -46,7 +46,8 @@ class Stage:
         options = {"name": self.name, "annotations": {"slipway.dev/restart": "gang" if gang else "replica"}}
         if self.kind == "TrainJob":
             runtime = await self._runtime(run_policy.get("backoffLimit", 0 if policy == "Never" else 6))
-            manifest, size = train_job(spec={"runtimeRef": runtime}, numNodes=workers, **options), workers
+            manifest = train_job(spec={"runtimeRef": runtime}, numNodes=workers, **options)
+            size = workers
         else:
             roles = {"Worker": role(workers, policy)} | self._lead(policy)
             manifest = job(self.kind, run_policy=run_policy, **options, **roles)
@@ -56,7 +57,7 @@ class Stage:
             manifest["apiVersion"] = f"kubeflow.org/{self.chance.choice(['v1', 'v2beta1', 'v2beta1'])}"
         created = await self.create(KINDS[self.kind].resource, manifest)
         await until(lambda: uid(created) in self.auditor.jobs, "the auditor to see the job")
-        return Job(self, created, size)
+        return StoryJob(self, created, size)
 
     async def create(self, resource, manifest):
         manifest["metadata"]["namespace"] = self.namespace
@@ -76,8 +77,10 @@ class Stage:
 
 
 @dataclass
-class Job:
-    stage: Stage
+class StoryJob:
+    """A job that a story has created, with the attempt and the pods that the story expects of it."""
+
+    stage: StoryContext
     created: dict
     size: int
     attempt: int = 0
@@ -102,7 +105,7 @@ class Job:
             assert result or not verdict(self.stored), f"it ended while the story waited for {what}"
             again = self.stage.auditor.runs(self.created) - self.runs
             assert not (again.keys() & self.runs.keys()), f"ran twice in one attempt: {again}"
-            assert ledger(self.stored).get("attempt", 0) <= self.attempt, "restarted with no cause"
+            assert job_state(self.stored).get("attempt", 0) <= self.attempt, "restarted with no cause"
             return result
 
         return await until(result_unless_astray, what)
@@ -116,7 +119,7 @@ class Job:
                 for pod in sorted(self.children().values(), key=name)
                 if (phase(pod), attempt(pod)) == ("Running", self.attempt) and uid(pod) not in self._ended
             ]
-            said = ledger(self.stored).get("attempt", 0), ledger(self.stored).get("message")
+            said = job_state(self.stored).get("attempt", 0), job_state(self.stored).get("message")
             return len(pods) == self.size and (not recorded or said == (self.attempt, "running")) and pods
 
         pods = await self.reaches(probe, f"attempt {self.attempt} to run")

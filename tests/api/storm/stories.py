@@ -6,7 +6,7 @@ from slipway.client.client import path_of
 from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, INGRESS, POD, SERVICE, Resource
 from slipway.registry.kinds import KINDS
 from tests.api.storm.admin import until
-from tests.api.storm.auditor import NAMESPACE, holds, ledger, name, uid
+from tests.api.storm.auditor import NAMESPACE, holds, job_state, name, uid
 from tests.builders import service
 
 QUOTA = Resource("v1", "ResourceQuota", "resourcequotas")
@@ -82,7 +82,7 @@ async def has_a_finished_pod_deleted(stage):
     job = await stage.submit("OnFailure")
     *rest, done = await job.running()
     await job.end(done, 0)
-    await job.reaches(lambda: ledger(job.stored).get("succeeded"), "the success to be recorded")
+    await job.reaches(lambda: job_state(job.stored).get("succeeded"), "the success to be recorded")
     await job.remove(done)
     await stage.pause()
     await job.succeed(rest)
@@ -117,11 +117,10 @@ def _shape(child):
 
 async def _tamper(stage, parent, resource, child, change):
     """Edits a child, or with no change deletes it, and waits for it to be as it was."""
-    changed = (
-        await stage.admin.patch(resource, child, change)
-        if change
-        else await stage.admin.delete(resource, child)
-    )
+    if change:
+        changed = await stage.admin.patch(resource, child, change)
+    else:
+        changed = await stage.admin.delete(resource, child)
     after = int((changed or child)["metadata"]["resourceVersion"])
 
     def mended():
@@ -137,7 +136,9 @@ async def _tamper(stage, parent, resource, child, change):
 def _service_edits(child):
     ports = [port | {"port": 1 + number} for number, port in enumerate(child["spec"].get("ports", ()))]
     edits = [None, {"spec": {"selector": {"by": "hand"}}}, {"metadata": {"labels": None}}]
-    return edits + [{"spec": {"ports": ports}}] * bool(ports)
+    if ports:
+        edits.append({"spec": {"ports": ports}})
+    return edits
 
 
 async def has_its_children_edited(stage):
@@ -148,8 +149,9 @@ async def has_its_children_edited(stage):
     )
     for child in sorted(job.children(SERVICE).values(), key=name)[-1:]:
         await _tamper(stage, job.created, SERVICE, child, stage.chance.choice(_service_edits(child)))
-    for child in job.children(CONFIG_MAP).values() if stage.kind == "MPIJob" else ():
-        await _tamper(stage, job.created, CONFIG_MAP, child, {"data": dict.fromkeys(child["data"], "")})
+    if stage.kind == "MPIJob":
+        for child in job.children(CONFIG_MAP).values():
+            await _tamper(stage, job.created, CONFIG_MAP, child, {"data": dict.fromkeys(child["data"], "")})
     await job.succeed()
     await job.delete()
 
@@ -171,7 +173,9 @@ async def gets_half_its_pods_past_a_quota(stage):
     while await stage.admin.call("POST", *trial, allow=[403]):  # noqa: ASYNC110
         await asyncio.sleep(0.2)
     job = await stage.submit("Never", workers=4, gang=True, backoffLimit=0)
-    await job.reaches(lambda: "exceeded quota" in ledger(job.stored).get("message", ""), "word of the quota")
+    await job.reaches(
+        lambda: "exceeded quota" in job_state(job.stored).get("message", ""), "word of the quota"
+    )
     await stage.admin.delete(QUOTA, quota)
     await job.succeed()
     await job.delete()
@@ -230,7 +234,8 @@ async def is_of_a_kind_that_arrives_late(stage):
 async def runs_untouched_throughout(stage, at_the_end):
     job = await stage.submit("Never", gang=True, backoffLimit=0)
     served = await _serve(stage, "model:1")
-    pods, (before,) = await job.running(), stage.auditor.children(DEPLOYMENT, served).values()
+    pods = await job.running()
+    (before,) = stage.auditor.children(DEPLOYMENT, served).values()
     await at_the_end()
     (after,) = stage.auditor.children(DEPLOYMENT, served).values()
     assert (uid(after), after["metadata"]["generation"]) == (uid(before), before["metadata"]["generation"])

@@ -21,7 +21,7 @@ from tests.api.storm.admin import Admin, until
 from tests.api.storm.auditor import JOBS, PREFIX, Auditor
 from tests.api.storm.faults import Faults
 from tests.api.storm.node import Node
-from tests.api.storm.stage import Stage, deal
+from tests.api.storm.stage import StoryContext, deal
 from tests.harness.commands import run
 from tests.harness.installation import wait_for_definitions
 
@@ -45,23 +45,31 @@ def _install_all_but_the_late_kind(plane):
 
 
 class Storm:
+    """One run of the storm: the stories in flight, the faults, and the auditor that checks them."""
+
     def __init__(self, plane, proxy, admin, seed, tasks, late_crd):
-        self.proxy, self.told = proxy, Counter()
-        self._admin, self._seed, self._tasks = admin, seed, tasks
+        self.proxy = proxy
+        self.told = Counter()
+        self._admin = admin
+        self._seed = seed
+        self._tasks = tasks
         self.auditor = Auditor(admin)
         self.node = Node(admin, self.auditor, self.chance("node"))
         self.faults = Faults(plane, proxy, admin, self.chance, self._give_work)
         self._deck = deal(stories.STORIES, self.chance("stories"))
         self._kinds = deal([each.kind for each in JOBS if each.kind != LATE_KIND], self.chance("kinds"))
-        self._numbers, self._in_flight, self._calm = itertools.count(), set(), asyncio.Event()
-        self._dealt, self._late_crd = 0, late_crd
+        self._numbers = itertools.count()
+        self._in_flight = set()
+        self._calm = asyncio.Event()
+        self._dealt = 0
+        self._late_crd = late_crd
 
     def chance(self, purpose):
         return random.Random(f"{self._seed} {purpose}")
 
     def stage(self, kind=""):
         name = f"w{next(self._numbers)}"
-        return Stage(self._admin, self.auditor, self.node, self.chance(name), name, kind)
+        return StoryContext(self._admin, self.auditor, self.node, self.chance(name), name, kind)
 
     async def tell(self, story, *arguments, kind=None):
         unfit = "TrainJob" if story in stories.NOT_FOR_TRAIN_JOBS else None
@@ -122,8 +130,10 @@ async def storm(plane, seed, *, lanes, rest=0.0):
     options = {"headers": {"Authorization": f"Bearer {plane.token}"}, "timeout": aiohttp.ClientTimeout(30)}
     session = aiohttp.ClientSession(plane.url, connector=connector, read_bufsize=2**20, **options)
     async with AsyncExitStack() as stack:
-        admin, proxy = Admin(await stack.enter_async_context(session)), stack.enter_context(Proxy(plane))
-        tasks, over = asyncio.TaskGroup(), asyncio.Event()
+        admin = Admin(await stack.enter_async_context(session))
+        proxy = stack.enter_context(Proxy(plane))
+        tasks = asyncio.TaskGroup()
+        over = asyncio.Event()
         it = Storm(plane, proxy, admin, seed, tasks, late)
         stack.callback(it.faults.kill_all)
         await stack.enter_async_context(tasks)

@@ -66,10 +66,8 @@ def test_a_job_that_can_no_longer_end_does_not_hang(folder):
 
 
 def test_one_failed_job_of_two_fails_the_run_but_not_the_other_job(folder):
-    good, bad = (
-        job(name="good", Master=role(script="sleep 0.5")),
-        job(name="bad", Master=role(1, "Never", script="false")),
-    )
+    good = job(name="good", Master=role(script="sleep 0.5"))
+    bad = job(name="bad", Master=role(1, "Never", script="false"))
     result = folder.run(good, bad, flags=["-o", "json"])
     assert (result.returncode, [each["state"] for each in json.loads(result.stdout)]) == (
         1,

@@ -144,7 +144,8 @@ def test_runs_side_by_side_get_their_own_ports_and_share_out_the_cores(folder):
     script = (
         "echo $MASTER_ADDR:$MASTER_PORT job-master-0:23456 $OMP_NUM_THREADS $PET_NPROC_PER_NODE; sleep 600"
     )
-    manifest, env = job(Master=role(script=script), Worker=role(script=script)), os.environ.copy()
+    manifest = job(Master=role(script=script), Worker=role(script=script))
+    env = os.environ.copy()
     env.pop("OMP_NUM_THREADS", None)
     runs = []
     for _ in range(2):

@@ -13,7 +13,8 @@ def test_a_killed_worker_restarts_the_gang_once_and_the_weights_come_out_the_sam
     documents = list(yaml.safe_load_all((CHECKOUT / "examples/pytorch-recovery.yaml").read_text()))
     (undisturbed,) = re.findall(r"weights: (\w+)", folder.run(*documents).stdout)
 
-    process, before = folder.start(*documents), ""
+    process = folder.start(*documents)
+    before = ""
     while "checkpoint at step 10" not in before or "[recovery-worker-1]" not in before:
         before += next(process.stdout)
     os.kill(int(re.findall(r"worker-1\] attempt 0: process (\d+)", before)[0]), signal.SIGKILL)

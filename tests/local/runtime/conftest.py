@@ -22,7 +22,9 @@ class ModelServer:
     KEY = "open-sesame"
 
     def __init__(self, folder: Path, name: str, logs: Path, *arguments: str) -> None:
-        self.name, self.log, port = name, logs / f"{name}.log", free_port()
+        self.name = name
+        self.log = logs / f"{name}.log"
+        port = free_port()
         self.address = ("127.0.0.1", port)
         self.url = f"http://127.0.0.1:{port}"
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.KEY, max_retries=0)

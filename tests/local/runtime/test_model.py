@@ -63,7 +63,8 @@ async def text_of(answer) -> str:
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 async def test_answers_are_those_of_the_library_alone(save, load, architecture):
     network, tokenizer = save(architecture)
-    prompts, expected = ["Once upon a time", "The capital of France is not"], []
+    prompts = ["Once upon a time", "The capital of France is not"]
+    expected = []
     for prompt in prompts:
         inputs = tokenizer(prompt, return_tensors="pt")
         expected.append(tokenizer.decode(network.generate(**inputs, max_new_tokens=8)[0])[len(prompt) :])
@@ -78,7 +79,8 @@ async def test_an_abandoned_answer_costs_no_more_work(save, load, architecture):
     from torch.nn.modules.module import register_module_forward_hook
 
     save(architecture)
-    model, tokens_read = load(), []
+    model = load()
+    tokens_read = []
 
     def count(module, inputs, _):
         if getattr(module, "num_embeddings", None) == TINY["vocab_size"]:
@@ -114,7 +116,8 @@ async def test_a_dead_engine_fails_its_requests_and_says_so(save, load):
 def test_a_given_template_is_used_and_may_refuse_a_chat(save, load):
     save()
     template = "{{ raise_exception('one only') if messages[1:] else 'a b c' }}"
-    model, message = load(chat_template=template), Message("user", "Hi")
+    model = load(chat_template=template)
+    message = Message("user", "Hi")
     assert model.prepare(ChatRequest(messages=[message])).prompt_tokens == 3
     with pytest.raises(RequestError, match="one only"):
         model.prepare(ChatRequest(messages=[message, message]))
@@ -139,7 +142,8 @@ def test_a_pinned_revision_is_the_one_that_is_loaded(save, tmp_path, tmp_path_fa
 
     network, tokenizer = save()
     # The hub's cache has this one commit, so `main` would not be found.
-    cache, commit = tmp_path_factory.mktemp("hub"), "1" * 40
+    cache = tmp_path_factory.mktemp("hub")
+    commit = "1" * 40
     shutil.copytree(tmp_path, cache / "models--org--tiny/snapshots" / commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

@@ -66,7 +66,8 @@ def test_with_a_key_only_health_and_metrics_are_open(chatty, prefix):
     assert statuses({}) == {401}
     for wrong in ("Bearer", "Bearer open", "Bearer open-sesame2", "Bearer \xff", "Basic open-sesame"):
         assert statuses({"Authorization": wrong}) == {401}
-    assert statuses({"Authorization": "bearer spare-key"}) == statuses({"X-Api-Key": chatty.KEY}) == {200}
+    assert statuses({"Authorization": "bearer spare-key"}) == {200}
+    assert statuses({"X-Api-Key": chatty.KEY}) == {200}
     assert [chatty.fetch(path, headers={})[0] for path in ("/health", "/metrics")] == [200, 200]
     with pytest.raises(openai.AuthenticationError, match="Bearer KEY"):
         chatty.client.with_options(api_key="wrong").models.list()
@@ -126,7 +127,8 @@ def test_a_model_with_no_chat_template_takes_one_turn(gpt2):
     (choice,) = gpt2.chat("What is the capital of France?", max_tokens=60).choices
     text = choice.message.content
     assert choice.finish_reason == "stop"
-    assert text == text.strip() != ""
+    assert text
+    assert text == text.strip()
     assert "User:" not in text
 
 
@@ -268,7 +270,8 @@ def test_a_client_that_leaves_is_no_longer_answered(chatty, stream):
     def left():
         return chatty.metric("slipway_model_requests_total", code="499")
 
-    before, endless = left(), {"max_tokens": 8000, "extra_body": {"ignore_eos": True}}
+    before = left()
+    endless = {"max_tokens": 8000, "extra_body": {"ignore_eos": True}}
     if stream:
         with chatty.complete(STORY, stream=True, **endless) as chunks:
             next(chunks)

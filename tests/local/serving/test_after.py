@@ -51,10 +51,8 @@ def test_a_job_of_an_earlier_run_counts_only_if_it_succeeded(folder, serve):
 
 
 def test_a_circle_is_refused(folder):
-    hen, egg = (
-        trainer(name="train", annotations=after("egg")),
-        trainer(name="egg", annotations=after("train")),
-    )
+    hen = trainer(name="train", annotations=after("egg"))
+    egg = trainer(name="egg", annotations=after("train"))
 
     result = folder.run(hen, egg, server())
 

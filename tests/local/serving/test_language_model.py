@@ -72,7 +72,8 @@ def test_chat_takes_a_message_as_words_or_on_standard_input(home, answer):
 
 
 def test_the_dashboard_holds_a_conversation_and_offers_a_request_that_works(home, ask, answer, page):
-    question, replies = "<b>Why?</b>", page.locator(".assistant")
+    question = "<b>Why?</b>"
+    replies = page.locator(".assistant")
     with Dashboard("--local", cwd=home) as dashboard:
         page.goto(dashboard.link)
         follow(page, "Models")

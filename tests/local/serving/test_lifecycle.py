@@ -127,4 +127,5 @@ def test_a_stopped_service_reads_the_same_in_the_result_as_in_the_list(serve, fo
     serving.url("left")
     assert serving.interrupt() == 0
     (result,) = json.loads(serving.wait_for(r"^\[$(?s:.*)")[0])
-    assert (result["state"], result["url"]) == listed(folder)["left"] == ("Stopped", "")
+    assert (result["state"], result["url"]) == ("Stopped", "")
+    assert listed(folder)["left"] == ("Stopped", "")

@@ -9,14 +9,14 @@ import pytest
 from slipway.backends.chat import discover, open_direct
 from slipway.client.client import ApiError
 from slipway.errors import UserError
-from tests.harness.web_server import Reply, WebServer
+from tests.harness.web_server import CannedReply, WebServer
 
 LIMIT = 2**20
 
 
 async def discover_from(answer, size, status=200):
     with WebServer() as server:
-        server.serve("/v1/models", Reply(json.dumps(answer).rjust(size).encode(), status))
+        server.serve("/v1/models", CannedReply(json.dumps(answer).rjust(size).encode(), status))
         async with aiohttp.ClientSession() as session:
             return await discover(partial(open_direct, session, server.url), "model")
 

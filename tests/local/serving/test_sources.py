@@ -68,7 +68,8 @@ def test_mlserver_answers_an_open_inference_request(serve, folder, mlserver_prog
 
     assert reply["outputs"][0]["data"] == [0, 2]
     with Dashboard("--local", cwd=folder.path) as dashboard:
-        holder, path = dashboard.holder(), "/models/default/InferenceService/iris"
+        holder = dashboard.holder()
+        path = "/models/default/InferenceService/iris"
         page = holder.get(path)
         assert serving.url("iris") in holder.get("/models").text
         assert re.search(r'id="chat"[^>]* hidden', page.body)

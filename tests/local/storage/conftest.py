@@ -9,7 +9,7 @@ from tests.harness import CHECKOUT
 from tests.harness.web_server import WebServer
 
 
-class Fetcher:
+class FetchCommand:
     """Runs the command as a pod would: with no home, and only the given environment."""
 
     def __init__(self, folder: Path) -> None:
@@ -49,8 +49,8 @@ class Fetcher:
 
 
 @pytest.fixture
-def fetch(tmp_path: Path) -> Fetcher:
-    return Fetcher(tmp_path)
+def fetch(tmp_path: Path) -> FetchCommand:
+    return FetchCommand(tmp_path)
 
 
 @pytest.fixture

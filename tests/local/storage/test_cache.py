@@ -1,7 +1,7 @@
 import pytest
 
 from tests.harness.archives import files_in, write_files
-from tests.harness.web_server import HeldReply, Reply
+from tests.harness.web_server import CannedReply, HeldReply
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_only_a_changed_model_is_fetched_again(fetch, minio, cached, tmp_path):
 
 def test_a_source_that_names_no_version_is_always_fetched(fetch, web, cached):
     for content in (b"1", b"2"):
-        fetch.succeeds(web.serve("/model.bin", Reply(content, etag=False)), env=cached)
+        fetch.succeeds(web.serve("/model.bin", CannedReply(content, etag=False)), env=cached)
         assert files_in(fetch.dest) == {"model.bin": content}
 
 
@@ -43,7 +43,8 @@ def test_concurrent_runs_share_one_download(fetch, web, cached, tmp_path):
     held.released.set()
     for process in (first, second):
         process.communicate()
-    assert files_in(fetch.dest) == files_in(tmp_path / "second") == {"model.bin": b"weights"}
+    assert files_in(fetch.dest) == {"model.bin": b"weights"}
+    assert files_in(tmp_path / "second") == {"model.bin": b"weights"}
     assert [request.headers["Range"] for request in web.requests].count("bytes=0-6") == 1
 
 

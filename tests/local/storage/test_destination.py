@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.archives import files_in, tar_of, write_files, zip_of
 from tests.harness.commands import run
-from tests.harness.web_server import HeldReply, Reply
+from tests.harness.web_server import CannedReply, HeldReply
 
 NAMESPACE = ("unshare", "--map-root-user", "--mount")
 
@@ -17,7 +17,8 @@ def pod(fetch, tmp_path):
     """Runs the command with a read-only root, a termination log, and a volume of 1 MiB as its folder."""
     if run("sh", "-c", f"{shlex.join(NAMESPACE)} true", check=False).returncode != 0:
         pytest.skip("a small volume needs a mount namespace")
-    dest, log = shlex.quote(str(fetch.dest)), shlex.quote(str(tmp_path / "termination-log"))
+    dest = shlex.quote(str(fetch.dest))
+    log = shlex.quote(str(tmp_path / "termination-log"))
 
     def wrapper(command='"$@"'):
         script = f"""set -e
@@ -56,7 +57,7 @@ def test_the_old_model_stays_if_the_new_one_cannot_fit(fetch, web, pod, tmp_path
 
 def test_the_old_model_outlasts_a_failed_download(fetch, web):
     def only_the_first_byte(request):
-        return Reply(b"new") if request.headers["Range"] == "bytes=0-0" else Reply(status=403)
+        return CannedReply(b"new") if request.headers["Range"] == "bytes=0-0" else CannedReply(status=403)
 
     write_files(fetch.dest, {"model.bin": b"old"})
     assert "HTTP 403" in fetch.fails(web.serve("/model.bin", only_the_first_byte))
@@ -89,13 +90,14 @@ def test_fetches_into_one_folder_take_turns(fetch, web):
     ("how", "left"), [(signal.SIGKILL, [".slipway-partial"]), (signal.SIGTERM, [])], ids=["killed", "stopped"]
 )
 def test_an_interrupted_fetch_leaves_no_model_and_the_next_completes(fetch, web, how, left):
-    stalled, released = threading.Event(), threading.Event()
+    stalled = threading.Event()
+    released = threading.Event()
 
     def stall_halfway(request):
         if not request.headers["Range"].startswith("bytes=0-"):
             stalled.set()
             released.wait()
-        return Reply(bytes(4 << 20), cut_after=2 << 20)
+        return CannedReply(bytes(4 << 20), cut_after=2 << 20)
 
     url = web.serve("/model.bin", stall_halfway)
     process = fetch.start(url)

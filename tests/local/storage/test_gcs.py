@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from tests.harness.archives import files_in
-from tests.harness.web_server import Reply
+from tests.harness.web_server import CannedReply
 
 STORED = {"Last-Modified": "Mon, 05 Jan 2026 10:00:00 GMT"}
 
@@ -29,7 +29,7 @@ def external_account(web, folder, **fields):
 def test_an_external_account_trades_the_pods_token_for_googles(fetch, web, tmp_path, impersonates):
     web.serve("/exchange", b'{"access_token": "federated", "expires_in": 3600}')
     acting = web.serve("/act", b'{"accessToken": "acting", "expireTime": "2100-01-01T00:00:00Z"}')
-    web.serve("/models/weights", Reply(b"m", headers=STORED))
+    web.serve("/models/weights", CannedReply(b"m", headers=STORED))
     fields = {"service_account_impersonation_url": acting} if impersonates else {}
 
     fetch.succeeds("gs://models/weights", env=external_account(web, tmp_path, **fields))
@@ -43,7 +43,7 @@ def test_an_external_account_trades_the_pods_token_for_googles(fetch, web, tmp_p
 
 
 def test_an_external_account_that_cannot_be_used_says_why(fetch, web, tmp_path):
-    web.serve("/exchange", Reply(status=400))
+    web.serve("/exchange", CannedReply(status=400))
     refused = external_account(web, tmp_path)
     assert "granted no token (HTTP 400)" in fetch.fails("gs://models/weights", env=refused)
     by_url = external_account(web, tmp_path, credential_source={"url": f"{web.url}/token"})
@@ -53,8 +53,10 @@ def test_an_external_account_that_cannot_be_used_says_why(fetch, web, tmp_path):
 def test_an_object_that_is_stored_gzipped_arrives_unpacked(fetch, web):
     def as_google_does(request):
         if "gzip" in request.headers.get("Accept-Encoding", ""):
-            return Reply(gzip.compress(b"plain", mtime=0), headers=STORED | {"Content-Encoding": "gzip"})
-        return Reply(b"plain", headers=STORED, ranges=False)
+            return CannedReply(
+                gzip.compress(b"plain", mtime=0), headers=STORED | {"Content-Encoding": "gzip"}
+            )
+        return CannedReply(b"plain", headers=STORED, ranges=False)
 
     web.serve("/models/vocabulary", as_google_does)
     fetch.succeeds("gs://models/vocabulary", env={"GOOGLE_BASE_URL": web.url})

@@ -10,7 +10,7 @@ import trustme
 
 from tests.harness.archives import files_in
 from tests.harness.commands import run
-from tests.harness.web_server import Reply, WebServer
+from tests.harness.web_server import CannedReply, WebServer
 
 COMMIT = "c" * 40
 FILES = {"config.json": b"{}", "model.safetensors": b"weights", "pytorch_model.bin": b"the same weights"}
@@ -24,7 +24,7 @@ def publish(web, route, files=FILES):
     second = web.serve("/second-page", json.dumps(rest).encode())
     page = json.dumps([{"type": "directory", "path": "onnx", "size": 0}, first]).encode()
     tree = f"{route.partition('/revision')[0]}/tree/{COMMIT}"
-    web.serve(tree, Reply(page, headers={"Link": f'<{second}>; rel="next"'}))
+    web.serve(tree, CannedReply(page, headers={"Link": f'<{second}>; rel="next"'}))
 
 
 def test_a_revision_is_fetched_by_commit_with_the_token_and_one_copy_of_the_weights(fetch, web):
@@ -40,19 +40,20 @@ def test_a_revision_is_fetched_by_commit_with_the_token_and_one_copy_of_the_weig
 def test_a_gated_model_asks_for_a_token(fetch, web):
     publish(web, "/api/models/owner/model")
     for name in FILES:
-        web.serve(f"/owner/model/resolve/{COMMIT}/{name}", Reply(status=401))
+        web.serve(f"/owner/model/resolve/{COMMIT}/{name}", CannedReply(status=401))
     assert "set HF_TOKEN" in fetch.fails("hf://owner/model", env={"HF_ENDPOINT": web.url})
 
 
 def test_a_private_hub_that_limits_requests_is_waited_for(fetch, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority = trustme.CA()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with WebServer(tls) as hub:
         publish(hub, "/api/models/owner/model")
         for name, content in FILES.items():
             hub.serve(f"/owner/model/resolve/{COMMIT}/{name}", content)
-        limited = Reply(status=429, headers={"RateLimit": '"api";r=0;t=1'})
+        limited = CannedReply(status=429, headers={"RateLimit": '"api";r=0;t=1'})
         replies = iter([limited, hub.routes["/api/models/owner/model"]])
         hub.serve("/api/models/owner/model", lambda _: next(replies))
         env = {"HF_ENDPOINT": hub.url, "AWS_CA_BUNDLE": tmp_path / "ca.pem"}
@@ -61,7 +62,7 @@ def test_a_private_hub_that_limits_requests_is_waited_for(fetch, tmp_path):
 
 
 def test_a_missing_revision_is_named(fetch, web):
-    missing = Reply(status=404, headers={"X-Error-Code": "RevisionNotFound"})
+    missing = CannedReply(status=404, headers={"X-Error-Code": "RevisionNotFound"})
     web.serve("/api/models/owner/model/revision/refs%2Fpr%2F1", missing)
     assert "no revision 'refs/pr/1'" in fetch.fails(
         "hf://owner/model:refs/pr/1", env={"HF_ENDPOINT": web.url}

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.harness.archives import Link, files_in, tar_of, write_files
-from tests.harness.web_server import Reply
+from tests.harness.web_server import CannedReply
 
 
 @pytest.fixture
@@ -41,10 +41,14 @@ def test_a_bearer_challenge_is_answered_with_a_token(fetch, web):
     layer = tar_of({"models/a": b"a"})
     digest = f"sha256:{hashlib.sha256(layer).hexdigest()}"
     manifest = {"layers": [{"mediaType": "application/vnd.oci.image.layer.v1.tar+gzip", "digest": digest}]}
-    challenge = Reply(status=401, headers={"WWW-Authenticate": f'Bearer realm="{web.url}/token",service="s"'})
+    challenge = CannedReply(
+        status=401, headers={"WWW-Authenticate": f'Bearer realm="{web.url}/token",service="s"'}
+    )
 
     def guarded(body):
-        return lambda request: Reply(body) if request.headers["Authorization"] == "Bearer t" else challenge
+        return lambda request: (
+            CannedReply(body) if request.headers["Authorization"] == "Bearer t" else challenge
+        )
 
     web.serve("/token", b'{"token": "t"}')
     web.serve("/v2/model/manifests/latest", guarded(json.dumps(manifest).encode()))

@@ -12,7 +12,7 @@ from tests.harness.archives import files_in, tar_of, write_files
 from tests.harness.certificates import write_self_signed
 from tests.harness.daemons import free_port
 from tests.harness.object_stores import MinIO
-from tests.harness.web_server import Reply
+from tests.harness.web_server import CannedReply
 
 MODEL = {
     "config.json": b"{}",
@@ -158,7 +158,7 @@ def test_a_refusal_is_one_line_without_secrets(fetch, minio, small, uri, env, ex
 def test_an_object_that_is_replaced_between_two_ranges_is_refused(fetch, minio, web):
     versions = itertools.count()
     dated = {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
-    web.serve("/models/weights", lambda _: Reply(bytes([next(versions)]) * (17 << 20), headers=dated))
+    web.serve("/models/weights", lambda _: CannedReply(bytes([next(versions)]) * (17 << 20), headers=dated))
     output = fetch.fails("s3://models/weights", env=minio.env | {"AWS_ENDPOINT_URL": web.url})
     assert "weights changed during the download" in output
 
@@ -172,7 +172,7 @@ def test_an_endpoint_that_is_down_is_named(fetch, minio):
 def test_a_broken_stream_is_resumed(fetch, minio, web):
     weights = MODEL["weights.bin"][: 8 << 20]
     dated = {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
-    web.serve("/models/weights", Reply(weights, headers=dated, cut_after=3 << 20))
+    web.serve("/models/weights", CannedReply(weights, headers=dated, cut_after=3 << 20))
     fetch.succeeds("s3://models/weights", env=minio.env | {"AWS_ENDPOINT_URL": web.url})
     assert files_in(fetch.dest) == {"weights": weights}
 

@@ -38,7 +38,9 @@ def test_a_workload_that_is_too_deep_keeps_its_name_and_says_why(part, depth):
 def test_check_and_the_operator_draw_the_limit_of_depth_at_one_place(cli, depth):
     manifest = job(Master=role()) | {"status": {"a": DEEP}}
     code, _, _ = cli(with_deep_values(json.dumps(manifest), depth))
-    assert (code == 2) == isinstance(stored(manifest, depth=depth), Unreadable) == (depth == MAX_DEPTH - 1)
+    too_deep = depth == MAX_DEPTH - 1
+    assert (code == 2) is too_deep
+    assert isinstance(stored(manifest, depth=depth), Unreadable) is too_deep
 
 
 def test_brackets_in_text_are_no_depth():
@@ -77,7 +79,8 @@ def test_a_spec_of_too_many_values_is_refused_and_not_kept_in_memory(cli):
 
 
 def test_thousands_of_misspelled_mounts_cost_few_comparisons(monkeypatch):
-    compared, ratio = [], difflib.SequenceMatcher.ratio
+    compared = []
+    ratio = difflib.SequenceMatcher.ratio
 
     def counted(matcher):
         compared.append(matcher.a)

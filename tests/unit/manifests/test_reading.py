@@ -115,7 +115,8 @@ def mutate(value, chance):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_no_damage_to_a_file_brings_a_traceback(cli, seed):
-    chance, codes = random.Random(seed), set()
+    chance = random.Random(seed)
+    codes = set()
     rich = with_container(
         "env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]",
         "ports: [{name: pytorchjob-port, containerPort: 1}]",
