@@ -185,8 +185,23 @@ def tab(browser: Any, **options: Any) -> Iterator[Any]:
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        yield page
-    assert faults == []
+        try:
+            yield page
+            assert faults == []
+        finally:
+            for open_page in context.pages:
+                _bring_to_rest(open_page)
+
+
+def _bring_to_rest(page: Any) -> None:
+    """Chromium never finishes closing a context in which a page is just arriving, and nothing times out."""
+    from playwright.sync_api import Error
+
+    for _ in range(3):
+        # The navigation that was under way can interrupt this one.
+        with contextlib.suppress(Error):
+            page.goto("about:blank")
+            return
 
 
 def next_page(page: Any) -> contextlib.AbstractContextManager[Any]:
