@@ -330,7 +330,7 @@ def test_an_invalid_job_and_an_enormous_one_delay_no_other_and_still_answer(team
 
 @pytest.mark.parametrize("news", ["suspended", "deleted", "a pod fails"])
 async def test_a_long_pass_ends_on_news_without_waiting_for_its_time_to_run_out(team, monkeypatch, news):
-    monkeypatch.setattr("slipway.operator.converge._SECONDS_PER_PASS", math.inf)
+    monkeypatch.setattr("slipway.operator.write_batches._SECONDS_PER_PASS", math.inf)
     team.apply(job(Worker=role(MAX_REPLICAS, "Never"), annotations={"slipway.dev/services": "shared"}))
 
     def bring_news():

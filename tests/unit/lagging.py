@@ -12,6 +12,8 @@ from slipway.planning.observed import Observed
 
 
 class Seen(NamedTuple):
+    """One version of the job or of a pod, as a watch reports it."""
+
     version: int
     name: str
     # None once it has gone.
@@ -22,12 +24,15 @@ class Server:
     """Numbers each change to a `World`, as the API server does."""
 
     def __init__(self, world):
-        self.world, self.version, self.stored = world, 0, {}
+        self.world = world
+        self.version = 0
+        self.stored = {}
         self._sources = {}
 
     def publish(self):
         """Returns what has changed since the last call. The job goes by the empty name."""
-        current, changes = {"": self.world.manifest, **self.world.pods}, []
+        current = {"": self.world.manifest, **self.world.pods}
+        changes = []
         for name in sorted(current.keys() | self._sources.keys()):
             if (source := current.get(name)) != self._sources.get(name):
                 self.version += 1
@@ -42,8 +47,12 @@ class Operator:
     """One life of the operator. It keeps the cluster backend's rules, and no others."""
 
     def __init__(self, server, chance):
-        self._server, self._world, self._chance = server, server.world, chance
-        self._cache, self._pod_tracker, self._pass = {}, PodTracker(), iter(())
+        self._server = server
+        self._world = server.world
+        self._chance = chance
+        self._cache = {}
+        self._pod_tracker = PodTracker()
+        self._pass = iter(())
         self.news = {"job": deque(), "pods": deque()}
         self.relist("job")
         self.relist("pods")
@@ -73,7 +82,7 @@ class Operator:
         old = self._record(seen.name)
         self._remember(seen)
         if seen.name:
-            self._pod_tracker.saw(old, self._record(seen.name))
+            self._pod_tracker.note_change(old, self._record(seen.name))
 
     def _remember(self, seen):
         if seen and seen.version > self._cache.get(seen.name, Seen(0, "", None)).version:
@@ -96,11 +105,12 @@ class Operator:
         return answered
 
     def _one_pass(self):
-        world, job = self._world, self._cache[""]
+        world = self._world
+        job = self._cache[""]
         while self._pod_tracker.unconfirmed:
             self._look_up(name := min(self._pod_tracker.unconfirmed))
             self._pod_tracker.unconfirmed.remove(name)
-        shown = self._pod_tracker.unjudged(job.record.metadata.uid)
+        shown = self._pod_tracker.unrecorded_ends(job.record.metadata.uid)
         pods = self._pods() | shown
         plan = world.kind.plan(job.record, Observed(world.now, world.lookup, {POD: pods}))
         yield
@@ -110,7 +120,7 @@ class Operator:
             world.manifest["status"] = plan.status
             if not self._answered(""):
                 return
-        self._pod_tracker.judged(shown, self._pods())
+        self._pod_tracker.mark_recorded(shown, self._pods())
         wanted = {each.name: each.build for each in plan.children if each.resource == POD}
         for name in sorted(pods.keys() - wanted.keys()):
             yield

@@ -25,17 +25,19 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FIELD_MANAGER = "slipway"
+# For the metadata of an apply that may create an object, but not change one: no object has this version.
+ONLY_IF_ABSENT = {"resourceVersion": "1"}
 _STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
-_PAGE = 500
-_MOST_RETRIES = 10
-_LONGEST_SHORT_REPLY = 2**20
-_LONGEST_RETRY_AFTER = 60
+_PAGE_SIZE = 500
+_MAX_RETRIES = 10
+_MAX_SHORT_REPLY = 2**20
+_MAX_RETRY_AFTER = 60
 STREAM = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
 
 
 class ApiError(Exception):
-    """The server said no, or, with status 0, said nothing."""
+    """The API server refused a request. A status of 0 means that it did not answer at all."""
 
     def __init__(self, status: int, message: str, reason: str = "", details: Json | None = None) -> None:
         super().__init__(message)
@@ -45,17 +47,29 @@ class ApiError(Exception):
         self.details = details or {}
 
 
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status of an ApiError, and None for any other error."""
+    return error.status if isinstance(error, ApiError) else None
+
+
 class Status(Record, frozen=True):
+    """Kubernetes's Status object, as a watch sends it to report an error."""
+
     code: int = 500
     message: str = ""
+    reason: str = ""
 
 
 class ListMetadata(Record, frozen=True):
+    """The version of the store that a list was read from, and the token for its next page."""
+
     resource_version: str = ""
     token: str = msgspec.field(default="", name="continue")
 
 
 class Page(Record, Generic[T], frozen=True):
+    """One reply to a list request."""
+
     metadata: ListMetadata
     items: list[T] | None = None
 
@@ -64,7 +78,7 @@ def _decode_page(data: bytes, record: type[T]) -> Page[T]:
     try:
         page: Page[T] = decode_json(data, Page[record])  # type: ignore[valid-type]
     except msgspec.ValidationError:
-        # One by one is slower, so it waits until some object has shown the need.
+        # Decoding the items one by one is slower, so it is done only when one of them is unreadable.
         raw = decode_json(data, Page[msgspec.Raw])
         return Page(raw.metadata, [decode_object(item, record) for item in raw.items or ()])
     return Page(page.metadata, [within_limits(item) for item in page.items or ()])
@@ -98,10 +112,13 @@ def _collection_path(resource: Resource, namespace: str | None) -> str:
 
 
 def group_path(api_version: str) -> str:
-    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+    root = "apis" if "/" in api_version else "api"
+    return f"/{root}/{quote(api_version)}"
 
 
 class Client:
+    """Sends requests to one API server as one user. It renews credentials, and retries when told to."""
+
     def __init__(self, login: Login, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self.credentials = credentials
         self.on_response: Callable[[str, int], None] = lambda method, status: None
@@ -127,14 +144,11 @@ class Client:
         data = None if body is None else msgspec.json.encode(body)
         reloaded = False
         try:
-            for retries_left in range(_MOST_RETRIES, -1, -1):
+            for retries_left in range(_MAX_RETRIES, -1, -1):
                 if time.monotonic() - self._loaded_at > self.credentials.good_for:
                     await self._reload(self.credentials)
                 used = self.credentials
-                headers = [("Content-Type", content_type), *used.impersonation]
-                headers += (more_headers or {}).items()
-                if used.authorization:
-                    headers.append(("Authorization", used.authorization))
+                headers = _headers(used, content_type, more_headers or {})
                 if guard:
                     guard()
                 async with self._session.request(
@@ -148,10 +162,7 @@ class Client:
                     # A model behind the service proxy could aim our credentials at any path of the API.
                     allow_redirects=False,
                 ) as response:
-                    self.on_response(method, response.status)
-                    if log.isEnabledFor(logging.DEBUG):
-                        about = {"method": method, "url": response.url.path_qs, "code": response.status}
-                        log.debug("request", extra=about)
+                    self._report(method, response)
                     if response.status < 300:
                         yield response
                         return
@@ -170,6 +181,13 @@ class Client:
             self.on_response(method, 0)
             raise ApiError(0, f"no answer from {_route(self.credentials)}: {_cause(error)}") from None
 
+    def _report(self, method: str, response: aiohttp.ClientResponse) -> None:
+        self.on_response(method, response.status)
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug(
+                "request", extra={"method": method, "url": response.url.path_qs, "code": response.status}
+            )
+
     async def _reload(self, stale: Credentials) -> None:
         async with self._reloading:
             if self.credentials is stale:
@@ -182,6 +200,7 @@ class Client:
         return decode_object(data, into) if is_object(into) else decode_json(data, into)
 
     async def get(self, path: str, into: type[T]) -> T | None:
+        """Return None if there is no such object."""
         try:
             return await self.request("GET", path, into)
         except ApiError as error:
@@ -192,7 +211,7 @@ class Client:
     async def list_all(self, path: str, into: type[T], selectors: Mapping[str, str]) -> tuple[list[T], str]:
         """Return every match, and the version of the store that they were read from."""
         items: list[T] = []
-        params: dict[str, str | int] = {**selectors, "limit": _PAGE}
+        params: dict[str, str | int] = {**selectors, "limit": _PAGE_SIZE}
         while True:
             async with self.open("GET", path, params=params) as response:
                 page = _decode_page(await response.read(), into)
@@ -264,11 +283,11 @@ def open_session(credentials: Credentials, *, in_pod: bool) -> aiohttp.ClientSes
 
 
 async def read_short(response: aiohttp.ClientResponse) -> bytes:
-    """For a reply that should be small, and may come from someone else's model."""
+    """Read at most 1 MiB of a reply that should be small, but may come from someone else's model."""
     try:
-        return await response.content.readexactly(_LONGEST_SHORT_REPLY)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
+        return await response.content.readexactly(_MAX_SHORT_REPLY)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
 
 
 def error_from(status: int, body: bytes) -> ApiError:
@@ -287,6 +306,13 @@ def error_from(status: int, body: bytes) -> ApiError:
     )
 
 
+def _headers(credentials: Credentials, content_type: str, more: Mapping[str, str]) -> list[tuple[str, str]]:
+    headers = [("Content-Type", content_type), *credentials.impersonation, *more.items()]
+    if credentials.authorization:
+        headers.append(("Authorization", credentials.authorization))
+    return headers
+
+
 def _route(credentials: Credentials) -> str:
     if credentials.proxy is None:
         return credentials.server
@@ -298,12 +324,13 @@ def _cause(error: Exception) -> str:
         # Its own words would quote the proxy's address, password and all.
         return f"the proxy says {error.status} {error.message}"
     # aiohttp's own words for this repeat the address twice, and show a Python object.
-    refused = isinstance(error.__cause__, ConnectionRefusedError)
-    return "it refuses the connection" if refused else str(error) or "timed out"
+    if isinstance(error.__cause__, ConnectionRefusedError):
+        return "it refuses the connection"
+    return str(error) or "timed out"
 
 
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:
     seconds = response.headers.get("Retry-After", "")
     if seconds.isdecimal() and (response.status == 429 or response.status >= 500):
-        return min(int(seconds), _LONGEST_RETRY_AFTER)
+        return min(int(seconds), _MAX_RETRY_AFTER)
     return 1 if response.status == 429 else None

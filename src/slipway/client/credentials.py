@@ -18,6 +18,8 @@ _TOKEN_REREAD_SECONDS = 60
 
 @dataclass(frozen=True)
 class Credentials:
+    """Everything that one request needs to reach the API server and be recognised by it."""
+
     server: str
     namespace: str
     tls: ssl.SSLContext | bool
@@ -25,14 +27,17 @@ class Credentials:
     # The headers that ask the server to act for someone else.
     impersonation: tuple[tuple[str, str], ...] = ()
     proxy: URL | None = None
+    # Seconds until these must be loaded again.
     good_for: float = math.inf
 
 
 @dataclass(frozen=True)
 class Login:
+    """Says where to load credentials from: a kubeconfig and its context, or else the pod's own account."""
+
     kubeconfig: str | None = None
     context: str | None = None
-    # Only where the server is: whoever uses these adds a token of someone else's.
+    # Load only the server's address and certificate. The caller adds each user's own token.
     anonymous: bool = False
 
     @property
@@ -47,7 +52,7 @@ class Login:
     async def load(self) -> Credentials:
         if self.in_pod:
             return _from_service_account(self.anonymous)
-        # Late, since an operator in a pod should not hold that library in memory.
+        # Imported late, since an operator in a pod should not hold that library in memory.
         from slipway.client.kubeconfig import read_kubeconfig
 
         return await read_kubeconfig(self.paths, self.context, self.anonymous)
@@ -58,7 +63,7 @@ def _from_service_account(anonymous: bool) -> Credentials:
     authority = f"[{host}]" if ":" in host else host
     server = f"https://{authority}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}"
     try:
-        tls = _trusting((SERVICE_ACCOUNT / "ca.crt").read_text())
+        tls = _tls_context((SERVICE_ACCOUNT / "ca.crt").read_text())
         if anonymous:
             return Credentials(server, "default", tls)
         return Credentials(
@@ -73,7 +78,7 @@ def _from_service_account(anonymous: bool) -> Credentials:
 
 
 @cache
-def _trusting(authority: str) -> ssl.SSLContext:
+def _tls_context(authority: str) -> ssl.SSLContext:
     # Connections are pooled by context, so a new token must not bring a new one.
     tls = ssl.create_default_context(cadata=authority)
     # Python 3.13 demands extensions that many clusters' own authorities lack.

@@ -50,7 +50,7 @@ async def run_plugin(plugin: Plugin, folder: Path, cluster: Json) -> Issued:
     if plugin.provide_cluster_info:
         spec["cluster"] = cluster
     request = {"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec}
-    environment = os.environ | {each.name: each.value for each in plugin.env or ()}
+    environment = os.environ | {variable.name: variable.value for variable in plugin.env or ()}
     environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
     # A bare name is looked for on the PATH.
     program = folder / plugin.command if os.sep in plugin.command else plugin.command

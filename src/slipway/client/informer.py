@@ -9,7 +9,7 @@ from typing import Generic, Protocol, TypeVar
 import aiohttp
 import msgspec
 
-from slipway.client.client import ApiError, Client, ListMetadata, Status, path_of
+from slipway.client.client import ApiError, Client, ListMetadata, Status, path_of, status_of
 from slipway.errors import UserError
 from slipway.kube.decoding import decode_json, decode_object
 from slipway.kube.objects import Metadata, Record, Resource
@@ -19,20 +19,23 @@ log = logging.getLogger(__name__)
 # Short, because a connection that has silently died is noticed only when this runs out.
 _WATCH_SECONDS = (30, 60)
 _FIRST_PAUSE = 0.2
-_LONGEST_PAUSE = 5.0
+_MAX_PAUSE = 5.0
 _UNSERVED_PAUSE = 20.0
 
 
 class Stored(Protocol):
+    """Any record that was read from the API server, and so has metadata."""
+
     @property
     def metadata(self) -> Metadata: ...
 
 
 T = TypeVar("T", bound=Stored)
+# A namespace and a name.
 Key = tuple[str, str]
 
 
-class _Change(Record, frozen=True):
+class _WatchEvent(Record, frozen=True):
     type: str
     object: msgspec.Raw
 
@@ -47,8 +50,13 @@ def _controller_uid(stored: Stored) -> str:
     return owner.uid if owner else ""
 
 
+def one_group(_: Stored) -> str:
+    """As an informer's `group_of`: puts all objects of a namespace into the group with the empty name."""
+    return ""
+
+
 class Informer(Generic[T]):
-    """Holds the matching objects. It never shows one as older than our own last write to it.
+    """A watch cache of one kind. It never shows an object as older than our own last write to it.
 
     `on_change` gets the old and the new object, or neither when the kind itself comes or goes.
     """
@@ -66,17 +74,18 @@ class Informer(Generic[T]):
         self.resource = resource
         self.record = record
         self.objects: dict[Key, T] = {}
+        # Set once a list has succeeded, or the server has said that it lacks the kind.
         self.synced = asyncio.Event()
-        # The first list has ended, well or not.
+        # Set once the first list has ended, even if it failed.
         self.tried = asyncio.Event()
         # False while the server does not have this kind, as before its CRD is installed.
         self.served = True
         self.error = ""
-        # From a failed list or watch until one is open again. A kind that is not served is no failure.
+        # True from a failed list or watch until a watch is open. A missing kind is no failure.
         self.failing = False
         # UIDs that we have asked the server to delete, and still see.
         self.deleting: set[str] = set()
-        # By UID, what our list of an object's fields was when it was last found complete.
+        # By UID, our entry in an object's `managedFields` when it was last found to be unedited.
         self.intact: dict[str, bytes] = {}
         self._client = client
         self._on_change = on_change
@@ -90,13 +99,13 @@ class Informer(Generic[T]):
         self._written_while_listing: set[Key] | None = None
 
     def group(self, namespace: str, name: str) -> dict[str, T]:
-        """By default, the objects whose controller has the UID `name`."""
+        """The objects for which `group_of` gives `name`. By default that is their controller's UID."""
         return dict(self._groups.get((namespace, name), {}))
 
-    def left_by_namesakes(self, kind: str, owner: Metadata) -> list[T]:
+    def children_of_namesakes(self, kind: str, owner: Metadata) -> list[T]:
         """The objects whose controller has this one's kind and name, and another UID."""
         others = self._owners.get((owner.namespace, kind, owner.name), set()) - {owner.uid}
-        return [each for uid in others for each in self.group(owner.namespace, uid).values()]
+        return [child for uid in others for child in self.group(owner.namespace, uid).values()]
 
     def remember(self, written: T) -> None:
         """Take in the server's reply to a write, unless the watch has already gone past it."""
@@ -119,7 +128,7 @@ class Informer(Generic[T]):
                 await self._watch()
                 pause = _FIRST_PAUSE
             except (ApiError, UserError, msgspec.DecodeError) as error:
-                status = getattr(error, "status", None)
+                status = status_of(error)
                 # A dropped connection resumes where it was. After a refusal, that place may be gone.
                 must_list = must_list or status not in (0, 429)
                 self.error = str(error)
@@ -133,14 +142,14 @@ class Informer(Generic[T]):
                         "watch interrupted",
                         extra={"resource": self.resource.plural, "error": str(error)},
                     )
-                pause = min(pause * 2, _LONGEST_PAUSE if self.served else _UNSERVED_PAUSE)
+                pause = min(pause * 2, _MAX_PAUSE if self.served else _UNSERVED_PAUSE)
             await asyncio.sleep(pause * random.uniform(0.25, 0.5))
 
     def _announce(self, old: T | None, new: T | None) -> None:
         try:
             self._on_change(old, new)
         except Exception:
-            # Whatever one object trips, the news of the others must go on.
+            # Whatever one object trips, the changes to the others must still be announced.
             stored = new or old
             about = {"resource": self.resource.plural, "object": "/".join(_key(stored)) if stored else ""}
             log.exception("cannot take in a change", extra=about)
@@ -158,7 +167,8 @@ class Informer(Generic[T]):
             self._announce(None, None)
 
     async def _list(self) -> None:
-        self._written_while_listing = written = set[Key]()
+        written: set[Key] = set()
+        self._written_while_listing = written
         try:
             items, version = await self._client.list_all(self._path, self.record, self._selectors)
         finally:
@@ -194,44 +204,65 @@ class Informer(Generic[T]):
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    self._handle(decode_json(line, _Change))
+                    self._handle(decode_json(line, _WatchEvent))
 
-    def _handle(self, change: _Change) -> None:
-        if change.type == "ERROR":
-            status = msgspec.json.decode(change.object, type=Status)
-            raise ApiError(status.code, status.message)
-        if change.type == "BOOKMARK":
-            self._version = int(msgspec.json.decode(change.object, type=_Bookmark).metadata.resource_version)
+    def _handle(self, event: _WatchEvent) -> None:
+        if event.type == "ERROR":
+            status = msgspec.json.decode(event.object, type=Status)
+            raise ApiError(status.code, status.message, status.reason)
+        if event.type == "BOOKMARK":
+            self._version = int(msgspec.json.decode(event.object, type=_Bookmark).metadata.resource_version)
             return
-        seen = decode_object(change.object, self.record)
+        seen = decode_object(event.object, self.record)
         key = _key(seen)
         self._version = _version(seen)
         old = self.objects.get(key)
-        new = None if change.type == "DELETED" else seen
-        if old is None or (_version(old) < self._version if new else _version(old) <= self._version):
-            self._store(key, new)
-        # Even if a write's reply has told us already: nothing has been planned on that reply yet.
-        self._announce(old or (None if new else seen), self.objects.get(key))
+        deleted = event.type == "DELETED"
+        if old is None or not _cache_is_newer(old, self._version, deleted):
+            self._store(key, None if deleted else seen)
+        if deleted and old is None:
+            old = seen
+        # Announced even if a write's reply was cached first, since nothing has been planned on that reply.
+        self._announce(old, self.objects.get(key))
 
     def _store(self, key: Key, new: T | None) -> None:
         if old := self.objects.pop(key, None):
             if not new or new.metadata.uid != old.metadata.uid:
                 self.deleting.discard(old.metadata.uid)
                 self.intact.pop(old.metadata.uid, None)
-            group = key[0], self._group_of(old)
-            del self._groups[group][key[1]]
-            if not self._groups[group]:
-                del self._groups[group]
-                if (name := _owner_name(old)) in self._owners:
-                    self._owners[name].discard(group[1])
-                    if not self._owners[name]:
-                        del self._owners[name]
+            self._remove_from_group(key, old)
         if new:
             self.objects[key] = new
-            group = key[0], self._group_of(new)
-            if group not in self._groups and self._group_of is _controller_uid and group[1]:
-                self._owners.setdefault(_owner_name(new), set()).add(group[1])
-            self._groups.setdefault(group, {})[key[1]] = new
+            self._add_to_group(key, new)
+
+    def _add_to_group(self, key: Key, stored: T) -> None:
+        namespace, name = key
+        group = self._group_of(stored)
+        if (namespace, group) not in self._groups and self._group_of is _controller_uid and group:
+            self._owners.setdefault(_owner_name(stored), set()).add(group)
+        self._groups.setdefault((namespace, group), {})[name] = stored
+
+    def _remove_from_group(self, key: Key, stored: T) -> None:
+        namespace, name = key
+        group = self._group_of(stored)
+        members = self._groups[namespace, group]
+        del members[name]
+        if members:
+            return
+        del self._groups[namespace, group]
+        owner = _owner_name(stored)
+        if owner in self._owners:
+            self._owners[owner].discard(group)
+            if not self._owners[owner]:
+                del self._owners[owner]
+
+
+def _cache_is_newer(cached: Stored, event_version: int, deleted: bool) -> bool:
+    """Whether the reply to one of our writes has already brought the cache as far as a watch event."""
+    if deleted:
+        # A write can itself remove an object, and its reply may then have the version of the deletion.
+        return _version(cached) > event_version
+    return _version(cached) >= event_version
 
 
 def _key(stored: Stored) -> Key:
@@ -240,7 +271,9 @@ def _key(stored: Stored) -> Key:
 
 def _owner_name(stored: Stored) -> tuple[str, str, str]:
     owner = stored.metadata.controller
-    return stored.metadata.namespace, owner.kind if owner else "", owner.name if owner else ""
+    if owner is None:
+        return stored.metadata.namespace, "", ""
+    return stored.metadata.namespace, owner.kind, owner.name
 
 
 def _version(stored: Stored) -> int:

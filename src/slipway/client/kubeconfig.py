@@ -1,6 +1,7 @@
-"""Reads a kubeconfig as kubectl does. The library merges the files; what it lacks or does otherwise is here.
+"""Reads a kubeconfig as kubectl does.
 
-Importing this costs 40 MiB, which an operator in a pod never pays.
+kubernetes_asyncio merges the files. This module adds what that library lacks, or does differently.
+Importing it costs 40 MiB, which an operator in a pod never pays.
 """
 
 import base64
@@ -27,7 +28,7 @@ from slipway.errors import UserError
 from slipway.kube.objects import Json
 
 _PLUGIN_SETTINGS = "client.authentication.k8s.io/exec"
-_TOLD_TO_PLUGINS = (
+_CLUSTER_FIELDS_FOR_PLUGINS = (
     "server",
     "tls-server-name",
     "insecure-skip-tls-verify",
@@ -35,7 +36,7 @@ _TOLD_TO_PLUGINS = (
     "disable-compression",
 )
 # So that a plugin whose clock is behind ours is not run for every request.
-_SHORTEST_LIFE = 10
+_MIN_LIFETIME_SECONDS = 10
 
 
 class _Entry(NamedTuple):
@@ -89,14 +90,14 @@ async def _read(paths: str, context: str | None, anonymous: bool) -> Credentials
     cluster = _entry(merged, "cluster", chosen.get("cluster"))
     server = str(settings.host)
     tls = _tls(settings)
-    nobody = Credentials(
+    without_user = Credentials(
         server=server,
         namespace=chosen.get("namespace") or "default",
         tls=tls,
         proxy=choose_proxy(server, cluster.fields.get("proxy-url", ""), os.environ),
     )
     if anonymous:
-        return nobody
+        return without_user
 
     user = _entry(merged, "user", chosen.get("user"))
     authorization = settings.api_key.get("BearerToken", "").strip()
@@ -105,10 +106,10 @@ async def _read(paths: str, context: str | None, anonymous: bool) -> Credentials
         tls.load_cert_chain(settings.cert_file, settings.key_file)
     elif user.fields.get("exec") and not authorization:
         plugin = msgspec.convert(_without_nulls(user.fields["exec"]), Plugin)
-        issued = await run_plugin(plugin, user.folder, _describe(cluster, settings))
-        _present_certificate(tls, issued)
+        issued = await run_plugin(plugin, user.folder, _cluster_info(cluster, settings))
+        _load_client_certificate(tls, issued)
     return replace(
-        nobody,
+        without_user,
         authorization=f"Bearer {issued.token}" if issued.token else authorization,
         impersonation=_impersonation(user.fields),
         good_for=_seconds_left(issued),
@@ -158,9 +159,9 @@ def _tls(settings: Configuration) -> ssl.SSLContext:
     return tls
 
 
-def _describe(cluster: _Entry, settings: Configuration) -> Json:
+def _cluster_info(cluster: _Entry, settings: Configuration) -> Json:
     """The cluster, for a plugin with `provideClusterInfo`."""
-    described = {key: cluster.fields[key] for key in _TOLD_TO_PLUGINS if cluster.fields.get(key)}
+    described = {key: cluster.fields[key] for key in _CLUSTER_FIELDS_FOR_PLUGINS if cluster.fields.get(key)}
     if settings.ssl_ca_cert:
         described["certificate-authority-data"] = base64.b64encode(
             Path(settings.ssl_ca_cert).read_bytes()
@@ -171,7 +172,7 @@ def _describe(cluster: _Entry, settings: Configuration) -> Json:
     return described
 
 
-def _present_certificate(tls: ssl.SSLContext, issued: Issued) -> None:
+def _load_client_certificate(tls: ssl.SSLContext, issued: Issued) -> None:
     if issued.client_certificate_data:
         # The ssl module reads keys only from files. This one is private, and gone in a moment.
         with tempfile.NamedTemporaryFile("w") as file:
@@ -183,7 +184,7 @@ def _present_certificate(tls: ssl.SSLContext, issued: Issued) -> None:
 def _seconds_left(issued: Issued) -> float:
     if issued.expiration_timestamp is None:
         return math.inf
-    return max((issued.expiration_timestamp - datetime.now(UTC)).total_seconds(), _SHORTEST_LIFE)
+    return max((issued.expiration_timestamp - datetime.now(UTC)).total_seconds(), _MIN_LIFETIME_SECONDS)
 
 
 def _impersonation(user: Json) -> tuple[tuple[str, str], ...]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from slipway.client.client import ApiError, Client, path_of
+from slipway.client.client import ApiError, Client, path_of, status_of
 from slipway.errors import UserError
 from slipway.kube.objects import LEASE, Json
 
@@ -68,6 +68,7 @@ class Lease:
         self._name = name
         self._times = times
         self._path = path_of(LEASE, namespace, name)
+        # The Lease's spec as last read, and when we first saw it so.
         self._seen: Json | None = None
         self._seen_at = 0.0
         self._renewed_at = -math.inf
@@ -106,7 +107,7 @@ class Lease:
             async with asyncio.timeout(self._times.renew_deadline / 2):
                 won = await self._claim(await self._client.get(self._path, Json))
         except (ApiError, UserError, TimeoutError) as error:
-            self.reachable = getattr(error, "status", None) == 409
+            self.reachable = status_of(error) == 409
             if not self.reachable:
                 log.warning("cannot take or renew the lease", extra={"error": str(error) or "timed out"})
             return False
@@ -117,8 +118,10 @@ class Lease:
 
     async def _claim(self, lease: Json | None) -> bool:
         duration = int(self._times.lease_duration)
-        # A Lease that someone has deleted is still its holder's, who has yet to find out.
-        spec = lease.get("spec", {}) if lease else self._seen or {}
+        # If someone has deleted the Lease, its holder does not know yet, so the last spec still counts.
+        spec = self._seen or {}
+        if lease:
+            spec = lease.get("spec", {})
         if spec != self._seen:
             self._seen = spec
             self._seen_at = monotonic()

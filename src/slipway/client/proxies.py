@@ -35,15 +35,16 @@ def connector_for(proxy: URL | None) -> aiohttp.TCPConnector:
     # Watches and log streams each hold a connection; writes are bounded elsewhere.
     if proxy is None or not is_socks(proxy):
         return aiohttp.TCPConnector(limit=0)
-    # Few need this, and an operator in a pod never does.
+    # Imported late: few users need it, and an operator in a pod never does.
     import aiohttp_socks as socks
 
     class Connector(socks.ProxyConnector):
+        """A SOCKS connector that fails with aiohttp's errors, which are the only ones that callers know."""
+
         async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
             try:
                 return await super().connect(*args, **options)
             except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError, EOFError) as error:
-                # Callers know only aiohttp's errors.
                 raise aiohttp.ClientConnectionError(str(error)) from None
 
     return Connector(

@@ -1,4 +1,4 @@
-"""Shares the operator's one thread. A plan never yields, so a slow one holds up the Lease and all else."""
+"""Shares the operator's one thread. A plan never yields, so a slow one blocks everything else."""
 
 import asyncio
 import signal
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 MAX_PLAN_SECONDS = 2
 # Ordinary plans take a small part of this.
 _SLOW_SECONDS = 0.02
-# A renewal of the Lease takes several turns of the event loop, which must fit between two slow plans.
+# A renewal of the Lease takes several iterations of the event loop, which must fit between two slow plans.
 _SHARED_PAUSE = 0.25
 
 
@@ -19,7 +19,7 @@ class OverBudgetError(BaseException):
     """A plan took too long. It is no Exception, so that no handler within a planner can swallow it."""
 
 
-class Budget:
+class PlanningBudget:
     """Ends a plan that takes too long, and makes a namespace wait for as long as its slow plans took."""
 
     def __init__(self) -> None:
@@ -31,8 +31,9 @@ class Budget:
         if self._can_interrupt:
             signal.signal(signal.SIGPROF, self._interrupt)
 
-    async def turn(self, namespace: str) -> None:
-        while (wait := self._free_at(namespace) - time.monotonic()) > 0:  # noqa: ASYNC110 - the time moves
+    async def wait_until_free(self, namespace: str) -> None:
+        """Wait out the pause that recent slow plans have caused."""
+        while (wait := self._free_at(namespace) - time.monotonic()) > 0:  # noqa: ASYNC110 - it may be extended
             await asyncio.sleep(wait)
         self._namespace_free_at.pop(namespace, None)
 

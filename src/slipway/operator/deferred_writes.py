@@ -1,4 +1,4 @@
-"""Puts routine work off while other writes wait. Ten changes in the meantime then cost one write."""
+"""Defers status writes that only report progress, so that ten changes during a burst cost one write."""
 
 import asyncio
 from collections.abc import Callable, Hashable
@@ -8,10 +8,12 @@ from slipway.operator.write_limiter import WriteLimiter
 
 K = TypeVar("K", bound=Hashable)
 
-LONGEST_WAIT = 30.0
+MAX_WAIT = 30.0
 
 
 class DeferredStatusWrites(Generic[K]):
+    """Holds the keys whose status write was deferred, and wakes them when the write limiter has room."""
+
     def __init__(self, limiter: WriteLimiter, wake: Callable[[K], None]) -> None:
         self._limiter = limiter
         self._wake = wake
@@ -19,24 +21,28 @@ class DeferredStatusWrites(Generic[K]):
         self._any_waiting = asyncio.Event()
         self._due: set[K] = set()
 
-    def put_off(self, key: K) -> bool:
-        """Return whether the key is to wait. If so it will be woken, and is not to wait then."""
-        if key in self._due or not self._limiter.crowded:
+    def defer(self, key: K) -> bool:
+        """Defer this status write if other writes are queued, and return whether it was deferred.
+
+        A key is deferred once, for `MAX_WAIT` seconds at most.
+        """
+        if key in self._due or not self._limiter.has_waiters:
             return False
         self._waiting.add(key)
         self._any_waiting.set()
         return True
 
     def forget(self, key: K) -> None:
-        """Nothing of the key's is waiting any more."""
+        """Note that the key has no deferred write any more, so that its next one may be deferred."""
         self._waiting.discard(key)
         self._due.discard(key)
 
     async def run(self) -> None:
         while True:
             await self._any_waiting.wait()
-            await self._limiter.await_room(LONGEST_WAIT)
+            await self._limiter.wait_for_room(MAX_WAIT)
             self._any_waiting.clear()
             while self._waiting:
-                self._due.add(key := self._waiting.pop())
+                key = self._waiting.pop()
+                self._due.add(key)
                 self._wake(key)

@@ -25,10 +25,10 @@ from slipway.kube.objects import (
 )
 
 _FIRST_PAUSE = 1.0
-_LONGEST_PAUSE = 300.0
+_MAX_PAUSE = 300.0
 
 
-class _Entry(Record, frozen=True):
+class _ManagedFieldsEntry(Record, frozen=True):
     manager: str = ""
     operation: str = ""
     subresource: str = ""
@@ -36,17 +36,21 @@ class _Entry(Record, frozen=True):
 
 
 class TrackedMetadata(ChildMetadata, frozen=True):
-    managed_fields: tuple[_Entry, ...] = ()
+    """A child's metadata, with `managedFields` reduced to the list of the fields that we own."""
+
+    managed_fields: tuple[_ManagedFieldsEntry, ...] = ()
     # Empty if we have never written the object.
     our_fields: bytes = b""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         ours = [
-            each for each in self.managed_fields if each.manager == FIELD_MANAGER and not each.subresource
+            entry for entry in self.managed_fields if entry.manager == FIELD_MANAGER and not entry.subresource
         ]
-        if entry := min(ours, key=lambda each: each.operation != "Apply", default=None):
-            force_setattr(self, "our_fields", one_copy(bytes(entry.fields)))
+        if ours:
+            # If we have both created and applied the object, the apply's entry is the one that counts.
+            chosen = next((entry for entry in ours if entry.operation == "Apply"), ours[0])
+            force_setattr(self, "our_fields", one_copy(bytes(chosen.fields)))
         # Each entry would keep alive the whole reply that it was read from.
         force_setattr(self, "managed_fields", ())
 
@@ -68,12 +72,13 @@ def still_ours(resource: Resource, fields: bytes, manifest: Json) -> bool:
     """Whether `fields` names everything that `manifest` sets."""
     body = {key: manifest[key] for key in manifest.keys() - {"apiVersion", "kind"}}
     body["metadata"] = {
-        key: each for key, each in body["metadata"].items() if key not in ("name", "namespace")
+        key: value for key, value in body["metadata"].items() if key not in ("name", "namespace")
     }
     return bool(fields) and _covers(msgspec.json.decode(fields), body, keyed_lists=resource == SERVICE)
 
 
 def _covers(fields: Json, value: Any, keyed_lists: bool) -> bool:
+    """Whether `fields`, a part of a `fieldsV1` tree, names every field of `value`."""
     if not fields:
         # It is owned as a whole. The exception is a list that we created, and whose items were all replaced.
         return not (keyed_lists and isinstance(value, list))
@@ -85,7 +90,9 @@ def _covers(fields: Json, value: Any, keyed_lists: bool) -> bool:
         )
     if isinstance(value, list):
         owned = _OwnedItems(fields)
-        return all(any(_covers(inner, item, keyed_lists) for inner in owned.naming(item)) for item in value)
+        return all(
+            any(_covers(inner, item, keyed_lists) for inner in owned.entries_for(item)) for item in value
+        )
     return True
 
 
@@ -99,11 +106,12 @@ class _OwnedItems:
         self._key_names = {name for key, _ in self._entries if isinstance(key, dict) for name in key}
         self._indexes: dict[tuple[str, ...], dict[bytes, list[Json]]] = {}
 
-    def naming(self, item: Any) -> list[Json]:
+    def entries_for(self, item: Any) -> list[Json]:
         # An item's key may hold a default that the manifest leaves out, such as a port's protocol.
         names = tuple(sorted(self._key_names & item.keys())) if isinstance(item, dict) else ()
         if names not in self._indexes:
-            index = self._indexes[names] = {}
+            index: dict[bytes, list[Json]] = {}
+            self._indexes[names] = index
             for key, inner in self._entries:
                 index.setdefault(_identity(key, names), []).append(inner)
         return self._indexes[names].get(_identity(item, names), [])
@@ -121,12 +129,19 @@ class RepairBackoff:
         self._last: dict[str, tuple[float, float]] = {}
 
     def seconds_left(self, uid: str) -> float:
-        at, pause = self._last.get(uid, (0, 0))
-        return max(at + pause - monotonic(), 0) if pause else 0
+        repaired_at, pause = self._last.get(uid, (0, 0))
+        return max(repaired_at + pause - monotonic(), 0) if pause else 0
 
     def note_repair(self, uid: str) -> None:
         now = monotonic()
-        while self._last and now - self._last[oldest := next(iter(self._last))][0] > 2 * _LONGEST_PAUSE:
-            del self._last[oldest]
+        self._forget_before(now - 2 * _MAX_PAUSE)
         _, pause = self._last.pop(uid, (0, _FIRST_PAUSE / 2))
-        self._last[uid] = now, min(2 * pause, _LONGEST_PAUSE)
+        self._last[uid] = now, min(2 * pause, _MAX_PAUSE)
+
+    def _forget_before(self, cutoff: float) -> None:
+        while self._last:
+            oldest = next(iter(self._last))
+            repaired_at, _ = self._last[oldest]
+            if repaired_at >= cutoff:
+                return
+            del self._last[oldest]

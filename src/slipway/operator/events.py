@@ -18,18 +18,20 @@ from slipway.planning.plan import Event
 
 log = logging.getLogger(__name__)
 
-_BACKLOG = 5_000
-_LONGEST_MESSAGE = 1_000
+_MAX_BACKLOG = 5_000
+_MAX_MESSAGE = 1_000
 # How long a normal event gives way to other writes.
-_PATIENCE = 1
+_YIELD_SECONDS = 1
 
 
 class Recorder:
+    """Logs each event at once, and queues it to be written to the cluster."""
+
     def __init__(self, client: Client, limiter: WriteLimiter, guard: Callable[[], None]) -> None:
         self._client = client
         self._limiter = limiter
         self._guard = guard
-        # Warnings go first, and have room of their own, so that a burst's good news cannot crowd them out.
+        # Warnings go first and have extra room, so that a burst of normal events cannot displace them.
         self._backlog: asyncio.PriorityQueue[tuple[bool, int, Json]] = asyncio.PriorityQueue()
         self._serial = 0
 
@@ -51,7 +53,7 @@ class Recorder:
             "involvedObject": {**subject, "apiVersion": workload.api_version, "uid": metadata.uid},
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
-            "message": event.message[:_LONGEST_MESSAGE],
+            "message": event.message[:_MAX_MESSAGE],
             "source": {"component": component},
             "reportingComponent": component,
             "firstTimestamp": now,
@@ -59,24 +61,32 @@ class Recorder:
             "count": 1,
         }
         # Status is the record. An event that cannot be sent is still in the log.
-        if self._backlog.qsize() < _BACKLOG * (2 if event.warning else 1):
+        limit = 2 * _MAX_BACKLOG if event.warning else _MAX_BACKLOG
+        if self._backlog.qsize() < limit:
             self._backlog.put_nowait((not event.warning, self._serial, manifest))
 
     async def run(self) -> None:
         while True:
             normal, _, manifest = await self._backlog.get()
             if normal:
-                await self._limiter.await_room(_PATIENCE)
+                await self._limiter.wait_for_room(_YIELD_SECONDS)
             try:
                 await self._client.create(EVENT, manifest, msgspec.Raw, guard=self._guard)
             except LeaseLostError:
                 pass
             except (ApiError, UserError) as error:
-                # A namespace that is being deleted takes no more events, and needs none.
-                if getattr(error, "status", None) != 404 and "is being terminated" not in str(error):
+                if not _namespace_is_going(error):
                     log.warning("cannot write an event", extra={"error": str(error)})
             self._backlog.task_done()
 
     async def flush(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._backlog.join(), 1)
+
+
+def _namespace_is_going(error: Exception) -> bool:
+    """A namespace that is gone or being deleted takes no more events, and needs none."""
+    if not isinstance(error, ApiError):
+        return False
+    causes = error.details.get("causes") or ()
+    return error.status == 404 or any(cause.get("reason") == "NamespaceTerminating" for cause in causes)

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from msgspec import field
 
 from slipway.api.jobset_stand_in import CRD, JOB_SETS, KEEPS_UNKNOWN, KUEUE_WORKLOADS, LABELS, definition
-from slipway.client.client import FIELD_MANAGER, ApiError, Client, path_of
+from slipway.client.client import FIELD_MANAGER, ONLY_IF_ABSENT, ApiError, Client, path_of
 from slipway.client.informer import Informer
 from slipway.errors import UserError
 from slipway.kube.objects import Json, LabelledMetadata, Record
 
 log = logging.getLogger(__name__)
 
-# The store's first version, which no object has: an apply that names it can create, but not change.
-_ONLY_IF_ABSENT = {"resourceVersion": "1"}
 _RETRY_SECONDS = 5
 
 
@@ -47,19 +45,21 @@ class _Definition(Record, frozen=True):
     def is_stand_in(self) -> bool:
         # The label alone proves nothing: applying the real CRD over the stand-in keeps it.
         labelled = LABELS.items() <= self.metadata.labels.items()
-        return labelled and all(each.schema.root.keeps_unknown for each in self.spec.versions)
+        return labelled and all(version.schema.root.keeps_unknown for version in self.spec.versions)
 
     @property
     def has_owned_spec(self) -> bool:
-        return any("f:spec" in each.get("fieldsV1", {}) for each in self.metadata.managed_fields)
+        return any("f:spec" in entry.get("fieldsV1", {}) for entry in self.metadata.managed_fields)
 
 
 async def create(client: Client, guard: Callable[[], None] | None = None) -> None:
-    """Do nothing if JobSet has a CRD by now. It is an apply, since RBAC can limit only that to one name."""
+    """Create the stand-in, unless JobSet has a CRD by now."""
+    # By an apply, since RBAC can limit an apply to one name, but not a POST.
     manifest = definition()
-    manifest["metadata"] |= _ONLY_IF_ABSENT
+    manifest["metadata"] |= ONLY_IF_ABSENT
     try:
-        await _disown(client, await client.apply(CRD, manifest, _Definition, guard=guard), guard)
+        created = await client.apply(CRD, manifest, _Definition, guard=guard)
+        await _disown(client, created, guard)
     except ApiError as error:
         if error.status != 409:
             raise
@@ -79,7 +79,7 @@ async def _disown(client: Client, seen: _Definition, guard: Callable[[], None] |
         {"op": "test", "path": "/metadata/uid", "value": seen.metadata.uid},
         {"op": "test", "path": "/metadata/generation", "value": seen.metadata.generation},
         {"op": "add", "path": "/metadata/managedFields", "value": [entry]},
-        # The real CRD would inherit the marks of whatever made this one, and be pruned or guarded by them.
+        # The real CRD would inherit the installer's labels and annotations, and be pruned or kept by them.
         {"op": "add", "path": "/metadata/labels", "value": LABELS},
         {"op": "add", "path": "/metadata/annotations", "value": {}},
     ]
@@ -89,7 +89,7 @@ async def _disown(client: Client, seen: _Definition, guard: Callable[[], None] |
 
 
 class JobSetStandIn:
-    """Watches Kueue's CRD and JobSet's, since either may come or go at any time."""
+    """Supplies the stand-in whenever Kueue's CRD exists and JobSet's does not. Either may come or go."""
 
     def __init__(self, client: Client, guard: Callable[[], None]) -> None:
         self._client = client
@@ -107,7 +107,7 @@ class JobSetStandIn:
             while True:
                 self._changed.clear()
                 try:
-                    await self._settle()
+                    await self._reconcile()
                 except (ApiError, UserError) as error:
                     log.warning("cannot supply a stand-in for JobSet's CRD", extra={"error": str(error)})
                     await asyncio.sleep(_RETRY_SECONDS)
@@ -118,7 +118,7 @@ class JobSetStandIn:
         selectors = {"fieldSelector": f"metadata.name={name}"}
         return Informer(self._client, CRD, _Definition, lambda *_: self._changed.set(), selectors=selectors)
 
-    async def _settle(self) -> None:
+    async def _reconcile(self) -> None:
         found = self._job_sets.objects.get(("", JOB_SETS))
         if found is None and self._kueue.objects:
             log.info("supplying a stand-in for JobSet's CRD, without which Kueue would exit")

@@ -1,40 +1,37 @@
-"""Finds when a job's replicas last wrote to their logs, which tells work from silence."""
+"""Finds when a job's replicas last wrote to their logs, to tell a working job from a stalled one."""
 
 import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from slipway.client.client import ApiError, Client
-from slipway.client.logs import (
-    read_log,
-)
+from slipway.client.client import ApiError, Client, status_of
+from slipway.client.logs import read_log
 from slipway.kube.logs import LogSource
 from slipway.planning.observed import LogActivity
 
-_LISTENING_PATIENCE = 15
-_LATELY = timedelta(seconds=1)
+_READ_TIMEOUT_SECONDS = 15
+_JUST_NOW = timedelta(seconds=1)
 
 
 async def read_log_activity(client: Client, namespace: str, sources: Sequence[LogSource]) -> LogActivity:
-    """Find when any of `sources` last wrote a line. One that has only just written spares asking the rest."""
+    """Find when any of `sources` last wrote a line. If one has only just written, the rest are not read."""
     now = datetime.now(UTC)
     newest = None
     try:
         for source in sources:
-            async with asyncio.timeout(_LISTENING_PATIENCE):
+            async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
                 lines = [
                     line async for line in read_log(client, namespace, source, tailLines=1, timestamps="true")
                 ]
             if lines:
                 written_at = datetime.fromisoformat(lines[0].partition(" ")[0])
                 newest = max(written_at, newest or written_at)
-            if newest and now - newest < _LATELY:
+            if newest and now - newest < _JUST_NOW:
                 break
     except (ApiError, TimeoutError, ValueError) as error:
-        needs_role = getattr(error, "status", None) == 403
-        return LogActivity(
-            now,
-            now,
-            "Slipway's role `logs` is not installed" if needs_role else str(error) or "timed out",
-        )
+        cause = str(error) or "timed out"
+        if status_of(error) == 403:
+            cause = "Slipway's role `logs` is not installed"
+        # Logs that cannot be read count as active, so that no job is ended for want of evidence.
+        return LogActivity(now, now, cause)
     return LogActivity(now, newest)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from slipway.client.client import Client
-from slipway.client.informer import Informer, Stored
+from slipway.client.informer import Informer, Stored, one_group
 from slipway.kube.objects import EVENT, SECRET, KillEvent, RelatedObject, Resource, SelectedObject, Workload
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
@@ -16,11 +16,11 @@ from slipway.registry.summaries import summarize
 K = TypeVar("K", bound=Hashable)
 
 # Kind, namespace and name. An empty name stands for all in the namespace.
-_Subject = tuple[str, str, str]
+_Dependency = tuple[str, str, str]
 # These are many and large, and hold no model's credentials.
-_UNWANTED = ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/tls")
+_IGNORED_SECRET_TYPES = ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/tls")
 _SELECTORS = {
-    SECRET: {"fieldSelector": ",".join(f"type!={each}" for each in _UNWANTED)},
+    SECRET: {"fieldSelector": ",".join(f"type!={name}" for name in _IGNORED_SECRET_TYPES)},
     EVENT: {"fieldSelector": "reason=Killing"},
 }
 
@@ -33,7 +33,10 @@ class NotListedError(Exception):
 
 
 class DependencyTracker(Generic[K]):
-    """A kind is watched from the first time that a planner asks about it, so jobs alone read no Secret."""
+    """Records which objects each workload's last plan looked up, and wakes the workload when one changes.
+
+    A kind is watched from the first time that a planner asks about it, so jobs alone read no Secret.
+    """
 
     def __init__(
         self,
@@ -48,50 +51,54 @@ class DependencyTracker(Generic[K]):
         self._wake = wake
         self._on_deletion = on_deletion
         self._caches: dict[tuple[Resource, type], Informer[Any]] = {
-            (key, RelatedObject): each for key, each in known.items()
+            (resource, RelatedObject): cache for resource, cache in known.items()
         }
-        self.running = {each.kind for each in known} & KINDS.keys()
+        self.running_kinds = {resource.kind for resource in known} & KINDS.keys()
         self._unstarted: asyncio.Queue[Informer[Any]] = asyncio.Queue()
-        self._askers: defaultdict[_Subject, set[K]] = defaultdict(set)
-        self._asked: defaultdict[K, set[_Subject]] = defaultdict(set)
+        self._dependents: defaultdict[_Dependency, set[K]] = defaultdict(set)
+        self._dependencies: defaultdict[K, set[_Dependency]] = defaultdict(set)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                tasks.create_task((await self._unstarted.get()).run())
+                cache = await self._unstarted.get()
+                tasks.create_task(cache.run())
 
     @property
     def caches(self) -> Iterable[Informer[Any]]:
         return self._caches.values()
 
-    def view(self, asker: K) -> "ClusterLookup[K]":
-        self.forget(asker)
-        return ClusterLookup(self, asker)
+    def lookup_for(self, dependent: K) -> "ClusterLookup[K]":
+        """Return the lookup for a new plan, whose questions replace those of the last."""
+        self.forget(dependent)
+        return ClusterLookup(self, dependent)
 
-    def forget(self, asker: K) -> None:
-        for subject in self._asked.pop(asker, ()):
-            self._askers[subject].discard(asker)
-            if not self._askers[subject]:
-                del self._askers[subject]
+    def forget(self, dependent: K) -> None:
+        for dependency in self._dependencies.pop(dependent, ()):
+            self._dependents[dependency].discard(dependent)
+            if not self._dependents[dependency]:
+                del self._dependents[dependency]
 
     def changed(self, kind: str, old: Stored | None, new: Stored | None) -> None:
-        """With neither object, it is the kind itself that has come or gone."""
+        """Wake whoever depends on this object. With neither object, the kind itself has come or gone."""
         stored = new or old
         if old and not new:
             self._on_deletion(kind)
-        namespace, name = (stored.metadata.namespace, stored.metadata.name) if stored else ("", "")
-        for subject in {(kind, namespace, name), (kind, namespace, "")}:
-            for asker in self._askers.get(subject, ()):
-                self._wake(asker)
+        namespace = stored.metadata.namespace if stored else ""
+        name = stored.metadata.name if stored else ""
+        for dependency in {(kind, namespace, name), (kind, namespace, "")}:
+            for dependent in self._dependents.get(dependency, ()):
+                self._wake(dependent)
 
-    def ask(
+    def subscribe(
         self,
-        asker: K,
+        dependent: K,
         resource: Resource,
         namespace: str = "",
         name: str = "",
         record: type[Stored] = RelatedObject,
     ) -> Informer[Any]:
+        """Record the dependency, and return the cache that can answer it. Raises NotListedError."""
         cache = self._caches.get((resource, record))
         if cache is None:
             on_change = partial(self.changed, resource.kind)
@@ -102,42 +109,44 @@ class DependencyTracker(Generic[K]):
                 on_change,
                 self._namespace,
                 _SELECTORS.get(resource),
-                lambda _: "",
+                one_group,
             )
-            self._unstarted.put_nowait(self._caches.setdefault((resource, record), cache))
-        self._askers[resource.kind, namespace, name].add(asker)
-        self._asked[asker].add((resource.kind, namespace, name))
+            self._caches[resource, record] = cache
+            self._unstarted.put_nowait(cache)
+        self._dependents[resource.kind, namespace, name].add(dependent)
+        self._dependencies[dependent].add((resource.kind, namespace, name))
         if not cache.synced.is_set():
             raise NotListedError(cache)
         return cache
 
 
 class ClusterLookup(Generic[K]):
+    """The `Lookup` that a planner is given on a cluster. It answers from the watch caches."""
+
     sees_all_objects = True
 
-    def __init__(self, dependencies: DependencyTracker[K], asker: K) -> None:
-        self._ask = partial(dependencies.ask, asker)
-        self._running = dependencies.running
+    def __init__(self, dependencies: DependencyTracker[K], dependent: K) -> None:
+        self._subscribe = partial(dependencies.subscribe, dependent)
+        self._running_kinds = dependencies.running_kinds
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
-        return self._ask(resource, namespace, name).objects.get((namespace, name))
+        return self._subscribe(resource, namespace, name).objects.get((namespace, name))
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
-        return list(self._ask(resource, namespace).group(namespace, "").values())
+        return list(self._subscribe(resource, namespace).group(namespace, "").values())
 
     def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]:
-        return list(self._ask(resource, namespace, record=SelectedObject).group(namespace, "").values())
+        return list(self._subscribe(resource, namespace, record=SelectedObject).group(namespace, "").values())
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]:
-        return list(self._ask(EVENT, namespace, record=KillEvent).group(namespace, "").values())
+        return list(self._subscribe(EVENT, namespace, record=KillEvent).group(namespace, "").values())
 
     def has_resource(self, resource: Resource) -> bool:
-        return self._ask(resource).served
+        return self._subscribe(resource).served
 
     def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
-        if kind not in self._running:
+        if kind not in self._running_kinds:
             return None
-        workload: Workload | None = self._ask(KINDS[kind].resource, namespace, name).objects.get(
-            (namespace, name)
-        )
+        cache = self._subscribe(KINDS[kind].resource, namespace, name)
+        workload: Workload | None = cache.objects.get((namespace, name))
         return summarize(workload) if workload and not workload.metadata.deletion_timestamp else None

@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from slipway.kube.objects import Workload
+from slipway.planning.summary import State
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize
 
@@ -30,11 +31,11 @@ _JOB_COUNTERS = {
     what: Counter(f"training_operator_jobs_{what}", f"Jobs {what}.", ["job_namespace", "framework"])
     for what in ("created", "deleted", "successful", "failed", "restarted")
 }
-_COUNTED_STATES = {"Succeeded": "successful", "Failed": "failed", "Restarting": "restarted"}
+_COUNTED_STATES = {State.SUCCEEDED: "successful", State.FAILED: "failed", State.RESTARTING: "restarted"}
 
 
-class Present(NamedTuple):
-    """What a controller has in hand."""
+class ControllerGauges(NamedTuple):
+    """The values that a running controller reports at each scrape."""
 
     workloads: Iterable[Workload] = ()
     refused: int = 0
@@ -45,12 +46,12 @@ class Present(NamedTuple):
 
 
 class _Gauges(Collector):
-    """Read at each scrape, so that a process that has lost the lease reports nothing of its last term."""
+    """Read at each scrape, so that a process that has lost the Lease reports nothing stale."""
 
-    read: Callable[[], Present] | None = None
+    read: Callable[[], ControllerGauges] | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        now = self.read() if self.read else Present()
+        now = self.read() if self.read else ControllerGauges()
         for name, meaning, value in (
             ("leader", "1 while this process runs the controller, 0 on standby.", self.read is not None),
             ("queue_depth", "Workloads that are being planned, or wait to be.", now.queue_depth),
@@ -63,12 +64,13 @@ class _Gauges(Collector):
         ):
             yield GaugeMetricFamily(f"slipway_{name}", meaning, value)
         workloads = GaugeMetricFamily("slipway_workloads", "Objects known.", labels=["kind", "state"])
-        for labels, count in collections.Counter((each.kind, _state(each)) for each in now.workloads).items():
+        counts = collections.Counter((workload.kind, _state(workload)) for workload in now.workloads)
+        for labels, count in counts.items():
             workloads.add_metric(labels, count)
         yield workloads
         failing = collections.Counter[str]()
         for resource, failed in now.watches:
-            failing[resource] += failed
+            failing[resource] += int(failed)
         watches = GaugeMetricFamily("slipway_failing_watches", "Whose last try failed.", labels=["resource"])
         for resource, count in failing.items():
             watches.add_metric([resource], count)
@@ -80,7 +82,8 @@ REGISTRY.register(_GAUGES)
 
 
 @contextmanager
-def leading(read: Callable[[], Present]) -> Iterator[None]:
+def leading(read: Callable[[], ControllerGauges]) -> Iterator[None]:
+    """Report this process as the leader, with the gauges that `read` gives, until the block ends."""
     _GAUGES.read = read
     try:
         yield
@@ -105,10 +108,16 @@ def count_job(before: Workload, after: Workload | None) -> None:
     kind = KINDS.get(before.kind)
     if kind is None or kind.long_running:
         return
-    happened = ["deleted"] if after is None else ["created"] * (not before.status)
-    if after and (state := summarize(after).state) != summarize(before).state and state in _COUNTED_STATES:
-        happened.append(_COUNTED_STATES[state])
+    happened = []
+    if after is None:
+        happened.append("deleted")
+    else:
+        if not before.status:
+            happened.append("created")
+        state = summarize(after).state
+        if state in _COUNTED_STATES and state != summarize(before).state:
+            happened.append(_COUNTED_STATES[state])
     framework = "tensorflow" if before.kind == "TFJob" else before.kind.removesuffix("Job").lower()
-    # The others too, by 0: Prometheus sees no rise in a series that is born at 1.
+    # The other counters are raised by 0, since Prometheus sees no increase in a series that starts at 1.
     for what, counter in _JOB_COUNTERS.items():
-        counter.labels(before.metadata.namespace, framework).inc(what in happened)
+        counter.labels(before.metadata.namespace, framework).inc(1 if what in happened else 0)

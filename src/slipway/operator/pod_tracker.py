@@ -8,35 +8,40 @@ from slipway.kube.objects import Child, Pod
 
 @dataclass
 class PodTracker:
-    # Each pod as it was when it first ended or was told to go. It may be gone before any pass has seen that.
-    ends: dict[str, Pod] = field(default_factory=dict)
+    """Remembers which of one job's pods have ended, and which the cache may have lost sight of."""
+
+    # Each pod as it was when it ended or its deletion began. It may be gone before any pass has seen that.
+    ended_pods: dict[str, Pod] = field(default_factory=dict)
     # Names that the cache lacks, though their pods may exist: a creation got no answer, or a label is gone.
     unconfirmed: set[str] = field(default_factory=set)
-    # Until a first status is stored, a pod may have lost its label before the watch began.
-    newly_arrived: bool = True
+    # True until a pass has got past its status write. A pod may have lost its label before the watch began.
+    is_new: bool = True
 
-    def saw(self, old: Pod | None, new: Pod | None) -> None:
+    def note_change(self, old: Pod | None, new: Pod | None) -> None:
+        """Take in one watch event."""
         if old and not new and not old.metadata.deletion_timestamp:
             self.unconfirmed.add(old.metadata.name)
-        # The two are one object when the reply to a request came before the watch's news.
-        known = old and new and old is not new and old.metadata.uid == new.metadata.uid and _is_over(old)
-        if new and _is_over(new) and not known:
-            self.ends.setdefault(new.metadata.name, new)
+        if not new or not _is_over(new):
+            return
+        # `old` and `new` are one object when the reply to a request came before the watch event.
+        already_noted = old and old is not new and old.metadata.uid == new.metadata.uid and _is_over(old)
+        if not already_noted:
+            self.ended_pods.setdefault(new.metadata.name, new)
 
-    def unjudged(self, owner_uid: str) -> dict[str, Pod]:
-        """To be shown to the planner in place of what the cache has."""
-        self.ends = {
+    def unrecorded_ends(self, owner_uid: str) -> dict[str, Pod]:
+        """The ended pods that no status accounts for yet. The planner sees these, not the cached ones."""
+        self.ended_pods = {
             name: pod
-            for name, pod in self.ends.items()
+            for name, pod in self.ended_pods.items()
             if (owner := pod.metadata.controller) and owner.uid == owner_uid
         }
-        return dict(self.ends)
+        return dict(self.ended_pods)
 
-    def judged(self, shown: Mapping[str, Pod], cached: Mapping[str, Child]) -> bool:
-        """A status that accounts for `shown` is stored. Return whether they hid anything newer."""
-        for name in shown:
-            del self.ends[name]
-        return any(cached.get(name) is not pod for name, pod in shown.items())
+    def mark_recorded(self, recorded: Mapping[str, Pod], cached: Mapping[str, Child]) -> bool:
+        """Forget pods that a stored status accounts for. Return whether the cache has news of any of them."""
+        for name in recorded:
+            del self.ended_pods[name]
+        return any(cached.get(name) is not pod for name, pod in recorded.items())
 
 
 def _is_over(pod: Pod) -> bool:

@@ -32,8 +32,10 @@ _STANDARD_FIELDS = set(vars(logging.makeLogRecord({})))
 
 @dataclass(frozen=True)
 class OperatorOptions:
+    """What the flags of `slipway operator` ask for."""
+
     login: Login
-    # Those to plan, each with its component.
+    # The kinds to plan, each with the name of its component.
     kinds: Mapping[str, str]
     settings: Settings
     namespace: str | None
@@ -49,6 +51,8 @@ class OperatorOptions:
 
 
 class JsonFormatter(logging.Formatter):
+    """Writes each log record as one line of JSON, with its `extra` fields."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {"time": datetime.fromtimestamp(record.created, UTC), "level": record.levelname.lower()}
         entry |= {"message": record.getMessage()}
@@ -66,6 +70,8 @@ def configure_logging(level: str) -> None:
 
 
 class Operator:
+    """Runs a controller while this process is the leader, and stands by while it is not."""
+
     def __init__(self, client: Client, options: OperatorOptions) -> None:
         self._client = client
         self._options = options
@@ -77,8 +83,10 @@ class Operator:
 
     @property
     def ready(self) -> bool:
+        if self._controller:
+            return self._controller.synced
         # A standby must count as ready, or a rolling update would wait for it for ever.
-        return self._controller.synced if self._controller else bool(self._lease and self._lease.reachable)
+        return self._lease is not None and self._lease.reachable
 
     async def run(self) -> None:
         if self._lease is None:
@@ -101,14 +109,15 @@ class Operator:
             log.warning("lost the lease; standing by")
 
     async def _control(self, guard: Callable[[], None]) -> None:
-        # Each term starts from empty caches: what another leader did meanwhile is not in the old ones.
+        # A new controller each time, since the old one's caches lack what another leader did meanwhile.
         options = self._options
-        self._controller = controller = Controller(
+        controller = Controller(
             self._client, options.kinds, options.settings, options.namespace, options.concurrency, guard
         )
+        self._controller = controller
         recording = asyncio.create_task(controller.recorder.run())
         try:
-            with metrics.leading(controller.present):
+            with metrics.leading(controller.gauges):
                 async with asyncio.TaskGroup() as tasks:
                     if options.job_set_definition:
                         tasks.create_task(JobSetStandIn(self._client, guard).run())

@@ -1,4 +1,4 @@
-"""Decides when each key is worked on."""
+"""The work queue, which decides when each workload gets its next pass."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable
@@ -8,17 +8,19 @@ from typing import Generic, NamedTuple, TypeVar
 K = TypeVar("K", bound=Hashable)
 
 FIRST_BACKOFF = 0.25
-LONGEST_BACKOFF = 30.0
+MAX_BACKOFF = 30.0
 _STARTED_TOGETHER = 8
 
 
 class Requeue(NamedTuple):
     """When a pass wants the next one, if nothing changes before then."""
 
+    # In seconds. None waits for a change.
     after: float | None = None
+    # A pass that failed is also retried, with exponential backoff.
     failed: bool = False
-    # Whatever changes, the next one waits this long, and answers all that came meanwhile.
-    rest: float = 0
+    # The next pass waits at least this many seconds, and then handles all changes made meanwhile.
+    cooldown: float = 0
 
 
 class WorkQueue(Generic[K]):
@@ -40,7 +42,9 @@ class WorkQueue(Generic[K]):
     @property
     def longest_pass(self) -> float:
         """For how many seconds the oldest pass under way has run."""
-        return next((monotonic() - began for began in self._began.values()), 0)
+        if not self._began:
+            return 0
+        return monotonic() - next(iter(self._began.values()))
 
     def wake(self, key: K) -> None:
         self._due.add(key)
@@ -55,7 +59,7 @@ class WorkQueue(Generic[K]):
                 await asyncio.sleep(0)
 
     async def run(self) -> None:
-        """Work until cancelled. Keys woken before this are held."""
+        """Work until cancelled. Keys that were woken earlier are started now."""
         async with asyncio.TaskGroup() as self._tasks:
             try:
                 for key in list(self._due):
@@ -73,21 +77,21 @@ class WorkQueue(Generic[K]):
                 timer.cancel()
             self._began[key] = monotonic()
             try:
-                again = await self._work(key)
+                requeue = await self._work(key)
             except Exception:
                 # This ends `run`, but not at once, and meanwhile its group would refuse new tasks.
                 self._tasks = None
                 raise
             del self._began[key]
-            self._schedule(key, again)
-            # Even no rest lets the watches and the lease in between passes that never had to wait.
-            await asyncio.sleep(again.rest)
+            self._schedule(key, requeue)
+            # Even with no cooldown, this lets the watches and the Lease run between two passes.
+            await asyncio.sleep(requeue.cooldown)
         del self._running[key]
 
-    def _schedule(self, key: K, again: Requeue) -> None:
-        delays = [] if again.after is None else [max(again.after, 0)]
-        if again.failed:
-            self._backoff[key] = min(self._backoff.get(key, FIRST_BACKOFF / 2) * 2, LONGEST_BACKOFF)
+    def _schedule(self, key: K, requeue: Requeue) -> None:
+        delays = [] if requeue.after is None else [max(requeue.after, 0)]
+        if requeue.failed:
+            self._backoff[key] = min(self._backoff.get(key, FIRST_BACKOFF / 2) * 2, MAX_BACKOFF)
             delays.append(self._backoff[key])
         else:
             self._backoff.pop(key, None)

@@ -46,10 +46,12 @@ def set_aside(workload: Workload, observed: Observed, why: str) -> Plan:
 
 
 def _workload_status(workload: Workload, observed: Observed, why: str) -> Json:
-    # The kind knows best how to say it, and when to say nothing. But its status may be what it cannot read.
+    # The kind knows best how to word its own status. But the old status may be the very thing that it cannot
+    # read, so there is a fallback.
     with suppress(Exception):
         status = KINDS[workload.kind].stand_by(workload, observed, why).status
         for condition in status.get("conditions", ()):
+            # The conditions that `stand_by` wrote are those that carry the text which we gave it.
             if condition.get("message") == why:
                 condition["reason"] = REASON
         return status
@@ -65,5 +67,5 @@ def _platform_status(workload: Workload, observed: Observed, why: str) -> Json:
     except msgspec.ValidationError:
         old = ()
     (ready,) = dated([PlatformCondition("Ready", "Unknown", REASON, why)], old, observed.now)
-    marked = {"observedGeneration": workload.metadata.generation, "conditions": [to_json(ready)]}
-    return workload.status | marked
+    fields = {"observedGeneration": workload.metadata.generation, "conditions": [to_json(ready)]}
+    return workload.status | fields

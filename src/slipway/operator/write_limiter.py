@@ -1,4 +1,4 @@
-"""Shares the API server between passes."""
+"""Limits the writes in flight, and shares them fairly among namespaces and passes."""
 
 import asyncio
 from bisect import bisect_left, insort
@@ -12,22 +12,22 @@ _Ticket = asyncio.Future[None]
 
 
 class _Request(NamedTuple):
-    # Each counts up: the first with passes, the second with requests, so that no two compare equal.
-    seniority: int
+    pass_number: int
+    # Counts requests, so that no two compare equal.
     serial: int
     size: float
     ticket: _Ticket
 
 
 def _smallest_then_newest(request: _Request) -> tuple[float, int, int]:
-    return request.size, -request.seniority, request.serial
+    return request.size, -request.pass_number, request.serial
 
 
-class _Line:
-    """One namespace's requests. Turns go alternately to the oldest pass and to the smallest.
+class _NamespaceQueue:
+    """One namespace's waiting requests. It serves the oldest pass and the smallest pass alternately.
 
-    The oldest makes sure that none starves, and that gangs become whole one after another and not all at the
-    end. The smallest keeps a change of status, or a small job, from waiting for a burst.
+    Serving the oldest makes sure that none starves, and that gangs become whole one after another and not all
+    at the end. Serving the smallest keeps a change of status, or a small job, from waiting for a burst.
     """
 
     def __init__(self) -> None:
@@ -43,34 +43,34 @@ class _Line:
         insort(self._by_size, request, key=_smallest_then_newest)
 
     def take(self) -> _Ticket:
-        request = (self._by_age if self._oldest_next else self._by_size)[0]
+        request = self._by_age[0] if self._oldest_next else self._by_size[0]
         self._oldest_next = not self._oldest_next
         del self._by_age[bisect_left(self._by_age, request)]
-        del self._by_size[
-            bisect_left(self._by_size, _smallest_then_newest(request), key=_smallest_then_newest)
-        ]
+        position = bisect_left(self._by_size, _smallest_then_newest(request), key=_smallest_then_newest)
+        del self._by_size[position]
         return request.ticket
 
 
 class WriteLimiter:
-    """Admits a bounded number of requests at once. Namespaces take turns."""
+    """Admits a bounded number of requests at once. Waiting namespaces are served round-robin."""
 
-    def __init__(self, width: int) -> None:
-        self.width = self._free = width
-        self._lines: dict[str, _Line] = {}
+    def __init__(self, concurrency: int) -> None:
+        self.concurrency = concurrency
+        self._free = concurrency
+        self._queues: dict[str, _NamespaceQueue] = {}
         self._serials = count()
         self._emptied = asyncio.Event()
 
     @property
-    def crowded(self) -> bool:
-        return bool(self._lines)
+    def has_waiters(self) -> bool:
+        return bool(self._queues)
 
-    async def await_room(self, patience: float) -> None:
-        """Return when no request has to wait, or after `patience` seconds."""
-        if self.crowded:
+    async def wait_for_room(self, seconds: float) -> None:
+        """Return when no request has to wait, or after `seconds` seconds."""
+        if self.has_waiters:
             self._emptied.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(seconds):
                     await self._emptied.wait()
 
     def slot(self, namespace: str) -> "WriteSlot":
@@ -81,8 +81,8 @@ class WriteLimiter:
             self._free -= 1
             return
         ticket = asyncio.get_running_loop().create_future()
-        request = _Request(slot.seniority, next(self._serials), slot.size, ticket)
-        self._lines.setdefault(slot.namespace, _Line()).add(request)
+        request = _Request(slot.pass_number, next(self._serials), slot.size, ticket)
+        self._queues.setdefault(slot.namespace, _NamespaceQueue()).add(request)
         try:
             await ticket
         except asyncio.CancelledError:
@@ -91,13 +91,14 @@ class WriteLimiter:
             raise
 
     def leave(self) -> None:
-        while self._lines:
-            namespace = next(iter(self._lines))
-            line = self._lines.pop(namespace)
-            ticket = line.take()
-            if line:
-                self._lines[namespace] = line
-            elif not self._lines:
+        """End a request, and admit the next that is waiting."""
+        while self._queues:
+            namespace = next(iter(self._queues))
+            queue = self._queues.pop(namespace)
+            ticket = queue.take()
+            if queue:
+                self._queues[namespace] = queue
+            elif not self._queues:
                 self._emptied.set()
             if not ticket.done():
                 ticket.set_result(None)
@@ -107,16 +108,18 @@ class WriteLimiter:
 
 @dataclass
 class WriteSlot:
-    """One pass's standing at the gate."""
+    """One pass's place among those that wait for the limiter. All its writes go through this."""
 
     limiter: WriteLimiter
     namespace: str
-    seniority: int
-    # How many children its workload lacks. Infinite if it is in no hurry.
+    # Counts up, so an older pass has a lower number.
+    pass_number: int
+    # How many children its workload lacks. Infinite if the pass only reports progress.
     size: float = 0
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def acquire(self) -> AsyncIterator[None]:
+        """Wait until one more request may be sent, and count it as in flight until the block ends."""
         await self.limiter.enter(self)
         try:
             yield

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from slipway.operator.budget import Budget, OverBudgetError
+from slipway.operator.budget import OverBudgetError, PlanningBudget
 
 
 def work_for(seconds):
@@ -16,22 +16,22 @@ def work_for(seconds):
 
 def test_a_plan_is_ended_at_the_limit_though_it_catches_every_exception(monkeypatch):
     monkeypatch.setattr("slipway.operator.budget.MAX_PLAN_SECONDS", 0.05)
-    with pytest.raises(OverBudgetError), Budget().planning("team"):
+    with pytest.raises(OverBudgetError), PlanningBudget().planning("team"):
         work_for(5)
 
 
 def test_the_limit_ends_with_the_plan(monkeypatch):
     monkeypatch.setattr("slipway.operator.budget.MAX_PLAN_SECONDS", 0.05)
-    with Budget().planning("team"):
+    with PlanningBudget().planning("team"):
         pass
     work_for(0.15)
 
 
 async def test_another_namespace_goes_ahead_of_one_whose_plans_are_slow():
-    budget, order = Budget(), []
+    budget, order = PlanningBudget(), []
 
     async def plan(namespace, seconds):
-        await budget.turn(namespace)
+        await budget.wait_until_free(namespace)
         with budget.planning(namespace):
             work_for(seconds)
         order.append(namespace)

@@ -23,21 +23,21 @@ async def crowded():
 
 
 @pytest.mark.parametrize("crowd_leaves", [True, False])
-async def test_what_is_put_off_is_woken_once_and_not_put_off_again(crowded, crowd_leaves, monkeypatch):
-    monkeypatch.setattr(deferred_writes, "LONGEST_WAIT", 60 if crowd_leaves else 0.01)
+async def test_a_deferred_write_is_woken_once_and_not_deferred_again(crowded, crowd_leaves, monkeypatch):
+    monkeypatch.setattr(deferred_writes, "MAX_WAIT", 60 if crowd_leaves else 0.01)
     woken = asyncio.Queue()
     routine = deferred_writes.DeferredStatusWrites(crowded, woken.put_nowait)
     task = asyncio.create_task(routine.run())
-    assert [routine.put_off(key) for key in ("job", "job", "deleted")] == [True] * 3
+    assert [routine.defer(key) for key in ("job", "job", "deleted")] == [True] * 3
     routine.forget("deleted")
     await asyncio.sleep(0)
     assert woken.empty()
     if crowd_leaves:
         crowded.leave()
     assert await asyncio.wait_for(woken.get(), 10) == "job"
-    assert (woken.empty(), routine.put_off("job")) == (True, False)
+    assert (woken.empty(), routine.defer("job")) == (True, False)
     routine.forget("job")
-    assert routine.put_off("job") is not crowd_leaves
+    assert routine.defer("job") is not crowd_leaves
     task.cancel()
 
 

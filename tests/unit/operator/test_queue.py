@@ -75,7 +75,7 @@ async def test_a_rest_gathers_the_wake_ups_that_come_during_it(monkeypatch):
 
     async def work(key):
         passes.append(key)
-        return Requeue(rest=0.1)
+        return Requeue(cooldown=0.1)
 
     monkeypatch.setattr(asyncio, "sleep", rest)
     queue = WorkQueue(work)

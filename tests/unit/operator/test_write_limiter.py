@@ -9,7 +9,7 @@ async def served(limiter, width, passes):
     order, inside = [], []
 
     async def write(name, slot):
-        async with slot.turn():
+        async with slot.acquire():
             inside.append(name)
             order.append(name)
             assert len(inside) <= width
