@@ -23,6 +23,8 @@ _MAX_LISTED = 30
 
 @dataclass(frozen=True)
 class Problem:
+    """One fault in a manifest: the field, what is wrong with it, and what to do about it."""
+
     path: FieldPath
     cause: str
     remedy: str
@@ -57,7 +59,7 @@ class UserError(Exception):
 
 
 class BlockedError(Exception):
-    """A valid workload cannot be built from what exists around it."""
+    """A valid workload cannot be built, because something that it refers to is missing or unusable."""
 
     def __init__(
         self, path: FieldPath, cause: str, remedy: str, reason: str = "InvalidPredictorSpec"
@@ -93,7 +95,10 @@ def quoted(value: object) -> str:
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
-    """The cost is bounded: among very many choices, a near one may be missed."""
+    """Return the choice that is most like `word`, if any is alike enough.
+
+    The cost is bounded, so among very many choices a near one may be missed.
+    """
     folded = {choice[:_LONGEST_COMPARED].lower(): choice for choice in islice(choices, _MAX_CHOICES)}
     plain = unicodedata.normalize("NFKC", word[:_LONGEST_COMPARED]).lower().replace("_", "")
     matcher = difflib.SequenceMatcher(b=plain[:_LONGEST_COMPARED])
@@ -112,6 +117,7 @@ def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | Non
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """Word the remedy for an unknown name: the nearest choice, or else a list of them."""
     named = [choice for choice in islice(choices, _MAX_CHOICES) if choice]
     if match := closest(word, named):
         return f"did you mean {quoted(match)}?"

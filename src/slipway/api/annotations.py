@@ -10,6 +10,8 @@ PREFIX = "slipway.dev/"
 
 
 class Annotation(NamedTuple):
+    """An annotation that Slipway reads: its key, the values that it allows, and the advice for any other."""
+
     key: str
     pattern: str
     remedy: str
@@ -37,6 +39,7 @@ _FOR_SERVING = re.compile(r"([^/]+\.)?(kserve|opendatahub)\.io/")
 
 
 def seconds_in(duration: str) -> int | None:
+    """Read a time such as 1h30m. None if it is no such time, or is zero."""
     if not re.fullmatch(_DURATION, duration):
         return None
     return sum(
@@ -52,6 +55,7 @@ def predecessor(annotations: Mapping[str, str]) -> tuple[str, str] | None:
 
 
 def check_annotations(annotations: Mapping[str, str], honoured: Sequence[Annotation]) -> Iterator[Problem]:
+    """Refuse a bad value of an `honoured` annotation, and warn of any other key that begins as ours do."""
     known = {each.key: each for each in honoured}
     for key, value in annotations.items():
         path = ("metadata", "annotations", key)
@@ -66,13 +70,14 @@ def check_annotations(annotations: Mapping[str, str], honoured: Sequence[Annotat
 def check_job_annotations(
     annotations: Mapping[str, str], honoured: Sequence[Annotation]
 ) -> Iterator[Problem]:
+    """Apply `check_annotations`, and warn of the annotations that only a service honours."""
     yield from check_annotations(annotations, honoured)
     for key in filter(_FOR_SERVING.match, annotations):
         yield Problem(("metadata", "annotations", key), "has no effect on a job", "remove it", warning=True)
 
 
 def check_pod_annotations(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
-    """Those of a job's pod template."""
+    """Warn of annotations on a job's pod template that have no effect there."""
     for key in annotations:
         if key.startswith(PREFIX):
             remedy = "move it to the job's own metadata"

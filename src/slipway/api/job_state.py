@@ -8,6 +8,8 @@ from slipway.kube.objects import Record
 
 
 class Failure(Record, frozen=True):
+    """Why one replica failed."""
+
     replica: str
     # Completes a sentence that begins with the replica's name.
     cause: str
@@ -22,6 +24,8 @@ class Failure(Record, frozen=True):
 
 
 class Retry(Record, frozen=True):
+    """How often one replica's pod has been replaced, and when the next may be created."""
+
     # Failures of the replica's own making; an eviction is not one.
     failures: int = 0
     not_before: datetime | None = None
@@ -30,10 +34,13 @@ class Retry(Record, frozen=True):
 
 
 class Recovery(Record, frozen=True):
-    # Of the whole gang, in all attempts, and the reason for the latest.
+    """The counts and times behind restarts of the whole gang, and behind its timeouts."""
+
+    # Restarts of the whole gang, over all attempts.
     restarts: int = 0
     # Those among them that count against no limit.
     forgiven: int = 0
+    # Why it last restarted, and until when the next attempt waits.
     cause: str = ""
     not_before: datetime | None = None
     # When this attempt could first make pods, and when they all first ran.
@@ -48,6 +55,8 @@ class Recovery(Record, frozen=True):
 
 
 class JobState(Record, frozen=True):
+    """A job's `status.slipway`. With the spec and the pods, it is all that a pass needs."""
+
     message: str = ""
     # Pods carry this number as a label. Those of an earlier attempt are removed, and never judged.
     attempt: int = 0
@@ -75,11 +84,12 @@ class JobState(Record, frozen=True):
     left_undone: str = ""
     # Names those that we stopped, and why, as in "job-worker-0 at the job's deadline".
     stopped: str = ""
-    # Those already reported as events.
+    # The warnings that have already been reported as events.
     warnings: tuple[str, ...] = ()
 
 
 def format_indexes(indexes: set[int]) -> str:
+    """Write {0, 1, 2, 3, 7} as "0-3,7"."""
     starts = sorted(index for index in indexes if index - 1 not in indexes)
     ends = sorted(index for index in indexes if index + 1 not in indexes)
     return ",".join(
@@ -88,5 +98,6 @@ def format_indexes(indexes: set[int]) -> str:
 
 
 def parse_indexes(text: str, below: int) -> set[int]:
+    """Read what `format_indexes` wrote, leaving out any index from `below` up."""
     spans = (span.partition("-") for span in text.split(",") if span)
     return {index for low, _, high in spans for index in range(int(low), min(int(high or low) + 1, below))}

@@ -79,11 +79,15 @@ _Count = Annotated[int | None, about(minimum=0)]
 
 
 class ModelFormat(Record, frozen=True):
+    """The format of a model, such as sklearn, by which a runtime is chosen."""
+
     name: Annotated[str, about(required=True)] = ""
     version: str = ""
 
 
 class Storage(Record, frozen=True):
+    """`model.storage`: a path in a bucket that an entry of a Secret describes."""
+
     key: str = ""
     path: str = ""
     parameters: dict[str, str] = field(default_factory=dict)
@@ -107,11 +111,15 @@ class ModelSpec(Record, frozen=True):
 
 
 class StorageSource(Record, frozen=True):
+    """An entry of `storageUris`: something to fetch, and where to put it."""
+
     uri: Annotated[str, about(required=True)] = ""
     mount_path: str = MODEL_PATH
 
 
 class AutoScaling(Record, frozen=True):
+    """`autoScaling`: metrics and behaviour for the HorizontalPodAutoscaler."""
+
     metrics: tuple[Opaque, ...] = ()
     behavior: Opaque = None
 
@@ -144,6 +152,8 @@ class ComponentOptions(Record, frozen=True):
 
 
 class ServiceCondition(Record, frozen=True):
+    """An entry of an InferenceService's `status.conditions`."""
+
     type: str
     status: str
     reason: str = ""
@@ -153,20 +163,28 @@ class ServiceCondition(Record, frozen=True):
 
 
 class Link(Record, frozen=True):
+    """An address in a status."""
+
     url: str = ""
 
 
 class ModelStates(Record, frozen=True):
+    """The state of the model that serves, and of the one that the newest spec asks for."""
+
     active_model_state: str = ""
     target_model_state: str = ""
 
 
 class Copies(Record, frozen=True, omit_defaults=False):
+    """How many pods have loaded the model, and how many have failed to."""
+
     total_copies: int = 0
     failed_copies: int = 0
 
 
 class FailureInfo(Record, frozen=True):
+    """`modelStatus.lastFailureInfo`: why the model did not load."""
+
     reason: str = ""
     message: str = ""
     location: str = ""
@@ -174,6 +192,8 @@ class FailureInfo(Record, frozen=True):
 
 
 class ModelStatus(Record, frozen=True):
+    """`status.modelStatus`, as KServe's clients read it."""
+
     transition_status: str = ""
     states: ModelStates = ModelStates()
     copies: Copies | None = None
@@ -191,7 +211,7 @@ class ServicePort(Record, frozen=True):
 
 
 class PortChange(Record, frozen=True):
-    """While pods listen on different ports: the Service's ports, and the revisions that answer on them."""
+    """Where a Service leads while old and new pods listen on different ports."""
 
     ports: tuple[ServicePort, ...]
     revisions: tuple[str, ...]
@@ -213,6 +233,8 @@ class ComponentState(Record, frozen=True):
 
 
 class ServiceState(Record, frozen=True):
+    """A service's `status.slipway`: what a later pass must remember."""
+
     message: str = ""
     # The job that it came after has succeeded, and may now be deleted.
     released: bool = False
@@ -225,6 +247,8 @@ class ServiceState(Record, frozen=True):
 
 
 class ServiceStatus(Record, frozen=True):
+    """An InferenceService's status as KServe's clients read it, with our own state under `slipway`."""
+
     observed_generation: Annotated[int, about(format="int64")] = 0
     conditions: tuple[ServiceCondition, ...] = ()
     url: str = ""
@@ -240,6 +264,8 @@ class ServiceStatus(Record, frozen=True):
 
 
 class SupportedFormat(ModelFormat, frozen=True):
+    """A model format that a runtime serves, and whether it may be chosen for that automatically."""
+
     auto_select: bool = False
     priority: Annotated[int, about("The higher is chosen first.", minimum=1)] = 0
 
@@ -263,11 +289,15 @@ class RuntimeOptions(Record, frozen=True):
 
 
 class UriFormat(Record, frozen=True):
+    """The URIs that a ClusterStorageContainer fetches, by prefix or by regular expression."""
+
     prefix: str = ""
     regex: str = ""
 
 
 class StorageContainerSpec(Record, frozen=True):
+    """A ClusterStorageContainer's spec: a container that fetches models in place of ours."""
+
     container: Annotated[dict[str, Any], about(embeds="Container", required=True)] = field(
         default_factory=dict
     )

@@ -22,6 +22,8 @@ _Count = Annotated[int | None, about(minimum=0)]
 
 
 class ReplicaSpec(Record, frozen=True):
+    """One role of a job, such as Master or Worker."""
+
     replicas: Annotated[
         int, about("How many pods play this role. Default 1.", minimum=0, maximum=MAX_REPLICAS)
     ] = 1
@@ -43,6 +45,8 @@ ReplicaSpecs = Annotated[
 
 
 class SchedulingPolicy(Record, frozen=True):
+    """`runPolicy.schedulingPolicy`: what goes into the job's PodGroup."""
+
     min_available: _Count = None
     queue: Annotated[str, about(rules=[rule("self == oldSelf", "queue cannot be changed")])] = ""
     min_resources: dict[str, Annotated[Any, about(embeds="Quantity")]] | None = None
@@ -51,6 +55,8 @@ class SchedulingPolicy(Record, frozen=True):
 
 
 class RunPolicy(Record, frozen=True):
+    """`spec.runPolicy`: a job's limits and clean-up."""
+
     clean_pod_policy: Annotated[
         str, about("Which pods to delete when the job ends.", enum=["", "None", "Running", "All"])
     ] = ""
@@ -75,6 +81,8 @@ class RunPolicy(Record, frozen=True):
 
 
 class JobSpec(Record, frozen=True):
+    """What the specs of all these kinds share."""
+
     # Each kind stores this under a name of its own.
     roles: ReplicaSpecs = field(default_factory=dict)
     # The Python SDK cannot read a job that has no runPolicy.
@@ -89,11 +97,15 @@ class JobSpec(Record, frozen=True):
 
 
 class RendezvousSetting(Record, frozen=True):
+    """A key and a value for torchrun's `--rdzv-conf`."""
+
     key: str = ""
     value: str = ""
 
 
 class ElasticPolicy(Record, frozen=True):
+    """`spec.elasticPolicy`: the settings of torchrun's elastic rendezvous."""
+
     min_replicas: Annotated[int | None, about(minimum=1)] = None
     max_replicas: Annotated[int | None, about(minimum=1)] = None
     rdzv_backend: str = ""
@@ -108,6 +120,8 @@ class ElasticPolicy(Record, frozen=True):
 
 
 class PyTorchJobSpec(JobSpec, frozen=True):
+    """A PyTorchJob's spec, which adds torchrun's settings."""
+
     roles: ReplicaSpecs = field(default_factory=dict, name="pytorchReplicaSpecs")
     nproc_per_node: Annotated[
         str, about("Processes that torchrun starts in a pod: a number, auto, cpu or gpu.")
@@ -118,6 +132,8 @@ class PyTorchJobSpec(JobSpec, frozen=True):
 
 
 class TFJobSpec(JobSpec, frozen=True):
+    """A TFJob's spec, which adds a choice of when the job has succeeded."""
+
     roles: ReplicaSpecs = field(default_factory=dict, name="tfReplicaSpecs")
     success_policy: Annotated[
         str, about("AllWorkers waits for every worker, not only the first.", enum=["", "AllWorkers"])
@@ -126,20 +142,26 @@ class TFJobSpec(JobSpec, frozen=True):
 
 
 class XGBoostJobSpec(JobSpec, frozen=True):
+    """An XGBoostJob's spec, which has only roles and a run policy."""
+
     roles: ReplicaSpecs = field(default_factory=dict, name="xgbReplicaSpecs")
 
 
 class JAXJobSpec(JobSpec, frozen=True):
+    """A JAXJob's spec, which has only roles and a run policy."""
+
     roles: ReplicaSpecs = field(default_factory=dict, name="jaxReplicaSpecs")
 
 
 class PaddleJobSpec(JobSpec, frozen=True):
+    """A PaddleJob's spec. Its elasticPolicy is accepted so that existing files apply."""
+
     roles: ReplicaSpecs = field(default_factory=dict, name="paddleReplicaSpecs")
     elastic_policy: Annotated[ElasticPolicy | None, about("Has no effect.")] = None
 
 
 class MPIJobSpec(JobSpec, frozen=True):
-    """The fields of both versions, since one that a version lacked would be lost through it."""
+    """An MPIJob's spec. It has the fields of both versions, so that an edit through either loses none."""
 
     roles: ReplicaSpecs = field(default_factory=dict, name="mpiReplicaSpecs")
     written_as: Annotated[
@@ -171,6 +193,8 @@ class MPIJobSpec(JobSpec, frozen=True):
 
 
 class JobCondition(Record, frozen=True):
+    """An entry of a job's `status.conditions`."""
+
     type: str
     status: str
     reason: str = ""
@@ -180,6 +204,8 @@ class JobCondition(Record, frozen=True):
 
 
 class ReplicaStatus(Record, frozen=True):
+    """The counts of one role's pods, in `status.replicaStatuses`."""
+
     active: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -188,6 +214,8 @@ class ReplicaStatus(Record, frozen=True):
 
 
 class JobStatus(Record, frozen=True):
+    """A job's status as Kubeflow's clients read it, with our own state under `slipway`."""
+
     conditions: tuple[JobCondition, ...] = ()
     replica_statuses: dict[str, ReplicaStatus] = field(default_factory=dict)
     start_time: datetime | None = None

@@ -25,6 +25,8 @@ _Generation = Annotated[int, about(format="int64")]
 
 
 class PlatformCondition(Record, frozen=True):
+    """An entry of the `status.conditions` of an Application or a DataScienceCluster."""
+
     type: str
     status: str
     reason: str = ""
@@ -35,28 +37,38 @@ class PlatformCondition(Record, frozen=True):
 
 
 class GroupKind(Record, frozen=True):
+    """A kind of object that an Application looks among."""
+
     group: Annotated[str, about(required=True)] = ""
     kind: Annotated[str, about(required=True)] = ""
 
 
 class Contact(Record, frozen=True):
+    """A maintainer or an owner of an Application."""
+
     name: str = ""
     url: str = ""
     email: str = ""
 
 
 class Icon(Record, frozen=True):
+    """An image that stands for an Application."""
+
     src: Annotated[str, about(required=True)] = ""
     size: str = ""
     type: str = ""
 
 
 class ApplicationLink(Record, frozen=True):
+    """A page about an Application."""
+
     description: str = ""
     url: str = ""
 
 
 class Descriptor(Record, frozen=True):
+    """What an Application says about itself, for display."""
+
     type: str = ""
     version: str = ""
     description: str = ""
@@ -69,6 +81,8 @@ class Descriptor(Record, frozen=True):
 
 
 class Info(Record, frozen=True):
+    """A named value that an Application shows."""
+
     name: str = ""
     type: str = ""
     value: str = ""
@@ -76,6 +90,8 @@ class Info(Record, frozen=True):
 
 
 class ApplicationSpec(Record, frozen=True):
+    """An Application's spec: which objects belong to it."""
+
     component_kinds: Annotated[tuple[GroupKind, ...], about("The kinds to look among.")] = ()
     selector: Annotated[
         Json | None, about("Absent, it matches nothing; empty, everything.", embeds="LabelSelector")
@@ -95,6 +111,8 @@ class ApplicationSpec(Record, frozen=True):
 
 
 class MemberStatus(Record, frozen=True):
+    """Whether one of an Application's objects is ready."""
+
     kind: str
     name: str
     status: str
@@ -103,6 +121,8 @@ class MemberStatus(Record, frozen=True):
 
 
 class ApplicationStatus(Record, frozen=True):
+    """An Application's status: its members, and whether all are ready."""
+
     observed_generation: _Generation = 0
     components_ready: str = ""
     components: tuple[MemberStatus, ...] = ()
@@ -110,16 +130,22 @@ class ApplicationStatus(Record, frozen=True):
 
 
 class ManifestSource(Record, frozen=True):
+    """A tarball of manifests, and the folder in it to load."""
+
     uri: str = ""
     context_dir: str = "manifests"
     source_path: str = ""
 
 
 class DevFlags(Record, frozen=True):
+    """`devFlags`: manifests that replace a component's built-in ones."""
+
     manifests: tuple[ManifestSource, ...] = ()
 
 
 class Switch(Record, frozen=True):
+    """Turns one component of a DataScienceCluster on or off."""
+
     management_state: Annotated[
         str, about("Left out, it means Removed.", enum=["", "Managed", "Removed", "Unmanaged"])
     ] = ""
@@ -127,6 +153,8 @@ class Switch(Record, frozen=True):
 
 
 class ClusterSpec(Record, frozen=True):
+    """A DataScienceCluster's spec: a switch for each component."""
+
     # Each component has further fields of its own, which must survive though we act on none.
     components: dict[str, Annotated[Switch, about(extensible=True)]] = field(default_factory=dict)
 
@@ -139,7 +167,7 @@ class Write(Record, frozen=True):
 
 
 class ClusterMetadata(WorkloadMetadata, frozen=True):
-    """Keeps the server's record of writes. A stored object's own `apiVersion` only echoes its reader's."""
+    """Metadata with `managedFields`, which alone show through which version the object was written."""
 
     managed_fields: tuple[Write, ...] = ()
 
@@ -151,17 +179,23 @@ class StoredCluster(Workload, frozen=True):
 
 
 class ComponentRelease(Record, frozen=True):
+    """The name and version of what provides a component."""
+
     name: str = ""
     version: str = ""
     repo_url: str = ""
 
 
 class ComponentStatus(Record, frozen=True):
+    """Whether a component is on, and what provides it."""
+
     management_state: str = ""
     releases: tuple[ComponentRelease, ...] = ()
 
 
 class ClusterStatus(Record, frozen=True):
+    """A DataScienceCluster's status, as Open Data Hub's dashboard reads it."""
+
     observed_generation: _Generation = 0
     phase: str = ""
     conditions: tuple[PlatformCondition, ...] = ()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import field
 
 from slipway.api.job_state import JobState
-from slipway.api.jobset import JobSet, LabelsAndAnnotations, Pods, Required, WrittenMarks
+from slipway.api.jobset import EmbeddedMetadata, JobSet, LabelsAndAnnotations, Pods, Required
 from slipway.api.kubeflow import MAX_REPLICAS
 from slipway.kube.crds import rule
 from slipway.kube.objects import Json, Named, Record, Resource
@@ -40,25 +40,33 @@ _Processes = Annotated[
 
 
 class EnvTarget(Record, frozen=True):
+    """Containers, besides the trainer's, that get torchrun's variables."""
+
     job_name: Required = ""
     container_names: tuple[str, ...] = ()
 
 
 class EnvInjection(Record, frozen=True):
+    """`torch.envInjection`: where else torchrun's variables go."""
+
     targets: tuple[EnvTarget, ...] = ()
 
 
 class Empty(Record, frozen=True):
-    pass
+    """A mapping that matters only by being present, as in `jax: {}`."""
 
 
 class TorchPolicy(Record, frozen=True):
+    """`mlPolicy.torch`: the nodes are wired for torchrun."""
+
     env_injection: EnvInjection = EnvInjection()
     num_proc_per_node: _Processes = None
     elastic_policy: Annotated[Empty | None, about("Refused.", extensible=True)] = None
 
 
 class MpiPolicy(Record, frozen=True):
+    """`mlPolicy.mpi`: a launcher reaches the nodes by SSH."""
+
     num_proc_per_node: Annotated[int, about("Slots of each node.", minimum=1, default=1)] = 1
     mpi_implementation: Annotated[str, about("Whose mpirun it is.", enum=["OpenMPI"], default="OpenMPI")] = (
         "OpenMPI"
@@ -68,6 +76,8 @@ class MpiPolicy(Record, frozen=True):
 
 
 class MlPolicy(Record, frozen=True):
+    """How many nodes there are, and which framework's variables they get."""
+
     num_nodes: Annotated[int, about(minimum=1, maximum=MAX_REPLICAS, default=1)] = 1
     torch: TorchPolicy | None = None
     mpi: MpiPolicy | None = None
@@ -77,31 +87,43 @@ class MlPolicy(Record, frozen=True):
 
 
 class Coscheduling(Record, frozen=True):
+    """Gang scheduling by the coscheduling plugin."""
+
     schedule_timeout_seconds: Annotated[int, about(minimum=0)] = 60
 
 
 class NetworkTopology(Record, frozen=True):
+    """Volcano's limits on how far apart the pods may be placed."""
+
     mode: str = ""
     highest_tier_allowed: int | None = None
     highest_tier_name: str = ""
 
 
 class Volcano(Record, frozen=True):
+    """Gang scheduling by Volcano."""
+
     network_topology: NetworkTopology | None = None
 
 
 class PodGroupPolicy(Record, frozen=True):
+    """Which scheduler, if any, places all of a job's pods together."""
+
     coscheduling: Coscheduling | None = None
     volcano: Volcano | None = None
 
 
 class RuntimeSpec(Record, frozen=True):
+    """The spec of a TrainingRuntime or a ClusterTrainingRuntime."""
+
     ml_policy: Annotated[MlPolicy, about("The framework whose variables the nodes get.")] = MlPolicy()
     pod_group_policy: Annotated[PodGroupPolicy, about("Gang scheduling.")] = PodGroupPolicy()
     template: Annotated[JobSet, about("The jobs to run, written as a JobSet.", required=True)] = JobSet()
 
 
 class RuntimeRef(Record, frozen=True):
+    """Names the runtime that a TrainJob is built from."""
+
     name: Annotated[str, about(required=True, maxLength=253)] = ""
     api_group: Annotated[str, about("The runtime's group.", enum=[GROUP], default=GROUP)] = GROUP
     kind: Annotated[
@@ -115,6 +137,8 @@ class RuntimeRef(Record, frozen=True):
 
 
 class Trainer(Record, frozen=True):
+    """`spec.trainer`: what a TrainJob changes in its runtime's `node` container."""
+
     image: str = ""
     command: tuple[str, ...] | None = None
     args: tuple[str, ...] | None = None
@@ -125,6 +149,8 @@ class Trainer(Record, frozen=True):
 
 
 class InitializerSource(Record, frozen=True):
+    """Where a dataset or a model is fetched from."""
+
     storage_uri: Annotated[
         str, about(pattern="^([A-Za-z][-A-Za-z0-9+.]*://.+)?$", example="a URI, such as hf://OWNER/NAME")
     ] = ""
@@ -133,11 +159,15 @@ class InitializerSource(Record, frozen=True):
 
 
 class Initializer(Record, frozen=True):
+    """`spec.initializer`: what is fetched before training begins."""
+
     dataset: InitializerSource | None = None
     model: InitializerSource | None = None
 
 
 class ContainerPatch(Record, frozen=True):
+    """What a runtime patch may change in one container."""
+
     name: Required = ""
     env: _Env = ()
     volume_mounts: tuple[Annotated[Json, about(embeds="VolumeMount")], ...] = ()
@@ -145,6 +175,8 @@ class ContainerPatch(Record, frozen=True):
 
 
 class PodPatch(Record, frozen=True):
+    """What a runtime patch may change in a pod's spec."""
+
     service_account_name: str | None = None
     volumes: tuple[Annotated[Json, about(embeds="Volume")], ...] = ()
     image_pull_secrets: tuple[Named, ...] = ()
@@ -159,38 +191,54 @@ class PodPatch(Record, frozen=True):
 
 
 class PodTemplatePatch(Record, frozen=True):
-    metadata: WrittenMarks = LabelsAndAnnotations()
+    """What a runtime patch may change in a pod template."""
+
+    metadata: EmbeddedMetadata = LabelsAndAnnotations()
     spec: PodPatch = PodPatch()
 
 
 class BatchJobSpecPatch(Record, frozen=True):
+    """What a runtime patch may change in a batch Job's spec."""
+
     template: PodTemplatePatch = PodTemplatePatch()
 
 
 class BatchJobPatch(Record, frozen=True):
-    metadata: WrittenMarks = LabelsAndAnnotations()
+    """What a runtime patch may change in a batch Job's template."""
+
+    metadata: EmbeddedMetadata = LabelsAndAnnotations()
     spec: BatchJobSpecPatch = BatchJobSpecPatch()
 
 
 class ReplicatedJobPatch(Record, frozen=True):
+    """A runtime patch's changes to the replicated job of this name."""
+
     name: Required = ""
     template: BatchJobPatch = BatchJobPatch()
 
 
 class JobSetSpecPatch(Record, frozen=True):
+    """What a runtime patch may change in the JobSet's spec."""
+
     replicated_jobs: tuple[ReplicatedJobPatch, ...] = ()
 
 
 class JobSetPatch(Record, frozen=True):
-    metadata: WrittenMarks = LabelsAndAnnotations()
+    """What a runtime patch may change in the JobSet."""
+
+    metadata: EmbeddedMetadata = LabelsAndAnnotations()
     spec: JobSetSpecPatch = JobSetSpecPatch()
 
 
 class RuntimeSpecPatch(Record, frozen=True):
+    """The top of a runtime patch. It is nested as the runtime's spec is."""
+
     template: JobSetPatch = JobSetPatch()
 
 
 class RuntimePatch(Record, frozen=True):
+    """An entry of `spec.runtimePatches`: one owner's changes to the runtime."""
+
     manager: Annotated[
         str, about("Who owns this patch, as in example.com/team.", required=True, maxLength=253)
     ] = ""
@@ -199,10 +247,14 @@ class RuntimePatch(Record, frozen=True):
 
 
 class TemplateOverride(PodTemplatePatch, frozen=True):
+    """An entry of `podTemplateOverrides`, which Trainer 2.1 had in place of runtime patches."""
+
     target_jobs: Annotated[tuple[Named, ...], about(required=True)] = ()
 
 
 class SpecOverride(PodPatch, frozen=True):
+    """An entry of `podSpecOverrides`, which Trainer 2.0 had in place of runtime patches."""
+
     target_jobs: Annotated[tuple[Named, ...], about(required=True)] = ()
 
 
@@ -220,13 +272,17 @@ _FIXED = (
 )
 
 
-def _unchanged(path: str) -> str:
-    # Comparing two optional values would be shorter, but the server cannot price that.
+def _is_present(root: str, path: str) -> str:
     steps = path.split(".")
-    now, before = (
-        " && ".join(f"has({'.'.join([root, *steps[:depth]])})" for depth in range(1, len(steps) + 1))
-        for root in ("self", "oldSelf")
-    )
+    prefixes = (".".join(steps[:depth]) for depth in range(1, len(steps) + 1))
+    return " && ".join(f"has({root}.{prefix})" for prefix in prefixes)
+
+
+def _unchanged(path: str) -> str:
+    """A CEL expression that holds if an update leaves the field at `path` as it was, present or absent."""
+    # Comparing two optional values would be shorter, but the server cannot price that.
+    now = _is_present("self", path)
+    before = _is_present("oldSelf", path)
     return f"({now} ? {before} && self.{path} == oldSelf.{path} : !({before}))"
 
 
@@ -240,6 +296,8 @@ TRAIN_JOB_RULES = [
 
 
 class TrainJobSpec(Record, frozen=True):
+    """A TrainJob's spec: a runtime, and what to change in it."""
+
     runtime_ref: Annotated[RuntimeRef, about("The runtime that it is built from.", required=True)] = (
         RuntimeRef()
     )
@@ -273,6 +331,8 @@ class TrainJobSpec(Record, frozen=True):
 
 
 class TrainCondition(Record, frozen=True):
+    """An entry of a TrainJob's `status.conditions`."""
+
     type: str
     status: str
     reason: str
@@ -282,7 +342,10 @@ class TrainCondition(Record, frozen=True):
 
 
 class JobCounts(Record, frozen=True):
-    """Of jobs, not pods. With no defaults, since the SDK cannot do without a zero."""
+    """An entry of `status.jobsStatus`. It counts jobs, not pods.
+
+    No field has a default, since a default is left out of the JSON and the SDK needs every zero.
+    """
 
     name: str
     ready: int
@@ -293,6 +356,8 @@ class JobCounts(Record, frozen=True):
 
 
 class TrainJobStatus(Record, frozen=True):
+    """A TrainJob's status as the Kubeflow SDK reads it, with our own state under `slipway`."""
+
     conditions: tuple[TrainCondition, ...] = ()
     jobs_status: tuple[JobCounts, ...] = ()
     start_time: datetime | None = None

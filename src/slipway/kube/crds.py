@@ -10,10 +10,12 @@ _EMBEDDED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers"
 
 
 def rule(expression: str, message: str) -> Json:
+    """An entry of `x-kubernetes-validations`."""
     return {"rule": expression, "message": message}
 
 
 def column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> Json:
+    """A column of `kubectl get`. A `wide` one shows only with `-o wide`."""
     return {"name": name, "type": kind, "jsonPath": path, **({"priority": 1} if wide else {})}
 
 
@@ -28,6 +30,7 @@ def definition(
     scale: Json | None = None,
     short_names: Sequence[str] = (),
 ) -> Json:
+    """The whole CustomResourceDefinition of `resource`."""
     root = _structural(schema)
     # The server owns the top-level metadata, and allows no schema for it.
     root["properties"]["metadata"] = {"type": "object"}
@@ -63,6 +66,7 @@ def definition(
 
 
 def _structural(schema: Schema) -> Schema:
+    """Turn one of our schemas into one that the API server accepts in a CRD."""
     if schema.get("format") == "quantity":
         # Any type that a CRD can state would refuse `cpu: 0.5`, which a pod accepts.
         return {"x-kubernetes-preserve-unknown-fields": True}

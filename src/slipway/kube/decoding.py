@@ -27,7 +27,7 @@ _SMALL_FIELD = 100
 
 
 def decode_json(data: bytes | msgspec.Raw, into: type[T]) -> T:
-    """The API server stores values that are 10,000 levels deep, and Python's stack holds a tenth of that."""
+    """Decode JSON of any depth. The API server stores 10,000 levels, and Python's stack holds fewer."""
     try:
         return msgspec.json.decode(data, type=into)
     except RecursionError:
@@ -80,6 +80,8 @@ def _unreadable(workload: Workload, cause: str) -> Unreadable:
 
 
 def _readable_fields(manifest: Json, record: type[T]) -> T:
+    """Decode `manifest` without those of its top-level and metadata fields that have the wrong type."""
+
     def decoded(fields: Json) -> T:
         return msgspec.json.decode(msgspec.json.encode(fields), type=record)
 

@@ -9,4 +9,6 @@ def duration(seconds: float) -> str:
         return f"{days:.0f}d{hours % 24:.0f}h"
     if hours:
         return f"{hours:.0f}h{minutes % 60:.0f}m"
-    return f"{minutes:.0f}m{seconds % 60 // 1:.0f}s" if minutes > 0 else f"{max(seconds, 0) // 1:.0f}s"
+    if minutes > 0:
+        return f"{minutes:.0f}m{int(seconds % 60)}s"
+    return f"{int(max(seconds, 0))}s"

@@ -43,7 +43,7 @@ class Bounds:
 
 
 def amount_in(amounts: Json, resource: str) -> Decimal | None:
-    """None too for what is no quantity: the API server names that itself."""
+    """The amount of `resource`, or None if it is absent or is no quantity. The API server reports those."""
     try:
         return parse_quantity(amounts[resource])
     except (KeyError, ValueError):
@@ -53,7 +53,11 @@ def amount_in(amounts: Json, resource: str) -> Decimal | None:
 def bounds_of(
     limit_ranges: Iterable[RelatedObject], resource: str, *, is_main: bool, beside: Decimal = Decimal(0)
 ) -> Bounds:
-    """A pod's minimum falls on its main container. `beside` is what the others take of a pod's maximum."""
+    """Combine a namespace's LimitRanges into the bounds for one container.
+
+    A minimum for the whole pod falls on its main container. `beside` is how much of a maximum for the whole
+    pod the other containers take.
+    """
     bounds = Bounds()
     for item in _items(limit_ranges):
         least = amount_in(item.min, resource)

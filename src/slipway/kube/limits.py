@@ -30,7 +30,8 @@ def cut_to_depth(body: Json) -> bool:
             return False
     was_cut = False
     for holder in level:
-        for key in holder if isinstance(holder, dict) else range(len(holder)):
+        keys = holder.keys() if isinstance(holder, dict) else range(len(holder))
+        for key in keys:
             if isinstance(holder[key], (dict, list)):
                 holder[key] = CUT_OFF
                 was_cut = True
@@ -38,6 +39,7 @@ def cut_to_depth(body: Json) -> bool:
 
 
 def count_values(value: Any) -> int:
+    """Count the values at every level, without recursion."""
     count = 1
     level = [value] if isinstance(value, (dict, list)) else []
     while level:

@@ -6,6 +6,8 @@ LAST_LINES = 15
 
 
 class LogSource(NamedTuple):
+    """One container of one pod, whose log can be read."""
+
     pod: str
     container: str
     # Whether the pod has other containers that its lines could be taken for.

@@ -18,6 +18,7 @@ PROBE_ACTIONS = {"exec", "httpGet", "tcpSocket", "grpc"}
 
 
 def merge(base: Json, over: Json) -> Json:
+    """Return `base` with `over` laid on it: mappings are merged, and so are the lists in _KEYS and `env`."""
     merged = dict(base)
     for name, value in over.items():
         below = base.get(name)

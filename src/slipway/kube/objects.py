@@ -37,7 +37,7 @@ def _first_seen(value: Hashable) -> Hashable:
 
 
 def one_copy(value: H) -> H:
-    """An equal value that is in memory already, if one came by lately. A job's children are much alike."""
+    """Return an equal value that is in memory already, if one was seen lately, so that only one is kept."""
     return cast(H, _first_seen(value))
 
 
@@ -58,7 +58,7 @@ class Resource(Record, frozen=True, cache_hash=True):
     kind: str
     plural: str
     namespaced: bool = True
-    # Served too, with the same schema.
+    # Other versions that the API server serves with the same schema.
     older_versions: tuple[str, ...] = ()
 
     @property
@@ -96,6 +96,8 @@ ROUTE = Resource("route.openshift.io/v1", "Route", "routes")
 
 
 class OwnerReference(Record, frozen=True):
+    """An entry of `metadata.ownerReferences`."""
+
     kind: str
     name: str
     uid: str
@@ -103,6 +105,8 @@ class OwnerReference(Record, frozen=True):
 
 
 class Metadata(Record, frozen=True):
+    """The fields of `metadata` that are read of every object."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -118,10 +122,14 @@ class Metadata(Record, frozen=True):
 
 
 class LabelledMetadata(Metadata, frozen=True):
+    """Metadata with all its labels."""
+
     labels: dict[str, str] = field(default_factory=dict)
 
 
 class WorkloadMetadata(LabelledMetadata, frozen=True):
+    """Metadata with all its labels and annotations."""
+
     annotations: dict[str, str] = field(default_factory=dict)
 
 
@@ -139,6 +147,7 @@ class Workload(Record, frozen=True):
         return f"{self.kind}/{self.metadata.namespace}/{self.metadata.name}"
 
     def as_owner(self) -> Json:
+        """The entry that its children carry in their ownerReferences."""
         identity = {"apiVersion": self.api_version, "kind": self.kind, "name": self.metadata.name}
         return identity | {"uid": self.metadata.uid, "controller": True, "blockOwnerDeletion": True}
 
@@ -152,11 +161,14 @@ class Workload(Record, frozen=True):
             "labels": labels,
             "ownerReferences": [self.as_owner()],
         }
-        body |= {} if spec is None else {"spec": spec}
+        if spec is not None:
+            body["spec"] = spec
         return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, **body}
 
 
 class Named(Record, frozen=True):
+    """A reference to an object by its name alone."""
+
     name: str = ""
 
 
@@ -168,7 +180,7 @@ class RelatedObject(Record, frozen=True):
     status: Json = field(default_factory=dict)
     disabled: bool = False
     secrets: tuple[Named, ...] = ()
-    # Only the keys mean anything.
+    # Holds the keys alone. The values are dropped as the object is decoded.
     data: Json = field(default_factory=dict)
     # By key of `data`, the ConfigMap of CA certificates that its value names.
     ca_config_maps: dict[str, str] = field(default_factory=dict)
@@ -181,6 +193,8 @@ class RelatedObject(Record, frozen=True):
 
 
 class EventSubject(Record, frozen=True):
+    """An Event's `involvedObject`."""
+
     uid: str = ""
     # As in spec.containers{NAME}.
     field_path: str = ""
@@ -195,6 +209,8 @@ class KillEvent(Record, frozen=True):
 
 
 class SelectedSpec(Record, frozen=True):
+    """The parts of a spec that decide whether an Application's member is ready."""
+
     replicas: int = 1
     type: str = ""
 
@@ -208,16 +224,22 @@ class SelectedObject(Record, frozen=True):
 
 
 class ChildLabels(Record, frozen=True):
+    """The only labels that are read of a child. The others would fill the cache."""
+
     attempt: str = field(default="0", name=ATTEMPT_LABEL)
     service: str = field(default="", name=SERVICE_LABEL)
 
 
 class ChildAnnotations(Record, frozen=True):
+    """The only annotations that are read of a child."""
+
     digest: str = field(default="", name=DIGEST_ANNOTATION)
     autoscaler_class: str = field(default="hpa", name=AUTOSCALER_CLASS)
 
 
 class ChildMetadata(Metadata, frozen=True):
+    """A child's metadata. Equal values are shared in memory, since a job may have thousands of children."""
+
     labels: ChildLabels = ChildLabels()
     annotations: ChildAnnotations = ChildAnnotations()
     deletion_grace_period_seconds: int = 0
@@ -267,14 +289,20 @@ class Deployment(ChildWithStatus, frozen=True):
 
 
 class GroupSpec(Record, frozen=True):
+    """The part of a Volcano PodGroup's spec that is read."""
+
     queue: str = ""
 
 
 class PodGroupChild(ChildWithStatus, frozen=True):
+    """A Volcano PodGroup."""
+
     spec: GroupSpec = GroupSpec()
 
 
 class SnapshotData(Record, frozen=True):
+    """The one key that is read of a ConfigMap child."""
+
     runtime: str = ""
 
 
@@ -285,6 +313,8 @@ class RuntimeSnapshot(Child, frozen=True):
 
 
 class Condition(Record, frozen=True):
+    """An entry of a pod's `status.conditions`."""
+
     type: str
     status: str
     reason: str = ""
@@ -292,15 +322,21 @@ class Condition(Record, frozen=True):
 
 
 class Waiting(Record, frozen=True):
+    """The state of a container that is not running yet, or is between restarts."""
+
     reason: str = ""
     message: str = ""
 
 
 class Running(Record, frozen=True):
+    """The state of a container that is running."""
+
     started_at: datetime | None = None
 
 
 class Terminated(Record, frozen=True):
+    """The state of a container that has exited."""
+
     exit_code: int = 0
     reason: str = ""
     finished_at: datetime | None = None
@@ -313,12 +349,16 @@ class Terminated(Record, frozen=True):
 
 
 class ContainerState(Record, frozen=True):
+    """A container's state. At most one of the fields is set."""
+
     waiting: Waiting | None = None
     running: Running | None = None
     terminated: Terminated | None = None
 
 
 class ContainerStatus(Record, frozen=True):
+    """What the kubelet reports of one container."""
+
     name: str
     restart_count: int = 0
     state: ContainerState = ContainerState()
@@ -326,6 +366,8 @@ class ContainerStatus(Record, frozen=True):
 
 
 class PodStatus(Record, frozen=True):
+    """What the kubelet and the scheduler report of a pod."""
+
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -338,15 +380,20 @@ class PodStatus(Record, frozen=True):
 
 
 class PodSpec(Record, frozen=True, gc=False):
+    """The one field of a pod's spec that is read: it shows whether we told the pod to stop."""
+
     active_deadline_seconds: int | None = None
 
 
 class Pod(Child, frozen=True):
+    """A pod, with only the fields that planners read."""
+
     status: PodStatus = PodStatus()
     spec: PodSpec = PodSpec()
 
     @property
     def told_to_stop(self) -> bool:
+        """Whether we ended the pod through its activeDeadlineSeconds, which keeps its log."""
         return self.spec.active_deadline_seconds == STOP_DEADLINE
 
     @property
@@ -355,6 +402,7 @@ class Pod(Child, frozen=True):
 
     @property
     def attempt(self) -> int:
+        """The attempt of the job that the pod was created for."""
         label = self.metadata.labels.attempt
         return int(label) if label.isdecimal() else 0
 
@@ -387,4 +435,5 @@ _CHILD_RECORDS: dict[Resource, type[Child]] = {
 
 
 def child_record(resource: Resource) -> type[Child]:
+    """The record into which children of this kind are decoded."""
     return _CHILD_RECORDS.get(resource, Child)

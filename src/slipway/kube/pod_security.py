@@ -5,7 +5,7 @@ from slipway.kube.objects import Json
 
 
 def restricted(user: int | None = None) -> Json:
-    """A container's securityContext. The kubelet refuses an image that names no numeric user, given none."""
+    """A container's securityContext. With no `user`, the image must name a numeric user other than root."""
     context: Json = {
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},

@@ -12,9 +12,9 @@ from slipway.kube.validate import check_unpruned
 MAX_NAME = 63
 SERVICE_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
-# Of the mounts that name no volume, this many are told the nearest name.
 # The reason of a problem with a mount that names no volume of its pod.
 UNKNOWN_VOLUME = "UnknownVolume"
+# Of such mounts, this many are told the nearest name.
 _MAX_SUGGESTIONS = 10
 
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -40,6 +40,7 @@ def check_workload_name(name: str, longest_service: str) -> Iterator[Problem]:
 
 
 def check_room(longest_child: str, kind: str) -> Iterator[Problem]:
+    """Refuse a workload's name if that of its longest child, a `kind`, would be too long."""
     if (excess := len(longest_child) - MAX_NAME) > 0:
         cause = f"is too long: the {kind} {quoted(longest_child)} would pass {MAX_NAME} characters"
         yield Problem(("metadata", "name"), cause, f"shorten it by {excess}")
@@ -57,6 +58,7 @@ def check_metadata(metadata: Json, path: FieldPath) -> Iterator[Problem]:
 
 
 def containers_of(spec: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Json]]:
+    """Each container of a pod spec, init containers first, with its path."""
     for group in ("initContainers", "containers"):
         for index, container in enumerate(spec.get(group, ())):
             yield (*path, group, index), container
@@ -127,4 +129,5 @@ def _check_variable(variable: Json, path: FieldPath) -> Iterator[Problem]:
 
 
 def escapes(relative_path: str) -> bool:
+    """Whether a path leads out of the folder that it is relative to."""
     return relative_path.startswith("/") or ".." in relative_path.split("/")

@@ -76,6 +76,7 @@ _NOT_OF_PODS = {"LabelSelector", "ObjectMeta"}
 
 @cache
 def _growing_types() -> set[str]:
+    """The types within a pod to which a newer Kubernetes may have added fields."""
     found = {"PodSpec"}
     waiting = [_definitions()["PodSpec"]]
     while waiting:
@@ -90,6 +91,7 @@ def _growing_types() -> set[str]:
 
 @cache
 def kubernetes_schema(name: str) -> Schema:
+    """The schema of one of Kubernetes's own types, such as PodSpec, with its references expanded."""
     schema = _expand(_definitions()[name])
     if name in _growing_types() and "properties" in schema:
         schema = schema | {"properties": schema["properties"] | _LATER_FIELDS.get(name, {}), "grows": True}
@@ -111,6 +113,7 @@ def _expand(schema: Schema) -> Schema:
 
 @cache
 def record_schema(record: type) -> Schema:
+    """Derive a schema from a record's fields and their `about` annotations."""
     return _derive(inspect.type_info(record))
 
 
@@ -166,6 +169,7 @@ def extensible(schema: Schema) -> Schema:
 
 
 def object_schema(spec: Schema, status: Schema) -> Schema:
+    """The schema of a whole object that has this spec and this status."""
     fields = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}
     return {
         "type": "object",

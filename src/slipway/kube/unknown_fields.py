@@ -40,6 +40,7 @@ def may_be_newer_choice(value: str, choices: Iterable[str]) -> bool:
 
 
 def advise(key: str, ancestry: Ancestry) -> Advice:
+    """Suggest the field that was meant: a sibling with a similar name, or the same name at another level."""
     path, schema = ancestry[-1]
     siblings = schema["properties"]
     match = closest(key, siblings, cutoff=0.8)
@@ -71,6 +72,7 @@ def _is_misindented(key: str, ancestry: Ancestry) -> bool:
 
 
 def _nearest_home(key: str, ancestry: Ancestry) -> FieldPath | None:
+    """The nearest place in the object where a field of this name belongs."""
     homes = (
         (climb + descent, (*path, key))
         for climb, (start, schema) in enumerate(reversed(ancestry))
@@ -80,6 +82,7 @@ def _nearest_home(key: str, ancestry: Ancestry) -> FieldPath | None:
 
 
 def _mappings_with(key: str, start: FieldPath, schema: Schema, reach: int) -> Iterator[tuple[int, FieldPath]]:
+    """Find the nearest mapping below `start` that has the field, within `reach` levels, and its distance."""
     queue = deque([(0, start, schema)])
     while queue:
         distance, path, schema = queue.popleft()

@@ -35,6 +35,8 @@ _FOUND = {
 
 @dataclass
 class Validated:
+    """The outcome of checking one value against a schema."""
+
     # The value without its faulty parts, so that further rules can trust its types.
     value: Json = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -48,6 +50,7 @@ class Validated:
 
 
 def validate(value: Json, schema: Schema) -> Validated:
+    """Check `value`, and also return it without its faulty parts."""
     result = Validated()
     result.value = _visit(value, schema, (), (), result)
     return result
@@ -113,6 +116,7 @@ def _is_newer_choice(value: Any, schema: Schema) -> bool:
 
 
 def _pass_on(path: FieldPath, unknown: str, remedy: str, result: Validated) -> None:
+    """Warn of something that only a newer Kubernetes may know. It stays in the value."""
     cause = f"{unknown} in Kubernetes {NEWEST_KUBERNETES}, so only a newer cluster could make the pod"
     result.warnings.append(Problem(path, cause, remedy, warning=True))
 
@@ -142,6 +146,7 @@ def check_unpruned(value: Any, schema: Schema, path: FieldPath, ancestry: Ancest
 
 
 def _type_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
+    """The cause and the remedy, if the value has the wrong type."""
     # Never the value itself: it may be a Secret's.
     found = _FOUND.get(type(value), "empty")
     if schema.get("x-kubernetes-int-or-string") or schema.get("format") == "quantity":
@@ -166,6 +171,7 @@ def _type_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
 
 
 def _value_fault(value: Any, schema: Schema) -> tuple[str, str] | None:
+    """The cause and the remedy, if a value of the right type is not allowed."""
     # To Kubernetes's own types, which have no descriptions here, an empty choice means the default.
     if "enum" in schema and (value or "description" in schema) and value not in schema["enum"]:
         return f"{quoted(value)} is not allowed", suggest(value, schema["enum"])

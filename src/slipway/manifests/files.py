@@ -17,16 +17,18 @@ _PARAMETER = re.compile(r"\$\{(\w+)\}|\$\{\{(\w+)\}\}")
 
 def read_manifests(names: Sequence[str]) -> tuple[list[Document], list[Finding]]:
     """Return every object that has an `apiVersion` and a `kind`, and whatever else was wrong."""
-    return _sorted_out([result for name in dict.fromkeys(names) for result in _read(name)])
+    return _separate([result for name in dict.fromkeys(names) for result in _read(name)])
 
 
 def parse_manifests(name: str, data: bytes) -> tuple[list[Document], list[Finding]]:
-    """The same, for what is in no file."""
-    return _sorted_out(list(_parse(name, data)))
+    """Do as `read_manifests` does, for bytes that come from no file. `name` stands in the findings."""
+    return _separate(list(_parse(name, data)))
 
 
-def _sorted_out(results: list[Document | Finding]) -> tuple[list[Document], list[Finding]]:
-    return [r for r in results if isinstance(r, Document)], [r for r in results if isinstance(r, Finding)]
+def _separate(results: list[Document | Finding]) -> tuple[list[Document], list[Finding]]:
+    documents = [result for result in results if isinstance(result, Document)]
+    findings = [result for result in results if isinstance(result, Finding)]
+    return documents, findings
 
 
 def _read(name: str) -> Iterator[Document | Finding]:
@@ -67,6 +69,7 @@ def _read_folder(name: str) -> Iterator[Document | Finding]:
 
 
 def _unwrap(document: Document) -> Iterator[Document | Finding]:
+    """Yield the object itself or, for a List or a Template, each object in it."""
     value = document.value
     if not isinstance(value, dict):
         remedy = "write a mapping with apiVersion, kind and metadata, and separate objects with ---"
@@ -101,7 +104,10 @@ def _unwrap_template(document: Document) -> Iterator[Document | Finding]:
     """Fill in an OpenShift Template's parameters from their own values."""
     values: dict[str, str] = {}
     parameters = document.value.get("parameters", [])
-    for index, parameter in enumerate(parameters if isinstance(parameters, list) else [None]):
+    if not isinstance(parameters, list):
+        yield document.locate(Problem(("parameters",), "must be a list", "write `- name: NAME`"))
+        parameters = []
+    for index, parameter in enumerate(parameters):
         path = ("parameters", index)
         if not isinstance(parameter, dict) or not isinstance(parameter.get("name"), str):
             yield document.locate(Problem(path, "a parameter needs a name", "write `- name: NAME`"))
@@ -128,6 +134,8 @@ def _unwrap_template(document: Document) -> Iterator[Document | Finding]:
 
 
 class _Filler:
+    """Replaces ${NAME} and ${{NAME}} throughout a value. Raises OverflowError past the size limit."""
+
     def __init__(self, values: dict[str, str]) -> None:
         self._values = values
         self._room = MAX_CHARACTERS

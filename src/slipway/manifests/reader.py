@@ -28,6 +28,8 @@ _JSON_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re
 
 @dataclass(frozen=True)
 class Document:
+    """One object from a file, with the line on which each of its fields stands."""
+
     file: str
     value: Any
     lines: dict[FieldPath, int]
@@ -35,6 +37,7 @@ class Document:
     root: FieldPath = ()
 
     def locate(self, problem: Problem) -> Finding:
+        """Place a problem at its field's line or, for an absent field, at the nearest one around it."""
         path = self.root + problem.path
         while path not in self.lines:
             path = path[:-1]
@@ -63,7 +66,7 @@ def read_documents(file: str, data: bytes, *, nulls: bool = False) -> tuple[list
         cause = f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB"
         return [], [Finding(file, 0, Problem((), cause, "split it, and keep data in a volume"))]
     reader = _Reader(file, nulls)
-    # Files that were joined with `cat` each bring their own mark.
+    # Files that were joined with `cat` each bring their own byte order mark.
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     try:
         for first_line, part in _split_json(data) or [(1, data)]:
@@ -91,7 +94,7 @@ def _split_json(data: bytes) -> list[tuple[int, bytes]] | None:
             part = text[start:end].replace("\t", " ")
             parts.append((line, _JSON_ESCAPE.sub(_join_surrogates, part).encode()))
             start = end
-            line = line + part.count("\n")
+            line += part.count("\n")
     except (ValueError, RecursionError):
         return None
     return parts
@@ -206,7 +209,8 @@ class _Reader:
     def _fill_list(self, node: _Node, path: FieldPath) -> None:
         node.value = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            node.value.append(item := self._node(event, (*path, len(node.value))))
+            item = self._node(event, (*path, len(node.value)))
+            node.value.append(item)
             node.height = max(node.height, item.height + 1)
 
     def _fill_mapping(self, node: _Node, path: FieldPath) -> None:
@@ -236,8 +240,10 @@ def _key_text(key: _Node, path: FieldPath) -> str:
 
 
 def _merge_sources(sources: _Node, line: int, path: FieldPath) -> dict[str, tuple[int, _Node]]:
+    """The fields that a YAML merge key (`<<`) brings. Of several sources, the first wins."""
     merged: dict[str, tuple[int, _Node]] = {}
-    for source in reversed(sources.value) if isinstance(sources.value, list) else [sources]:
+    nodes = sources.value if isinstance(sources.value, list) else [sources]
+    for source in reversed(nodes):
         if not isinstance(source.value, dict):
             raise _UnreadableError(line, path, "<< can only merge mappings", "give it the alias of a mapping")
         merged |= source.value
@@ -245,6 +251,7 @@ def _merge_sources(sources: _Node, line: int, path: FieldPath) -> dict[str, tupl
 
 
 def _plain(node: _Node, path: FieldPath, lines: dict[FieldPath, int], nulls: bool) -> Any:
+    """Turn a node into plain dicts and lists, and record each field's line in `lines`."""
     if isinstance(node.value, list):
         lines.update(((*path, index), item.line) for index, item in enumerate(node.value))
         return [_plain(item, (*path, index), lines, nulls) for index, item in enumerate(node.value)]

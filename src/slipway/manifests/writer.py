@@ -15,8 +15,12 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    # PyYAML would leave `1e-3` and `y` bare, which kubectl takes for a number and a boolean.
-    style = "|" if "\n" in text else "" if isinstance(scalars.resolve(text), str) else '"'
+    style = ""
+    if "\n" in text:
+        style = "|"
+    elif not isinstance(scalars.resolve(text), str):
+        # PyYAML would leave `1e-3` and `y` bare, which kubectl takes for a number and a boolean.
+        style = '"'
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

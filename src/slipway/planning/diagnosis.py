@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from slipway.api.job_state import Failure
 from slipway.kube.logs import LAST_LINES
-from slipway.kube.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
+from slipway.kube.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
 
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
@@ -26,8 +26,9 @@ _ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
 _LONGEST_QUOTE = 500
 _LONGEST_MESSAGE = 2000
-# By a word in the kubelet's reason or the scheduler's message.
+# The advice that ends a message, by a word in the kubelet's reason or the scheduler's message.
 _ADVICE = {
+    "runasnonroot": "give the container a runAsUser, or use an image with a numeric user other than root",
     "image": "check the image's name and the pod's imagePullSecrets",
     "configerror": "create what it names, or correct the reference",
     "persistentvolumeclaim": "create the claim, or see why it is not bound",
@@ -38,6 +39,7 @@ _ADVICE = {
 
 
 def end_time(pod: Pod) -> datetime | None:
+    """When the last of the pod's containers ended."""
     ends = (container.state.terminated for container in pod.containers)
     return max((end.finished_at for end in ends if end and end.finished_at), default=None)
 
@@ -69,6 +71,7 @@ def turned_away(pod: Pod) -> bool:
 
 
 def has_started(pod: Pod) -> bool:
+    """Whether any container has run, an init container included."""
     return any(map(_has_run, pod.containers))
 
 
@@ -105,7 +108,10 @@ def _is_the_nodes_doing(pod: Pod) -> bool:
 
 
 def _accountable(pod: Pod) -> tuple[ContainerStatus, ...]:
-    """Once the main containers have ended, the kubelet stops the sidecars: their exit says nothing."""
+    """The containers whose exit can explain the pod's.
+
+    Once the main containers have ended, the kubelet stops the sidecars, so their exit codes mean nothing.
+    """
     main = pod.status.container_statuses
     return main if main and all(each.state.terminated for each in main) else pod.containers
 
@@ -124,8 +130,9 @@ def failure_of(pod: Pod) -> Failure:
         return Failure(name, _quote(verb, status.message), time=end_time(pod))
     if disrupted(pod):
         target = next((each for each in status.conditions if each.type == "DisruptionTarget"), None)
-        deleted_at = pod.metadata.deletion_timestamp
-        asked_at = deleted_at and deleted_at - timedelta(seconds=pod.metadata.deletion_grace_period_seconds)
+        # A deletionTimestamp is the end of the grace period, not its start.
+        due = pod.metadata.deletion_timestamp
+        asked_at = due - timedelta(seconds=pod.metadata.deletion_grace_period_seconds) if due else None
         cause = _quote("was removed while it ran", target.message if target else "")
         return Failure(name, cause, time=asked_at or end_time(pod))
     return earliest(exits) or Failure(name, _quote("failed", status.message))
@@ -140,11 +147,14 @@ def crashes(pod: Pod) -> Iterator[Failure]:
 
 
 def earliest(failures: Iterable[Failure]) -> Failure | None:
-    """The first to fail is the cause; its peers usually just lose their connection to it."""
-    # Within one second, a kill from outside comes before an error that a program raised.
-    return min(
-        failures, key=lambda each: (each.time or _UNKNOWN_TIME, 0 < (each.exit_code or 0) < 128), default=None
-    )
+    """Return the failure that came first. The later ones usually just lost their connection to it."""
+    return min(failures, key=_order_in_time, default=None)
+
+
+def _order_in_time(failure: Failure) -> tuple[datetime, bool]:
+    # Times are whole seconds. Within one, a kill from outside comes before an error that a program raised.
+    is_the_programs_own = 0 < (failure.exit_code or 0) < 128
+    return failure.time or _UNKNOWN_TIME, is_the_programs_own
 
 
 def trouble(pod: Pod) -> Event | None:
@@ -159,7 +169,7 @@ def trouble(pod: Pod) -> Event | None:
             message = _quote(
                 f"{name} cannot start container {container.name} ({waiting.reason})", waiting.message
             )
-            return Event(waiting.reason, _advise(message, waiting.reason), warning=True)
+            return Event(waiting.reason, _advise(message, _evidence(waiting)), warning=True)
         if end and end.failed:
             message = f"{exit_of(pod, container, end)}; restarts so far: {container.restart_count}"
             return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
@@ -173,7 +183,7 @@ def trouble(pod: Pod) -> Event | None:
 
 
 def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: bool = False) -> Failure:
-    """With `quote`, the last line of the container's termination message follows the cause."""
+    """Describe one container's exit. `quote` adds the last line of its termination message."""
     details = [_SIGNALS.get(end.exit_code, ""), "out of memory" if end.reason == "OOMKilled" else ""]
     cause = f"{'failed' if end.exit_code else 'ended'} with exit code {end.exit_code}"
     if end.reason == KILLED_BY_PROBE:
@@ -186,6 +196,11 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
         cause = _quote(cause, end.message.strip().rpartition("\n")[2].removeprefix("error: "))
     last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
     return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines)
+
+
+def _evidence(waiting: Waiting) -> str:
+    # The kubelet has one reason for a missing Secret and for an image that would run as root.
+    return "runAsNonRoot" if "runAsNonRoot" in waiting.message else waiting.reason
 
 
 def _advise(sentence: str, evidence: str) -> str:

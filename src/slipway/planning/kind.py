@@ -18,7 +18,7 @@ class Template(NamedTuple):
     spec: Json
     main_container: str
     replicas: int
-    # From a runtime and the workload together, so that the paths within it are in no file.
+    # It was merged from a runtime and the workload, so a path within it points at no line of a file.
     assembled: bool = False
 
 
@@ -28,9 +28,11 @@ class Definition(Protocol):
     @property
     def resource(self) -> Resource: ...
 
-    def schema(self) -> Schema: ...
+    def schema(self) -> Schema:
+        """The schema of a whole object, for checking files without a cluster."""
 
-    def crd(self) -> Json: ...
+    def crd(self) -> Json:
+        """The CustomResourceDefinition."""
 
     def check(self, workload: Workload) -> Iterator[Problem]:
         """Apply the rules that the schema cannot state. Fields may be absent, but not mistyped."""
@@ -40,7 +42,8 @@ class Controlled(Definition, Protocol):
     """A kind whose objects the operator plans."""
 
     @property
-    def children(self) -> Sequence[Resource]: ...
+    def children(self) -> Sequence[Resource]:
+        """The kinds of object that it creates. The operator watches these."""
 
     @property
     def child_label(self) -> str:
@@ -50,7 +53,8 @@ class Controlled(Definition, Protocol):
     def long_running(self) -> bool:
         """Whether it runs until it is stopped. Its pods are then its Deployments', not its own."""
 
-    def plan(self, workload: Workload, observed: Observed) -> Plan: ...
+    def plan(self, workload: Workload, observed: Observed) -> Plan:
+        """Decide the status and the children. This is pure: it reads nothing but its arguments."""
 
 
 class Kind(Controlled, Protocol):
@@ -66,12 +70,13 @@ class Kind(Controlled, Protocol):
         """The version that its author chose, and through which it is to be edited."""
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
-        """Raises BlockedError if something that they are built from is missing."""
+        """The workload's pod specs. Raises BlockedError if something that they are built from is missing."""
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
-        """Say what, beyond `check`, the objects around a valid workload would make of it."""
+        """Find the problems that depend on other objects, such as a missing runtime."""
 
     def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
         """Say that the workload is not being looked after, and touch nothing."""
 
-    def summarize(self, workload: Workload) -> Summary: ...
+    def summarize(self, workload: Workload) -> Summary:
+        """Put the stored status in the terms that commands and the dashboard show."""

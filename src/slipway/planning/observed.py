@@ -13,6 +13,8 @@ from slipway.planning.summary import Summary
 
 
 class Address(NamedTuple):
+    """Where a pod can be reached."""
+
     host: str
     port: int
 
@@ -24,23 +26,30 @@ class LogActivity(NamedTuple):
     """What a backend found when it last read a workload's logs."""
 
     read_at: datetime
-    # If they could not be read, that counts as a line.
+    # A log that could not be read counts as one that has just written a line, and so never as silence.
     last_line_at: datetime | None
     error: str = ""
 
 
 class Peers(Protocol):
+    """Tells a planner at which address the pods of a workload find each other."""
+
     def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
         """Say where to reach `port` of the pod `replica`, whose DNS name on a cluster is `name`."""
 
 
 class ClusterPeers:
+    """On a cluster, a pod is reached by its DNS name and its own port."""
+
     def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
         return Address(name, port)
 
 
 class Lookup(Protocol):
-    """Objects that are not a workload's children. To ask for one is to be woken when it changes."""
+    """Finds objects that are not a workload's children, such as runtimes and Secrets.
+
+    The operator records what a planner asked for, and plans the workload again when that changes.
+    """
 
     @property
     def sees_all_objects(self) -> bool:
@@ -50,16 +59,22 @@ class Lookup(Protocol):
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]: ...
 
-    def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]: ...
+    def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]:
+        """The objects of one kind among which an Application selects its members."""
 
-    def kill_events(self, namespace: str) -> Sequence[KillEvent]: ...
+    def kill_events(self, namespace: str) -> Sequence[KillEvent]:
+        """The kubelet's events about containers that it killed."""
 
-    def has_resource(self, resource: Resource) -> bool: ...
+    def has_resource(self, resource: Resource) -> bool:
+        """Whether the API server has this kind."""
 
-    def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None: ...
+    def summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
+        """The state of another workload, if it exists."""
 
 
 class KeyPair(NamedTuple):
+    """The SSH keys with which an MPI launcher reaches its workers."""
+
     private: bytes
     public: bytes
 
@@ -75,6 +90,8 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class Observed:
+    """Everything that a planner may know beside the workload: the time, the children and the settings."""
+
     now: datetime
     lookup: Lookup
     children: Mapping[Resource, Mapping[str, Child]] = field(default_factory=dict)
@@ -85,7 +102,7 @@ class Observed:
     # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
     manifest_errors: Mapping[ManifestSource, str] = field(default_factory=dict)
     log_activity: LogActivity | None = None
-    # For SSH. Only a backend can make one; what is merely shown has none.
+    # Randomness is a backend's job. A plan that is only shown gets empty keys.
     new_keys: Callable[[], KeyPair] = lambda: KeyPair(b"", b"")
 
     @property

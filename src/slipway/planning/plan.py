@@ -9,16 +9,11 @@ from typing import NamedTuple
 import msgspec
 
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import (
-    DIGEST_ANNOTATION,
-    Json,
-    Metadata,
-    Resource,
-)
+from slipway.kube.objects import DIGEST_ANNOTATION, Json, Metadata, Resource
 
 # The command of an MPI worker on one machine, where mpirun starts every rank itself.
 IDLE = ["sleep", "31536000"]
-# For one workload. Each is kept in its status, so that it is reported once.
+# The most warnings for one workload. Each is kept in its status, so that it is reported only once.
 MAX_WARNINGS = 20
 
 
@@ -44,11 +39,12 @@ class DesiredChild(NamedTuple):
 
     @classmethod
     def kept_current(cls, resource: Resource, manifest: Json) -> "DesiredChild":
+        """A child that is updated whenever its manifest changes."""
         return cls(resource, manifest["metadata"]["name"], lambda: manifest, stamp(manifest))
 
 
 class Adoption(NamedTuple):
-    """An edit to the owners of an object that is not a child."""
+    """An edit to the ownerReferences of an object that is not a child, as an Application makes."""
 
     resource: Resource
     metadata: Metadata
@@ -57,6 +53,8 @@ class Adoption(NamedTuple):
 
 
 class Event(NamedTuple):
+    """A Kubernetes Event to report on the workload."""
+
     reason: str
     message: str
     warning: bool = False
@@ -64,10 +62,14 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A backend stores `status` first, and only then touches the children that it accounts for."""
+    """What a planner wants for one workload.
+
+    A backend stores `status` first, and only then touches the children. A crash in between therefore never
+    leaves a change that the status does not account for.
+    """
 
     status: Json
-    # Made kind by kind, in this order. Children not listed are deleted; None leaves all as they are.
+    # They are created kind by kind, in this order. Any other child is deleted. None leaves all as they are.
     children: Sequence[DesiredChild] | None = None
     # Reported once, when `status` has been stored.
     events: Sequence[Event] = ()
@@ -79,9 +81,10 @@ class Plan:
     adoptions: Sequence[Adoption] = ()
     # Logs that the backend is to read before it plans again.
     logs_to_check: Sequence[LogSource] = ()
-    # If it ends an attempt, the pods that it takes not to exist. A backend that may have missed one checks.
+    # The plan ends an attempt because these pods seem not to exist. A cache may lag, so the operator asks
+    # the API server about each before it carries the plan out.
     absent: Sequence[str] = ()
-    # What is new in `status` only tells of progress. No plan relies on it, so it may be stored late.
+    # The new status only reports progress. No later plan relies on it, so its write may be deferred.
     routine: bool = False
 
     def seconds_to_wake(self, now: datetime) -> float | None:

@@ -417,3 +417,16 @@ def test_a_role_waits_for_what_it_depends_on(ready, starts):
     assert [
         each.name for each in decide(gang, StoredProgress(Phase.ACTIVE, JobState()), pods, NOON).start
     ] == starts
+
+
+@pytest.mark.parametrize(
+    ("kubelet_says", "advice"),
+    [
+        ("container has runAsNonRoot and image will run as root", "give the container a runAsUser"),
+        ('secret "image-keys" not found', "create what it names"),
+    ],
+)
+def test_a_container_that_cannot_be_configured_gets_the_advice_for_its_cause(kubelet_says, advice):
+    world = started(job(Master=role()))
+    world.set("master-0", waiting("CreateContainerConfigError", kubelet_says)).settle()
+    assert advice in world.message
