@@ -16,7 +16,7 @@ from slipway.client.client import FIELD_MANAGER, ApiError, Client, path_of
 from slipway.errors import UserError
 from slipway.install import inventory, model
 from slipway.install.inventory import NAMESPACE, address, is_ours, resource_of
-from slipway.install.names import DASHBOARD_NAME, NAME, RBAC, title
+from slipway.install.names import DEPLOYMENTS, RBAC, title
 from slipway.install.stored import with_storage_of
 from slipway.install.template import HelmRelease
 from slipway.kube.objects import LAST_APPLIED, Json
@@ -28,6 +28,8 @@ _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "m
 
 
 class Change(NamedTuple):
+    """The creation, update or deletion of one object, which the server has accepted in a dry run."""
+
     # What to send, or None to delete.
     wanted: Json | None
     before: Json | None
@@ -42,53 +44,59 @@ class Change(NamedTuple):
 
     @property
     def action(self) -> str:
-        if self.before is None or self.after is None:
-            return "created" if self.after else "deleted"
-        return "unchanged" if _shown(self.before) == _shown(self.after) else "configured"
+        if self.after is None:
+            return "deleted"
+        if self.before is None:
+            return "created"
+        return "unchanged" if _comparable(self.before) == _comparable(self.after) else "configured"
 
     def diff(self) -> Iterator[str]:
-        before, after = (
-            dump_yaml([_shown(each)]).splitlines() if each else [] for each in (self.before, self.after)
-        )
+        before = _yaml_lines(self.before)
+        after = _yaml_lines(self.after)
         name = title(self.subject)
         return difflib.unified_diff(before, after, f"{name} (now)", f"{name} ({self.action})", lineterm="")
 
 
 async def plan_install(client: Client, release: HelmRelease, take_over: bool) -> list[Change]:
     existing = await inventory.installed(client)
-    ours = [f"Deployment {release.namespace}/{name}" for name in (NAME, DASHBOARD_NAME)]
-    for each in existing:
-        if each["kind"] == "Deployment" and title(each) not in ours:
-            raise UserError(f"Slipway already runs as {title(each)}, and a cluster takes one; uninstall that")
+    ours = [f"Deployment {release.namespace}/{name}" for name in DEPLOYMENTS]
+    for manifest in existing:
+        if manifest["kind"] == "Deployment" and title(manifest) not in ours:
+            raise UserError(
+                f"Slipway already runs as {title(manifest)}, and a cluster takes one; uninstall that"
+            )
     objects = model.installation(release)
-    live = {address(each): await client.get(address(each), Json) for each in objects}
-    _check_owners([each for each in live.values() if each], take_over)
+    live = {address(manifest): await client.get(address(manifest), Json) for manifest in objects}
+    _check_owners([manifest for manifest in live.values() if manifest], take_over)
     home = live[address(model.namespace(release.namespace))]
     if home and home["metadata"].get("deletionTimestamp"):
         raise UserError(f"the namespace {release.namespace} is being deleted; wait until it has gone")
     changes = await _plan_job_set_stand_in(client, release)
-    for each in objects:
-        before = live[address(each)]
-        if before and each["kind"] == CRD.kind:
-            each = with_storage_of(before, each)
+    for manifest in objects:
+        before = live[address(manifest)]
+        if before and manifest["kind"] == CRD.kind:
+            manifest = with_storage_of(before, manifest)
         # A namespace that was there already is someone else's to label.
-        if not (before and each["kind"] == NAMESPACE.kind):
-            homeless = not home and each["metadata"].get("namespace") == release.namespace
-            changes.append(Change(each, before, await _try(client, each, before, homeless)))
-    off = [name for name, on in release.values["components"].items() if not on]
-    stale = [each for each in existing if address(each) not in live] + await inventory.supplied(client, off)
+        if not (before and manifest["kind"] == NAMESPACE.kind):
+            namespace_is_new = not home and manifest["metadata"].get("namespace") == release.namespace
+            after = await _dry_run(client, manifest, before, namespace_is_new)
+            changes.append(Change(manifest, before, after))
+    switched_off = [name for name, on in release.values["components"].items() if not on]
+    stale = [manifest for manifest in existing if address(manifest) not in live]
+    stale += await inventory.supplied(client, switched_off)
     return changes + await plan_removals(client, stale)
 
 
 async def plan_uninstall(client: Client, namespace: str | None) -> list[Change]:
     existing = await inventory.installed(client)
-    operators = [each for each in existing if each["kind"] == "Deployment"]
-    for each in operators:
-        if namespace not in (None, each["metadata"]["namespace"]):
-            raise UserError(f"Slipway is not in the namespace {namespace}: it runs as {title(each)}")
-    rest = [each for each in existing if each not in operators]
+    deployments = [manifest for manifest in existing if manifest["kind"] == "Deployment"]
+    for manifest in deployments:
+        if namespace not in (None, manifest["metadata"]["namespace"]):
+            raise UserError(f"Slipway is not in the namespace {namespace}: it runs as {title(manifest)}")
+    rest = [manifest for manifest in existing if manifest not in deployments]
     supplied = await inventory.supplied(client, COMPONENTS)
-    return await plan_removals(client, operators + supplied + rest + await inventory.idle_guard(client))
+    guard = await inventory.unneeded_deletion_guard(client)
+    return await plan_removals(client, deployments + supplied + rest + guard)
 
 
 async def plan_edit(client: Client, before: Json, path: Sequence[str], value: object) -> Change:
@@ -106,12 +114,14 @@ async def plan_edit(client: Client, before: Json, path: Sequence[str], value: ob
         await send(client, change, _DRY_RUN)
     except ApiError as error:
         # Our rights are tested before any webhook is called, and the old ones will have gone by then.
+        # Only the message tells that the error is a webhook's: its Status has no reason or cause of its own.
         if "webhook" not in str(error):
-            raise ApiError(error.status, f"the cluster refuses to change {title(before)}: {error}") from None
+            raise _reworded(error, f"the cluster refuses to change {title(before)}") from None
     return change
 
 
 async def send(client: Client, change: Change, params: dict[str, str]) -> Json:
+    """Make a change that is not a deletion, and return the server's reply."""
     wanted = change.subject
     before = change.before
     if change.patch:
@@ -139,11 +149,16 @@ async def _plan_job_set_stand_in(client: Client, release: HelmRelease) -> list[C
             " set the value jobSetDefinition to true, or leave trainer out with --components"
         )
     stand_in = jobset_stand_in.definition()
-    return [Change(stand_in, None, await _try(client, stand_in, None, homeless=False))]
+    return [Change(stand_in, None, await _dry_run(client, stand_in, None, namespace_is_new=False))]
 
 
 def _check_owners(live: list[Json], take_over: bool) -> None:
-    foreign = [each["metadata"]["name"] for each in live if each["kind"] == CRD.kind and not is_ours(each)]
+    """Refuse to replace another operator's CRDs, unless that was asked for."""
+    foreign = [
+        manifest["metadata"]["name"]
+        for manifest in live
+        if manifest["kind"] == CRD.kind and not is_ours(manifest)
+    ]
     if foreign and not take_over:
         raise UserError(
             f"another operator installed the CRDs {', '.join(foreign)}; leave their components out with"
@@ -151,36 +166,51 @@ def _check_owners(live: list[Json], take_over: bool) -> None:
         )
 
 
-async def _try(client: Client, wanted: Json, before: Json | None, homeless: bool) -> Json:
+async def _dry_run(client: Client, wanted: Json, before: Json | None, namespace_is_new: bool) -> Json:
+    """Have the server try one write, and return the object as it would be afterwards."""
     # Nothing can be tried in a namespace that does not exist yet, so one that always does stands in.
-    trial = wanted | {"metadata": wanted["metadata"] | {"namespace": "default"}} if homeless else wanted
+    trial = wanted
+    if namespace_is_new:
+        trial = wanted | {"metadata": wanted["metadata"] | {"namespace": "default"}}
     try:
         stored = await send(client, Change(trial, before, None), _DRY_RUN)
     except ApiError as error:
-        if error.status == 404 and "roleRef" in wanted and RBAC in str(error):
+        if error.status == 404 and "roleRef" in wanted and error.details.get("group") == RBAC:
             # Its role is yet to be made, and has passed the same test of our rights.
             return wanted
-        if error.status == 404 and str(error).startswith("HTTP 404"):
+        if error.status == 404 and not error.reason:
+            # For an API group that it does not serve, the server answers in plain text, with no Status.
             raise UserError(f"the cluster has no kind {wanted['kind']} in {wanted['apiVersion']}") from None
-        raise ApiError(error.status, f"the cluster refuses {title(wanted)}: {error}") from None
+        raise _reworded(error, f"the cluster refuses {title(wanted)}") from None
     return stored if before else wanted
 
 
+def _reworded(error: ApiError, context: str) -> ApiError:
+    return ApiError(error.status, f"{context}: {error}", error.reason, error.details)
+
+
 async def plan_removals(client: Client, objects: list[Json]) -> list[Change]:
-    for each in objects:
-        await inventory.try_removal(client, each)
-    return [Change(None, each, None) for each in objects]
+    for manifest in objects:
+        await inventory.try_removal(client, manifest)
+    return [Change(None, manifest, None) for manifest in objects]
 
 
-def _shown(each: Json) -> Json:
-    metadata = {key: value for key, value in each["metadata"].items() if key not in _SERVER_OWNED}
+def _yaml_lines(manifest: Json | None) -> list[str]:
+    return dump_yaml([_comparable(manifest)]).splitlines() if manifest else []
+
+
+def _comparable(manifest: Json) -> Json:
+    """The object as a diff shows it: without its status, and without the fields that the server sets."""
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_OWNED}
     if annotations := metadata.get("annotations"):
         metadata["annotations"] = {key: value for key, value in annotations.items() if key != LAST_APPLIED}
-    shown = {key: value for key, value in each.items() if key != "status"} | {"metadata": metadata}
-    if each["kind"] == CRD.kind:
+    shown = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
+    if manifest["kind"] == CRD.kind:
         # A schema is thousands of lines.
-        versions = [it | {"schema": _digest(it.get("schema"))} for it in each["spec"]["versions"]]
-        shown["spec"] = each["spec"] | {"versions": versions}
+        versions = [
+            version | {"schema": _digest(version.get("schema"))} for version in manifest["spec"]["versions"]
+        ]
+        shown["spec"] = manifest["spec"] | {"versions": versions}
     return shown
 
 

@@ -1,4 +1,4 @@
-"""Spells the model as a Helm chart."""
+"""Writes the installation as a Helm chart."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from slipway.api import jobset_stand_in
 from slipway.api.jobset_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
 from slipway.install import deployment, model, monitoring, values
 from slipway.install.names import NAME
-from slipway.install.template import MORE, Each, IfSet, TemplateValue, When, any_of, value
+from slipway.install.template import MORE, Each, IfSet, TemplateValue, When, value
 from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 from slipway.registry.components import COMPONENTS
@@ -67,23 +67,28 @@ def file_of(kind: str) -> str:
 def compact(crd: Json) -> str:
     """Put each schema on one line. Indented, they are three times the size, and a release holds 1 MiB."""
     versions = crd["spec"]["versions"]
-    schemas = (json.dumps(each["schema"], separators=(",", ":")) for each in versions)
-    outline = crd | {"spec": crd["spec"] | {"versions": [each | {"schema": "SCHEMA"} for each in versions]}}
+    schemas = (json.dumps(version["schema"], separators=(",", ":")) for version in versions)
+    outline = crd | {
+        "spec": crd["spec"] | {"versions": [version | {"schema": "SCHEMA"} for version in versions]}
+    }
     return re.sub("(?<=schema: )SCHEMA", lambda _: next(schemas), dump_yaml([outline]))
 
 
 def _values_file() -> str:
-    return "".join(
-        (f"\n# {values.DESCRIPTIONS[key]}\n" if key in values.DESCRIPTIONS else "") + dump_yaml([{key: it}])
-        for key, it in values.defaults().items()
-    )
+    text = ""
+    for key, default in values.defaults().items():
+        if key in values.DESCRIPTIONS:
+            text += f"\n# {values.DESCRIPTIONS[key]}\n"
+        text += dump_yaml([{key: default}])
+    return text
 
 
 def _definitions() -> Iterator[str]:
-    for kind in dict.fromkeys(kind for each in COMPONENTS.values() for kind in each.kinds):
-        users = [value(f"components.{name}") for name, each in COMPONENTS.items() if kind in each.kinds]
-        get = _action(f'.Files.Get "{DEFINITIONS_FOLDER}/{file_of(kind)}"')
-        yield from _block(f"if {(any_of(users) if users[1:] else users[0]).helm}", ["---", get])
+    for name, component in COMPONENTS.items():
+        installed = value(f"components.{name}")
+        for kind in component.kinds:
+            get = _action(f'.Files.Get "{DEFINITIONS_FOLDER}/{file_of(kind)}"')
+            yield from _block(f"if {installed.helm}", ["---", get])
 
 
 def _job_set_hook() -> Iterator[str]:
@@ -129,7 +134,7 @@ def _mapping(node: Json, depth: int) -> Iterator[str]:
             yield from _block(f"with {item.helm}", ["{{- " + f"toYaml . | nindent {depth}" + " }}"])
         elif isinstance(item, IfSet):
             content = "{{- " + f"toYaml . | nindent {depth + 2}" + " }}"
-            yield from _block(f"with {item.blank.helm}", [f"{key}:", f"  {content}"])
+            yield from _block(f"with {item.value.helm}", [f"{key}:", f"  {content}"])
         elif isinstance(item, dict) and item:
             yield from (f"{key}:", *(f"  {line}" for line in _mapping(item, depth + 2)))
         elif isinstance(item, list):
@@ -156,5 +161,5 @@ def _scalar(item: Any) -> str:
         # Unlike `quote`, this leaves a number a number.
         return _action(f"{item.helm} | toJson")
     plain = dump_yaml([{"key": item}]).removeprefix("key: ").strip()
-    # Only its first line would be indented.
+    # A scalar of several lines is written as JSON, since only its first line would be indented.
     return json.dumps(item) if "\n" in plain else plain

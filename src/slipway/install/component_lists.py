@@ -22,7 +22,9 @@ _KFDEF_NAMES = {
 _STACK = "kubeflow-apps"
 
 
-class Listed(NamedTuple):
+class ComponentList(NamedTuple):
+    """The components that a file asks for: those that Slipway has, and those that it lacks."""
+
     components: list[str]
     not_provided: list[str]
 
@@ -36,11 +38,11 @@ class _Spec(Record, frozen=True):
     applications: tuple[Named, ...] = ()
 
 
-def read_component_list(file: str) -> Listed:
+def read_component_list(file: str) -> ComponentList:
     documents, findings = read_manifests([file])
     if findings:
         raise RejectedError(findings)
-    lists = [each for each in documents if each.value["kind"] in ("DataScienceCluster", "KfDef")]
+    lists = [document for document in documents if document.value["kind"] in ("DataScienceCluster", "KfDef")]
     if len(lists) != 1:
         raise UserError(f"{file} must hold one DataScienceCluster or KfDef, and holds {len(lists)}")
     manifest: Json = lists[0].value
@@ -52,31 +54,32 @@ def read_component_list(file: str) -> Listed:
     if not COMPONENTS.keys() & listed.components:
         asked = ", ".join([*listed.components, *listed.not_provided]) or "nothing"
         raise UserError(f"{file} asks for none of the operator's components, but for {asked}")
-    # The Application lists the installation, and the other lets the file itself be applied.
+    # `application` lists the installation. `datasciencecluster` lets the file itself be applied.
     extras = ["application"]
     if manifest["kind"] == "DataScienceCluster":
         extras.append("datasciencecluster")
-    # That version has no key for it, and so does not switch it off.
+    # Version v1 has no key for `trainer`, and so does not switch it off.
     if manifest["apiVersion"] == V1 and not spec.components.get("trainer", _Switch()).management_state:
         extras.append("trainer")
     names = [name for name in INSTALLABLE if name in (*listed.components, *extras)]
-    return Listed(names, listed.not_provided)
+    return ComponentList(names, listed.not_provided)
 
 
-def _from_cluster(spec: _Spec) -> Listed:
+def _from_cluster(spec: _Spec) -> ComponentList:
     for name, switch in spec.components.items():
         if switch.management_state not in ("", "Managed", "Removed", "Unmanaged"):
             state = quoted(switch.management_state)
             raise UserError(f"the managementState of {name} is {state}; write Managed or Removed")
     managed = [name for name, switch in spec.components.items() if switch.management_state == "Managed"]
-    return Listed(
-        [it for it in managed if it in INSTALLABLE], [it for it in managed if it not in INSTALLABLE]
+    return ComponentList(
+        [name for name in managed if name in INSTALLABLE],
+        [name for name in managed if name not in INSTALLABLE],
     )
 
 
-def _from_kfdef(spec: _Spec) -> Listed:
-    listed = Listed([], [])
-    for name in (each.name for each in spec.applications):
+def _from_kfdef(spec: _Spec) -> ComponentList:
+    listed = ComponentList([], [])
+    for name in (application.name for application in spec.applications):
         if name == _STACK:
             listed.components.extend(["trainingoperator", "kserve"])
             listed.not_provided.append(f"the rest of {_STACK}")

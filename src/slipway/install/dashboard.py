@@ -21,7 +21,7 @@ def objects() -> list[Json]:
         manifest("v1", SERVICE.kind, DASHBOARD_NAME, HOME, spec={"selector": _SELECTOR, "ports": [port]}),
         manifest("apps/v1", "Deployment", DASHBOARD_NAME, HOME, spec=spec),
     ]
-    return [labelled(each, _SELECTOR) for each in parts]
+    return [labelled(part, _SELECTOR) for part in parts]
 
 
 def _pod() -> Json:

@@ -25,25 +25,25 @@ _KEEP = {
 }
 
 
-def kept(each: Json) -> Json:
+def kept(resource: Json) -> Json:
     """Ask Helm, Argo CD and Flux not to delete it. They would meet a refusal, and never finish."""
-    metadata = each["metadata"]
-    return each | {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | _KEEP}}
+    metadata = resource["metadata"]
+    return resource | {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | _KEEP}}
 
 
 def objects() -> list[Json]:
     binding = {"policyName": GUARD_NAME, "validationActions": ["Deny"]}
-    return [_held(POLICY, _policy()), _held(BINDING, binding)]
+    return [_with_finalizer(POLICY, _policy()), _with_finalizer(BINDING, binding)]
 
 
-def _held(resource: Resource, spec: Json) -> Json:
-    each = kept(manifest(resource.api_version, resource.kind, GUARD_NAME, spec=spec))
-    each["metadata"]["finalizers"] = [FINALIZER]
-    return each
+def _with_finalizer(resource: Resource, spec: Json) -> Json:
+    guard = kept(manifest(resource.api_version, resource.kind, GUARD_NAME, spec=spec))
+    guard["metadata"]["finalizers"] = [FINALIZER]
+    return guard
 
 
 def _policy() -> Json:
-    labelled = _holds("labels", INSTALLATION_LABEL, NAME)
+    labelled = _has_entry("labels", INSTALLATION_LABEL, NAME)
     # The files in deploy/ name this namespace even where Helm or a user made it, without our label.
     named = f"oldObject.metadata.name == '{NAMESPACE}'"
     # Kubernetes may itself delete an object again, to end a deletion that has begun.
@@ -67,7 +67,7 @@ def _policy() -> Json:
         "matchConditions": [{"name": "installed", "expression": f"{labelled} || {named}"}],
         "validations": [
             {
-                "expression": f"{_holds('annotations', ALLOW_DELETION, 'true')} || {begun}",
+                "expression": f"{_has_entry('annotations', ALLOW_DELETION, 'true')} || {begun}",
                 "message": message,
                 "reason": "Forbidden",
             }
@@ -85,5 +85,6 @@ def _deletions_of(group: str, plural: str) -> Json:
     }
 
 
-def _holds(field: str, key: str, value: str) -> str:
+def _has_entry(field: str, key: str, value: str) -> str:
+    """A CEL expression that is true if the object has this label or annotation."""
     return f"oldObject.metadata.?{field}[?'{key}'].orValue('') == '{value}'"

@@ -8,6 +8,7 @@ from slipway.install import chart, kustomize, model, overlays, values
 from slipway.install.kustomize import within
 from slipway.install.names import NAMESPACE
 from slipway.install.template import HelmRelease
+from slipway.kube.objects import Json
 from slipway.manifests.writer import dump_yaml
 from slipway.registry.kinds import DEFINITIONS
 
@@ -18,11 +19,9 @@ _CHART = "helm/slipway"
 def deploy_files() -> dict[str, str]:
     # The base borrows the chart's CRDs, which saves a third copy of them.
     definitions = f"{_CHART}/{chart.DEFINITIONS_FOLDER}"
+    default_installation = model.installation(HelmRelease(NAMESPACE, values.defaults()))
     files = {
-        "slipway.yaml": "---\n".join(
-            chart.compact(each) if each["kind"] == "CustomResourceDefinition" else dump_yaml([each])
-            for each in model.installation(HelmRelease(NAMESPACE, values.defaults()))
-        ),
+        "slipway.yaml": "---\n".join(map(_document, default_installation)),
         **within(_CHART, chart.chart_files()),
         f"{definitions}/kustomization.yaml": kustomize.kustomization(
             resources=[chart.file_of(kind) for kind in DEFINITIONS]
@@ -32,6 +31,12 @@ def deploy_files() -> dict[str, str]:
         **within("kustomize/overlays", overlays.overlay_files()),
     }
     return {name: _notice(name) + text for name, text in files.items()}
+
+
+def _document(manifest: Json) -> str:
+    if manifest["kind"] == "CustomResourceDefinition":
+        return chart.compact(manifest)
+    return dump_yaml([manifest])
 
 
 def _notice(name: str) -> str:

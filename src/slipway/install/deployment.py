@@ -65,6 +65,7 @@ def _without_host(image: str) -> str:
 
 
 def mirrored_runtimes(mirror: TemplateValue) -> list[TemplateValue]:
+    """The flags that make the operator pull each built-in runtime's image from a mirror."""
     return [
         between(f"--runtime-image={key}=", mirror, f"/{_without_host(image)}")
         for key, image in default_images().items()
@@ -100,6 +101,7 @@ _IMAGE = TemplateValue('include "slipway.image" .', _image)
 
 
 def own_container(name: str, **fields: Any) -> Json:
+    """A container that runs Slipway's own image, with a restricted security context."""
     restricted = {
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
@@ -110,6 +112,7 @@ def own_container(name: str, **fields: Any) -> Json:
 
 
 def own_pod(account: str, container: Json, *more_values: str) -> Json:
+    """A pod spec for one of our Deployments. `more_values` names further values to copy into it."""
     return {
         "serviceAccountName": account,
         # No UID: OpenShift assigns one, and refuses a pod that asks for another.

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from slipway.api.jobset_stand_in import CRD
-from slipway.api.kserve import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
-from slipway.api.platform import APPLICATION, INSTALLATION_LABEL
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
+from slipway.api.platform import INSTALLATION_LABEL
 from slipway.client.client import ApiError, Client, path_of
 from slipway.errors import UserError
 from slipway.install.deletion_guard import BINDING, FINALIZER, POLICY
@@ -23,6 +21,7 @@ from slipway.kube.objects import (
     Json,
     Resource,
 )
+from slipway.platform.components import OPERATOR_COMPONENTS
 from slipway.registry.kinds import DEFINITIONS
 from slipway.serving.catalog import MANAGED_BY
 
@@ -46,34 +45,40 @@ _REMOVABLE = (
     Resource(f"{RBAC}/v1", "ClusterRole", "clusterroles", False),
     SERVICE_ACCOUNT,
 )
-# What the operator makes for itself, by component.
-_SUPPLIED = {
-    "kserve": (CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE),
-    "trainer": (CLUSTER_TRAINING_RUNTIME,),
-    "application": (APPLICATION,),
-}
+_SUPPLIED = [resource for component in OPERATOR_COMPONENTS.values() for resource in component.supplies]
+_DEFINED = [definition.resource for definition in DEFINITIONS.values()]
 _RESOURCES = {
-    each.kind: each
-    for group in ((CRD, NAMESPACE, POLICY, BINDING), WEBHOOK_CONFIGURATIONS, _REMOVABLE, *_SUPPLIED.values())
-    for each in group
-} | {kind: each.resource for kind, each in DEFINITIONS.items()}
+    resource.kind: resource
+    for resource in (
+        CRD,
+        NAMESPACE,
+        POLICY,
+        BINDING,
+        *WEBHOOK_CONFIGURATIONS,
+        *_REMOVABLE,
+        *_SUPPLIED,
+        *_DEFINED,
+    )
+}
 
 
-def is_ours(each: Json) -> bool:
-    return bool(INSTALLED.items() <= each["metadata"].get("labels", {}).items())
+def is_ours(manifest: Json) -> bool:
+    return bool(INSTALLED.items() <= manifest["metadata"].get("labels", {}).items())
 
 
-def resource_of(each: Json) -> Resource:
-    return replace(_RESOURCES[each["kind"]], api_version=each["apiVersion"])
+def resource_of(manifest: Json) -> Resource:
+    return replace(_RESOURCES[manifest["kind"]], api_version=manifest["apiVersion"])
 
 
-def address(each: Json) -> str:
-    return path_of(resource_of(each), each["metadata"].get("namespace"), each["metadata"]["name"])
+def address(manifest: Json) -> str:
+    """The object's path on the API server."""
+    return path_of(resource_of(manifest), manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
 
 
 async def find(
     client: Client, resources: Iterable[Resource], labels: Mapping[str, str], namespace: str | None = None
 ) -> list[Json]:
+    """List the objects of these kinds that have these labels. A kind that the cluster lacks has none."""
     selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
     found: list[Json] = []
     for resource in resources:
@@ -83,53 +88,63 @@ async def find(
             if error.status != 404:
                 raise
         else:
-            found += ({"apiVersion": resource.api_version, "kind": resource.kind} | each for each in items)
+            found += ({"apiVersion": resource.api_version, "kind": resource.kind} | item for item in items)
     return found
 
 
 async def installed(client: Client) -> list[Json]:
-    """Raise UserError if the installation is Helm's, whose record of it we would make false."""
+    """The installation's objects, except its CRDs, its namespace and its deletion guard.
+
+    Raises UserError if Helm installed them, since a change of ours would make Helm's record false.
+    """
     found = await find(client, _REMOVABLE, INSTALLED)
-    for each in found:
-        if release := each["metadata"].get("annotations", {}).get("meta.helm.sh/release-name"):
-            raise UserError(f"{title(each)} belongs to the Helm release {release}; use helm to change it")
+    for manifest in found:
+        if release := manifest["metadata"].get("annotations", {}).get("meta.helm.sh/release-name"):
+            raise UserError(f"{title(manifest)} belongs to the Helm release {release}; use helm to change it")
     # A workload's children inherit its labels, whatever they are.
     return [
-        each
-        for each in found
-        if not any(owner.get("controller") for owner in each["metadata"].get("ownerReferences", ()))
+        manifest
+        for manifest in found
+        if not any(owner.get("controller") for owner in manifest["metadata"].get("ownerReferences", ()))
     ]
 
 
 async def supplied(client: Client, components: Iterable[str]) -> list[Json]:
-    found = await find(client, [each for name in components for each in _SUPPLIED.get(name, ())], MANAGED_BY)
+    """The objects that the operator has created for these components, such as the built-in runtimes."""
+    resources: list[Resource] = []
+    for name in components:
+        # The dashboard is a component too, but not of the operator.
+        if name in OPERATOR_COMPONENTS:
+            resources += OPERATOR_COMPONENTS[name].supplies
+    found = await find(client, resources, MANAGED_BY)
     return [
-        each
-        for each in found
-        if each["metadata"].get("annotations", {}).get(SUPPLIED_AS) == each["metadata"]["name"]
+        manifest
+        for manifest in found
+        if manifest["metadata"].get("annotations", {}).get(SUPPLIED_AS) == manifest["metadata"]["name"]
     ]
 
 
-async def idle_guard(client: Client) -> list[Json]:
+async def unneeded_deletion_guard(client: Client) -> list[Json]:
     """The deletion guard, once no CRD of ours is left for it to guard."""
     if await find(client, [CRD], INSTALLED):
         return []
     return await find(client, [BINDING, POLICY], INSTALLED)
 
 
-async def remove(client: Client, each: Json) -> None:
-    finalizers = each["metadata"].get("finalizers", [])
+async def remove(client: Client, manifest: Json) -> None:
+    finalizers = manifest["metadata"].get("finalizers", [])
     if FINALIZER in finalizers:
-        release = {"metadata": {"finalizers": [it for it in finalizers if it != FINALIZER]}}
+        patch = {"metadata": {"finalizers": [name for name in finalizers if name != FINALIZER]}}
         await client.request(
-            "PATCH", address(each), Json, body=release, content_type="application/merge-patch+json"
+            "PATCH", address(manifest), Json, body=patch, content_type="application/merge-patch+json"
         )
-    await client.delete(address(each), each["metadata"]["uid"])
+    await client.delete(address(manifest), manifest["metadata"]["uid"])
 
 
-async def try_removal(client: Client, each: Json) -> None:
+async def try_removal(client: Client, manifest: Json) -> None:
+    """Have the server try the deletion in a dry run, and raise if it would refuse."""
     try:
-        await client.request("DELETE", address(each), Json, body={"dryRun": ["All"]})
+        await client.request("DELETE", address(manifest), Json, body={"dryRun": ["All"]})
     except ApiError as error:
         if error.status != 404:
             raise

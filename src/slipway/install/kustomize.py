@@ -1,4 +1,4 @@
-"""Spells the model as a Kustomize base, and as components that go with the base or with any overlay."""
+"""Writes the installation as a Kustomize base, and as components for the base or any overlay."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,6 +32,7 @@ def patch(target: Json, operations: list[Json]) -> Json:
 
 
 def setting(path: str, value: Any) -> Json:
+    """The JSON patch operation that sets a field."""
     return {"op": "add", "path": path, "value": value}
 
 
@@ -45,6 +46,7 @@ def replacement(config_map: str, key: str, target: Json, fields: list[str], **op
 
 
 def within(folder: str, files: Mapping[str, str]) -> dict[str, str]:
+    """The same files, moved into `folder`."""
     return {f"{folder}/{name}": text for name, text in files.items()}
 
 
@@ -89,13 +91,16 @@ def _already_in_base() -> str:
 def _from_operator(field: str, *targets: Json) -> Json:
     """Copy a field of the operator's Deployment, whatever an overlay has made of it."""
     source = {"kind": "Deployment", "name": NAME, "fieldPath": field}
-    return {"source": source, "targets": [{"select": each, "fieldPaths": [field]} for each in targets]}
+    return {"source": source, "targets": [{"select": target, "fieldPaths": [field]} for target in targets]}
 
 
 def _monitoring() -> dict[str, str]:
     chosen = values.choose({"monitoring": dict.fromkeys(("podMonitor", "alerts", "grafana"), True)})
     objects = fill(model.parts()["monitoring"], HelmRelease(NAMESPACE, chosen))
-    targets = {each["kind"]: {"kind": each["kind"], "name": each["metadata"]["name"]} for each in objects}
+    targets = {
+        manifest["kind"]: {"kind": manifest["kind"], "name": manifest["metadata"]["name"]}
+        for manifest in objects
+    }
     copies = [
         _from_operator("metadata.namespace", *targets.values()),
         _from_operator("spec.selector.matchLabels", targets["PodMonitor"]),

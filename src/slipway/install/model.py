@@ -16,12 +16,12 @@ def definition(kind: str) -> Json:
 
 
 def definitions(values: Json) -> list[Json]:
-    chosen = (component for name, component in COMPONENTS.items() if values["components"][name])
-    return [definition(kind) for kind in dict.fromkeys(kind for each in chosen for kind in each.kinds)]
+    chosen = [component for name, component in COMPONENTS.items() if values["components"][name]]
+    return [definition(kind) for component in chosen for kind in component.kinds]
 
 
 def parts() -> dict[str, list[Any]]:
-    """All but our own CRDs and the namespace, with blanks, under the name of the file that each part gets."""
+    """Every object but our CRDs and the namespace, still with placeholders, by the name of its file."""
     return {
         "deletion-guard": deletion_guard.objects(),
         "operator-roles": roles.operator_roles(),
@@ -43,6 +43,6 @@ def namespace(name: str) -> Json:
 
 def installation(release: HelmRelease) -> list[Json]:
     """Cluster-wide objects first, which is an order that one `kubectl apply` can follow."""
-    rest = [each for part in parts().values() for each in fill(part, release)]
-    rest.sort(key=lambda each: "namespace" in each["metadata"])
+    rest = [resource for part in parts().values() for resource in fill(part, release)]
+    rest.sort(key=lambda resource: "namespace" in resource["metadata"])
     return [*definitions(release.values), namespace(release.namespace), *rest]

@@ -130,24 +130,25 @@ def _changes(chosen: Json) -> Iterator[Json]:
 
     def by_target(chosen: Json) -> dict[tuple[str, str], Json]:
         objects = model.installation(HelmRelease(NAMESPACE, chosen))
-        return {(each["kind"], each["metadata"]["name"]): each for each in objects}
+        return {(resource["kind"], resource["metadata"]["name"]): resource for resource in objects}
 
     wanted = by_target(chosen)
     for (kind, name), before in by_target(values.defaults()).items():
         after = wanted.get((kind, name))
         if after is None:
             yield _removal(before)
-        elif after != before and kind == "Deployment":
+        elif after != before and kind == "Deployment" and name == NAME:
             flags = after["spec"]["template"]["spec"]["containers"][0]["args"]
             yield patch(OPERATOR, [setting(f"{CONTAINER}/args", flags)])
         elif after != before:
             yield patch({"kind": kind, "name": name}, [setting("/rules", after["rules"])])
 
 
-def _removal(each: Json) -> Json:
+def _removal(resource: Json) -> Json:
+    """The patch that leaves an object out."""
     named = {
-        "apiVersion": each["apiVersion"],
-        "kind": each["kind"],
-        "metadata": {"name": each["metadata"]["name"]},
+        "apiVersion": resource["apiVersion"],
+        "kind": resource["kind"],
+        "metadata": {"name": resource["metadata"]["name"]},
     }
     return {"patch": dump_yaml([named | {"$patch": "delete"}])}

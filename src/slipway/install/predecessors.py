@@ -8,23 +8,29 @@ from slipway.kube.objects import Json
 
 
 class Predecessor(NamedTuple):
+    """A controller that Slipway can replace, and the signs by which it is found on a cluster."""
+
     name: str
-    # Of the CRDs that it acts on.
+    # The names of the CRDs that it acts on.
     definitions: Sequence[str]
-    # Packagings rename the Deployment and mirrors move its image. Either the image's last name or these do.
+    # Packagings rename the Deployment, and mirrors move its image. So it is recognised either by this
+    # pattern for the last part of its image's name, or by these labels on its pods.
     images: str
     labels: Mapping[str, str]
-    # By name, since others, such as Kueue, have webhooks on the same kinds.
+    # A pattern for the names of its webhooks. Others, such as Kueue, have webhooks on the same kinds.
     webhooks: str = ""
     finalizers: Sequence[str] = ()
 
     def runs_as(self, deployment: Json) -> bool:
         pod = deployment["spec"]["template"]
-        images = [re.split("[:@]", each["image"].rpartition("/")[2])[0] for each in pod["spec"]["containers"]]
+        images = [
+            re.split("[:@]", container["image"].rpartition("/")[2])[0]
+            for container in pod["spec"]["containers"]
+        ]
         labelled = self.labels.items() <= pod["metadata"].get("labels", {}).items()
-        return labelled or any(re.fullmatch(self.images, each) for each in images)
+        return labelled or any(re.fullmatch(self.images, image) for image in images)
 
-    def answers(self, webhook: Json) -> bool:
+    def owns_webhook(self, webhook: Json) -> bool:
         service = webhook["clientConfig"].get("service", {}).get("name", "")
         return any(name and re.fullmatch(self.webhooks, name) for name in (webhook["name"], service))
 

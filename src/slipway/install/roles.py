@@ -27,32 +27,39 @@ def operator_roles() -> list[Any]:
     ]
     home = f"{NAME}-home"
     cluster = f"{NAME}-cluster"
-    cluster_rules = _by_component(lambda each: each.cluster_rules)
+    cluster_rules = _by_component(lambda component: component.cluster_rules)
     stand_in = When(value("components.trainer"), [When(value("jobSetDefinition"), _STAND_IN_RULES)])
     return [
         manifest("v1", "ServiceAccount", NAME, HOME),
-        *_where_it_watches(NAME, _by_component(lambda each: each.rules)),
+        *_role_for_watched_namespaces(NAME, _by_component(lambda component: component.rules)),
         When(
-            any_of([each.condition for each in cluster_rules]),
+            any_of([rules.condition for rules in cluster_rules]),
             [_cluster_role(cluster, [*cluster_rules, stand_in]), _binding("ClusterRole", cluster)],
         ),
-        manifest(f"{RBAC}/v1", "Role", home, HOME, rules=leases + _by_component(lambda it: it.home_rules)),
+        manifest(
+            f"{RBAC}/v1",
+            "Role",
+            home,
+            HOME,
+            rules=leases + _by_component(lambda component: component.home_rules),
+        ),
         _binding("Role", home, HOME),
     ]
 
 
 def optional_roles() -> dict[str, When]:
     return {
-        name: When(value(f"optionalRoles.{name}"), _where_it_watches(f"{NAME}-{name}", list(rules)))
+        name: When(
+            value(f"optionalRoles.{name}"), _role_for_watched_namespaces(f"{NAME}-{name}", list(rules))
+        )
         for name, rules in OPTIONAL_ROLES.items()
     }
 
 
 def user_roles(prefix: str = NAME) -> list[Json]:
     """The edit role, then the view role."""
-    # With adoption on, whoever writes an Application can have what it selects deleted, Roles included.
-    edit = _by_component(lambda each: [] if "Application" in each.kinds else _over(each, *READ, *_WRITE))
-    view = _by_component(lambda each: _over(each, *READ))
+    edit = _by_component(_edit_rules)
+    view = _by_component(lambda component: _rules_on_kinds(component, *READ))
     return [
         labelled(_cluster_role(f"{prefix}-edit", edit), _aggregated_to("admin", "edit")),
         labelled(_cluster_role(f"{prefix}-view", view), _aggregated_to("view")),
@@ -60,7 +67,7 @@ def user_roles(prefix: str = NAME) -> list[Json]:
 
 
 def runtime_readers() -> When:
-    """Kubeflow's SDK can do nothing unless it may read these, and no role in a namespace can grant that."""
+    """Let every user read ClusterTrainingRuntimes. Kubeflow's SDK needs that, and a Role cannot grant it."""
     name = f"{NAME}-runtimes"
     everyone = {"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}
     rules = [rule(CLUSTER_TRAINING_RUNTIME.group, [CLUSTER_TRAINING_RUNTIME.plural], *READ)]
@@ -76,19 +83,27 @@ def _aggregated_to(*roles: str) -> Json:
     return {f"{RBAC}/aggregate-to-{role}": "true" for role in roles}
 
 
-def _over(component: InstallableComponent, *verbs: str) -> list[Json]:
+def _edit_rules(component: InstallableComponent) -> list[Json]:
+    # With adoption on, whoever writes an Application can have what it selects deleted, Roles included.
+    if "Application" in component.kinds:
+        return []
+    return _rules_on_kinds(component, *READ, *_WRITE)
+
+
+def _rules_on_kinds(component: InstallableComponent, *verbs: str) -> list[Json]:
     groups: dict[str, list[str]] = {}
     for kind in component.kinds:
         if (resource := DEFINITIONS[kind].resource).namespaced:
             groups.setdefault(resource.group, []).append(resource.plural)
-    return [
-        each
-        for group, plurals in groups.items()
-        for each in (rule(group, plurals, *verbs), rule(group, [f"{it}/status" for it in plurals], "get"))
-    ]
+    rules = []
+    for group, plurals in groups.items():
+        rules.append(rule(group, plurals, *verbs))
+        rules.append(rule(group, [f"{plural}/status" for plural in plurals], "get"))
+    return rules
 
 
 def _by_component(rules_of: Callable[[InstallableComponent], Sequence[Json]]) -> list[Any]:
+    """Each component's rules, on condition that the component is installed."""
     return [
         When(value(f"components.{name}"), rules)
         for name, component in COMPONENTS.items()
@@ -96,7 +111,7 @@ def _by_component(rules_of: Callable[[InstallableComponent], Sequence[Json]]) ->
     ]
 
 
-def _where_it_watches(name: str, rules: list[Any]) -> list[Any]:
+def _role_for_watched_namespaces(name: str, rules: list[Any]) -> list[Any]:
     return [
         _cluster_role(name, rules),
         When(unset(_WATCHED), [_binding("ClusterRole", name)]),

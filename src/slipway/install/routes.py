@@ -1,4 +1,4 @@
-"""Judges whether the routes that KServe made would outlive a take-over.
+"""Checks whether the routes that KServe made would outlive a take-over.
 
 Their settings are not carried over: an installation remembers nothing, so its next upgrade would drop them.
 """
@@ -18,8 +18,8 @@ _NO_ROUTES = "--disable-ingress-creation"
 
 def route_obstacles(routes: Sequence[Json], services: Sequence[Json], flags: Sequence[str]) -> list[str]:
     """`routes` are the cluster's Ingresses and HTTPRoutes, and `flags` those for the operator."""
-    owners = {each["metadata"]["uid"]: each for each in services}
-    owned = [(each, owners[uid]) for each in routes if (uid := _controller_uid(each)) in owners]
+    owners = {service["metadata"]["uid"]: service for service in services}
+    owned = [(route, owners[uid]) for route in routes if (uid := _controller_uid(route)) in owners]
     chosen = _parse(flags)
     if not owned or chosen.disable_ingress_creation:
         return []
@@ -54,7 +54,7 @@ def _parse(flags: Sequence[str]) -> argparse.Namespace:
 
 def _controller_uid(route: Json) -> str:
     owners = route["metadata"].get("ownerReferences", ())
-    return next((str(each["uid"]) for each in owners if each.get("controller")), "")
+    return next((str(owner["uid"]) for owner in owners if owner.get("controller")), "")
 
 
 def _hosts(route: Json) -> list[str]:
@@ -63,24 +63,25 @@ def _hosts(route: Json) -> list[str]:
     return [rule["host"] for rule in route["spec"].get("rules", ()) if "host" in rule]
 
 
-def _labels(service: Json) -> list[str]:
+def _dns_labels(service: Json) -> list[str]:
     hosts = ServiceHosts(msgspec.convert(service, Workload))
     return [hosts.usual_label(name) for name in hosts.names]
 
 
 def _flags_for(route: Json, service: Json) -> Iterator[str]:
-    """Those with which the operator would make the same route."""
+    """The flags with which the operator would make the same route."""
     parts = (host.partition(".") for host in _hosts(route))
-    domains = (domain for label, _, domain in parts if label in _labels(service))
+    domains = (domain for label, _, domain in parts if label in _dns_labels(service))
     yield f"--ingress-domain={next(domains, 'DOMAIN')}"
     if ingress_class := route["spec"].get("ingressClassName"):
         yield f"--ingress-class={ingress_class}"
-    for parent in route["spec"].get("parentRefs", ())[:1]:
+    if parents := route["spec"].get("parentRefs"):
+        parent = parents[0]
         yield f"--gateway={parent.get('namespace', route['metadata']['namespace'])}/{parent['name']}"
     if service.get("status", {}).get("url", "").startswith("https://"):
         yield "--url-scheme=https"
 
 
 def _lost_hosts(route: Json, service: Json, domain: str) -> list[str]:
-    kept = {f"{label}.{domain}" for label in _labels(service)}
+    kept = {f"{label}.{domain}" for label in _dns_labels(service)}
     return sorted(set(_hosts(route)) - kept)

@@ -1,4 +1,4 @@
-"""Judges what another operator's CRD holds by the CRD that is to replace it."""
+"""Checks the objects stored under another operator's CRD against our CRD, which is to replace it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,26 +15,27 @@ from slipway.registry.kinds import KINDS
 
 
 def storage_version(crd: Json) -> str:
-    return next(str(each["name"]) for each in crd["spec"]["versions"] if each["storage"])
+    return next(str(version["name"]) for version in crd["spec"]["versions"] if version["storage"])
 
 
 def with_storage_of(live: Json, wanted: Json) -> Json:
-    """Our versions share one schema, so any can be stored. Keeping the one in use leaves a way back."""
+    """Our CRD, with the storage version of the live one if we serve that, so that there is a way back."""
     stored = storage_version(live)
     versions = wanted["spec"]["versions"]
     if stored not in _served(wanted):
         return wanted
-    versions = [each | {"storage": each["name"] == stored} for each in versions]
+    versions = [version | {"storage": version["name"] == stored} for version in versions]
     return wanted | {"spec": wanted["spec"] | {"versions": versions}}
 
 
 def version_obstacle(live: Json, wanted: Json) -> str:
+    """Say why the stored versions forbid replacing the CRD. Empty if they do not."""
     stored = live["status"].get("storedVersions", [])
     ours = _served(wanted)
     remedy = (
         "have the old operator migrate them to one version, and set the CRD's status.storedVersions to it"
     )
-    if lost := [each for each in stored if each not in ours]:
+    if lost := [version for version in stored if version not in ours]:
         lacks = f"which Slipway does not serve (it has {', '.join(ours)})"
         return f"{title(live)} may hold objects stored as {', '.join(lost)}, {lacks}; {remedy}"
     if len(stored) > 1 and live["spec"].get("conversion", {}).get("strategy") == "Webhook":
@@ -43,11 +44,11 @@ def version_obstacle(live: Json, wanted: Json) -> str:
 
 
 def versions_no_longer_served(live: Json, wanted: Json) -> list[str]:
-    return [each for each in _served(live) if each not in _served(wanted)]
+    return [version for version in _served(live) if version not in _served(wanted)]
 
 
 def hidden_fields(stored: Json, wanted: Json) -> list[str]:
-    """The server would leave these out of every answer, and lose them at the next write."""
+    """The fields that our CRD lacks. The server would hide them, and lose them at the next write."""
     version = stored["apiVersion"].rpartition("/")[2]
     (schema,) = (each["schema"] for each in wanted["spec"]["versions"] if each["name"] == version)
     # Status is left out, since whichever controller runs writes it anew.
@@ -55,7 +56,7 @@ def hidden_fields(stored: Json, wanted: Json) -> list[str]:
     return sorted(map(format_path, _pruned(body, schema["openAPIV3Schema"], ())))
 
 
-def fault_in(stored: Json) -> str:
+def why_invalid(stored: Json) -> str:
     """Why the operator would make no new pod for an unfinished workload."""
     if not (kind := KINDS.get(stored["kind"])):
         return ""
@@ -65,13 +66,13 @@ def fault_in(stored: Json) -> str:
             return workload.cause
         if kind.summarize(workload).finished:
             return ""
-        return next((str(each) for each in kind.check(workload) if not each.warning), "")
+        return next((str(problem) for problem in kind.check(workload) if not problem.warning), "")
     except msgspec.ValidationError as error:
         return str(error)
 
 
 def _served(crd: Json) -> Sequence[str]:
-    return [each["name"] for each in crd["spec"]["versions"] if each["served"]]
+    return [version["name"] for version in crd["spec"]["versions"] if version["served"]]
 
 
 def _pruned(value: Any, schema: Schema, path: FieldPath) -> Iterator[FieldPath]:

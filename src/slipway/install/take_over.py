@@ -25,17 +25,20 @@ from slipway.serving.checks.auth import auth_asked_by
 from slipway.serving.planner import auth_asked_by_its_runtimes, for_modelmesh
 
 _JOB_SET = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
-# They change where pods go, and mpi-operator's is named differently.
-_GANG_FLAGS = ("--gang-scheduler-name", "--gang-scheduling")
-_MOST_NAMED = 10
+_GANG_FLAG = "--gang-scheduler-name"
+# The flags that turn gang scheduling on in the old controllers. The second is mpi-operator's.
+_GANG_FLAGS = (_GANG_FLAG, "--gang-scheduling")
+_MAX_NAMED = 10
 _NO_EXEC = "kubeflow.org/v1 MPIJobs get no new pods unless you set the value optionalRoles.exec to true"
 
 
 @dataclass
 class Handover:
+    """What taking over from other controllers involves: changes to make, obstacles and warnings."""
+
     # To be made in this order, before the installation's.
     changes: list[Change] = field(default_factory=list)
-    # Scaled to nothing; their pods may still be ending.
+    # The old controllers' Deployments that are scaled to zero. Their pods may still be ending.
     stopped: list[Json] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -44,10 +47,10 @@ class Handover:
 
 
 async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
-    wanted = {each["metadata"]["name"]: each for each in definitions(release.values)}
-    found = {name: await client.get(inventory.address(each), Json) for name, each in wanted.items()}
-    live = {name: each for name, each in found.items() if each}
-    foreign = {name: each for name, each in live.items() if not is_ours(each)}
+    wanted = {crd["metadata"]["name"]: crd for crd in definitions(release.values)}
+    found = {name: await client.get(inventory.address(crd), Json) for name, crd in wanted.items()}
+    live = {name: crd for name, crd in found.items() if crd}
+    foreign = {name: crd for name, crd in live.items() if not is_ours(crd)}
     predecessors = [each for each in PREDECESSORS if live.keys() & each.definitions]
     handover = Handover()
     handover.obstacles += filter(None, (_obstacle_in(crd, wanted[name]) for name, crd in foreign.items()))
@@ -56,34 +59,30 @@ async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
         return handover
 
     deployments = [each for each in await inventory.find(client, [DEPLOYMENT], {}) if not is_ours(each)]
-    _judge_controllers(handover, predecessors, deployments, foreign, release.values["extraArgs"])
+    _check_controllers(handover, predecessors, deployments, foreign, release.values["extraArgs"])
     # First, since with their controllers stopped they refuse every write to these kinds, ours included.
     handover.changes += await _plan_webhook_removals(client, predecessors)
     for name, crd in live.items():
-        finalizers = {it for each in predecessors if name in each.definitions for it in each.finalizers}
+        finalizers = _finalizers_on(name, predecessors)
         if name not in foreign and not finalizers:
             continue
         objects = await inventory.find(client, [_stored_as(crd)], {})
-        for each in objects:
-            held = each["metadata"].get("finalizers", [])
-            if finalizers.intersection(held):
-                kept = [it for it in held if it not in finalizers]
-                handover.changes.append(await plan_edit(client, each, ("metadata", "finalizers"), kept))
-        # Whoever owns the CRD by now, since an interrupted run may be repeated with other values.
+        handover.changes += await _plan_finalizer_removals(client, objects, finalizers)
+        # This is checked even if the CRD is ours by now, since a rerun may come with other values.
         if name == INFERENCE_SERVICES:
             routes = await inventory.find(client, [INGRESS, HTTP_ROUTE], {})
-            handover.obstacles += _few(route_obstacles(routes, objects, release.values["extraArgs"]))
+            handover.obstacles += _first_few(route_obstacles(routes, objects, release.values["extraArgs"]))
         if name in foreign:
-            _judge_objects(handover, crd, wanted[name], objects)
+            _check_objects(handover, crd, wanted[name], objects)
             if name == TRAIN_JOBS:
                 job_sets = await inventory.find(client, [_JOB_SET], {})
-                handover.obstacles += _few(list(_unfinished_train_jobs(objects, job_sets)))
+                handover.obstacles += _first_few(list(_unfinished_train_jobs(objects, job_sets)))
             has_v1_mpi_jobs = name == MPI_JOBS and objects and stored.storage_version(crd) == "v1"
             if has_v1_mpi_jobs and not release.values["optionalRoles"]["exec"]:
                 handover.warnings.append(_NO_EXEC)
             if name == INFERENCE_SERVICES:
                 runtimes = await inventory.find(client, [RUNTIME, CLUSTER_RUNTIME], {})
-                _judge_services(handover, objects, runtimes)
+                _check_services(handover, objects, runtimes)
     if foreign:
         handover.warnings.append(
             "delete the old installation's objects one by one: `helm uninstall` and `kubectl delete -k` would"
@@ -92,8 +91,29 @@ async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
     return handover
 
 
+def _finalizers_on(crd_name: str, predecessors: Sequence[Predecessor]) -> set[str]:
+    """The finalizers that the old controllers put on this kind, and that nobody would remove any more."""
+    finalizers: set[str] = set()
+    for predecessor in predecessors:
+        if crd_name in predecessor.definitions:
+            finalizers.update(predecessor.finalizers)
+    return finalizers
+
+
+async def _plan_finalizer_removals(
+    client: Client, objects: Sequence[Json], finalizers: set[str]
+) -> list[Change]:
+    changes = []
+    for manifest in objects:
+        present = manifest["metadata"].get("finalizers", [])
+        if finalizers.intersection(present):
+            kept = [name for name in present if name not in finalizers]
+            changes.append(await plan_edit(client, manifest, ("metadata", "finalizers"), kept))
+    return changes
+
+
 def _obstacle_in(live: Json, wanted: Json) -> str:
-    if not any(live["metadata"]["name"] in each.definitions for each in PREDECESSORS):
+    if not any(live["metadata"]["name"] in predecessor.definitions for predecessor in PREDECESSORS):
         return f"{title(live)} is not one that Slipway takes over; leave its component out with --components"
     return stored.version_obstacle(live, wanted)
 
@@ -106,30 +126,31 @@ def _stored_as(crd: Json) -> Resource:
     return Resource(version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
 
 
-def _judge_controllers(
+def _check_controllers(
     handover: Handover,
     predecessors: Sequence[Predecessor],
     deployments: Sequence[Json],
     foreign: Mapping[str, Json],
     our_flags: Sequence[str],
 ) -> None:
+    """Add an obstacle for each old controller that still runs, and warn of those that may return."""
     unaccounted = set(foreign)
     for predecessor in predecessors:
-        for each in filter(predecessor.runs_as, deployments):
+        for deployment in filter(predecessor.runs_as, deployments):
             unaccounted -= set(predecessor.definitions)
-            metadata = each["metadata"]
-            if each["spec"]["replicas"]:
+            metadata = deployment["metadata"]
+            if deployment["spec"]["replicas"]:
                 scale = f"kubectl scale deployment/{metadata['name']} -n {metadata['namespace']} --replicas=0"
                 handover.obstacles.append(f"{predecessor.name} is running; stop it with `{scale}`")
             else:
-                handover.stopped.append(each)
-            if keeper := _keeper_of(metadata):
+                handover.stopped.append(deployment)
+            if manager := _manager_of(metadata):
                 handover.warnings.append(
-                    f"{keeper} manages {title(each)}; see that it does not start it again"
+                    f"{manager} manages {title(deployment)}; see that it does not start it again"
                 )
-            if not any(flag.startswith(_GANG_FLAGS[0]) for flag in our_flags) and _schedules_gangs(each):
+            if not any(flag.startswith(_GANG_FLAG) for flag in our_flags) and _schedules_gangs(deployment):
                 handover.warnings.append(
-                    f"{title(each)} made PodGroups; Slipway does so only with {_GANG_FLAGS[0]} in extraArgs"
+                    f"{title(deployment)} made PodGroups; Slipway does so only with {_GANG_FLAG} in extraArgs"
                 )
     if unaccounted:
         handover.warnings.append(
@@ -138,55 +159,67 @@ def _judge_controllers(
         )
 
 
-def _keeper_of(metadata: Json) -> str:
-    for owner in metadata.get("ownerReferences", ()):
-        return f"{owner['kind']} {owner['name']}"
-    marks = " ".join([*metadata.get("labels", ()), *metadata.get("annotations", ())])
+def _manager_of(metadata: Json) -> str:
+    """Name the owner or the tool that might scale a Deployment up again. Empty if there is none."""
+    if owners := metadata.get("ownerReferences"):
+        return f"{owners[0]['kind']} {owners[0]['name']}"
+    keys = " ".join([*metadata.get("labels", ()), *metadata.get("annotations", ())])
     tools = {"argocd.argoproj.io/": "Argo CD", ".fluxcd.io/": "Flux", "meta.helm.sh/": "Helm"}
-    return next((tool for mark, tool in tools.items() if mark in marks), "")
+    return next((tool for prefix, tool in tools.items() if prefix in keys), "")
 
 
 def _schedules_gangs(deployment: Json) -> bool:
     containers = deployment["spec"]["template"]["spec"]["containers"]
-    words = [word for each in containers for word in (*each.get("command", ()), *each.get("args", ()))]
+    words = [
+        word
+        for container in containers
+        for word in (*container.get("command", ()), *container.get("args", ()))
+    ]
     return any(f"--{word.lstrip('-')}".startswith(_GANG_FLAGS) and not word.endswith("=") for word in words)
 
 
 async def _plan_webhook_removals(client: Client, predecessors: Sequence[Predecessor]) -> list[Change]:
     changes = []
-    for each in await inventory.find(client, WEBHOOK_CONFIGURATIONS, {}):
-        webhooks = each.get("webhooks", [])
-        kept = [it for it in webhooks if not any(predecessor.answers(it) for predecessor in predecessors)]
-        if kept != webhooks:
-            changes += (
-                [await plan_edit(client, each, ("webhooks",), kept)]
-                if kept
-                else await plan_removals(client, [each])
-            )
+    for configuration in await inventory.find(client, WEBHOOK_CONFIGURATIONS, {}):
+        webhooks = configuration.get("webhooks", [])
+        kept = [
+            webhook
+            for webhook in webhooks
+            if not any(predecessor.owns_webhook(webhook) for predecessor in predecessors)
+        ]
+        if kept == webhooks:
+            continue
+        if kept:
+            changes.append(await plan_edit(client, configuration, ("webhooks",), kept))
+        else:
+            changes += await plan_removals(client, [configuration])
     return changes
 
 
-def _judge_objects(handover: Handover, live: Json, wanted: Json, objects: Sequence[Json]) -> None:
+def _check_objects(handover: Handover, live: Json, wanted: Json, objects: Sequence[Json]) -> None:
     if dropped := stored.versions_no_longer_served(live, wanted):
         handover.warnings.append(f"{title(live)} will no longer be served as {', '.join(dropped)}")
-    handover.obstacles += _few(
+    handover.obstacles += _first_few(
         [
-            f"{title(each)} has {', '.join(hidden[:3])}, which Slipway's CRD would hide; remove that first"
-            for each in objects
-            if (hidden := stored.hidden_fields(each, wanted))
+            f"{title(manifest)} has {', '.join(hidden[:3])}, which Slipway's CRD would hide;"
+            " remove that first"
+            for manifest in objects
+            if (hidden := stored.hidden_fields(manifest, wanted))
         ]
     )
-    handover.warnings += _few(
+    handover.warnings += _first_few(
         [
-            f"{title(each)} keeps its pods but gets no new ones until it is mended: {fault}"
-            for each in objects
-            if (fault := stored.fault_in(each))
+            f"{title(manifest)} keeps its pods but gets no new ones until it is mended: {fault}"
+            for manifest in objects
+            if (fault := stored.why_invalid(manifest))
         ]
     )
 
 
 def _unfinished_train_jobs(jobs: Sequence[Json], job_sets: Sequence[Json]) -> Iterator[str]:
-    owners = {it["uid"] for each in job_sets for it in each["metadata"].get("ownerReferences", ())}
+    owners = {
+        owner["uid"] for job_set in job_sets for owner in job_set["metadata"].get("ownerReferences", ())
+    }
     for job in jobs:
         metadata = job["metadata"]
         spec = job["spec"]
@@ -208,31 +241,31 @@ def _unfinished_train_jobs(jobs: Sequence[Json], job_sets: Sequence[Json]) -> It
             )
 
 
-def _judge_services(handover: Handover, services: Sequence[Json], runtimes: Sequence[Json]) -> None:
-    ours = [each for each in services if not for_modelmesh(msgspec.convert(each, Workload))]
+def _check_services(handover: Handover, services: Sequence[Json], runtimes: Sequence[Json]) -> None:
+    ours = [service for service in services if not for_modelmesh(msgspec.convert(service, Workload))]
     if ours:
         handover.warnings.append(f"each InferenceService ({len(ours)} in all) rolls its pods once")
         handover.warnings.append("KServe's ConfigMap inferenceservice-config is not read")
-    handover.warnings += _few(
+    handover.warnings += _first_few(
         [
-            f"{title(each)} runs on Knative, whose Service has the name that Slipway needs; it moves, with a"
-            f" gap in service, when you run `kubectl delete ksvc -n {each['metadata']['namespace']}"
-            f" -l {SERVICE_LABEL}={each['metadata']['name']}`"
-            for each in ours
-            if each.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
+            f"{title(service)} runs on Knative, whose Service has the name that Slipway needs; it moves,"
+            f" with a gap in service, when you run `kubectl delete ksvc -n {service['metadata']['namespace']}"
+            f" -l {SERVICE_LABEL}={service['metadata']['name']}`"
+            for service in ours
+            if service.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
         ]
     )
     lookup = FileLookup(runtimes, "", Settings())
     shut_down = []
-    for each in ours:
-        workload = msgspec.convert(each, Workload)
+    for service in ours:
+        workload = msgspec.convert(service, Workload)
         if problem := auth_asked_by(workload) or auth_asked_by_its_runtimes(workload, lookup):
-            shut_down.append(f"{title(each)} would be shut down: {problem}")
-    handover.obstacles += _few(shut_down)
+            shut_down.append(f"{title(service)} would be shut down: {problem}")
+    handover.obstacles += _first_few(shut_down)
 
 
-def _few(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_NAMED
+def _first_few(lines: list[str]) -> list[str]:
+    more = len(lines) - _MAX_NAMED
     if more <= 0:
         return lines
-    return [*lines[:_MOST_NAMED], f"the same goes for {more} more"]
+    return [*lines[:_MAX_NAMED], f"the same goes for {more} more"]

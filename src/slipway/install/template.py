@@ -1,4 +1,7 @@
-"""The places in the model that values fill. Each reads two ways: in Python here, and in Helm's language."""
+"""Placeholders for the parts of the installation that depend on the user's values.
+
+Each is written twice: as Python, which `fill` evaluates, and as Helm's language, which chart.py prints.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,26 +11,30 @@ from typing import Any, NamedTuple
 
 from slipway.kube.objects import Json
 
-# As a mapping's key: the blank's own entries join that mapping.
+# A key in a mapping, whose TemplateValue's entries are merged into that mapping.
 MORE = "<<"
 
 
 class HelmRelease(NamedTuple):
+    """One installation's choices: its namespace, and its values as in Helm's values.yaml."""
+
     namespace: str
     values: Json
 
 
 @dataclass(frozen=True)
 class TemplateValue:
+    """A value that depends on the release, as a Helm expression and as a function that gives the same."""
+
     helm: str
     read: Callable[[HelmRelease], Any]
 
 
 @dataclass(frozen=True)
 class IfSet:
-    """In a mapping: the key is left out while the blank is empty."""
+    """In a mapping: the key is left out while this value is empty."""
 
-    blank: TemplateValue
+    value: TemplateValue
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class When:
 
 @dataclass(frozen=True)
 class Each:
-    """In a list: one string for each turn of a loop."""
+    """In a list: one string for each item of a value."""
 
     helm_loop: str
     helm_item: str
@@ -48,26 +55,33 @@ class Each:
 
 
 def value(path: str) -> TemplateValue:
+    """The value at a dotted path, such as `image.tag`."""
     return TemplateValue(f".Values.{path}", lambda release: reduce(getitem, path.split("."), release.values))
 
 
-def unset(blank: TemplateValue) -> TemplateValue:
-    return TemplateValue(f"not {blank.helm}", lambda release: not blank.read(release))
+def unset(condition: TemplateValue) -> TemplateValue:
+    return TemplateValue(f"not {condition.helm}", lambda release: not condition.read(release))
 
 
-def any_of(blanks: Sequence[TemplateValue]) -> TemplateValue:
-    helm = " ".join(["or", *(each.helm for each in blanks), *["false"] * (len(blanks) < 2)])
-    return TemplateValue(helm, lambda release: any(each.read(release) for each in blanks))
+def any_of(conditions: Sequence[TemplateValue]) -> TemplateValue:
+    operands = [condition.helm for condition in conditions]
+    if len(operands) < 2:
+        # Helm's `or` is given at least two operands.
+        operands.append("false")
+    helm = " ".join(["or", *operands])
+    return TemplateValue(helm, lambda release: any(condition.read(release) for condition in conditions))
 
 
-def between(before: str, blank: TemplateValue, after: str = "") -> TemplateValue:
-    inner = f"({blank.helm})" if " " in blank.helm else blank.helm
+def between(before: str, middle: TemplateValue, after: str = "") -> TemplateValue:
+    """A text made of a value with fixed text before and after it."""
+    inner = f"({middle.helm})" if " " in middle.helm else middle.helm
     return TemplateValue(
-        f'printf "{before}%s{after}" {inner}', lambda release: f"{before}{blank.read(release)}{after}"
+        f'printf "{before}%s{after}" {inner}', lambda release: f"{before}{middle.read(release)}{after}"
     )
 
 
 def each_of(path: str, before: str = "") -> Each:
+    """One string for each item of the list at `path`, with `before` in front of it."""
     return Each(
         f".Values.{path}",
         f'printf "{before}%s" .' if before else ".",
@@ -76,6 +90,7 @@ def each_of(path: str, before: str = "") -> Each:
 
 
 def fill(node: Any, release: HelmRelease) -> Any:
+    """Return a copy of `node` in which every placeholder has its value for this release."""
     if isinstance(node, TemplateValue):
         return node.read(release)
     if isinstance(node, list):
@@ -88,7 +103,7 @@ def fill(node: Any, release: HelmRelease) -> Any:
             filled |= item.read(release)
         elif not isinstance(item, IfSet):
             filled[key] = fill(item, release)
-        elif content := item.blank.read(release):
+        elif content := item.value.read(release):
             filled[key] = content
     return filled
 
@@ -97,7 +112,8 @@ def _fill_items(items: Sequence[Any], release: HelmRelease) -> Iterator[Any]:
     for item in items:
         if isinstance(item, Each):
             yield from item.read(release)
-        elif not isinstance(item, When):
+        elif isinstance(item, When):
+            if item.condition.read(release):
+                yield from _fill_items(item.items, release)
+        else:
             yield fill(item, release)
-        elif item.condition.read(release):
-            yield from _fill_items(item.items, release)

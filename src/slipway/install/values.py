@@ -14,7 +14,7 @@ from slipway.planning.settings import OWN_IMAGE
 from slipway.registry.components import COMPONENTS, INSTALLABLE, OPTIONAL_ROLES, ROLES_ON_BY_DEFAULT
 from slipway.serving.catalog import default_images
 
-# Helm's expressions and Python's agree on these.
+# These patterns mean the same in Helm's regular expressions as in Python's.
 REGISTRY_HOST = "^([^/]*[.:][^/]*|localhost)/"
 _NAME = "[a-zA-Z0-9][a-zA-Z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*"
 _TAG = "[a-zA-Z0-9_][a-zA-Z0-9._-]*"
@@ -37,6 +37,8 @@ class _Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, froze
 
 
 class Image(_Section, frozen=True):
+    """The `image` section: the operator's own image."""
+
     repository: Annotated[str, Meta(pattern=f"^{_NAME}$")] = OWN_IMAGE.partition(":")[0]
     tag: Annotated[str, Meta(pattern=f"^({_TAG})?$")] = ""
     digest: Annotated[str, Meta(pattern=f"^({_DIGEST})?$")] = ""
@@ -44,6 +46,8 @@ class Image(_Section, frozen=True):
 
 
 class Monitoring(_Section, frozen=True):
+    """The `monitoring` section: which objects to install for Prometheus and Grafana."""
+
     pod_monitor: bool = False
     alerts: bool = False
     grafana: bool = False
@@ -51,6 +55,8 @@ class Monitoring(_Section, frozen=True):
 
 
 class Values(_Section, frozen=True):
+    """Every value of the installation, with its default. `DESCRIPTIONS` says what each means."""
+
     image: Image = Image()
     mirror: Annotated[str, Meta(pattern=f"^({_NAME})?$")] = ""
     image_pull_secrets: tuple[dict[str, str], ...] = ()
@@ -103,7 +109,7 @@ def defaults() -> Json:
 
 
 def choose(*layers: Json) -> Json:
-    """Lay each over the defaults, as Helm does, and check the result."""
+    """Merge each layer of values over the defaults, as Helm does, and check the result."""
     values: Json = _merge(defaults(), reduce(_merge, layers, {}))
     _check_keys("value", values, defaults())
     for section, keys in _KEYS.items():
@@ -125,6 +131,7 @@ def choose(*layers: Json) -> Json:
 
 
 def image_values(reference: str) -> Json:
+    """The values that `--image` stands for."""
     match = re.fullmatch(f"(?P<name>{_NAME})(:(?P<tag>{_TAG}))?(@(?P<digest>{_DIGEST}))?", reference)
     if not match:
         raise UserError(f"{quoted(reference)} is not an image; write it as REGISTRY/NAME:TAG")
@@ -137,11 +144,16 @@ def image_values(reference: str) -> Json:
 
 
 def component_values(names: Iterable[str]) -> Json:
+    """The values that turn these components on, and all others off."""
     return {"components": dict.fromkeys(INSTALLABLE, False) | dict.fromkeys(names, True)}
 
 
 def schema() -> Json:
+    """The chart's values.schema.json, by which Helm refuses a bad value."""
     _, sections = msgspec.json.schema_components([Values], ref_template="#/definitions/{name}")
+    for section in sections.values():
+        # msgspec copies each class's docstring here, but those speak of this code and not of the chart.
+        section.pop("description", None)
     for name, required in _REQUIRED.items():
         sections[name]["required"] = required
     root = sections.pop("Values")
@@ -162,11 +174,14 @@ def _without_nulls(given: Any, default: Any) -> Any:
     """Helm deletes a value that is null, and a template then reads it as false or empty."""
     if not (isinstance(given, dict) and isinstance(default, dict)):
         return given
-    return {
-        key: type(default[key])() if value is None else _without_nulls(value, default.get(key, {}))
-        for key, value in given.items()
-        if value is not None or key in default
-    }
+    result = {}
+    for key, value in given.items():
+        if value is not None:
+            result[key] = _without_nulls(value, default.get(key, {}))
+        elif key in default:
+            # The empty value of the default's type, such as False or "".
+            result[key] = type(default[key])()
+    return result
 
 
 def _check_keys(what: str, given: Iterable[str], known: Iterable[str]) -> None:

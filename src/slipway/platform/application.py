@@ -28,14 +28,15 @@ from slipway.platform.conditions import dated
 from slipway.platform.members import BUILT_IN, FAILED, IN_PROGRESS, READY, MemberKind
 
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-# Status must fit one object in etcd. The count is always of all.
-_MOST_LISTED = 2_000
-_INSTALLED = ("Deployment", "ServiceAccount", "Role", "RoleBinding", "Service", "ConfigMap")
+_OPERATORS_WITH_VALUES = ("In", "NotIn")
+# Status must fit one object in etcd. The count of ready members covers the unlisted ones too.
+_MAX_LISTED = 2_000
+_INSTALLED_KINDS = ("Deployment", "ServiceAccount", "Role", "RoleBinding", "Service", "ConfigMap")
 
 
 def own_application(name: str, namespace: str) -> Json:
     """The Application that stands for an installation of Slipway."""
-    kinds = [{"group": group, "kind": kind} for group, kind in BUILT_IN if kind in _INSTALLED]
+    kinds = [{"group": group, "kind": kind} for group, kind in BUILT_IN if kind in _INSTALLED_KINDS]
     labels = {INSTALLATION_LABEL: name}
     spec = {
         "selector": {"matchLabels": labels},
@@ -56,21 +57,25 @@ def own_application(name: str, namespace: str) -> Json:
 
 
 def matches(selector: Json | None, labels: Mapping[str, str]) -> bool:
+    """Whether a label selector selects these labels. A missing selector selects nothing."""
     if selector is None or not selector.get("matchLabels", {}).items() <= labels.items():
         return False
-    for each in selector.get("matchExpressions", ()):
-        found = (
-            labels.get(each["key"]) in each.get("values", ())
-            if "In" in each["operator"]
-            else each["key"] in labels
-        )
-        if found != (each["operator"] in ("In", "Exists")):
+    for expression in selector.get("matchExpressions", ()):
+        operator = expression["operator"]
+        if operator in _OPERATORS_WITH_VALUES:
+            found = labels.get(expression["key"]) in expression.get("values", ())
+        else:
+            found = expression["key"] in labels
+        must_be_found = operator in ("In", "Exists")
+        if found != must_be_found:
             return False
     return True
 
 
 @dataclass(frozen=True)
 class ApplicationKind:
+    """Checks and plans Applications. An Application has no children: it selects objects by label."""
+
     # Slipway's own jobs and services, which are judged by their own status.
     workloads: Sequence[Resource]
     resource: Resource = APPLICATION
@@ -80,7 +85,10 @@ class ApplicationKind:
 
     @cached_property
     def member_kinds(self) -> Mapping[tuple[str, str], MemberKind]:
-        return {**BUILT_IN, **{(each.group, each.kind): MemberKind(each) for each in self.workloads}}
+        return {
+            **BUILT_IN,
+            **{(resource.group, resource.kind): MemberKind(resource) for resource in self.workloads},
+        }
 
     def schema(self) -> Schema:
         return object_schema(record_schema(ApplicationSpec), record_schema(ApplicationStatus))
@@ -103,14 +111,14 @@ class ApplicationKind:
 
     def check(self, workload: Workload) -> Iterator[Problem]:
         spec = msgspec.convert(workload.spec, ApplicationSpec)
-        for index, each in enumerate((spec.selector or {}).get("matchExpressions", ())):
+        for index, expression in enumerate((spec.selector or {}).get("matchExpressions", ())):
             path = ("spec", "selector", "matchExpressions", index)
-            operator = each.get("operator", "")
+            operator = expression.get("operator", "")
             if operator not in _OPERATORS:
                 yield Problem(
                     (*path, "operator"), f"{quoted(operator)} is not allowed", suggest(operator, _OPERATORS)
                 )
-            elif bool(each.get("values")) != ("In" in operator):
+            elif bool(expression.get("values")) != (operator in _OPERATORS_WITH_VALUES):
                 yield Problem(
                     (*path, "values"),
                     "goes with In and NotIn, and only with them",
@@ -133,49 +141,58 @@ class ApplicationKind:
     def plan(self, workload: Workload, observed: Observed) -> Plan:
         spec = msgspec.convert(workload.spec, ApplicationSpec)
         problems = list(self.check(workload))
-        valid = all(each.warning for each in problems)
-        members = [
-            (kind, member)
-            for kind in dict.fromkeys(filter(None, map(self._kind_of, spec.component_kinds if valid else ())))
-            for member in sorted(
-                observed.lookup.members(kind.resource, workload.metadata.namespace),
-                key=lambda each: each.metadata.name,
-            )
-            if matches(spec.selector, member.metadata.labels)
-        ]
+        valid = all(problem.warning for problem in problems)
+        members = self._members(spec, workload.metadata.namespace, observed) if valid else []
         listed = [
             MemberStatus(
-                kind.resource.kind, each.metadata.name, self._judge(kind, each, observed), kind.resource.group
+                kind.resource.kind,
+                member.metadata.name,
+                self._judge(kind, member, observed),
+                kind.resource.group,
             )
-            for kind, each in members
+            for kind, member in members
         ]
-        messages = [str(each) for each in problems[:10]]
+        messages = [str(problem) for problem in problems[:10]]
         if observed.refusal:
             messages.append(observed.refusal.message)
         errors = "; ".join(messages)
+        if valid:
+            ready = _readiness(spec, listed)
+        else:
+            ready = PlatformCondition("Ready", "Unknown", "ComponentsReadyUnknown", errors)
+        if errors:
+            error = PlatformCondition("Error", "True", "ErrorSeen", errors)
+        else:
+            error = PlatformCondition("Error", "False", "NoError")
         old = msgspec.convert(workload.status, ApplicationStatus)
-        conditions = [
-            _readiness(spec, listed)
-            if valid
-            else PlatformCondition("Ready", "Unknown", "ComponentsReadyUnknown", errors),
-            PlatformCondition("Error", "True", "ErrorSeen", errors)
-            if errors
-            else PlatformCondition("Error", "False", "NoError"),
-        ]
-        ready = f"{sum(each.status == READY for each in listed)}/{len(listed)}"
+        ready_count = sum(member.status == READY for member in listed)
         status = ApplicationStatus(
             workload.metadata.generation,
-            ready,
-            tuple(listed[:_MOST_LISTED]),
-            dated(conditions, old.conditions, observed.now),
+            f"{ready_count}/{len(listed)}",
+            tuple(listed[:_MAX_LISTED]),
+            dated([ready, error], old.conditions, observed.now),
         )
-        owned = [(kind, each) for kind, each in members if spec.add_owner_ref and kind.adoptable]
-        return Plan(
-            to_json(status),
-            adoptions=[adoption for kind, each in owned for adoption in _adopt(workload, kind, each)],
-        )
+        adoptions: list[Adoption] = []
+        for kind, member in members:
+            if spec.add_owner_ref and kind.adoptable:
+                adoptions += _adopt(workload, kind, member)
+        return Plan(to_json(status), adoptions=adoptions)
+
+    def _members(
+        self, spec: ApplicationSpec, namespace: str, observed: Observed
+    ) -> list[tuple[MemberKind, SelectedObject]]:
+        """The objects that the Application selects, by kind and then by name."""
+        known_kinds = filter(None, map(self._kind_of, spec.component_kinds))
+        members = []
+        for kind in dict.fromkeys(known_kinds):
+            candidates = observed.lookup.members(kind.resource, namespace)
+            for member in sorted(candidates, key=lambda member: member.metadata.name):
+                if matches(spec.selector, member.metadata.labels):
+                    members.append((kind, member))
+        return members
 
     def _kind_of(self, wanted: GroupKind) -> MemberKind | None:
+        # Authors write a group as "apps" or "apps/v1", and the core group as "", "v1" or "core".
         group = re.sub(r"(^|/)v[0-9]+((alpha|beta)[0-9]+)?$|^core(/v1)?$", "", wanted.group)
         return self.member_kinds.get((group, wanted.kind))
 
@@ -198,13 +215,13 @@ def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> Platfor
             f"Assembly{spec.assembly_phase}",
             f"its installer says that assembly is {spec.assembly_phase}",
         )
-    if late := [each for each in listed if each.status != READY]:
-        names = ", ".join(f"{each.kind} {each.name} ({each.status})" for each in late[:5])
+    if not_ready := [member for member in listed if member.status != READY]:
+        names = ", ".join(f"{member.kind} {member.name} ({member.status})" for member in not_ready[:5])
         return PlatformCondition(
             "Ready",
             "False",
             "ComponentsNotReady",
-            f"{len(late)} of {len(listed)} components are not ready: {names}",
+            f"{len(not_ready)} of {len(listed)} components are not ready: {names}",
         )
     return PlatformCondition("Ready", "True", "ComponentsReady", f"all {len(listed)} components are ready")
 
@@ -216,23 +233,20 @@ def _adopt(application: Workload, kind: MemberKind, member: SelectedObject) -> I
     if (
         member.metadata.controller
         or member.metadata.deletion_timestamp
-        or any(each.uid == metadata.uid for each in owners)
+        or any(owner.uid == metadata.uid for owner in owners)
     ):
         return
     reference = application.as_owner() | {"controller": False}
     # A namesake that was deleted leaves a reference with its old UID.
-    stale = next(
-        (
-            index
-            for index, each in enumerate(owners)
-            if (each.kind, each.name) == (application.kind, metadata.name)
-        ),
-        None,
-    )
+    stale = [
+        index
+        for index, owner in enumerate(owners)
+        if owner.kind == application.kind and owner.name == metadata.name
+    ]
     if not owners:
         change: Json = {"op": "add", "path": "/metadata/ownerReferences", "value": [reference]}
-    elif stale is None:
+    elif not stale:
         change = {"op": "add", "path": "/metadata/ownerReferences/-", "value": reference}
     else:
-        change = {"op": "replace", "path": f"/metadata/ownerReferences/{stale}", "value": reference}
+        change = {"op": "replace", "path": f"/metadata/ownerReferences/{stale[0]}", "value": reference}
     yield Adoption(kind.resource, member.metadata, change)

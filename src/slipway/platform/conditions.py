@@ -12,12 +12,15 @@ from slipway.kube.objects import whole_seconds
 def dated(
     new: Iterable[PlatformCondition], old: Sequence[PlatformCondition], now: datetime
 ) -> tuple[PlatformCondition, ...]:
-    before = {each.type: each for each in old}
+    """Give the new conditions their times, keeping those of the old ones where nothing has changed."""
+    old_by_type = {condition.type: condition for condition in old}
     result = []
     for condition in new:
-        was = before.get(condition.type)
-        since = was.last_transition_time if was and was.status == condition.status else None
+        previous = old_by_type.get(condition.type)
+        since = previous.last_transition_time if previous and previous.status == condition.status else None
         condition = replace(condition, last_transition_time=since or whole_seconds(now))
-        unchanged = was and replace(was, last_update_time=None) == condition
-        result.append(was if was and unchanged else replace(condition, last_update_time=whole_seconds(now)))
+        if previous and replace(previous, last_update_time=None) == condition:
+            result.append(previous)
+        else:
+            result.append(replace(condition, last_update_time=whole_seconds(now)))
     return tuple(result)

@@ -22,12 +22,15 @@ from slipway.kube.objects import Json, Resource, Workload, to_json
 from slipway.kube.schema import Schema, extensible, object_schema, record_schema
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Event, Plan
+from slipway.platform.components import OPERATOR_COMPONENTS, SWITCHABLE
 from slipway.platform.conditions import dated
-from slipway.platform.switches import SWITCHABLE, is_allowed, leaves_trainer_on, ruling
+from slipway.platform.switches import active_cluster, is_allowed, leaves_trainer_on
 
 _RELEASE = ComponentRelease("Slipway", __version__)
 _NOT_SWITCHED = "Slipway's dashboard is chosen at installation, and is not switched here"
-_TITLES = SWITCHABLE | {
+# The names of conditions, where they are not just the component's name with a capital letter.
+_CONDITION_NAMES = {
+    **SWITCHABLE,
     "aipipelines": "AIPipelines",
     "datasciencepipelines": "DataSciencePipelines",
     "modelmeshserving": "ModelMeshServing",
@@ -41,8 +44,10 @@ _TITLES = SWITCHABLE | {
 
 @dataclass(frozen=True)
 class DataScienceClusterKind:
-    # The kinds that each switchable component cannot work without.
-    needs: Mapping[str, Sequence[Resource]]
+    """Checks and plans DataScienceClusters. Its plan only reports: switches.py does the switching."""
+
+    # Slipway's other kinds. A component cannot work without the CRDs of those in its API group.
+    installed_kinds: Sequence[Resource]
     resource: Resource = DATA_SCIENCE_CLUSTER
     children: Sequence[Resource] = ()
     child_label: str = ""
@@ -62,11 +67,9 @@ class DataScienceClusterKind:
         for name, switch in switches.items():
             if name in SWITCHABLE:
                 for key in workload.spec["components"][name].keys() - {"managementState", "devFlags"}:
-                    cause = (
-                        "Knative is not installed; models are served in Standard mode"
-                        if key == "serving"
-                        else "has no effect"
-                    )
+                    cause = "has no effect"
+                    if key == "serving":
+                        cause = "Knative is not installed; models are served in Standard mode"
                     yield Problem((*path, name, key), cause, "remove it", warning=True)
             elif switch.management_state == "Managed" and name == DASHBOARD:
                 yield Problem((*path, name), _NOT_SWITCHED, "use `slipway install --dashboard`", warning=True)
@@ -87,9 +90,9 @@ class DataScienceClusterKind:
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
         old = msgspec.convert(workload.status, ClusterStatus)
-        first = ruling(observed.lookup)
-        if first and first.metadata.uid != workload.metadata.uid:
-            message = f"has no effect, because the older {first.metadata.name} rules; delete one"
+        active = active_cluster(observed.lookup)
+        if active and active.metadata.uid != workload.metadata.uid:
+            message = f"has no effect, because the older {active.metadata.name} rules; delete one"
             conditions = dated(
                 [PlatformCondition("Ready", "False", "NotTheOldest", message)], old.conditions, observed.now
             )
@@ -99,42 +102,32 @@ class DataScienceClusterKind:
         switches |= msgspec.convert(workload.spec, ClusterSpec).components
         if leaves_trainer_on(workload) and "trainer" in observed.settings.components:
             switches["trainer"] = Switch("Managed")
-        each = {name: self._component(name, switch, observed) for name, switch in switches.items()}
-        manifests = list(_dev_manifests(switches, observed))
-        late = [it for it in (*each.values(), *manifests) if it.status != "True" and it.severity != "Info"]
-        absent = [name for name, it in each.items() if it.reason == "NotProvided"]
-        running = [name for name, it in each.items() if it.status == "True"]
-        message = (
-            "; ".join(it.message for it in late) or f"ready: {', '.join(running) or 'nothing is Managed'}"
-        )
-        message += f"; not provided by Slipway: {', '.join(absent)}" if absent else ""
-        message += "".join(f"; {it.message}" for it in each.values() if it.reason == "NotSwitched")
-        reason = "ComponentsReady" if running else "NoManagedComponents"
-        if late:
-            reason = "ComponentsNotReady"
-        overall = [
-            PlatformCondition(kind, str(not late), reason, message)
-            for kind in ("Ready", "ComponentsReady", "ProvisioningSucceeded")
+        components = {
+            name: self._component_condition(name, switch, observed) for name, switch in switches.items()
+        }
+        details = [*components.values(), *_dev_manifests(switches, observed)]
+        running = [name for name, condition in components.items() if condition.status == "True"]
+        failing = [
+            condition for condition in details if condition.status != "True" and condition.severity != "Info"
         ]
         status = ClusterStatus(
             workload.metadata.generation,
-            "Not Ready" if late else "Ready",
-            dated([*overall, *each.values(), *manifests], old.conditions, observed.now),
-            {
-                name: ComponentStatus(
-                    it.management_state or "Removed", (_RELEASE,) if name in running else ()
-                )
-                for name, it in switches.items()
-            },
+            "Not Ready" if failing else "Ready",
+            dated(
+                [*_overall_conditions(components, running, failing), *details], old.conditions, observed.now
+            ),
+            {name: _component_status(switch, name in running) for name, switch in switches.items()},
             {name: name in running for name in switches},
             _RELEASE,
         )
         edited = old.observed_generation != workload.metadata.generation
-        events = [Event(it.reason, str(it), warning=True) for it in self.check(workload) if edited]
+        events = [
+            Event(problem.reason, str(problem), warning=True) for problem in self.check(workload) if edited
+        ]
         return Plan(to_json(status), events=events[:30])
 
-    def _component(self, name: str, switch: Switch, observed: Observed) -> PlatformCondition:
-        kind = f"{_TITLES.get(name, name.title())}Ready"
+    def _component_condition(self, name: str, switch: Switch, observed: Observed) -> PlatformCondition:
+        kind = f"{_CONDITION_NAMES.get(name, name.title())}Ready"
         if switch.management_state != "Managed":
             return PlatformCondition(
                 kind, "False", switch.management_state or "Removed", f"{name} is not Managed", "Info"
@@ -147,11 +140,41 @@ class DataScienceClusterKind:
             return PlatformCondition(
                 kind, "False", "NotInstalled", f"{name} was left out when Slipway was installed"
             )
-        if missing := [each.kind for each in self.needs[name] if not observed.lookup.has_resource(each)]:
+        group = OPERATOR_COMPONENTS[name].api_group
+        needed = [resource for resource in self.installed_kinds if resource.group == group]
+        if missing := [resource.kind for resource in needed if not observed.lookup.has_resource(resource)]:
             return PlatformCondition(
                 kind, "False", "MissingCRD", f"{name} lacks the CRD of {', '.join(missing)}"
             )
         return PlatformCondition(kind, "True", "Ready", f"{name} is running")
+
+
+def _overall_conditions(
+    components: Mapping[str, PlatformCondition], running: Sequence[str], failing: Sequence[PlatformCondition]
+) -> list[PlatformCondition]:
+    """The three conditions by which Open Data Hub's tools judge the whole. They always agree."""
+    if failing:
+        reason = "ComponentsNotReady"
+        parts = [condition.message for condition in failing]
+    elif running:
+        reason = "ComponentsReady"
+        parts = [f"ready: {', '.join(running)}"]
+    else:
+        reason = "NoManagedComponents"
+        parts = ["ready: nothing is Managed"]
+    if not_provided := [name for name, condition in components.items() if condition.reason == "NotProvided"]:
+        parts.append(f"not provided by Slipway: {', '.join(not_provided)}")
+    parts += [condition.message for condition in components.values() if condition.reason == "NotSwitched"]
+    status = "False" if failing else "True"
+    return [
+        PlatformCondition(kind, status, reason, "; ".join(parts))
+        for kind in ("Ready", "ComponentsReady", "ProvisioningSucceeded")
+    ]
+
+
+def _component_status(switch: Switch, running: bool) -> ComponentStatus:
+    releases = (_RELEASE,) if running else ()
+    return ComponentStatus(switch.management_state or "Removed", releases)
 
 
 def _dev_manifests(switches: Mapping[str, Switch], observed: Observed) -> Iterator[PlatformCondition]:
@@ -160,7 +183,9 @@ def _dev_manifests(switches: Mapping[str, Switch], observed: Observed) -> Iterat
     ignored = []
     failed = []
     for name, switch in switches.items():
-        for source in switch.dev_flags.manifests if switch.management_state == "Managed" else ():
+        if switch.management_state != "Managed":
+            continue
+        for source in switch.dev_flags.manifests:
             if name != "kserve" or name not in observed.settings.components:
                 ignored.append(f"ignored those of {name}: only an installed kserve's are loaded")
             elif not is_allowed(source.uri, observed.settings.manifest_prefixes):
@@ -169,8 +194,10 @@ def _dev_manifests(switches: Mapping[str, Switch], observed: Observed) -> Iterat
                 failed.append(f"{source.uri}: {error}")
             else:
                 loaded.append(f"loaded {source.uri}")
-    if message := "; ".join([*failed, *ignored, *loaded]):
-        reason = "NotLoaded" if failed else "Ignored" if ignored else "Loaded"
-        yield PlatformCondition(
-            "DevManifestsLoaded", str(reason == "Loaded"), reason, message, "" if failed else "Info"
-        )
+    message = "; ".join([*failed, *ignored, *loaded])
+    if failed:
+        yield PlatformCondition("DevManifestsLoaded", "False", "NotLoaded", message)
+    elif ignored:
+        yield PlatformCondition("DevManifestsLoaded", "False", "Ignored", message, "Info")
+    elif loaded:
+        yield PlatformCondition("DevManifestsLoaded", "True", "Loaded", message, "Info")

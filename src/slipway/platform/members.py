@@ -26,13 +26,16 @@ FAILED = "Failed"
 
 
 class MemberKind(NamedTuple):
+    """A kind that an Application may group, and how to tell whether an object of it is ready."""
+
     resource: Resource
+    # Returns READY, IN_PROGRESS or FAILED.
     judge: Callable[[SelectedObject], str] = lambda member: READY
-    # Whoever may create an Application could otherwise have these deleted with it.
+    # False where adoption would let anyone who may create an Application have such objects deleted with it.
     adoptable: bool = True
 
 
-def _verdict(ready: object) -> str:
+def _ready_if(ready: object) -> str:
     return READY if ready else IN_PROGRESS
 
 
@@ -40,66 +43,71 @@ def _condition(member: SelectedObject, kind: str) -> Json:
     return next((each for each in member.status.get("conditions") or () if each.get("type") == kind), {})
 
 
-def _holds(member: SelectedObject, kind: str) -> bool:
+def _is_true(member: SelectedObject, kind: str) -> bool:
     return _condition(member, kind).get("status") == "True"
 
 
-def _all_equal(member: SelectedObject, wanted: int, *counts: str) -> bool:
+def _counts_are(member: SelectedObject, wanted: int, *counts: str) -> bool:
+    """Whether the status is up to date with the spec, and each of its fields `counts` equals `wanted`."""
     current = member.status.get("observedGeneration") == member.metadata.generation
     return current and all(member.status.get(count, 0) == wanted for count in counts)
 
 
 def _replicated(member: SelectedObject) -> str:
-    complete = _all_equal(member, member.spec.replicas, "replicas", "readyReplicas", "availableReplicas")
-    return _verdict(complete and not _holds(member, "ReplicaFailure"))
+    complete = _counts_are(member, member.spec.replicas, "replicas", "readyReplicas", "availableReplicas")
+    return _ready_if(complete and not _is_true(member, "ReplicaFailure"))
 
 
 def _deployment(member: SelectedObject) -> str:
     if _condition(member, "Progressing").get("reason") == "ProgressDeadlineExceeded":
         return FAILED
-    return _verdict(
+    return _ready_if(
         _replicated(member) == READY and member.status.get("updatedReplicas", 0) == member.spec.replicas
     )
 
 
 def _stateful_set(member: SelectedObject) -> str:
-    return _verdict(_all_equal(member, member.spec.replicas, "replicas", "readyReplicas", "currentReplicas"))
+    return _ready_if(
+        _counts_are(member, member.spec.replicas, "replicas", "readyReplicas", "currentReplicas")
+    )
 
 
 def _daemon_set(member: SelectedObject) -> str:
-    return _verdict(
-        _all_equal(member, member.status.get("desiredNumberScheduled", 0), "numberReady", "numberAvailable")
+    return _ready_if(
+        _counts_are(member, member.status.get("desiredNumberScheduled", 0), "numberReady", "numberAvailable")
     )
 
 
 def _pod(member: SelectedObject) -> str:
     phase = member.status.get("phase")
-    return FAILED if phase == "Failed" else _verdict(phase == "Succeeded" or _holds(member, "Ready"))
+    if phase == "Failed":
+        return FAILED
+    return _ready_if(phase == "Succeeded" or _is_true(member, "Ready"))
 
 
 def _service(member: SelectedObject) -> str:
     entries = member.status.get("loadBalancer", {}).get("ingress", ())
-    return _verdict(
+    return _ready_if(
         member.spec.type != "LoadBalancer"
-        or (entries and all(each.get("ip") or each.get("hostname") for each in entries))
+        or (entries and all(entry.get("ip") or entry.get("hostname") for entry in entries))
     )
 
 
-def _budget(member: SelectedObject) -> str:
-    return _verdict(
-        _all_equal(member, 0)
+def _disruption_budget(member: SelectedObject) -> str:
+    return _ready_if(
+        _counts_are(member, 0)
         and member.status.get("currentHealthy", 0) >= member.status.get("desiredHealthy", 0)
     )
 
 
 def _job(member: SelectedObject) -> str:
-    if _holds(member, "Failed") or _holds(member, "FailureTarget"):
+    if _is_true(member, "Failed") or _is_true(member, "FailureTarget"):
         return FAILED
-    return _verdict(_holds(member, "Complete") or member.status.get("ready"))
+    return _ready_if(_is_true(member, "Complete") or member.status.get("ready"))
 
 
 def _claim(member: SelectedObject) -> str:
-    return _verdict(member.status.get("phase") == "Bound")
+    return _ready_if(member.status.get("phase") == "Bound")
 
 
 _ALL = [
@@ -113,7 +121,7 @@ _ALL = [
     MemberKind(CLAIM, _claim),
     MemberKind(CONFIG_MAP),
     MemberKind(SERVICE_ACCOUNT),
-    MemberKind(Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"), _budget),
+    MemberKind(Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"), _disruption_budget),
     MemberKind(BATCH_JOB, _job),
     MemberKind(Resource("batch/v1", "CronJob", "cronjobs")),
     MemberKind(INGRESS),
@@ -122,5 +130,5 @@ _ALL = [
     MemberKind(ROLE_BINDING, adoptable=False),
 ]
 BUILT_IN: Mapping[tuple[str, str], MemberKind] = {
-    (each.resource.group, each.resource.kind): each for each in _ALL
+    (kind.resource.group, kind.resource.kind): kind for kind in _ALL
 }

@@ -1,4 +1,4 @@
-"""What the ruling DataScienceCluster asks for."""
+"""Which components the DataScienceCluster in force switches on, and which manifests it asks for."""
 
 import posixpath
 from collections.abc import Sequence
@@ -10,9 +10,8 @@ import msgspec
 from slipway.api.platform import DATA_SCIENCE_CLUSTER, ClusterMetadata, ClusterSpec, ManifestSource, Switch
 from slipway.kube.objects import LAST_APPLIED, Record, RelatedObject, Workload
 from slipway.planning.observed import Lookup
+from slipway.platform.components import SWITCHABLE
 
-# The components that one can switch, and what their conditions are called.
-SWITCHABLE = {"trainingoperator": "TrainingOperator", "trainer": "Trainer", "kserve": "Kserve"}
 # The version that has no key for `trainer`.
 V1 = f"{DATA_SCIENCE_CLUSTER.group}/v1"
 
@@ -21,13 +20,17 @@ class _Applied(Record, frozen=True):
     api_version: str
 
 
-def ruling(lookup: Lookup) -> RelatedObject | None:
-    """The oldest, as with no webhook nothing can refuse a second."""
+def active_cluster(lookup: Lookup) -> RelatedObject | None:
+    """The DataScienceCluster in force, which is the oldest. With no webhook, nothing can refuse a second."""
     living = (
-        each for each in lookup.find_all(DATA_SCIENCE_CLUSTER, "") if not each.metadata.deletion_timestamp
+        cluster
+        for cluster in lookup.find_all(DATA_SCIENCE_CLUSTER, "")
+        if not cluster.metadata.deletion_timestamp
     )
     return min(
-        living, key=lambda each: (str(each.metadata.creation_timestamp), each.metadata.name), default=None
+        living,
+        key=lambda cluster: (str(cluster.metadata.creation_timestamp), cluster.metadata.name),
+        default=None,
     )
 
 
@@ -50,16 +53,15 @@ def _is_written_as_v1(cluster: RelatedObject | Workload) -> bool:
         return isinstance(cluster, Workload) and cluster.api_version == V1
     # `kubectl apply` sends only what differs, so the record of writes may not show its last file.
     with suppress(msgspec.DecodeError):
-        return (
-            msgspec.json.decode(metadata.annotations.get(LAST_APPLIED, ""), type=_Applied).api_version == V1
-        )
-    # Any, and not the newest: `kubectl edit` writes in v2.
-    return any(each.api_version == V1 and "f:spec" in each.fields for each in metadata.managed_fields)
+        applied = msgspec.json.decode(metadata.annotations.get(LAST_APPLIED, ""), type=_Applied)
+        return applied.api_version == V1
+    # Any write counts, and not only the newest, since `kubectl edit` always writes in v2.
+    return any(write.api_version == V1 and "f:spec" in write.fields for write in metadata.managed_fields)
 
 
 def why_off(component: str, lookup: Lookup) -> str:
-    """Empty while the component is on, as all are when there is no DataScienceCluster."""
-    cluster = ruling(lookup) if component in SWITCHABLE else None
+    """Say why a component is off. Empty if it is on, as all are when there is no DataScienceCluster."""
+    cluster = active_cluster(lookup) if component in SWITCHABLE else None
     if cluster is None or switch_of(cluster, component).management_state == "Managed":
         return ""
     return (
@@ -68,32 +70,35 @@ def why_off(component: str, lookup: Lookup) -> str:
 
 
 def wanted_manifests(lookup: Lookup, prefixes: Sequence[str]) -> list[ManifestSource]:
-    cluster = ruling(lookup)
+    cluster = active_cluster(lookup)
     switch = switch_of(cluster, "kserve") if cluster else Switch()
-    # Whatever its state: switching kserve off and on must not move running models to other images.
-    return [each for each in switch.dev_flags.manifests if is_allowed(each.uri, prefixes)]
+    # Even while kserve is off, since switching it off and on must not move running models to other images.
+    return [source for source in switch.dev_flags.manifests if is_allowed(source.uri, prefixes)]
 
 
 def is_allowed(uri: str, prefixes: Sequence[str]) -> bool:
-    """Compared by parts: as text, https://a.example would also admit https://a.example.evil."""
+    """Whether `uri` lies under one of `prefixes`.
+
+    URLs are compared by their parts. As text, https://a.example would also admit https://a.example.evil.
+    """
     try:
         url = urlsplit(uri)
         allowed = [urlsplit(prefix) for prefix in prefixes]
     except ValueError:
         return False
     path = unquote(url.path)
-    plain = (
+    unambiguous = (
         "\\" not in uri
         and "%" not in path
         and posixpath.normpath(path) == path.rstrip("/")
         and uri.isprintable()
     )
     return (
-        plain
+        unambiguous
         and url.scheme in ("http", "https")
         and any(
-            (url.scheme, url.netloc) == (each.scheme, each.netloc)
-            and f"{path}/".startswith(f"{each.path.rstrip('/')}/")
-            for each in allowed
+            (url.scheme, url.netloc) == (prefix.scheme, prefix.netloc)
+            and f"{path}/".startswith(f"{prefix.path.rstrip('/')}/")
+            for prefix in allowed
         )
     )

@@ -16,16 +16,18 @@ from slipway.manifests.reader import read_documents
 
 MAX_DOWNLOAD = 16 * 2**20
 MAX_UNPACKED = 64 * 2**20
-_MOST_TEMPLATES = 200
-_LARGEST_TEMPLATE = 256 * 2**10
+_MAX_TEMPLATES = 200
+_MAX_TEMPLATE_BYTES = 256 * 2**10
 
 
 class TarballError(Exception):
-    pass
+    """A tarball cannot be fetched or used. The message goes into the DataScienceCluster's status."""
 
 
 @dataclass
 class DevManifests:
+    """What one tarball supplies: Templates that each wrap a ServingRuntime, and images by their keys."""
+
     templates: list[Json] = field(default_factory=list)
     images: dict[str, str] = field(default_factory=dict)
 
@@ -37,25 +39,28 @@ def read_tarball(data: bytes, source: ManifestSource) -> DevManifests:
     chosen = posixpath.normpath(posixpath.join(source.source_path or "base", "params.env"))
     for name in sorted(files, key=lambda name: (name == chosen, name)):
         if posixpath.basename(name) == "params.env":
-            lines = (
-                line.strip().partition("=")
-                for line in files[name].decode("utf-8-sig", "replace").splitlines()
-            )
-            found.images |= {
-                key.strip(): value.strip() for key, _, value in lines if value and not key.startswith("#")
-            }
+            found.images |= _parameters(files[name])
     for name, content in files.items():
         if b"ServingRuntime" in content and b"Template" in content:
             found.templates += (
-                _checked(each.value, name, found.images)
-                for each in read_documents(name, content)[0]
-                if _wraps_runtime(each.value)
+                _checked_with_images(document.value, name, found.images)
+                for document in read_documents(name, content)[0]
+                if _wraps_runtime(document.value)
             )
-    if len(found.templates) > _MOST_TEMPLATES:
-        raise TarballError(f"it holds more than {_MOST_TEMPLATES} runtime templates")
+    if len(found.templates) > _MAX_TEMPLATES:
+        raise TarballError(f"it holds more than {_MAX_TEMPLATES} runtime templates")
     if not found.templates and not found.images:
         raise TarballError(f"it has no runtime template and no params.env under {source.context_dir}/")
     return found
+
+
+def _parameters(env_file: bytes) -> dict[str, str]:
+    parameters = {}
+    for line in env_file.decode("utf-8-sig", "replace").splitlines():
+        key, _, value = line.strip().partition("=")
+        if value and not key.startswith("#"):
+            parameters[key.strip()] = value.strip()
+    return parameters
 
 
 def _files_under(data: bytes, folder: str) -> dict[str, bytes]:
@@ -70,7 +75,7 @@ def _files_under(data: bytes, folder: str) -> dict[str, bytes]:
                 path = posixpath.relpath("/" + member.name.removeprefix("./").partition("/")[2], f"/{folder}")
                 wanted = (
                     member.isfile()
-                    and member.size <= _LARGEST_TEMPLATE
+                    and member.size <= _MAX_TEMPLATE_BYTES
                     and path.endswith((".yaml", ".yml", "params.env"))
                 )
                 if wanted and not path.startswith("..") and (content := archive.extractfile(member)):
@@ -90,10 +95,10 @@ def _wraps_runtime(value: object) -> bool:
     )
 
 
-def _checked(template: Json, file: str, images: dict[str, str]) -> Json:
+def _checked_with_images(template: Json, file: str, images: dict[str, str]) -> Json:
     runtime = template["objects"][0]
-    for problem in validate(runtime, runtime_schema()).problems:
-        raise TarballError(f"{file}: {problem}")
+    if problems := validate(runtime, runtime_schema()).problems:
+        raise TarballError(f"{file}: {problems[0]}")
     if (
         not runtime["metadata"].get("name")
         or not isinstance(template.get("metadata"), dict)

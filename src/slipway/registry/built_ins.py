@@ -9,6 +9,9 @@ from slipway.training.trainjob.catalog import training_runtimes
 
 
 def built_in(resource: Resource, settings: Settings) -> list[Json]:
+    """The manifests of this kind that Slipway supplies. Most kinds have none."""
     if resource == CLUSTER_TRAINING_RUNTIME:
         return training_runtimes({**default_images(), **settings.runtime_images}, settings.storage_image)
-    return cluster_runtimes(settings.runtime_images) if resource == CLUSTER_RUNTIME else []
+    if resource == CLUSTER_RUNTIME:
+        return cluster_runtimes(settings.runtime_images)
+    return []

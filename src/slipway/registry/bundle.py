@@ -29,12 +29,14 @@ from slipway.serving.inference_service import swap_runtime
 # The API server's own alphabet and lengths for `generateName`.
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _SUFFIX_LENGTH = 5
-_LONGEST_PREFIX = 58
+_MAX_PREFIX_LENGTH = 58
 _DATA_KEY = re.compile(r"(?!\.\.|\.$)[-.\w]{1,253}", re.ASCII)
 
 
 @dataclass
 class Bundle:
+    """The objects in a command's files, sorted into workloads and the rest, with the problems found."""
+
     # For objects that name none.
     namespace: str
     workloads: list[tuple[Document, Workload]] = field(default_factory=list)
@@ -47,10 +49,11 @@ class Bundle:
 
     def observed(self, settings: Settings) -> Observed:
         """What a planner would see if there were nothing but these files."""
-        lookup = FileLookup([each.value for each in self.others], self.namespace, settings)
+        lookup = FileLookup([document.value for document in self.others], self.namespace, settings)
         return Observed(datetime.now(UTC), lookup, settings=settings)
 
     def check_references(self, observed: Observed) -> list[Finding]:
+        """Check each workload against the objects that it refers to, such as its runtime."""
         return [
             document.locate(problem)
             for document, workload in self.workloads
@@ -58,20 +61,25 @@ class Bundle:
         ]
 
     def reference_warnings(self, settings: Settings) -> list[Finding]:
-        """Those that hold whatever else exists where the files are to run."""
-        return [each for each in self.check_references(self.observed(settings)) if each.problem.warning]
+        """The warnings of `check_references`, which hold whatever else exists where the files are to run."""
+        return [
+            finding for finding in self.check_references(self.observed(settings)) if finding.problem.warning
+        ]
 
     def warn_references(self) -> None:
-        """Only warnings: a cluster may hold the runtime or the Secret that the files lack."""
-        foreseen = self.check_references(self.observed(Settings())) if self.valid else ()
-        self.findings += (replace(each, problem=replace(each.problem, warning=True)) for each in foreseen)
+        """Add problems with references as warnings only: a cluster may hold what the files lack."""
+        if not self.valid:
+            return
+        for finding in self.check_references(self.observed(Settings())):
+            self.findings.append(replace(finding, problem=replace(finding.problem, warning=True)))
 
 
 def load(
     files: Sequence[str], namespace: str | None, runtime: str | None = None, *, together: bool = True
 ) -> Bundle:
-    """`namespace` is one that the user insisted on: as with kubectl, an object may not name another.
+    """Read and check files.
 
+    `namespace` is one that the user insisted on: as with kubectl, an object may not name another.
     Files that are not to be run `together` may be alternatives, and use the same names.
     """
     return gather(*read_manifests(files), namespace, runtime, together=together)
@@ -85,6 +93,7 @@ def gather(
     *,
     together: bool = True,
 ) -> Bundle:
+    """Like `load`, for documents that have been parsed already. `findings` are the parser's."""
     bundle = Bundle(namespace or "default", findings=findings)
     seen: dict[tuple[str, ...], Finding] = {}
     for document in documents:
@@ -92,9 +101,9 @@ def gather(
             break
         if runtime and document.value["kind"] == INFERENCE_SERVICE.kind:
             swap_runtime(document.value, runtime)
-        problems = islice(
-            _add(bundle, document, namespace, seen, "" if together else document.file), MAX_PROBLEMS + 1
-        )
+        # Names must be unique within a scope: all the files, or each file by itself.
+        scope = "" if together else document.file
+        problems = islice(_add(bundle, document, namespace, seen, scope), MAX_PROBLEMS + 1)
         bundle.findings += map(document.locate, problems)
     order = {file: index for index, file in enumerate(dict.fromkeys(each.file for each in bundle.findings))}
     if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
@@ -111,9 +120,10 @@ def _add(
     seen: dict[tuple[str, ...], Finding],
     scope: str,
 ) -> Iterator[Problem]:
+    """Put one document into the bundle, and yield its problems."""
     manifest = document.value
     kind = definition_of(document.value)
-    checked = validate(_body(manifest, kind), _schema(manifest, kind))
+    checked = validate(_part_to_validate(manifest, kind), _schema(manifest, kind))
     metadata = checked.value.get("metadata", {})
     workload = _workload(checked.value, bundle.namespace) if kind else None
     if workload and kind_of(manifest):
@@ -136,7 +146,9 @@ def _add(
             yield Problem(first.problem.path, f"is already used at {first.file}:{first.line}", "rename one")
         seen.setdefault(identity, document.locate(Problem(("metadata", "name"), "", "")))
     own = kind.check(workload) if kind and workload else _check_foreign(manifest, checked.value)
-    problems = (_blame_prefix(each, metadata) for each in chain(_check_identity(metadata, namespace), own))
+    problems = (
+        _point_at_generate_name(each, metadata) for each in chain(_check_identity(metadata, namespace), own)
+    )
     # Errors first, so that no number of warnings can hide one.
     warnings = list(checked.warnings)
     for problem in problems:
@@ -149,24 +161,29 @@ def _add(
     yield from warnings
 
 
-def _body(manifest: Json, kind: Definition | None) -> Json:
+def _part_to_validate(manifest: Json, kind: Definition | None) -> Json:
     if kind:
         # An exported object carries the status of its last run.
         return {key: value for key, value in manifest.items() if key != "status"}
-    return manifest if _is_data(manifest) else {key: manifest[key] for key in manifest.keys() & {"metadata"}}
+    if _is_data(manifest):
+        return manifest
+    return {key: manifest[key] for key in manifest.keys() & {"metadata"}}
 
 
 def _schema(manifest: Json, kind: Definition | None) -> Schema:
     if kind:
         return kind.schema()
-    only_metadata = {"type": "object", "properties": {"metadata": kubernetes_schema("ObjectMeta")}}
-    return (kubernetes_schema(manifest["kind"]) if _is_data(manifest) else only_metadata) | {
-        "required": ["metadata"]
+    if _is_data(manifest):
+        return kubernetes_schema(manifest["kind"]) | {"required": ["metadata"]}
+    return {
+        "type": "object",
+        "properties": {"metadata": kubernetes_schema("ObjectMeta")},
+        "required": ["metadata"],
     }
 
 
 def _is_data(manifest: Json) -> bool:
-    """We read these ourselves when there is no cluster."""
+    """Whether it is a ConfigMap or a Secret, which we read ourselves when there is no cluster."""
     return manifest["apiVersion"] == "v1" and manifest["kind"] in ("ConfigMap", "Secret")
 
 
@@ -185,16 +202,17 @@ def _check_identity(metadata: Json, namespace: str | None) -> Iterator[Problem]:
 
 
 def _check_foreign(manifest: Json, checked: Json) -> Iterator[Problem]:
-    """Other kinds are none of our business, unless one is ours with a slip of the pen."""
+    """Check an object of a kind that is not ours, above all for being one of ours that is misspelt."""
     api_version = manifest["apiVersion"]
     name = manifest["kind"]
     # Argo CD has an Application too.
     ours = {
         kind
-        for kind, each in DEFINITIONS.items()
-        if kind != "Application" or api_version.startswith(each.resource.group)
+        for kind, definition in DEFINITIONS.items()
+        if kind != "Application" or api_version.startswith(definition.resource.group)
     }
-    if (meant := closest(name, ours, cutoff=0.85)) and meant == name:
+    meant = closest(name, ours, cutoff=0.85)
+    if meant and meant == name:
         expected = DEFINITIONS[name].resource.api_version
         yield Problem(
             ("apiVersion",),
@@ -216,7 +234,7 @@ def _workload(manifest: Json, namespace: str) -> Workload:
     written = manifest.get("metadata", {})
     suffix = "".join(random.choices(_SUFFIX_LETTERS, k=_SUFFIX_LENGTH))
     metadata = {key: written[key] for key in written.keys() & {"labels", "annotations"}} | {
-        "name": written.get("name") or written.get("generateName", "x")[:_LONGEST_PREFIX] + suffix,
+        "name": written.get("name") or written.get("generateName", "x")[:_MAX_PREFIX_LENGTH] + suffix,
         "namespace": written.get("namespace") or namespace,
         "uid": str(uuid.uuid4()),
         "generation": 1,
@@ -225,7 +243,7 @@ def _workload(manifest: Json, namespace: str) -> Workload:
     return msgspec.convert(manifest | {"metadata": metadata}, Workload)
 
 
-def _blame_prefix(problem: Problem, metadata: Json) -> Problem:
+def _point_at_generate_name(problem: Problem, metadata: Json) -> Problem:
     if problem.path == ("metadata", "name") and not metadata.get("name") and metadata.get("generateName"):
         return Problem(("metadata", "generateName"), problem.cause, problem.remedy)
     return problem

@@ -1,35 +1,38 @@
-"""The parts of Slipway that can be installed and switched separately, and the rights that each needs."""
+"""The rights that each component needs. platform/components.py says what the components consist of."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slipway.api.platform import DASHBOARD
+from slipway.api.trainer import TRAIN_JOB
 from slipway.errors import UserError, suggest
 from slipway.kube.objects import ROLE, Json
-from slipway.registry.kinds import APPLICATIONS, KINDS
+from slipway.platform.components import OPERATOR_COMPONENTS
+from slipway.registry.kinds import APPLICATIONS, DEFINITIONS
 
-_JOBS = [each.resource for each in KINDS.values() if each.resource.group == "kubeflow.org"]
 _WATCH = ("list", "watch")
-_OWN = ("get", "list", "watch", "create", "patch", "delete")
+_MANAGE = ("get", "list", "watch", "create", "patch", "delete")
 
 
 def rule(group: str, resources: Iterable[str], *verbs: str) -> Json:
+    """One rule of a Role or a ClusterRole."""
     return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
 
 
-_GANGS = [
+_JOB_RULES = [
     # Only an event tells a container that a probe killed from one that ended by itself.
     rule("", ["events"], *_WATCH),
-    rule("scheduling.volcano.sh", ["podgroups"], *_OWN),
-    rule("scheduling.x-k8s.io", ["podgroups"], *_OWN),
+    rule("scheduling.volcano.sh", ["podgroups"], *_MANAGE),
+    rule("scheduling.x-k8s.io", ["podgroups"], *_MANAGE),
     # MPI's hostfiles and keys.
     rule("", ["configmaps", "secrets"], "get", *_WATCH, "create", "patch"),
 ]
 # To size the containers that Slipway adds to a pod so that the namespace admits them.
-_LIMITS = rule("", ["limitranges"], *_WATCH)
+_LIMIT_RANGE_RULE = rule("", ["limitranges"], *_WATCH)
 
 
-def _controls(group: str, plurals: Sequence[str], *verbs: str) -> list[Json]:
+def _controller_rules(group: str, plurals: Sequence[str], *verbs: str) -> list[Json]:
+    """The rules for controlling these kinds: watching them, writing their status and recording events."""
     return [
         rule(group, plurals, *_WATCH, *verbs),
         rule(group, [f"{plural}/status" for plural in plurals], "patch"),
@@ -39,18 +42,29 @@ def _controls(group: str, plurals: Sequence[str], *verbs: str) -> list[Json]:
     ]
 
 
-def _on_members(*verbs: str, adoptable: bool = False) -> list[Json]:
+def _member_rules(*verbs: str, only_adoptable: bool = False) -> list[Json]:
+    """Rules that allow `verbs` on the kinds that an Application may group."""
     resources = [
-        each.resource for each in APPLICATIONS.member_kinds.values() if each.adoptable or not adoptable
+        kind.resource for kind in APPLICATIONS.member_kinds.values() if kind.adoptable or not only_adoptable
     ]
-    groups = dict.fromkeys(each.group for each in resources)
+    groups = dict.fromkeys(resource.group for resource in resources)
     return [
-        rule(group, [each.plural for each in resources if each.group == group], *verbs) for group in groups
+        rule(group, [resource.plural for resource in resources if resource.group == group], *verbs)
+        for group in groups
     ]
+
+
+def _kinds_of(component: str) -> list[str]:
+    group = OPERATOR_COMPONENTS[component].api_group
+    kinds = [name for name, definition in DEFINITIONS.items() if definition.resource.group == group]
+    # TrainJob's CRD is installed last. On finding it, a running Kueue tries only once to watch the runtimes.
+    return sorted(kinds, key=lambda kind: kind == TRAIN_JOB.kind)
 
 
 class InstallableComponent(NamedTuple):
-    # Keys of `kinds.DEFINITIONS`.
+    """What installing one component takes: the CRDs of its kinds, and RBAC rules for the operator."""
+
+    # Keys of `kinds.DEFINITIONS`, in the order in which their CRDs are installed.
     kinds: Sequence[str]
     # In every namespace that the operator watches.
     rules: Sequence[Json]
@@ -60,15 +74,16 @@ class InstallableComponent(NamedTuple):
     home_rules: Sequence[Json] = ()
 
 
-# Under the names that a DataScienceCluster gives them.
+_JOB_PLURALS = [DEFINITIONS[kind].resource.plural for kind in _kinds_of("trainingoperator")]
+
 COMPONENTS: Mapping[str, InstallableComponent] = {
     "trainingoperator": InstallableComponent(
-        kinds=[each.kind for each in _JOBS],
+        kinds=_kinds_of("trainingoperator"),
         rules=[
-            *_controls("kubeflow.org", [each.plural for each in _JOBS], "delete"),
-            rule("", ["pods", "services"], *_OWN),
-            rule("autoscaling", ["horizontalpodautoscalers"], *_OWN),
-            *_GANGS,
+            *_controller_rules("kubeflow.org", _JOB_PLURALS, "delete"),
+            rule("", ["pods", "services"], *_MANAGE),
+            rule("autoscaling", ["horizontalpodautoscalers"], *_MANAGE),
+            *_JOB_RULES,
             # To follow a launcher that the MPI Operator made, and to see what the role `exec` has made.
             rule("batch", ["jobs"], *_WATCH),
             rule("", ["serviceaccounts"], *_WATCH),
@@ -76,36 +91,35 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
         ],
     ),
     "trainer": InstallableComponent(
-        # TrainJob last. On finding its CRD, a running Kueue tries once to watch the other two.
-        kinds=("TrainingRuntime", "ClusterTrainingRuntime", "TrainJob"),
+        kinds=_kinds_of("trainer"),
         rules=[
-            *_controls("trainer.kubeflow.org", ["trainjobs"]),
+            *_controller_rules("trainer.kubeflow.org", ["trainjobs"]),
             rule("trainer.kubeflow.org", ["trainingruntimes"], *_WATCH),
-            rule("", ["pods", "services"], *_OWN),
+            rule("", ["pods", "services"], *_MANAGE),
             rule("", ["persistentvolumeclaims"], "get", *_WATCH, "create", "patch"),
-            _LIMITS,
-            *_GANGS,
+            _LIMIT_RANGE_RULE,
+            *_JOB_RULES,
         ],
         cluster_rules=[
             rule("trainer.kubeflow.org", ["clustertrainingruntimes"], *_WATCH, "create", "patch", "delete")
         ],
     ),
     "kserve": InstallableComponent(
-        kinds=("InferenceService", "ServingRuntime", "ClusterServingRuntime", "ClusterStorageContainer"),
+        kinds=_kinds_of("kserve"),
         rules=[
-            *_controls("serving.kserve.io", ["inferenceservices"]),
+            *_controller_rules("serving.kserve.io", ["inferenceservices"]),
             rule("serving.kserve.io", ["servingruntimes"], *_WATCH),
-            rule("", ["services"], *_OWN),
-            rule("apps", ["deployments"], *_OWN),
-            rule("autoscaling", ["horizontalpodautoscalers"], *_OWN),
-            rule("networking.k8s.io", ["ingresses"], *_OWN),
-            rule("gateway.networking.k8s.io", ["httproutes"], *_OWN),
-            rule("route.openshift.io", ["routes"], *_OWN),
+            rule("", ["services"], *_MANAGE),
+            rule("apps", ["deployments"], *_MANAGE),
+            rule("autoscaling", ["horizontalpodautoscalers"], *_MANAGE),
+            rule("networking.k8s.io", ["ingresses"], *_MANAGE),
+            rule("gateway.networking.k8s.io", ["httproutes"], *_MANAGE),
+            rule("route.openshift.io", ["routes"], *_MANAGE),
             # Secrets, to learn which keys a model's credentials have: RBAC cannot grant the names alone.
             rule("", ["pods", "secrets", "serviceaccounts"], *_WATCH),
             # To see that a ConfigMap of CA certificates exists, before a pod is made to mount it.
             rule("", ["configmaps"], *_WATCH),
-            _LIMITS,
+            _LIMIT_RANGE_RULE,
             rule("", ["resourcequotas"], *_WATCH),
             rule("infrastructure.opendatahub.io", ["hardwareprofiles"], *_WATCH),
             rule("dashboard.opendatahub.io", ["acceleratorprofiles"], *_WATCH),
@@ -117,12 +131,12 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
         home_rules=[rule("template.openshift.io", ["templates"], "list", "create", "patch", "delete")],
     ),
     "application": InstallableComponent(
-        kinds=("Application",),
-        rules=[*_controls("app.k8s.io", ["applications"]), *_on_members(*_WATCH)],
+        kinds=_kinds_of("application"),
+        rules=[*_controller_rules("app.k8s.io", ["applications"]), *_member_rules(*_WATCH)],
         home_rules=[rule("app.k8s.io", ["applications"], "list", "create", "patch")],
     ),
     "datasciencecluster": InstallableComponent(
-        kinds=("DataScienceCluster",),
+        kinds=_kinds_of("datasciencecluster"),
         rules=[rule("", ["events"], "create")],
         cluster_rules=[
             rule("datasciencecluster.opendatahub.io", ["datascienceclusters"], *_WATCH),
@@ -136,7 +150,7 @@ INSTALLABLE = (*COMPONENTS, DASHBOARD)
 # Rights that only one feature needs, in every namespace that the operator watches.
 OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {
     # For an Application's addOwnerRef. To make an object deletable, one must be allowed to delete it.
-    "adoption": _on_members("patch", "delete", adoptable=True),
+    "adoption": _member_rules("patch", "delete", only_adoptable=True),
     # For MPIJob v1, whose launcher is given `pods/exec` on its workers. One must hold a right to grant it.
     "exec": [
         rule("", ["pods/exec"], "create"),
@@ -153,7 +167,9 @@ ROLES_ON_BY_DEFAULT = ("logs",)
 def parse_components(text: str, known: Collection[str] = COMPONENTS) -> list[str]:
     """Read a comma-separated list, and return it in the table's order."""
     names = [name.strip() for name in text.split(",") if name.strip()]
-    for name in names or [""]:
+    if not names:
+        names = [""]
+    for name in names:
         if name not in known:
             raise UserError(f"there is no component {name!r}; {suggest(name, known)}")
     return [name for name in known if name in names]

@@ -1,4 +1,4 @@
-"""What is around a workload when there is no cluster to ask: the user's files, and the built-in runtimes."""
+"""Answers planners' questions about other objects when there is no cluster to ask."""
 
 import base64
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +16,8 @@ from slipway.registry.built_ins import built_in
 
 @dataclass(frozen=True)
 class FileLookup:
+    """A `Lookup` that knows only the user's manifests and the built-in runtimes."""
+
     manifests: Iterable[Json]
     namespace: str
     settings: Settings
@@ -26,23 +28,23 @@ class FileLookup:
         return not self.settings.backend.has_control_plane
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
-        named = (each for each in self.manifests if each["metadata"].get("name") == name)
-        return self._among(named, resource, namespace).get(name)
+        named = (manifest for manifest in self.manifests if manifest["metadata"].get("name") == name)
+        return self._matching(named, resource, namespace).get(name)
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
-        return list(self._among(self.manifests, resource, namespace).values())
+        return list(self._matching(self.manifests, resource, namespace).values())
 
-    def _among(
+    def _matching(
         self, manifests: Iterable[Json], resource: Resource, namespace: str
     ) -> dict[str, RelatedObject]:
-        found = {each.metadata.name: each for each in self._built_in(resource)}
+        found = {supplied.metadata.name: supplied for supplied in self._built_in(resource)}
         for manifest in manifests:
             if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
-                home = (
-                    (manifest["metadata"].get("namespace") or self.namespace) if resource.namespaced else ""
-                )
-                if home == namespace and (referent := _referent(manifest, home)):
-                    found[referent.metadata.name] = referent
+                home = ""
+                if resource.namespaced:
+                    home = manifest["metadata"].get("namespace") or self.namespace
+                if home == namespace and (related := _related_object(manifest, home)):
+                    found[related.metadata.name] = related
         return found
 
     def members(self, resource: Resource, namespace: str) -> Sequence[SelectedObject]:
@@ -61,8 +63,8 @@ class FileLookup:
     def _built_in(self, resource: Resource) -> list[RelatedObject]:
         if resource not in self._supplied:
             self._supplied[resource] = [
-                msgspec.convert(as_supplied(each), RelatedObject)
-                for each in built_in(resource, self.settings)
+                msgspec.convert(as_supplied(manifest), RelatedObject)
+                for manifest in built_in(resource, self.settings)
             ]
         return self._supplied[resource]
 
@@ -72,15 +74,15 @@ class FileLookup:
 
 
 def as_supplied(manifest: Json) -> Json:
-    """A built-in object with the marks that say it is ours, and which version of it this is."""
+    """A built-in object with the annotations that say it is ours, and which version of it this is."""
     metadata = manifest["metadata"]
     annotations = metadata.get("annotations", {}) | {SUPPLIED_AS: metadata["name"]}
-    marked = manifest | {"metadata": metadata | {"annotations": annotations}}
-    stamp(marked)
-    return marked
+    annotated = manifest | {"metadata": metadata | {"annotations": annotations}}
+    stamp(annotated)
+    return annotated
 
 
-def _referent(manifest: Json, namespace: str) -> RelatedObject | None:
+def _related_object(manifest: Json, namespace: str) -> RelatedObject | None:
     metadata = {
         key: manifest["metadata"][key]
         for key in manifest["metadata"].keys() & {"name", "labels", "annotations"}
@@ -91,7 +93,7 @@ def _referent(manifest: Json, namespace: str) -> RelatedObject | None:
         written = manifest.get("data")
         fields["data"] = written | encoded if isinstance(written, dict) else encoded
     try:
-        # Through JSON, since a Referent blanks the values that it is given.
+        # Through JSON, since a RelatedObject empties the values that it is given.
         return msgspec.json.decode(msgspec.json.encode(fields), type=RelatedObject)
     except msgspec.ValidationError:
         return None

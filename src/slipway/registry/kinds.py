@@ -1,10 +1,14 @@
-"""The kinds that Slipway knows. Backends and commands know them only from these tables."""
+"""The tables of the kinds that Slipway knows, each by the kind's name.
+
+Code that treats all kinds alike finds them here. A feature that exists for one kind only, such as swapping a
+service's runtime, imports that kind from `slipway.api`. To add a kind, add it to one of the lists below.
+"""
 
 from collections.abc import Mapping
 from typing import TypeVar
 
-from slipway.api.kserve import CLUSTER_RUNTIME, INFERENCE_SERVICE, RUNTIME
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAIN_JOB, TRAINING_RUNTIME
+from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
+from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAINING_RUNTIME
 from slipway.kube.objects import Json
 from slipway.planning.kind import Controlled, Definition, Kind
 from slipway.platform.application import ApplicationKind
@@ -21,7 +25,8 @@ from slipway.training.trainjob.kinds import TrainingRuntimeDefinition, TrainJobK
 
 D = TypeVar("D", bound=Definition)
 
-_RUN: list[Kind] = [
+# Jobs and services, which have pods.
+_RUNNABLE: list[Kind] = [
     KubeflowKind(PYTORCH),
     KubeflowKind(TENSORFLOW),
     KubeflowKind(XGBOOST),
@@ -31,7 +36,8 @@ _RUN: list[Kind] = [
     TrainJobKind(),
     InferenceServiceKind(),
 ]
-_READ: list[Definition] = [
+# Kinds that only describe how others are to run.
+_SUPPORTING: list[Definition] = [
     TrainingRuntimeDefinition(TRAINING_RUNTIME),
     TrainingRuntimeDefinition(CLUSTER_TRAINING_RUNTIME),
     RuntimeDefinition(RUNTIME),
@@ -39,14 +45,21 @@ _READ: list[Definition] = [
     StorageContainerDefinition(),
 ]
 
-KINDS: Mapping[str, Kind] = {each.resource.kind: each for each in _RUN}
-APPLICATIONS = ApplicationKind([each.resource for each in _RUN])
-_RESOURCES = [each.resource for each in (*_RUN, *_READ)]
-_GROUPS = {"trainingoperator": "kubeflow.org", "trainer": TRAIN_JOB.group, "kserve": INFERENCE_SERVICE.group}
-_NEEDS = {name: [each for each in _RESOURCES if each.group == group] for name, group in _GROUPS.items()}
-_PLATFORM: list[Controlled] = [APPLICATIONS, DataScienceClusterKind(_NEEDS)]
-CONTROLLED: Mapping[str, Controlled] = {each.resource.kind: each for each in (*_RUN, *_PLATFORM)}
-DEFINITIONS: Mapping[str, Definition] = {each.resource.kind: each for each in (*_RUN, *_READ, *_PLATFORM)}
+APPLICATIONS = ApplicationKind([kind.resource for kind in _RUNNABLE])
+# Kinds that the operator plans, but that have no pods.
+_PLATFORM: list[Controlled] = [
+    APPLICATIONS,
+    DataScienceClusterKind([kind.resource for kind in (*_RUNNABLE, *_SUPPORTING)]),
+]
+
+# The kinds that can be run, on a cluster or on one machine.
+KINDS: Mapping[str, Kind] = {kind.resource.kind: kind for kind in _RUNNABLE}
+# The kinds that the operator plans.
+CONTROLLED: Mapping[str, Controlled] = {kind.resource.kind: kind for kind in (*_RUNNABLE, *_PLATFORM)}
+# Every kind whose CRD Slipway installs.
+DEFINITIONS: Mapping[str, Definition] = {
+    kind.resource.kind: kind for kind in (*_RUNNABLE, *_SUPPORTING, *_PLATFORM)
+}
 
 
 def kind_of(manifest: Json) -> Kind | None:

@@ -1,4 +1,4 @@
-"""A workload's state for whoever shows many at once, and must not lose them all to one."""
+"""Summarizes a workload for a list, in which one unreadable workload must not hide the others."""
 
 from slipway.errors import shortened
 from slipway.kube.limits import Unreadable

@@ -38,7 +38,7 @@ def test_a_controller_is_known_by_its_image(image, name):
     ],
 )
 def test_only_the_old_controllers_webhooks_are_removed(name, removed):
-    assert any(each.answers({"name": name, "clientConfig": {}}) for each in PREDECESSORS) == removed
+    assert any(each.owns_webhook({"name": name, "clientConfig": {}}) for each in PREDECESSORS) == removed
 
 
 def test_a_hidden_field_is_found_at_any_depth():

@@ -28,7 +28,8 @@ def test_the_limit_ends_with_the_plan(monkeypatch):
 
 
 async def test_another_namespace_goes_ahead_of_one_whose_plans_are_slow():
-    budget, order = PlanningBudget(), []
+    budget = PlanningBudget()
+    order = []
 
     async def plan(namespace, seconds):
         await budget.wait_until_free(namespace)

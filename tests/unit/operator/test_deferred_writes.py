@@ -48,10 +48,8 @@ async def test_a_warning_passes_a_full_backlog_of_normal_events(crowded):
         async def create(self, resource, manifest, into, guard):
             sent.put_nowait(manifest["reason"])
 
-    recorder, workload = (
-        Recorder(Sink(), crowded, lambda: None),
-        msgspec.convert(job(Master=role()), Workload),
-    )
+    recorder = Recorder(Sink(), crowded, lambda: None)
+    workload = msgspec.convert(job(Master=role()), Workload)
     for _ in range(5_001):
         recorder.record(workload, Event("Good", ""))
     recorder.record(workload, Event("Bad", "", warning=True))

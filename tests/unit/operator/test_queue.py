@@ -7,7 +7,9 @@ from slipway.operator.queue import Requeue, WorkQueue
 
 
 async def test_wake_ups_merge_and_one_in_mid_pass_is_not_lost():
-    begun, release, passes = asyncio.Queue(), asyncio.Event(), []
+    begun = asyncio.Queue()
+    release = asyncio.Event()
+    passes = []
 
     async def work(key):
         passes.append("begin")
@@ -34,7 +36,8 @@ async def test_a_wake_up_is_harmless_while_a_pass_that_raised_brings_the_queue_d
         raise LookupError
 
     queue = WorkQueue(work)
-    running, keys = asyncio.create_task(queue.run()), count()
+    running = asyncio.create_task(queue.run())
+    keys = count()
     while not running.done():
         queue.wake(next(keys))
         await asyncio.sleep(0)
@@ -44,7 +47,9 @@ async def test_a_wake_up_is_harmless_while_a_pass_that_raised_brings_the_queue_d
 
 
 async def test_failures_back_off_until_one_pass_succeeds(monkeypatch):
-    loop, delays, done = asyncio.get_running_loop(), [], asyncio.Event()
+    loop = asyncio.get_running_loop()
+    delays = []
+    done = asyncio.Event()
     answers = iter([*[Requeue(failed=True)] * 9, Requeue(7), Requeue(failed=True), Requeue(0.1, failed=True)])
 
     def at_once(delay, *call):
@@ -67,7 +72,10 @@ async def test_failures_back_off_until_one_pass_succeeds(monkeypatch):
 
 
 async def test_a_rest_gathers_the_wake_ups_that_come_during_it(monkeypatch):
-    passes, rests, rested, sleep = [], [], asyncio.Event(), asyncio.sleep
+    passes = []
+    rests = []
+    rested = asyncio.Event()
+    sleep = asyncio.sleep
 
     async def rest(seconds):
         rests.append(seconds)
@@ -92,7 +100,8 @@ async def test_a_rest_gathers_the_wake_ups_that_come_during_it(monkeypatch):
 
 
 async def test_many_keys_start_in_order_and_leave_turns_to_other_tasks():
-    passes, done_between_turns = [], [0]
+    passes = []
+    done_between_turns = [0]
 
     async def work(key):
         passes.append(key)

@@ -6,7 +6,8 @@ from slipway.operator.write_limiter import WriteLimiter
 
 async def served(limiter, width, passes):
     """The order in which the writes of these passes, each a name, a namespace and a size, get in."""
-    order, inside = [], []
+    order = []
+    inside = []
 
     async def write(name, slot):
         async with slot.acquire():

@@ -9,7 +9,8 @@ from slipway.api.platform import DATA_SCIENCE_CLUSTER, StoredCluster
 from slipway.kube.objects import LAST_APPLIED, Workload
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
-from slipway.platform.switches import SWITCHABLE, why_off
+from slipway.platform.components import SWITCHABLE
+from slipway.platform.switches import why_off
 from slipway.registry.components import COMPONENTS
 from slipway.registry.kinds import CONTROLLED
 from tests.builders import condition_of
@@ -41,7 +42,8 @@ def stored(states, **metadata):
 
 
 def ready(cluster, missing_kind="", installed=tuple(COMPONENTS)):
-    lookup, settings = CompleteLookup(cluster, missing_kind), Settings(components=installed)
+    lookup = CompleteLookup(cluster, missing_kind)
+    settings = Settings(components=installed)
     status = KIND.plan(cluster, Observed(datetime.now(UTC), lookup, {}, settings=settings)).status
     condition = condition_of(status, "Ready")
     return condition["status"], condition["message"]
