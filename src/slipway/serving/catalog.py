@@ -26,29 +26,35 @@ from slipway.serving.containers import first_port, with_default_resources
 MANAGED_BY = {"app.kubernetes.io/managed-by": "slipway"}
 
 _TIMINGS = {
-    # An hour, since a large model loads slowly, and often, so that a small one is not kept waiting.
+    # It allows an hour, for a large model, and probes often, so that a small one is not kept waiting.
     "startupProbe": {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 1800},
     "readinessProbe": {"periodSeconds": 5, "timeoutSeconds": 5, "failureThreshold": 3},
-    # Patient: a restart costs another load.
+    # This one is patient, because a restart means loading the model again.
     "livenessProbe": {"periodSeconds": 30, "timeoutSeconds": 10, "failureThreshold": 10},
 }
 
 
 class _Server(Record, frozen=True, forbid_unknown_fields=True):
+    """One container of a runtime in runtimes.yaml."""
+
     image: str
     health: str | Json
     container: Json
-    # The image's own, or one that it can run as if that is root.
+    # The image's own user. If that is root, another user that the image works under.
     user: int
 
 
 class _Dashboard(Record, frozen=True):
+    """How Open Data Hub's dashboard lists a runtime."""
+
     name: str
     protocol: str
     type: str
 
 
 class _Entry(_Server, frozen=True):
+    """One runtime in runtimes.yaml."""
+
     title: str
     chosen: tuple[str, ...] = ()
     offered: tuple[str, ...] = ()
@@ -74,16 +80,21 @@ def _entries() -> dict[str, _Entry]:
 
 @cache
 def default_images() -> Mapping[str, str]:
+    """The images in params.env, by their keys."""
     lines = files(__package__).joinpath("params.env").read_text().splitlines()
     return {key: image for key, _, image in (line.partition("=") for line in lines)}
 
 
 def cluster_runtimes(images: Mapping[str, str]) -> list[Json]:
+    """A ClusterServingRuntime for each built-in runtime. `images` overrides the default images."""
     return [_runtime(CLUSTER_RUNTIME.kind, name, entry, images) for name, entry in _entries().items()]
 
 
 def templates(images: Mapping[str, str], namespace: str) -> Iterator[Json]:
-    """What Open Data Hub's dashboard lists. It copies the runtime out, and never processes the template."""
+    """The OpenShift Templates that Open Data Hub's dashboard lists.
+
+    The dashboard copies the runtime out of one, and never processes it as a template.
+    """
     for name, entry in _entries().items():
         if entry.template:
             runtime = _runtime(RUNTIME.kind, name, entry, images)
@@ -120,7 +131,7 @@ def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> 
     }
     main = _container(MAIN_CONTAINER, entry, images)
     spec: Json = {
-        "annotations": _present(
+        "annotations": _without_nones(
             {
                 "prometheus.io/port": str(entry.metrics),
                 "prometheus.io/path": "/metrics",
@@ -129,8 +140,8 @@ def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> 
         ),
         "multiModel": False,
         "supportedModelFormats": [
-            *_formats(entry, entry.chosen, True),
-            *_formats(entry, entry.offered, False),
+            *_formats(entry, entry.chosen, auto_select=True),
+            *_formats(entry, entry.offered, auto_select=False),
         ],
         "containers": [with_default_resources(main) if entry.sized else main],
     }
@@ -141,14 +152,14 @@ def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> 
     if entry.shared_memory:
         spec["containers"][0]["volumeMounts"] = [{"name": "devshm", "mountPath": "/dev/shm"}]
         spec["volumes"] = [{"name": "devshm", "emptyDir": {"medium": "Memory"}}]
-    metadata = {"name": name, "labels": dict(MANAGED_BY), "annotations": _present(annotations)}
+    metadata = {"name": name, "labels": dict(MANAGED_BY), "annotations": _without_nones(annotations)}
     return {"apiVersion": RUNTIME.api_version, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _formats(entry: _Entry, formats: tuple[str, ...], auto_select: bool) -> Iterator[Json]:
+def _formats(entry: _Entry, formats: tuple[str, ...], *, auto_select: bool) -> Iterator[Json]:
     for name, *versions in map(str.split, formats):
         for version in versions or [""]:
-            yield _present(
+            yield _without_nones(
                 {
                     "name": name,
                     "version": version or None,
@@ -177,5 +188,5 @@ def _container(name: str, server: _Server, images: Mapping[str, str]) -> Json:
     }
 
 
-def _present(values: Json) -> Json:
+def _without_nones(values: Json) -> Json:
     return {key: value for key, value in values.items() if value is not None}

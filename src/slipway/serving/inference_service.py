@@ -11,9 +11,10 @@ from slipway.kube.objects import AUTOSCALER_CLASS, Json, Workload
 
 ROLES = ("predictor", "transformer")
 _VISIBILITY = "networking.kserve.io/visibility"
-# Files written for Knative say it in its words.
+# Manifests that were written for Knative use its keys.
 _VISIBILITY_KEYS = (_VISIBILITY, "networking.knative.dev/visibility", "serving.knative.dev/visibility")
-_SPEAK_V2 = {
+# By the predictor's key, the formats for which KServe makes v2 the default protocol.
+_V2_BY_DEFAULT = {
     "model": ("triton", "vLLM"),
     "triton": ("triton",),
     "onnx": ("onnx",),
@@ -23,14 +24,18 @@ _SPEAK_V2 = {
 
 @dataclass(frozen=True)
 class Component:
+    """The predictor or the transformer of a service. Each runs as a Deployment of its own."""
+
+    # "predictor" or "transformer".
     role: str
-    # Of its Deployment, Service and autoscaler.
+    # The name of its Deployment, Service and autoscaler.
     name: str
+    # Those of its fields that belong to a pod spec.
     pod: Json
     options: ComponentOptions
-    # All its fields, without defaults.
+    # All its fields as the user wrote them, without defaults.
     written: Json
-    # The service's, and its own over them.
+    # The service's annotations, overridden by the component's own.
     annotations: dict[str, str]
 
     @property
@@ -49,18 +54,23 @@ class Component:
 
 @dataclass(frozen=True)
 class ServedModel:
-    """`predictor.model`, or a shorthand for it."""
+    """The model that a predictor asks a runtime to serve: `predictor.model`, or a shorthand for it."""
 
     path: FieldPath
+    # The fields that belong to a container. They override the runtime's.
     container: Json
+    # The other fields, such as the format and the storage.
     model: ModelSpec
 
 
 @dataclass(frozen=True)
 class InferenceService:
+    """A stored InferenceService, split into its components."""
+
     workload: Workload
     predictor: Component
     transformer: Component | None
+    # None if the predictor brings containers of its own instead.
     served: ServedModel | None
 
     @classmethod
@@ -88,15 +98,19 @@ class InferenceService:
 
     @property
     def components(self) -> list[Component]:
-        return [self.predictor, *filter(None, [self.transformer])]
+        return [self.predictor, self.transformer] if self.transformer else [self.predictor]
 
     @property
     def entry(self) -> Component:
+        """The component that requests reach first."""
         return self.transformer or self.predictor
 
 
 def visibility_of(workload: Workload) -> str:
-    """`cluster-local` counts wherever it was put, and in a spec that is not valid."""
+    """The value of the visibility label.
+
+    `cluster-local` counts wherever it was put, even in an invalid spec, so that a slip exposes no model.
+    """
     places = [workload.metadata.labels, workload.metadata.annotations]
     for role in ROLES:
         if isinstance(component := workload.spec.get(role), dict):
@@ -108,7 +122,7 @@ def visibility_of(workload: Workload) -> str:
 
 
 def component_names(service: str, spec: Json) -> list[str]:
-    """The spec need not be valid."""
+    """The names of the service's Deployments. The spec need not be valid."""
     return [_component_name(service, role, spec[role]) for role in ROLES if isinstance(spec.get(role), dict)]
 
 
@@ -119,6 +133,7 @@ def entry_name(workload: Workload) -> str:
 
 
 def implementations(predictor: Json) -> Iterator[str]:
+    """The keys of `predictor` that name a model: `model`, or a shorthand such as `sklearn`."""
     return (key for key in ("model", *SHORTHANDS) if key in predictor)
 
 
@@ -126,9 +141,10 @@ def swap_runtime(manifest: Json, runtime: str) -> None:
     """Edit an unchecked manifest to use another runtime, dropping what was meant for its own."""
     spec = manifest.get("spec")
     predictor = spec.get("predictor") if isinstance(spec, dict) else None
-    for model in (
-        (predictor[key] for key in implementations(predictor)) if isinstance(predictor, dict) else ()
-    ):
+    if not isinstance(predictor, dict):
+        return
+    for implementation in implementations(predictor):
+        model = predictor[implementation]
         if isinstance(model, dict):
             model["runtime"] = runtime
             for key in ("runtimeVersion", "image", "command"):
@@ -141,11 +157,11 @@ def is_true(workload: Workload, annotation: str) -> bool:
 
 def _component(workload: Workload, role: str, spec: Json) -> Component:
     options = msgspec.convert(spec, ComponentOptions)
-    ours = {*ComponentOptions.__struct_encode_fields__, "model", *SHORTHANDS}
+    not_for_the_pod = {*ComponentOptions.__struct_encode_fields__, "model", *SHORTHANDS}
     return Component(
         role=role,
         name=_component_name(workload.metadata.name, role, spec),
-        pod={key: value for key, value in spec.items() if key not in ours},
+        pod={key: value for key, value in spec.items() if key not in not_for_the_pod},
         options=options,
         written=spec,
         annotations=workload.metadata.annotations | options.annotations,
@@ -162,7 +178,7 @@ def _served(key: str, spec: Json) -> ServedModel:
     model = msgspec.convert(spec, ModelSpec)
     if key != "model":
         model = msgspec.structs.replace(model, model_format=ModelFormat(key))
-    if not model.protocol_version and model.model_format.name in _SPEAK_V2.get(key, ()):
+    if not model.protocol_version and model.model_format.name in _V2_BY_DEFAULT.get(key, ()):
         model = msgspec.structs.replace(model, protocol_version="v2")
     container = {
         name: value

@@ -50,6 +50,8 @@ from slipway.serving.inference_service import InferenceService, is_true
 
 @dataclass(frozen=True)
 class InferenceServiceKind:
+    """The `Kind` for InferenceServices. It leaves the planning to planner.py."""
+
     resource: Resource = INFERENCE_SERVICE
     children: Sequence[Resource] = (SERVICE, DEPLOYMENT, AUTOSCALER, INGRESS, HTTP_ROUTE, ROUTE)
     child_label: str = SERVICE_LABEL
@@ -99,19 +101,18 @@ class InferenceServiceKind:
         return self.resource
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
-        for each in planner.build_pods(InferenceService.read(workload), observed)[0]:
-            yield Template(
-                each.component.path, each.spec, each.spec["containers"][0]["name"], 1, assembled=True
-            )
+        pods, _ = planner.build_pods(InferenceService.read(workload), observed)
+        for pod in pods:
+            yield Template(pod.component.path, pod.spec, pod.spec["containers"][0]["name"], 1, assembled=True)
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
-            built, _ = planner.build_pods(InferenceService.read(workload), observed)
+            pods, _ = planner.build_pods(InferenceService.read(workload), observed)
         except BlockedError as error:
             yield error.problem
         else:
-            yield from (warning for each in built for warning in each.warnings)
-            if built[0].runtime and (problem := auth_asked_by_runtime(built[0].runtime.source)):
+            yield from (warning for pod in pods for warning in pod.warnings)
+            if pods[0].runtime and (problem := auth_asked_by_runtime(pods[0].runtime.source)):
                 yield problem
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
@@ -123,29 +124,29 @@ class InferenceServiceKind:
     def summarize(self, workload: Workload) -> Summary:
         stored = msgspec.convert(workload.status, ServiceStatus)
         model = stored.model_status or ModelStatus()
-        current = stored.observed_generation == workload.metadata.generation
-        holds = {each.type for each in stored.conditions if each.status == "True"}
-        failed = current and model.states.target_model_state == "FailedToLoad"
+        is_current = stored.observed_generation == workload.metadata.generation
+        true_conditions = {condition.type for condition in stored.conditions if condition.status == "True"}
+        failed = is_current and model.states.target_model_state == "FailedToLoad"
         info = model.last_failure_info
         first_failure = None
         if failed and info and info.location:
             first_failure = Failure(
                 info.location, info.message, stored.slipway.failed_container, info.exit_code
             )
-        has_settled = current and (failed or "LatestDeploymentReady" in holds)
+        has_settled = is_current and (failed or "LatestDeploymentReady" in true_conditions)
         return Summary(
-            state=_state(stored, holds, failed),
+            state=_state(stored, true_conditions, failed),
             message=stored.slipway.message or "no operator has looked at it yet",
             replicas=str(model.copies.total_copies if model.copies else 0),
             failed=failed,
             first_failure=first_failure,
-            url=stored.url if has_settled and "Ready" in holds else "",
+            url=stored.url if has_settled and "Ready" in true_conditions else "",
         )
 
 
-def _state(stored: ServiceStatus, holds: set[str], failed: bool) -> State:
+def _state(stored: ServiceStatus, true_conditions: set[str], failed: bool) -> State:
     for state in (State.STOPPED, State.READY):
-        if state in holds:
+        if state in true_conditions:
             return state
     if failed:
         return State.FAILED
@@ -154,6 +155,8 @@ def _state(stored: ServiceStatus, holds: set[str], failed: bool) -> State:
 
 @dataclass(frozen=True)
 class RuntimeDefinition:
+    """The schema and checks of a ServingRuntime or a ClusterServingRuntime. It starts no pods itself."""
+
     resource: Resource
 
     def schema(self) -> Schema:
@@ -182,9 +185,8 @@ class RuntimeDefinition:
             for key, cause in unused.items()
             if spec.get(key)
         )
-        if not options.multi_model and not any(
-            each.get("name") == MAIN_CONTAINER for each in spec.get("containers", ())
-        ):
+        names = [container.get("name") for container in spec.get("containers", ())]
+        if not options.multi_model and MAIN_CONTAINER not in names:
             yield Problem(
                 ("spec", "containers"),
                 f"a runtime needs a container named {MAIN_CONTAINER!r}",
@@ -207,6 +209,8 @@ class RuntimeDefinition:
 
 @dataclass(frozen=True)
 class StorageContainerDefinition:
+    """The schema and checks of a ClusterStorageContainer, which names a program that fetches models."""
+
     resource: Resource = STORAGE_CONTAINER
 
     def schema(self) -> Schema:
@@ -224,9 +228,9 @@ class StorageContainerDefinition:
                 "use `command`",
                 warning=True,
             )
-        for index, each in enumerate(spec.supported_uri_formats):
+        for index, uri_format in enumerate(spec.supported_uri_formats):
             try:
-                re.compile(each.regex)
+                re.compile(uri_format.regex)
             except re.error as error:
                 yield Problem(
                     ("spec", "supportedUriFormats", index, "regex"),

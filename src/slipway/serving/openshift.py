@@ -5,5 +5,5 @@ from slipway.planning.observed import Lookup
 
 
 def assigns_users(lookup: Lookup) -> bool:
-    """OpenShift gives each pod a user from its namespace's range, and refuses any other."""
+    """Whether this is OpenShift, which gives each pod a user from its namespace's range of UIDs."""
     return lookup.sees_all_objects and lookup.has_resource(ROUTE)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +16,17 @@ from slipway.api.kserve import (
     ServiceState,
     ServiceStatus,
 )
-from slipway.errors import Problem
-from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, ROUTE, SERVICE, Workload, to_json
+from slipway.errors import Problem, shortened
+from slipway.kube.objects import (
+    AUTOSCALER,
+    DEPLOYMENT,
+    HTTP_ROUTE,
+    INGRESS,
+    ROUTE,
+    SERVICE,
+    Workload,
+    to_json,
+)
 from slipway.planning.observed import Address, Observed
 from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event, Plan
 from slipway.serving.deployment import port_change
@@ -26,16 +36,23 @@ from slipway.serving.inference_service import ROLES, InferenceService, is_true
 from slipway.serving.routing import routes
 from slipway.serving.routing.hosts import ServiceHosts
 from slipway.serving.status import conditions
-from slipway.serving.status.health import TRUE, ConditionValue, assess, available_replicas
+from slipway.serving.status.conditions import FALSE, MAX_MESSAGE, TRUE, ConditionValue
+from slipway.serving.status.events import is_startup_progress, readiness_event, refused_edit_event
+from slipway.serving.status.health import ComponentHealth, assess, available_replicas
+from slipway.serving.status.model_status import invalid_model_status, model_status
 
 
 class PlanBuilder:
-    """Collects warnings during one pass, and ends it with a plan."""
+    """Collects warnings during one pass. Each public method is one way in which the pass can end.
+
+    Where a method takes `children`, an empty list deletes them all, and None leaves them as they are.
+    """
 
     def __init__(self, workload: Workload, observed: Observed) -> None:
         self._workload = workload
         self._observed = observed
         self.old = msgspec.convert(workload.status, ServiceStatus)
+        # Whether the service no longer waits for a job. Status remembers it, since the job may be deleted.
         self.released = self.old.slipway.released
         self.warnings: list[Problem] = []
         # A service keeps its hosts while it is stopped or private, so that no other can take them.
@@ -44,27 +61,31 @@ class PlanBuilder:
     def idle(
         self, why: ConditionValue, children: Sequence[DesiredChild] | None, *, stopped: bool = False
     ) -> Plan:
+        """The service is stopped, or waits for a job."""
         model = None if stopped else ModelStatus("InProgress", ModelStates("", "Pending"))
-        return self._unready(why, ServiceStatus(model_status=model), children, stopped)
+        return self._unready(why, ServiceStatus(model_status=model), children, stopped=stopped)
 
-    def unwatched(self, why: str) -> Plan:
-        return self._unready(ConditionValue("Unknown", "ComponentRemoved", why), self.old, None, False)
+    def stand_by(self, why: str) -> Plan:
+        """Serving has been switched off in the operator, so the children are left alone."""
+        return self._unready(ConditionValue("Unknown", "ComponentRemoved", why), self.old, None)
 
     def shut_down(self, problem: Problem) -> Plan:
+        """The service must not run at all, so every child is deleted."""
         # The runtime may be the cause, and the next pass must find it even if the spec is broken.
         new = ServiceStatus(
-            model_status=conditions.invalid_model_status(problem),
+            model_status=invalid_model_status(problem),
             serving_runtime_name=self.old.serving_runtime_name,
             cluster_serving_runtime_name=self.old.cluster_serving_runtime_name,
         )
-        return self._unready(ConditionValue("False", problem.reason, str(problem)), new, [], False)
+        return self._unready(ConditionValue("False", problem.reason, str(problem)), new, [])
 
     def not_applied(self, problem: Problem) -> Plan:
-        """The newest spec cannot be carried out. What an earlier one started goes on serving."""
+        """The newest spec cannot be applied. What an earlier one started goes on serving."""
         why = ConditionValue("False", problem.reason, str(problem))
         new = replace(self.old, slipway=ServiceState(components=self.old.slipway.components))
         children = self._existing_children()
         if new.address and children is not None and not self._has_public_address():
+            # Its route is about to be deleted, so status must not go on naming it.
             inside = new.address.url
             new = replace(new, url=inside, components={role: Link(inside) for role in new.components})
 
@@ -73,14 +94,14 @@ class PlanBuilder:
             if (role := name.rpartition("-")[2]) in ROLES:
                 available[role] = available.get(role, 0) + available_replicas(name, self._observed)
         if "predictor" not in available or not all(available.values()):
-            new = replace(new, model_status=conditions.invalid_model_status(problem))
-            return self._unready(why, new, children, False)
+            new = replace(new, model_status=invalid_model_status(problem))
+            return self._unready(why, new, children)
 
-        new = replace(new, model_status=conditions.invalid_model_status(problem, available["predictor"]))
+        new = replace(new, model_status=invalid_model_status(problem, available["predictor"]))
         why = why._replace(message=f"an earlier spec still answers, and the newest is not applied: {problem}")
         values = {f"{role.title()}Ready": TRUE for role in available}
         values["IngressReady"] = self._last_ingress_condition()
-        values |= {"LatestDeploymentReady": why, "Stopped": ConditionValue("False")}
+        values |= {"LatestDeploymentReady": why, "Stopped": FALSE}
         return self._finish(new, values, children, why.message)
 
     def _has_public_address(self) -> bool:
@@ -97,26 +118,33 @@ class PlanBuilder:
         return TRUE
 
     def _existing_children(self) -> list[DesiredChild] | None:
-        """All stay as they are, but a route that is no longer wanted must close whatever the spec says."""
+        """Keep every child as it is, except a route that is no longer wanted.
+
+        Making a service private must take effect even if the rest of its spec is broken.
+        """
         if not self._observed.backend.has_control_plane:
             return None
         wanted_route = routes.kind_of_route(self._workload, self._observed)
         kinds = [SERVICE, DEPLOYMENT, AUTOSCALER]
         if wanted_route:
-            kinds += (each for each in routes.KINDS if each != ROUTE or wanted_route == ROUTE)
+            kinds += [INGRESS, HTTP_ROUTE]
+        if wanted_route == ROUTE:
+            kinds.append(ROUTE)
         return [DesiredChild(kind, name) for kind in kinds for name in self._observed.children.get(kind, ())]
 
     def _unready(
-        self, why: ConditionValue, new: ServiceStatus, children: Sequence[DesiredChild] | None, stopped: bool
+        self,
+        why: ConditionValue,
+        new: ServiceStatus,
+        children: Sequence[DesiredChild] | None,
+        *,
+        stopped: bool = False,
     ) -> Plan:
-        kinds = [
-            "PredictorReady",
-            *["TransformerReady"] * ("transformer" in self._workload.spec),
-            "IngressReady",
-        ]
-        values = dict.fromkeys([*kinds, "LatestDeploymentReady"], why) | {
-            "Stopped": ConditionValue(str(stopped))
-        }
+        """A plan in which every readiness condition gives the same reason."""
+        values = {"PredictorReady": why, "IngressReady": why, "LatestDeploymentReady": why}
+        if "transformer" in self._workload.spec:
+            values["TransformerReady"] = why
+        values["Stopped"] = TRUE if stopped else FALSE
         return self._finish(new, values, children, why.message)
 
     def running(
@@ -125,74 +153,90 @@ class PlanBuilder:
         components: Sequence[ComponentChildren],
         addresses: Mapping[str, Address],
     ) -> Plan:
+        """The spec is valid. Ask for its children, and report how far they have come."""
         observed = self._observed
-        health = {each.pod.component.role: assess(each.goal, observed) for each in components}
-        values = {f"{role.title()}Ready": each.serving for role, each in health.items()}
-        latest = next((each.latest for each in health.values() if each.latest is not TRUE), TRUE)
-        if observed.refusal:
-            latest = ConditionValue("False", "ReconcileFailed", observed.refusal.message)
-            values = {kind: each if each is TRUE else latest for kind, each in values.items()}
-        waiting = next((kind for kind, each in values.items() if each is not TRUE), "")
+        health = {children.component.role: assess(children.goal, observed) for children in components}
+        values, latest = self._component_conditions(health)
+        unready_role = next((role for role in health if health[role].serving is not TRUE), "")
+
         routing = routes.route(service, components, observed, addresses)
         self.warnings += routing.warnings
-        self._hosts = routing.labels or self._hosts
-        values["IngressReady"] = self._ingress_condition(routing, waiting)
+        self._hosts = routing.host_labels or self._hosts
+        values["IngressReady"] = self._ingress_condition(routing, unready_role)
 
+        # The model's status describes the component that has crashed, or else the predictor.
+        reported = next((each for each in health.values() if each.failure), health["predictor"])
         frozen = is_true(self._workload, FREEZE) and health["predictor"].serving is TRUE
-        blamed = next((each for each in health.values() if each.failure), health["predictor"])
         if frozen and latest is not TRUE:
             latest = ConditionValue(
                 "Unknown", "AutoUpdateDisabled", f"changes wait until {FREEZE} is removed"
             )
-            blamed = dataclasses.replace(blamed, latest=TRUE)
+            reported = dataclasses.replace(reported, latest=TRUE)
+
+        message = "ready"
+        if not_true := [value for value in (*values.values(), latest) if value is not TRUE]:
+            message = not_true[0].message
+        elif update := _update_available(components):
+            latest = update
+            message = update.message
+        values |= {"LatestDeploymentReady": latest, "Stopped": FALSE}
+
         runtime = components[0].pod.runtime
         new = ServiceStatus(
             url=routing.url,
-            address=Link(routing.inside),
+            address=Link(routing.cluster_url),
             components={
                 role: Link(url)
-                for role, url in routing.components.items()
+                for role, url in routing.component_urls.items()
                 if health[role].serving is TRUE or role in self.old.components
             },
             serving_runtime_name=runtime.name if runtime and runtime.namespaced else "",
             cluster_serving_runtime_name=runtime.name if runtime and not runtime.namespaced else "",
-            model_status=conditions.model_status(self.old, blamed, observed.refusal),
+            model_status=model_status(self.old, reported, observed.refusal),
             slipway=ServiceState(
-                failed_container=blamed.failure.container if blamed.failure else "",
-                components=self._states(components, frozen),
+                failed_container=reported.failure.container if reported.failure else "",
+                components=self._component_states(components, frozen),
             ),
         )
-        message = next((each.message for each in (*values.values(), latest) if each is not TRUE), "ready")
-        outdated = [each.deployment.name for each in components if each.change is TemplateChange.UPGRADE]
-        if outdated and all(each is TRUE for each in (*values.values(), latest)):
-            message = (
-                "ready, with pods as they were before Slipway or its settings changed; to renew them,"
-                f" run `kubectl rollout restart deployment {' '.join(outdated)}`"
-            )
-            latest = ConditionValue("True", "UpdateAvailable", message)
-        values |= {"LatestDeploymentReady": latest, "Stopped": ConditionValue("False")}
-        plan = self._finish(new, values, self._children(components, routing, bool(waiting), frozen), message)
-        changes = filter(None, (each.state.port_change for each in components))
-        moments = [blamed.expires_at, *(port_change.next_moment(each, observed.now) for each in changes)]
-        return dataclasses.replace(plan, wake_at=min(filter(None, moments), default=None))
+        children = self._children(components, routing, is_serving=not unready_role, frozen=frozen)
+        plan = self._finish(new, values, children, message)
+        return dataclasses.replace(plan, wake_at=_next_wake(components, reported, observed.now))
 
-    def _states(self, components: Sequence[ComponentChildren], frozen: bool) -> dict[str, ComponentState]:
-        states = {each.deployment.name: each.state for each in components}
-        if frozen:
-            # An edit that is held back must still read as an edit once it is let through.
-            for name in (each.deployment.name for each in components if each.change is TemplateChange.EDIT):
+    def _component_conditions(
+        self, health: Mapping[str, ComponentHealth]
+    ) -> tuple[dict[str, ConditionValue], ConditionValue]:
+        """Return each component's condition by its type, and the value of LatestDeploymentReady."""
+        values = {f"{role.title()}Ready": health[role].serving for role in health}
+        if refusal := self._observed.refusal:
+            refused = ConditionValue("False", "ReconcileFailed", refusal.message)
+            values |= {key: refused for key, value in values.items() if value is not TRUE}
+            return values, refused
+        latest = next((each.latest for each in health.values() if each.latest is not TRUE), TRUE)
+        return values, latest
+
+    def _component_states(
+        self, components: Sequence[ComponentChildren], frozen: bool
+    ) -> dict[str, ComponentState]:
+        states = {}
+        for children in components:
+            name = children.deployment.name
+            if frozen and children.change is TemplateChange.EDIT:
+                # An edit that is held back must still be seen as an edit once the service is unfrozen.
                 states[name] = self.old.slipway.components.get(name, ComponentState())
+            else:
+                states[name] = children.state
         return states
 
     def _exists(self, wanted: DesiredChild) -> bool:
         return wanted.name in self._observed.children.get(wanted.resource, ())
 
-    def _ingress_condition(self, routing: routes.Routing, waiting: str) -> ConditionValue:
-        absent = next((each for each in routing.children if not self._exists(each)), None)
-        not_yet = ConditionValue("False", f"{waiting.removesuffix('Ready')} ingress not created")
-        # A way in that was waiting does not read as open before anything is behind it, even with no route.
-        if waiting and (absent or conditions.find(self.old, "IngressReady").reason == not_yet.reason):
-            return not_yet
+    def _ingress_condition(self, routing: routes.Routing, unready_role: str) -> ConditionValue:
+        absent = next((route for route in routing.children if not self._exists(route)), None)
+        if unready_role:
+            reason = f"{unready_role.title()} ingress not created"
+            # It keeps this reason until the component serves, even if there is no longer a route to make.
+            if absent or conditions.find(self.old, "IngressReady").reason == reason:
+                return ConditionValue("False", reason)
         if absent is None:
             return ConditionValue("False", "RouteNotAccepted", routing.obstacle) if routing.obstacle else TRUE
         if self._observed.refusal:
@@ -200,26 +244,32 @@ class PlanBuilder:
         return ConditionValue("Unknown", "Deploying", f"creating the {absent.resource.kind}")
 
     def _children(
-        self, components: Sequence[ComponentChildren], routing: routes.Routing, waiting: bool, frozen: bool
+        self,
+        components: Sequence[ComponentChildren],
+        routing: routes.Routing,
+        *,
+        is_serving: bool,
+        frozen: bool,
     ) -> list[DesiredChild]:
         observed = self._observed
-        wanted = [*(each.service for each in components), *(each.deployment for each in components)]
-        wanted += filter(None, (each.autoscaler for each in components if observed.backend.has_control_plane))
-        if waiting and not observed.is_preview:
-            # A way in is opened, or moved, only once there is something behind it. One that is open stays.
-            wanted += (each._replace(build=None) for each in routing.children)
-        else:
+        wanted = [children.service for children in components]
+        wanted += [children.deployment for children in components]
+        if observed.backend.has_control_plane:
+            wanted += [children.autoscaler for children in components if children.autoscaler]
+        if is_serving or observed.is_preview:
             wanted += routing.children
-        # A component that has been renamed goes on serving until its successor does.
-        spared = (SERVICE, DEPLOYMENT, AUTOSCALER) if waiting or frozen else ()
-        listed = {(each.resource, each.name) for each in wanted}
-        wanted += (
-            DesiredChild(kind, name)
-            for kind in spared
-            for name in observed.children.get(kind, ())
-            if (kind, name) not in listed
-        )
-        return [each._replace(build=None) if frozen and self._exists(each) else each for each in wanted]
+        else:
+            # A route is created or changed only once something answers behind it.
+            wanted += map(_left_as_it_is, routing.children)
+        if frozen or not is_serving:
+            # A component that has been renamed goes on serving until its successor does.
+            listed = {(child.resource, child.name) for child in wanted}
+            for resource in (SERVICE, DEPLOYMENT, AUTOSCALER):
+                names = observed.children.get(resource, ())
+                wanted += [DesiredChild(resource, name) for name in names if (resource, name) not in listed]
+        if frozen:
+            return [_left_as_it_is(child) if self._exists(child) else child for child in wanted]
+        return wanted
 
     def _finish(
         self,
@@ -228,49 +278,62 @@ class PlanBuilder:
         children: Sequence[DesiredChild] | None,
         message: str,
     ) -> Plan:
+        """Complete the status with what every plan has, and find the Events that it calls for."""
         old = self.old
-        name = self._workload.metadata.name
-        message = conditions.shortened(message)
-        warnings = {conditions.shortened(str(each)): each.reason for each in self.warnings[:MAX_WARNINGS]}
+        metadata = self._workload.metadata
+        reasons_by_warning = {
+            shortened(str(warning), MAX_MESSAGE): warning.reason for warning in self.warnings[:MAX_WARNINGS]
+        }
         new = replace(
             new,
-            observed_generation=self._workload.metadata.generation,
+            observed_generation=metadata.generation,
             deployment_mode="Standard",
             conditions=conditions.with_ready(old, values, self._observed.now),
             slipway=replace(
                 new.slipway,
-                message=message,
+                message=shortened(message, MAX_MESSAGE),
                 released=self.released,
                 hosts=self._hosts,
-                warnings=tuple(warnings),
+                warnings=tuple(reasons_by_warning),
             ),
         )
         events = [
             Event(reason, text, warning=True)
-            for text, reason in warnings.items()
+            for text, reason in reasons_by_warning.items()
             if text not in old.slipway.warnings
         ]
-        was = conditions.find(old, "Ready")
-        ready = conditions.find(new, "Ready")
-        if ready.status == "True" and was.status != "True":
-            events.append(Event("InferenceServiceReady", f"InferenceService {name} is ready"))
-        elif ready.status != "True" and was.status == "True":
-            events.append(
-                Event(
-                    "InferenceServiceNotReady",
-                    f"InferenceService {name} is no longer ready: {message}",
-                    warning=True,
-                )
-            )
-        elif ready.status == "False" and ready.reason not in (was.reason, "NotReady", "Stopped"):
-            events.append(Event(ready.reason, message, warning=True))
-        latest = conditions.find(new, "LatestDeploymentReady")
-        is_refused = new.model_status and new.model_status.transition_status == "InvalidSpec"
-        if ready.status == "True" and is_refused and message != old.slipway.message:
-            events.append(Event(latest.reason, message, warning=True))
-        starting = (
-            {was.reason, ready.reason} <= {"Deploying", "NotReady"}
-            and old.observed_generation == new.observed_generation
-            and old.slipway == replace(new.slipway, message=old.slipway.message)
-        )
-        return Plan(to_json(new), children, events, routine=starting and not events)
+        if event := readiness_event(metadata.name, old, new):
+            events.append(event)
+        if event := refused_edit_event(old, new):
+            events.append(event)
+        return Plan(to_json(new), children, events, routine=is_startup_progress(old, new) and not events)
+
+
+def _left_as_it_is(child: DesiredChild) -> DesiredChild:
+    """A child with no manifest is kept if it exists, and is neither created nor updated."""
+    return child._replace(build=None)
+
+
+def _update_available(components: Sequence[ComponentChildren]) -> ConditionValue | None:
+    """LatestDeploymentReady, if any Deployment keeps its pods from before an upgrade of Slipway."""
+    outdated = [
+        children.deployment.name for children in components if children.change is TemplateChange.UPGRADE
+    ]
+    if not outdated:
+        return None
+    message = (
+        "ready, with pods as they were before Slipway or its settings changed; to renew them,"
+        f" run `kubectl rollout restart deployment {' '.join(outdated)}`"
+    )
+    return ConditionValue("True", "UpdateAvailable", message)
+
+
+def _next_wake(
+    components: Sequence[ComponentChildren], health: ComponentHealth, now: datetime
+) -> datetime | None:
+    """The next moment at which time alone changes the plan."""
+    moments = [health.expires_at]
+    for children in components:
+        if change := children.state.port_change:
+            moments.append(port_change.next_moment(change, now))
+    return min(filter(None, moments), default=None)

@@ -1,4 +1,4 @@
-"""The serving planner: from an InferenceService and what is around it, to its children and status."""
+"""The serving planner: from an InferenceService and what is observed, to its children and status."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -16,13 +16,14 @@ from slipway.planning.plan import Plan
 from slipway.serving.checks.annotations import unused_on_runtime
 from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks.service import check_service
-from slipway.serving.deployment.children import ComponentChildren, render
+from slipway.serving.deployment.children import ComponentChildren, build_children
 from slipway.serving.deployment.revisions import RecordingLookup, TemplateChange
 from slipway.serving.inference_service import InferenceService, implementations, is_true
 from slipway.serving.plan_builder import PlanBuilder
-from slipway.serving.pod import build, loopback
+from slipway.serving.pod import loopback
+from slipway.serving.pod.build import ComponentPod, build_pod, point_at_predictor
 from slipway.serving.runtimes import ServingRuntime
-from slipway.serving.status.health import ConditionValue
+from slipway.serving.status.conditions import ConditionValue
 
 MODELMESH = Problem(
     ("metadata", "annotations", f"{KSERVE}deploymentMode"),
@@ -32,32 +33,39 @@ MODELMESH = Problem(
 
 
 def for_modelmesh(workload: Workload) -> bool:
-    """The mode is fixed once it is in status, so that no edit can strand what we have started."""
-    return (
-        workload.status.get("deploymentMode") or workload.metadata.annotations.get(f"{KSERVE}deploymentMode")
-    ) == "ModelMesh"
+    """Whether the service is ModelMesh's, and so not ours.
+
+    The mode in status outranks the annotation, so that no edit can orphan what we have started.
+    """
+    annotated = workload.metadata.annotations.get(f"{KSERVE}deploymentMode")
+    mode = workload.status.get("deploymentMode") or annotated
+    return mode == "ModelMesh"
 
 
 def build_pods(
     service: InferenceService, observed: Observed
-) -> tuple[list[build.ComponentPod], dict[str, Address]]:
-    """The predictor's, then any transformer's; and, locally, where each answers."""
-    built: list[build.ComponentPod] = []
+) -> tuple[list[ComponentPod], dict[str, Address]]:
+    """Return the predictor's pod, followed by the transformer's if there is one.
+
+    Where pods share the host's network, also return the address of each, by role.
+    """
+    pods: list[ComponentPod] = []
     addresses: dict[str, Address] = {}
     for component in service.components:
-        built.append(pod := build.build(service, component, observed))
+        pod = build_pod(service, component, observed)
+        pods.append(pod)
         if component.role == "transformer":
             host = addresses.get("predictor") or f"{service.predictor.name}.{service.namespace}"
-            build.point_at_predictor(pod, service, str(host))
+            point_at_predictor(pod, service, str(host))
         if not observed.backend.has_pod_network:
             addresses[component.role] = loopback.localize(pod, observed.peers)
-    return built, addresses
+    return pods, addresses
 
 
 def plan(workload: Workload, observed: Observed) -> Plan:
     if for_modelmesh(workload):
         return Plan(workload.status)
-    # Where the CRD does not know the fields, it keeps their nulls too.
+    # The API server drops nulls only from the fields that the CRD describes.
     workload = replace(workload, spec=_without_nulls(workload.spec))
     builder = PlanBuilder(workload, observed)
     # These two come before anything that could fail, since they must take effect on a broken spec too.
@@ -68,19 +76,20 @@ def plan(workload: Workload, observed: Observed) -> Plan:
     if problem := auth_asked_by(workload):
         return builder.shut_down(problem)
     try:
-        return _carry_out(workload, observed, builder)
+        return _plan_running(workload, observed, builder)
     except BlockedError as error:
-        # What goes on serving must not be open against its runtime's wish either.
+        # Old pods go on serving under a broken spec, but not if their runtime now asks for authentication.
         if problem := auth_asked_by_its_runtimes(workload, observed.lookup):
             return builder.shut_down(problem)
         return builder.not_applied(error.problem)
 
 
-def _carry_out(workload: Workload, observed: Observed, builder: PlanBuilder) -> Plan:
-    """Raises BlockedError if the spec cannot be carried out."""
+def _plan_running(workload: Workload, observed: Observed, builder: PlanBuilder) -> Plan:
+    """Plan a service that is meant to run. Raises BlockedError if its spec cannot be applied."""
     # The CRD leaves some fields unchecked, to stay small.
-    for problem in validate(workload.spec, service_spec_schema()).problems:
-        raise BlockedError(("spec", *problem.path), problem.cause, problem.remedy)
+    if problems := validate(workload.spec, service_spec_schema()).problems:
+        first = problems[0]
+        raise BlockedError(("spec", *first.path), first.cause, first.remedy)
     service = InferenceService.read(workload)
     for problem in check_service(service):
         if not problem.warning:
@@ -91,32 +100,32 @@ def _carry_out(workload: Workload, observed: Observed, builder: PlanBuilder) -> 
             return builder.idle(ConditionValue("Unknown", "WaitingForJob", awaited), None)
         builder.released = True
         if predecessor(workload.metadata.annotations) and not observed.is_preview:
-            # Stored before anything else is looked up, since a job's time to live may be zero.
+            # Write `released` to status before anything else, since the job may be deleted at once.
             starting = builder.idle(ConditionValue("Unknown", "Deploying", "its job has succeeded"), None)
             return dataclasses.replace(starting, wake_at=observed.now)
 
     recorder = RecordingLookup(observed.lookup)
-    built, addresses = build_pods(service, dataclasses.replace(observed, lookup=cast(Lookup, recorder)))
-    if runtime := built[0].runtime:
+    pods, addresses = build_pods(service, dataclasses.replace(observed, lookup=cast(Lookup, recorder)))
+    if runtime := pods[0].runtime:
         if refusal := auth_asked_by_runtime(runtime.source):
             return builder.shut_down(refusal)
         builder.warnings += _runtime_warnings(runtime)
-    builder.warnings += (warning for each in built for warning in each.warnings)
-    components = [render(service, each, observed, builder.old, recorder.digests()) for each in built]
+    builder.warnings += (warning for pod in pods for warning in pod.warnings)
+    components = [build_children(service, pod, observed, builder.old, recorder.digests()) for pod in pods]
     _refuse_canaries(components, observed)
-    builder.warnings += (warning for each in components for warning in each.warnings)
+    builder.warnings += (warning for children in components for warning in children.warnings)
     return builder.running(service, components, addresses)
 
 
 def _refuse_canaries(components: Sequence[ComponentChildren], observed: Observed) -> None:
-    """Traffic cannot be split, and to roll a canary out would give it all."""
+    """Refuse an edit that asks for a canary. Traffic cannot be split, so it would get every request."""
     deployments = observed.children.get(DEPLOYMENT, {})
-    for each in components:
-        component = each.pod.component
+    for children in components:
+        component = children.component
         is_renamed = component.name not in deployments and any(
             name.endswith(f"-{component.role}") for name in deployments
         )
-        if component.wants_canary and (each.change is TemplateChange.EDIT or is_renamed):
+        if component.wants_canary and (children.change is TemplateChange.EDIT or is_renamed):
             raise BlockedError(
                 (*component.path, "canaryTrafficPercent"),
                 "traffic cannot be split, so the running model keeps all requests",
@@ -126,13 +135,15 @@ def _refuse_canaries(components: Sequence[ComponentChildren], observed: Observed
 
 
 def auth_asked_by_its_runtimes(workload: Workload, lookup: Lookup) -> Problem | None:
-    """Asks the runtime in status, and any that is named in a spec that need not be valid."""
+    """Check the runtime that status records, and any that the spec names. The spec need not be valid."""
     predictor = workload.spec.get("predictor", {})
     namespace = workload.metadata.namespace
     models = [predictor[key] for key in implementations(predictor)]
-    names = [each.get("runtime") for each in models if isinstance(each, dict)]
+    names = [model.get("runtime") for model in models if isinstance(model, dict)]
     names += [workload.status.get("servingRuntimeName"), workload.status.get("clusterServingRuntimeName")]
-    for name in (each for each in names if each and isinstance(each, str)):
+    for name in names:
+        if not name or not isinstance(name, str):
+            continue
         found = lookup.find(RUNTIME, namespace, name) or lookup.find(CLUSTER_RUNTIME, "", name)
         if found and (problem := auth_asked_by_runtime(found)):
             return problem
@@ -140,17 +151,17 @@ def auth_asked_by_its_runtimes(workload: Workload, lookup: Lookup) -> Problem | 
 
 
 def _runtime_warnings(runtime: ServingRuntime) -> Iterator[Problem]:
-    """A runtime has no status of its own to say them in."""
-    for each in unused_on_runtime(runtime.source.metadata.annotations, runtime.source.spec):
+    """A runtime has no status of its own, so its warnings go into the service's."""
+    for problem in unused_on_runtime(runtime.source.metadata.annotations, runtime.source.spec):
         yield dataclasses.replace(
-            each, path=("spec", "predictor"), cause=f"in the runtime {runtime.name}, {each.described}"
+            problem, path=("spec", "predictor"), cause=f"in the runtime {runtime.name}, {problem.described}"
         )
 
 
 def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:
     if for_modelmesh(workload):
         return Plan(workload.status)
-    return PlanBuilder(workload, observed).unwatched(why)
+    return PlanBuilder(workload, observed).stand_by(why)
 
 
 def _without_nulls(value: Any) -> Any:

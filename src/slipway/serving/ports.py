@@ -1,4 +1,4 @@
-"""Which of a container's ports takes the requests, and the Service's ports that follow from that."""
+"""Decides which of a container's ports takes the requests, and what ports its Service has."""
 
 import re
 
@@ -19,11 +19,13 @@ def is_grpc(port: Json) -> bool:
 def front_container(pod: Json) -> Json:
     """The container that requests reach first."""
     containers: list[Json] = pod["containers"]
-    return next((each for each in containers if each["name"] == TRANSFORMER_CONTAINER), containers[0])
+    return next(
+        (container for container in containers if container["name"] == TRANSFORMER_CONTAINER), containers[0]
+    )
 
 
 def service_ports(pod: Json, default_name: str) -> tuple[ServicePort, ...]:
-    """Port 80 leads to the first port, and each further one to itself."""
+    """The Service's port 80 leads to the container's first port. Any other port keeps its number."""
     first, *others = front_container(pod).get("ports") or [{"containerPort": DEFAULT_PORT}]
     ports = [_service_port(first, 80, default_name)]
     for port in others:
@@ -44,15 +46,20 @@ def _service_port(port: Json, number: int, default_name: str) -> ServicePort:
 
 
 def merge_with_ports(runtime: Json, user: Json) -> Json:
-    """Lay a user's container over a runtime's, with the port that takes the requests first."""
+    """Merge a user's container into a runtime's, and list the port that takes the requests first.
+
+    If that port is not the runtime's, the runtime's probes follow it.
+    """
     merged = merge_container(runtime, user)
     if not runtime or not user.get("ports"):
         return merged
-    numbers = {port["containerPort"] for port in user["ports"]}
-    names = {port["name"] for port in user["ports"] if port.get("name")}
-    declared = runtime.get("ports", [])
+    user_numbers = {port["containerPort"] for port in user["ports"]}
+    user_names = {port["name"] for port in user["ports"] if port.get("name")}
+    runtime_ports = runtime.get("ports", [])
     ports = user["ports"] + [
-        port for port in declared if port["containerPort"] not in numbers and port.get("name") not in names
+        port
+        for port in runtime_ports
+        if port["containerPort"] not in user_numbers and port.get("name") not in user_names
     ]
 
     old_number = first_port(runtime)
@@ -62,36 +69,36 @@ def merge_with_ports(runtime: Json, user: Json) -> Json:
         front = next((port for port in ports if port["containerPort"] == old_number), unlisted)
 
     # The user may have listed one of the runtime's ports under another name, or under none.
-    moves: dict[str | int, int] = {
+    probe_moves: dict[str | int, int] = {
         port["name"]: port["containerPort"]
-        for port in declared
-        if port.get("name") and port["name"] not in names and port["containerPort"] in numbers
+        for port in runtime_ports
+        if port.get("name") and port["name"] not in user_names and port["containerPort"] in user_numbers
     }
     # An HTTP probe cannot follow to a gRPC port.
-    if old_number not in numbers and not is_grpc(front):
-        moves[old_number] = front["containerPort"]
-        if declared and declared[0].get("name") and front["containerPort"] != old_number:
-            moves[declared[0]["name"]] = front["containerPort"]
-    merged = merge_container(_with_probes_moved(runtime, moves), user)
+    if old_number not in user_numbers and not is_grpc(front):
+        probe_moves[old_number] = front["containerPort"]
+        if runtime_ports and runtime_ports[0].get("name") and front["containerPort"] != old_number:
+            probe_moves[runtime_ports[0]["name"]] = front["containerPort"]
+    merged = merge_container(_with_probes_moved(runtime, probe_moves), user)
     return merged | {"ports": [front, *(port for port in ports if port is not front)]}
 
 
 def _users_front_port(runtime: Json, user: Json, merged: Json) -> Json | None:
     """The first of the user's ports that is meant for requests, and not added beside the runtime's."""
-    theirs, *their_others = runtime.get("ports") or [{"containerPort": DEFAULT_PORT}]
-    other_numbers = {port["containerPort"] for port in their_others}
+    runtime_port, *other_ports = runtime.get("ports") or [{"containerPort": DEFAULT_PORT}]
+    other_numbers = {port["containerPort"] for port in other_ports}
     named_by_user = _numbers_in({key: value for key, value in user.items() if key != "ports"})
-    launch = [merged.get(key) for key in ("command", "args", "env")]
-    is_still_told_its_own = str(theirs["containerPort"]) in _numbers_in(launch)
+    launch_settings = [merged.get(key) for key in ("command", "args", "env")]
+    still_uses_runtime_port = str(runtime_port["containerPort"]) in _numbers_in(launch_settings)
     ports: list[Json] = user["ports"]
     for port in ports:
         number = port["containerPort"]
         name = port.get("name", "")
-        if number == theirs["containerPort"] or name == theirs.get("name") or is_grpc(port):
+        if number == runtime_port["containerPort"] or name == runtime_port.get("name") or is_grpc(port):
             return port
         if _NOT_FOR_REQUESTS.search(name) or number in other_numbers:
             continue
-        if str(number) in named_by_user or not is_still_told_its_own:
+        if str(number) in named_by_user or not still_uses_runtime_port:
             return port
     return None
 

@@ -26,6 +26,8 @@ from slipway.serving.inference_service import ServedModel
 
 @dataclass(frozen=True)
 class ServingRuntime:
+    """A ServingRuntime or a ClusterServingRuntime: a model server's pod, and the formats that it serves."""
+
     source: RelatedObject
 
     @property
@@ -42,60 +44,64 @@ class ServingRuntime:
 
     @property
     def containers(self) -> dict[str, Json]:
-        return {each.get("name", ""): each for each in self.source.spec.get("containers", ())}
+        return {container.get("name", ""): container for container in self.source.spec.get("containers", ())}
 
     @property
     def server_type(self) -> str:
+        """Which well-known server this is, such as `mlserver`. Empty if that is not known."""
         stock_name = self.name.removeprefix("kserve-") if self.name.startswith("kserve-") else ""
         return self.source.metadata.annotations.get(f"{KSERVE}server-type", stock_name)
 
     @property
     def runs_locally(self) -> bool:
-        return LOCAL_COMMAND in self.source.metadata.annotations or "command" in self.containers.get(
-            MAIN_CONTAINER, ()
-        )
+        server = self.containers.get(MAIN_CONTAINER, {})
+        return LOCAL_COMMAND in self.source.metadata.annotations or "command" in server
 
     def formats_for(self, model: ModelSpec) -> list[SupportedFormat]:
         wanted = model.model_format
         formats = self.options.supported_model_formats
-        return [each for each in formats if each.name == wanted.name and wanted.version in ("", each.version)]
+        return [
+            entry for entry in formats if entry.name == wanted.name and wanted.version in ("", entry.version)
+        ]
 
     def speaks(self, protocol: str) -> bool:
         return not self.options.protocol_versions or protocol in self.options.protocol_versions
 
 
 def choose_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
-    runtime = (
-        _named(served, namespace, observed)
-        if served.model.runtime
-        else _selected(served, namespace, observed)
-    )
+    """The runtime that the model names, or else the best for its format. Raises BlockedError if none fits."""
+    if served.model.runtime:
+        runtime = _named_runtime(served, namespace, observed)
+    else:
+        runtime = _best_runtime(served, namespace, observed)
     if MAIN_CONTAINER not in runtime.containers:
         cause = f"the runtime {runtime.name} has no container named {MAIN_CONTAINER}"
         raise BlockedError((*served.path, "runtime"), cause, "mend it, or name another")
     for path, container in containers_of(runtime.source.spec):
-        for problem in check_environment(container, path):
+        if problem := next(check_environment(container, path), None):
             raise BlockedError(
                 (*served.path, "runtime"), f"in the runtime {runtime.name}, {problem.cause}", problem.remedy
             )
     return runtime
 
 
-def _all(namespace: str, observed: Observed) -> list[ServingRuntime]:
+def _all_runtimes(namespace: str, observed: Observed) -> list[ServingRuntime]:
     lookup = observed.lookup
     return [
-        ServingRuntime(each)
-        for each in (*lookup.find_all(RUNTIME, namespace), *lookup.find_all(CLUSTER_RUNTIME, ""))
+        ServingRuntime(source)
+        for source in (*lookup.find_all(RUNTIME, namespace), *lookup.find_all(CLUSTER_RUNTIME, ""))
     ]
 
 
-def _named(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
+def _named_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
     path = (*served.path, "runtime")
     lookup = observed.lookup
     found = lookup.find(RUNTIME, namespace, model.runtime) or lookup.find(CLUSTER_RUNTIME, "", model.runtime)
     if found is None:
-        near = closest(model.runtime, [each.name for each in _all(namespace, observed)], cutoff=0.85)
+        near = closest(
+            model.runtime, [other.name for other in _all_runtimes(namespace, observed)], cutoff=0.85
+        )
         remedy = f"did you mean {near!r}?" if near else "create it, or leave `runtime` out to have one chosen"
         raise BlockedError(
             path, f"there is no runtime named {quoted(model.runtime)}", remedy, "RuntimeNotRecognized"
@@ -109,9 +115,9 @@ def _named(served: ServedModel, namespace: str, observed: Observed) -> ServingRu
         )
     if not runtime.formats_for(model):
         formats = dict.fromkeys(
-            f"{each.name} {each.version}".strip() for each in runtime.options.supported_model_formats
+            f"{entry.name} {entry.version}".strip() for entry in runtime.options.supported_model_formats
         )
-        cause = f"the runtime {runtime.name} does not serve {_format(model)}"
+        cause = f"the runtime {runtime.name} does not serve {_describe_format(model)}"
         raise BlockedError(
             path, cause, f"its formats are: {', '.join(formats) or 'none'}", "NoSupportingRuntime"
         )
@@ -123,36 +129,39 @@ def _named(served: ServedModel, namespace: str, observed: Observed) -> ServingRu
     return runtime
 
 
-def _selected(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
+def _best_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
     protocol = served.model.protocol_version or "v1"
     usable = [
-        each
-        for each in _all(namespace, observed)
-        if not (each.options.disabled or each.options.multi_model or each.options.worker_spec is not None)
+        runtime
+        for runtime in _all_runtimes(namespace, observed)
+        if not (
+            runtime.options.disabled or runtime.options.multi_model or runtime.options.worker_spec is not None
+        )
     ]
-    able = [each for each in usable if each.formats_for(model)]
+    with_format = [runtime for runtime in usable if runtime.formats_for(model)]
     candidates = [
-        each
-        for each in able
-        if each.speaks(protocol) and any(entry.auto_select for entry in each.formats_for(model))
+        runtime
+        for runtime in with_format
+        if runtime.speaks(protocol) and any(entry.auto_select for entry in runtime.formats_for(model))
     ]
     if candidates:
-        return min(candidates, key=lambda each: _rank(each, model, observed.backend.runs_images))
-    known = {entry.name for each in usable for entry in each.options.supported_model_formats}
-    if able:
-        remedy = f"set `runtime` to one of: {', '.join(sorted({each.name for each in able}))}"
+        return min(candidates, key=lambda runtime: _rank(runtime, model, observed.backend.runs_images))
+    known = {entry.name for runtime in usable for entry in runtime.options.supported_model_formats}
+    if with_format:
+        remedy = f"set `runtime` to one of: {', '.join(sorted({runtime.name for runtime in with_format}))}"
     elif (near := closest(model.model_format.name, known)) and near != model.model_format.name:
         remedy = f"did you mean {near!r}?"
     else:
         remedy = "create a ServingRuntime for it"
-    cause = f"no runtime offers itself for {_format(model)} with protocol {protocol}"
+    cause = f"no runtime offers itself for {_describe_format(model)} with protocol {protocol}"
     raise BlockedError((*served.path, "modelFormat"), cause, remedy, "NoSupportingRuntime")
 
 
 def _rank(
     runtime: ServingRuntime, model: ModelSpec, runs_images: bool
 ) -> tuple[bool, bool, int, int, float, str]:
+    """The lowest is chosen. Each item breaks the ties of those before it."""
     options = runtime.options
     created = runtime.source.metadata.creation_timestamp
     priority = next(
@@ -167,10 +176,11 @@ def _rank(
         not runs_images and not runtime.runs_locally,
         -priority,
         protocol,
+        # The newest.
         -(created.timestamp() if created else 0),
         runtime.name,
     )
 
 
-def _format(model: ModelSpec) -> str:
+def _describe_format(model: ModelSpec) -> str:
     return f"format {quoted(model.model_format.name)} {model.model_format.version}".strip()

@@ -1,4 +1,4 @@
-"""Who sets a component's number of replicas, and within what bounds."""
+"""Decides who sets a component's number of replicas, and within what bounds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ RESOURCE_METRICS = ("cpu", "memory")
 
 @dataclass(frozen=True)
 class Scaling:
-    """A component's replicas. To change only its autoscaler class takes none of them away."""
+    """How many replicas a component has. Changing only its autoscaler class takes none of them away."""
 
     component: Component
     # How many it had when its class changed. That stands in for a minReplicas that was never written.
@@ -23,19 +23,22 @@ class Scaling:
 
     @classmethod
     def of(cls, component: Component, before: ComponentState, live: Deployment | None) -> "Scaling":
+        """`before` is what the last pass stored, and `live` is the Deployment as it is now."""
         if live is None:
             return cls(component)
-        was = live.metadata.annotations.autoscaler_class
-        now = component.autoscaler_class
+        old_class = live.metadata.annotations.autoscaler_class
+        new_class = component.autoscaler_class
         replicas = live.spec.replicas
 
-        kept = before.kept_replicas if was == now else replicas
-        has_bounds = "minReplicas" in component.written or (now == "hpa" and component.options.max_replicas)
-        if has_bounds or now not in ("hpa", "none"):
+        kept = before.kept_replicas if old_class == new_class else replicas
+        has_bounds = "minReplicas" in component.written or (
+            new_class == "hpa" and component.options.max_replicas
+        )
+        if has_bounds or new_class not in ("hpa", "none"):
             kept = 0
 
-        is_ours = was == "none" or before.handed_over_replicas == replicas
-        return cls(component, kept, replicas if is_ours and now != "none" else 0)
+        was_set_by_us = old_class == "none" or before.handed_over_replicas == replicas
+        return cls(component, kept, replicas if was_set_by_us and new_class != "none" else 0)
 
     @property
     def minimum(self) -> int:
@@ -46,22 +49,23 @@ class Scaling:
         """What the Deployment is to say. None leaves the count to others."""
         if self.component.autoscaler_class == "none":
             return self.minimum
-        # To apply a field is to claim it, which would undo an autoscaler's last decision. But to stop
-        # applying one that nobody else has claimed yet resets it, to 1.
+        # Applying `replicas` would undo an autoscaler's last decision. But if we stop applying it before
+        # anyone else has set it, the API server resets it to 1. So we go on until someone else has.
         return self.handed_over_replicas or None
 
     def autoscaler(self) -> Json | None:
+        """The spec of the HorizontalPodAutoscaler, or None if the component should have none."""
         component = self.component
         options = self.component.options
         if component.autoscaler_class != "hpa":
             return None
         target = {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.kind, "name": component.name}
-        low = max(self.minimum, 1)
+        minimum = max(self.minimum, 1)
         spec = {
             "scaleTargetRef": target,
-            "minReplicas": low,
-            "maxReplicas": max(options.max_replicas, low),
-            "metrics": [{"type": "Resource", "resource": each} for each in _metrics(component)],
+            "minReplicas": minimum,
+            "maxReplicas": max(options.max_replicas, minimum),
+            "metrics": [{"type": "Resource", "resource": metric} for metric in _metrics(component)],
         }
         if options.auto_scaling.behavior:
             spec["behavior"] = options.auto_scaling.behavior
@@ -84,17 +88,24 @@ def annotated_target(component: Component) -> int | None:
 
 
 def check_requests(component: Component, pod: Json) -> Iterator[Problem]:
-    """A utilization is a share of what the pod requests, and is unknown if any container requests none."""
+    """Warn if the autoscaler cannot work.
+
+    Utilization is a share of what the pod requests, so it is unknown if any container requests nothing.
+    """
     options = component.options
     if component.autoscaler_class != "hpa" or options.max_replicas <= max(options.min_replicas, 1):
         return
-    shares = [
-        each.get("name")
-        for each in _metrics(component)
-        if isinstance(each, dict) and _is_utilization(each.get("target"))
+    measured = [
+        metric.get("name")
+        for metric in _metrics(component)
+        if isinstance(metric, dict) and _is_utilization(metric.get("target"))
     ]
-    for resource in (each for each in RESOURCE_METRICS if each in shares):
-        lacking = next((each for each in pod["containers"] if not _requests(each, resource)), None)
+    for resource in RESOURCE_METRICS:
+        if resource not in measured:
+            continue
+        lacking = next(
+            (container for container in pod["containers"] if not _requests(container, resource)), None
+        )
         if lacking and not _requests(pod, resource):
             yield Problem(
                 (*component.path, "maxReplicas"),
@@ -118,9 +129,9 @@ def _requests(holder: Json, resource: str) -> bool:
 def _metrics(component: Component) -> list[Json | None]:
     options = component.options
     written = [
-        each.get("resource")
-        for each in options.auto_scaling.metrics
-        if each and each.get("type") == "Resource"
+        entry.get("resource")
+        for entry in options.auto_scaling.metrics
+        if entry and entry.get("type") == "Resource"
     ]
     if written:
         return written

@@ -8,7 +8,8 @@ from tests.unit.serving.planning import UNSCHEDULED, crashed, deployment_of, rol
 
 @pytest.mark.parametrize(("minutes", "cause"), [(1, "exit code 3"), (60, "readiness probe")])
 def test_a_crash_is_blamed_only_while_it_is_recent(minutes, cause):
-    world, status = serving(), crashed(3)
+    world = serving()
+    status = crashed(3)
     restarted = world.now - timedelta(minutes=minutes)
     status["containerStatuses"][0]["state"] = {"running": {"startedAt": restarted.isoformat()}}
 

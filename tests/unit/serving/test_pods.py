@@ -213,7 +213,8 @@ def test_a_custom_predictor_and_its_transformer():
         spec={"transformer": {"containers": [{"name": "x", "image": "t", "args": ["--model_name=m"]}]}},
     )
     pod = template(manifest)
-    (made,), (fetcher,) = pod["spec"]["containers"], pod["spec"]["initContainers"]
+    (made,) = pod["spec"]["containers"]
+    (fetcher,) = pod["spec"]["initContainers"]
     assert (made["name"], env_of(pod)["STORAGE_URI"], fetcher["args"]) == (
         "kserve-container",
         "/mnt/models",
@@ -258,10 +259,8 @@ def test_a_collocated_transformer_is_what_the_service_targets_and_sees_the_model
 
 
 def test_metadata_reaches_the_pods_but_other_tools_bookkeeping_does_not():
-    labels, annotations = (
-        {"team": "a", "helm.sh/chart": "x-1"},
-        {"note": "b", "argocd.argoproj.io/tracking-id": "x"},
-    )
+    labels = {"team": "a", "helm.sh/chart": "x-1"}
+    annotations = {"note": "b", "argocd.argoproj.io/tracking-id": "x"}
     manifest = service(model(), labels=labels, annotations=annotations)
     manifest["spec"]["predictor"] |= {
         "labels": {"custom-label": "test"},

@@ -69,7 +69,8 @@ class Namespaces:
     """Services that are planned beside each other."""
 
     def __init__(self, **settings):
-        self.settings, self.manifests = Settings(ingress_domain="a.test", **settings), []
+        self.settings = Settings(ingress_domain="a.test", **settings)
+        self.manifests = []
 
     def add(self, name, namespace, status=None, **options):
         manifest = service(model(), name=name, **options) | {"status": status or {}}
@@ -125,7 +126,8 @@ def test_a_host_that_only_status_url_records_is_kept():
 
 
 def test_a_shortened_host_cannot_be_spelled_by_another_service():
-    cluster, name = Namespaces(), "m" * 50
+    cluster = Namespaces()
+    name = "m" * 50
     digest = hashlib.sha256(f"{name}-{'n' * 20}".encode()).hexdigest()
     label = f"{name}-nnn-{digest[:8]}"
     old = cluster.add(name, "n" * 20, {"url": f"http://{label}.a.test"})
@@ -134,7 +136,8 @@ def test_a_shortened_host_cannot_be_spelled_by_another_service():
 
 
 def test_an_openshift_route_asks_for_a_host_of_its_own_if_the_usual_one_is_taken():
-    cluster, exposed = Namespaces(), {"networking.kserve.io/visibility": "exposed"}
+    cluster = Namespaces()
+    exposed = {"networking.kserve.io/visibility": "exposed"}
     (first,) = cluster.plan(cluster.add("risk", "eu-bank", labels=exposed))
     (second,) = cluster.plan(cluster.add("risk-eu", "bank", labels=exposed))
     assert "subdomain" not in first["spec"]
@@ -143,7 +146,8 @@ def test_an_openshift_route_asks_for_a_host_of_its_own_if_the_usual_one_is_taken
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_two_services_share_a_host_or_a_routes_name(seed):
-    chance, cluster = random.Random(seed), Namespaces(gateway="infra/main")
+    chance = random.Random(seed)
+    cluster = Namespaces(gateway="infra/main")
 
     def name():
         return "-".join(chance.choices(["a", "predictor", "transformer"], k=chance.randint(1, 2)))

@@ -84,7 +84,8 @@ def test_a_stuck_rollout_is_told_apart_from_the_revision_that_still_serves():
 def test_a_bad_edit_is_reported_and_what_serves_goes_on():
     world = serving()
     world.manifest["spec"]["predictor"]["model"]["runtime"] = "none"
-    before, url = copy.deepcopy(world.children), world.status["url"]
+    before = copy.deepcopy(world.children)
+    url = world.status["url"]
     world.settle()
     assert world.children == before
     assert (states(world)["Ready"], states(world)["LatestDeploymentReady"]) == ("True", "False")

@@ -148,7 +148,8 @@ def storage_container(name, image, *formats, **container):
     }
 
 
-BUCKETS, WEB = {"prefix": "s3://"}, {"regex": "https?://(.+)/(.+)"}
+BUCKETS = {"prefix": "s3://"}
+WEB = {"regex": "https?://(.+)/(.+)"}
 KSERVES = storage_container(
     "default",
     "kserve/storage-initializer:v0.20.0",

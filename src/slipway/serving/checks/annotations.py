@@ -1,4 +1,4 @@
-"""Names the annotations of KServe, Open Data Hub and Slipway that do nothing where they were put."""
+"""Warns of the annotations of KServe, Open Data Hub and Slipway that do nothing where they were put."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -10,7 +10,7 @@ from slipway.errors import FieldPath, Problem, closest
 from slipway.kube.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
 from slipway.planning.plan import MAX_WARNINGS
 
-_OURS_TO_READ = re.compile(r"([^/]+\.)?(kserve\.io|opendatahub\.io|slipway\.dev)/")
+_CHECKED_PREFIXES = re.compile(r"([^/]+\.)?(kserve\.io|opendatahub\.io|slipway\.dev)/")
 
 # What Open Data Hub's dashboard and operator, and Slipway itself, note down for their own use.
 _RECORDS = re.compile(
@@ -70,7 +70,7 @@ def _unused(annotations: Mapping[str, str], path: FieldPath, honoured: Collectio
     unused = (
         key
         for key, value in annotations.items()
-        if _OURS_TO_READ.match(key)
+        if _CHECKED_PREFIXES.match(key)
         and key not in honoured
         and not _RECORDS.match(key)
         and not _switches_off(key, value)
@@ -80,7 +80,7 @@ def _unused(annotations: Mapping[str, str], path: FieldPath, honoured: Collectio
 
 
 def _switches_off(key: str, value: str) -> bool:
-    """To decline what Slipway does not do is to get what was asked for."""
+    """Turning off a feature that Slipway lacks needs no warning, since the user gets what they asked for."""
     return key.startswith(f"{KSERVE}enable-") and value.lower() == "false"
 
 

@@ -11,11 +11,15 @@ _REMEDY = "put an authenticating proxy in front of it yourself, and remove this"
 
 
 def auth_asked_by(source: Workload | RelatedObject) -> Problem | None:
-    """Anything but a plain no counts, wherever it was put: a slip must not leave a model open."""
+    """The problem to report if the object has an `enable-auth` label or annotation.
+
+    Any value but `false` counts, wherever it was put, because a slip must not leave a model open.
+    """
     metadata = {"annotations": source.metadata.annotations, "labels": source.metadata.labels}
-    for path in _requests({"metadata": metadata, "spec": source.spec}, ()):
-        return Problem(path, _CAUSE, _REMEDY, reason="AuthNotEnforced")
-    return None
+    path = next(_auth_keys({"metadata": metadata, "spec": source.spec}, ()), None)
+    if path is None:
+        return None
+    return Problem(path, _CAUSE, _REMEDY, reason="AuthNotEnforced")
 
 
 def auth_asked_by_runtime(runtime: RelatedObject) -> Problem | None:
@@ -26,14 +30,14 @@ def auth_asked_by_runtime(runtime: RelatedObject) -> Problem | None:
     return Problem(("spec", "predictor"), cause, asked.remedy, reason=asked.reason)
 
 
-def _requests(value: Any, path: FieldPath) -> Iterator[FieldPath]:
-    """The spec has not been checked yet, so it may have any shape."""
+def _auth_keys(value: Any, path: FieldPath) -> Iterator[FieldPath]:
+    """The path of each `enable-auth` key. The spec has not been checked yet, so it may have any shape."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _requests(item, (*path, index))
+            yield from _auth_keys(item, (*path, index))
     elif isinstance(value, dict):
-        is_metadata = path[-1:] in (("annotations",), ("labels",))
+        is_metadata = bool(path) and path[-1] in ("annotations", "labels")
         for key, item in value.items():
             if is_metadata and key.rpartition("/")[2] == "enable-auth" and str(item).lower() != "false":
                 yield (*path, key)
-            yield from _requests(item, (*path, key))
+            yield from _auth_keys(item, (*path, key))

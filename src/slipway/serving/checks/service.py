@@ -14,8 +14,8 @@ from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
 _AUTOSCALERS = ("hpa", "external", "none", "keda")
-# Each has a volume, and a mount in up to three containers.
-_MOST_SOURCES = 100
+# Each source has a volume, and a mount in up to three containers.
+_MAX_SOURCES = 100
 _UNSUPPORTED = {
     "logger": "request logging is not supported, so nothing is sent",
     "batcher": "the batcher is not supported, so requests reach the server one by one",
@@ -56,7 +56,9 @@ def check_service(service: InferenceService) -> Iterator[Problem]:
 
 
 def _check_name(service: InferenceService) -> Iterator[Problem]:
-    yield from check_workload_name(service.name, max((each.name for each in service.components), key=len))
+    yield from check_workload_name(
+        service.name, max((component.name for component in service.components), key=len)
+    )
     if name := service.predictor.options.name:
         yield from check_label_name(name, ("spec", "predictor", "name"))
 
@@ -103,7 +105,9 @@ def _check_canary(component: Component) -> Iterator[Problem]:
 
 def _check_scaling_annotations(component: Component) -> Iterator[Problem]:
     options = component.options
-    for key in (each for each in (SCALE_METRIC, SCALE_TARGET) if each in component.annotations):
+    for key in (SCALE_METRIC, SCALE_TARGET):
+        if key not in component.annotations:
+            continue
         holder = component.path if key in options.annotations else ("metadata",)
         where = (*holder, "annotations", key)
         if component.autoscaler_class != "hpa":
@@ -121,9 +125,10 @@ def _check_scaling_annotations(component: Component) -> Iterator[Problem]:
 
 
 def _check_implementation(service: InferenceService) -> Iterator[Problem]:
+    """A predictor needs one model or its own containers, and a transformer needs containers."""
     predictor = service.predictor
     written = list(implementations(service.workload.spec.get("predictor", {})))
-    names = [each.get("name") for each in predictor.pod.get("containers", ())]
+    names = [container.get("name") for container in predictor.pod.get("containers", ())]
     if len(written) > 1:
         yield Problem((*predictor.path, written[1]), f"is set together with {written[0]}", "keep one")
     if not written and not names:
@@ -144,9 +149,8 @@ def _check_implementation(service: InferenceService) -> Iterator[Problem]:
     for component in service.components:
         for path, container in containers_of(component.pod, component.path):
             # Beside a model, a container may be a few changes to one that the runtime has.
-            if not container.get("image") and not (
-                written and component is predictor and "containers" in path
-            ):
+            may_be_an_override = written and component is predictor and "containers" in path
+            if not container.get("image") and not may_be_an_override:
                 yield Problem((*path, "image"), "is required", "name the image that a cluster should run")
 
 
@@ -190,7 +194,7 @@ def check_environment(container: Json, path: FieldPath) -> Iterator[Problem]:
 def _check_scaling(component: Component) -> Iterator[Problem]:
     options = component.options
     path = component.path
-    scaled = component.autoscaler_class == "hpa"
+    has_autoscaler = component.autoscaler_class == "hpa"
     if 0 < options.max_replicas < options.min_replicas:
         yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {options.max_replicas}")
     if options.min_replicas == 0 and component.autoscaler_class != "none":
@@ -200,7 +204,7 @@ def _check_scaling(component: Component) -> Iterator[Problem]:
         yield _ignored((*path, "containerConcurrency"), "has no effect without Knative")
     if component.role == "transformer" and options.name:
         yield _ignored((*path, "name"), "has no effect on a transformer")
-    if not scaled:
+    if not has_autoscaler:
         for key in ("maxReplicas", "scaleMetric", "scaleTarget", "autoScaling"):
             if component.written.get(key) not in (None, 0, options.min_replicas):
                 yield _ignored(
@@ -214,7 +218,9 @@ def _check_scaling(component: Component) -> Iterator[Problem]:
         yield _ignored((*path, "scaleTarget"), "has no effect without scaleMetric", "add `scaleMetric: cpu`")
     elif options.scale_target is not None and not 1 <= options.scale_target <= 100:
         yield Problem((*path, "scaleTarget"), "is a percentage of the pod's request", "use 1 to 100")
-    for index, metric in enumerate(options.auto_scaling.metrics if scaled else ()):
+    if not has_autoscaler:
+        return
+    for index, metric in enumerate(options.auto_scaling.metrics):
         if (metric or {}).get("type") != "Resource":
             yield _ignored(
                 (*path, "autoScaling", "metrics", index), "needs KEDA; only Resource metrics are used"
@@ -222,8 +228,8 @@ def _check_scaling(component: Component) -> Iterator[Problem]:
 
 
 def _check_sources(component: Component) -> Iterator[Problem]:
-    if len(component.options.storage_uris) > _MOST_SOURCES:
-        cause = f"has more than {_MOST_SOURCES} sources"
+    if len(component.options.storage_uris) > _MAX_SOURCES:
+        cause = f"has more than {_MAX_SOURCES} sources"
         yield Problem((*component.path, "storageUris"), cause, "put several models below one")
     seen = set()
     for index, source in enumerate(component.options.storage_uris):

@@ -1,4 +1,4 @@
-"""The Deployment, Service and autoscaler of one component."""
+"""Builds the Deployment, Service and autoscaler of one component."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,94 +23,86 @@ from slipway.serving.status import health
 
 @dataclass(frozen=True)
 class ComponentChildren:
-    """What one component should have, given what it has now."""
+    """The objects that a predictor or a transformer should have, and what was learned in making them."""
 
     pod: ComponentPod
     deployment: DesiredChild
     service: DesiredChild
     autoscaler: DesiredChild | None
-    # The Service's.
-    ports: tuple[ServicePort, ...]
+    service_ports: tuple[ServicePort, ...]
     goal: health.DeploymentGoal
     change: TemplateChange
+    # To be stored in status, for the next pass.
     state: ComponentState
     warnings: list[Problem]
 
+    @property
+    def component(self) -> Component:
+        return self.pod.component
 
-def render(
+
+def build_children(
     service: InferenceService,
     pod: ComponentPod,
     observed: Observed,
     old: ServiceStatus,
     looked_up: Mapping[str, str],
 ) -> ComponentChildren:
+    """`looked_up` holds, by kind, a digest of the other objects that were read to build the pods."""
     component = pod.component
-    labels = metadata.labels_of(service, pod)
-    annotations = metadata.annotations_of(service, pod)
-
-    def wanted(resource: Resource, spec: Json) -> DesiredChild:
-        manifest = service.workload.child(resource, component.name, labels, spec)
-        manifest["metadata"]["annotations"] = annotations
-        return DesiredChild.kept_current(resource, manifest)
-
-    template = {
-        "metadata": {
-            "labels": metadata.for_pods(labels),
-            "annotations": metadata.pod_annotations_of(service, pod),
-        },
-        "spec": pod.spec,
-    }
-    revision = stamp(template)
-    state = ComponentState(revision, revisions.inputs_of(service, pod, looked_up))
     before = old.slipway.components.get(component.name, ComponentState())
     live = _live_deployment(component, observed)
+    live_pods = health.pods_of(component.name, observed)
 
-    if live is None:
-        change = TemplateChange.NONE
-    elif before.revision:
-        change = revisions.change_since(before, state, live)
-    else:
-        change = revisions.change_without_record(service, old, template, live)
-    if change is TemplateChange.UPGRADE and health.cannot_start(component.name, observed):
-        # There is nothing to lose, and the new release may be what mends it.
-        change = TemplateChange.NONE
-    if live and change is TemplateChange.UPGRADE:
-        template = live.template
-        revision = live.revision
-        state = replace(state, kept_template=revisions.digest_of(template))
-    pods = health.pods_of(component.name, observed)
-    if live and before.port_change and port_change.must_finish_first(before.port_change, pods, observed.now):
-        template = live.template
-        revision = live.revision
+    # The Deployment gets the new template, unless it has a reason to keep its own.
+    template = _pod_template(service, pod)
+    revision = stamp(template)
+    state = ComponentState(revision, revisions.inputs_of(service, pod, looked_up))
+    change = TemplateChange.NONE
+    if live:
+        change = _template_change(service, old, state, template, live)
+        if change is TemplateChange.UPGRADE and health.cannot_start(component.name, observed):
+            # No working pod would be lost, and the new release may be what mends it.
+            change = TemplateChange.NONE
+        if change is TemplateChange.UPGRADE:
+            state = replace(state, kept_template=revisions.digest_of(live.template))
+        must_wait = port_change.must_finish_first(before.port_change, live_pods, observed.now)
+        if change is TemplateChange.UPGRADE or must_wait:
+            template = live.template
+            revision = live.revision
 
     selector = metadata.selector_of(component)
     scaling = Scaling.of(component, before, live)
-    deployment: Json = {"selector": {"matchLabels": selector}, "strategy": _strategy(component)}
-    deployment["template"] = template
+    spec: Json = {
+        "selector": {"matchLabels": selector},
+        "strategy": _strategy(component),
+        "template": template,
+    }
     if scaling.replicas is not None:
-        deployment["replicas"] = scaling.replicas
+        spec["replicas"] = scaling.replicas
 
+    # If the port changes, the Service stays on the old pods until the new ones can take over.
     ports = service_ports(template["spec"], component.name)
     step = None
-    if live and deployment["strategy"]["type"] == "RollingUpdate":
-        step = port_change.next_step(
-            before.port_change, live, pods, PortChange(ports, (revision,)), observed.now
-        )
+    if live and spec["strategy"]["type"] == "RollingUpdate":
+        target = PortChange(ports, (revision,))
+        step = port_change.next_step(before.port_change, live, live_pods, target, observed.now)
     if step:
         ports = step.ports
-        selector = selector | port_change.selector_during(step, pods)
-        deployment |= port_change.deployment_fields_during(step, revision, observed.now)
+        selector = selector | port_change.selector_during(step, live_pods)
+        spec |= port_change.deployment_fields_during(step, revision, observed.now)
 
-    autoscaler = scaling.autoscaler()
-    wanted_deployment = wanted(DEPLOYMENT, deployment)
+    deployment = _child(service, pod, DEPLOYMENT, spec)
+    service_spec = {"selector": selector, "ports": msgspec.to_builtins(list(ports))}
+    autoscaler_spec = scaling.autoscaler()
     return ComponentChildren(
         pod=pod,
-        deployment=wanted_deployment,
-        service=wanted(SERVICE, {"selector": selector, "ports": msgspec.to_builtins(list(ports))}),
-        autoscaler=wanted(AUTOSCALER, autoscaler) if autoscaler else None,
-        ports=ports,
+        deployment=deployment,
+        service=_child(service, pod, SERVICE, service_spec),
+        autoscaler=_child(service, pod, AUTOSCALER, autoscaler_spec) if autoscaler_spec else None,
+        service_ports=ports,
         goal=health.DeploymentGoal(
-            component, wanted_deployment.digest, revision, template["spec"], scaling.replicas
+            component, deployment.digest, revision, template["spec"], scaling.replicas
         ),
         change=change,
         state=replace(
@@ -123,6 +115,27 @@ def render(
     )
 
 
+def _pod_template(service: InferenceService, pod: ComponentPod) -> Json:
+    labels = metadata.for_pods(metadata.labels_of(service, pod))
+    annotations = metadata.pod_annotations_of(service, pod)
+    return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod.spec}
+
+
+def _template_change(
+    service: InferenceService, old: ServiceStatus, state: ComponentState, template: Json, live: Deployment
+) -> TemplateChange:
+    before = old.slipway.components.get(live.metadata.name)
+    if before and before.revision:
+        return revisions.change_since(before, state, live)
+    return revisions.change_without_record(service, old, template, live)
+
+
+def _child(service: InferenceService, pod: ComponentPod, resource: Resource, spec: Json) -> DesiredChild:
+    manifest = service.workload.child(resource, pod.component.name, metadata.labels_of(service, pod), spec)
+    manifest["metadata"]["annotations"] = metadata.annotations_of(service, pod)
+    return DesiredChild.kept_current(resource, manifest)
+
+
 def _live_deployment(component: Component, observed: Observed) -> Deployment | None:
     """Locally a Deployment has no spec to read, and is never updated."""
     found = observed.children.get(DEPLOYMENT, {}).get(component.name)
@@ -133,5 +146,5 @@ def _strategy(component: Component) -> Json:
     strategy = {"type": "RollingUpdate"} | (component.options.deployment_strategy or {})
     if strategy["type"] != "RollingUpdate":
         return strategy
-    # Left for the server to default, these would stay behind and forbid a later change to Recreate.
+    # These are the API server's defaults. If it filled them in, they would block a later change to Recreate.
     return merge({"rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}, strategy)

@@ -17,7 +17,7 @@ _BOOKKEEPING = re.compile(
     r"|app\.kubernetes\.io/(managed-by|instance)$|serving\.kserve\.io/(stop|disable-auto-update)$"
     r"|([^/]+\.)?(slipway\.dev|helm\.sh|argoproj\.io|fluxcd\.io|internal\.serving\.kserve\.io)/"
 )
-# These describe the service, its route or its autoscaler. To change one is no reason to load the model again.
+# These describe the service, its route or its autoscaler. Changing one is no reason to load the model again.
 _NOT_FOR_PODS = re.compile(
     r"openshift\.io/(display-name|description)$|haproxy\.router\.openshift\.io/|app\.kubernetes\.io/version$"
     r"|networking\.kserve\.io/visibility$"
@@ -26,15 +26,17 @@ _NOT_FOR_PODS = re.compile(
 
 
 def for_pods(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the labels or annotations that mean nothing to a pod."""
     return {key: value for key, value in metadata.items() if not _NOT_FOR_PODS.match(key)}
 
 
 def inheritable(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the labels or annotations that belong to the InferenceService alone."""
     return {key: value for key, value in metadata.items() if not _BOOKKEEPING.match(key)}
 
 
 def pod_metadata_of(service: InferenceService) -> dict[str, dict[str, str]]:
-    """What of the service's own metadata reaches its pods."""
+    """The service's own labels and annotations that reach its pods."""
     return {
         "labels": for_pods(inheritable(service.workload.metadata.labels)),
         "annotations": for_pods(inheritable(service.annotations)),
@@ -71,14 +73,14 @@ def pod_annotations_of(service: InferenceService, pod: ComponentPod) -> dict[str
     scraping = {"scrape": "true", "port": str(port), "path": "/metrics"}
     for layer in _annotation_layers(service, pod):
         for name, value in scraping.items():
-            kserves = layer.get(f"prometheus.kserve.io/{name}", value)
-            scraping[name] = layer.get(f"prometheus.io/{name}", kserves)
+            kserve_value = layer.get(f"prometheus.kserve.io/{name}", value)
+            scraping[name] = layer.get(f"prometheus.io/{name}", kserve_value)
     return annotations | {f"prometheus.io/{name}": value for name, value in scraping.items()}
 
 
 def _annotation_layers(service: InferenceService, pod: ComponentPod) -> list[dict[str, str]]:
-    """A later one wins."""
-    runtimes = dict(pod.runtime.options.annotations) if pod.runtime else {}
+    """The runtime's, the service's and the component's annotations. A later layer wins."""
+    from_runtime = dict(pod.runtime.options.annotations) if pod.runtime else {}
     # A Deployment's annotation must say which class it was really made under.
-    runtimes.pop(AUTOSCALER_CLASS, None)
-    return [runtimes, inheritable(service.annotations), pod.component.options.annotations]
+    from_runtime.pop(AUTOSCALER_CLASS, None)
+    return [from_runtime, inheritable(service.annotations), pod.component.options.annotations]

@@ -16,38 +16,48 @@ from slipway.kube.objects import Deployment, Json, Pod, whole_seconds
 from slipway.serving.ports import service_ports
 
 _NEVER = 2**31 - 1
-# For every node's kube-proxy, and any ingress controller, to hear that the Service has moved.
+# How long every node's kube-proxy, and any ingress controller, may need to learn that the Service has moved.
 _TIME_TO_SPREAD = timedelta(seconds=10)
 
 
 def next_step(
     before: PortChange | None, live: Deployment, pods: Sequence[Pod], target: PortChange, now: datetime
 ) -> PortChange | None:
-    """Where the Service is to lead, if not simply to all `pods`. `target` is where it must end up."""
+    """The ports and pod revisions that the Service is pinned to, or None if it selects all its pods.
+
+    `before` is the last pass's answer, and `target` is where the Service must end up.
+    """
     if before is None:
         ports = service_ports(live.template["spec"], live.metadata.name)
         if _for_requests(ports) <= _for_requests(target.ports):
             return None
         before = PortChange(ports, tuple(sorted({pod.revision for pod in pods if pod.ready})))
     if all(pod.revision in target.revisions for pod in pods):
+        # The last old pod has gone, so the change is over.
         return None
-    old = _ready_among(pods, before)
-    new = _ready_among(pods, target)
-    if new and set(target.revisions) <= set(before.revisions):
+    old_pods = _ready_among(pods, before)
+    new_pods = _ready_among(pods, target)
+    if new_pods and set(target.revisions) <= set(before.revisions):
+        # The Service leads to the new pods already.
         return replace(target, moved_at=before.moved_at)
-    if new and len(new) >= min(len(old), live.spec.replicas):
+    if new_pods and len(new_pods) >= min(len(old_pods), live.spec.replicas):
+        # Enough new pods are ready to take all the requests.
         return replace(target, moved_at=whole_seconds(now))
-    return before if old else None
+    return before if old_pods else None
 
 
 def selector_during(change: PortChange, pods: Sequence[Pod]) -> dict[str, str]:
-    """The Deployment's controller gives this label to each pod, and ends its ReplicaSet's name with it."""
+    """The extra selector that pins the Service to one ReplicaSet.
+
+    The Deployment's controller gives this label to each pod, and ends the ReplicaSet's name with its value.
+    """
     owners = (pod.metadata.controller for pod in _ready_among(pods, change))
     hashes = Counter(sorted(owner.name.rpartition("-")[2] for owner in owners if owner))
     return {"pod-template-hash": hashes.most_common(1)[0][0]}
 
 
 def deployment_fields_during(change: PortChange, revision: str, now: datetime) -> Json:
+    """The fields that make a Deployment start a full set of new pods, and keep the old ones meanwhile."""
     fields: Json = {
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}}
     }
@@ -58,12 +68,14 @@ def deployment_fields_during(change: PortChange, revision: str, now: datetime) -
     return fields
 
 
-def must_finish_first(change: PortChange, pods: Sequence[Pod], now: datetime) -> bool:
+def must_finish_first(change: PortChange | None, pods: Sequence[Pod], now: datetime) -> bool:
     """Whether a further edit has to wait a moment.
 
     The pods that the Service has just moved to do not count as available yet, so another rollout would
     remove them first.
     """
+    if change is None:
+        return False
     has_old_pods = any(pod.revision not in change.revisions for pod in pods)
     return has_old_pods and next_moment(change, now) is not None
 
@@ -73,12 +85,12 @@ def next_moment(change: PortChange, now: datetime) -> datetime | None:
     if change.moved_at is None:
         return None
     moments = (change.moved_at + _TIME_TO_SPREAD, change.moved_at + 2 * _TIME_TO_SPREAD)
-    return next((each for each in moments if each > now), None)
+    return next((moment for moment in moments if moment > now), None)
 
 
 def _for_requests(ports: Sequence[ServicePort]) -> set[tuple[int, int]]:
     """Port 80 and any for gRPC, each with its target."""
-    return {(each.port, each.target_port) for each in ports if each.port == 80 or each.app_protocol}
+    return {(port.port, port.target_port) for port in ports if port.port == 80 or port.app_protocol}
 
 
 def _ready_among(pods: Sequence[Pod], change: PortChange) -> list[Pod]:

@@ -50,14 +50,16 @@ _EDIT_NOT_APPLIED = ("AutoUpdateDisabled", "ComponentRemoved", "ReconcileFailed"
 class TemplateChange(Enum):
     """Why a Deployment's template is not the one that has been rendered."""
 
-    # It is that one, or there are no pods of ours to keep, or it is on its way to that one already.
+    # It is the same, or there are no pods of ours to keep, or they are being replaced already.
     NONE = auto()
+    # A user changed something, so the new template is applied.
     EDIT = auto()
+    # Only Slipway or its settings changed, so the Deployment keeps its template.
     UPGRADE = auto()
 
 
 class RecordingLookup:
-    """Surroundings that note what they are asked for: the Secrets, profiles and so on that shape a pod."""
+    """A Lookup that remembers what it finds: the Secrets, profiles and so on that shape a pod."""
 
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
@@ -68,21 +70,22 @@ class RecordingLookup:
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
         found = self._lookup.find(resource, namespace, name)
-        self._note(resource, [found] if found else [])
+        self._record(resource, [found] if found else [])
         return found
 
     def find_all(self, resource: Resource, namespace: str) -> Sequence[RelatedObject]:
         found = self._lookup.find_all(resource, namespace)
-        self._note(resource, found)
+        self._record(resource, found)
         return found
 
-    def _note(self, resource: Resource, found: Sequence[RelatedObject]) -> None:
+    def _record(self, resource: Resource, found: Sequence[RelatedObject]) -> None:
         if resource not in _NOT_INPUTS:
-            self._found[resource].update({each.metadata.name: each for each in found})
+            self._found[resource].update({source.metadata.name: source for source in found})
 
     def digests(self) -> dict[str, str]:
+        """One digest for each kind of object that was asked for."""
         return {
-            resource.kind: digest_of({name: _content(each) for name, each in found.items()})
+            resource.kind: digest_of({name: _content(source) for name, source in found.items()})
             for resource, found in self._found.items()
         }
 
@@ -92,7 +95,7 @@ def digest_of(value: object) -> str:
 
 
 def inputs_of(service: InferenceService, pod: ComponentPod, looked_up: Mapping[str, str]) -> dict[str, str]:
-    """Digests of what users wrote. To compute one of them differently is to reload every model."""
+    """Digests of what users wrote. Computing one of them differently would reload every running model."""
     written = service.workload.spec[pod.component.role]
     fields = {key: value for key, value in written.items() if key not in _NOT_IN_PODS}
     inputs = {**looked_up, "spec": digest_of([fields, pod_metadata_of(service)])}
@@ -103,13 +106,15 @@ def inputs_of(service: InferenceService, pod: ComponentPod, looked_up: Mapping[s
     annotations = runtime.metadata.annotations
     if pod.runtime.namespaced or annotations.get(SUPPLIED_AS) != runtime.metadata.name:
         return inputs | {"runtime": content}
-    # An upgrade changes this key, so it is not compared. An administrator's edit changes only its value.
+    # The key names the release's version of this runtime. An upgrade makes a new key, which is not compared
+    # with the old one. An administrator's edit keeps the key and changes the value, and so counts as an edit.
     return inputs | {"runtime": "built-in", f"runtime-{annotations.get(DIGEST_ANNOTATION)}": content}
 
 
 def _content(source: RelatedObject) -> list[object]:
+    """The parts of another object that can affect a pod. Of a Secret's data, only the keys count."""
     annotations = {key: value for key, value in source.metadata.annotations.items() if key.startswith(KSERVE)}
-    secrets = [each.name for each in source.secrets]
+    secrets = [secret.name for secret in source.secrets]
     return [
         source.spec,
         source.disabled,
@@ -121,6 +126,7 @@ def _content(source: RelatedObject) -> list[object]:
 
 
 def change_since(before: ComponentState, now: ComponentState, live: Deployment) -> TemplateChange:
+    """Compare the digests that the last pass stored with this pass's."""
     if live.revision in ("", now.revision):
         return TemplateChange.NONE
     # An input that only one side has was looked up because of another input, or by another release.
@@ -137,7 +143,7 @@ def change_since(before: ComponentState, now: ComponentState, live: Deployment) 
 def change_without_record(
     service: InferenceService, old: ServiceStatus, template: Json, live: Deployment
 ) -> TemplateChange:
-    """With no digests to compare, go by whether status says that this very spec was carried out."""
+    """For a status with no digests. It is an upgrade if status says that this very spec was applied."""
     if live.revision in ("", template["metadata"]["annotations"][DIGEST_ANNOTATION]):
         return TemplateChange.NONE
     was_applied = (
@@ -146,7 +152,7 @@ def change_without_record(
         and old.observed_generation == service.workload.metadata.generation
         and conditions.find(old, "LatestDeploymentReady").reason not in _EDIT_NOT_APPLIED
     )
-    # To edit labels or annotations does not raise the generation.
+    # Editing labels or annotations does not raise the generation.
     running = live.template["metadata"]
     has_same_metadata = all(
         running.get(group, {}).get(key) == template["metadata"][group].get(key)

@@ -36,6 +36,7 @@ _AUTO_VERSION = "storage.kserve.io/ovms-auto-versioning"
 
 
 def sources_of(service: InferenceService, component: Component, container: Json) -> Sequence[StorageSource]:
+    """The URIs of a component's model, each with the path at which it is to appear."""
     if component.options.storage_uris:
         return component.options.storage_uris
     uri = _single_uri(service, component, container)
@@ -45,7 +46,11 @@ def sources_of(service: InferenceService, component: Component, container: Json)
 def _single_uri(service: InferenceService, component: Component, container: Json) -> str:
     served = _served(service, component)
     if served is None:
-        values = (each.get("value", "") for each in container.get("env", ()) if each["name"] == "STORAGE_URI")
+        values = (
+            variable.get("value", "")
+            for variable in container.get("env", ())
+            if variable["name"] == "STORAGE_URI"
+        )
         return next(values, "")
     if served.model.storage_uri:
         return served.model.storage_uri
@@ -65,6 +70,7 @@ def _in_bucket(service: InferenceService, path: str = "") -> str:
 def attach_storage(
     service: InferenceService, component: Component, spec: Json, observed: Observed, warnings: list[Problem]
 ) -> None:
+    """Change the pod `spec` in place, so that its server finds the model's files."""
     pod = ModelPod(spec, service.annotations.get(_READ_ONLY, "").lower() != "false")
     sources = sources_of(service, component, pod.server)
     served = _served(service, component)
@@ -77,14 +83,21 @@ def attach_storage(
             if variable["name"] == "STORAGE_URI":
                 variable["value"] = MODEL_PATH
 
-    remote = [source for source in sources if not _mount(pod, source, path, observed)]
+    remote = []
+    for source in sources:
+        if not _try_to_mount(pod, source, path, observed):
+            remote.append(source)
     connection = _connection(service, observed) if served else None
     if connection and ".dockerconfigjson" in connection.data:
         spec |= merge(spec, {"imagePullSecrets": [{"name": connection.metadata.name}]})
     version = _auto_version(service, component)
-    has_own_initializer = any(each["name"] == INITIALIZER for each in spec.get("initContainers", ()))
+    has_own_initializer = any(
+        container["name"] == INITIALIZER for container in spec.get("initContainers", ())
+    )
     if remote and not has_own_initializer:
-        remote, access = _access(service, served, remote, connection, spec, observed, warnings)
+        remote, access = _sources_and_credentials(
+            service, served, remote, connection, spec, observed, warnings
+        )
         inherit_from_server(access, [source.uri for source in remote], pod, service.namespace, observed)
         download = Download(remote, access, path)
         fetcher = choose_fetcher(component, download, observed, warnings)
@@ -99,12 +112,12 @@ def attach_storage(
 
 
 def _check_lengths(sources: Sequence[StorageSource], path: FieldPath) -> None:
-    if any(max(len(each.uri), len(each.mount_path)) > MAX_URI_LENGTH for each in sources):
+    if any(max(len(source.uri), len(source.mount_path)) > MAX_URI_LENGTH for source in sources):
         raise BlockedError(path, f"has a URI or path of over {MAX_URI_LENGTH} characters", "shorten it")
 
 
-def _mount(pod: ModelPod, source: StorageSource, path: FieldPath, observed: Observed) -> bool:
-    """Returns False for a source that has to be downloaded."""
+def _try_to_mount(pod: ModelPod, source: StorageSource, path: FieldPath, observed: Observed) -> bool:
+    """Mount a claim or an image. Returns False for any other source, which has to be downloaded."""
     scheme, _, rest = source.uri.partition("://")
     if scheme == "pvc":
         claim, _, folder = rest.partition("/")
@@ -133,13 +146,14 @@ def _auto_version(service: InferenceService, component: Component) -> str:
 
 
 def _connection(service: InferenceService, observed: Observed) -> RelatedObject | None:
+    """The Secret that Open Data Hub's dashboard calls the service's connection."""
     name = service.annotations.get(_CONNECTION)
     if not name:
         return None
     return credentials.require_secret(service, name, ("metadata", "annotations", _CONNECTION), observed)
 
 
-def _access(
+def _sources_and_credentials(
     service: InferenceService,
     served: ServedModel | None,
     sources: list[StorageSource],

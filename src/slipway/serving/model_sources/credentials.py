@@ -14,7 +14,7 @@ from slipway.serving.inference_service import InferenceService
 
 SECRET_OVERRIDE = f"{KSERVE}storageSecretName"
 HEADERS = "SLIPWAY_HTTPS_HEADERS"
-# Of one service account, or one container's `envFrom`.
+# The most that are read for one service account, or for one container's `envFrom`.
 MAX_SECRETS = 100
 
 _MAX_OPTION_LENGTH = 1024
@@ -61,18 +61,21 @@ _GOOGLE_KEY = "gcloud-application-credentials.json"
 
 
 def literal(text: str) -> str:
-    """Kubernetes would expand $(NAME) in it, and NAME could be a key."""
+    """Escape `text` for a container's arguments or variables.
+
+    Kubernetes would expand $(NAME) in it, and the variable NAME could hold a secret.
+    """
     return text.replace("$", "$$")
 
 
 @dataclass
 class FetcherAccess:
-    """What the fetching container is given."""
+    """The variables and volumes that give the fetching container its credentials."""
 
     env: dict[str, Json] = field(default_factory=dict)
     # By where it is mounted, each new volume's name and source.
     volumes: dict[str, tuple[str, Json]] = field(default_factory=dict)
-    # Of volumes that the pod has already.
+    # Mounts of volumes that the pod has already.
     mounts: list[Json] = field(default_factory=list)
     # Empty unless the service itself names it.
     bucket: str = ""
@@ -86,6 +89,7 @@ class FetcherAccess:
         self.env[name] = {"name": name, "value": literal(value)}
 
     def refer(self, name: str, secret: str, key: str) -> None:
+        """Set the variable `name` from a key of a Secret."""
         self.env[name] = {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
     def refer_to(self, secret: RelatedObject, variables: Mapping[str, str]) -> None:
@@ -95,6 +99,7 @@ class FetcherAccess:
                 self.refer(name, secret.metadata.name, key)
 
     def add_secret(self, secret: RelatedObject) -> None:
+        """Pass on the Secret's credentials. As in KServe, its keys tell which kind of store they are for."""
         name = secret.metadata.name
         keys = secret.data
         if "AWS_SECRET_ACCESS_KEY" in keys:
@@ -114,6 +119,7 @@ class FetcherAccess:
             self.refer_to(secret, {"HF_TOKEN": "HF_TOKEN"})
 
     def add_s3_options(self, holder: RelatedObject) -> None:
+        """Pass on the S3 annotations of a Secret or a service account."""
         options = {
             name: holder.metadata.annotations.get(KSERVE + key, "") for key, name in _S3_OPTIONS.items()
         }
@@ -129,11 +135,13 @@ class FetcherAccess:
         self.trust(options[CONFIG_MAP_KEY])
 
     def trust(self, config_map: str) -> None:
+        """Use the CA certificates in this ConfigMap, if one is named."""
         if config_map:
             self.ca_config_map = config_map
             self.ca_from_secret = False
 
     def trust_named_in(self, secret: RelatedObject, key: str) -> None:
+        """Use the CA certificates in the ConfigMap that the Secret names under `key`, if it names one."""
         if key in secret.ca_config_maps:
             self.ca_config_map = secret.ca_config_maps[key]
             self.ca_from_secret = True
@@ -142,6 +150,7 @@ class FetcherAccess:
 def from_account(
     service: InferenceService, pod: Json, observed: Observed, warnings: list[Problem]
 ) -> FetcherAccess:
+    """The credentials for a `storageUri`: the Secret that an annotation names, or the service account's."""
     access = FetcherAccess()
     account_name = pod.get("serviceAccountName") or "default"
     if name := service.annotations.get(SECRET_OVERRIDE):
@@ -176,6 +185,7 @@ def _secrets_of(account: RelatedObject, observed: Observed, warnings: list[Probl
 def from_storage(
     service: InferenceService, storage: Storage, path: FieldPath, observed: Observed, warnings: list[Problem]
 ) -> FetcherAccess:
+    """The credentials for `storage:`: an entry of the storage-config Secret, or a data connection."""
     access = FetcherAccess(bucket=storage.parameters.get("bucket", ""))
     lookup = observed.lookup
     name = service.annotations.get(SECRET_OVERRIDE, "storage-config")
@@ -183,7 +193,8 @@ def from_storage(
     key = storage.key or (f"default_{kind}" if kind else "default")
     config = lookup.find(SECRET, service.namespace, name)
     has_entry = config is not None and key in config.data
-    # Open Data Hub's controller copies data connections into it, and the copies freeze once that has gone.
+    # Open Data Hub's controller copies data connections into this Secret. Without that controller the
+    # copies go stale, so the connection itself is preferred.
     is_copy = config is not None and config.metadata.labels.get(f"{ODH}managed") == "true"
     connection = None
     if storage.key and (is_copy or not has_entry):

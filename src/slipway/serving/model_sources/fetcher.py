@@ -22,16 +22,16 @@ INITIALIZER_UID = f"{KSERVE}storage-initializer-uid"
 # Stands for a whole URI that only a Secret holds.
 FROM_SECRET = "$(SLIPWAY_SOURCE)"
 
-# What a ClusterStorageContainer says that holds for any program.
+# The fields of a ClusterStorageContainer that apply to our program as well as to its own.
 _SETTINGS = ("env", "envFrom", "resources", "volumeMounts")
-# That of KServe's image. Another's may name none, or root, which a restricted namespace refuses.
+# The user of KServe's image. Another image may name no user, or root, which a restricted namespace refuses.
 _OTHER_IMAGES_USER = 1000
 _RESOURCES = {"requests": {"cpu": "100m", "memory": "100Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 
 
 @dataclass(frozen=True)
 class Download:
-    """What the init container is to fetch, and with what."""
+    """What the init container is to fetch, and with which credentials."""
 
     sources: Sequence[StorageSource]
     access: FetcherAccess
@@ -41,9 +41,9 @@ class Download:
 
 @dataclass(frozen=True)
 class Fetcher:
-    """Which program fetches."""
+    """The program that fetches: Slipway's own, or that of a ClusterStorageContainer."""
 
-    # A ClusterStorageContainer's, to be laid over the init container.
+    # The fields of a ClusterStorageContainer that are merged into the init container.
     fields: Json
     is_ours: bool
 
@@ -51,14 +51,14 @@ class Fetcher:
 def choose_fetcher(
     component: Component, download: Download, observed: Observed, warnings: list[Problem]
 ) -> Fetcher:
+    """Use a ClusterStorageContainer's program if one matches, unless ours does the job better."""
     bucket = download.access.bucket
-    uris = [
-        source.uri.replace(BUCKET_PLACEHOLDER, f"s3://{bucket}/" if bucket else "s3://")
-        for source in download.sources
-    ]
+    bucket_uri = f"s3://{bucket}/" if bucket else "s3://"
+    uris = [source.uri.replace(BUCKET_PLACEHOLDER, bucket_uri) for source in download.sources]
     custom = choose_storage_container(component, uris, observed)
     has_program = custom is not None and "image" in custom.fields
     if custom and not observed.backend.runs_images and "command" not in custom.fields:
+        # Without its image, there is no entry point to run.
         has_program = False
     if custom is None or not has_program:
         _check_schemes(uris, download.path)
@@ -90,7 +90,10 @@ def _sends_headers(download: Download) -> bool:
 
 
 def _why_only_ours_can(download: Download) -> str:
-    """KServe's controller reads these things out of Secrets for an initializer, and a planner cannot."""
+    """Why another program cannot do this download, or an empty string.
+
+    KServe's controller reads these things out of Secrets for its initializer, and a planner cannot.
+    """
     uris = [source.uri for source in download.sources]
     if not download.access.bucket and any(uri.startswith(BUCKET_PLACEHOLDER) for uri in uris):
         return "would not be told the bucket"
@@ -110,7 +113,7 @@ def _check_schemes(uris: Sequence[str], path: FieldPath) -> None:
 def add_fetcher(
     pod: ModelPod, download: Download, fetcher: Fetcher, user: int | None, observed: Observed
 ) -> None:
-    """`user` is the one that the service asks for, if any."""
+    """Add the init container and its volumes. `user` is the UID that the service asks for, if any."""
     arguments = []
     mounts: list[Json] = []
     for source in download.sources:
@@ -122,8 +125,8 @@ def add_fetcher(
         mounts.append(
             {"name": pod.add_volume(stem, volume_source), "mountPath": mount_path, "readOnly": True}
         )
-    taken = {each["mountPath"] for each in mounts}
-    mounts += [each for each in download.access.mounts if each["mountPath"] not in taken]
+    taken = {mount["mountPath"] for mount in mounts}
+    mounts += [mount for mount in download.access.mounts if mount["mountPath"] not in taken]
     container: Json = {
         "name": INITIALIZER,
         "image": observed.settings.storage_image,
@@ -143,6 +146,7 @@ def add_fetcher(
 
 
 def _argument(uri: str, download: Download, fetcher: Fetcher) -> str:
+    """The source as the program's argument. Only our own program understands the bucket placeholder."""
     if uri == FROM_SECRET:
         return uri
     if fetcher.is_ours or not uri.startswith(BUCKET_PLACEHOLDER):
@@ -181,7 +185,10 @@ def _security_context(pod: ModelPod, fetcher: Fetcher, user: int | None, observe
 
 
 def asked_user(service: InferenceService) -> int | None:
-    """Istio's CNI plugin gives an init container a network only under its proxy's user."""
+    """The UID that an annotation asks the init container to run as.
+
+    Istio's CNI plugin gives an init container a network only under its proxy's UID.
+    """
     text = service.annotations.get(INITIALIZER_UID)
     if text is None:
         return None

@@ -1,4 +1,4 @@
-"""A serving pod, as the ways of bringing a model into it see it."""
+"""The edits to a pod that all the ways of bringing in a model share."""
 
 import itertools
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ MODEL_VOLUME = "kserve-provision-location"
 
 @dataclass
 class ModelPod:
-    """A pod's spec, which is changed in place."""
+    """Wraps a pod's spec, and changes it in place."""
 
     spec: Json
     # Whether its containers see the model read-only.
@@ -21,18 +21,24 @@ class ModelPod:
     @property
     def server(self) -> Json:
         containers: list[Json] = self.spec["containers"]
-        return next((each for each in containers if each.get("name") == MAIN_CONTAINER), containers[0])
+        return next(
+            (container for container in containers if container.get("name") == MAIN_CONTAINER), containers[0]
+        )
 
     @property
     def readers(self) -> list[Json]:
         """The containers that see the model, the server first."""
         server = self.server
-        transformers = (each for each in self.spec["containers"] if each.get("name") == TRANSFORMER_CONTAINER)
+        transformers = (
+            container
+            for container in self.spec["containers"]
+            if container.get("name") == TRANSFORMER_CONTAINER
+        )
         transformer = next(transformers, server)
         return [server] if transformer is server else [server, transformer]
 
     def add_volume(self, stem: str, source: Json) -> str:
-        """Returns its name, which is `stem` unless that is taken."""
+        """Add a volume and return its name: `stem`, with a number after it if that name is taken."""
         volumes = self.spec.setdefault("volumes", [])
         if "persistentVolumeClaim" in source:
             # A kubelet cannot mount one claim as two volumes of a pod.
@@ -46,6 +52,7 @@ class ModelPod:
         return name
 
     def mount(self, volume: str, path: str, **options: object) -> None:
+        """Mount a volume in each container that reads the model."""
         mount = {"name": volume, "mountPath": path, "readOnly": self.read_only, **options}
         for container in self.readers:
             container |= merge(container, {"volumeMounts": [mount]})

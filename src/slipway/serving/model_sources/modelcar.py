@@ -19,13 +19,17 @@ _DEFAULT_USER = 1010
 _DEFAULT_GROUP = 0
 _SIZE = {"cpu": "10m", "memory": "15Mi"}
 _CHECK = '[ -n "`ls -A /models`" ] || { echo "the image has nothing in /models"; exit 1; }'
+# Kubernetes turns $$$$ into $$, which is the shell's own process ID.
 _LINK = 'ln -sfn "/proc/$$$$/root/models" "$0" && exec sleep 2147483647'
 
 
 def add_modelcar(
     pod: ModelPod, image: str, target: PurePosixPath, path: FieldPath, observed: Observed
 ) -> None:
-    if any(each.get("name") == MODELCAR for each in pod.spec["containers"]) or len(target.parts) < 3:
+    if (
+        any(container.get("name") == MODELCAR for container in pod.spec["containers"])
+        or len(target.parts) < 3
+    ):
         raise BlockedError(
             path, "oci:// takes one image, mounted at least two levels below /", "use oci+native://"
         )
@@ -54,7 +58,10 @@ def add_modelcar(
 
 
 def _shared_identity(pod: ModelPod, observed: Observed) -> Json:
-    """The kernel shows a process's root only to others of the same user and the same group."""
+    """The user and group that both the server and the sidecar run as.
+
+    The kernel shows a process's root folder only to processes of the same user and the same group.
+    """
     chosen = pod.spec.get("securityContext", {}) | pod.server.get("securityContext", {})
     identity = {"runAsGroup": chosen.get("runAsGroup", _DEFAULT_GROUP)}
     if "runAsUser" in chosen:

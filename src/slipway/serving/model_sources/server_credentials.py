@@ -13,6 +13,8 @@ _GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 
 
 class _Store(NamedTuple):
+    """The variables that hold the credentials for one kind of source."""
+
     uri_pattern: str
     # Any one of these says who is asking.
     identities: tuple[str, ...]
@@ -50,7 +52,9 @@ _STORES = (
 def inherit_from_server(
     access: FetcherAccess, uris: Sequence[str], pod: ModelPod, namespace: str, observed: Observed
 ) -> None:
+    """Add to `access` the server's credentials for those of `uris` for which it has none."""
     if access.has_role:
+        # The service account's cloud identity covers the object stores, but not the Hub.
         uris = [uri for uri in uris if uri.startswith("hf://")]
     stores = [store for store in _STORES if any(re.match(store.uri_pattern, uri) for uri in uris)]
     for store in stores:
@@ -88,8 +92,8 @@ def _mounts_for(file: str, pod: ModelPod) -> list[Json]:
     """The server's mount that holds `file`, and its projected volumes: it may point to a token there."""
     mounts = pod.server.get("volumeMounts", ())
     path = f"{file}/"
-    holders = {each["name"] for each in mounts if path.startswith(each["mountPath"].rstrip("/") + "/")}
+    holders = {entry["name"] for entry in mounts if path.startswith(entry["mountPath"].rstrip("/") + "/")}
     if not holders:
         return []
-    wanted = holders | {each["name"] for each in pod.spec.get("volumes", ()) if "projected" in each}
-    return [each | {"readOnly": True} for each in mounts if each["name"] in wanted]
+    wanted = holders | {entry["name"] for entry in pod.spec.get("volumes", ()) if "projected" in entry}
+    return [entry | {"readOnly": True} for entry in mounts if entry["name"] in wanted]

@@ -38,28 +38,28 @@ def choose_storage_container(
 ) -> StorageContainer | None:
     wanted = component.options.storage_container_name
     candidates = [
-        each
-        for each in observed.lookup.find_all(STORAGE_CONTAINER, "")
-        if not each.disabled and wanted in ("", each.metadata.name)
+        candidate
+        for candidate in observed.lookup.find_all(STORAGE_CONTAINER, "")
+        if not candidate.disabled and wanted in ("", candidate.metadata.name)
     ]
     matches = []
-    for each in sorted(candidates, key=lambda each: each.metadata.name):
-        spec = msgspec.convert(each.spec, StorageContainerSpec)
+    for candidate in sorted(candidates, key=lambda candidate: candidate.metadata.name):
+        spec = msgspec.convert(candidate.spec, StorageContainerSpec)
         if _takes_all(spec, uris):
-            matches.append(StorageContainer(each.metadata.name, spec.container))
+            matches.append(StorageContainer(candidate.metadata.name, spec.container))
     if wanted and not matches:
         cause = f"no enabled ClusterStorageContainer named {quoted(wanted)} takes these sources"
         raise BlockedError(
             (*component.path, "storageContainerName"), cause, "create it, or remove this field"
         )
     # KServe's takes nearly every URI, and would hide one that an administrator made for some of them.
-    return min(matches, key=lambda each: each.is_kserves_default, default=None)
+    return min(matches, key=lambda candidate: candidate.is_kserves_default, default=None)
 
 
 def _takes_all(spec: StorageContainerSpec, uris: Sequence[str]) -> bool:
     if spec.workload_type != "initContainer" or (len(uris) > 1 and not spec.supports_multi_model_download):
         return False
-    return all(any(_takes(each, uri) for each in spec.supported_uri_formats) for uri in uris)
+    return all(any(_takes(uri_format, uri) for uri_format in spec.supported_uri_formats) for uri in uris)
 
 
 def _takes(uri_format: UriFormat, uri: str) -> bool:

@@ -16,7 +16,7 @@ from slipway.serving.catalog import default_images
 from slipway.serving.containers import first_port, merge_container, probe_targets, with_default_resources
 from slipway.serving.inference_service import Component, InferenceService, ServedModel
 from slipway.serving.model_sources.attach import attach_storage, sources_of
-from slipway.serving.pod.built_in import adapt_built_in
+from slipway.serving.pod.built_in import adapt_built_in, written_containers
 from slipway.serving.pod.images import check_accelerators, image_for
 from slipway.serving.pod.placeholders import Placeholders
 from slipway.serving.pod.profiles import apply_profiles
@@ -36,20 +36,23 @@ _MLSERVER_CLASSES = {
 
 @dataclass
 class ComponentPod:
+    """The finished pod spec of a predictor or a transformer, and what it was made from."""
+
     component: Component
     spec: Json
     runtime: ServingRuntime | None = None
-    # Those that the server type or a profile adds to the service's own.
+    # The labels that the server type or a profile adds to the service's own.
     labels: dict[str, str] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
 
-def build(service: InferenceService, component: Component, observed: Observed) -> ComponentPod:
+def build_pod(service: InferenceService, component: Component, observed: Observed) -> ComponentPod:
     """Raises BlockedError if a runtime, Secret or profile that it needs is missing or unfit."""
     served = service.served if component.role == "predictor" else None
     pod = _from_runtime(service, served, observed) if served else _custom(component)
-    # From here on it is changed in place, and must share nothing with a cache.
-    spec = pod.spec = msgspec.json.decode(msgspec.json.encode(pod.spec))
+    # A deep copy: the spec is changed in place from here on, and must share nothing with a cached object.
+    spec = msgspec.json.decode(msgspec.json.encode(pod.spec))
+    pod.spec = spec
     if component.role == "predictor":
         pod.labels |= apply_profiles(service, spec, observed, pod.warnings)
     if served and pod.runtime:
@@ -57,19 +60,14 @@ def build(service: InferenceService, component: Component, observed: Observed) -
         spec["containers"][0]["image"] = image_for(spec["containers"][0], served, pod.runtime)
         pod.warnings += check_accelerators(spec["containers"][0], served, pod.runtime)
     else:
-        spec["containers"] = [with_default_resources(each) for each in spec["containers"]]
+        spec["containers"] = [with_default_resources(container) for container in spec["containers"]]
     adapt_built_in(service, pod.runtime, spec, observed)
     attach_storage(service, component, spec, observed, pod.warnings)
     pod.warnings += fit_to_namespace(service, component, pod.runtime, spec, observed)
     for container in spec["containers"]:
         _finish(container, service.name)
-    if (accelerator := service.annotations.get(f"{KSERVE}gke-accelerator")) and any(
-        gpus_of(each, NVIDIA) for each in spec["containers"]
-    ):
-        spec["nodeSelector"] = spec.get("nodeSelector", {}) | {
-            "cloud.google.com/gke-accelerator": accelerator
-        }
-    for problem in check_pod_spec(spec, ("pod",)):
+    _select_gke_accelerator(service, spec)
+    if problem := next(check_pod_spec(spec, ("pod",)), None):
         raise BlockedError(
             component.path, f"would make an invalid pod: {problem.path[-1]} {problem.cause}", problem.remedy
         )
@@ -77,7 +75,14 @@ def build(service: InferenceService, component: Component, observed: Observed) -
     return pod
 
 
+def _select_gke_accelerator(service: InferenceService, spec: Json) -> None:
+    accelerator = service.annotations.get(f"{KSERVE}gke-accelerator")
+    if accelerator and any(gpus_of(container, NVIDIA) for container in spec["containers"]):
+        spec.setdefault("nodeSelector", {})["cloud.google.com/gke-accelerator"] = accelerator
+
+
 def point_at_predictor(transformer: ComponentPod, service: InferenceService, predictor_host: str) -> None:
+    """Add the flags that KServe gives a transformer, except those that its user has set."""
     container = transformer.spec["containers"][0]
     concurrency = transformer.component.options.container_concurrency
     flags = {
@@ -85,13 +90,17 @@ def point_at_predictor(transformer: ComponentPod, service: InferenceService, pre
         "--predictor_host": predictor_host,
         "--http_port": first_port(container),
     }
-    flags |= {"--workers": concurrency} if concurrency else {}
+    if concurrency:
+        flags["--workers"] = concurrency
     arguments = container.setdefault("args", [])
     given = {word.partition("=")[0] for word in arguments}
-    arguments += [str(word) for flag, value in flags.items() if flag not in given for word in (flag, value)]
+    for flag, value in flags.items():
+        if flag not in given:
+            arguments += [flag, str(value)]
 
 
 def _custom(component: Component) -> ComponentPod:
+    """For a component that brings its own containers, and so has no runtime."""
     first, *others = component.pod["containers"]
     if component.role == "transformer" or not others or not first.get("name"):
         first = first | {"name": MAIN_CONTAINER}
@@ -99,14 +108,13 @@ def _custom(component: Component) -> ComponentPod:
 
 
 def _from_runtime(service: InferenceService, served: ServedModel, observed: Observed) -> ComponentPod:
+    """The runtime's pod, with the predictor's own fields merged into it."""
     component = service.predictor
     runtime = choose_runtime(served, service.namespace, observed)
     defaults, labels = _for_server_type(service, served, runtime)
-    theirs = runtime.containers
-    theirs[MAIN_CONTAINER] = merge_container(theirs[MAIN_CONTAINER], defaults)
-    users = {each.get("name", ""): each for each in component.pod.get("containers", ())} | {
-        MAIN_CONTAINER: served.container
-    }
+    runtime_containers = runtime.containers
+    runtime_containers[MAIN_CONTAINER] = merge_container(runtime_containers[MAIN_CONTAINER], defaults)
+    user_containers = written_containers(service)
     placeholders = Placeholders.of(
         service.name,
         service.namespace,
@@ -114,13 +122,13 @@ def _from_runtime(service: InferenceService, served: ServedModel, observed: Obse
         annotations={"modelFormat": served.model.model_format.name} | service.annotations,
     )
     containers = []
-    for name in dict.fromkeys([MAIN_CONTAINER, TRANSFORMER_CONTAINER, *theirs, *users]):
-        if name in theirs or name in users:
-            container = merge_with_ports(theirs.get(name, {}), users.get(name, {}))
+    for name in dict.fromkeys([MAIN_CONTAINER, TRANSFORMER_CONTAINER, *runtime_containers, *user_containers]):
+        if name in runtime_containers or name in user_containers:
+            container = merge_with_ports(runtime_containers.get(name, {}), user_containers.get(name, {}))
             if key := _IMAGE_KEY.fullmatch(container.get("image", "")):
-                container["image"] = {**default_images(), **observed.settings.runtime_images}.get(
-                    key[1], key[0]
-                )
+                # Open Data Hub's runtimes name their image as $(KEY), for a key of params.env.
+                images = {**default_images(), **observed.settings.runtime_images}
+                container["image"] = images.get(key[1], container["image"])
             if name in (MAIN_CONTAINER, TRANSFORMER_CONTAINER):
                 container = placeholders.fill(container | {"name": name}, served.path)
             containers.append(container)
@@ -140,8 +148,10 @@ def _for_server_type(
     labels: dict[str, str] = {}
     match runtime.server_type:
         case "mlserver":
-            env = {"MLSERVER_MODEL_NAME": service.name, "MLSERVER_MODEL_URI": MODEL_PATH}
-            env = env if has_model else {"MLSERVER_LOAD_MODELS_AT_STARTUP": "false"}
+            if has_model:
+                env = {"MLSERVER_MODEL_NAME": service.name, "MLSERVER_MODEL_URI": MODEL_PATH}
+            else:
+                env = {"MLSERVER_LOAD_MODELS_AT_STARTUP": "false"}
             labels["modelClass"] = _MLSERVER_CLASSES.get(
                 served.model.model_format.name, "mlserver_sklearn.SKLearnModel"
             )
@@ -154,6 +164,7 @@ def _for_server_type(
 
 
 def _finish(container: Json, service_name: str) -> None:
+    """Add what KServe adds to every container: a variable, a pull policy and a readiness probe."""
     container |= merge(container, {"env": [{"name": "INFERENCE_SERVICE_NAME", "value": service_name}]})
     container.setdefault("imagePullPolicy", "IfNotPresent")
     if container.get("name") in (MAIN_CONTAINER, TRANSFORMER_CONTAINER):

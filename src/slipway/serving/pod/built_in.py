@@ -1,4 +1,4 @@
-"""Makes a built-in runtime's defaults give way to what the service, or the cluster, says."""
+"""Adapts a built-in runtime's defaults to the service and the cluster."""
 
 from slipway.api.kserve import MAIN_CONTAINER
 from slipway.kube.objects import Json
@@ -20,8 +20,10 @@ def is_built_in(runtime: ServingRuntime) -> bool:
 
 
 def written_containers(service: InferenceService) -> dict[str, Json]:
-    """By name, what the user wrote of the containers of a predictor that has a runtime."""
-    written = {each.get("name", ""): each for each in service.predictor.pod.get("containers", ())}
+    """The containers that the user wrote in a predictor that has a runtime, by name."""
+    written = {
+        container.get("name", ""): container for container in service.predictor.pod.get("containers", ())
+    }
     if service.served:
         written[MAIN_CONTAINER] = service.served.container
     return written
@@ -30,33 +32,34 @@ def written_containers(service: InferenceService) -> dict[str, Json]:
 def adapt_built_in(
     service: InferenceService, runtime: ServingRuntime | None, pod: Json, observed: Observed
 ) -> None:
+    """Change `pod` in place. Nothing is done for a runtime that someone else wrote."""
     if runtime is None or not is_built_in(runtime):
         return
-    ours = runtime.containers
+    runtime_containers = runtime.containers
     written = written_containers(service)
     for container in pod["containers"]:
         name = container.get("name", "")
-        if name not in ours:
+        if name not in runtime_containers:
             continue
-        users = written.get(name, {})
-        defaults = dict(ours[name].get("securityContext", {}))
+        user_container = written.get(name, {})
+        defaults = dict(runtime_containers[name].get("securityContext", {}))
         if assigns_users(observed.lookup):
             defaults.pop("runAsUser", None)
         container["securityContext"] = under_the_users_choices(
-            defaults, users.get("securityContext", {}), pod
+            defaults, user_container.get("securityContext", {}), pod
         )
         if not observed.backend.runs_images:
-            _drop_account(container, users)
+            _drop_account_variables(container, user_container)
     _probe_the_served_model(service, pod["containers"][0])
 
 
-def _drop_account(container: Json, users: Json) -> None:
-    unwanted = set(_ACCOUNT_VARIABLES) - {each["name"] for each in users.get("env", ())}
-    container["env"] = [each for each in container.get("env", ()) if each["name"] not in unwanted]
+def _drop_account_variables(container: Json, user_container: Json) -> None:
+    unwanted = set(_ACCOUNT_VARIABLES) - {variable["name"] for variable in user_container.get("env", ())}
+    container["env"] = [variable for variable in container.get("env", ()) if variable["name"] not in unwanted]
 
 
 def _probe_the_served_model(service: InferenceService, server: Json) -> None:
-    """A probe for the model of the service's name would never pass on a server that was told of others."""
+    """Point the probes at the model that the server really loads, which need not have the service's name."""
     name = _served_name(service, server)
     for target in probe_targets(server):
         if target.get("path") == f"/v2/models/{service.name}/ready":
@@ -64,14 +67,14 @@ def _probe_the_served_model(service: InferenceService, server: Json) -> None:
 
 
 def _served_name(service: InferenceService, server: Json) -> str:
-    """Empty if the server has several models, or none at first."""
+    """The name under which the server loads its model. Empty if it has several models, or none at first."""
     words = [part for word in server.get("args", ()) for part in word.split("=", 1)]
-    following = dict(zip(words, [*words[1:], ""], strict=False))
-    if "--config_path" in following:
+    word_after = dict(zip(words, [*words[1:], ""], strict=False))
+    if "--config_path" in word_after:
         return ""
-    if "--model_name" in following:
-        return str(following["--model_name"])
+    if "--model_name" in word_after:
+        return str(word_after["--model_name"])
     if not sources_of(service, service.predictor, server):
         return ""
-    variables = {each["name"]: each.get("value", "") for each in server.get("env", ())}
+    variables = {variable["name"]: variable.get("value", "") for variable in server.get("env", ())}
     return str(variables.get("MLSERVER_MODEL_NAME", service.name))

@@ -21,12 +21,13 @@ _HAVE_GPU_TAGS = ("tensorflow-serving", "torchserve", "huggingfaceserver")
 
 
 def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> str:
+    """The container's image, with the tag or repository that its `runtimeVersion` and GPUs call for."""
     image: str = container.get("image", "")
     if "@" in image or not image:
         return image
     tagged = re.fullmatch(r"(.+):([^/:]+)", image)
     repository, tag = tagged.groups() if tagged else (image, "")
-    # Only a stock image is known to have siblings.
+    # Only the runtime's own image is known to have other builds.
     is_stock = bool(tag) and "image" not in served.container
     version = served.model.runtime_version
 
@@ -41,6 +42,7 @@ def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> 
 
 
 def check_accelerators(container: Json, served: ServedModel, runtime: ServingRuntime) -> Iterator[Problem]:
+    """Warn if the container asks for an accelerator for which vLLM's stock images have no build."""
     if runtime.server_type != "vllmserver" or "image" in served.container:
         return
     if unused := _limit_among(container, _OTHER_ACCELERATORS):
@@ -60,5 +62,6 @@ def _vllm_repository(repository: str, container: Json) -> str:
 
 
 def _limit_among(container: Json, prefixes: tuple[str, ...]) -> str:
+    """The first resource with one of `prefixes` that the container asks for, or an empty string."""
     limits: Json = container.get("resources", {}).get("limits", {})
     return next((name for name in limits if name.startswith(prefixes) and str(limits[name]) != "0"), "")

@@ -20,13 +20,17 @@ _EVERY_INTERFACE = re.compile(r"(?<![\w.])0\.0\.0\.0(?![\w./])")
 
 
 def localize(pod: ComponentPod, peers: Peers) -> Address:
-    """Return where the pod answers. A port moves only if a flag or variable tells the server of it."""
+    """Move the pod to loopback and to free ports, in place. Return where it answers.
+
+    A port moves only if a flag or a variable names it, since the server would not know of the move otherwise.
+    """
     containers = pod.spec["containers"]
     name = pod.component.name
     if pod.runtime and (command := pod.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
         _supply_command(containers[0], shlex.split(command))
     front = first_port(front_container(pod.spec))
-    declared = {front, *(port["containerPort"] for each in containers for port in each.get("ports", ()))}
+    declared = {port["containerPort"] for container in containers for port in container.get("ports", ())}
+    declared.add(front)
     moved: dict[int, int] = {}
 
     def move(match: re.Match[str]) -> str:
@@ -37,11 +41,10 @@ def localize(pod: ComponentPod, peers: Peers) -> Address:
     for container in containers:
         _rewrite(container, partial(_PORT.sub, move))
     for container in containers:
-        for holder, key in [
-            *((each, "containerPort") for each in container.get("ports", ())),
-            *((each, "port") for each in probe_targets(container)),
-        ]:
-            holder[key] = moved.get(holder[key], holder[key])
+        for port in container.get("ports", ()):
+            port["containerPort"] = moved.get(port["containerPort"], port["containerPort"])
+        for target in probe_targets(container):
+            target["port"] = moved.get(target["port"], target["port"])
     return Address(_LOOPBACK, moved.get(front, front))
 
 
@@ -50,13 +53,16 @@ def _supply_command(container: Json, words: list[str]) -> None:
     settings = [word.partition("=") for word in takewhile(_ASSIGNMENT.match, words)]
     container.setdefault("command", words[len(settings) :])
     env = container.setdefault("env", [])
-    given = {each["name"] for each in env}
+    given = {variable["name"] for variable in env}
     env += [{"name": name, "value": value} for name, _, value in settings if name not in given]
 
 
 def _rewrite(container: Json, move_ports: Callable[[str], str]) -> None:
+    """Rewrite the ports and the address 0.0.0.0 in the container's command, arguments and variables."""
+
     def local(label: str, text: str) -> str:
-        # The label gives `--port 8080` and PORT=8080 the shape of `--port=8080`.
+        # `label` is the word before `text`, or the variable's name. With it, the one pattern also finds
+        # the port in `--port 8080` and in PORT=8080.
         prefix = "port " if label.lower().endswith("port") else ""
         return _EVERY_INTERFACE.sub(_LOOPBACK, move_ports(prefix + text).removeprefix(prefix))
 

@@ -1,4 +1,4 @@
-"""Open Data Hub's hardware and accelerator profiles."""
+"""Applies Open Data Hub's hardware and accelerator profiles, which give a pod resources and nodes."""
 
 import msgspec
 from msgspec import field
@@ -43,43 +43,46 @@ class _Profile(_Placement, frozen=True):
 def apply_profiles(
     service: InferenceService, pod: Json, observed: Observed, warnings: list[Problem]
 ) -> dict[str, str]:
-    """Size and place `pod`, leaving what its user wrote. Return labels for it."""
+    """Set the resources and placement of `pod`, where its user has not. Return labels to add to it."""
     keys = (f"{ODH}accelerator-name", f"{ODH}accelerator-profile-namespace")
-    if profile := _find(service, ACCELERATOR_PROFILE, keys, observed, warnings):
-        _size(service, pod, {profile.identifier: 1} if profile.identifier else {})
-        _place(pod, profile)
+    if profile := _find_profile(service, ACCELERATOR_PROFILE, keys, observed, warnings):
+        _set_resources(service, pod, {profile.identifier: 1} if profile.identifier else {})
+        _set_placement(pod, profile)
     keys = (f"{ODH}hardware-profile-name", f"{ODH}hardware-profile-namespace")
-    if profile := _find(service, HARDWARE_PROFILE, keys, observed, warnings):
-        _size(service, pod, {each.identifier: each.default_count for each in profile.identifiers})
+    if profile := _find_profile(service, HARDWARE_PROFILE, keys, observed, warnings):
+        _set_resources(service, pod, {entry.identifier: entry.default_count for entry in profile.identifiers})
         if queue := profile.scheduling.kueue.local_queue_name:
             return {KUEUE_LABEL: queue}
-        _place(pod, profile.scheduling.node)
+        _set_placement(pod, profile.scheduling.node)
     return {}
 
 
-def _find(
+def _find_profile(
     service: InferenceService,
     resource: Resource,
     keys: tuple[str, str],
     observed: Observed,
     warnings: list[Problem],
 ) -> _Profile | None:
-    name, written = (service.annotations.get(key) for key in keys)
+    """`keys` are the annotations that hold the profile's name and its namespace."""
+    name, named_namespace = (service.annotations.get(key) for key in keys)
     if not name:
         return None
     path = ("metadata", "annotations", keys[0])
     lookup = observed.lookup
-    shared = observed.settings.profile_namespace
-    if written and written not in (service.namespace, shared):
-        remedy = f"use one in {service.namespace}, or one that an administrator has put in {shared}"
+    shared_namespace = observed.settings.profile_namespace
+    if named_namespace and named_namespace not in (service.namespace, shared_namespace):
+        remedy = f"use one in {service.namespace}, or one that an administrator has put in {shared_namespace}"
         raise BlockedError(("metadata", "annotations", keys[1]), "names another team's namespace", remedy)
-    # The older dashboard recorded no namespace for the profiles in its own.
-    places = [written] if written else [service.namespace, *[shared] * (resource == ACCELERATOR_PROFILE)]
-    profile = next(filter(None, (lookup.find(resource, place, name) for place in places)), None)
+    namespaces = [named_namespace or service.namespace]
+    if not named_namespace and resource == ACCELERATOR_PROFILE:
+        # The older dashboard recorded no namespace for the profiles in its own.
+        namespaces.append(shared_namespace)
+    profile = next(filter(None, (lookup.find(resource, namespace, name) for namespace in namespaces)), None)
     if profile is None and lookup.sees_all_objects and lookup.has_resource(resource):
         raise BlockedError(
             path,
-            f"there is no {resource.kind} {quoted(name)} in {' or '.join(places)}",
+            f"there is no {resource.kind} {quoted(name)} in {' or '.join(namespaces)}",
             "create it, or name another",
         )
     if profile is None:
@@ -101,7 +104,7 @@ def _find(
     return spec
 
 
-def _size(service: InferenceService, pod: Json, defaults: Json) -> None:
+def _set_resources(service: InferenceService, pod: Json, defaults: Json) -> None:
     container = pod["containers"][0]
     # A profile's amounts replace a runtime's, but not the user's own.
     written = (service.served.container if service.served else container).get("resources", {})
@@ -115,11 +118,15 @@ def _size(service: InferenceService, pod: Json, defaults: Json) -> None:
     pod["containers"][0] = merge_container(container, {"resources": sized})
 
 
-def _place(pod: Json, placement: _Placement) -> None:
+def _set_placement(pod: Json, placement: _Placement) -> None:
     if selector := placement.node_selector:
         pod["nodeSelector"] = selector | pod.get("nodeSelector", {})
     written = pod.get("tolerations", [])
-    known = {msgspec.json.encode(each, order="sorted") for each in written}
-    added = [each for each in placement.tolerations if msgspec.json.encode(each, order="sorted") not in known]
+    known = {msgspec.json.encode(toleration, order="sorted") for toleration in written}
+    added = [
+        toleration
+        for toleration in placement.tolerations
+        if msgspec.json.encode(toleration, order="sorted") not in known
+    ]
     if added:
         pod["tolerations"] = [*written, *added]

@@ -15,7 +15,7 @@ from slipway.serving.model_sources.modelcar import MODELCAR, MODELCAR_INIT
 from slipway.serving.pod.built_in import is_built_in, written_containers
 from slipway.serving.runtimes import ServingRuntime
 
-# Each is compared with all the others, and no real pod has as many.
+# Each container is compared with all the others, so the work needs a bound. No real pod has this many.
 _MAX_SIZED_CONTAINERS = 16
 # A quota with no other scope than these counts every serving pod that has a request.
 _SCOPES_OF_SERVERS = ("NotTerminating", "NotBestEffort")
@@ -28,16 +28,16 @@ def fit_to_namespace(
     pod: Json,
     observed: Observed,
 ) -> list[Problem]:
-    """Returns a warning for each server that it has given a limit, or a lower one."""
+    """Change `pod` in place. Return a warning for each server that got a limit, or a lower one."""
     if not observed.backend.has_control_plane:
         return []
     limit_ranges = observed.lookup.find_all(LIMIT_RANGE, service.namespace)
-    for container in _added(component, runtime, pod):
+    for container in _added_containers(component, runtime, pod):
         for resource in RESOURCES:
             bounds = bounds_of(limit_ranges, resource, is_main=False)
             container["resources"] = fit(container["resources"], resource, bounds, {})
     warnings = []
-    for container, written in _servers(service, component, runtime, pod):
+    for container, written in _servers_sized_by_us(service, component, runtime, pod):
         before = container.get("resources", {})
         after = before
         for resource in RESOURCES:
@@ -45,7 +45,8 @@ def fit_to_namespace(
             beside = _limits_beside(container, pod, resource)
             bounds = bounds_of(limit_ranges, resource, is_main=is_main, beside=beside)
             if resource not in before.get("limits", {}):
-                # Asked only here, since a quota's status changes with each pod, and wakes whoever asked.
+                # Quotas are looked up only when needed. A quota's status changes with every pod in the
+                # namespace, and each change starts a pass for every service that looked it up.
                 quotas = observed.lookup.find_all(RESOURCE_QUOTA, service.namespace)
                 bounds = _with_quotas(bounds, quotas, resource)
             after = fit(after, resource, bounds, written)
@@ -57,15 +58,16 @@ def fit_to_namespace(
     return warnings
 
 
-def _added(component: Component, runtime: ServingRuntime | None, pod: Json) -> Iterator[Json]:
-    others = [component.pod, runtime.source.spec] if runtime else [component.pod]
+def _added_containers(component: Component, runtime: ServingRuntime | None, pod: Json) -> Iterator[Json]:
+    """The containers that Slipway has added to bring the model in."""
+    written_specs = [component.pod, runtime.source.spec] if runtime else [component.pod]
     for group in ("initContainers", "containers"):
-        theirs = {each.get("name") for spec in others for each in spec.get(group, ())}
-        ours = {INITIALIZER, MODELCAR, MODELCAR_INIT} - theirs
-        yield from (each for each in pod.get(group, ()) if each.get("name") in ours)
+        written_names = {container.get("name") for spec in written_specs for container in spec.get(group, ())}
+        added_names = {INITIALIZER, MODELCAR, MODELCAR_INIT} - written_names
+        yield from (container for container in pod.get(group, ()) if container.get("name") in added_names)
 
 
-def _servers(
+def _servers_sized_by_us(
     service: InferenceService, component: Component, runtime: ServingRuntime | None, pod: Json
 ) -> Iterator[tuple[Json, Json]]:
     """Each container that has amounts of Slipway's choosing, and the resources that its user wrote."""
@@ -75,25 +77,30 @@ def _servers(
         pairs = list(zip(containers, component.pod["containers"], strict=False))
     elif is_built_in(runtime):
         written = written_containers(service)
-        ours = runtime.containers
-        pairs = [(each, written.get(each["name"], {})) for each in containers if each.get("name") in ours]
+        runtime_containers = runtime.containers
+        pairs = [
+            (server, written.get(server["name"], {}))
+            for server in containers
+            if server.get("name") in runtime_containers
+        ]
     else:
         return
-    for container, users in pairs[:_MAX_SIZED_CONTAINERS]:
+    for container, user_container in pairs[:_MAX_SIZED_CONTAINERS]:
         if not (has_profile and container is containers[0]):
-            yield container, users.get("resources", {})
+            yield container, user_container.get("resources", {})
 
 
 def _limits_beside(container: Json, pod: Json, resource: str) -> Decimal:
-    others = (each for each in pod["containers"] if each is not container)
-    limits = (amount_in(each.get("resources", {}).get("limits", {}), resource) for each in others)
+    """The sum of the limits of the pod's other containers."""
+    others = (other for other in pod["containers"] if other is not container)
+    limits = (amount_in(other.get("resources", {}).get("limits", {}), resource) for other in others)
     return sum(filter(None, limits), Decimal(0))
 
 
 def _with_quotas(bounds: Bounds, quotas: Sequence[RelatedObject], resource: str) -> Bounds:
     for quota in quotas:
         scopes = quota.spec.get("scopes") or ()
-        if quota.spec.get("scopeSelector") or any(each not in _SCOPES_OF_SERVERS for each in scopes):
+        if quota.spec.get("scopeSelector") or any(scope not in _SCOPES_OF_SERVERS for scope in scopes):
             continue
         hard = quota.spec.get("hard") or {}
         if f"limits.{resource}" in hard:
@@ -104,6 +111,7 @@ def _with_quotas(bounds: Bounds, quotas: Sequence[RelatedObject], resource: str)
 
 
 def _tightened(before: Json, after: Json) -> str:
+    """The limits that are new or lower in `after`, as text for a warning."""
     changes = []
     for resource in RESOURCES:
         old = amount_in(before.get("limits", {}), resource)

@@ -21,30 +21,35 @@ _LOOKS_SHORTENED = re.compile(r".{40,}-[0-9a-f]{8}")
 
 @dataclass(frozen=True)
 class ServiceHosts:
-    """A service, as one of those that may want a host. Its spec need not be valid."""
+    """The hosts that one service wants and has. Its spec need not be valid.
+
+    A label here is the first DNS label of a host, to which the cluster's domain is added.
+    """
 
     source: Workload | RelatedObject
 
     @cached_property
     def names(self) -> list[str]:
-        """Its own and its components'. Each gets a host."""
+        """The service's name and its components' names. Each gets a host."""
         name = self.source.metadata.name
         return [name, *component_names(name, self.source.spec)]
 
-    def spelled_out(self, name: str) -> str:
+    def full_label(self, name: str) -> str:
         return f"{name}-{self.source.metadata.namespace}"
 
     def usual_label(self, name: str) -> str:
-        label = self.spelled_out(name)
+        """The label that KServe would give: NAME-NAMESPACE, shortened if it is too long."""
+        label = self.full_label(name)
         if len(label) <= MAX_NAME:
             return label
         return f"{label[: MAX_NAME - 9].rstrip('-')}-{_digest(label)[:8]}"
 
     def unique_label(self, name: str) -> str:
+        """The label for a name whose usual label is taken. No other service can want it."""
         metadata = self.source.metadata
         digest = _digest(f"{metadata.namespace}/{metadata.name}/{name}")
         # No service's name starts with a digit, so this is nobody's usual label.
-        return f"0{digest[:11]}-{self.spelled_out(name)}"[:MAX_NAME].rstrip("-")
+        return f"0{digest[:11]}-{self.full_label(name)}"[:MAX_NAME].rstrip("-")
 
     @cached_property
     def assigned(self) -> dict[str, str]:
@@ -79,27 +84,28 @@ class ServiceHosts:
 
 def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
     """The first label of each host, by the name of the service or component that answers there."""
-    me = ServiceHosts(workload)
+    hosts = ServiceHosts(workload)
     labels = {}
-    for name in me.names:
-        if me.wants_usual_label(name) and not _is_taken(me, name, lookup):
-            labels[name] = me.usual_label(name)
+    for name in hosts.names:
+        if hosts.wants_usual_label(name) and not _is_taken(hosts, name, lookup):
+            labels[name] = hosts.usual_label(name)
         else:
-            labels[name] = me.unique_label(name)
+            labels[name] = hosts.unique_label(name)
     return labels
 
 
-def _is_taken(me: ServiceHosts, name: str, lookup: Lookup) -> bool:
-    label = me.spelled_out(name)
-    mine = me.source.metadata
+def _is_taken(hosts: ServiceHosts, name: str, lookup: Lookup) -> bool:
+    """Whether another service has a better claim to the usual label of `name`."""
+    label = hosts.full_label(name)
+    metadata = hosts.source.metadata
     for namespace, service in _possible_owners(label):
-        if (namespace, service) == (mine.namespace, mine.name):
+        if (namespace, service) == (metadata.namespace, metadata.name):
             continue
         if found := lookup.find(INFERENCE_SERVICE, namespace, service):
             rival = ServiceHosts(found)
-            theirs = label.removesuffix(f"-{namespace}")
-            has_name = theirs in rival.names or theirs in rival.assigned
-            if has_name and rival.wants_usual_label(theirs) and rival.rank(theirs) < me.rank(name):
+            rival_name = label.removesuffix(f"-{namespace}")
+            has_name = rival_name in rival.names or rival_name in rival.assigned
+            if has_name and rival.wants_usual_label(rival_name) and rival.rank(rival_name) < hosts.rank(name):
                 return True
     return False
 

@@ -1,4 +1,4 @@
-"""Reads a component's Deployment and pods for whether it serves, and if not, why."""
+"""Reads from a component's Deployment and pods whether it serves, and if it does not, why."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +15,10 @@ from slipway.planning.observed import Observed
 from slipway.serving.inference_service import Component
 from slipway.serving.model_sources.fetcher import INITIALIZER
 from slipway.serving.ports import front_container
-
-
-class ConditionValue(NamedTuple):
-    status: str
-    reason: str = ""
-    message: str = ""
-
-
-TRUE = ConditionValue("True")
+from slipway.serving.status.conditions import TRUE, ConditionValue
 
 _NO_REPLICAS = ConditionValue("False", "NotReady", "it is scaled to zero; raise minReplicas")
-# As the kubelet does. After that, an old crash would hide the present cause.
+# The kubelet forgets a crash after this long too. An older one would hide the present cause.
 _FORGIVEN_AFTER = timedelta(minutes=10)
 _FAILS_TO_START = (
     "CrashLoopBackOff",
@@ -41,8 +33,9 @@ class DeploymentGoal(NamedTuple):
     """What a component's Deployment is meant to be."""
 
     component: Component
+    # Of the whole Deployment. The live one carries it once it has been applied.
     digest: str
-    # On the pods of its template, and of no earlier one.
+    # Marks the pods of this template, and tells them from those of earlier templates.
     revision: str
     pod: Json
     # None leaves the count to an autoscaler.
@@ -59,21 +52,27 @@ class _DeploymentStatus(Record, frozen=True):
 
 @dataclass(frozen=True)
 class ComponentHealth:
+    """How the pods of one predictor or transformer are doing."""
+
     # Whether requests are answered, by pods of any revision.
     serving: ConditionValue
     # Whether they are answered by the newest spec alone.
     latest: ConditionValue
     ready_pods: int
     failed_pods: int
+    # Whether the newest pod is still fetching the model.
     loading: bool
-    # Of a pod of the newest revision.
+    # Why a pod of the newest revision crashed, if one did.
     failure: Failure | None
-    # When time alone could change this.
+    # When to look again, since a failure is forgotten after a time.
     expires_at: datetime | None
 
 
 def pods_of(deployment: str, observed: Observed) -> list[Pod]:
-    """Those that have neither ended nor been told to, newest first. An evicted pod is replaced at once."""
+    """The Deployment's pods, newest first.
+
+    Those that have ended or are being deleted are left out, since they are replaced at once.
+    """
     pods = [
         pod
         for pod in observed.pods.values()
@@ -92,14 +91,13 @@ def cannot_start(deployment: str, observed: Observed) -> bool:
     """Whether every pod is refused or keeps failing. One that is only loading its model is neither."""
     pods = pods_of(deployment, observed)
     if not pods:
-        conditions = _status(deployment, observed).conditions
-        return any(each.type == "ReplicaFailure" and each.status == "True" for each in conditions)
+        return _replica_failure(_status(deployment, observed)) is not None
     return all(_fails_to_start(pod) for pod in pods)
 
 
 def _fails_to_start(pod: Pod) -> bool:
-    waits = (each.state.waiting for each in pod.containers)
-    return not pod.ready and any(each and each.reason in _FAILS_TO_START for each in waits)
+    reasons = [container.state.waiting.reason for container in pod.containers if container.state.waiting]
+    return not pod.ready and any(reason in _FAILS_TO_START for reason in reasons)
 
 
 def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
@@ -108,50 +106,51 @@ def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
 
 
 def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
+    """Compare a component's Deployment and pods with what they are meant to be."""
     name = goal.component.name
     child = observed.children.get(DEPLOYMENT, {}).get(name)
     status = _status(name, observed)
-    mine = pods_of(name, observed)
-    newest = [pod for pod in mine if pod.revision == goal.revision]
-    failures = [failure for pod in newest if not pod.ready for failure in _failure(pod, observed.now)]
+    pods = pods_of(name, observed)
+    newest = [pod for pod in pods if pod.revision == goal.revision]
+    failures = [failure for pod in newest if not pod.ready and (failure := _failure(pod, observed.now))]
 
-    current = bool(
-        child
-        and child.metadata.annotations.digest == goal.digest
-        and status.observed_generation >= child.metadata.generation
-    )
+    # The reason to give if the component turns out not to be ready.
     if child is None:
         cause = ConditionValue("Unknown", "Deploying", f"creating the Deployment {name}")
     elif goal.replicas == 0:
         cause = _NO_REPLICAS
+    elif lack_of_room := _lack_of_room(goal, status, newest, pods):
+        cause = lack_of_room
     else:
-        in_the_way = next((pod for pod in mine if pod.ready and pod.revision != goal.revision), None)
-        cause = _lack_of_room(goal, status, newest, in_the_way) or _cause(
-            goal, status, newest or mine, failures
-        )
-    # Not the Available condition, which turns False whenever one replica is scaled to two.
+        cause = _why_not_ready(goal, status, newest or pods, failures)
+    # The Available condition is of no use here: it turns False whenever one replica is scaled to two.
     serving = TRUE if status.available_replicas else cause
-    rolled_out = current and status.replicas == status.updated_replicas and any(pod.ready for pod in newest)
-    if (
-        serving is TRUE
-        and not rolled_out
-        and cause.status == "False"
-        and not failures
-        and cause.reason == "NotReady"
-    ):
-        cause = ConditionValue("Unknown", "Deploying", "an earlier revision serves while the newest starts")
-    loading = any(
-        each.name == INITIALIZER and each.state.running for pod in newest[:1] for each in pod.containers
+
+    is_applied = (
+        child is not None
+        and child.metadata.annotations.digest == goal.digest
+        and status.observed_generation >= child.metadata.generation
     )
+    is_only_starting = cause.status == "False" and cause.reason == "NotReady" and not failures
+    if is_applied and status.replicas == status.updated_replicas and any(pod.ready for pod in newest):
+        latest = serving
+    elif serving is TRUE and is_only_starting:
+        latest = ConditionValue("Unknown", "Deploying", "an earlier revision serves while the newest starts")
+    else:
+        latest = cause
     return ComponentHealth(
-        serving,
-        serving if rolled_out else cause,
-        sum(pod.ready for pod in mine),
-        len(failures),
-        loading,
-        next(iter(failures), None),
-        observed.now + _FORGIVEN_AFTER if failures else None,
+        serving=serving,
+        latest=latest,
+        ready_pods=sum(pod.ready for pod in pods),
+        failed_pods=len(failures),
+        loading=bool(newest) and _is_fetching(newest[0]),
+        failure=failures[0] if failures else None,
+        expires_at=observed.now + _FORGIVEN_AFTER if failures else None,
     )
+
+
+def _is_fetching(pod: Pod) -> bool:
+    return any(container.name == INITIALIZER and container.state.running for container in pod.containers)
 
 
 def _belongs(pod: Pod, deployment: str) -> bool:
@@ -160,8 +159,9 @@ def _belongs(pod: Pod, deployment: str) -> bool:
     return owner is not None and owner.name.rpartition("-")[0] == deployment
 
 
-def _failure(pod: Pod, now: datetime) -> list[Failure]:
-    initializers = {each.name for each in pod.status.init_container_statuses}
+def _failure(pod: Pod, now: datetime) -> Failure | None:
+    """The recent exit of one of the pod's containers, if there was one."""
+    initializers = {container.name for container in pod.status.init_container_statuses}
     for container in pod.containers:
         state = container.state
         if container.name in initializers and state.terminated and not state.terminated.exit_code:
@@ -169,24 +169,30 @@ def _failure(pod: Pod, now: datetime) -> list[Failure]:
         if state.running and now - (state.running.started_at or now) > _FORGIVEN_AFTER:
             continue
         if end := state.terminated or container.last_state.terminated:
-            return [diagnosis.exit_of(pod, container, end, quote=True)]
-    return []
+            return diagnosis.exit_of(pod, container, end, quote=True)
+    return None
 
 
-def _refusal(status: _DeploymentStatus) -> Condition | None:
-    return next(
-        (each for each in status.conditions if each.type == "ReplicaFailure" and each.status == "True"), None
-    )
+def _replica_failure(status: _DeploymentStatus) -> Condition | None:
+    """The condition that says why pods cannot be created, such as a quota that is used up."""
+    for condition in status.conditions:
+        if condition.type == "ReplicaFailure" and condition.status == "True":
+            return condition
+    return None
 
 
 def _lack_of_room(
-    goal: DeploymentGoal, status: _DeploymentStatus, newest: Sequence[Pod], in_the_way: Pod | None
+    goal: DeploymentGoal, status: _DeploymentStatus, newest: Sequence[Pod], pods: Sequence[Pod]
 ) -> ConditionValue | None:
-    """A rolling update stops no pod until another is ready, so it never ends where there is room for one."""
-    if in_the_way is None:
+    """Explain a rollout that may be stuck behind the service's own old pod.
+
+    A rolling update stops no pod until a new one is ready, so it never ends where only one pod fits.
+    """
+    old_pod = next((pod for pod in pods if pod.ready and pod.revision != goal.revision), None)
+    if old_pod is None:
         return None
     advice = (
-        f"the service's own earlier pod {in_the_way.metadata.name} holds its resources, such as GPUs, until"
+        f"the service's own earlier pod {old_pod.metadata.name} holds its resources, such as GPUs, until"
         " the new ones are ready; if those are what is lacking, set"
         f" `{format_path((*goal.component.path, 'deploymentStrategy'))}: {{type: Recreate}}`,"
         " which stops the service while the new model loads"
@@ -194,33 +200,33 @@ def _lack_of_room(
     for trouble in filter(None, map(diagnosis.trouble, newest)):
         if trouble.reason == "Unschedulable":
             return ConditionValue("False", trouble.reason, f"{trouble.message}; {advice}")
-    if refused := _refusal(status):
+    if refused := _replica_failure(status):
         return ConditionValue("False", refused.reason, f"{refused.message}; {advice}")
     return None
 
 
-def _cause(
+def _why_not_ready(
     goal: DeploymentGoal, status: _DeploymentStatus, pods: Sequence[Pod], failures: list[Failure]
 ) -> ConditionValue:
-    if refused := _refusal(status):
+    if refused := _replica_failure(status):
         return ConditionValue("False", refused.reason, refused.message)
     if failures:
         return ConditionValue("False", "ModelLoadFailed", str(failures[0]))
     if trouble := next(filter(None, map(diagnosis.trouble, pods)), None):
         return ConditionValue("False", trouble.reason, trouble.message)
-    # Before the Deployment's own verdict, which gives up after ten minutes on a model that may need an hour.
+    # This comes before the Progressing condition, which gives up after ten minutes. A model may need an hour.
     if pod := next((pod for pod in pods if not pod.ready), None):
         return ConditionValue("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")
-    for each in status.conditions:
-        if each.type == "Progressing" and each.status == "False":
-            return ConditionValue("False", each.reason, each.message)
+    for condition in status.conditions:
+        if condition.type == "Progressing" and condition.status == "False":
+            return ConditionValue("False", condition.reason, condition.message)
     return ConditionValue(
         "False", "NotReady", f"the Deployment {goal.component.name} has too few available pods"
     )
 
 
 def _waiting_for(goal: DeploymentGoal, pod: Pod) -> str:
-    if any(each.name == INITIALIZER and each.state.running for each in pod.containers):
+    if _is_fetching(pod):
         return "is fetching the model"
     if pod.status.phase != "Running":
         return "is starting"
