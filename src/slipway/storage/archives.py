@@ -32,7 +32,10 @@ _PYTORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 @dataclass(frozen=True)
 class ArchiveEntry:
-    """A file has content, a link has a target (named from the archive's root), a folder has neither."""
+    """One member of a tar or zip archive.
+
+    A file has content, a link has a target (named from the archive's root), and a folder has neither.
+    """
 
     name: str
     content: IO[bytes] | None = None
@@ -42,7 +45,10 @@ class ArchiveEntry:
 
 
 def may_be_archive(name: str) -> bool:
-    """Content alone cannot tell: .pt, .keras, .mar and .npz files are zips that servers want whole."""
+    """Judge by the name.
+
+    Content alone cannot tell: .pt, .keras, .mar and .npz files are zips that servers want whole.
+    """
     if name.lower().endswith(SUFFIXES):
         return not name.lower().endswith(PYTORCH_CHECKPOINTS)
     return Path(name).suffix in {"", ".gz"}
@@ -116,6 +122,7 @@ def extract(entries: Iterable[ArchiveEntry], folder: Path, *below: Path) -> dict
 
 
 def resolve_links(links: dict[str, str], folder: Path) -> None:
+    """Replace each link with hard links to its target's files. `links` maps names to targets."""
     pending = {name: posixpath.normpath(target) for name, target in links.items()}
     for name, target in pending.items():
         if _leads_outside(target):
@@ -144,6 +151,7 @@ def resolve_links(links: dict[str, str], folder: Path) -> None:
 
 
 def _hard_linked(member: ArchiveEntry, links: dict[str, str], folders: Iterable[Path]) -> Path | None:
+    """The file that a hard link refers to, if it has been written already."""
     target = posixpath.normpath(member.target or ".")
     if not member.hard or target in links or _leads_outside(target):
         return None
@@ -155,7 +163,7 @@ def _leads_outside(target: str) -> bool:
 
 
 def _clear(path: Path) -> None:
-    """Writing over a file would change it under its other names too."""
+    """Make way for a new file. Writing over the old one would change it under its other names too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.is_file():
         path.unlink()
@@ -231,4 +239,5 @@ def _zip_members(path: Path) -> Iterator[ArchiveEntry]:
 
 
 def _beside(link: str, target: str) -> str:
+    """A symbolic link's target, named from the archive's root."""
     return posixpath.join(posixpath.dirname(link), target)

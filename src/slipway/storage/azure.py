@@ -1,4 +1,4 @@
-"""https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH"""
+"""Reads https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH, from Azure Blob Storage."""
 
 from __future__ import annotations
 

@@ -12,10 +12,9 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from obstore.exceptions import BaseError
-
-from slipway.storage.errors import CHANGED, UNTRUSTED, FetchError, TransientError, UntrustedError
+from slipway.storage.errors import CHANGED, FetchError, RefusedError, TransientError, UntrustedError
 from slipway.storage.names import Patterns, safe_name
+from slipway.storage.obstore_errors import STORE_ERRORS, http_status, translate
 from slipway.storage.settings import Env, flag, private_authorities
 from slipway.storage.snapshot import Snapshot
 from slipway.storage.transfer import CHUNK, STREAMS, RemoteFile, snapshot_of
@@ -29,12 +28,12 @@ RETRIES: RetryConfig = {
     "retry_timeout": timedelta(seconds=20),
     "backoff": {"init_backoff": timedelta(milliseconds=200), "max_backoff": timedelta(seconds=4), "base": 2},
 }
-# obstore raises built-in errors for a missing object and a malformed key.
-_STORE_ERRORS = (BaseError, FileNotFoundError, ValueError)
 
 
 @dataclass(frozen=True)
 class Location:
+    """A path in a bucket, and how to connect to it. s3.py, gcs.py and azure.py each make one from a URI."""
+
     endpoint: str
     bucket: str
     key: str
@@ -44,14 +43,10 @@ class Location:
     signed: bool | None
     # The settings to name when access is refused.
     credentials: str
-    # Like `open`, but in plain HTTP through the proxy at the URL that comes first. See tls_relay.py.
+    # Like `open`, but in plain HTTP through a proxy, whose URL is the first argument. See tls_relay.py.
     open_through: Callable[[str, bool], ObjectStore] | None = None
     # Whether an object's `Content-Encoding: gzip` is undone, as this store's own clients do.
     decodes_gzip: bool = False
-
-
-class RefusedError(FetchError):
-    """Other credentials might be let in."""
 
 
 def split_uri(uri: str) -> tuple[str, str]:
@@ -73,6 +68,7 @@ def client_options(endpoint: str, env: Env) -> ClientConfig:
 
 
 async def locate(location: Location, env: Env, connections: AsyncExitStack) -> Snapshot:
+    """List the objects at `location`. If only OpenSSL trusts the server, go through tls_relay.py."""
     try:
         return await _snapshot(location, env)
     except UntrustedError as refusal:
@@ -96,7 +92,7 @@ async def _snapshot(location: Location, env: Env) -> Snapshot:
     except RefusedError as refusal:
         if location.signed is not None or flag(env, "AWS_EC2_METADATA_DISABLED"):
             raise
-        # Second, so that a public model never waits for a metadata service that may not be there.
+        # The machine's identity is tried second, so that a public model never waits for a metadata service.
         try:
             return await _Bucket(location, signed=True).snapshot(env)
         except (RefusedError, TransientError):
@@ -110,7 +106,7 @@ class _Bucket:
         self._gzipped: set[str] = set()
         try:
             self._store = location.open(signed)
-        except _STORE_ERRORS as error:
+        except STORE_ERRORS as error:
             # Not quoted: a parser's message may show the part of a key that it stopped at.
             raise FetchError(
                 f"its credentials or settings are malformed; check {location.credentials}"
@@ -120,7 +116,7 @@ class _Bucket:
         location = self._location
         try:
             objects = await self._find(safe_name(location.key.lstrip("/")), Patterns.from_env(env))
-        except _STORE_ERRORS as error:
+        except STORE_ERRORS as error:
             raise self._explain(error) from error
         if not objects:
             raise FetchError(
@@ -131,6 +127,7 @@ class _Bucket:
         return snapshot_of(f"{location.endpoint}/{location.bucket}/{location.key}", files, self._gzipped)
 
     async def _find(self, key: str, patterns: Patterns) -> dict[str, ObjectMeta]:
+        """The object at `key`, or else the objects below it, by their names in the model's folder."""
         exact = await self._head(key) if key and not self._location.key.endswith("/") else None
         # An empty object may be only a marker for the folder of that name.
         if exact and exact["size"]:
@@ -152,21 +149,21 @@ class _Bucket:
         """obstore lists the marker "logs/" as an empty object "logs". Only asking for it tells them apart."""
         folders = {str(parent) for name in listed for parent in PurePosixPath(name).parents}
         empty = [name for name, meta in listed.items() if not meta["size"]]
-        turns = asyncio.Semaphore(STREAMS)
+        limit = asyncio.Semaphore(STREAMS)
 
         async def is_marker(name: str) -> bool:
-            async with turns:
+            async with limit:
                 return name in folders or not await self._head(listed[name]["path"])
 
-        verdicts = await asyncio.gather(*map(is_marker, empty))
-        return [name for name, marker in zip(empty, verdicts, strict=True) if marker]
+        are_markers = await asyncio.gather(*map(is_marker, empty))
+        return [name for name, marker in zip(empty, are_markers, strict=True) if marker]
 
     async def _head(self, key: str) -> ObjectMeta | None:
         try:
             return await self._store.head_async(key)
-        except _STORE_ERRORS as error:
+        except STORE_ERRORS as error:
             # Policies often cover only "key/*". If the refusal is real, the listing gets it with a reason.
-            if 400 <= _status(error) < 500:
+            if 400 <= http_status(error) < 500:
                 return None
             raise
 
@@ -187,45 +184,17 @@ class _Bucket:
                     yield memoryview(chunk)
             except FileNotFoundError as error:
                 raise FetchError(f"{name} {CHANGED}") from error
-            except _STORE_ERRORS as error:
+            except STORE_ERRORS as error:
                 raise self._explain(error) from error
 
         return RemoteFile(name, listed["size"], listed["e_tag"] or str(listed["last_modified"]), read)
 
     def _explain(self, error: Exception) -> FetchError:
-        """Quotes only the status and code: the rest of an error's body may echo the signed request."""
-        endpoint = self._location.endpoint
-        bucket = self._location.bucket
-        text = str(error)
-        status = _status(error)
-        code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else f"HTTP {status}"
-        if code in {"NoSuchBucket", "ContainerNotFound", "InvalidBucketName"}:
-            return FetchError(f"{endpoint} has no bucket {bucket!r}; check its name and the endpoint")
-        if "configured region" in text or code == "AuthorizationHeaderMalformed":
-            return FetchError(f"bucket {bucket!r} is in another region; set AWS_DEFAULT_REGION to its own")
-        if "HTTPS server" in text or "InvalidContentType" in text or "wrong version number" in text:
-            return FetchError(f"{endpoint} is served with the other of http:// and https://; use that one")
-        if 400 <= status < 500 and status != 429:
-            who, remedy = ("the credentials", "check") if self._signed else ("anonymous access", "set")
-            return RefusedError(
-                f"{endpoint} refused {who} for bucket {bucket!r} ({code}); "
-                f"{remedy} {self._location.credentials}"
-            )
-        if status:
-            return TransientError(f"{endpoint} keeps failing ({code}); check the server, or try later")
-        if "certificate" in text.lower():
-            return UntrustedError(f"{endpoint} {UNTRUSTED}")
-        if re.search("illegal character|empty path segment", text):
-            return FetchError("a key under it is unsafe: it has '..', '//' or a control character; rename it")
-        if "token response" in text:
-            return RefusedError(f"no token was granted for {endpoint}; check {self._location.credentials}")
-        if re.search("invalid list response|Invalid.*Response", text):
-            return FetchError(f"{endpoint} does not answer as an object store; check the endpoint and port")
-        # The request that failed may have been for a token, and to another host.
-        target = found[1] if (found := re.search(r"performing \w+ (https?://[^/\s]+)", text)) else endpoint
-        return TransientError(f"{target} cannot be reached; check the endpoint and the network")
-
-
-def _status(error: Exception) -> int:
-    found = re.search(r"status code: (\d{3})", str(error))
-    return int(found[1]) if found else 404 if isinstance(error, FileNotFoundError) else 0
+        location = self._location
+        return translate(
+            error,
+            endpoint=location.endpoint,
+            bucket=location.bucket,
+            signed=self._signed,
+            credentials=location.credentials,
+        )

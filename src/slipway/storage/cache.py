@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from slipway.storage.destination import staging, take_turn
+from slipway.storage.destination import staging, wait_for_lock
 from slipway.storage.names import STAGING
 from slipway.storage.report import say
 from slipway.storage.snapshot import Snapshot
@@ -16,6 +16,8 @@ LAYOUT = "v1"
 
 
 class ModelCache:
+    """Keeps each model once, so that local runs link to its files instead of fetching them again."""
+
     def __init__(self, folder: Path) -> None:
         self._root = folder.resolve() / LAYOUT
 
@@ -50,11 +52,12 @@ class ModelCache:
     def _lock(self, key: str) -> Iterator[None]:
         self._root.mkdir(parents=True, exist_ok=True)
         with (self._root / f"{key}.lock").open("w") as lock:
-            take_turn(lock.fileno(), "fetching it")
+            wait_for_lock(lock.fileno(), "fetching it")
             yield
 
 
 def _keep(staged: Path, entry: Path) -> None:
+    """Make the staged files read-only, and move them into the cache."""
     # A server that wrote through its links would change the model for every other run.
     for path in staged.rglob("*"):
         if path.is_file() and not path.is_symlink():

@@ -15,8 +15,8 @@ from slipway.storage.report import amount, say
 _SLACK = 8 << 10
 
 
-def take_turn(descriptor: int, purpose: str) -> None:
-    """Locks an open file or folder until it is closed."""
+def wait_for_lock(descriptor: int, purpose: str) -> None:
+    """Lock an open file or folder until it is closed. `purpose` says what another holder would be doing."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -26,13 +26,16 @@ def take_turn(descriptor: int, purpose: str) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The lock is on the folder itself, since a server might take a file of ours for part of the model."""
+    """Create `folder`, and keep other fetches out of it.
+
+    The lock is on the folder itself, since a server might take a lock file for part of the model.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         # Some network file systems have no locks, and must still take a model.
         with suppress(OSError):
-            take_turn(descriptor, f"fetching into {folder}")
+            wait_for_lock(descriptor, f"fetching into {folder}")
         yield
     finally:
         os.close(descriptor)
@@ -62,10 +65,13 @@ def make_room(sizes: Mapping[str, int | None], folder: Path) -> None:
     root = folder.resolve()
     paths = {name: root / name for name in sizes}
     old = {name: path.stat() for name, path in paths.items() if path.is_file() and path.resolve() == path}
-    # Where the source tells no size, the old file's is the best guess.
-    needed = sum(
-        old[name].st_size if size is None and name in old else size or 0 for name, size in sizes.items()
-    )
+    needed = 0
+    for name, size in sizes.items():
+        if size is not None:
+            needed += size
+        elif name in old:
+            # The source gives no size, so the old file's is the best guess.
+            needed += old[name].st_size
     free = shutil.disk_usage(root).free
     if needed + _SLACK * len(sizes) > free:
         # Removing a file that has another name frees nothing.

@@ -12,23 +12,27 @@ CHANGED = "changed during the download; fetch again once its upload has finished
 UNTRUSTED = "has a certificate that is not trusted; name its CA's bundle in AWS_CA_BUNDLE"
 MAKE_ROOM = "free some space or use a larger volume"
 
-# Twice the Hub's window. A server that asks for more is asked again then, in case it has relented.
+# Twice the Hub's rate-limit window. If a server asks for a longer wait, we try again after this anyway.
 MAX_WAIT_SECONDS = 600
 # OpenSSL's codes for a certificate that no bundle would mend: its dates, and the names that it is for.
 _WRONG_IN_ITSELF = {9, 10, 62, 64}
 
 
 class FetchError(Exception):
-    """Reads as "cause; remedy"."""
+    """A failure that is shown to the user. Its message has the form "cause; remedy"."""
 
 
 class TransientError(FetchError):
-    """Asking again may succeed."""
+    """A failure that may pass, so the request is tried again."""
 
     def __init__(self, message: str, *, retry_after: float = 0) -> None:
         super().__init__(message)
-        # How many seconds the server asked to be left alone.
+        # How many seconds the server asked us to wait.
         self.retry_after = retry_after
+
+
+class RefusedError(FetchError):
+    """A store refused access. Other credentials might be accepted."""
 
 
 class UntrustedError(FetchError):
@@ -65,6 +69,7 @@ retried = tenacity.retry(
 
 
 def explain(error: BaseException) -> str:
+    """One line for the user about any error that ended a fetch."""
     match error:
         case BaseExceptionGroup():
             return explain(error.exceptions[0])

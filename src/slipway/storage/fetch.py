@@ -15,6 +15,7 @@ from slipway.storage.schemes import BUCKET_PLACEHOLDER
 
 
 async def fetch_all(pairs: Sequence[tuple[str, Path]]) -> None:
+    """Fetch each source into its folder. Any failure is raised as a FetchError."""
     cache = ModelCache(Path(os.environ["SLIPWAY_CACHE"])) if "SLIPWAY_CACHE" in os.environ else None
     source = pairs[0][0]
     try:
@@ -52,6 +53,7 @@ async def _fetch(source: str, folder: Path, cache: ModelCache | None) -> None:
 
 
 def _shown(source: str) -> str:
+    """The source as it may be printed."""
     if source.startswith(BUCKET_PLACEHOLDER):
         return f"storage path {source.removeprefix(BUCKET_PLACEHOLDER)!r}"
     return without_credentials(source)

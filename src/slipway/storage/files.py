@@ -1,4 +1,4 @@
-"""file:// and bare paths."""
+"""Reads file:// URIs and bare paths."""
 
 import os
 import shutil
@@ -21,13 +21,13 @@ def locate(source: Path, destination: Path, env: Env) -> Snapshot:
         raise FetchError("it is already in the destination; name another folder")
     names = [source.name]
     if source.is_dir():
-        ours = {destination, Path(env.get("SLIPWAY_CACHE", destination))}
-        paths = _walk(source, {folder.resolve() for folder in ours})
+        own_folders = {destination, Path(env.get("SLIPWAY_CACHE", destination))}
+        paths = _walk(source, {folder.resolve() for folder in own_folders})
         names = Patterns.from_env(env).select([safe_name(str(path.relative_to(root))) for path in paths])
     if not names:
         raise FetchError("the folder holds no files; check the path")
     # In a pod a link would dangle, since the server's container does not see this one's files.
-    place = os.symlink if "SLIPWAY_CACHE" in env else shutil.copy
+    link_or_copy = os.symlink if "SLIPWAY_CACHE" in env else shutil.copy
 
     async def fill(folder: Path) -> None:
         if len(names) == 1 and archives.is_archive(root / names[0]):
@@ -35,7 +35,7 @@ def locate(source: Path, destination: Path, env: Env) -> Snapshot:
             return
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            place(root / name, folder / name)
+            link_or_copy(root / name, folder / name)
             if not (folder / name).is_symlink():
                 (folder / name).chmod((folder / name).stat().st_mode & 0o755 | 0o644)
 
@@ -43,13 +43,13 @@ def locate(source: Path, destination: Path, env: Env) -> Snapshot:
     return Snapshot(repr((root, [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])), fill)
 
 
-def _walk(folder: Path, barred: set[Path]) -> Iterator[Path]:
-    """Follows links, but not into a barred folder or round in a circle."""
-    if folder.resolve() in barred:
+def _walk(folder: Path, skipped: set[Path]) -> Iterator[Path]:
+    """The files below `folder`. Follows links, but not into a skipped folder, and not in a circle."""
+    if folder.resolve() in skipped:
         return
     for path in sorted(folder.iterdir()):
         if path.is_dir():
-            yield from _walk(path, barred | {folder.resolve()})
+            yield from _walk(path, skipped | {folder.resolve()})
         elif path.is_file():
             yield path
         elif not path.exists():

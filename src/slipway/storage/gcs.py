@@ -1,4 +1,4 @@
-"""gs://"""
+"""Reads gs://BUCKET/PATH, from Google Cloud Storage."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ def from_uri(uri: str, env: Env) -> Location:
 
 
 def _provider(account: ExternalAccount) -> Callable[[], GCSCredential]:
-    # The first is asked for here, since obstore would hide why it was refused.
+    """A function that gives obstore a token, and renews it shortly before it expires."""
+    # The first token is asked for here, since obstore would hide why it was refused.
     current = account.credential()
 
     def provide() -> GCSCredential:

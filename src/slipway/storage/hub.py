@@ -45,13 +45,13 @@ _NEEDS_TOKEN = "if it is private or gated, set HF_TOKEN to the token of an accou
 async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
     dataset = re.fullmatch(r"hf://datasets/([^/:]+/[^/:]+/?(?::.*)?)", uri)
     kind = "dataset" if dataset else "model"
-    (repository, revision) = parse(f"hf://{dataset[1]}" if dataset else uri)
+    repository, revision = parse(f"hf://{dataset[1]}" if dataset else uri)
     if constants.HF_HUB_OFFLINE:
         raise FetchError("HF_HUB_OFFLINE is set; unset it, or give the model's folder as file://")
     headers = build_hf_headers(library_name="slipway")
     commit = await _commit(kind, repository, revision, headers, client)
     tree = parse_url(f"{constants.ENDPOINT}/api/{kind}s/{repository}/tree/{commit}?recursive=true")
-    sizes = await _unless_withheld(_sizes(tree, headers, client))
+    sizes = await _explaining_refusal(_sizes(tree, headers, client))
     if not sizes:
         raise FetchError("the repository holds no files; check its name and revision")
     patterns = Patterns.from_env(env)
@@ -69,12 +69,14 @@ async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
             return client.file(name, url, headers, size=size, version=commit, serves_ranges=False)
         return replace(await client.describe(name, url, headers), version=commit)
 
-    files = await _unless_withheld(asyncio.gather(*map(describe, names)))
-    snapshot = snapshot_of(f"{constants.ENDPOINT}/{'datasets/' * bool(dataset)}{repository}", files)
-    return replace(snapshot, fill=lambda folder: _unless_withheld(snapshot.fill(folder)))
+    files = await _explaining_refusal(asyncio.gather(*map(describe, names)))
+    path = f"datasets/{repository}" if dataset else repository
+    snapshot = snapshot_of(f"{constants.ENDPOINT}/{path}", files)
+    return replace(snapshot, fill=lambda folder: _explaining_refusal(snapshot.fill(folder)))
 
 
 def parse(uri: str) -> tuple[str, str | None]:
+    """Return the repository, and the revision if the URI has one."""
     found = re.fullmatch(r"hf://(\w[\w.-]*/\w[\w.-]*)/?(?::(\S+))?", uri)
     if not found:
         raise FetchError("it does not name a repository; write it as hf://OWNER/MODEL[:REVISION]")
@@ -96,8 +98,11 @@ def duplicate_weights(names: list[str]) -> list[str]:
     ]
 
 
-async def _unless_withheld(step: Awaitable[_Result]) -> _Result:
-    """A gated repository shows its summary to anyone, and may refuse at any later step."""
+async def _explaining_refusal(step: Awaitable[_Result]) -> _Result:
+    """Await `step`, and turn an HTTP refusal into advice about tokens.
+
+    A gated repository shows its summary to anyone, and may refuse at any later step.
+    """
     try:
         return await step
     except* StatusError as refusals:
@@ -118,6 +123,7 @@ async def _sizes(tree: URL, headers: Headers, client: WebClient) -> dict[str, in
 
 @retried
 async def _page(url: URL, headers: Headers, client: WebClient) -> tuple[list[dict[str, Any]], URL | None]:
+    """One page of a listing, and the URL of the next."""
     async with client.get(url, headers) as response:
         following = response.links.get("next")
         return json.loads(await response.read()), URL(following["url"]) if following else None
@@ -127,6 +133,7 @@ async def _page(url: URL, headers: Headers, client: WebClient) -> tuple[list[dic
 async def _commit(
     kind: str, repository: str, revision: str | None, headers: Headers, client: WebClient
 ) -> str:
+    """The commit that `revision`, or else the default branch, points to."""
     address = f"{constants.ENDPOINT}/api/{kind}s/{repository}"
     if revision:
         address += f"/revision/{quote(revision, safe='')}"

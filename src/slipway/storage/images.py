@@ -17,6 +17,7 @@ from slipway.storage.snapshot import Snapshot
 from slipway.storage.transfer import download
 from slipway.storage.web_client import WebClient
 
+# In a layer, ".wh.NAME" deletes NAME from the layers below. The opaque marker empties its whole folder.
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
 
@@ -44,7 +45,7 @@ async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
 
 def apply_layer(layer: Path, folder: Path, links: dict[str, str]) -> None:
     """Lays `layer` over `folder`, and deletes it. `links` gathers those of all layers so far."""
-    # Apart at first, because a whiteout hides only what lower layers hold, wherever in its own it comes.
+    # The layer is unpacked apart, because its whiteouts delete only the files of lower layers.
     upper = folder.with_name("layer")
     upper.mkdir()
     hidden: list[str] = []
@@ -65,6 +66,7 @@ def apply_layer(layer: Path, folder: Path, links: dict[str, str]) -> None:
 
 
 def finish(folder: Path, links: dict[str, str]) -> None:
+    """Resolve the links, once every layer has been applied."""
     folder.mkdir(exist_ok=True)
     archives.resolve_links(links, folder)
     if not any(folder.iterdir()):

@@ -20,7 +20,7 @@ _OUR_NAMES = {
 
 
 def pairs(arguments: list[str], env: MutableMapping[str, str] = os.environ) -> list[tuple[str, Path]]:
-    """Also gives the variables in `env` the names that our sources read."""
+    """The source and folder to fetch. Also copies Kubeflow's variables in `env` to the names that we read."""
     if len(arguments) != 2 or arguments[0] not in ("model", "dataset"):
         raise FetchError("expected: python -m slipway.storage.initializer model|dataset DEST")
     what = arguments[0]

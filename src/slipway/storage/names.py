@@ -1,4 +1,4 @@
-"""Which of a source's names may become files, and which the user wants."""
+"""Decides which of a source's file names are safe to write, and which the user wants."""
 
 import json
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ def safe_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Patterns:
+    """The user's globs for which files to fetch. With no `allow`, all that are not ignored are fetched."""
+
     allow: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
 

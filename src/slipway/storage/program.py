@@ -1,4 +1,4 @@
-"""What the programs that fetch in a pod share: their signals, their environment and their last words."""
+"""What the two fetching programs share: their signals, their environment and their termination message."""
 
 import asyncio
 import contextlib
@@ -18,16 +18,16 @@ from slipway.storage.report import say
 TERMINATION_LOG = Path("/dev/termination-log")
 
 
-def run(main: Callable[[list[str]], Sequence[tuple[str, Path]]]) -> NoReturn:
-    """Fetch what `main` makes of the arguments: pairs of a source and its folder."""
+def run(parse: Callable[[list[str]], Sequence[tuple[str, Path]]]) -> NoReturn:
+    """Fetch, and exit. `parse` turns the command's arguments into pairs of a source and its folder."""
     _prepare_process()
     # obstore's threads may still be ending cancelled requests, and would crash a finalizing interpreter.
-    os._exit(_fetch(main))
+    os._exit(_fetch(parse))
 
 
-def _fetch(main: Callable[[list[str]], Sequence[tuple[str, Path]]]) -> int:
+def _fetch(parse: Callable[[list[str]], Sequence[tuple[str, Path]]]) -> int:
     try:
-        if pairs := main(sys.argv[1:]):
+        if pairs := parse(sys.argv[1:]):
             asyncio.run(fetch_all(pairs))
     except FetchError as error:
         return _fail(str(error))

@@ -33,6 +33,8 @@ _ALIASES = {"docker.io": _DOCKER_HUB, "index.docker.io": _DOCKER_HUB}
 
 @dataclass(frozen=True)
 class ImageReference:
+    """The parts of an image's name. `version` is a digest or a tag."""
+
     host: str
     repository: str
     version: str
@@ -53,6 +55,8 @@ class ImageReference:
 
 
 class Registry:
+    """Reads one image from its registry, and logs in when the registry asks."""
+
     def __init__(self, image: ImageReference, env: Env, client: WebClient) -> None:
         self._image = image
         self._env = env
@@ -123,20 +127,25 @@ def saved_login(image: ImageReference, env: Env) -> Headers:
         if Path(place).is_file():
             saved = json.loads(Path(place).read_bytes()).get("auths", {})
             logins = {_scope(key): entry["auth"] for key, entry in saved.items() if entry.get("auth")}
-            if scopes := [each for each in logins if f"{image.host}/{image.repository}/".startswith(each)]:
+            if scopes := [scope for scope in logins if f"{image.host}/{image.repository}/".startswith(scope)]:
                 return {"Authorization": f"Basic {logins[max(scopes, key=len)]}"}
     return {}
 
 
 def _scope(key: str) -> str:
-    """How the names begin that a login is for. In a key that is a URL, the path is the API's own."""
+    """The image prefix that a saved login is for. If the key is a URL, its path is not part of it."""
     scheme, _, address = key.rpartition("://")
     host, _, namespace = address.partition("/")
-    return f"{_ALIASES.get(host, host)}/{'' if scheme else namespace}".rstrip("/") + "/"
+    if scheme:
+        namespace = ""
+    return f"{_ALIASES.get(host, host)}/{namespace}".rstrip("/") + "/"
 
 
 def _suitability(choice: dict[str, Any]) -> tuple[bool, bool]:
-    """A model is data, so another architecture's image will do. Attestations have the OS "unknown"."""
+    """Ranks the images of an index, highest first.
+
+    A model is data, so another architecture's image will do. Attestations have the OS `unknown`.
+    """
     target = choice.get("platform", {})
     machine = _ARCHITECTURES.get(platform.machine(), platform.machine())
     return target.get("os") == "linux", target.get("architecture") == machine

@@ -25,11 +25,12 @@ def say(text: str) -> str:
 
 
 def without_credentials(uri: str) -> str:
+    """The URI without its login and its query, which may be a signature."""
     return _LOGIN.sub(r"\1", uri).partition("?")[0]
 
 
 def redact(text: str, env: Mapping[str, str]) -> str:
-    """Our own messages hold no secrets. This is for what they quote from libraries and servers."""
+    """Blank out secrets. Our own messages hold none, but they quote libraries and servers."""
     text = re.sub(r"\w+://\S+", lambda found: without_credentials(found[0]), text)
     for secret in sorted(_secrets(env), key=len, reverse=True):
         # A shorter one, such as "minio", would blank out ordinary words and be given away by that.
@@ -39,17 +40,20 @@ def redact(text: str, env: Mapping[str, str]) -> str:
 
 
 def _secrets(settings: Mapping[str, object], *, everything: bool = False) -> Iterator[str]:
+    """The secret values among `settings`, including those inside variables that hold JSON."""
     for name, value in settings.items():
+        holds_headers = name.lower().endswith("headers")
         if everything or _SECRET_NAME.search(name):
             yield str(value)
-        elif (headers := name.lower().endswith("headers")) or re.fullmatch(r"STORAGE_\w*CONFIG", name):
+        elif holds_headers or re.fullmatch(r"STORAGE_\w*CONFIG", name):
             try:
-                yield from _secrets(dict(json.loads(str(value))), everything=headers)
+                yield from _secrets(dict(json.loads(str(value))), everything=holds_headers)
             except (ValueError, TypeError):
                 yield str(value)
 
 
 def amount(size: float) -> str:
+    """A number of bytes, such as `12 MiB`."""
     for unit in ("B", "KiB", "MiB"):
         if size < 1024:
             return f"{size:.0f} {unit}"
@@ -58,10 +62,13 @@ def amount(size: float) -> str:
 
 
 class DownloadProgress:
+    """Counts the bytes that have arrived, and prints a line every few seconds."""
+
     def __init__(self, total: int | None) -> None:
         self._total = total
         self._done = 0
-        self._started = self._reported = time.monotonic()
+        self._started = time.monotonic()
+        self._reported = self._started
 
     def add(self, size: int) -> None:
         self._done += size

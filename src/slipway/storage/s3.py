@@ -1,4 +1,4 @@
-"""s3:// and `storage:`, from KServe's and Open Data Hub's settings."""
+"""Reads s3:// and a service's `storage:`, with KServe's and Open Data Hub's settings."""
 
 from __future__ import annotations
 
@@ -71,11 +71,15 @@ def from_uri(uri: str, env: Env) -> Location:
         options["proxy_excludes"] = "nothing.invalid"
         return store(plain, options, signed=signed)
 
-    role = not (anonymous or keys) and first(env, *_ROLES)
-    signed = False if anonymous else True if keys or role else None
-    remedy = "the pod's role and what it may read" if role else " and ".join(_KEYS)
+    has_role = not (anonymous or keys) and bool(first(env, *_ROLES))
+    signed = None
+    if anonymous:
+        signed = False
+    elif keys or has_role:
+        signed = True
+    remedy = "the pod's role and what it may read" if has_role else " and ".join(_KEYS)
     # A role's keys come from another server, to which the proxy does not lead.
-    return Location(endpoint, bucket, key, open_store, signed, remedy, None if role else open_through)
+    return Location(endpoint, bucket, key, open_store, signed, remedy, None if has_role else open_through)
 
 
 def from_connection(path: str, env: Env) -> Location:

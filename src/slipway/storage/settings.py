@@ -15,6 +15,7 @@ def flag(env: Env, name: str, *, default: bool = False) -> bool:
 
 
 def first(env: Env, *names: str) -> str | None:
+    """The value of the first of these variables that is set."""
     return next((env[name] for name in names if name in env), None)
 
 

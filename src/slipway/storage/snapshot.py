@@ -1,4 +1,4 @@
-"""What every kind of source comes down to."""
+"""The record that every kind of source returns."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A model as its source holds it now."""
+    """One version of a model at its source, and a function that fetches it."""
 
     # Changes whenever the files would. None if the source gives no way to tell.
     version: str | None

@@ -27,6 +27,8 @@ LARGEST_RANGE = 4 << 30
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """One file at a source, and a function that reads it."""
+
     name: str
     size: int | None
     version: str | None
@@ -36,9 +38,10 @@ class RemoteFile:
 
 
 def snapshot_of(origin: str, files: Sequence[RemoteFile], gzipped: Collection[str] = ()) -> Snapshot:
-    """`origin` tells these files from others that have the same names and versions.
+    """A snapshot that downloads `files`, and unpacks a lone archive.
 
-    `gzipped` names those that arrive compressed, and may grow while they are read.
+    `origin` tells these files from others that have the same names and versions. `gzipped` names those that
+    arrive compressed; the caller may add to it during the download.
     """
 
     async def fill(folder: Path) -> None:
@@ -94,7 +97,11 @@ class _Part:
 
     @retried
     async def advance(self) -> None:
-        """Returns when it has got further, so that only attempts that achieve nothing use up the retries."""
+        """Download more of the part.
+
+        It returns normally if any bytes of a range arrived, so only attempts that gain nothing use up
+        retries.
+        """
         wanted = self.remaining
         written = 0
         size = len(wanted) if wanted else self.file.size
@@ -118,6 +125,7 @@ class _Part:
 
 
 def ranges_of(size: int) -> list[range]:
+    """Split a file of `size` bytes into the ranges to request."""
     share = math.ceil(size / STREAMS)
     step = min(max(share, SMALLEST_RANGE), LARGEST_RANGE)
     return [range(start, min(start + step, size)) for start in range(0, size, step)]

@@ -1,4 +1,4 @@
-"""http:// and https://"""
+"""Reads one file or archive from an http:// or https:// URL."""
 
 from yarl import URL
 
@@ -18,6 +18,7 @@ async def locate(uri: str, env: Env, client: WebClient) -> Snapshot:
 
 
 def headers_for(url: URL, env: Env) -> dict[str, str]:
+    """The headers that the user's Secret holds for this URL's host, and for no other."""
     host = (url.host or "").lower()
     headers = json_object(env, f"{host}-headers")
     if env.get("SLIPWAY_HTTPS_HOST", "").lower() in {host, f"{host}:{url.port}"}:

@@ -20,10 +20,12 @@ from slipway.storage.transfer import CHUNK, STREAMS, RemoteFile
 
 Headers = Mapping[str, str]
 
-_MOST_REDIRECTS = 10
+_MAX_REDIRECTS = 10
 
 
 class StatusError(FetchError):
+    """A server answered with an HTTP error that asking again will not change."""
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self.status = response.status
         self.headers = response.headers
@@ -38,6 +40,7 @@ def parse_url(text: str) -> URL:
 
 
 def may_carry_headers(asked: URL, redirected: URL) -> bool:
+    """Whether credentials may follow a redirect: to the same origin, or to the same host over HTTPS."""
     if asked.origin() == redirected.origin():
         return True
     upgraded = redirected.scheme == "https" and asked.is_default_port() and redirected.is_default_port()
@@ -45,6 +48,8 @@ def may_carry_headers(asked: URL, redirected: URL) -> bool:
 
 
 class WebClient:
+    """Makes GET requests, and turns aiohttp's failures into FetchErrors."""
+
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
@@ -56,7 +61,7 @@ class WebClient:
         ranged = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
         asked = url
         try:
-            for _ in range(_MOST_REDIRECTS):
+            for _ in range(_MAX_REDIRECTS):
                 sent = {**headers, **ranged} if may_carry_headers(asked, url) else ranged
                 request = self._session.get(url, headers=sent, allow_redirects=False, proxy=proxy_for(url))
                 async with request as response:
@@ -88,7 +93,7 @@ class WebClient:
 
     @retried
     async def describe(self, name: str, url: URL, headers: Headers) -> RemoteFile:
-        """Asks for the first byte, since a signed URL is good for GET only."""
+        """Find a file's size and version. It asks for the first byte, since a signed URL allows no HEAD."""
         try:
             async with self.get(url, headers, range(1)) as response:
                 partial = response.status == HTTPStatus.PARTIAL_CONTENT
@@ -98,7 +103,9 @@ class WebClient:
             if error.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 raise
             return self.file(name, url, headers, size=None, version=None, serves_ranges=False)
-        return self.file(name, url, headers, size=size, version=version, serves_ranges=partial, watch=True)
+        return self.file(
+            name, url, headers, size=size, version=version, serves_ranges=partial, check_version=True
+        )
 
     def file(
         self,
@@ -109,13 +116,13 @@ class WebClient:
         size: int | None,
         version: str | None,
         serves_ranges: bool,
-        watch: bool = False,
+        check_version: bool = False,
     ) -> RemoteFile:
-        """With `watch`, each response has to name `version`, so that ranges of two versions never mix."""
+        """With `check_version`, each range must be of `version`, so that two versions are never mixed."""
 
         async def read(span: range | None) -> AsyncGenerator[memoryview, None]:
             async with self.get(url, headers, span) as response:
-                if span and watch and (_version(response), _size(response)) != (version, size):
+                if span and check_version and (_version(response), _size(response)) != (version, size):
                     raise FetchError(f"{name} {CHANGED}")
                 if span and not response.headers.get("Content-Range", "").startswith(f"bytes {span.start}-"):
                     raise TransientError(f"{url.origin()} keeps sending the wrong range; check the server")
@@ -126,7 +133,7 @@ class WebClient:
 
 
 def retry_after(headers: Headers, now: datetime) -> float:
-    """The seconds for which a response asks us to stay away, or 0."""
+    """The seconds for which a response asks us to wait, or 0."""
     asked = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
         return float(asked)
@@ -170,7 +177,7 @@ def proxy_for(url: URL) -> str | None:
 
 
 def _size(response: aiohttp.ClientResponse) -> int | None:
-    # Of a body that the server compresses regardless, only the compressed length is told.
+    # If the server compresses the body although we asked it not to, it gives only the compressed length.
     if response.headers.get("Content-Encoding", "identity") != "identity":
         return None
     if response.status != HTTPStatus.PARTIAL_CONTENT:
