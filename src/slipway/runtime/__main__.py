@@ -43,7 +43,7 @@ def load(server: Server, options: ModelServerOptions) -> None:
         log.error("loading failed", exc_info=error)
         cause = " ".join(str(error).strip().split("\n\n")[0].split())
         raise LoadError(f"cannot load {options.model}: {type(error).__name__}: {cause}") from error
-    # The libraries' objects are here to stay, and each full collection over them would stall every stream.
+    # The libraries' objects live for good, and each full garbage collection over them would stall streams.
     gc.freeze()
     server.model = model
 

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 
-from slipway.runtime.engines import Engine, Task
+from slipway.runtime.engines import Engine, GenerationTask
 from slipway.runtime.protocol import RequestError
 from slipway.runtime.sampling import Sampler
 from slipway.runtime.stops import StopFilter
 
 
 class Answer:
+    """The text that is being generated for one request, with its token counts and the reason it ended."""
+
     def __init__(
         self,
         engine: Engine,
@@ -30,7 +32,7 @@ class Answer:
         self._trim_start = trim_start
         self._stops = StopFilter(stops)
         self._arrivals: asyncio.Queue[int | Exception] = asyncio.Queue()
-        self._task = Task(prompt, max_tokens, end_tokens, sampler, self._deliver)
+        self._task = GenerationTask(prompt, max_tokens, end_tokens, sampler, self._deliver)
 
     async def pieces(self) -> AsyncGenerator[str]:
         """Yields text, perhaps empty, for each token. Closing the generator stops the generation."""
@@ -49,9 +51,12 @@ class Answer:
         self._loop.call_soon_threadsafe(self._arrivals.put_nowait, arrival)
 
     def _read(self, token: int) -> str:
+        """Count the token, and return the text that may now be sent."""
         self.completion_tokens += 1
         ended = token in self._task.end_tokens
-        text = "" if ended else self._decode(token) or ""
+        text = ""
+        if not ended:
+            text = self._decode(token) or ""
         if self._trim_start:
             text = text.lstrip()
             self._trim_start = not text

@@ -1,4 +1,4 @@
-"""Bounds what slow or stalled clients can hold. The oldest makes room, so a new client always gets in."""
+"""Limits what slow or stalled clients can hold. The oldest is dropped, so a new client always gets in."""
 
 import asyncio
 from collections.abc import Container
@@ -17,16 +17,16 @@ TRANSFER_SECONDS = 30
 
 def accept(server: web.Server, answering: Container[web.RequestHandler]) -> web.RequestHandler:
     """Return the handler for a new connection, and close an old one if there are too many."""
-    # Not at once: the server has yet to count the connections that were accepted together with this one.
+    # Deferred, because the server has yet to count the connections that were accepted along with this one.
     asyncio.get_running_loop().call_soon(_make_room_for_one, server, answering)
     return server()
 
 
 def _make_room_for_one(server: web.Server, answering: Container[web.RequestHandler]) -> None:
-    connections = [each for each in server.connections if not _is_closing(each)]
+    connections = [connection for connection in server.connections if not _is_closing(connection)]
     excess = len(connections) + 1 - MAX_CONNECTIONS
     if excess > 0:
-        waiting = [each for each in connections if each not in answering]
+        waiting = [connection for connection in connections if connection not in answering]
         for connection in waiting[:excess]:
             disconnect(connection)
 
@@ -42,6 +42,7 @@ def disconnect(connection: web.RequestHandler) -> None:
 
 
 async def write(http: web.Request, response: web.StreamResponse, data: bytes) -> None:
+    """Send part of a stream, and disconnect a client that does not take it in time."""
     try:
         async with asyncio.timeout(TRANSFER_SECONDS):
             await response.write(data)
@@ -78,6 +79,7 @@ class Uploads:
             body.clear()
 
     def _make_room(self) -> None:
+        """While the bodies take too much memory, make the oldest time out."""
         while sum(self._sizes.values()) > MAX_UPLOADING_BYTES:
             oldest = next(iter(self._sizes))
             del self._sizes[oldest]

@@ -21,7 +21,7 @@ from slipway.runtime.sampling import Sampler
 log = logging.getLogger(__name__)
 
 PAGE_TOKENS = 64
-LEAST_CACHE_TOKENS = 4096
+MIN_CACHE_TOKENS = 4096
 BATCH_REQUESTS = 32
 # A long prompt is read in pieces of this size, so that the other streams keep moving.
 BATCH_TOKENS = 256
@@ -35,7 +35,9 @@ logging.getLogger("ContinuousBatchingLogger").addFilter(
 
 
 @dataclass
-class Task:
+class GenerationTask:
+    """What an engine needs to generate the tokens of one request."""
+
     prompt: list[int]
     max_tokens: int
     end_tokens: list[int]
@@ -46,21 +48,25 @@ class Task:
     cancelled: bool = False
 
     def step(self, scores: torch.Tensor) -> None:
+        """Choose the next token from the model's scores, and deliver it."""
         self.sampler.choose(scores)
         self.deliver(self.sampler.generated[-1])
 
 
 class Engine(Protocol):
+    """Runs the model in a thread of its own, and delivers each task's tokens as they are made."""
+
     # Resolves, with the reason, if the engine can generate no more.
     failure: Future[str]
 
-    def start(self, task: Task) -> None: ...
+    def start(self, task: GenerationTask) -> None: ...
 
-    def finish(self, task: Task) -> None:
+    def finish(self, task: GenerationTask) -> None:
         """Stops work on a task, whether or not it is complete."""
 
 
 def start_engine(network: transformers.PreTrainedModel, context: int) -> Engine:
+    """A batching engine if the model allows it, and a serial one otherwise."""
     # A model with attention code of its own would ignore the shared cache and write nonsense.
     reason = "it has attention code of its own, or none"
     if network.is_backend_compatible():
@@ -75,14 +81,17 @@ def start_engine(network: transformers.PreTrainedModel, context: int) -> Engine:
 
 
 class PerTaskSampling(ContinuousBatchingLogitsProcessor):  # type: ignore[misc]
-    """The library's own batched sampling has no seed or penalties for each request, and sorts every row."""
+    """Has each request's own Sampler choose its token, within a batch.
+
+    The library's batched sampling has no seed or penalties for each request, and sorts every row.
+    """
 
     ignored_kwargs = ()
 
-    def __init__(self, find_task: Callable[[str], Task | None]) -> None:
+    def __init__(self, find_task: Callable[[str], GenerationTask | None]) -> None:
         self.supported_kwargs: dict[str, type] = {}
         self._find_task = find_task
-        self._rows: list[Task | None] = []
+        self._rows: list[GenerationTask | None] = []
 
     def fill_defaults(self, arguments: torch.Tensor) -> None:
         arguments.zero_()
@@ -100,15 +109,17 @@ class PerTaskSampling(ContinuousBatchingLogitsProcessor):  # type: ignore[misc]
 
 
 class Batched:
+    """Generates for many requests at once, with the library's continuous batching."""
+
     def __init__(self, network: transformers.PreTrainedModel, context: int) -> None:
         self.failure: Future[str] = Future()
-        self._tasks: dict[str, Task] = {}
+        self._tasks: dict[str, GenerationTask] = {}
         self._manager = network.init_continuous_batching(
             generation_config=transformers.GenerationConfig(do_sample=False, eos_token_id=-1),
             continuous_batching_config=transformers.ContinuousBatchingConfig(
                 page_size=PAGE_TOKENS,
                 # Left to itself, the library takes most of the node's memory, whatever the pod's limit.
-                num_blocks=math.ceil(max(context, LEAST_CACHE_TOKENS) / PAGE_TOKENS) + 2,
+                num_blocks=math.ceil(max(context, MIN_CACHE_TOKENS) / PAGE_TOKENS) + 2,
                 max_batch_tokens=BATCH_TOKENS,
                 max_requests_per_batch=BATCH_REQUESTS,
                 auto_switch_to_flash=False,
@@ -122,7 +133,7 @@ class Batched:
             self._manager.start()
         threading.Thread(target=self._report_errors, daemon=True).start()
 
-    def start(self, task: Task) -> None:
+    def start(self, task: GenerationTask) -> None:
         self._tasks[task.id] = task
         accepted = self._manager.add_request(
             task.prompt, task.id, max_new_tokens=task.max_tokens, eos_token_id=task.end_tokens or -1
@@ -130,11 +141,11 @@ class Batched:
         if accepted is None:
             task.deliver(RuntimeError("generation has stopped"))
 
-    def finish(self, task: Task) -> None:
+    def finish(self, task: GenerationTask) -> None:
         del self._tasks[task.id]
         self._manager.cancel_request(task.id)
 
-    def _find_task(self, task_id: str) -> Task | None:
+    def _find_task(self, task_id: str) -> GenerationTask | None:
         task = self._tasks.get(task_id)
         if task is None:
             # Cancellations have a queue of their own, and one that overtakes its request is dropped.
@@ -149,6 +160,8 @@ class Batched:
 
 
 class OneAtATime:
+    """Generates for one request at a time. It is for models that cannot be batched."""
+
     def __init__(self, network: transformers.PreTrainedModel) -> None:
         self.failure: Future[str] = Future()
         self._network = network
@@ -156,13 +169,13 @@ class OneAtATime:
         network.generation_config = transformers.GenerationConfig(do_sample=False, pad_token_id=0)
         self._thread = ThreadPoolExecutor(max_workers=1)
 
-    def start(self, task: Task) -> None:
+    def start(self, task: GenerationTask) -> None:
         self._thread.submit(self._generate, task)
 
-    def finish(self, task: Task) -> None:
+    def finish(self, task: GenerationTask) -> None:
         task.cancelled = True
 
-    def _generate(self, task: Task) -> None:
+    def _generate(self, task: GenerationTask) -> None:
         def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             task.step(scores[0])
             return scores

@@ -14,6 +14,7 @@ HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def prepare(model: str, tokenizer: str | None = None) -> None:
+    """Set the variables. Call this before the libraries are imported."""
     if is_folder(model) and os.path.isdir(tokenizer or model):
         os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -49,6 +50,7 @@ def is_folder(model: str) -> bool:
 
 
 def can_write(folder: Path) -> bool:
+    """Whether `folder` can be written to, or created."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     return folder.is_absolute() and os.access(nearest, os.W_OK)
 
@@ -67,6 +69,7 @@ def cpu_limit(root: Path = Path("/")) -> float | None:
 
 
 def control_groups(root: Path) -> Iterator[Path]:
+    """The folders of this process's CPU control group and of those above it."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)

@@ -8,7 +8,7 @@ from slipway.runtime.protocol import RequestError
 
 
 class ApiKeys:
-    """The keys that open a server. With none, it is open to all."""
+    """The keys that a server accepts. With none, it accepts every request."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._digests = [_digest(key) for key in keys]

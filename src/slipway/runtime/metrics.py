@@ -6,8 +6,11 @@ SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
+    """The Prometheus metrics of one server."""
+
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         ProcessCollector(registry=registry)
         self.ready = Gauge("slipway_model_ready", "1 once the model is loaded.", registry=registry)
         self.requests = Counter(

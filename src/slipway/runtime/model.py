@@ -22,13 +22,15 @@ log = logging.getLogger(__name__)
 # The cache for a whole context is allocated at the start, and the longest contexts would need gigabytes.
 DEFAULT_CONTEXT = 8192
 DEFAULT_ANSWER_TOKENS = 1024
-# A longer text is tried by its beginning first.
+# Of a longer text, only this much is tokenized at first, to see whether it can fit.
 FIRST_TRIAL_CHARACTERS = 16_384
-# A cut through a word changes the tokens beside it, but never this many.
+# Cutting a text inside a word changes the tokens near the cut, but never this many.
 CUT_TOKENS = 256
 
 
 class Model:
+    """A loaded language model, with its tokenizer and the engine that runs it."""
+
     def __init__(self, options: ModelServerOptions) -> None:
         self._tokenizer = load_tokenizer(options)
         self._template = read_template(options.chat_template)
@@ -53,7 +55,7 @@ class Model:
 
     def prepare(self, request: ChatRequest | CompletionRequest) -> Answer:
         """Checks a request against the model. A long prompt takes a while, so call this in a thread."""
-        chat = isinstance(request, ChatRequest)
+        is_chat = isinstance(request, ChatRequest)
         if isinstance(request, ChatRequest):
             field = "messages"
             # A model's own template writes the token that opens a text.
@@ -76,16 +78,16 @@ class Model:
             )
         self._check_tokens(prompt, field)
         self._check_tokens(request.logit_bias, "logit_bias")
-        plain = chat and self._plain_chat
+        is_plain_chat = is_chat and self._plain_chat
         return Answer(
             self.engine,
             prompt,
             Sampler(request, self._defaults, prompt),
             max_tokens=request.max_tokens or min(room, DEFAULT_ANSWER_TOKENS),
             end_tokens=[] if request.ignore_eos else self._end_tokens,
-            stops=[*request.stops, *(PLAIN_STOPS if plain else ())],
-            decode=self._decoder([] if chat else prompt),
-            trim_start=plain,
+            stops=[*request.stops, *(PLAIN_STOPS if is_plain_chat else ())],
+            decode=self._decoder([] if is_chat else prompt),
+            trim_start=is_plain_chat,
         )
 
     def _chat_text(self, messages: list[Message]) -> str:
@@ -101,7 +103,10 @@ class Model:
         return str(text)
 
     def _tokens(self, text: str, field: str, *, add_special_tokens: bool) -> list[int]:
-        """The tokenizer takes some 200 times a text's size in memory, so it reads no more than could fit."""
+        """Tokenize `text`, or refuse it as soon as its beginning overflows the context.
+
+        The tokenizer takes some 200 times a text's size in memory, so it is given no more than could fit.
+        """
         length = FIRST_TRIAL_CHARACTERS
         while True:
             tokens = self._tokenizer.encode(
@@ -127,6 +132,7 @@ class Model:
             )
 
     def _decoder(self, prompt: list[int]) -> Callable[[int], str | None]:
+        """A function that turns each new token into text, or into None while a character is incomplete."""
         # Some tokenizers drop the space that opens a text, so a continuation is decoded after the prompt's
         # end. If that is half of a character, though, the stream would repeat it.
         tail = prompt[-4:]
@@ -152,6 +158,7 @@ def load_tokenizer(options: ModelServerOptions) -> transformers.PreTrainedTokeni
 
 
 def load_network(options: ModelServerOptions) -> transformers.PreTrainedModel:
+    """Load the weights. Raises LoadError if some are missing."""
     network, report = transformers.AutoModelForCausalLM.from_pretrained(
         options.model,
         revision=options.revision,
@@ -176,6 +183,7 @@ def load_network(options: ModelServerOptions) -> transformers.PreTrainedModel:
 
 
 def context_length(config: transformers.PreTrainedConfig, asked: int | None) -> int:
+    """The length that was asked for, or the default, but no more than the model allows."""
     longest: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
     wanted = asked or DEFAULT_CONTEXT
     if longest is None or longest < 1 or wanted <= longest:

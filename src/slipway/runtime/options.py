@@ -22,7 +22,8 @@ DTYPES = {
 
 # The shapes of flags: `--max-num-seqs`, `--limit-mm-per-prompt.image`, `-tp`, `-O3`.
 FLAG = re.compile(r"--[a-z][a-z0-9_.-]*|-[A-Za-z][a-z0-9]{0,3}")
-# To go on without these would open what they close. vLLM takes a flag's beginning for the flag.
+# Each of these protects the server, so ignoring it would be unsafe. The patterns also match abbreviations,
+# which vLLM accepts.
 REFUSED = {
     "--ssl-*": (r"ssl", "this server speaks plain HTTP; end TLS at an ingress or a sidecar"),
     "--middleware": (r"mid", "it may be what checks the callers; use --api-key, or a proxy"),
@@ -35,6 +36,8 @@ KEY_VARIABLE = "VLLM_API_KEY"
 
 @dataclass(frozen=True)
 class ModelServerOptions:
+    """The server's settings, as read from its command line."""
+
     model: str
     names: Sequence[str]
     host: str = "127.0.0.1"
@@ -51,6 +54,7 @@ class ModelServerOptions:
 
 
 def token_count(text: str) -> int | None:
+    """Parse a length as vLLM does: `2k` is 2000, and `2K` is 2048. None leaves the choice to the server."""
     if text in ("auto", "-1"):
         return None
     match = re.fullmatch(r"(\d+(?:\.\d+)?)([kKmM]?)", text)
@@ -68,7 +72,10 @@ def port(text: str) -> int:
 
 
 def refusal(word: str) -> str | None:
-    """Why the server must not start with an argument that it lacks. The argument itself may hold a secret."""
+    """Why the server must not start with this unknown argument, or None if it is safe to ignore.
+
+    The reason never quotes the argument, which may hold a secret.
+    """
     # A flag may be anywhere in the word, since a manifest easily joins several arguments into one.
     if re.search(r"(^|\s)-+api[-_]?k", word, re.IGNORECASE):
         return "an argument looks like --api-key, but is not; write --api-key=KEY as an argument of its own"
@@ -95,33 +102,18 @@ def api_keys(given: Sequence[str] | None) -> tuple[str, ...]:
     return keys
 
 
-def parse_options(arguments: Sequence[str]) -> ModelServerOptions:
+def _make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
+    """Return the parser, and every spelling of the flags that it knows."""
     parser = argparse.ArgumentParser(
         prog="python -m slipway.runtime",
         description="Serves a Hugging Face language model on the CPU, with OpenAI's routes.",
         allow_abbrev=False,
     )
-
     known: set[str] = set()
 
     def option(*words: str, **settings: Any) -> None:
         spellings = (f"--{spelling}" for word in words for spelling in (word, word.replace("-", "_")))
         known.update(parser.add_argument(*dict.fromkeys(spellings), **settings).option_strings)
-
-    def unambiguous(word: str) -> str:
-        """argparse takes a word with a space in it for a value, unless it begins with `--known=`."""
-        flag = re.match(r"(--?[A-Za-z][^= ]*)([= ])", word)
-        if flag and flag[1] in known and flag[2] == " ":
-            parser.error(f"{flag[1]} and its value are one argument; join them with = or split them")
-        name = flag[1] if flag else word
-        if reason := refusal(word.removeprefix(name) if name in known else word):
-            parser.error(reason)
-        if name in known:
-            return word
-        if re.match(r"--?[A-Za-z]", name) and not FLAG.fullmatch(name):
-            # It may be a key that begins with a dash, and argparse would quote it.
-            return UNREADABLE_FLAG
-        return name
 
     option("model", "model-id", "model-dir", required=True, help="a folder, or a name on the hub")
     option("name", "served-model-name", "model-name", nargs="+", help="what requests call the model")
@@ -137,9 +129,35 @@ def parse_options(arguments: Sequence[str]) -> ModelServerOptions:
     option("tokenizer", help="a folder or a name on the hub; default: the model's")
     option("tokenizer-revision", help="default: the model's")
     option("api-key", nargs="+", help=f"requests must bring one of these; default: ${KEY_VARIABLE}")
-    # After a bare `--`, argparse would pass over every flag.
-    given, others = parser.parse_known_args([unambiguous(word) for word in arguments if word != "--"])
+    return parser, known
+
+
+def _screened(word: str, known: set[str]) -> str:
+    """The argument as argparse should see it. Raises ValueError if the server must not start with it.
+
+    An unknown flag loses its value, since argparse would take a word with a space in it for a value.
+    """
+    flag = re.match(r"(--?[A-Za-z][^= ]*)([= ])", word)
+    if flag and flag[1] in known and flag[2] == " ":
+        raise ValueError(f"{flag[1]} and its value are one argument; join them with = or split them")
+    name = flag[1] if flag else word
+    if reason := refusal(word.removeprefix(name) if name in known else word):
+        raise ValueError(reason)
+    if name in known:
+        return word
+    if re.match(r"--?[A-Za-z]", name) and not FLAG.fullmatch(name):
+        # It may be a key that begins with a dash, and argparse would quote it.
+        return UNREADABLE_FLAG
+    return name
+
+
+def parse_options(arguments: Sequence[str]) -> ModelServerOptions:
+    """Unknown flags are ignored with a warning, so that a manifest for vLLM still starts."""
+    parser, known = _make_parser()
     try:
+        # After a bare `--`, argparse would pass over every flag.
+        words = [_screened(word, known) for word in arguments if word != "--"]
+        given, others = parser.parse_known_args(words)
         keys = api_keys(given.api_key)
     except ValueError as error:
         parser.error(str(error))

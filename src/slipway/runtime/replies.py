@@ -8,6 +8,8 @@ Json = dict[str, Any]
 
 
 class Reply:
+    """Makes the JSON of one response, or of each chunk of a stream. All share one ID."""
+
     def __init__(self, model: str, *, chat: bool, stream: bool) -> None:
         self._chat = chat
         self._stream = stream

@@ -13,6 +13,8 @@ LOWEST_TEMPERATURE = 1e-4
 
 
 class Sampler:
+    """Holds one request's temperature, penalties and random state, and the tokens chosen so far."""
+
     def __init__(
         self, request: Request, defaults: transformers.GenerationConfig, prompt: Sequence[int]
     ) -> None:
@@ -29,8 +31,12 @@ class Sampler:
             self._processors.append(transformers.RepetitionPenaltyLogitsProcessor(penalty))
 
         self._random = None
-        asked = any(value is not None for value in (request.temperature, request.top_p, request.top_k))
-        if (asked or defaults.do_sample) and (temperature := setting("temperature", 1)) >= LOWEST_TEMPERATURE:
+        asks_for_sampling = any(
+            value is not None for value in (request.temperature, request.top_p, request.top_k)
+        )
+        if (asks_for_sampling or defaults.do_sample) and (
+            temperature := setting("temperature", 1)
+        ) >= LOWEST_TEMPERATURE:
             seed = secrets.randbits(63) if request.seed is None else request.seed
             self._random = torch.Generator().manual_seed(seed)
             self._processors.append(transformers.TemperatureLogitsWarper(temperature))
@@ -50,7 +56,7 @@ class Sampler:
         if self._processors:
             shaped = self._processors(torch.tensor([[*self._prompt, *self.generated]]), scores[None])[0]
         if self._random:
-            # One request's overflow, which float16 invites, must not raise in the thread that all share.
+            # Scores can overflow, above all in float16. That must not raise in the thread that all share.
             chances = shaped.softmax(-1).nan_to_num(1.0)
             token = int(torch.multinomial(chances, 1, generator=self._random))
         else:

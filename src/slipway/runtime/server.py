@@ -39,6 +39,8 @@ OPEN_PATHS = ("/health", "/metrics")
 
 
 class Server:
+    """OpenAI's routes, /health and /metrics. It answers before `model` is set, with 503 where it must."""
+
     def __init__(self, names: Sequence[str], api_keys: Sequence[str] = ()) -> None:
         self.model: Model | None = None
         # The connections whose request has arrived whole. Each carries one request at a time.
@@ -124,10 +126,10 @@ class Server:
     async def _answer(
         self, kind: type[ChatRequest | CompletionRequest], http: web.Request
     ) -> tuple[web.StreamResponse, int]:
-        """The response, and the status that it would have had if a stream's were not sent first."""
+        """Return the response, and the status to count it under. A stream may fail after it has sent 200."""
         arrived = time.monotonic()
         body = await self._uploads.read(http)
-        # Only now does it take a place, so that uploads which stall keep nobody out.
+        # A request counts only once its body has arrived, so that stalled uploads keep nobody out.
         if len(self.answering) >= MAX_REQUESTS:
             raise RequestError(429, f"The server already has {MAX_REQUESTS} requests.", code="server_busy")
         self.answering.add(http.protocol)
@@ -147,6 +149,7 @@ class Server:
         return request, reply, self._loaded_model().prepare(request)
 
     async def _measured(self, answer: "Answer", arrived: float) -> AsyncGenerator[str]:
+        """The answer's text, piece by piece, while the metrics are updated."""
         self._metrics.prompt_tokens.inc(answer.prompt_tokens)
         async with aclosing(answer.pieces()) as pieces:
             async for piece in pieces:
@@ -160,6 +163,8 @@ class Server:
 async def stream(
     http: web.Request, reply: Reply, answer: "Answer", pieces: AsyncGenerator[str], options: StreamOptions
 ) -> tuple[web.StreamResponse, int]:
+    """Send the answer as server-sent events. Returns the response, and the status to count it under."""
+
     async def send(event: Json) -> None:
         await clients.write(http, response, b"data: " + msgspec.json.encode(event) + b"\n\n")
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 
 class StopFilter:
+    """Passes text through until a stop string appears, even one that is split across pieces."""
+
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
         self.held = ""
@@ -16,7 +18,9 @@ class StopFilter:
             self.held = ""
             self.stopped = True
             return text[: min(found)]
-        doubtful = (n for n in range(len(text)) if any(stop.startswith(text[n:]) for stop in self._stops))
-        safe = next(doubtful, len(text))
-        self.held = text[safe:]
-        return text[:safe]
+        for start in range(len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                self.held = text[start:]
+                return text[:start]
+        self.held = ""
+        return text

@@ -7,7 +7,8 @@ from slipway.runtime.stops import StopFilter
 @settings(derandomize=True, deadline=None)
 @given(pieces=st.lists(st.text("ab ", max_size=4)), stop=st.text("ab", min_size=1, max_size=4))
 def test_how_a_text_is_cut_into_pieces_does_not_change_where_it_stops(pieces, stop):
-    stops, sent = StopFilter([stop]), ""
+    stops = StopFilter([stop])
+    sent = ""
     for piece in pieces:
         if not stops.stopped:
             sent += stops.feed(piece)
