@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 
-from slipway.api.annotations import (
-    check_pod_annotations,
-)
+from slipway.api.annotations import check_pod_annotations
 from slipway.errors import FieldPath, Problem
 from slipway.kube.objects import Json
-from slipway.kube.rules import (
-    check_metadata,
-)
+from slipway.kube.rules import check_metadata
 
 
 def check_template_metadata(template: Json, path: FieldPath) -> Iterator[Problem]:

@@ -17,7 +17,7 @@ from slipway.training.gang.replicas import main_status
 from slipway.training.gang.timing import STUCK_AFTER, later, soonest
 from slipway.training.gang.verdict import CLOCK_SKEW, SUCCEEDED
 
-# A pod's status is written a moment after its containers start, so one that a node has may be at work.
+# A pod's status is written a moment after its containers start. Until then, a running pod shows as Pending.
 _STATUS_DELAY = timedelta(seconds=5)
 
 
@@ -89,11 +89,8 @@ def wait_for_workers(
         stopped=job_state.stopped or (f"{_some_of(stop)} {why_time_is_up}" if stop else ""),
     )
 
-    timers = [
-        pod.metadata.deletion_timestamp + STUCK_AFTER
-        for pod in shutting_down
-        if pod.metadata.deletion_timestamp
-    ]
+    deletions = filter(None, (pod.metadata.deletion_timestamp for pod in shutting_down))
+    timers = [deleted_at + STUCK_AFTER for deleted_at in deletions]
     if is_awaited:
         timers += filter(None, [silent_at, deadline, finished_at + _STATUS_DELAY])
     return WorkerWait(
@@ -135,9 +132,9 @@ def _may_be_at_work(
         return pod.scheduled and now < finished_at + _STATUS_DELAY
     main = main_status(worker.role, pod)
     if end := main.state.terminated:
-        # Its other containers may still be sending its results away.
+        # Its other containers may still be uploading its results.
         return not (end.failed or gang.judges_main_container or worker.role.pod_restart_policy == "Always")
-    # One that starts over finds no peers, and would fail, and so write to its log, for ever.
+    # A container that restarts now finds no peers. It would keep failing, and so never fall silent.
     last_end = main.last_state.terminated
     if last_end and main.state.waiting:
         return False

@@ -13,14 +13,18 @@ DEFAULT_LINGER = 15 * 60
 
 
 class OnFailure(Enum):
-    """What follows when a role's pod fails."""
+    """What the planner does when one of a role's pods fails."""
 
+    # Fail the job.
     FAIL = auto()
+    # Delete the pod, and create another.
     REPLACE = auto()
     # Replace it unless the program itself chose the exit code, that is, unless it is below 128.
     REPLACE_IF_KILLED = auto()
+    # Go on without that replica.
     CARRY_ON = auto()
-    # Otherwise replace it if it was taken away, and carry on if it failed by itself.
+    # Fail the job if the pod was evicted. Replace a pod that was otherwise disrupted, and go on without
+    # one that failed by itself.
     FAIL_IF_EVICTED = auto()
 
 
@@ -36,8 +40,11 @@ class Reason(StrEnum):
 
 
 class LimitAction(Enum):
+    """What the gang does when a role reaches one of its own limits."""
+
     FAIL = auto()
     RESTART = auto()
+    # Restart without counting it against `Gang.max_restarts`.
     RESTART_UNCOUNTED = auto()
 
 
@@ -46,15 +53,18 @@ class RoleLimits:
     """A role's own limits, counted as Kubernetes counts a batch Job's."""
 
     retry_limit: int | None = None
-    # From when the role could first start.
+    # Counted from when the role could first start.
     deadline_seconds: int | None = None
-    # What the gang does when one is spent. By default it fails.
+    # What the gang does when a limit is reached. By default it fails.
     actions: Mapping[Reason, LimitAction] = field(default_factory=dict)
 
 
 class Need(Enum):
+    """What a goal asks of a role's replicas."""
+
     ALL_SUCCEEDED = auto()
     ANY_SUCCEEDED = auto()
+    # The replica with index 0 has succeeded.
     FIRST_SUCCEEDED = auto()
     ALL_READY = auto()
     # Nothing more is to be gained by waiting: each replica is ready, keeps crashing, or has ended for good.
@@ -62,32 +72,39 @@ class Need(Enum):
 
 
 class Goal(NamedTuple):
+    """A state that one role must reach, for the job to succeed or for another role to start."""
+
     role: str
     need: Need
 
 
 @dataclass(frozen=True)
 class Role:
+    """A group of replicas that share a pod template, such as a job's workers."""
+
     name: str
-    # One name for each replica, by index.
+    # The name of each replica's pod, by index.
     pods: Sequence[str]
     template: Json
     main_container: str
     on_failure: OnFailure
+    # Its pods are created only once all of these are met.
     waits_for: Sequence[Goal] = ()
-    # What the kubelet is told.
+    # The restartPolicy of its pods, which the kubelet applies.
     pod_restart_policy: str = "Never"
-    # With one, the role's retries do not count against the gang's limit.
+    # If it has limits of its own, the role's retries do not count against the gang's limit.
     role_limits: RoleLimits | None = None
-    # In place of the gang's.
+    # If set, this overrides `Gang.clean_up`.
     clean_up: str = ""
-    # Its pods go this long after the job's end.
+    # Its pods are deleted this long after the job's end.
     ttl_seconds: int | None = None
     # False for a server, which waits for requests until it is stopped.
     ends_by_itself: bool = True
 
 
 class Replica(NamedTuple):
+    """One place in a role. It keeps its name and index when its pod is replaced."""
+
     role: Role
     number: int
 
@@ -98,6 +115,8 @@ class Replica(NamedTuple):
 
 @dataclass(frozen=True)
 class Gang:
+    """A job of any kind, as the planner sees it: its roles, when it has succeeded, and its limits."""
+
     # Pods are created in this order, so the role that the others connect to comes first.
     roles: Sequence[Role]
     # The job has succeeded when all the goals of any one entry are met.
@@ -105,22 +124,27 @@ class Gang:
     retry_limit: int | None = None
     deadline_seconds: int | None = None
     ttl_seconds: int | None = None
-    # Which pods go when the job ends: None, Running or All. Empty stops those with nothing left to do.
+    # The cleanPodPolicy, which says which pods are deleted when the job ends: None, Running or All.
+    # If it is empty, the pods that have nothing left to do are stopped, and kept.
     clean_up: str = ""
     # How long the replicas that outlive a success may be silent before they are stopped.
     linger_seconds: int = DEFAULT_LINGER
     suspended: bool = False
     # What must happen elsewhere before the job first starts. Empty when nothing must.
     awaited: str = ""
-    # Why a scheduler would have no pod made just now. Empty when it would.
+    # Why no pod may be created yet, such as a scheduler's full queue. Empty when pods may be created.
     admission_wait: str = ""
-    # How often a spent allowance may restart the gang.
+    # How often the gang may restart because a role has reached one of its own limits.
     max_restarts: int = 0
     # Whether a replica's success outlasts a suspension.
     resumes: bool = False
+    # Whether one replica's failure restarts all of them.
     restarts_together: bool = False
+    # How many seconds the replicas have until all must be running.
     start_timeout: int | None = None
+    # For how many seconds all of the replicas' logs may be silent.
     stall_timeout: int | None = None
+    # Whether a pod counts as ended once its main container has, even if a sidecar runs on.
     judges_main_container: bool = False
 
     def replicas(self) -> Iterator[Replica]:
@@ -132,7 +156,11 @@ class Gang:
 
 
 class Phase(Enum):
+    """Where a job is in its life. Each kind has its own way to write this in a status."""
+
+    # It has not started yet.
     NEW = auto()
+    # Its pods are starting or running.
     ACTIVE = auto()
     RESTARTING = auto()
     SUSPENDED = auto()
@@ -142,6 +170,10 @@ class Phase(Enum):
     @property
     def finished(self) -> bool:
         return self in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
+    def under_way(self) -> bool:
+        return self in (Phase.ACTIVE, Phase.RESTARTING)
 
 
 @dataclass(frozen=True)
@@ -159,5 +191,5 @@ class Transition(NamedTuple):
     phase: Phase
     job_state: JobState
     reason: Reason | None = None
-    # The role whose allowance was spent.
+    # The role that reached one of its own limits, if that is the cause.
     role: str = ""

@@ -16,15 +16,18 @@ QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 
 
 def group_of(scheduler: str) -> Resource:
+    """The kind of PodGroup that a scheduler reads."""
     return VOLCANO_GROUP if scheduler.lower() == "volcano" else COSCHEDULING_GROUP
 
 
 @dataclass(frozen=True)
 class PodGroup:
+    """The PodGroup that a job asks for, in terms that suit either scheduler."""
+
     workload: Workload
     resource: Resource
     labels: dict[str, str]
-    # Those that are placed together. One that waits for them cannot be among them, or none would ever start.
+    # The roles that are placed together. A role that waits for them is left out, or none would ever start.
     roles: Sequence[Role]
     min_member: int | None = None
     min_resources: Json | None = None
@@ -34,9 +37,12 @@ class PodGroup:
     network_topology: Json | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
 
-    def wanted(self, observed: Observed) -> DesiredChild:
+    def as_child(self, observed: Observed) -> DesiredChild:
         members = sum(len(role.pods) for role in self.roles) if self.min_member is None else self.min_member
-        spec: Json = {"minMember": members, "minResources": self.min_resources or _needs(self.roles, members)}
+        spec: Json = {
+            "minMember": members,
+            "minResources": self.min_resources or _total_requests(self.roles, members),
+        }
         if self.resource == VOLCANO_GROUP:
             spec |= {
                 "queue": self._queue(observed),
@@ -51,23 +57,28 @@ class PodGroup:
         return DesiredChild.kept_current(self.resource, manifest)
 
     def enrol(self, template: Json) -> None:
-        group, key = (
-            ("annotations", "scheduling.k8s.io/group-name")
-            if self.resource == VOLCANO_GROUP
-            else ("labels", "scheduling.x-k8s.io/pod-group")
-        )
-        template.setdefault("metadata", {}).setdefault(group, {})[key] = self.workload.metadata.name
+        """Make a pod template's pods members of the group."""
+        metadata = template.setdefault("metadata", {})
+        name = self.workload.metadata.name
+        if self.resource == VOLCANO_GROUP:
+            metadata.setdefault("annotations", {})["scheduling.k8s.io/group-name"] = name
+        else:
+            metadata.setdefault("labels", {})["scheduling.x-k8s.io/pod-group"] = name
 
     def admission_wait(self, observed: Observed) -> str:
-        """Volcano would have no pod made before the queue has room for all."""
+        """Why no pod may be created yet, or empty. Volcano wants none until its queue has room for all."""
         if self.resource != VOLCANO_GROUP:
             return ""
         found = self._found(observed)
         status = found.status if found else {}
         if status.get("phase", "") not in ("", "Pending"):
             return ""
-        said = [each.get("message") for each in status.get("conditions", ()) if each.get("status") == "True"]
-        cause = f" ({str(said[-1])[:500]})" if said and said[-1] else ""
+        messages = [
+            condition.get("message")
+            for condition in status.get("conditions", ())
+            if condition.get("status") == "True"
+        ]
+        cause = f" ({str(messages[-1])[:500]})" if messages and messages[-1] else ""
         return (
             f"waiting for Volcano to admit its PodGroup to the queue {self._queue(observed)}{cause}; "
             "check that the queue is open and has room"
@@ -84,13 +95,15 @@ class PodGroup:
         return (found.spec.queue if found else "") or self.queue or "default"
 
 
-def _needs(roles: Sequence[Role], members: int) -> Json:
+def _total_requests(roles: Sequence[Role], members: int) -> Json:
     """The requests of the first `members` pods."""
     total = dict[str, Decimal]()
     for role in roles:
         count = min(len(role.pods), members)
         members -= count
-        for container in role.template["spec"]["containers"] if count else ():
+        if not count:
+            continue
+        for container in role.template["spec"]["containers"]:
             for name, amount in requests_of(container).items():
                 total[name] = total.get(name, Decimal()) + amount * count
     return {name: format_quantity(amount) for name, amount in sorted(total.items())}

@@ -18,7 +18,7 @@ from slipway.training.gang.replicas import main_status
 def with_probe_kills(
     gang: Gang, pods: Mapping[str, Pod], lookup: Lookup, namespace: str
 ) -> Mapping[str, Pod]:
-    """Show such main containers, and their pods, as failed."""
+    """The same pods, but each main container that a probe killed is shown as failed."""
     suspects = [
         (role, pods[name])
         for role in gang.roles
@@ -60,20 +60,20 @@ def _last_run_was_killed(role: Role, pod: Pod, kills: Sequence[KillEvent]) -> bo
     for event in kills:
         if event.involved_object.field_path != f"spec.containers{{{role.main_container}}}":
             continue
-        # An earlier run may have been killed in the very second in which this one started.
-        if not main.restart_count or (
-            started_at and event.last_timestamp and event.last_timestamp > started_at
-        ):
+        if not main.restart_count:
+            return True
+        # Strictly later, since an earlier run may have been killed in the second in which this one started.
+        if started_at and event.last_timestamp and event.last_timestamp > started_at:
             return True
     return False
 
 
 def _as_killed(role: Role, pod: Pod) -> Pod:
-    containers = tuple(
-        replace(each, state=ContainerState(terminated=replace(each.state.terminated, reason=KILLED_BY_PROBE)))
-        if each.name == role.main_container and each.state.terminated
-        else each
-        for each in pod.status.container_statuses
-    )
+    containers = []
+    for container in pod.status.container_statuses:
+        if container.name == role.main_container and container.state.terminated:
+            end = replace(container.state.terminated, reason=KILLED_BY_PROBE)
+            container = replace(container, state=ContainerState(terminated=end))
+        containers.append(container)
     phase = "Failed" if pod.ended else pod.status.phase
-    return replace(pod, status=replace(pod.status, phase=phase, container_statuses=containers))
+    return replace(pod, status=replace(pod.status, phase=phase, container_statuses=tuple(containers)))

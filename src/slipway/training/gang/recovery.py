@@ -16,7 +16,7 @@ from slipway.training.gang.timing import later, pause_after
 
 
 class AttemptFailure(NamedTuple):
-    """Something that ends an attempt."""
+    """Why an attempt cannot go on: a sentence, and the replica's failure if there is one."""
 
     cause: str
     failure: Failure | None = None
@@ -25,110 +25,114 @@ class AttemptFailure(NamedTuple):
 
 def judged_by_main_container(gang: Gang, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
     """Show a pod as ended once its main container has, though a sidecar may keep it running."""
-    return dict(pods) | {
-        replica.name: _as_its_main_container(pod, replica.role)
-        for replica in gang.replicas()
-        if (pod := pods.get(replica.name)) and replica.role.pod_restart_policy != "Always"
-    }
+    judged = dict(pods)
+    for replica in gang.replicas():
+        if replica.name in pods and replica.role.pod_restart_policy != "Always":
+            judged[replica.name] = _as_its_main_container(pods[replica.name], replica.role)
+    return judged
 
 
 def _as_its_main_container(pod: Pod, role: Role) -> Pod:
-    main = tuple(each for each in pod.status.container_statuses if each.name == role.main_container)
-    end = main[0].state.terminated if main else None
+    main = main_status(role, pod)
+    end = main.state.terminated
     if not end or (end.failed and role.pod_restart_policy != "Never"):
+        # It is running, or the kubelet will restart it.
         return pod
     stopped = pod.status.reason or diagnosis.disrupted(pod)
     if stopped and not diagnosis.deleted_after(pod, end):
         # It may only have answered a signal.
         return pod
-    status = PodStatus("Failed" if end.failed else "Succeeded", container_statuses=main)
+    status = PodStatus("Failed" if end.failed else "Succeeded", container_statuses=(main,))
     return Pod(replace(pod.metadata, deletion_grace_period_seconds=0), status)
 
 
-def track(gang: Gang, replica_states: ReplicaStates, old: Recovery, now: datetime) -> Recovery:
-    """Note the milestones of this attempt. A job that asks for no recovery stores none."""
-    paused = replica_states.stragglers or (old.not_before and now < old.not_before)
-    if paused or not (gang.restarts_together or gang.start_timeout or gang.stall_timeout):
+def is_between_attempts(replicas: ReplicaStates, recovery: Recovery, now: datetime) -> bool:
+    """Whether the last attempt's pods are still leaving, or the pause before a restart is not over."""
+    return bool(replicas.stragglers) or (recovery.not_before is not None and now < recovery.not_before)
+
+
+def record_milestones(gang: Gang, replicas: ReplicaStates, old: Recovery, now: datetime) -> Recovery:
+    """Note when this attempt began, and how far it has come. Only a job that needs this stores it."""
+    is_needed = gang.restarts_together or gang.start_timeout or gang.stall_timeout
+    if not is_needed or is_between_attempts(replicas, old, now):
         return old
-    missing = {replica.role.name for replica in replica_states.without_a_pod()}
-    whole = {role.name: len(role.pods) for role in gang.roles if role.name not in missing}
+    last_end = None
+    if gang.stall_timeout:
+        ends = [diagnosis.end_time(pod) for _, pod in replicas.newly_succeeded + replicas.failed]
+        last_end = max(filter(None, [old.last_end, *ends]), default=None)
+    running_at = old.running_at
+    if not running_at and are_up(replicas.counts_by_role.values()):
+        running_at = now
+    launched = _launched(gang, replicas, old)
+    return replace(
+        old, last_end=last_end, began_at=old.began_at or now, running_at=running_at, launched=launched
+    )
+
+
+def _launched(gang: Gang, replicas: ReplicaStates, old: Recovery) -> dict[str, int]:
+    """For each role, how many of its replicas have been seen to exist together."""
+    incomplete = {replica.role.name for replica in replicas.without_a_pod()}
+    complete = {role.name: len(role.pods) for role in gang.roles if role.name not in incomplete}
     # After scaling down and up again, the replicas that come back are new ones, not lost ones.
-    launched = {
+    seen_before = {
         role.name: min(old.launched[role.name], len(role.pods))
         for role in gang.roles
         if role.name in old.launched
     }
-    ends = [diagnosis.end_time(pod) for _, pod in replica_states.newly_succeeded + replica_states.failed]
-    return replace(
-        old,
-        last_end=max(filter(None, [old.last_end, *ends]), default=None) if gang.stall_timeout else None,
-        began_at=old.began_at or now,
-        running_at=old.running_at or (now if are_up(replica_states.counts_by_role.values()) else None),
-        launched=launched | whole,
-    )
+    return seen_before | complete
 
 
-def failure_to_restart_for(gang: Gang, replica_states: ReplicaStates, job_state: JobState) -> Failure | None:
+def failure_to_restart_for(gang: Gang, replicas: ReplicaStates, job_state: JobState) -> Failure | None:
     """The first failure or loss in a gang that restarts together."""
     if not gang.restarts_together:
         return None
-    # What prepares for the others has no peers yet, and is retried by itself.
-    alone = gang.preparations()
-    # Nor has a pod that a node turned away ever met its peers.
+    # A role that prepares for the others has no peers yet, so it is retried alone.
+    retried_alone = gang.preparations()
+    # So is a pod that a node turned away, since it never met its peers.
     turned_away = {name for name, retry in job_state.retries.items() if retry.rejections}
-    gone = [
-        each
-        for each in replica_states.without_a_pod()
-        if each.role.name not in alone and each.name not in turned_away
-    ]
-    launched = job_state.recovery.launched
-    # A pod that is simply gone has no time of its own, and is why its peers failed.
-    lost = next((each for each in gone if each.number < launched.get(each.role.name, 0)), None)
-    if lost:
-        return Failure(lost.name, "has gone")
-    return diagnosis.earliest(
-        diagnosis.failure_of(pod)
-        for each, pod in replica_states.failed_after_starting()
-        if each.role.name not in alone
+    # A pod that has simply gone has no time of failure, but it is why its peers failed.
+    for replica in replicas.without_a_pod():
+        had_a_pod = replica.number < job_state.recovery.launched.get(replica.role.name, 0)
+        if had_a_pod and replica.role.name not in retried_alone and replica.name not in turned_away:
+            return Failure(replica.name, "has gone")
+    failed = (
+        pod for replica, pod in replicas.failed_after_starting() if replica.role.name not in retried_alone
     )
+    return diagnosis.earliest(map(diagnosis.failure_of, failed))
 
 
 def start_due(gang: Gang, recovery: Recovery) -> datetime | None:
-    return (
-        later(recovery.began_at, gang.start_timeout)
-        if recovery.began_at and not recovery.running_at
-        else None
-    )
+    """When the start timeout runs out. None once every replica has run."""
+    if not recovery.began_at or recovery.running_at:
+        return None
+    return later(recovery.began_at, gang.start_timeout)
 
 
 def stall_due(
-    gang: Gang, replica_states: ReplicaStates, recovery: Recovery, log_activity: LogActivity | None
+    gang: Gang, replicas: ReplicaStates, recovery: Recovery, log_activity: LogActivity | None
 ) -> datetime | None:
     """When the gang will have been silent for too long, going by what is known of its output."""
-    if not (
-        gang.stall_timeout
-        and recovery.began_at
-        and any(each.running for each in replica_states.counts_by_role.values())
-    ):
+    if not gang.stall_timeout or not recovery.began_at or not _should_be_logging(replicas, recovery):
         return None
-    if not (
-        recovery.running_at
-        or are_up(
-            each
-            for name, each in replica_states.counts_by_role.items()
-            if name not in replica_states.waiting_roles
-        )
-    ):
-        return None
-    # A sidecar that keeps restarting is no sign of life.
-    states = (main_status(replica.role, pod).state.running for replica, pod in replica_states.alive)
-    signs = [
+    # Only main containers count: a sidecar that keeps restarting is no sign of life.
+    runs = (main_status(replica.role, pod).state.running for replica, pod in replicas.alive)
+    signs_of_life = [
         recovery.running_at or recovery.began_at,
         recovery.last_end,
-        *(each.started_at for each in states if each),
+        *(run.started_at for run in runs if run),
         log_activity.last_line_at if log_activity else None,
     ]
-    return later(max(filter(None, signs)), gang.stall_timeout)
+    return later(max(filter(None, signs_of_life)), gang.stall_timeout)
+
+
+def _should_be_logging(replicas: ReplicaStates, recovery: Recovery) -> bool:
+    """Replicas are rightly silent while they wait for their peers to start."""
+    counts_by_role = replicas.counts_by_role
+    if not any(counts.running for counts in counts_by_role.values()):
+        return False
+    if recovery.running_at:
+        return True
+    return are_up(counts for name, counts in counts_by_role.items() if name not in replicas.waiting_roles)
 
 
 def after_attempt_failure(
@@ -138,7 +142,7 @@ def after_attempt_failure(
     job_state = replace(job_state, first_failure=job_state.first_failure or attempt_failure.failure)
     if any(role.on_failure is OnFailure.FAIL for role in gang.roles):
         return give_up(job_state, attempt_failure, attempt_failure.reason)
-    used = job_state.recovery.restarts + sum(each.failures for each in job_state.retries.values())
+    used = job_state.recovery.restarts + sum(retry.failures for retry in job_state.retries.values())
     if gang.retry_limit is not None and used >= gang.retry_limit:
         cause = f"reached the backoff limit of {gang.retry_limit}; last, {attempt_failure.cause}"
         return give_up(job_state, attempt_failure._replace(cause=cause), Reason.RETRIES)
@@ -147,31 +151,34 @@ def after_attempt_failure(
 
 
 def give_up(job_state: JobState, attempt_failure: AttemptFailure, reason: Reason) -> Transition:
+    """Fail the job."""
     fatal = attempt_failure.failure if attempt_failure.failure != job_state.first_failure else None
-    return Transition(
-        Phase.FAILED, replace(job_state, message=attempt_failure.cause, fatal_failure=fatal), reason
-    )
+    job_state = replace(job_state, message=attempt_failure.cause, fatal_failure=fatal)
+    return Transition(Phase.FAILED, job_state, reason)
 
 
 def restart(
-    gang: Gang, job_state: JobState, attempt_failure: AttemptFailure, now: datetime, *, counts: bool = True
+    gang: Gang,
+    job_state: JobState,
+    attempt_failure: AttemptFailure,
+    now: datetime,
+    *,
+    is_counted: bool = True,
 ) -> Transition:
-    """Every replica runs again, but for those whose success `ledger` still holds."""
+    """Begin a new attempt. Every replica runs again, except those that `job_state` lists as succeeded."""
     restarts = job_state.recovery.restarts + 1
+    forgiven = job_state.recovery.forgiven
+    if not is_counted:
+        forgiven += 1
     message = f"{attempt_failure.cause}; restarting every replica (restart {restarts})"
-    recovery = Recovery(
-        restarts, job_state.recovery.forgiven + (not counts), message, later(now, pause_after(restarts))
+    # A role's own retry limit applies to each attempt afresh.
+    start_afresh = {name for role in gang.roles if role.role_limits for name in role.pods}
+    job_state = replace(
+        job_state,
+        message=message,
+        attempt=job_state.attempt + 1,
+        dismissed=(),
+        retries={name: retry for name, retry in job_state.retries.items() if name not in start_afresh},
+        recovery=Recovery(restarts, forgiven, cause=message, not_before=later(now, pause_after(restarts))),
     )
-    renewed = {name for role in gang.roles if role.role_limits for name in role.pods}
-    retries = {name: each for name, each in job_state.retries.items() if name not in renewed}
-    return Transition(
-        Phase.RESTARTING,
-        replace(
-            job_state,
-            message=message,
-            attempt=job_state.attempt + 1,
-            dismissed=(),
-            retries=retries,
-            recovery=recovery,
-        ),
-    )
+    return Transition(Phase.RESTARTING, job_state)

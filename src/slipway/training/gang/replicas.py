@@ -17,16 +17,19 @@ ReplicaPod = tuple[Replica, Pod]
 
 
 def main_status(role: Role, pod: Pod) -> ContainerStatus:
-    found = (each for each in pod.status.container_statuses if each.name == role.main_container)
-    return next(found, ContainerStatus(role.main_container))
+    """The status of the pod's main container, or an empty one if the kubelet has reported none."""
+    for container in pod.status.container_statuses:
+        if container.name == role.main_container:
+            return container
+    return ContainerStatus(role.main_container)
 
 
 def _outlived_main(role: Role, pod: Pod) -> Event | None:
-    """A pod that stays Running only for another container, such as a mesh's proxy."""
+    """Warn of a pod that stays Running only for another container, such as a mesh's proxy."""
     if len(pod.status.container_statuses) < 2:
         return None
     main = main_status(role, pod)
-    others = [each.name for each in pod.status.container_statuses if each.state.running]
+    others = [container.name for container in pod.status.container_statuses if container.state.running]
     end = main.state.terminated
     if not end or not others or role.pod_restart_policy == "Always":
         return None
@@ -47,8 +50,8 @@ def response_to(replica: Replica, pod: Pod) -> OnFailure:
         return OnFailure.REPLACE
     if role.on_failure is OnFailure.REPLACE_IF_KILLED:
         end = main_status(role, pod).state.terminated
-        chosen = end is not None and end.exit_code < 128 and end.reason != KILLED_BY_PROBE
-        return OnFailure.FAIL if chosen and not diagnosis.disrupted(pod) else OnFailure.REPLACE
+        exited_by_itself = end is not None and end.exit_code < 128 and end.reason != KILLED_BY_PROBE
+        return OnFailure.FAIL if exited_by_itself and not diagnosis.disrupted(pod) else OnFailure.REPLACE
     if role.on_failure is OnFailure.FAIL_IF_EVICTED:
         if pod.status.reason == "Evicted":
             return OnFailure.FAIL
@@ -58,20 +61,24 @@ def response_to(replica: Replica, pod: Pod) -> OnFailure:
 
 @dataclass
 class RoleCounts:
+    """How many of one role's replicas are in each state."""
+
     role: Role
+    # The indexes of those that have succeeded, whether or not their pods still exist.
     succeeded: set[int]
     running: int = 0
     ready: int = 0
     failed: int = 0
     # Pods that are not ready, and whose containers have crashed more than once.
     crash_looping: int = 0
-    # Replicas that have failed and will not be replaced.
+    # The indexes of those that have failed and will not be replaced.
     lost: set[int] = field(default_factory=set)
 
-    def meets(self, need: Need, but_for: frozenset[str] = frozenset()) -> bool:
+    def meets(self, need: Need, ignoring: frozenset[str] = frozenset()) -> bool:
+        """`ignoring` names replicas whose success is not to be counted."""
         succeeded = self.succeeded
-        if but_for:
-            succeeded = {number for number in succeeded if self.role.pods[number] not in but_for}
+        if ignoring:
+            succeeded = {number for number in succeeded if self.role.pods[number] not in ignoring}
         match need:
             case Need.ALL_SUCCEEDED:
                 return len(succeeded) == len(self.role.pods)
@@ -86,23 +93,32 @@ class RoleCounts:
                 return settled == len(self.role.pods)
 
     def can_meet(self, need: Need) -> bool:
+        """Whether the need can still be met without the replicas that are lost."""
         if need is Need.ALL_SETTLED:
             return True
         if need is Need.ANY_SUCCEEDED:
             return len(self.lost) < len(self.role.pods)
-        return 0 not in self.lost if need is Need.FIRST_SUCCEEDED else not self.lost
+        if need is Need.FIRST_SUCCEEDED:
+            return 0 not in self.lost
+        return not self.lost
 
 
 def are_up(counts_by_role: Iterable[RoleCounts]) -> bool:
-    return all(each.running + len(each.succeeded) == len(each.role.pods) for each in counts_by_role)
+    """Whether every replica of these roles is running or has succeeded."""
+    return all(counts.running + len(counts.succeeded) == len(counts.role.pods) for counts in counts_by_role)
 
 
 @dataclass
 class ReplicaStates:
+    """A gang's replicas, sorted by the state of their pods."""
+
     counts_by_role: dict[str, RoleCounts]
+    # Pending or running.
     alive: list[ReplicaPod] = field(default_factory=list)
     failed: list[ReplicaPod] = field(default_factory=list)
+    # Those whose success is not yet in the stored status.
     newly_succeeded: list[ReplicaPod] = field(default_factory=list)
+    # Those that have not succeeded, and have no pod.
     missing: list[Replica] = field(default_factory=list)
     # Replicas whose name is still held by a pod that is on its way out.
     vacating: list[ReplicaPod] = field(default_factory=list)
@@ -115,29 +131,32 @@ class ReplicaStates:
         return [*self.missing, *(replica for replica, _ in self.vacating)]
 
     def trouble(self) -> Event | None:
-        troubles = (_outlived_main(each.role, pod) or diagnosis.trouble(pod) for each, pod in self.alive)
+        """The first thing that keeps a live pod from running, or from ending."""
+        troubles = (
+            _outlived_main(replica.role, pod) or diagnosis.trouble(pod) for replica, pod in self.alive
+        )
         return next(filter(None, troubles), None)
 
     def failed_after_starting(self) -> list[ReplicaPod]:
         return [(replica, pod) for replica, pod in self.failed if not diagnosis.turned_away(pod)]
 
-    def meets(self, goal: Goal, but_for: frozenset[str] = frozenset()) -> bool:
-        return self.counts_by_role[goal.role].meets(goal.need, but_for)
+    def meets(self, goal: Goal, ignoring: frozenset[str] = frozenset()) -> bool:
+        return self.counts_by_role[goal.role].meets(goal.need, ignoring)
 
     def can_meet_one(self, choices: Sequence[Sequence[Goal]]) -> bool:
-        """Whether all the goals of any one entry are still within reach."""
-        if not any(each.lost for each in self.counts_by_role.values()):
+        """Whether, for at least one of the choices, every goal is still within reach."""
+        if not any(counts.lost for counts in self.counts_by_role.values()):
             return True
-        waiting = {each.role.name for each in self.missing}
-        stuck = set[str]()
+        not_started = {replica.role.name for replica in self.missing}
+        never_starts = set[str]()
 
         def can_meet(goal: Goal) -> bool:
-            return goal.role not in stuck and self.counts_by_role[goal.role].can_meet(goal.need)
+            return goal.role not in never_starts and self.counts_by_role[goal.role].can_meet(goal.need)
 
         # One round is enough: a role that itself waits is listed before those that wait for it.
         for name, role_counts in self.counts_by_role.items():
-            if name in waiting and not all(map(can_meet, role_counts.role.waits_for)):
-                stuck.add(name)
+            if name in not_started and not all(map(can_meet, role_counts.role.waits_for)):
+                never_starts.add(name)
         return any(all(map(can_meet, goals)) for goals in choices)
 
     @cached_property
@@ -145,22 +164,28 @@ class ReplicaStates:
         """The roles that wait for another."""
         meets = cache(self.meets)
         return {
-            name for name, each in self.counts_by_role.items() if not all(map(meets, each.role.waits_for))
+            name for name, counts in self.counts_by_role.items() if not all(map(meets, counts.role.waits_for))
         }
 
     def successes(self) -> dict[str, str]:
+        """The indexes that have succeeded, by role, in the form in which they are stored."""
         return {
-            name: format_indexes(each.succeeded)
-            for name, each in self.counts_by_role.items()
-            if each.succeeded
+            name: format_indexes(counts.succeeded)
+            for name, counts in self.counts_by_role.items()
+            if counts.succeeded
         }
 
     def to_replace(self) -> list[ReplicaPod]:
-        return [each for each in self.failed if response_to(*each) is not OnFailure.CARRY_ON]
+        """The failed replicas that the gang cannot carry on without."""
+        return [
+            (replica, pod)
+            for replica, pod in self.failed
+            if response_to(replica, pod) is not OnFailure.CARRY_ON
+        ]
 
 
-def carried_over(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
-    """Show as part of this attempt the pods whose success has outlasted their own. They hold its logs."""
+def keep_earlier_successes(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) -> Mapping[str, Pod]:
+    """Keep pods that succeeded in an earlier attempt, for their logs, by showing them as current."""
     if not (job_state.attempt and job_state.succeeded):
         return pods
     done = (
@@ -177,44 +202,48 @@ def carried_over(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) -> Ma
 
 
 def classify_replicas(gang: Gang, job_state: JobState, pods: Mapping[str, Pod]) -> ReplicaStates:
-    replica_states = ReplicaStates(
+    """Match each replica with its pod, and sort it by that pod's state."""
+    replicas = ReplicaStates(
         {
             role.name: RoleCounts(role, parse_indexes(job_state.succeeded.get(role.name, ""), len(role.pods)))
             for role in gang.roles
         }
     )
-    replica_states.stragglers = [pod for pod in pods.values() if pod.attempt < job_state.attempt]
+    replicas.stragglers = [pod for pod in pods.values() if pod.attempt < job_state.attempt]
     unclaimed = {name: pod for name, pod in pods.items() if pod.attempt >= job_state.attempt}
     dismissed = set(job_state.dismissed)
     for replica in gang.replicas():
-        role_counts = replica_states.counts_by_role[replica.role.name]
+        role_counts = replicas.counts_by_role[replica.role.name]
         pod = unclaimed.pop(replica.name, None)
         if replica.number in role_counts.succeeded:
             continue
         if pod is None:
-            replica_states.missing.append(replica)
+            replicas.missing.append(replica)
         elif replica.role.on_failure is OnFailure.FAIL and diagnosis.forced(pod):
-            # As if it had gone unseen, so that the outcome does not depend on who was watching.
-            replica_states.vacating.append((replica, pod))
+            # Only a watch that happens to be open sees a forced deletion. It is treated as if the pod had
+            # vanished, so that the outcome does not depend on who was watching.
+            replicas.vacating.append((replica, pod))
         elif pod.metadata.uid in dismissed or (pod.status.phase == "Pending" and diagnosis.interrupted(pod)):
-            replica_states.vacating.append((replica, pod))
-            replica_states.dismissed.append(pod)
-            role_counts.failed += pod.status.phase != "Pending"
+            replicas.vacating.append((replica, pod))
+            replicas.dismissed.append(pod)
+            if pod.status.phase != "Pending":
+                role_counts.failed += 1
         elif pod.status.phase == "Failed" or diagnosis.interrupted(pod):
-            replica_states.failed.append((replica, pod))
+            replicas.failed.append((replica, pod))
             role_counts.failed += 1
             if response_to(replica, pod) is OnFailure.CARRY_ON:
                 role_counts.lost.add(replica.number)
         elif pod.status.phase == "Succeeded":
-            replica_states.newly_succeeded.append((replica, pod))
+            replicas.newly_succeeded.append((replica, pod))
             role_counts.succeeded.add(replica.number)
         else:
-            replica_states.alive.append((replica, pod))
-            role_counts.running += pod.status.phase == "Running"
-            role_counts.ready += pod.ready
-            role_counts.crash_looping += not pod.ready and any(
-                container.restart_count > 1 for container in pod.containers
-            )
-    # What no replica claims was scaled away.
-    replica_states.dismissed += unclaimed.values()
-    return replica_states
+            replicas.alive.append((replica, pod))
+            if pod.status.phase == "Running":
+                role_counts.running += 1
+            if pod.ready:
+                role_counts.ready += 1
+            elif any(container.restart_count > 1 for container in pod.containers):
+                role_counts.crash_looping += 1
+    # A pod that no replica claims was scaled away.
+    replicas.dismissed += unclaimed.values()
+    return replicas

@@ -1,4 +1,4 @@
-"""Whether a gang has come to its end, and in what words."""
+"""Decides whether a gang has succeeded or failed, and words the message that says so."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -19,78 +19,102 @@ SUCCEEDED = "succeeded"
 
 def reach_verdict(
     gang: Gang,
-    replica_states: ReplicaStates,
+    replicas: ReplicaStates,
     job_state: JobState,
     deadline: datetime | None,
     role_deadlines: Mapping[str, datetime],
     now: datetime,
-    cause: Failure | None,
+    restart_cause: Failure | None,
 ) -> Transition | None:
-    """In a gang that restarts together only `cause` is judged: the others failed because of it."""
-    fatal = diagnosis.earliest(
-        diagnosis.failure_of(pod)
-        for each, pod in replica_states.failed
-        if response_to(each, pod) is OnFailure.FAIL and (cause is None or cause.replica == each.name)
-    )
-    # An operator that was away must reach the verdict that it would have reached watching.
-    for_all = soonest(deadline, fatal.time + CLOCK_SKEW if fatal and fatal.time else None)
-    too_late = frozenset(
-        replica.name
-        for replica, pod in replica_states.newly_succeeded
-        if (cutoff := soonest(for_all, role_deadlines.get(replica.role.name)))
-        and (diagnosis.end_time(pod) or cutoff) > cutoff
-    )
-    if any(all(replica_states.meets(goal, too_late) for goal in goals) for goals in gang.success):
-        return Transition(Phase.SUCCEEDED, replace(job_state, message=SUCCEEDED))
-    if fatal and not (deadline and fatal.time and fatal.time > deadline):
-        if job_state.first_failure == fatal:
-            return Transition(Phase.FAILED, replace(job_state, message=str(fatal)), Reason.REPLICA)
-        message = f"{fatal}; before that, {job_state.first_failure}"
-        return Transition(
-            Phase.FAILED, replace(job_state, message=message, fatal_failure=fatal), Reason.REPLICA
-        )
-    if cause is None and _out_of_retries(gang, replica_states, job_state):
-        message = f"reached the backoff limit of {gang.retry_limit}{blame(job_state)}"
+    """End the job if it has met its goals, had a fatal failure, or used up its retries or its time.
+
+    Events are ordered by their own times, so an operator that was away reaches the verdict that it would
+    have reached by watching.
+    """
+    fatal = _fatal_failure(replicas, restart_cause)
+    failed_at = fatal.time if fatal else None
+    cutoff = soonest(deadline, failed_at + CLOCK_SKEW if failed_at else None)
+    too_late = _late_successes(replicas, cutoff, role_deadlines)
+    for goals in gang.success:
+        if all(replicas.meets(goal, ignoring=too_late) for goal in goals):
+            return Transition(Phase.SUCCEEDED, replace(job_state, message=SUCCEEDED))
+    deadline_came_first = deadline and failed_at and failed_at > deadline
+    if fatal and not deadline_came_first:
+        return Transition(Phase.FAILED, _with_fatal_failure(job_state, fatal), Reason.REPLICA)
+    if restart_cause is None and _out_of_retries(gang, replicas, job_state):
+        message = f"reached the backoff limit of {gang.retry_limit}{first_failure_clause(job_state)}"
         return Transition(Phase.FAILED, replace(job_state, message=message), Reason.RETRIES)
     if deadline and now >= deadline:
-        return Transition(
-            Phase.FAILED,
-            replace(job_state, message=overran(gang.deadline_seconds, replica_states, job_state)),
-            Reason.DEADLINE,
-        )
+        message = deadline_message(gang.deadline_seconds, replicas, job_state)
+        return Transition(Phase.FAILED, replace(job_state, message=message), Reason.DEADLINE)
     return None
 
 
-def overran(seconds: int | None, replica_states: ReplicaStates, job_state: JobState) -> str:
-    trouble = replica_states.trouble()
-    waiting = f"; {trouble.message}" if trouble else blame(job_state)
+def _fatal_failure(replicas: ReplicaStates, restart_cause: Failure | None) -> Failure | None:
+    """The first failure that fails the job."""
+    failed = replicas.failed
+    if restart_cause:
+        # In a gang that restarts together, the others failed only because this one did.
+        failed = [(replica, pod) for replica, pod in failed if replica.name == restart_cause.replica]
+    fatal = (pod for replica, pod in failed if response_to(replica, pod) is OnFailure.FAIL)
+    return diagnosis.earliest(map(diagnosis.failure_of, fatal))
+
+
+def _late_successes(
+    replicas: ReplicaStates, cutoff: datetime | None, role_deadlines: Mapping[str, datetime]
+) -> frozenset[str]:
+    """The replicas that succeeded only after `cutoff`, or after their role's deadline."""
+    late = set()
+    for replica, pod in replicas.newly_succeeded:
+        due = soonest(cutoff, role_deadlines.get(replica.role.name))
+        if due and (ended_at := diagnosis.end_time(pod)) and ended_at > due:
+            late.add(replica.name)
+    return frozenset(late)
+
+
+def _with_fatal_failure(job_state: JobState, fatal: Failure) -> JobState:
+    if job_state.first_failure == fatal:
+        return replace(job_state, message=str(fatal))
+    return replace(job_state, message=f"{fatal}; before that, {job_state.first_failure}", fatal_failure=fatal)
+
+
+def deadline_message(seconds: int | None, replicas: ReplicaStates, job_state: JobState) -> str:
+    trouble = replicas.trouble()
+    waiting = f"; {trouble.message}" if trouble else first_failure_clause(job_state)
     return f"was active for longer than its deadline of {seconds} s{waiting}"
 
 
-def blame(job_state: JobState) -> str:
+def first_failure_clause(job_state: JobState) -> str:
+    """The end of a message, which names the job's first failure. Empty if it has had none."""
     return f"; first, {job_state.first_failure}" if job_state.first_failure else ""
 
 
-def _out_of_retries(gang: Gang, replica_states: ReplicaStates, job_state: JobState) -> bool:
-    if gang.retry_limit is None:
+def _out_of_retries(gang: Gang, replicas: ReplicaStates, job_state: JobState) -> bool:
+    """Whether the gang's backoff limit is reached. Roles that have limits of their own are left out."""
+    limit = gang.retry_limit
+    if limit is None:
         return False
-    in_place = sum(
-        container.restart_count
-        for replica, pod in replica_states.alive
-        if pod.status.phase == "Running"
-        and replica.role.on_failure not in (OnFailure.FAIL, OnFailure.CARRY_ON)
-        and not replica.role.role_limits
-        for container in pod.containers
-    )
-    if gang.retry_limit == 0:
-        return bool(in_place) or any(
-            not replica.role.role_limits for replica, _ in replica_states.failed_after_starting()
-        )
-    used = (
-        in_place + job_state.recovery.restarts + sum(retry.failures for retry in job_state.retries.values())
-    )
-    wanted = sum(
-        not (each.role.role_limits or diagnosis.disrupted(pod)) for each, pod in replica_states.to_replace()
-    )
+    container_restarts = _container_restarts(replicas)
+    if limit == 0:
+        failed = replicas.failed_after_starting()
+        return container_restarts > 0 or any(not replica.role.role_limits for replica, _ in failed)
+    replaced_pods = sum(retry.failures for retry in job_state.retries.values())
+    used = container_restarts + job_state.recovery.restarts + replaced_pods
     # The kubelet restarts without asking, so Kubernetes stops a job as soon as that reaches the limit.
-    return bool(in_place and used >= gang.retry_limit) or bool(wanted and used + wanted > gang.retry_limit)
+    if container_restarts > 0 and used >= limit:
+        return True
+    wanted = sum(
+        1
+        for replica, pod in replicas.to_replace()
+        if not replica.role.role_limits and not diagnosis.disrupted(pod)
+    )
+    return wanted > 0 and used + wanted > limit
+
+
+def _container_restarts(replicas: ReplicaStates) -> int:
+    restarts = 0
+    for replica, pod in replicas.alive:
+        is_retried = replica.role.on_failure not in (OnFailure.FAIL, OnFailure.CARRY_ON)
+        if pod.status.phase == "Running" and is_retried and not replica.role.role_limits:
+            restarts += sum(container.restart_count for container in pod.containers)
+    return restarts

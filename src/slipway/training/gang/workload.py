@@ -1,8 +1,8 @@
-"""What every kind of job does around the gang planner: its annotations, its pods' marks, its warnings."""
+"""What every kind of job does around the gang planner: reads its annotations, warns, and builds pods."""
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -13,10 +13,11 @@ from slipway.errors import Problem
 from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
 from slipway.kube.rules import containers_of
 from slipway.planning.observed import Observed
-from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event
+from slipway.planning.plan import MAX_WARNINGS, Event
 from slipway.training.gang.containers import add_env, keep_last_words
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
-from slipway.training.gang.planner import Decision, decide
+from slipway.training.gang.planner import decide
 from slipway.training.gang.probe_kills import with_probe_kills
 
 _LEFTOVERS = Event(
@@ -28,21 +29,28 @@ _LEFTOVERS = Event(
 
 
 def options_of(workload: Workload, observed: Observed) -> dict[str, str]:
+    """The job's annotations, over the operator's defaults for them."""
     return {**observed.settings.job_defaults, **workload.metadata.annotations}
 
 
 def with_options(gang: Gang, workload: Workload, observed: Observed) -> Gang:
+    """Apply the job's `slipway.dev/` annotations to its gang."""
     options = options_of(workload, observed)
     together = options.get(RESTART.key) == "gang"
-    peers = {role.name for role in gang.roles} - gang.preparations() if together else ()
+    roles = gang.roles
+    if together:
+        retried_alone = gang.preparations()
+        roles = [role if role.name in retried_alone else _restarting_with_its_peers(role) for role in roles]
+    clean_up = gang.clean_up
+    if clean_up == "None" and not observed.backend.keeps_pods:
+        # This backend cannot leave pods running, so the default applies.
+        clean_up = ""
     linger = options.get(LINGER.key)
-    # On one machine no pod can be kept running, since nothing outlives the command.
-    keeps_all_locally = not observed.backend.keeps_pods and gang.clean_up == "None"
     return dataclasses.replace(
         gang,
-        clean_up="" if keeps_all_locally else gang.clean_up,
+        clean_up=clean_up,
         linger_seconds=gang.linger_seconds if linger is None else _linger_seconds(linger),
-        roles=[_restarting_with_its_peers(role) if role.name in peers else role for role in gang.roles],
+        roles=roles,
         awaited=observed.awaited(workload),
         restarts_together=together,
         start_timeout=seconds_in(options.get(START_TIMEOUT.key, "")),
@@ -59,14 +67,17 @@ def _linger_seconds(written: str) -> int:
 
 
 def _restarting_with_its_peers(role: Role) -> Role:
-    by_code = role.on_failure is OnFailure.REPLACE_IF_KILLED
+    depends_on_exit_code = role.on_failure is OnFailure.REPLACE_IF_KILLED
     # A container that the kubelet restarted alone could not rejoin its peers.
     return dataclasses.replace(
-        role, on_failure=role.on_failure if by_code else OnFailure.REPLACE, pod_restart_policy="Never"
+        role,
+        on_failure=role.on_failure if depends_on_exit_code else OnFailure.REPLACE,
+        pod_restart_policy="Never",
     )
 
 
 def invalidity(workload: Workload, error: object) -> Event:
+    """The warning that a job's spec is invalid."""
     return Event(f"{workload.kind}FailedValidation", f"invalid: {error}", warning=True)
 
 
@@ -79,57 +90,66 @@ def run_gang(
     invalid: Event | None = None,
     pods: Mapping[str, Pod] | None = None,
 ) -> tuple[Decision, list[Event]]:
-    """Return the decision, with whatever stands in the job's way in its message, and the new warnings."""
-    # An invalid job that is under way is still judged, suspended and timed. Only new pods wait.
-    gang = dataclasses.replace(gang, awaited=invalid.message) if invalid else gang
+    """Run the planner for a job. Return its decision, and the warnings that have not been reported before."""
+    if invalid:
+        # An invalid job that is under way is still judged, suspended and timed. Only new pods wait.
+        gang = dataclasses.replace(gang, awaited=invalid.message)
     if observed.is_preview:
-        # With only files to go by, show the pods that would follow too.
-        gang = dataclasses.replace(
-            gang, roles=[dataclasses.replace(role, waits_for=()) for role in gang.roles], admission_wait=""
-        )
-    pods = observed.pods if pods is None else pods
+        # Nothing that a role waits for can happen in a preview, so every pod is shown at once.
+        roles = [dataclasses.replace(role, waits_for=()) for role in gang.roles]
+        gang = dataclasses.replace(gang, roles=roles, admission_wait="")
+    if pods is None:
+        pods = observed.pods
     if not progress.phase.finished or progress.job_state.lingering:
         pods = with_probe_kills(gang, pods, observed.lookup, workload.metadata.namespace)
     decision = decide(gang, progress, pods, observed.now, observed.log_activity)
-    warnings = [Event(each.reason, str(each), warning=True) for each in problems if each.warning]
+
+    warnings = _warnings(gang, decision, observed, problems, invalid)
+    job_state = replace(decision.job_state, warnings=tuple(warning.message for warning in warnings))
+    if obstacle := _obstacle(workload, observed, decision.phase, invalid):
+        job_state = replace(job_state, message=obstacle)
+        decision = dataclasses.replace(decision, runs_smoothly=False)
+    new_warnings = [warning for warning in warnings if warning.message not in progress.job_state.warnings]
+    return dataclasses.replace(decision, job_state=job_state), new_warnings
+
+
+def _warnings(
+    gang: Gang, decision: Decision, observed: Observed, problems: Iterable[Problem], invalid: Event | None
+) -> list[Event]:
+    warnings = [Event(problem.reason, str(problem), warning=True) for problem in problems if problem.warning]
     warnings = warnings[:MAX_WARNINGS]
     if decision.holds_resources:
         warnings.append(_LEFTOVERS)
     if late := decision.job_state.late_failure:
         warnings.append(Event("FailedAfterSuccess", f"The job succeeded, though {late}", warning=True))
-    warnings += filter(None, [invalid])
-    if (
-        observed.log_activity
-        and observed.log_activity.error
-        and (gang.stall_timeout or decision.job_state.lingering)
-    ):
-        message = f"silence cannot be noticed, since the logs cannot be read: {observed.log_activity.error}"
+    if invalid:
+        warnings.append(invalid)
+    logs = observed.log_activity
+    needs_logs = gang.stall_timeout or decision.job_state.lingering
+    if needs_logs and logs and logs.error:
+        message = f"silence cannot be noticed, since the logs cannot be read: {logs.error}"
         warnings.append(Event("LogsUnreadable", message, warning=True))
-    message = decision.job_state.message
-    if decision.phase is Phase.SUSPENDED and (queue := workload.metadata.labels.get(KUEUE_LABEL)):
-        message = f"waiting for Kueue to admit it from the queue {queue}; see `kubectl get workloads`"
-    if decision.phase in (Phase.NEW, Phase.ACTIVE) and (obstacle := invalid or observed.refusal):
-        message = obstacle.message
-    job_state = replace(
-        decision.job_state, message=message, warnings=tuple(each.message for each in warnings)
-    )
-    fresh = [each for each in warnings if each.message not in progress.job_state.warnings]
-    return dataclasses.replace(decision, job_state=job_state), fresh
+    return warnings
 
 
-def kept_pods(decision: Decision) -> Iterator[DesiredChild]:
-    stop = set(decision.stop)
-    return (DesiredChild(POD, name, stopped=name in stop) for name in decision.keep)
+def _obstacle(workload: Workload, observed: Observed, phase: Phase, invalid: Event | None) -> str:
+    """What holds the job up that the planner cannot know of. Empty if nothing does."""
+    if phase is Phase.SUSPENDED and (queue := workload.metadata.labels.get(KUEUE_LABEL)):
+        return f"waiting for Kueue to admit it from the queue {queue}; see `kubectl get workloads`"
+    if phase in (Phase.NEW, Phase.ACTIVE) and (cause := invalid or observed.refusal):
+        return cause.message
+    return ""
 
 
 def copy_of(template: Json) -> Json:
+    """A deep copy. Going through JSON is much faster than `copy.deepcopy`."""
     return msgspec.json.decode(msgspec.json.encode(template), type=Json)
 
 
 def pod_from(
     template: Json, workload: Workload, gang: Gang, replica: Replica, attempt: int, labels: Mapping[str, str]
 ) -> Json:
-    """Finish a copy of the role's template that its kind has wired."""
+    """Make a replica's pod from a copy of its role's template, to which its kind has added what it needs."""
     spec = template["spec"]
     written = template.get("metadata", {})
     spec["restartPolicy"] = replica.role.pod_restart_policy
@@ -137,7 +157,8 @@ def pod_from(
         # It would get the node's resolver, which knows none of its peers.
         spec["dnsPolicy"] = "ClusterFirstWithHostNet"
     for container in spec["containers"]:
-        # The kubelet keeps the log of only the last run that has ended, and a job's end stops one more.
+        # The kubelet keeps only the log of the last run that has ended. Stopping the pod at the job's end
+        # ends one more run, and the failed run's log is lost.
         if container["name"] == replica.role.main_container and spec["restartPolicy"] != "Never":
             keep_last_words(container)
     if gang.restarts_together or gang.stall_timeout:

@@ -41,14 +41,14 @@ def check_job(job: Job[Spec]) -> Iterator[Problem]:
         yield from _check_template(job, role)
     if job.roles.keys() & set(job.framework.roles) and not job.framework.success(job):
         cause = f"with no {job.framework.lead(job)} replica, the job can never succeed"
-        yield Problem(roles_path, cause, "add one", True, "NoLeadReplica")
+        yield Problem(roles_path, cause, "add one", warning=True, reason="NoLeadReplica")
     yield from job.framework.check(job)
 
 
 def _check_options(job: Job[Spec]) -> Iterator[Problem]:
     annotations = job.workload.metadata.annotations
     honoured = [
-        each for each in (*JOB_OPTIONS, AFTER) if each != SERVICES or job.framework.has_replica_services
+        option for option in (*JOB_OPTIONS, AFTER) if option != SERVICES or job.framework.has_replica_services
     ]
     yield from check_job_annotations(annotations, honoured)
     policy = job.spec.run_policy.clean_pod_policy
@@ -74,7 +74,7 @@ def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:
             cause = (
                 f"{framework.kind} has no role named {quoted(written)}: it gets pods, but cannot end the job"
             )
-            yield Problem(path, cause, suggest(written, framework.roles), True, "UnknownRole")
+            yield Problem(path, cause, suggest(written, framework.roles), warning=True, reason="UnknownRole")
         else:
             yield Problem(
                 path,
@@ -102,17 +102,25 @@ def _check_template(job: Job[Spec], role: str) -> Iterator[Problem]:
     if spec.get("restartPolicy") not in (None, "", job.restart_policy(role)):
         cause = f"is overridden by the role's restartPolicy, {job.restart_policy(role)}"
         remedy = "move it up, beside `replicas`"
-        yield Problem((*path, "spec", "restartPolicy"), cause, remedy, True, "SetPodTemplateRestartPolicy")
+        yield Problem(
+            (*path, "spec", "restartPolicy"),
+            cause,
+            remedy,
+            warning=True,
+            reason="SetPodTemplateRestartPolicy",
+        )
 
 
 def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
     """Return the CEL rules for the whole object, and those for its spec."""
     roles = f"self.{framework.roles_key}"
     count = f"self.spec.{framework.roles_key}[r].?replicas.orValue(1)"
+    # Of the highest index, which is one less than the count.
     digits = f"({count} > 1000 ? 4 : {count} > 100 ? 3 : {count} > 10 ? 2 : 1)"
-    index = (
-        f"(r in {list(framework.unnumbered)} ? 0 : 1 + {digits})" if framework.unnumbered else f"1 + {digits}"
-    )
+    # The lengths of the two parts of a pod's name: NAME-ROLE is the stem, and -INDEX follows it.
+    index = f"1 + {digits}"
+    if framework.unnumbered:
+        index = f"(r in {list(framework.unnumbered)} ? 0 : {index})"
     stem = "size(self.metadata.name) + size(r) + 1"
     # Most names fit any index, and are let through before the costlier count.
     fits = f"{stem} + 5 <= {MAX_NAME} || {stem} + {index} <= {MAX_NAME}"
@@ -137,7 +145,10 @@ def server_rules(framework: Framework[Spec]) -> tuple[list[Json], list[Json]]:
 
 
 def require_containers(crd: Json, framework: Framework[Spec]) -> None:
-    """Put these rules deep in the schema. One that walks there from the spec slows every write of a job."""
+    """Add to the CRD the rules that each role has a main container, and each container an image.
+
+    They lie deep in the schema, because a rule that walks there from the spec slows every write of a job.
+    """
     spec = crd["spec"]["versions"][-1]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     template = spec["properties"][framework.roles_key]["additionalProperties"]["properties"]["template"]
     pod = template["properties"]["spec"]
@@ -145,8 +156,8 @@ def require_containers(crd: Json, framework: Framework[Spec]) -> None:
     main = framework.main_container
     for schema, field in ((template, "spec"), (pod, "containers"), (containers["items"], "image")):
         schema["required"] = sorted({*schema.get("required", ()), field})
-    containers["x-kubernetes-validations"] = [
-        rule(f"self.exists(c, c.name == '{main}')", f"every role needs a container named {main}")
-        if main
-        else rule("size(self) > 0", "every role needs a container")
-    ]
+    if main:
+        required = rule(f"self.exists(c, c.name == '{main}')", f"every role needs a container named {main}")
+    else:
+        required = rule("size(self) > 0", "every role needs a container")
+    containers["x-kubernetes-validations"] = [required]

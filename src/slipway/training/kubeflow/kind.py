@@ -19,11 +19,11 @@ from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild, Event, Plan
 from slipway.planning.summary import State, Summary
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase
-from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
-from slipway.training.gang.verdict import SUCCEEDED
-from slipway.training.gang.workload import invalidity, kept_pods, options_of, run_gang, with_options
+from slipway.training.gang.results import is_routine, kept_pods, plan_from, summary_from, trouble_events
+from slipway.training.gang.workload import invalidity, options_of, run_gang, with_options
 from slipway.training.kubeflow import conditions
 from slipway.training.kubeflow.checks import check_job, require_containers, server_rules
 from slipway.training.kubeflow.framework import JOB_NAME_LABEL, Framework, Placement, Spec
@@ -33,6 +33,8 @@ from slipway.training.kubeflow.wired_checks import check_env_from, check_wired_p
 
 @dataclass(frozen=True)
 class KubeflowKind(Generic[Spec]):
+    """The `Kind` of one framework's jobs, such as PyTorchJob. Its methods are described on `Kind`."""
+
     framework: Framework[Spec]
     children: Sequence[Resource] = (*GROUPS, SERVICE, POD, AUTOSCALER)
     child_label: str = JOB_NAME_LABEL
@@ -90,58 +92,42 @@ class KubeflowKind(Generic[Spec]):
             yield Template(job.path(name, "template", "spec"), spec, job.main_name(name), job.count(name))
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
-        old = msgspec.convert(workload.status, JobStatus)
         try:
             job = self.job(workload)
         except msgspec.ValidationError as error:
             # Stored under another operator's laxer schema.
             return self._only_say(workload, observed, invalidity(workload, f"spec: {error}"))
+        old = msgspec.convert(workload.status, JobStatus)
         if job.spec.run_policy.managed_by not in OWN_MANAGERS:
             return Plan(workload.status)
-        observed = (
-            dataclasses.replace(observed, refusal=job.explain(observed.refusal))
-            if observed.refusal
-            else observed
-        )
+        if observed.refusal:
+            observed = dataclasses.replace(observed, refusal=job.explain(observed.refusal))
+
+        # Translate the job into a gang, and check it.
         gang = with_options(job.gang(observed), workload, observed)
-        problems = [*check_job(job), *job.check_scheduling(gang, observed)]
-        if all(each.warning for each in problems):
-            problems += check_wired_pods(job, gang, observed)
-        invalid = next((invalidity(workload, each) for each in problems if not each.warning), None)
+        problems = _all_problems(job, gang, observed)
+        invalid = next((invalidity(workload, problem) for problem in problems if not problem.warning), None)
         group = None if invalid else job.pod_group(gang, observed)
-        gang, progress, pods = job.take_over(
-            old,
-            dataclasses.replace(gang, admission_wait=job.admission_wait(group, observed)) if group else gang,
-            observed,
-        )
+        if group:
+            gang = dataclasses.replace(gang, admission_wait=job.admission_wait(group, observed))
+
+        # Decide.
+        gang, progress, pods = job.take_over(old, gang, observed)
         decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid, pods)
         if progress.phase in (Phase.NEW, Phase.SUSPENDED):
-            shared = options_of(workload, observed).get(SERVICES.key) == "shared"
-            decision = dataclasses.replace(
-                decision, job_state=replace(decision.job_state, shared_service=shared)
-            )
+            decision = _choose_services(decision, workload, observed)
+
+        # Translate the decision back into a status, children and events.
         new = job.status(old, decision, observed.now)
-        placement = Placement(
-            job, observed, decision.job_state.attempt, decision.job_state.shared_service, group
-        )
         if invalid:
             children = [*job.kept(decision, observed), *kept_pods(decision)]
         else:
+            job_state = decision.job_state
+            placement = Placement(job, observed, job_state.attempt, job_state.shared_service, group)
             children = list(_children(job, placement, gang, decision))
-        events = [*warnings, *conditions.events(old, new, decision)]
-        return Plan(
-            to_json(new),
-            children,
-            events,
-            decision.wake_at,
-            decision.expired,
-            decision.hopeless,
-            logs_to_check=decision.logs_to_check,
-            absent=decision.absent,
-            routine=decision.phase is Phase.ACTIVE
-            and not (events or observed.refusal)
-            and _only_progress(old, new),
-        )
+        events = [*warnings, *conditions.events(old, new, decision), *trouble_events(decision, old)]
+        routine = is_routine(decision, observed, events, old, new, counts_field="replica_statuses")
+        return plan_from(decision, to_json(new), children, events, routine=routine)
 
     def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
         return self._only_say(workload, observed, Event("ComponentRemoved", why, warning=True))
@@ -149,27 +135,24 @@ class KubeflowKind(Generic[Spec]):
     def summarize(self, workload: Workload) -> Summary:
         status = msgspec.convert(workload.status, JobStatus)
         phase = conditions.read_progress(status).phase
-        first = status.slipway.first_failure
-        end = status.completion_time
-        # Another controller may have added conditions of its own.
-        states = [each for each in status.conditions if each.status == "True" and each.type in list(State)]
+        # Another controller may have added conditions of its own, which name no state.
+        states = [
+            entry for entry in status.conditions if entry.status == "True" and entry.type in list(State)
+        ]
         last = states[-1] if states else None
-        counts = status.replica_statuses.values()
-        good = sum(each.succeeded + (0 if phase.finished else each.active) for each in counts)
-        return Summary(
+        healthy = sum(counts.succeeded for counts in status.replica_statuses.values())
+        if not phase.finished:
+            healthy += sum(counts.active for counts in status.replica_statuses.values())
+        return summary_from(
+            status,
+            phase,
             state=State(last.type) if last else State.NEW,
-            message=status.slipway.message or (last.message if last else "no operator has looked at it yet"),
-            replicas=f"{good}/{self._size(workload)}",
-            finished=phase.finished,
-            failed=phase is Phase.FAILED,
-            first_failure=first,
-            fatal_failure=status.slipway.fatal_failure,
-            seconds=(end - status.start_time).total_seconds() if end and status.start_time else None,
-            lingering=status.slipway.lingering,
-            plain_success=status.slipway.message == SUCCEEDED,
+            replicas=f"{healthy}/{self._size(workload)}",
+            last_condition=last.message if last else None,
         )
 
     def job(self, workload: Workload) -> Translation[Spec]:
+        """Parse the workload's spec. Raises msgspec.ValidationError if a field has the wrong type."""
         return Translation(self.framework, workload, msgspec.convert(workload.spec, self.framework.spec))
 
     def _size(self, workload: Workload) -> int | str:
@@ -179,6 +162,7 @@ class KubeflowKind(Generic[Spec]):
             return "?"
 
     def _only_say(self, workload: Workload, observed: Observed, event: Event) -> Plan:
+        """A plan that puts the event's message in the status, and touches no child."""
         old = msgspec.convert(workload.status, JobStatus)
         managed_by = workload.spec.get("runPolicy", {}).get("managedBy", "")
         if conditions.read_progress(old).phase.finished or managed_by not in OWN_MANAGERS:
@@ -190,21 +174,29 @@ class KubeflowKind(Generic[Spec]):
         return Plan(to_json(status), events=[event])
 
 
-def _only_progress(old: JobStatus, new: JobStatus) -> bool:
-    job_state = replace(new.slipway, message=old.slipway.message)
-    return old == replace(new, replica_statuses=old.replica_statuses, slipway=job_state)
+def _all_problems(job: Translation[Spec], gang: Gang, observed: Observed) -> list[Problem]:
+    problems = [*check_job(job), *job.check_scheduling(gang, observed)]
+    # Pods can be built for a trial only from a valid spec.
+    if all(problem.warning for problem in problems):
+        problems += check_wired_pods(job, gang, observed)
+    return problems
+
+
+def _choose_services(decision: Decision, workload: Workload, observed: Observed) -> Decision:
+    """Store whether the replicas share one Service. Their DNS names depend on it for the whole attempt."""
+    shared = options_of(workload, observed).get(SERVICES.key) == "shared"
+    return dataclasses.replace(decision, job_state=replace(decision.job_state, shared_service=shared))
 
 
 def _children(
     job: Translation[Spec], placement: Placement[Spec], gang: Gang, decision: Decision
 ) -> Iterator[DesiredChild]:
-    under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
-    if placement.group and (under_way or (decision.phase is Phase.NEW and not gang.awaited)):
-        yield placement.group.wanted(placement.observed)
+    awaits_only_the_scheduler = decision.phase is Phase.NEW and not gang.awaited
+    if placement.group and (decision.phase.under_way or awaits_only_the_scheduler):
+        yield placement.group.as_child(placement.observed)
     yield from job.support(placement, gang, decision)
     yield from kept_pods(decision)
-    yield from (
-        DesiredChild(POD, each.name, partial(job.pod, placement, gang, each)) for each in decision.start
-    )
-    if under_way:
+    for replica in decision.start:
+        yield DesiredChild(POD, replica.name, partial(job.pod, placement, gang, replica))
+    if decision.phase.under_way:
         yield from job.framework.extra_children(job)

@@ -7,16 +7,16 @@ from slipway.errors import Problem
 from slipway.kube.objects import Json
 from slipway.training.gang.containers import add_env
 from slipway.training.gang.model import Replica
-from slipway.training.kubeflow.framework import Framework, Job, Placement, first_role
+from slipway.training.kubeflow.framework import Framework, Job, Placement, Wiring, first_role
 
 _OWN_ADDRESS = {"fieldRef": {"fieldPath": "status.podIP"}}
 
 
-def _wire(pod: Json, placement: Placement[PaddleJobSpec], me: Replica) -> None:
+def _wire(pod: Json, placement: Placement[PaddleJobSpec], replica: Replica) -> None:
     job = placement.job
-    lead_role = first_role(placement.job)
+    lead_role = first_role(job)
     lead = placement.address(lead_role, 0)
-    leads = (me.role.name, me.number) == (lead_role, 0)
+    leads = replica.role.name == lead_role and replica.number == 0
     env: dict[str, object] = {"PYTHONUNBUFFERED": 1, "PADDLE_JOB_ID": job.name, "PADDLE_NNODES": job.size}
     if leads:
         # The launcher takes the lead only if the address that it is given is its own.
@@ -24,7 +24,7 @@ def _wire(pod: Json, placement: Placement[PaddleJobSpec], me: Replica) -> None:
     else:
         env["PADDLE_MASTER"] = str(lead)
     if lead_role == "Master":
-        env["PADDLE_SERVER_NUM" if me.role.name == "Master" else "PADDLE_TRAINER_NUM"] = "1"
+        env["PADDLE_SERVER_NUM" if replica.role.name == "Master" else "PADDLE_TRAINER_NUM"] = "1"
     if not placement.observed.backend.has_pod_network:
         env["POD_IP"] = lead.host
     for container in pod["containers"]:
@@ -41,10 +41,8 @@ PADDLE = Framework(
     spec=PaddleJobSpec,
     roles=("Master", "Worker"),
     main_container="paddle",
-    port_name="master",
-    port=36543,
     restart_policy="OnFailure",
-    wire=_wire,
+    wiring=Wiring(port_name="master", port=36543, wire=_wire),
     check=_check,
     scalable=True,
     labels_lead_worker=False,

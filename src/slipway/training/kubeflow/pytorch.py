@@ -10,7 +10,7 @@ from slipway.kube.objects import AUTOSCALER, Json
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import add_env, init_container
 from slipway.training.gang.model import Goal, Need, Replica
-from slipway.training.kubeflow.framework import Framework, Job, Placement, first_role
+from slipway.training.kubeflow.framework import Framework, Job, Placement, Wiring, first_role
 
 PyTorchJob = Job[PyTorchJobSpec]
 
@@ -40,19 +40,21 @@ def _success(job: PyTorchJob) -> list[list[Goal]]:
 
 
 def _bounds(job: PyTorchJob, elastic: ElasticPolicy) -> tuple[int, int]:
+    """The fewest and the most nodes of an elastic job."""
     low = elastic.min_replicas or elastic.max_replicas or job.count("Worker")
     return low, elastic.max_replicas or low
 
 
-def _wire(pod: Json, placement: Placement[PyTorchJobSpec], me: Replica) -> None:
+def _wire(pod: Json, placement: Placement[PyTorchJobSpec], replica: Replica) -> None:
     job = placement.job
-    elastic = placement.job.spec.elastic_policy
+    elastic = job.spec.elastic_policy
     processes = job.spec.nproc_per_node
     env: dict[str, object] = {"PYTHONUNBUFFERED": 1}
     defaults = ["PYTHONUNBUFFERED"]
     if "Master" in job.roles:
         host, port = placement.address("Master", 0)
-        rank = me.number + (me.role.name == "Worker")
+        # Rank 0 is the Master's.
+        rank = replica.number + 1 if replica.role.name == "Worker" else replica.number
         env |= {"MASTER_PORT": port, "PET_MASTER_PORT": port, "MASTER_ADDR": host, "PET_MASTER_ADDR": host}
         env |= {"WORLD_SIZE": job.size * (int(processes) if processes.isdecimal() else 1)}
         env |= {"RANK": rank, "PET_NODE_RANK": rank}
@@ -79,13 +81,14 @@ def _elastic_env(placement: Placement[PyTorchJobSpec], elastic: ElasticPolicy) -
         "PET_MAX_RESTARTS": elastic.max_restarts,
         "PET_NPROC_PER_NODE": elastic.n_proc_per_node,
         "PET_RDZV_ID": elastic.rdzv_id or None,
-        "PET_RDZV_CONF": ",".join(f"{each.key}={each.value}" for each in elastic.rdzv_conf) or None,
+        "PET_RDZV_CONF": ",".join(f"{setting.key}={setting.value}" for setting in elastic.rdzv_conf) or None,
         "PET_STANDALONE": 1 if elastic.standalone else None,
     }
     return {name: value for name, value in env.items() if value is not None}
 
 
 def _wait_for(host: str, pod: Json, placement: Placement[PyTorchJobSpec]) -> Json:
+    """An init container that waits until the Master's DNS name resolves."""
     settings = placement.observed.settings
     container = init_container(INIT_CONTAINER, settings.pytorch_init_image, placement.job.main_container(pod))
     tries = str(settings.pytorch_init_tries)
@@ -115,7 +118,7 @@ def _autoscaler(job: PyTorchJob) -> Iterator[DesiredChild]:
 
 def _check(job: PyTorchJob) -> Iterator[Problem]:
     spec = job.spec
-    elastic = job.spec.elastic_policy
+    elastic = spec.elastic_policy
     if "Master" in job.roles and job.count("Master") != 1:
         yield Problem(
             job.path("Master", "replicas"), "a job has exactly one Master", "use 1, and add Workers"
@@ -126,28 +129,30 @@ def _check(job: PyTorchJob) -> Iterator[Problem]:
     if spec.nproc_per_node and not re.fullmatch(r"[1-9][0-9]{0,5}|[a-z]+", spec.nproc_per_node):
         remedy = 'write a count such as "2", or auto, cpu or gpu'
         yield Problem(("spec", "nprocPerNode"), "torchrun would not understand this", remedy)
-    if elastic is None:
-        if "Master" not in job.roles and job.size > 1:
-            cause = "with no Master and no elasticPolicy, workers are told no address and no rank"
-            yield Problem(job.path("Worker"), cause, "add one, unless they work alone", True, "NoRendezvous")
-        return
+    if elastic is not None:
+        yield from _check_elastic(job, elastic)
+    elif "Master" not in job.roles and job.size > 1:
+        cause = "with no Master and no elasticPolicy, workers are told no address and no rank"
+        remedy = "add one, unless they work alone"
+        yield Problem(job.path("Worker"), cause, remedy, warning=True, reason="NoRendezvous")
+
+
+def _check_elastic(job: PyTorchJob, elastic: ElasticPolicy) -> Iterator[Problem]:
     path = ("spec", "elasticPolicy")
     if "Worker" not in job.roles:
         yield Problem(path, "needs a Worker role, which holds the rendezvous", "add one")
-    if (bounds := _bounds(job, elastic))[0] > bounds[1]:
-        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {bounds[1]}")
-    elif not elastic.metrics and 0 < job.size < bounds[0]:
+    low, high = _bounds(job, elastic)
+    if low > high:
+        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {high}")
+    elif not elastic.metrics and 0 < job.size < low:
         cause = f"is above the {job.size} replicas, so the rendezvous cannot complete"
-        yield Problem((*path, "minReplicas"), cause, "lower it, or add Workers", True, "NoRendezvous")
+        remedy = "lower it, or add Workers"
+        yield Problem((*path, "minReplicas"), cause, remedy, warning=True, reason="NoRendezvous")
     if elastic.n_proc_per_node:
-        cause = "is set together with spec.nprocPerNode" if spec.nproc_per_node else "is deprecated"
-        yield Problem(
-            (*path, "nProcPerNode"),
-            cause,
-            "use only spec.nprocPerNode",
-            not spec.nproc_per_node,
-            "Deprecated",
-        )
+        has_both = bool(job.spec.nproc_per_node)
+        cause = "is set together with spec.nprocPerNode" if has_both else "is deprecated"
+        remedy = "use only spec.nprocPerNode"
+        yield Problem((*path, "nProcPerNode"), cause, remedy, warning=not has_both, reason="Deprecated")
 
 
 _ROLES = "self.pytorchReplicaSpecs"
@@ -157,13 +162,15 @@ PYTORCH = Framework(
     spec=PyTorchJobSpec,
     roles=("Master", "Worker"),
     main_container="pytorch",
-    port_name="pytorchjob-port",
-    port=23456,
-    port_variables=["MASTER_PORT", "PET_MASTER_PORT"],
-    awaited_role=_awaited_role,
     restart_policy="OnFailure",
+    wiring=Wiring(
+        port_name="pytorchjob-port",
+        port=23456,
+        wire=_wire,
+        port_variables=["MASTER_PORT", "PET_MASTER_PORT"],
+        awaited_role=_awaited_role,
+    ),
     success=_success,
-    wire=_wire,
     check=_check,
     rules=(
         rule(

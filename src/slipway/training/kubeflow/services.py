@@ -11,11 +11,12 @@ from slipway.training.kubeflow.framework import Placement, Spec
 
 
 def services(placement: Placement[Spec], gang: Gang) -> Iterator[DesiredChild]:
+    """One Service for each replica, or one that they all share."""
     job = placement.job
     if placement.shared_service:
         yield DesiredChild(SERVICE, job.name, partial(_service, placement, job.name, job.labels, []))
         return
-    awaited_role = job.framework.awaited_role(placement)
+    awaited_role = job.wiring.awaited_role(placement)
     for replica in gang.replicas():
         if replica.role.name == awaited_role:
             yield _awaited_service(placement, replica)
@@ -24,7 +25,7 @@ def services(placement: Placement[Spec], gang: Gang) -> Iterator[DesiredChild]:
 
 
 def _awaited_service(placement: Placement[Spec], replica: Replica) -> DesiredChild:
-    """Its name resolves once its main container runs, and not while it is still fetching its data."""
+    """A Service whose name resolves once the main container runs, and not during its init containers."""
     pod = placement.observed.pods.get(replica.name)
     runs = pod is not None and main_status(replica.role, pod).state.running is not None
     manifest = _replica_service(placement, replica)

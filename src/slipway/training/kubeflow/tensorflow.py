@@ -1,6 +1,6 @@
 """TFJob: every replica type, both success policies, and dynamic workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -10,7 +10,7 @@ from slipway.kube.crds import rule
 from slipway.kube.objects import Json
 from slipway.training.gang.containers import add_env
 from slipway.training.gang.model import Goal, Need, Replica
-from slipway.training.kubeflow.framework import Framework, Job, Placement
+from slipway.training.kubeflow.framework import Framework, Job, Placement, Wiring
 
 TFJob = Job[TFJobSpec]
 
@@ -23,45 +23,46 @@ def _lead(job: TFJob) -> str:
 
 def _success(job: TFJob) -> list[list[Goal]]:
     lead = _lead(job)
+    if not job.count(lead):
+        return []
     first_is_enough = lead == "Worker" and job.spec.success_policy != "AllWorkers"
-    return (
-        [[Goal(lead, Need.FIRST_SUCCEEDED if first_is_enough else Need.ALL_SUCCEEDED)]]
-        if job.count(lead)
-        else []
-    )
+    return [[Goal(lead, Need.FIRST_SUCCEEDED if first_is_enough else Need.ALL_SUCCEEDED)]]
 
 
-def _wire(pod: Json, placement: Placement[TFJobSpec], me: Replica) -> None:
+def _wire(pod: Json, placement: Placement[TFJobSpec], replica: Replica) -> None:
     job = placement.job
-    domain = placement.observed.settings.cluster_domain
     if sum(map(job.count, _ROLES)) == 1:
+        # A job of one replica is not distributed, and gets no TF_CONFIG.
         return
-    suffix = f".{job.workload.metadata.namespace}.svc" + (f".{domain}" if domain else "")
-
-    def addresses(role: str, numbers: range | list[int]) -> list[str]:
-        return [str(placement.address(role, number, suffix=suffix)) for number in numbers]
-
-    role = me.role.name
-    task = {"type": me.role.name.lower(), "index": me.number}
-    config: Json
-    if not job.spec.enable_dynamic_worker:
-        cluster = {
-            name.lower(): addresses(name, range(job.count(name))) for name in sorted(job.roles, key=str.lower)
-        }
-        config = {"cluster": cluster, "task": task, "environment": "cloud"}
-    elif role == "Worker":
-        # No worker knows another, so that they can come and go.
-        servers = addresses("PS", range(job.count("PS"))) if "PS" in job.roles else None
-        config = {
-            "cluster": {"worker": {me.number: addresses(role, [me.number])[0]}, "ps": servers},
-            "task": task,
-        }
+    task = {"type": replica.role.name.lower(), "index": replica.number}
+    if job.spec.enable_dynamic_worker:
+        config: Json = {"cluster": _sparse_cluster(placement, replica), "task": task}
     else:
-        config = {
-            "cluster": {"worker": {}, "ps": addresses(role, [me.number] if role == "PS" else [])},
-            "task": task,
-        }
+        config = {"cluster": _whole_cluster(placement), "task": task, "environment": "cloud"}
     add_env(job.main_container(pod), {"TF_CONFIG": msgspec.json.encode(config).decode()})
+
+
+def _whole_cluster(placement: Placement[TFJobSpec]) -> Json:
+    job = placement.job
+    roles = sorted(job.roles, key=str.lower)
+    return {role.lower(): _addresses(placement, role, range(job.count(role))) for role in roles}
+
+
+def _sparse_cluster(placement: Placement[TFJobSpec], replica: Replica) -> Json:
+    """No worker is told of another, so that workers can come and go."""
+    job = placement.job
+    role = replica.role.name
+    if role == "Worker":
+        servers = _addresses(placement, "PS", range(job.count("PS"))) if "PS" in job.roles else None
+        return {"worker": {replica.number: _addresses(placement, role, [replica.number])[0]}, "ps": servers}
+    return {"worker": {}, "ps": _addresses(placement, role, [replica.number]) if role == "PS" else []}
+
+
+def _addresses(placement: Placement[TFJobSpec], role: str, numbers: Iterable[int]) -> list[str]:
+    suffix = f".{placement.job.workload.metadata.namespace}.svc"
+    if domain := placement.observed.settings.cluster_domain:
+        suffix += f".{domain}"
+    return [str(placement.address(role, number, suffix=suffix)) for number in numbers]
 
 
 def _check(job: TFJob) -> Iterator[Problem]:
@@ -77,12 +78,10 @@ TENSORFLOW = Framework(
     spec=TFJobSpec,
     roles=_ROLES,
     main_container="tensorflow",
-    port_name="tfjob-port",
-    port=2222,
     restart_policy="Never",
+    wiring=Wiring(port_name="tfjob-port", port=2222, wire=_wire),
     lead=_lead,
     success=_success,
-    wire=_wire,
     check=_check,
     rules=(
         rule(

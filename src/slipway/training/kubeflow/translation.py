@@ -20,8 +20,8 @@ from slipway.kube.objects import (
 )
 from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, OnFailure, Phase, Replica, Role, StoredProgress
-from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS, PodGroup, group_of
 from slipway.training.gang.workload import copy_of, pod_from
 from slipway.training.kubeflow import torchrun
@@ -35,14 +35,19 @@ _ON_FAILURE = {
     "Always": OnFailure.REPLACE,
     "ExitCode": OnFailure.REPLACE_IF_KILLED,
 }
+# The fields of `schedulingPolicy` that each kind of PodGroup has no place for.
 _IGNORED = {VOLCANO_GROUP: ["scheduleTimeoutSeconds"], COSCHEDULING_GROUP: ["queue", "priorityClass"]}
 _POLICY = ("spec", "runPolicy", "schedulingPolicy")
 
 
 class Translation(Job[Spec]):
-    """The MPIJobs override what they do differently."""
+    """Translates one job into a gang, and the planner's decision back into children and a status.
+
+    The two versions of MPIJob override the methods in which they differ from the other kinds.
+    """
 
     def template(self, role: str, observed: Observed) -> Json:
+        """The pod template of a role on this backend."""
         return self.roles[role].template
 
     def role(self, name: str, observed: Observed) -> Role:
@@ -75,65 +80,77 @@ class Translation(Job[Spec]):
     def take_over(
         self, old: JobStatus, gang: Gang, observed: Observed
     ) -> tuple[Gang, StoredProgress, Mapping[str, Pod]]:
-        """Say how things stand, whichever operator began them."""
+        """The gang, progress and pods to plan from. Another operator may have started the job."""
         return gang, read_progress(old), observed.pods
 
     def explain(self, refusal: Refusal) -> Refusal:
+        """Add to the API server's refusal any advice that is special to this kind."""
         return refusal
 
     def pod_group(self, gang: Gang, observed: Observed) -> PodGroup | None:
+        """The job's PodGroup, if the operator was told of a gang scheduler."""
         if not observed.settings.gang_scheduler:
             return None
         policy = self.spec.run_policy.scheduling_policy or SchedulingPolicy()
         roles = [role for role in gang.roles if not role.waits_for]
-        least = policy.min_available
-        if least is not None and len(roles) < len(gang.roles):
-            least = min(least, sum(len(role.pods) for role in roles))
+        min_member = policy.min_available
+        if min_member is not None and len(roles) < len(gang.roles):
+            min_member = min(min_member, sum(len(role.pods) for role in roles))
         return PodGroup(
             self.workload,
             group_of(observed.settings.gang_scheduler),
             self.labels,
             roles,
-            least,
+            min_member,
             policy.min_resources,
             policy.queue,
             policy.priority_class,
             policy.schedule_timeout_seconds,
-            annotations={k: v for k, v in self.workload.metadata.annotations.items() if k != LAST_APPLIED},
+            annotations={
+                key: value for key, value in self.workload.metadata.annotations.items() if key != LAST_APPLIED
+            },
         )
 
     def admission_wait(self, group: PodGroup, observed: Observed) -> str:
         return group.admission_wait(observed)
 
     def check_scheduling(self, gang: Gang, observed: Observed) -> Iterator[Problem]:
+        """Warn of what the job asks for that the operator's gang scheduler will not honour."""
         policy = self.spec.run_policy.scheduling_policy
         group = self.pod_group(gang, observed)
-        if policy and not group:
-            cause = "has no effect unless the operator makes PodGroups"
-            yield Problem(_POLICY, cause, "start it with --gang-scheduler-name", warning=True)
-        elif policy and group and group.min_member != policy.min_available:
+        if not group:
+            if policy:
+                cause = "has no effect unless the operator makes PodGroups"
+                yield Problem(_POLICY, cause, "start it with --gang-scheduler-name", warning=True)
+            return
+        scheduler = self._scheduler(observed)
+        if policy:
+            yield from self._check_scheduling_policy(policy, group, scheduler)
+        for name, role in self.roles.items():
+            if role.template.get("spec", {}).get("schedulerName", "") not in ("", scheduler):
+                cause = f"is not {scheduler}, which places the job's PodGroup"
+                path = self.path(name, "template", "spec", "schedulerName")
+                yield Problem(path, cause, "remove it", warning=True, reason="SetPodTemplateSchedulerName")
+
+    def _check_scheduling_policy(
+        self, policy: SchedulingPolicy, group: PodGroup, scheduler: str
+    ) -> Iterator[Problem]:
+        if group.min_member != policy.min_available:
             cause = "counts a launcher that is made only when the workers are ready"
             yield Problem((*_POLICY, "minAvailable"), cause, f"{group.min_member} is used", warning=True)
-        elif policy and group and (policy.min_available or 0) > self.size:
+        elif (policy.min_available or 0) > self.size:
             cause = f"is above the {self.size} replicas, so the group can never be placed"
             yield Problem((*_POLICY, "minAvailable"), cause, "lower it", warning=True)
-        for key in (
-            (each for each in to_json(policy) if each in _IGNORED[group.resource]) if policy and group else ()
-        ):
-            yield Problem(
-                (*_POLICY, key), f"has no effect under {self._scheduler(observed)}", "remove it", True
-            )
-        for name, role in self.roles.items() if group else ():
-            if role.template.get("spec", {}).get("schedulerName", "") not in ("", self._scheduler(observed)):
-                cause = f"is not {self._scheduler(observed)}, which places the job's PodGroup"
-                path = self.path(name, "template", "spec", "schedulerName")
-                yield Problem(path, cause, "remove it", True, "SetPodTemplateSchedulerName")
+        for key in to_json(policy):
+            if key in _IGNORED[group.resource]:
+                yield Problem((*_POLICY, key), f"has no effect under {scheduler}", "remove it", warning=True)
 
     def _scheduler(self, observed: Observed) -> str:
         name = observed.settings.gang_scheduler
         return "volcano" if group_of(name) == VOLCANO_GROUP else name
 
     def schedule(self, template: Json, group: PodGroup, role: str, observed: Observed) -> None:
+        """Hand a pod to the gang scheduler."""
         group.enrol(template)
         template["spec"]["schedulerName"] = template["spec"].get("schedulerName") or self._scheduler(observed)
         if group.resource == VOLCANO_GROUP:
@@ -141,22 +158,26 @@ class Translation(Job[Spec]):
 
     def support(self, placement: Placement[Spec], gang: Gang, decision: Decision) -> Iterator[DesiredChild]:
         """The children that must exist before any pod."""
-        if decision.phase.finished:
-            # A Service goes with its pod, and the shared one with the last pod.
-            names = [*decision.keep, self.name] if decision.keep else []
-            everything = placement.observed.children.get(SERVICE, {})
-            deletes_pods = gang.clean_up in ("Running", "All")
-            yield from (DesiredChild(SERVICE, name) for name in (names if deletes_pods else everything))
-        elif decision.phase not in (Phase.NEW, Phase.SUSPENDED):
+        if decision.phase.under_way:
             yield from services(placement, gang)
+        elif decision.phase.finished:
+            names = list(placement.observed.children.get(SERVICE, {}))
+            if gang.clean_up in ("Running", "All"):
+                # A Service is deleted with its pod, and the shared one with the last pod.
+                names = [*decision.keep, self.name] if decision.keep else []
+            yield from (DesiredChild(SERVICE, name) for name in names)
 
     def kept(self, decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
-        """In place of `support`, while the spec is invalid: what its pods already have."""
-        spent = (POD, *GROUPS) if decision.phase.finished else (POD,)
-        for resource in (each for each in observed.children if each not in spent and decision.keep):
-            yield from (DesiredChild(resource, name) for name in observed.children[resource])
+        """In place of `support` while the spec is invalid: keep what the remaining pods already have."""
+        if not decision.keep:
+            return
+        excluded = (POD, *GROUPS) if decision.phase.finished else (POD,)
+        for resource, names in observed.children.items():
+            if resource not in excluded:
+                yield from (DesiredChild(resource, name) for name in names)
 
     def pod(self, placement: Placement[Spec], gang: Gang, replica: Replica) -> Json:
+        """The manifest of one replica's pod."""
         template = copy_of(replica.role.template)
         role = replica.role.name
         spec = template["spec"]
@@ -168,30 +189,33 @@ class Translation(Job[Spec]):
         return pod_from(template, self.workload, gang, replica, placement.attempt, self.pod_labels(replica))
 
     def wire(self, pod: Json, placement: Placement[Spec], replica: Replica) -> None:
+        """Add to a pod's spec what its replica needs to find its peers."""
         self.main_container(pod)["ports"] = self.ports(replica.role.name)
         if placement.shared_service:
             pod |= {"hostname": replica.name, "subdomain": self.name}
-        self.framework.wire(pod, placement, replica)
+        self.wiring.wire(pod, placement, replica)
 
     def pod_labels(self, replica: Replica) -> dict[str, str]:
+        labels = self.replica_labels(replica)
         role = replica.role.name
-        leads = role == self.framework.lead(self) and (
-            role != "Worker" or (replica.number == 0 and self.framework.labels_lead_worker)
-        )
-        return self.replica_labels(replica) | ({JOB_ROLE_LABEL: "master"} if leads else {})
+        is_first_worker = replica.number == 0 and self.framework.labels_lead_worker
+        if role == self.framework.lead(self) and (role != "Worker" or is_first_worker):
+            labels[JOB_ROLE_LABEL] = "master"
+        return labels
 
     def status(self, old: JobStatus, decision: Decision, now: datetime) -> JobStatus:
+        """The status to store. Once the job has ended, only `status.slipway` changes."""
         phase = decision.phase
         job_state = decision.job_state
         if read_progress(old).phase.finished:
             return replace(old, slipway=job_state)
-        conditions = Conditions(self.framework.kind, self.name, old, now)
+        conditions = Conditions(self.kind, self.name, old, now)
         if phase is Phase.SUSPENDED:
-            self.word_suspension(conditions)
+            self.set_suspended(conditions)
         else:
             if conditions.is_true("Suspended"):
-                conditions.set("Suspended", "is resumed", status="False", reason="{}Resumed")
-            self.word_activity(conditions, decision)
+                conditions.set("Suspended", "is resumed", status="False", reason=f"{self.kind}Resumed")
+            self.set_running_or_restarting(conditions, decision)
             if phase is Phase.SUCCEEDED:
                 conditions.set("Succeeded", "has succeeded")
             elif phase is Phase.FAILED:
@@ -206,12 +230,12 @@ class Translation(Job[Spec]):
             slipway=job_state,
         )
 
-    def word_suspension(self, conditions: Conditions) -> None:
+    def set_suspended(self, conditions: Conditions) -> None:
         if conditions.is_true("Running"):
-            conditions.set("Running", "is suspended", status="False", reason="{}Suspended")
+            conditions.set("Running", "is suspended", status="False", reason=f"{self.kind}Suspended")
         conditions.set("Suspended", "is suspended")
 
-    def word_activity(self, conditions: Conditions, decision: Decision) -> None:
+    def set_running_or_restarting(self, conditions: Conditions, decision: Decision) -> None:
         lead = decision.counts_by_role.get(self.framework.lead(self))
         if decision.phase is Phase.RESTARTING:
             conditions.set("Restarting", f"is restarting: {decision.job_state.message}")
@@ -219,9 +243,10 @@ class Translation(Job[Spec]):
             conditions.set("Running", "is running")
 
     def failure_reason(self, decision: Decision) -> str:
-        return "{}Failed"
+        return f"{self.kind}Failed"
 
     def counts(self, role: str, old: JobStatus, decision: Decision) -> ReplicaStatus:
+        """One role's entry in `status.replicaStatuses`."""
         labels = self.role_labels(role) if self.framework.scalable else {}
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         if not decision.counts_by_role:

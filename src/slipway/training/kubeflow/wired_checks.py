@@ -1,4 +1,4 @@
-"""What shows only once a `kubeflow.org` job's own variables are in its pods."""
+"""Checks that need a trial pod, with the job's own variables added to the user's template."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -80,18 +80,21 @@ def _is_too_large(pod: Json) -> bool:
 def _check_variables(
     job: Translation[Spec], written: Json, wired: Json, path: FieldPath, observed: Observed
 ) -> Iterator[Problem]:
-    final = {each["name"]: each for each in wired.get("env", ())}
-    last_written = {each["name"]: (index, each) for index, each in enumerate(written.get("env", ()))}
-    port_name = job.framework.port_name
+    final = {entry["name"]: entry for entry in wired.get("env", ())}
+    last_written = {entry["name"]: (index, entry) for index, entry in enumerate(written.get("env", ()))}
+    wiring = job.framework.wiring
+    port_variables = wiring.port_variables if wiring else ()
     for name, (index, variable) in last_written.items():
-        is_port = name in job.framework.port_variables
+        is_port = name in port_variables
         if is_port and not observed.backend.has_pod_network:
-            cause = f"{name} is replaced here: the port {port_name} gets a free number for each run"
+            cause = (
+                f"{name} is replaced here: the port {job.wiring.port_name} gets a free number for entry run"
+            )
             remedy = "have the program read the variable"
         elif variable == final[name]:
             continue
         elif is_port:
-            cause = f"{name} is replaced by the number of the lead's port {port_name}"
+            cause = f"{name} is replaced by the number of the lead's port {job.wiring.port_name}"
             remedy = "set it to a plain number in the lead's main container, or give that a port of this name"
         else:
             cause = f"{name} is replaced by the value that the {job.framework.kind} gives it"

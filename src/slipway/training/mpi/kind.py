@@ -56,6 +56,8 @@ _STORED_DEFAULTS = (
 
 @dataclass(frozen=True)
 class MPIJobKind(KubeflowKind[MPIJobSpec]):
+    """The `Kind` for both versions of MPIJob. `spec.writtenAs` says which one an object is."""
+
     framework: Framework[MPIJobSpec] = replace(BASE, rules=_RULES)  # noqa: RUF009
     children: Sequence[Resource] = (
         *GROUPS,
@@ -74,20 +76,17 @@ class MPIJobKind(KubeflowKind[MPIJobSpec]):
 
     def crd(self) -> Json:
         crd = super().crd()
-        versions = crd["spec"]["versions"] = [copy.deepcopy(each) for each in crd["spec"]["versions"]]
-        for version in versions:
+        # The versions share one schema, and each now needs defaults of its own.
+        crd["spec"]["versions"] = [copy.deepcopy(version) for version in crd["spec"]["versions"]]
+        for version in crd["spec"]["versions"]:
+            spec_fields = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
             # An object's apiVersion only echoes the reader's request, so a default records the writer's.
-            defaults = {"writtenAs": version["name"]}
-            if version["name"] != "v1":
-                fields = (each for each in structs.fields(MPIJobSpec) if each.name in _STORED_DEFAULTS)
-                defaults |= {each.encode_name: each.default for each in fields}
-            for name, default in defaults.items():
-                version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"][name]["default"] = (
-                    default
-                )
-            version["additionalPrinterColumns"].append(
-                {"name": "API", "type": "string", "jsonPath": ".spec.writtenAs"}
-            )
+            spec_fields["writtenAs"]["default"] = version["name"]
+            for field in structs.fields(MPIJobSpec):
+                if version["name"] != "v1" and field.name in _STORED_DEFAULTS:
+                    spec_fields[field.encode_name]["default"] = field.default
+            column = {"name": "API", "type": "string", "jsonPath": ".spec.writtenAs"}
+            version["additionalPrinterColumns"].append(column)
         return crd
 
     def written_as(self, workload: Workload) -> Resource:

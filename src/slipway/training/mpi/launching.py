@@ -26,10 +26,12 @@ _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_defaul
 
 
 def hostfile(hosts: Iterable[str], slots: int, implementation: str = "OpenMPI") -> str:
-    return "".join(f"{host}{' slots=' if implementation == 'OpenMPI' else ':'}{slots}\n" for host in hosts)
+    separator = " slots=" if implementation == "OpenMPI" else ":"
+    return "".join(f"{host}{separator}{slots}\n" for host in hosts)
 
 
 def launcher_env(implementation: str, slots: int, *, one_host: bool) -> dict[str, object]:
+    """The variables that lead an implementation's mpirun to the hostfile, and tell it how to use ssh."""
     if implementation == "Intel":
         return {
             "I_MPI_HYDRA_HOST_FILE": HOSTFILE,
@@ -51,6 +53,7 @@ def launcher_env(implementation: str, slots: int, *, one_host: bool) -> dict[str
 
 
 def mount(pod: Json, container: Json, volume: Json, folder: str) -> None:
+    """Add a volume to the pod, and mount it in the container."""
     pod["volumes"] = [*pod.get("volumes", ()), volume]
     container["volumeMounts"] = [
         *container.get("volumeMounts", ()),
@@ -59,31 +62,34 @@ def mount(pod: Json, container: Json, volume: Json, folder: str) -> None:
 
 
 def config_volume(name: str, config_map: str, *files: str) -> Json:
-    items = [{"key": each, "path": each, "mode": 0o555 if each.endswith(".sh") else 0o444} for each in files]
+    items = [{"key": file, "path": file, "mode": 0o555 if file.endswith(".sh") else 0o444} for file in files]
     return {"name": name, "configMap": {"name": config_map, "items": items}}
 
 
 def mount_keys(
     pod: Json, container: Json, name: str, secret: str, folder: str, modes: Mapping[str, int]
 ) -> None:
-    """`modes` are for a user other than root, who could not read a file that is root's alone."""
-    # ssh refuses a key that its user owns and others can read.
-    private = folder.rstrip("/") == "/root/.ssh"
-    items = [
-        {"key": key, "path": path} | ({"mode": modes[path]} if path in modes and not private else {})
-        for path, key in _KEY_FILES.items()
-    ]
-    source = {"secretName": secret, "items": items} | ({"defaultMode": 0o600} if private else {})
+    """Mount the SSH keys. `modes` apply for a user other than root, who could not read root's files."""
+    is_for_root = folder.rstrip("/") == "/root/.ssh"
+    items: list[Json] = [{"key": key, "path": path} for path, key in _KEY_FILES.items()]
+    source: Json = {"secretName": secret, "items": items}
+    if is_for_root:
+        # ssh refuses a key that its user owns and others can read.
+        source["defaultMode"] = 0o600
+    else:
+        for item in items:
+            if item["path"] in modes:
+                item["mode"] = modes[item["path"]]
     mount(pod, container, {"name": name, "secret": source}, folder)
 
 
 def keys(workload: Workload, name: str, labels: dict[str, str], observed: Observed) -> DesiredChild:
-    """Made once, and never rewritten: running pods hold the old ones."""
+    """The Secret with the job's SSH keys. It is never rewritten, since running pods hold the keys."""
     return DesiredChild(SECRET, name, partial(_secret, workload, name, labels, observed))
 
 
 def _secret(workload: Workload, name: str, labels: dict[str, str], observed: Observed) -> Json:
-    private, public = (base64.b64encode(each).decode() for each in observed.new_keys())
+    private, public = (base64.b64encode(key).decode() for key in observed.new_keys())
     data = {"ssh-privatekey": private, "ssh-publickey": public}
     return workload.child(SECRET, name, labels, type="kubernetes.io/ssh-auth", immutable=True, data=data)
 

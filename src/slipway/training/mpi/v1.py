@@ -12,11 +12,11 @@ from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
 from slipway.training.gang.containers import add_env, init_container
-from slipway.training.gang.model import Gang, Phase, Replica, Role
-from slipway.training.gang.planner import Decision
+from slipway.training.gang.decision import Decision
+from slipway.training.gang.model import Gang, Replica, Role
 from slipway.training.kubeflow.framework import Job, Placement
 from slipway.training.mpi import launching
-from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_both, printing
+from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_either_version, script_that_prints
 
 _AGENT = f"{launching.CONFIG_FOLDER}/kubexec.sh"
 _KUBECTL_FOLDER = "/opt/kube"
@@ -29,6 +29,8 @@ _SSH_FIELDS = (
 
 
 class ExecJob(MpiJob):
+    """A v1 MPIJob. Its launcher gets kubectl, and a Role that lets it exec into the job's workers."""
+
     @property
     def _launcher_spec(self) -> Json:
         return self.roles[LAUNCHER].template["spec"]  # type: ignore[no-any-return]
@@ -36,6 +38,11 @@ class ExecJob(MpiJob):
     @property
     def _launcher_has_gpu(self) -> bool:
         return any(map(gpus_of, self._launcher_spec["containers"]))
+
+    @property
+    def _launcher_hosts(self) -> list[str]:
+        """A launcher that has a GPU runs ranks too, and so comes first in the hostfile."""
+        return [self.launcher] if self._launcher_has_gpu else []
 
     @property
     def _account(self) -> str:
@@ -60,54 +67,56 @@ class ExecJob(MpiJob):
         self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision
     ) -> Iterator[DesiredChild]:
         observed = placement.observed
-        under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
         if not observed.backend.has_pod_network:
-            yield self.config(self.local_files(self.count(WORKER) + self._launcher_has_gpu))
-        elif under_way:
+            yield self.config(self.local_files(len(self._launcher_hosts) + self.count(WORKER)))
+        elif decision.phase.under_way:
             yield from self._service_account(observed)
             yield self.config(self._files(observed))
             yield from self._rights(self.workers if observed.is_preview else decision.keep)
         else:
-            # The rights go, since another pod could take a worker's name.
+            # The Role and its binding are deleted, since another pod could take a worker's name.
             for resource in (SERVICE_ACCOUNT, CONFIG_MAP):
                 yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
 
     def kept(self, decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
-        whole = not decision.phase.finished and set(decision.keep) >= set(self.workers)
-        return (each for each in super().kept(decision, observed) if whole or each.resource != ROLE)
+        # The Role names the workers, so it stays only while each of those names is the job's own.
+        keeps_role = not decision.phase.finished and set(decision.keep) >= set(self.workers)
+        return (child for child in super().kept(decision, observed) if keeps_role or child.resource != ROLE)
 
     def _service_account(self, observed: Observed) -> Iterator[DesiredChild]:
+        """Keep the accounts that the job has made, and make the launcher's if it does not exist."""
         name = self._account
-        lookup = observed.lookup
         own = observed.children.get(SERVICE_ACCOUNT, {})
-        yield from (DesiredChild(SERVICE_ACCOUNT, each) for each in own)
-        namespace = self.workload.metadata.namespace
-        default = name == self.launcher
-        if name not in own and (
-            not lookup.find(SERVICE_ACCOUNT, namespace, name) if lookup.sees_all_objects else default
-        ):
+        yield from (DesiredChild(SERVICE_ACCOUNT, account) for account in own)
+        if name in own:
+            return
+        if observed.lookup.sees_all_objects:
+            exists = bool(observed.lookup.find(SERVICE_ACCOUNT, self.workload.metadata.namespace, name))
+        else:
+            # An account that the user has named is taken to exist.
+            exists = name != self.launcher
+        if not exists:
             yield DesiredChild(
                 SERVICE_ACCOUNT, name, lambda: self.workload.child(SERVICE_ACCOUNT, name, self.app_labels)
             )
 
     def _files(self, observed: Observed) -> dict[str, str]:
-        first = [self.launcher] * self._launcher_has_gpu
         slots = self.spec.slots_per_worker
-        container = (
-            f" --container {shlex.quote(self.spec.main_container)}" if self.spec.main_container else ""
-        )
-        run = f'exec {_KUBECTL_FOLDER}/kubectl exec "$pod"{container} -- /bin/sh -c "$*"'
+        target = '"$pod"'
+        if self.spec.main_container:
+            target += f" --container {shlex.quote(self.spec.main_container)}"
+        run = f'exec {_KUBECTL_FOLDER}/kubectl exec {target} -- /bin/sh -c "$*"'
+        running = [*self._launcher_hosts, *self.running_workers(observed)]
         return {
-            "hostfile": launching.hostfile([*first, *self.workers], slots),
+            "hostfile": launching.hostfile([*self._launcher_hosts, *self.workers], slots),
             "kubexec.sh": f"#!/bin/sh\npod=$1\nshift\n{run}\n",
-            "discover_hosts.sh": printing(
-                [f"{each}:{slots}" for each in (*first, *self.running_workers(observed))]
-            ),
+            "discover_hosts.sh": script_that_prints([f"{host}:{slots}" for host in running]),
         }
 
     def _rights(self, pods: Sequence[str]) -> Iterator[DesiredChild]:
         rules: list[Json] = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch"]}]
-        # Only pods that are the job's own: a mere name could be another's. No names would mean every pod.
+        # Only existing pods of this job are named, since another job's pod could take a free name.
+        # With no names the rule is left out, because an empty list would allow every pod.
         if workers := [name for name in sorted(pods) if name != self.launcher]:
             rules.append(
                 {"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"], "resourceNames": workers}
@@ -125,26 +134,27 @@ class ExecJob(MpiJob):
         yield DesiredChild.kept_current(ROLE_BINDING, binding)
 
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
-        first = pod["containers"][0]
+        main = pod["containers"][0]
         settings = placement.observed.settings
         if replica.role.name == WORKER:
-            if not first.get("command"):
-                first |= {"command": ["sleep"], "args": ["365d"]}
+            if not main.get("command"):
+                main |= {"command": ["sleep"], "args": ["365d"]}
             if settings.backend.has_pod_network:
                 self.mount_config(pod, "kubexec.sh")
         elif not settings.backend.has_pod_network:
             self.mount_config(pod, "hostfile", "discover_hosts.sh")
-            add_env(first, launching.launcher_env("OpenMPI", self.spec.slots_per_worker, one_host=True))
+            add_env(main, launching.launcher_env("OpenMPI", self.spec.slots_per_worker, one_host=True))
         else:
             self._wire_launcher(pod, settings)
 
     def _wire_launcher(self, pod: Json, settings: Settings) -> None:
-        first = pod["containers"][0]
+        main = pod["containers"][0]
         pod["serviceAccountName"] = self._account
-        launching.mount(pod, first, {"name": "mpi-job-kubectl", "emptyDir": {}}, _KUBECTL_FOLDER)
+        launching.mount(pod, main, {"name": "mpi-job-kubectl", "emptyDir": {}}, _KUBECTL_FOLDER)
         self.mount_config(pod, "kubexec.sh", "hostfile", "discover_hosts.sh")
-        delivery = init_container("kubectl-delivery", settings.kubectl_image or settings.storage_image, first)
-        delivery["volumeMounts"] = first["volumeMounts"][-2:]
+        delivery = init_container("kubectl-delivery", settings.kubectl_image or settings.storage_image, main)
+        # The two mounts that were just added.
+        delivery["volumeMounts"] = main["volumeMounts"][-2:]
         if not settings.kubectl_image:
             delivery["command"] = ["cp", "/opt/slipway/bin/kubectl", _KUBECTL_FOLDER]
         add_env(delivery, {"TARGET_DIR": _KUBECTL_FOLDER, "NAMESPACE": self.workload.metadata.namespace})
@@ -157,15 +167,15 @@ class ExecJob(MpiJob):
         if not self._launcher_has_gpu:
             env |= launching.NO_GPUS
         intel = {"I_MPI_HYDRA_BOOTSTRAP": "rsh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": _AGENT}
-        add_env(first, env | intel, defaults=intel.keys())
+        add_env(main, env | intel, defaults=intel.keys())
 
 
 def _check(job: Job[MPIJobSpec]) -> Iterator[Problem]:
-    yield from check_both(job, _SSH_FIELDS)
-    containers = (
-        job.roles[WORKER].template.get("spec", {}).get("containers", ()) if WORKER in job.roles else ()
-    )
-    names = [each.get("name", "") for each in containers]
+    yield from check_either_version(job, _SSH_FIELDS)
+    if WORKER not in job.roles:
+        return
+    containers = job.roles[WORKER].template.get("spec", {}).get("containers", ())
+    names = [container.get("name", "") for container in containers]
     main = job.spec.main_container
     if main and names and main not in names:
         yield Problem(

@@ -13,6 +13,7 @@ from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json, Pod
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import add_env, keep_last_words
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import (
     Gang,
     Goal,
@@ -25,7 +26,6 @@ from slipway.training.gang.model import (
     RoleLimits,
     StoredProgress,
 )
-from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
 from slipway.training.kubeflow.conditions import Conditions, read_progress
 from slipway.training.kubeflow.framework import (
@@ -38,12 +38,14 @@ from slipway.training.kubeflow.framework import (
 )
 from slipway.training.mpi import launching
 from slipway.training.mpi.inherited import follow_launcher
-from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_both, printing
+from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_either_version, script_that_prints
 
 _DEFAULT_RETRIES = 6
 
 
 class SshJob(MpiJob):
+    """A v2beta1 MPIJob. Its workers run sshd, and its launcher is retried as a batch Job's pod would be."""
+
     @property
     def labels(self) -> dict[str, str]:
         return {JOB_NAME_LABEL: self.name, f"{LABEL_PREFIX}operator-name": "mpi-operator"}
@@ -55,6 +57,7 @@ class SshJob(MpiJob):
 
     @property
     def _launcher_needs(self) -> Sequence[Goal]:
+        """What the launcher waits for before it is created."""
         policy = self.spec.launcher_creation_policy
         if policy == "AtStartup":
             return []
@@ -84,7 +87,8 @@ class SshJob(MpiJob):
 
     def gang(self, observed: Observed) -> Gang:
         gang = super().gang(observed)
-        # The time to live is the launcher's alone. So is the deadline, unless the wait was our own idea.
+        # As in the MPI Operator, the time to live and the deadline apply to the launcher. But if no
+        # launcherCreationPolicy asked for the wait for the workers, the deadline covers that wait too.
         deadline = None if self.spec.launcher_creation_policy else gang.deadline_seconds
         return replace(gang, retry_limit=self._retry_limit, deadline_seconds=deadline, ttl_seconds=None)
 
@@ -92,6 +96,7 @@ class SshJob(MpiJob):
         self, old: JobStatus, gang: Gang, observed: Observed
     ) -> tuple[Gang, StoredProgress, Mapping[str, Pod]]:
         progress = read_progress(old)
+        # Slipway always writes a message, so conditions without one are the MPI Operator's.
         if old.conditions and not old.slipway.message:
             progress = replace(progress, job_state=structs.replace(progress.job_state, inherited=True))
         return follow_launcher(self, gang, progress, observed)
@@ -99,7 +104,9 @@ class SshJob(MpiJob):
     def pod_group(self, gang: Gang, observed: Observed) -> PodGroup | None:
         group = super().pod_group(gang, observed)
         classes = (role.template.get("spec", {}).get("priorityClassName", "") for role in gang.roles)
-        return group and replace(
+        if group is None:
+            return None
+        return replace(
             group,
             queue=group.queue or group.annotations.get(QUEUE_ANNOTATION, ""),
             priority_class=group.priority_class or next(filter(None, classes), ""),
@@ -119,21 +126,25 @@ class SshJob(MpiJob):
     ) -> Iterator[DesiredChild]:
         observed = placement.observed
         spec = self.spec
-        first = [self.launcher] * spec.run_launcher_as_worker
+        launchers = [self.launcher] if spec.run_launcher_as_worker else []
         if not observed.backend.has_pod_network:
-            yield self.config(self.local_files(len(first) + self.count(WORKER), spec.mpi_implementation))
+            yield self.config(self.local_files(len(launchers) + self.count(WORKER), spec.mpi_implementation))
         elif decision.phase.finished or decision.phase is Phase.NEW:
             for resource in (SERVICE, CONFIG_MAP, SECRET):
                 yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
         else:
-            service = {"clusterIP": "None", "selector": self.labels, "publishNotReadyAddresses": bool(first)}
+            service = {
+                "clusterIP": "None",
+                "selector": self.labels,
+                "publishNotReadyAddresses": bool(launchers),
+            }
             yield DesiredChild(
                 SERVICE, self.name, partial(self.workload.child, SERVICE, self.name, self.app_labels, service)
             )
-            hosts = [self._host(each, observed) for each in (*first, *self.workers)]
-            running = [self._host(each, observed) for each in (*first, *self.running_workers(observed))]
+            hosts = [self._host(pod, observed) for pod in (*launchers, *self.workers)]
+            running = [self._host(pod, observed) for pod in (*launchers, *self.running_workers(observed))]
             hostfile = launching.hostfile(hosts, spec.slots_per_worker, spec.mpi_implementation)
-            yield self.config({"hostfile": hostfile, "discover_hosts.sh": printing(running)})
+            yield self.config({"hostfile": hostfile, "discover_hosts.sh": script_that_prints(running)})
             yield launching.keys(self.workload, f"{self.name}-ssh", self.app_labels, observed)
 
     def _host(self, pod: str, observed: Observed) -> str:
@@ -142,55 +153,55 @@ class SshJob(MpiJob):
 
     def pod_labels(self, replica: Replica) -> dict[str, str]:
         labels = self.labels | {JOB_ROLE_LABEL: replica.role.name.lower()}
-        shift = self.spec.run_launcher_as_worker
+        # A launcher that also works takes index 0.
+        launcher_works = self.spec.run_launcher_as_worker
         if replica.role.name == WORKER:
-            return labels | {INDEX_LABEL: str(replica.number + shift)}
-        as_batch_job = dict.fromkeys(("batch.kubernetes.io/job-name", "job-name"), replica.name)
-        return labels | as_batch_job | ({INDEX_LABEL: "0"} if shift else {})
+            labels[INDEX_LABEL] = str(replica.number + 1 if launcher_works else replica.number)
+            return labels
+        # The labels that a batch Job would have given its pod.
+        labels |= {"batch.kubernetes.io/job-name": replica.name, "job-name": replica.name}
+        if launcher_works:
+            labels[INDEX_LABEL] = "0"
+        return labels
 
     def wire(self, pod: Json, placement: Placement[MPIJobSpec], replica: Replica) -> None:
-        first = pod["containers"][0]
+        main = pod["containers"][0]
         settings = placement.observed.settings
+        uses_ssh = settings.backend.has_pod_network
         spec = self.spec
-        add_env(first, {"K_MPI_JOB_ROLE": replica.role.name.lower()})
-        if settings.backend.has_pod_network:
+        add_env(main, {"K_MPI_JOB_ROLE": replica.role.name.lower()})
+        if uses_ssh:
             pod |= {"hostname": replica.name, "subdomain": self.name}
-            launching.mount_keys(pod, first, "ssh-auth", f"{self.name}-ssh", spec.ssh_auth_mount_path, {})
+            launching.mount_keys(pod, main, "ssh-auth", f"{self.name}-ssh", spec.ssh_auth_mount_path, {})
         if replica.role.name == LAUNCHER:
             self.mount_config(pod, "hostfile", "discover_hosts.sh")
             env = launching.launcher_env(
-                spec.mpi_implementation, spec.slots_per_worker, one_host=not settings.backend.has_pod_network
+                spec.mpi_implementation, spec.slots_per_worker, one_host=not uses_ssh
             )
-            add_env(
-                first,
-                env
-                | (
-                    {}
-                    if spec.run_launcher_as_worker or not settings.backend.has_pod_network
-                    else launching.NO_GPUS
-                ),
-            )
-            keep_last_words(first)
-        elif settings.backend.has_pod_network:
-            if not (first.get("command") or first.get("args")):
-                first["command"] = ["/usr/sbin/sshd", "-De"]
+            if uses_ssh and not spec.run_launcher_as_worker:
+                env |= launching.NO_GPUS
+            add_env(main, env)
+            keep_last_words(main)
+        elif uses_ssh:
+            if not (main.get("command") or main.get("args")):
+                main["command"] = ["/usr/sbin/sshd", "-De"]
             cluster = settings.cluster_domain or "cluster.local"
             domain = f"{self.name}.{self.workload.metadata.namespace}.svc.{cluster}"
             pod.setdefault("dnsConfig", {}).setdefault("searches", []).append(domain)
 
     def status(self, old: JobStatus, decision: Decision, now: datetime) -> JobStatus:
-        if decision.job_state.inherited and decision.job_state.message == "running":
+        if decision.job_state.inherited and decision.runs_smoothly:
             message = f"running, under the Job {self.launcher} that the MPI Operator made"
             decision = replace(decision, job_state=structs.replace(decision.job_state, message=message))
         return super().status(old, decision, now)
 
-    def word_suspension(self, conditions: Conditions) -> None:
-        conditions.set("Running", "is suspended", status="False", reason="{}Suspended")
+    def set_suspended(self, conditions: Conditions) -> None:
+        conditions.set("Running", "is suspended", status="False", reason=f"{self.kind}Suspended")
         conditions.set("Suspended", "is suspended")
 
-    def word_activity(self, conditions: Conditions, decision: Decision) -> None:
+    def set_running_or_restarting(self, conditions: Conditions, decision: Decision) -> None:
         counts_by_role = decision.counts_by_role.values()
-        if counts_by_role and all(each.running == len(each.role.pods) for each in counts_by_role):
+        if counts_by_role and all(counts.running == len(counts.role.pods) for counts in counts_by_role):
             conditions.set("Running", "is running")
         elif decision.phase.finished and not conditions.is_true("Running"):
             conditions.set("Running", "has ended", status="False")
@@ -198,23 +209,25 @@ class SshJob(MpiJob):
     def failure_reason(self, decision: Decision) -> str:
         reason = decision.transition.reason if decision.transition else None
         if any(pod.status.reason == "Evicted" for _, pod in decision.ended) and reason is Reason.REPLICA:
-            return "{}Evicted"
-        return str(reason) if reason in (Reason.RETRIES, Reason.DEADLINE) else "{}Failed"
+            return f"{self.kind}Evicted"
+        return str(reason) if reason in (Reason.RETRIES, Reason.DEADLINE) else f"{self.kind}Failed"
 
     def counts(self, role: str, old: JobStatus, decision: Decision) -> ReplicaStatus:
         counts = super().counts(role, old, decision)
         if role == WORKER:
             return ReplicaStatus() if decision.phase is Phase.SUSPENDED or decision.phase.finished else counts
-        # Every launcher that has failed, though only the last is still there.
+        # As for a batch Job, this counts every launcher that has failed, though only the last is still there.
         retry = decision.job_state.retries.get(self.launcher)
-        to_blame = decision.transition and decision.transition.role == role
-        last = max(counts.failed, bool(to_blame)) if decision.phase is Phase.FAILED else 0
+        failed = retry.failures if retry else 0
+        if decision.phase is Phase.FAILED:
+            reached_its_limit = decision.transition and decision.transition.role == role
+            failed += max(counts.failed, 1) if reached_its_limit else counts.failed
         active = 0 if decision.phase.finished else counts.active
-        return structs.replace(counts, active=active, failed=(retry.failures if retry else 0) + last)
+        return structs.replace(counts, active=active, failed=failed)
 
 
 def _check(job: Job[MPIJobSpec]) -> Iterator[Problem]:
-    yield from check_both(job, ("main_container", "clean_pod_policy"))
+    yield from check_either_version(job, ("main_container", "clean_pod_policy"))
     if WORKER in job.roles and "replicas" not in job.workload.spec[job.framework.roles_key][WORKER]:
         yield Problem(job.path(WORKER, "replicas"), "is required", "say how many workers, or remove Worker")
     for name, role in job.roles.items():

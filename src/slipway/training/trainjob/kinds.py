@@ -29,19 +29,25 @@ from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild, Event, Plan
 from slipway.planning.summary import State, Summary
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase, StoredProgress
-from slipway.training.gang.planner import Decision
 from slipway.training.gang.pod_groups import GROUPS
-from slipway.training.gang.verdict import SUCCEEDED
-from slipway.training.gang.workload import invalidity, kept_pods, run_gang, with_options
+from slipway.training.gang.results import is_routine, kept_pods, plan_from, summary_from, trouble_events
+from slipway.training.gang.workload import invalidity, run_gang, with_options
 from slipway.training.trainjob import policies, status, translation
 from slipway.training.trainjob.checks import OLDER_PATCHES, check_alone, check_with_runtime
 from slipway.training.trainjob.layout import NAME_LABEL, Layout
 from slipway.training.trainjob.patches import check_size
 from slipway.training.trainjob.runtime_checks import check_runtime
-from slipway.training.trainjob.runtimes import TrainingRuntime, runtime_of, snapshot_name
+from slipway.training.trainjob.runtimes import (
+    NOT_FOUND,
+    NOT_SUPPORTED,
+    TrainingRuntime,
+    runtime_of,
+    snapshot_name,
+)
 
-# They go when the job is deleted, and no sooner.
+# These children stay until the job itself is deleted.
 _LASTING = (CONFIG_MAP, SECRET, CLAIM, SERVICE)
 # For a status that Kubeflow Trainer wrote, which has no phase.
 _STATES = {
@@ -51,13 +57,15 @@ _STATES = {
     Phase.SUCCEEDED: State.SUCCEEDED,
     Phase.FAILED: State.FAILED,
 }
-_ANOTHERS = (
+_STARTED_BY_TRAINER = (
     "Kubeflow Trainer started it, as a JobSet, which Slipway cannot take over; delete it and submit it again"
 )
 
 
 @dataclass(frozen=True)
 class TrainingRuntimeDefinition:
+    """The `Definition` of TrainingRuntime or ClusterTrainingRuntime. They are checked, but never run."""
+
     resource: Resource
 
     def schema(self) -> Schema:
@@ -74,6 +82,8 @@ class TrainingRuntimeDefinition:
 
 @dataclass(frozen=True)
 class TrainJobKind:
+    """The `Kind` for TrainJob. Its methods are described on `Kind`."""
+
     resource: Resource = TRAIN_JOB
     children: Sequence[Resource] = (*GROUPS, *_LASTING, POD)
     child_label: str = NAME_LABEL
@@ -102,11 +112,9 @@ class TrainJobKind:
     def why_paused(self, workload: Workload) -> Problem | None:
         if _is_managed_elsewhere(workload):
             return Problem(("spec", "managedBy"), "leaves the job to another controller", "remove it")
-        return (
-            Problem(("spec", "suspend"), "the job is suspended", "remove it")
-            if workload.spec.get("suspend")
-            else None
-        )
+        if workload.spec.get("suspend"):
+            return Problem(("spec", "suspend"), "the job is suspended", "remove it")
+        return None
 
     def suspension(self, workload: Workload, suspended: bool) -> Json:
         return {"spec": {"suspend": suspended}}
@@ -116,13 +124,14 @@ class TrainJobKind:
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
-            yield from check_with_runtime(_lay_out(workload, observed)[0])
+            layout, _ = _lay_out(workload, observed)
+            yield from check_with_runtime(layout)
         except BlockedError as error:
             yield error.problem
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         layout, _ = _lay_out(workload, observed)
-        if error := next((each for each in check_with_runtime(layout) if not each.warning), None):
+        if error := next((problem for problem in check_with_runtime(layout) if not problem.warning), None):
             raise BlockedError(error.path, error.cause, error.remedy)
         for stage in layout.stages.values():
             spec = policies.wired(layout, stage, observed, 0)["spec"]
@@ -138,52 +147,42 @@ class TrainJobKind:
         progress = status.read_progress(old)
         if progress.phase.finished:
             return _after_the_end(workload, observed, progress)
-        if old.slipway.inherited or (
-            not old.slipway.message and any(each.active for each in old.jobs_status)
-        ):
-            job_state = replace(old.slipway, message=_ANOTHERS, inherited=True)
+        if _was_started_by_trainer(old):
+            job_state = replace(old.slipway, message=_STARTED_BY_TRAINER, inherited=True)
             return Plan(workload.status | {"slipway": to_json(job_state)})
+
+        # Lay the job over its runtime, and check the result.
         try:
             layout, runtime = _lay_out(workload, observed)
-        except BlockedError as error:
-            return self._without_runtime(workload, observed, old, error.problem)
+        except BlockedError as blocked:
+            return self._without_runtime(workload, observed, old, blocked.problem)
         problems = [*check_alone(workload, layout.spec), *check_with_runtime(layout), *runtime.warnings]
-        invalid = next((each for each in problems if not each.warning), None)
-        if invalid and not old.start_time:
-            return self._without_runtime(workload, observed, old, invalid)
+        error = next((problem for problem in problems if not problem.warning), None)
+        if error and not old.start_time:
+            return self._without_runtime(workload, observed, old, error)
+
+        # Decide.
         gang = with_options(translation.gang_of(layout), workload, observed)
-        decision, warnings = run_gang(
-            workload, observed, gang, progress, problems, invalidity(workload, invalid) if invalid else None
-        )
+        invalid = invalidity(workload, error) if error else None
+        decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid)
+
+        # Translate the decision back into a status, children and events.
         new = status.next_status(layout, gang, old, decision, observed.pods, observed.now)
-        trouble = (
-            [decision.trouble] if decision.trouble and new.slipway.message != old.slipway.message else []
-        )
-        events = [*warnings, *status.events(old, new), *trouble]
-        return Plan(
-            to_json(new),
-            list(
-                _kept(decision, observed) if invalid else _children(layout, runtime, gang, decision, observed)
-            ),
-            events,
-            decision.wake_at,
-            hopeless=decision.hopeless,
-            logs_to_check=decision.logs_to_check,
-            absent=decision.absent,
-            routine=decision.phase is Phase.ACTIVE
-            and not (events or observed.refusal)
-            and status.only_progress(old, new),
-        )
+        if invalid:
+            children = list(_kept(decision, observed))
+        else:
+            children = list(_children(layout, runtime, gang, decision, observed))
+        events = [*warnings, *status.events(old, new), *trouble_events(decision, old)]
+        # A change of `jobsStatus` is never routine, since Kueue acts on it.
+        routine = is_routine(decision, observed, events, old, new, counts_field="pods")
+        return plan_from(decision, to_json(new), children, events, routine=routine)
 
     def _without_runtime(
         self, workload: Workload, observed: Observed, old: TrainJobStatus, problem: Problem
     ) -> Plan:
-        """Say what is amiss. A suspension is still carried out, since Kueue waits for it."""
-        reason = (
-            problem.reason
-            if problem.reason.startswith("TrainingRuntime")
-            else "TrainJobResourcesCreationFailed"
-        )
+        """Say why no pod can be built. A suspension is still carried out, since Kueue waits for it."""
+        is_about_the_runtime = problem.reason in (NOT_FOUND, NOT_SUPPORTED)
+        reason = problem.reason if is_about_the_runtime else "TrainJobResourcesCreationFailed"
         event = Event(reason, str(problem), warning=True)
         suspended = bool(workload.spec.get("suspend"))
         if old.start_time and not suspended:
@@ -200,25 +199,19 @@ class TrainJobKind:
         return self._only_say(workload, Event("ComponentRemoved", why, warning=True))
 
     def _only_say(self, workload: Workload, event: Event) -> Plan:
+        """A plan that puts the event's message in the status, and touches no child."""
         job_state = workload.status.get("slipway", {}) | {"message": event.message}
         return Plan(workload.status | {"slipway": job_state}, events=[event])
 
     def summarize(self, workload: Workload) -> Summary:
         stored = msgspec.convert(workload.status, TrainJobStatus)
         phase = status.read_progress(stored).phase
-        end = stored.completion_time
-        said = stored.conditions[-1].message if stored.conditions else "no operator has looked at it yet"
-        return Summary(
+        return summary_from(
+            stored,
+            phase,
             state=State(stored.phase) if stored.phase else _STATES[phase],
-            message=stored.slipway.message or said,
             replicas=stored.pods,
-            finished=phase.finished,
-            failed=phase is Phase.FAILED,
-            first_failure=stored.slipway.first_failure,
-            fatal_failure=stored.slipway.fatal_failure,
-            seconds=(end - stored.start_time).total_seconds() if end and stored.start_time else None,
-            lingering=stored.slipway.lingering,
-            plain_success=stored.slipway.message == SUCCEEDED,
+            last_condition=stored.conditions[-1].message if stored.conditions else None,
         )
 
 
@@ -226,32 +219,39 @@ def _is_managed_elsewhere(workload: Workload) -> bool:
     return bool(workload.spec.get("managedBy", OWN_MANAGER) != OWN_MANAGER)
 
 
+def _was_started_by_trainer(stored: TrainJobStatus) -> bool:
+    """Slipway always writes a message, so active jobs without one are Kubeflow Trainer's."""
+    if stored.slipway.inherited:
+        return True
+    return not stored.slipway.message and any(counts.active for counts in stored.jobs_status)
+
+
 def _after_the_end(workload: Workload, observed: Observed, progress: StoredProgress) -> Plan:
-    """Only the ledger may change now, so that nothing can make the job run again."""
+    """Only `status.slipway` may change now, so that nothing can make the job run again."""
+    # The runtime is needed only to wait for lingering replicas.
     gang = Gang([], [])
     if progress.job_state.lingering:
         with suppress(BlockedError):
-            gang = with_options(translation.gang_of(_lay_out(workload, observed)[0]), workload, observed)
-    # With no roles to tell an earlier attempt's success by, every pod that has ended stays.
+            layout, _ = _lay_out(workload, observed)
+            gang = with_options(translation.gang_of(layout), workload, observed)
+    # Without roles, a pod that succeeded in an earlier attempt cannot be told from a straggler.
+    # Planning as if for attempt 0 keeps every pod that has ended.
     any_attempt = StoredProgress(progress.phase, replace(progress.job_state, attempt=0), progress.finished_at)
     decision, warnings = run_gang(workload, observed, gang, any_attempt, ())
-    job_state = replace(decision.job_state, attempt=progress.job_state.attempt)
-    return Plan(
-        workload.status | {"slipway": to_json(job_state)}
-        if progress.job_state.lingering
-        else workload.status,
-        list(_kept(decision, observed)),
-        warnings,
-        decision.wake_at,
-        logs_to_check=decision.logs_to_check,
-    )
+    new_status = workload.status
+    if progress.job_state.lingering:
+        job_state = replace(decision.job_state, attempt=progress.job_state.attempt)
+        new_status = workload.status | {"slipway": to_json(job_state)}
+    return plan_from(decision, new_status, list(_kept(decision, observed)), warnings)
 
 
 def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, TrainingRuntime]:
-    # The server has no schema for these.
-    if older := {key: workload.spec[key] for key in OLDER_PATCHES if key in workload.spec}:
-        for each in validate(older, record_schema(TrainJobSpec) | {"required": []}).problems:
-            raise BlockedError(("spec", *each.path), each.cause, each.remedy)
+    """Lay the job over its runtime. Raises BlockedError if that cannot be done."""
+    # The API server has no schema for these fields, so nothing has checked them yet.
+    older = {key: workload.spec[key] for key in OLDER_PATCHES if key in workload.spec}
+    if older and (problems := validate(older, record_schema(TrainJobSpec) | {"required": []}).problems):
+        first = problems[0]
+        raise BlockedError(("spec", *first.path), first.cause, first.remedy)
     try:
         spec = msgspec.convert(workload.spec, TrainJobSpec)
     except msgspec.ValidationError as error:
@@ -263,8 +263,9 @@ def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, TrainingRu
 
 
 def _kept(decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
-    under_way = decision.phase in (Phase.ACTIVE, Phase.RESTARTING)
-    for resource in (*(GROUPS if under_way else ()), *_LASTING):
+    """The children that already exist and should stay. Nothing new is made."""
+    resources = (*GROUPS, *_LASTING) if decision.phase.under_way else _LASTING
+    for resource in resources:
         yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
     yield from kept_pods(decision)
 
@@ -277,12 +278,12 @@ def _children(
     yield DesiredChild(
         CONFIG_MAP, name, lambda: layout.workload.child(CONFIG_MAP, name, layout.labels, None, **body)
     )
-    if decision.phase not in (Phase.ACTIVE, Phase.RESTARTING):
+    if not decision.phase.under_way:
         yield from _kept(decision, observed)
         return
     if group := translation.pod_group(layout, decision, observed):
-        yield group.wanted(observed)
+        yield group.as_child(observed)
     yield from translation.support(layout, observed)
     yield from kept_pods(decision)
     build = partial(translation.pod, layout, observed, gang, decision, group)
-    yield from (DesiredChild(POD, each.name, partial(build, each)) for each in decision.start)
+    yield from (DesiredChild(POD, replica.name, partial(build, replica)) for replica in decision.start)

@@ -1,4 +1,4 @@
-"""Words a gang's progress as a TrainJob's status, and reads it back."""
+"""Writes a gang's progress as a TrainJob's status, and reads it back."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,21 +10,26 @@ from slipway.api.job_state import parse_indexes
 from slipway.api.trainer import JobCounts, TrainCondition, TrainJobStatus
 from slipway.kube.objects import Pod, whole_seconds
 from slipway.planning.plan import Event
+from slipway.planning.summary import State
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase, Reason, Role, StoredProgress
-from slipway.training.gang.planner import Decision
 from slipway.training.gang.replicas import are_up
 from slipway.training.trainjob.layout import Layout
 
 _PHASES = {"Complete": Phase.SUCCEEDED, "Failed": Phase.FAILED, "Suspended": Phase.SUSPENDED}
+# Every field but the job's name.
 _COUNTS = JobCounts.__struct_fields__[1:]
 
 
 def read_progress(status: TrainJobStatus) -> StoredProgress:
-    true = {each.type: each for each in status.conditions if each.status == "True"}
+    """What a stored status says, whether Slipway or Kubeflow Trainer wrote it."""
+    true_conditions = {
+        condition.type: condition for condition in status.conditions if condition.status == "True"
+    }
     for name, phase in _PHASES.items():
-        if name in true:
+        if name in true_conditions:
             return StoredProgress(
-                phase, status.slipway, status.completion_time or true[name].last_transition_time
+                phase, status.slipway, status.completion_time or true_conditions[name].last_transition_time
             )
     return StoredProgress(Phase.ACTIVE if status.start_time else Phase.NEW, status.slipway)
 
@@ -37,38 +42,43 @@ def next_status(
     pods: Mapping[str, Pod],
     now: datetime,
 ) -> TrainJobStatus:
+    """The status to store. `layout` is None if the job's runtime cannot be used."""
     job_state = decision.job_state
     now = whole_seconds(now)
     phase = _phase(decision)
-    roles = {role.name: _Standing(role, decision, pods) for role in gang.roles}
-    good = sum(each.succeeded + (0 if decision.phase.finished else each.running) for each in roles.values())
-    # With no runtime there are no roles to count, and Kueue still waits for the pods to go.
-    blind = old.jobs_status if any(not pod.ended for pod in pods.values()) else ()
+    roles = {role.name: _RoleState(role, decision, pods) for role in gang.roles}
+    healthy = sum(role.succeeded for role in roles.values())
+    if not decision.phase.finished:
+        healthy += sum(role.running for role in roles.values())
+    if layout:
+        jobs_status = tuple(_jobs(layout, roles, decision))
+    elif any(not pod.ended for pod in pods.values()):
+        # With no runtime there are no roles to count, and Kueue must still wait for the pods to go.
+        jobs_status = old.jobs_status
+    else:
+        jobs_status = ()
     return TrainJobStatus(
-        _conditions(layout, old, decision, phase, now),
-        tuple(_jobs(layout, roles, decision)) if layout else blind,
-        whole_seconds(job_state.started_at) if job_state.started_at else old.start_time,
-        now if decision.phase.finished else None,
-        phase,
-        f"{good}/{layout.size}" if layout else "",
-        job_state,
+        conditions=_conditions(layout, old, decision, phase, now),
+        jobs_status=jobs_status,
+        start_time=whole_seconds(job_state.started_at) if job_state.started_at else old.start_time,
+        completion_time=now if decision.phase.finished else None,
+        phase=phase,
+        pods=f"{healthy}/{layout.size}" if layout else "",
+        slipway=job_state,
     )
 
 
 def events(old: TrainJobStatus, new: TrainJobStatus) -> Iterator[Event]:
-    for each in new.conditions:
-        if each not in old.conditions:
-            yield Event(each.reason, each.message, warning=each.type == "Failed")
-    if new.phase == "Restarting" != old.phase:
+    for condition in new.conditions:
+        if condition not in old.conditions:
+            yield Event(condition.reason, condition.message, warning=condition.type == "Failed")
+    if new.phase == State.RESTARTING and old.phase != State.RESTARTING:
         yield Event("TrainJobRestarting", new.slipway.message, warning=True)
 
 
-def only_progress(old: TrainJobStatus, new: TrainJobStatus) -> bool:
-    """`jobsStatus` is no such news, since Kueue acts on it."""
-    return old == replace(new, pods=old.pods, slipway=replace(new.slipway, message=old.slipway.message))
+class _RoleState:
+    """What the status of a batch Job would say of one role's pods."""
 
-
-class _Standing:
     def __init__(self, role: Role, decision: Decision, pods: Mapping[str, Pod]) -> None:
         done = parse_indexes(decision.job_state.succeeded.get(role.name, ""), len(role.pods))
         found = (pods.get(name) for index, name in enumerate(role.pods) if index not in done)
@@ -85,29 +95,36 @@ class _Standing:
         self.ready = sum(pod.ready for pod in staying)
 
 
-def _jobs(layout: Layout, roles: Mapping[str, _Standing], decision: Decision) -> Iterator[JobCounts]:
+def _jobs(layout: Layout, roles: Mapping[str, _RoleState], decision: Decision) -> Iterator[JobCounts]:
+    """For each replicated job, how many of its copies are in each state."""
     counts = {name: Counter[str]() for name in layout.stages}
-    for name, each in roles.items():
-        count = counts[layout.copies[name].stage.name]
-        if each.succeeded == each.size:
-            count["succeeded"] += 1
-        elif decision.phase.finished:
-            count["failed"] += _is_to_blame(name, decision)
-        else:
-            count["active"] += each.active
-            count["ready"] += each.ready + each.succeeded == each.size
-            count["suspended"] += decision.phase is Phase.SUSPENDED
+    for name, role in roles.items():
+        counts[layout.copies[name].stage.name].update(_counted_as(name, role, decision))
     return (JobCounts(name, *(count[key] for key in _COUNTS)) for name, count in counts.items())
+
+
+def _counted_as(name: str, role: _RoleState, decision: Decision) -> Iterator[str]:
+    """The fields of `jobsStatus` in which one copy is counted."""
+    if role.succeeded == role.size:
+        yield "succeeded"
+    elif decision.phase.finished:
+        if _is_to_blame(name, decision):
+            yield "failed"
+    else:
+        if role.active:
+            yield "active"
+        if role.ready + role.succeeded == role.size:
+            yield "ready"
+        if decision.phase is Phase.SUSPENDED:
+            yield "suspended"
 
 
 def _is_to_blame(role: str, decision: Decision) -> bool:
     if decision.phase is not Phase.FAILED or not decision.transition:
         return False
-    return (
-        role == decision.transition.role
-        if decision.transition.role
-        else bool(decision.counts_by_role[role].failed)
-    )
+    if decision.transition.role:
+        return role == decision.transition.role
+    return decision.counts_by_role[role].failed > 0
 
 
 def _phase(decision: Decision) -> str:
@@ -119,7 +136,7 @@ def _phase(decision: Decision) -> str:
 def _conditions(
     layout: Layout | None, old: TrainJobStatus, decision: Decision, phase: str, now: datetime
 ) -> tuple[TrainCondition, ...]:
-    suspension = next((each for each in old.conditions if each.type == "Suspended"), None)
+    suspension = next((condition for condition in old.conditions if condition.type == "Suspended"), None)
     if decision.phase is Phase.SUSPENDED:
         if not (suspension and suspension.status == "True"):
             suspension = TrainCondition("Suspended", "True", "Suspended", "TrainJob is suspended", now)
@@ -147,10 +164,11 @@ def _conditions(
 
 def _failure_reason(layout: Layout | None, decision: Decision) -> str:
     transition = decision.transition
-    if transition and (
-        transition.reason is Reason.RESTARTS
-        or (not transition.role and transition.reason in (Reason.DEADLINE, Reason.START))
-    ):
+    if transition is None:
+        return "FailedJobs"
+    whole_job_timed_out = not transition.role and transition.reason in (Reason.DEADLINE, Reason.START)
+    if transition.reason is Reason.RESTARTS or whole_job_timed_out:
         return str(transition.reason)
-    by_rule = transition and transition.role and layout and layout.runtime.template.spec.failure_policy
-    return "FailJobSetFailurePolicyAction" if by_rule else "FailedJobs"
+    if transition.role and layout and layout.runtime.template.spec.failure_policy:
+        return "FailJobSetFailurePolicyAction"
+    return "FailedJobs"

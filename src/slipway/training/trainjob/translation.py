@@ -21,7 +21,7 @@ from slipway.training.gang.model import (
     Role,
     RoleLimits,
 )
-from slipway.training.gang.planner import Decision
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
 from slipway.training.gang.workload import pod_from
 from slipway.training.kubeflow import torchrun
