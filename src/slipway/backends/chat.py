@@ -1,22 +1,21 @@
 """Talks to a served model: through the API server, with nothing exposed, or at a local run's address."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
 import msgspec
 
+from slipway import __version__
+from slipway.backends.base import Opener
+from slipway.backends.server_sent_events import event_data
 from slipway.client.client import STREAM, ApiError, Client, error_from, group_path, read_short
 from slipway.errors import UserError
 from slipway.kube.objects import SERVICE, Json, Record, Workload
-from slipway.output.lines import lines_of
 from slipway.serving.inference_service import entry_name
 
-# Takes a path, a body, and the model's API key, which may be empty.
-Opener = Callable[[str, Json | None, str], AbstractAsyncContextManager[aiohttp.ClientResponse]]
-
-# vLLM's place for the routes, and KServe's.
+# vLLM serves OpenAI's routes under the first prefix, and KServe under the second.
 _PREFIXES = ("/v1", "/openai/v1")
 _NO_SUCH_ROUTE = (*range(300, 400), 400, 404, 405)
 _KEY_THROUGH_PROXY = (
@@ -56,6 +55,8 @@ class _Chunk(Record, frozen=True):
 
 @dataclass(frozen=True)
 class ProxiedModel:
+    """A model on a cluster, reached through the API server's service proxy with the user's own login."""
+
     client: Client
     workload: Workload
 
@@ -80,14 +81,28 @@ class ProxiedModel:
             raise KeyNeededError from None
 
 
+def direct_session() -> aiohttp.ClientSession:
+    """Return the connections for `open_direct`."""
+    # No cookies: one that a model's server set for one caller would be sent for the next.
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": f"slipway/{__version__}"},
+        timeout=STREAM,
+    )
+
+
 @asynccontextmanager
 async def open_direct(
     session: aiohttp.ClientSession, url: str, path: str, body: Json | None, api_key: str
 ) -> AsyncIterator[aiohttp.ClientResponse]:
+    """Send a request to a model at its own address. Bound to a session and a URL, this is an `Opener`."""
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     async with session.request("POST" if body else "GET", url + path, json=body, headers=headers) as response:
+        if response.status == 401 and api_key:
+            raise ApiError(403, "the model refuses the API key")
         if response.status == 401:
-            raise ApiError(403, "the model refuses the API key") if api_key else KeyNeededError()
+            raise KeyNeededError
         if not response.ok:
             raise error_from(response.status, await read_short(response))
         yield response
@@ -101,28 +116,35 @@ def checked_key(given: str) -> str:
 
 
 async def discover(opener: Opener, name: str, api_key: str) -> tuple[str, str]:
-    """Return where the routes are, and what the server calls its model."""
+    """Return the prefix of OpenAI's routes, and the name by which the server knows its model."""
     for prefix in _PREFIXES:
-        try:
-            async with opener(f"{prefix}/models", None, api_key) as response:
-                models = [
-                    each.id for each in msgspec.json.decode(await read_short(response), type=_Models).data
-                ]
-        except (ApiError, msgspec.DecodeError) as error:
-            if getattr(error, "status", 404) not in _NO_SUCH_ROUTE:
-                raise
-        else:
-            if models:
-                return prefix, name if name in models else models[0]
+        if models := await _list_models(opener, prefix, api_key):
+            model = name if name in models else models[0]
+            return prefix, model
     raise UserError(f"{name} does not have OpenAI's routes, so there is nothing to chat with")
 
 
+async def _list_models(opener: Opener, prefix: str, api_key: str) -> list[str]:
+    """Return nothing if OpenAI's routes are not under this prefix."""
+    try:
+        async with opener(f"{prefix}/models", None, api_key) as response:
+            listing = msgspec.json.decode(await read_short(response), type=_Models)
+    except msgspec.DecodeError:
+        return []
+    except ApiError as error:
+        if error.status not in _NO_SUCH_ROUTE:
+            raise
+        return []
+    return [model.id for model in listing.data]
+
+
 async def answer(opener: Opener, prefix: str, body: Json, api_key: str) -> AsyncIterator[str]:
+    """Send a chat request that asks for a stream, and yield the answer piece by piece."""
     async with opener(f"{prefix}/chat/completions", body, api_key) as response:
-        async for line in lines_of(response.content.iter_any()):
-            data = line.removeprefix("data:").strip()
-            if line.startswith("data:") and data != "[DONE]":
-                chunk = msgspec.json.decode(data, type=_Chunk)
-                if chunk.error:
-                    raise error_from(500, data.encode())
-                yield "".join(choice.delta.content or "" for choice in chunk.choices)
+        async for data in event_data(response.content.iter_any()):
+            if data.strip() in ("", "[DONE]"):
+                continue
+            chunk = msgspec.json.decode(data, type=_Chunk)
+            if chunk.error:
+                raise error_from(500, data.encode())
+            yield "".join(choice.delta.content or "" for choice in chunk.choices)

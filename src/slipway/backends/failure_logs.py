@@ -9,32 +9,40 @@ from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import POD, ContainerStatus, Pod
 
 
-def _holds(pod: Pod, container: ContainerStatus, failure: Failure) -> bool:
-    """A replacement under the same name has other things in its log, even if it has failed too."""
-    ends = [end.finished_at for end in (container.state.terminated, container.last_state.terminated) if end]
-    created = pod.metadata.creation_timestamp
-    # The two times come from different clocks, so a container that ended just then is believed.
-    replaced = created and failure.time and created >= failure.time and failure.time not in ends
-    return container.name == failure.container and bool(ends) and not replaced
-
-
 async def last_lines(client: Client, namespace: str, failure: Failure | None) -> list[str]:
-    """Of the run of the container that failed, as far as the kubelet still has it."""
+    """Return the last lines of the failed run of a container.
+
+    They come from the kubelet while it still has that log, and otherwise from the few kept in the status.
+    """
     if failure is None:
         return []
-    if (pod := await client.get(path_of(POD, namespace, failure.replica), Pod)) is None:
-        return list(failure.last_lines)
-    for container in (each for each in pod.containers if _holds(pod, each, failure)):
-        end = container.state.terminated
-        if pod.told_to_stop and end and end.finished_at != failure.time and failure.last_lines:
-            # Its log is now that of a later run, which the job's end cut short.
-            break
+    pod = await client.get(path_of(POD, namespace, failure.replica), Pod)
+    container = _container_with_log(pod, failure) if pod else None
+    if pod and container:
         previous = "true" if container.state.running else "false"
+        source = source_of(pod, container)
         with suppress(ApiError):
-            return [
-                line
-                async for line in read_log(
-                    client, namespace, source_of(pod, container), tailLines=LAST_LINES, previous=previous
-                )
-            ]
+            lines = read_log(client, namespace, source, tailLines=LAST_LINES, previous=previous)
+            return [line async for line in lines]
     return list(failure.last_lines)
+
+
+def _container_with_log(pod: Pod, failure: Failure) -> ContainerStatus | None:
+    """Return the container that failed, unless its log is no longer that of the run that failed."""
+    container = next((status for status in pod.containers if status.name == failure.container), None)
+    if container is None:
+        return None
+    latest_end = container.state.terminated
+    end_times = [end.finished_at for end in (latest_end, container.last_state.terminated) if end]
+    if not end_times:
+        return None
+    created = pod.metadata.creation_timestamp
+    created_since = created and failure.time and created >= failure.time
+    # A pod that was created since is a replacement of the same name. But the two times come from
+    # different clocks, so a container that ended at the very time of the failure is believed.
+    if created_since and failure.time not in end_times:
+        return None
+    if pod.told_to_stop and latest_end and latest_end.finished_at != failure.time and failure.last_lines:
+        # Its log is now that of a later run, which the job's end cut short.
+        return None
+    return container

@@ -19,11 +19,9 @@ _FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 async def submit(
     client: Client, documents: Sequence[Document], namespace: str, note: Callable[[str], None]
 ) -> list[Workload]:
-    """Return the workloads as stored. Whatever they may need goes in before them."""
-    ordered = sorted(
-        documents, key=lambda each: (each.value["kind"] not in _FOUNDATIONS, bool(kind_of(each.value)))
-    )
-    brings_foundations = any(each.value["kind"] in _FOUNDATIONS for each in documents)
+    """Apply the documents, and return the workloads among them as the server stored them."""
+    ordered = sorted(documents, key=_order)
+    brings_foundations = any(document.value["kind"] in _FOUNDATIONS for document in documents)
     findings: list[Finding] = []
     for document in ordered:
         try:
@@ -34,6 +32,7 @@ async def submit(
         except ApiError as error:
             if error.status in (0, 401):
                 raise
+            # A namespace or a kind that is not found may be one that these very documents create.
             if not (error.status == 404 and brings_foundations):
                 findings.append(
                     document.locate(Problem((), f"the cluster refuses this: {error}", "nothing was changed"))
@@ -49,6 +48,13 @@ async def submit(
     return workloads
 
 
+def _order(document: Document) -> int:
+    """Workloads go last, so that whatever they need exists when they start."""
+    if document.value["kind"] in _FOUNDATIONS:
+        return 0
+    return 2 if kind_of(document.value) else 1
+
+
 async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workload | None:
     kind = kind_of(manifest)
     metadata = manifest["metadata"]
@@ -60,7 +66,7 @@ async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workl
 
 
 def _check_same_run(existing: Workload, trial: Json) -> None:
-    """Following a job that ran, or runs, other code would report on the wrong thing."""
+    """Refuse a job whose name is taken by one that has ended or differs. We would report on the wrong run."""
     metadata = existing.metadata
     ended = summarize(existing).finished or metadata.deletion_timestamp
     if ended or trial["spec"] != existing.spec:
@@ -80,6 +86,7 @@ async def _send(client: Client, manifest: Json, namespace: str, params: dict[str
 
 
 async def _discover(client: Client, api_version: str, kind: str) -> Resource:
+    """Ask the server for the kind's plural name, and whether it is namespaced."""
     group = await client.get(group_path(api_version), Json) or {}
     for entry in group.get("resources", ()):
         if entry["kind"] == kind and "/" not in entry["name"]:

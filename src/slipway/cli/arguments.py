@@ -3,12 +3,13 @@
 import argparse
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from slipway import __version__
 from slipway.cli.install_arguments import add_installation_commands
 
-# The Kubeflow operator's, accepted so that its Deployment's arguments can stay as they are.
+# Flags of Kubeflow's operator. They are accepted so that its Deployment's arguments can stay as they are.
 IGNORED_FLAGS = (
     "--controller-threads",
     "--kube-api-burst",
@@ -37,19 +38,38 @@ def build_parser() -> argparse.ArgumentParser:
     _add_scope(parser, None)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(name: str, handler: str, summary: str, *, results: str = "text") -> argparse.ArgumentParser:
-        sub = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
-        sub.set_defaults(handler=handler)
-        # As with kubectl, these may come before the command or after it.
-        _add_scope(sub, argparse.SUPPRESS)
-        if results:
-            sub.add_argument(
-                "-o", "--output", choices=[results, "json"], default=results, help="format of the result"
-            )
-        return sub
+    command = partial(_add_command, commands)
+    _add_file_commands(command)
+    _add_chat(command("chat", "chat:chat", "talk to a served model", results=""))
+    _add_reading_commands(command)
+    _add_ui(command("ui", "ui:ui", "open the dashboard", results=""))
+    summary = "run the controller, in a pod or from a kubeconfig"
+    _add_operator(command("operator", "operator:operate", summary, results=""))
+    add_installation_commands(command)
+    return parser
 
+
+def _add_command(
+    commands: Any, name: str, handler: str, summary: str, *, results: str = "text"
+) -> argparse.ArgumentParser:
+    """Declare a command. `handler` is MODULE:FUNCTION in this package, and is imported only if it is run.
+
+    `results` is the format that it prints unless given `-o json`. If that is empty, it has no -o.
+    """
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+    )
+    parser.set_defaults(handler=handler)
+    # As with kubectl, these may come before the command or after it.
+    _add_scope(parser, argparse.SUPPRESS)
+    if results:
+        parser.add_argument(
+            "-o", "--output", choices=[results, "json"], default=results, help="format of the result"
+        )
+    return parser
+
+
+def _add_file_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     run = command("run", "run:run", "run the files here, or on a cluster, and stream their logs")
     run.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
     run.add_argument("--cluster", action="store_true", help="submit to the kubeconfig's cluster and follow")
@@ -68,31 +88,20 @@ def build_parser() -> argparse.ArgumentParser:
     convert = command("convert", "convert:convert", "rewrite Kubeflow v1 jobs as TrainJobs", results="yaml")
     convert.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
 
-    for sub in (run, render):
-        sub.add_argument("--runtime", metavar="NAME", help="serve every model with this runtime instead")
+    for parser in (run, render):
+        parser.add_argument("--runtime", metavar="NAME", help="serve every model with this runtime instead")
 
-    _add_chat(command("chat", "chat:chat", "talk to a served model", results=""))
 
-    listing = command("list", "inspect:list_workloads", "list what exists")
+def _add_reading_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+    listing = command("list", "list:list_workloads", "list what exists")
     listing.add_argument("-A", "--all-namespaces", action="store_true", help="look in every namespace")
-    logs = command("logs", "inspect:logs", "print the logs of every replica", results="")
+    logs = command("logs", "logs:logs", "print the logs of every replica", results="")
     logs.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
     why = command("why", "why:why", "say why something waits or has failed")
     why.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
-    for sub in (listing, logs, why):
-        sub.add_argument("--local", action="store_true", help="read this folder's runs, not the cluster")
-
-    _add_ui(command("ui", "ui:ui", "open the dashboard", results=""))
-
-    _add_operator(
-        command(
-            "operator", "operator:operate", "run the controller, in a pod or from a kubeconfig", results=""
-        )
-    )
-
-    add_installation_commands(command)
-    return parser
+    for parser in (listing, logs, why):
+        parser.add_argument("--local", action="store_true", help="read this folder's runs, not the cluster")
 
 
 def _add_scope(parser: argparse.ArgumentParser, default: Any) -> None:
@@ -300,8 +309,22 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
         help="a prefix that devFlags may load from",
     )
     for flag in IGNORED_FLAGS:
-        add(flag, dest=flag, nargs="?", const="", help=argparse.SUPPRESS)
+        # Whatever value it is given, only the flag's name is kept.
+        add(
+            flag,
+            dest="ignored_flags",
+            action="append",
+            default=[],
+            nargs="?",
+            const=flag,
+            type=_always(flag),
+            help=argparse.SUPPRESS,
+        )
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
+
+
+def _always(value: str) -> Callable[[str], str]:
+    return lambda _text: value
 
 
 def _at_least(minimum: int) -> Callable[[str], int]:

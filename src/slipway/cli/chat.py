@@ -3,55 +3,59 @@
 import asyncio
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from functools import partial
+from dataclasses import dataclass
 
 import aiohttp
 import msgspec
 
 from slipway.api.kserve import INFERENCE_SERVICE
-from slipway.backends import query
-from slipway.backends.chat import (
-    KeyNeededError,
-    Opener,
-    ProxiedModel,
-    answer,
-    checked_key,
-    discover,
-    open_direct,
-)
+from slipway.backends.base import Backend, Opener
+from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
+from slipway.backends.names import Name
+from slipway.cli.backend import open_cluster, open_local
 from slipway.cli.console import note, printable_lines
-from slipway.cli.inspect import local_runs
-from slipway.cli.names import Name
-from slipway.client.client import STREAM, ApiError, connect
-from slipway.client.credentials import Login
+from slipway.cli.options import CommandOptions
+from slipway.client.client import ApiError
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Workload
 from slipway.planning.summary import State
-from slipway.registry.summaries import summarize
 
 # Not a flag, which the list of processes would show.
 KEY_VARIABLE = "SLIPWAY_API_KEY"
 
 
-def chat(arguments: Namespace) -> int:
-    name = Name.parse(arguments.name)._replace(kind=INFERENCE_SERVICE.kind)
-    history = [{"role": "system", "content": arguments.system}] if arguments.system else []
-    options = {"max_tokens": arguments.max_tokens, "temperature": arguments.temperature}
+@dataclass(frozen=True)
+class ChatOptions(CommandOptions):
+    """The arguments of `slipway chat`: which model to ask, what to say, and how it is to answer."""
+
+    name: str
+    message: list[str]
+    system: str | None
+    max_tokens: int | None
+    temperature: float | None
+    local: bool
+    cluster: bool
+
+
+def chat(options: ChatOptions) -> int:
+    name = Name.parse(options.name)._replace(kind=INFERENCE_SERVICE.kind)
+    history = [{"role": "system", "content": options.system}] if options.system else []
+    sampling = {"max_tokens": options.max_tokens, "temperature": options.temperature}
     api_key = checked_key(os.environ.get(KEY_VARIABLE, ""))
     # One loop, run a step at a time, so that Ctrl-C at the prompt works as it does in any program.
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
-            opener = runner.run(_reach(arguments, name, stack))
+            backend, workload = runner.run(_find_model(options, name, stack))
+            opener = runner.run(_open_if_ready(backend, workload))
             prefix, model = runner.run(discover(opener, name.name, api_key))
-            for question in _questions(arguments.message):
+            for question in _questions(options.message):
                 history.append({"role": "user", "content": question})
                 body = {"model": model, "messages": history, "stream": True}
-                body |= {key: value for key, value in options.items() if value is not None}
-                reply = runner.run(_answer(opener, prefix, body, api_key))
+                body |= {key: value for key, value in sampling.items() if value is not None}
+                reply = runner.run(_print_answer(opener, prefix, body, api_key))
                 history.append({"role": "assistant", "content": reply})
         except KeyNeededError:
             note(f"error: {name.name} asks for an API key; put it in the variable {KEY_VARIABLE}")
@@ -65,46 +69,51 @@ def chat(arguments: Namespace) -> int:
 
 
 def _questions(words: list[str]) -> Iterator[str]:
+    """Yield the one message that was given or piped in, or else each line that is typed at the terminal."""
     if words or not sys.stdin.isatty():
-        if not (question := " ".join(words) or sys.stdin.read().strip()):
+        question = " ".join(words) or sys.stdin.read().strip()
+        if not question:
             raise UserError("there is no message; give it after the name, or on standard input")
         yield question
         return
     note("type a message; Ctrl-D ends")
-    while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):
+    while True:
+        print("> ", end="", file=sys.stderr, flush=True)
+        line = sys.stdin.readline()
+        if not line:
+            break
         if line.strip():
             yield line.strip()
 
 
-async def _reach(arguments: Namespace, name: Name, stack: AsyncExitStack) -> Opener:
-    on_cluster = arguments.cluster or arguments.context or arguments.kubeconfig
-    live = [] if on_cluster else [workload for run, workload in local_runs(arguments) if run.is_live()]
-    if arguments.local or any((each.kind, each.metadata.name) == name for each in live):
-        workload = _ready(name.pick(live, "running from this folder"))
-        return partial(
-            open_direct,
-            await stack.enter_async_context(aiohttp.ClientSession(timeout=STREAM)),
-            workload.status["url"],
-        )
+async def _find_model(options: ChatOptions, name: Name, stack: AsyncExitStack) -> tuple[Backend, Workload]:
+    """Look among what is running from this folder, and then on the cluster, unless a flag says which."""
+    only_cluster = options.cluster or options.names_a_cluster
+    if options.local or not only_cluster:
+        local = await stack.enter_async_context(open_local(options))
+        running = await local.list_running()
+        if options.local or any(name.matches(workload) for workload in running):
+            return local, name.pick(running, "running from this folder")
     try:
-        client = await stack.enter_async_context(connect(Login(arguments.kubeconfig, arguments.context)))
-        namespace = arguments.namespace or client.credentials.namespace
-        workloads = await query.list_workloads(client, namespace, name.kind)
+        cluster = await stack.enter_async_context(open_cluster(options))
+        services = await cluster.list_workloads(name.kind)
     except (ApiError, UserError) as error:
-        raise UserError(
-            str(error) if on_cluster else f"{name.name!r} is not running from this folder, and {error}"
-        ) from None
-    return ProxiedModel(client, _ready(name.pick(workloads, f"in namespace {namespace}"))).open
+        if only_cluster:
+            raise UserError(str(error)) from None
+        raise UserError(f"{name.name!r} is not running from this folder, and {error}") from None
+    return cluster, name.pick(services, f"in namespace {cluster.namespace}")
 
 
-def _ready(workload: Workload) -> Workload:
-    summary = summarize(workload)
+async def _open_if_ready(backend: Backend, workload: Workload) -> Opener:
+    """A coroutine, since a backend makes its connections within the event loop."""
+    summary = backend.summary(workload)
     if summary.state is not State.READY:
         raise ApiError(503, f"it is not ready: {summary.message}")
-    return workload
+    return backend.open_model(workload)
 
 
-async def _answer(opener: Opener, prefix: str, body: Json, api_key: str) -> str:
+async def _print_answer(opener: Opener, prefix: str, body: Json, api_key: str) -> str:
+    """Print the answer as it arrives, and return the whole of it."""
     pieces = []
     async for piece in answer(opener, prefix, body, api_key):
         pieces.append(piece)

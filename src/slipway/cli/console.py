@@ -30,6 +30,7 @@ def paint(text: str, colour: str, stream: TextIO) -> str:
 
 
 def discard(stream: TextIO) -> None:
+    """From now on, send whatever is written to the stream nowhere."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -38,7 +39,7 @@ def printable_lines(text: str) -> str:
 
 
 def replica_line(text: str) -> str:
-    """A replica's own colours reach a pipe too, as they would if the program ran by itself."""
+    """Make a replica's line safe to print. Its colours are kept even in a pipe, as if it ran by itself."""
     return output_line(text, colours=not os.environ.get("NO_COLOR"))
 
 
@@ -48,7 +49,7 @@ class _PrintableFormatter(logging.Formatter):
 
 
 def guard_error_output() -> None:
-    """A library's warning, or an error that nothing expected, may quote an object or a server's reply."""
+    """Escape control characters in tracebacks and libraries' warnings, which may quote anyone's text."""
 
     def show_traceback(_kind: object, error: BaseException, _traceback: object) -> None:
         sys.stderr.write(printable_lines("".join(traceback.format_exception(error))))
@@ -90,6 +91,7 @@ class Console:
     """Prints replicas' lines, each behind its replica's name and in its colour."""
 
     def __init__(self, stream: TextIO) -> None:
+        # Called when the stream can no longer be written to. If it is None, the error is raised instead.
         self.on_closed: Callable[[], None] | None = None
         self._stream = stream
         self._closed = False
@@ -105,7 +107,9 @@ class Console:
         self._print(paint(f"Ready: {name} {url}", GREEN, self._stream))
 
     def unblock(self) -> None:
-        if not select.select([], [self._stream], [], 1)[1]:
+        """Give up on a reader that has taken nothing for a second. This is called from a signal handler."""
+        _, writable, _ = select.select([], [self._stream], [], 1)
+        if not writable:
             # The write that is stuck starts again after the signal, and then goes through.
             discard(self._stream)
 

@@ -1,9 +1,10 @@
-"""The commands that print, apply and remove the installation."""
+"""`slipway manifests`, and the choices about an installation that it shares with `slipway install`."""
 
-from argparse import Namespace
+from dataclasses import dataclass
 
 from slipway.api.platform import DASHBOARD
 from slipway.cli.console import note, show_objects
+from slipway.cli.options import CommandOptions
 from slipway.errors import RejectedError, UserError
 from slipway.install import model, values
 from slipway.install.component_lists import read_component_list
@@ -14,30 +15,51 @@ from slipway.manifests.reader import MAX_BYTES, read_documents
 from slipway.registry.components import INSTALLABLE, parse_components
 
 
-def manifests(arguments: Namespace) -> int:
-    release = release_from(arguments)
-    objects = model.definitions(release.values) if arguments.crds else model.installation(release)
-    show_objects(objects, arguments.output)
+@dataclass(frozen=True)
+class ReleaseOptions(CommandOptions):
+    """The flags that say what an installation holds: its image, its components and the chart's values."""
+
+    image: str | None
+    mirror: str | None
+    values: list[str]
+    dashboard: bool
+    components: str | None
+    component_list: str | None
+
+
+@dataclass(frozen=True)
+class ManifestsOptions(ReleaseOptions):
+    """The arguments of `slipway manifests`: the installation, and which part of it to print."""
+
+    crds: bool
+    output: str
+
+
+def manifests(options: ManifestsOptions) -> int:
+    release = release_from(options)
+    objects = model.definitions(release.values) if options.crds else model.installation(release)
+    show_objects(objects, options.output)
     return 0
 
 
-def release_from(arguments: Namespace) -> HelmRelease:
-    layers = [layer for file in arguments.values for layer in _read_values(file)]
-    if arguments.image is not None:
-        layers.append(values.image_values(arguments.image))
-    if arguments.mirror is not None:
-        layers.append({"mirror": arguments.mirror.rstrip("/")})
-    if arguments.components is not None:
-        layers.append(values.component_values(parse_components(arguments.components, INSTALLABLE)))
-    if arguments.component_list is not None:
-        listed = read_component_list(arguments.component_list)
+def release_from(options: ReleaseOptions) -> HelmRelease:
+    """Merge the files of values and then the flags, so that a flag wins."""
+    layers = [layer for file in options.values for layer in _read_values(file)]
+    if options.image is not None:
+        layers.append(values.image_values(options.image))
+    if options.mirror is not None:
+        layers.append({"mirror": options.mirror.rstrip("/")})
+    if options.components is not None:
+        layers.append(values.component_values(parse_components(options.components, INSTALLABLE)))
+    if options.component_list is not None:
+        listed = read_component_list(options.component_list)
         note(f"components: {', '.join(listed.components)}")
         if listed.not_provided:
             note(f"Slipway does not provide: {', '.join(listed.not_provided)}")
         layers.append(values.component_values(listed.components))
-    if arguments.dashboard:
+    if options.dashboard:
         layers.append({"components": {DASHBOARD: True}})
-    return HelmRelease(arguments.namespace or NAMESPACE, values.choose(*layers))
+    return HelmRelease(options.namespace or NAMESPACE, values.choose(*layers))
 
 
 def _read_values(name: str) -> list[Json]:
@@ -48,6 +70,6 @@ def _read_values(name: str) -> list[Json]:
         raise UserError(f"cannot read {name}: {error.strerror}") from None
     if findings:
         raise RejectedError(findings)
-    if not all(isinstance(each.value, dict) for each in documents):
+    if not all(isinstance(document.value, dict) for document in documents):
         raise UserError(f"{name} does not hold values; write a mapping, as in the chart's values.yaml")
-    return [each.value for each in documents]
+    return [document.value for document in documents]

@@ -1,12 +1,13 @@
-"""`slipway install` and `uninstall`. Apart from `manifests`, which should not pay for importing a client."""
+"""`slipway install` and `uninstall`. They are not in install.py, so that `manifests` imports no client."""
 
 import asyncio
-from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from slipway import __version__
 from slipway.cli.console import note, printable
-from slipway.cli.install import release_from
+from slipway.cli.install import ReleaseOptions, release_from
+from slipway.cli.options import CommandOptions
 from slipway.client.client import ApiError, Client, connect
 from slipway.client.credentials import Login
 from slipway.errors import UserError
@@ -18,52 +19,68 @@ from slipway.install.take_over import Handover, plan_take_over
 _Plan = tuple[Handover, list[Change]]
 
 
-def install(arguments: Namespace) -> int:
+@dataclass(frozen=True)
+class RolloutOptions(CommandOptions):
+    """The flags that say how changes to an installation are made. `slipway uninstall` has only these."""
+
+    dry_run: bool
+    timeout: int
+
+
+@dataclass(frozen=True)
+class InstallOptions(ReleaseOptions, RolloutOptions):
+    """The arguments of `slipway install`: the installation, and how to bring it about."""
+
+    no_wait: bool
+    take_over: bool
+
+
+def install(options: InstallOptions) -> int:
     # Before connecting, so that a bad value is reported even with no cluster in reach.
-    release = release_from(arguments)
+    release = release_from(options)
 
     async def plan(client: Client) -> _Plan:
-        handover = await plan_take_over(client, release) if arguments.take_over else Handover()
+        handover = await plan_take_over(client, release) if options.take_over else Handover()
         if handover.irreplaceable:
             return handover, []
-        return handover, await plan_install(client, release, arguments.take_over)
+        return handover, await plan_install(client, release, options.take_over)
 
     async def carry_out(rollout: Rollout, changes: list[Change]) -> None:
-        await rollout.install(changes, wait=not arguments.no_wait)
-        note(f"Slipway {__version__} is {'applied' if arguments.no_wait else 'ready'} in {release.namespace}")
+        await rollout.install(changes, wait=not options.no_wait)
+        note(f"Slipway {__version__} is {'applied' if options.no_wait else 'ready'} in {release.namespace}")
 
-    return _run(arguments, plan, carry_out)
+    return _run(options, plan, carry_out)
 
 
-def uninstall(arguments: Namespace) -> int:
+def uninstall(options: RolloutOptions) -> int:
     async def plan(client: Client) -> _Plan:
-        return Handover(), await plan_uninstall(client, arguments.namespace)
+        return Handover(), await plan_uninstall(client, options.namespace)
 
     async def carry_out(rollout: Rollout, changes: list[Change]) -> None:
         await rollout.uninstall(changes)
         kept = "Slipway is removed; no CRD, namespace, job or service was deleted"
         note(kept if changes else "Slipway is not installed")
 
-    return _run(arguments, plan, carry_out)
+    return _run(options, plan, carry_out)
 
 
 def _run(
-    arguments: Namespace,
+    options: RolloutOptions,
     plan: Callable[[Client], Awaitable[_Plan]],
     carry_out: Callable[[Rollout, list[Change]], Awaitable[None]],
 ) -> int:
     async def connected() -> None:
-        async with connect(Login(arguments.kubeconfig, arguments.context)) as client:
+        async with connect(Login(options.kubeconfig, options.context)) as client:
             try:
                 handover, changes = await plan(client)
             except (ApiError, UserError) as error:
                 raise UserError(f"{_cause(error)}; nothing was changed") from None
-            if arguments.dry_run:
+            if options.dry_run:
                 _show_diff([*handover.changes, *changes])
             _report(handover)
-            if arguments.dry_run:
+            if options.dry_run:
                 return
-            rollout = Rollout(client, arguments.timeout, _show, note)
+            rollout = Rollout(client, options.timeout, _show, note)
             try:
                 await rollout.take_over(handover)
                 await carry_out(rollout, changes)
@@ -73,7 +90,7 @@ def _run(
     try:
         asyncio.run(connected())
     except StalledError as error:
-        note(f"error: after {arguments.timeout} s, {error}; it is safe to run this command again")
+        note(f"error: after {options.timeout} s, {error}; it is safe to run this command again")
         return 1
     return 0
 
@@ -102,5 +119,5 @@ def _show_diff(changes: list[Change]) -> None:
     for change in changes:
         for line in change.diff():
             print(printable(line))
-    count = sum(each.action != "unchanged" for each in changes)
+    count = sum(change.action != "unchanged" for change in changes)
     note(f"dry run: {count} of {len(changes)} objects would change")

@@ -4,23 +4,25 @@ import importlib
 import io
 import signal
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import Any, get_type_hints
 
 from slipway.cli.arguments import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    # Only now, and only what this command needs: start-up time is mostly imports.
+    # Imported after parsing, so that --help is quick: start-up time is mostly imports.
     from slipway.cli.console import discard, guard_error_output, note, show_findings
     from slipway.errors import RejectedError, UserError
 
     guard_error_output()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    module, _, function = arguments.handler.partition(":")
     try:
-        code: int = getattr(importlib.import_module(f"slipway.cli.{module}"), function)(arguments)
+        handler, options = command_for(arguments)
+        code = handler(options)
         sys.stdout.flush()
     except RejectedError as error:
         show_findings(error.findings, sys.stderr)
@@ -38,3 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         note(f"error: {error}")
         return 2
     return code
+
+
+def command_for(arguments: Namespace) -> tuple[Callable[[Any], int], object]:
+    """Import the chosen command's function, and build the typed options that it is declared to take."""
+    module, _, function = arguments.handler.partition(":")
+    handler = getattr(importlib.import_module(f"slipway.cli.{module}"), function)
+    options_type = get_type_hints(handler)["options"]
+    return handler, options_type.from_arguments(arguments)

@@ -9,8 +9,8 @@ from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
 
 
-def describe(workload: Workload, summary: Summary | None = None) -> Json:
-    summary = summary or KINDS[workload.kind].summarize(workload)
+def describe(workload: Workload, summary: Summary) -> Json:
+    """Return the object that `-o json` prints for a workload."""
     return {
         "kind": workload.kind,
         "namespace": workload.metadata.namespace,
@@ -25,12 +25,11 @@ def describe(workload: Workload, summary: Summary | None = None) -> Json:
     }
 
 
-def show_failures(outcome: Outcome) -> None:
-    workload = outcome.workload
-    summary = KINDS[workload.kind].summarize(workload)
+def show_failures(outcome: Outcome, summary: Summary) -> None:
+    """Print which replica failed first and which ended the job, each with its last lines."""
     if first := summary.first_failure:
         blame = f"The first replica to fail was {first.replica}, which {first.cause}. "
-        _show_lines("" if KINDS[workload.kind].long_running else blame, outcome.last_lines)
+        _show_lines("" if KINDS[outcome.workload.kind].long_running else blame, outcome.last_lines)
     if fatal := summary.fatal_failure:
         _show_lines(f"The job ended when {fatal}. ", outcome.fatal_lines)
 

@@ -2,106 +2,136 @@
 
 import asyncio
 import shlex
-import signal
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
-from functools import partial
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
+from slipway.backends.base import Backend
+from slipway.backends.states import shown_summary
+from slipway.cli.backend import open_cluster, open_local
 from slipway.cli.console import GREEN, RED, Console, paint, printable, show_findings, show_json
 from slipway.cli.files import load_valid
+from slipway.cli.options import FileOptions
 from slipway.cli.reports import describe, show_failures
+from slipway.cli.signals import Interrupter
 from slipway.errors import UserError
 from slipway.kube.durations import duration
+from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome
 from slipway.planning.settings import PROCESSES, Settings
-from slipway.planning.summary import State
-from slipway.registry.kinds import KINDS
+from slipway.registry.bundle import Bundle
+from slipway.registry.summaries import summarize
 
 
-def run(arguments: Namespace) -> int:
+@dataclass(frozen=True)
+class RunOptions(FileOptions):
+    """The arguments of `slipway run`: where to run the files, and what to change in them."""
+
+    cluster: bool
+    command: str | None
+    volume: list[str]
+    runtime: str | None
+
+
+def run(options: RunOptions) -> int:
+    # The files are read before connecting, so that a bad one is reported even with no cluster in reach.
+    bundle, opening = _prepare_for_cluster(options) if options.cluster else _prepare_for_here(options)
+    return asyncio.run(_run(bundle, opening, as_json=options.output == "json"))
+
+
+def _prepare_for_cluster(options: RunOptions) -> tuple[Bundle, AbstractAsyncContextManager[Backend]]:
+    if options.command is not None or options.volume:
+        raise UserError("--command and --volume are for local runs; edit the file to change it on a cluster")
+    bundle = load_valid(options, options.runtime, needs_workload=False)
+    show_findings(bundle.reference_warnings(Settings()), sys.stderr)
+    return bundle, open_cluster(options)
+
+
+def _prepare_for_here(options: RunOptions) -> tuple[Bundle, AbstractAsyncContextManager[Backend]]:
+    if options.names_a_cluster:
+        raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
+    bundle = load_valid(options, options.runtime)
+    show_findings(bundle.reference_warnings(Settings(PROCESSES)), sys.stderr)
+    return bundle, open_local(options, _claims(options.volume), _command(options.command))
+
+
+async def _run(bundle: Bundle, opening: AbstractAsyncContextManager[Backend], *, as_json: bool) -> int:
     # JSON on standard output must stand alone.
-    console = Console(sys.stderr if arguments.output == "json" else sys.stdout)
-    if arguments.cluster:
-        if arguments.command is not None or arguments.volume:
-            raise UserError(
-                "--command and --volume are for local runs; edit the file to change it on a cluster"
-            )
-        from slipway.cli.remote import run_on_cluster
-
-        outcomes = run_on_cluster(arguments, console)
-        interrupted_by = None
-    else:
-        if arguments.context or arguments.kubeconfig:
-            raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
-        from slipway.local.session import LocalSession
-
-        bundle = load_valid(arguments)
-        show_findings(bundle.reference_warnings(Settings(PROCESSES)), sys.stderr)
-        session = LocalSession(bundle, console, _claims(arguments.volume), _command(arguments.command))
-        console.on_closed = partial(session.interrupt, signal.SIGPIPE)
-        outcomes = asyncio.run(session.run())
-        interrupted_by = session.signal
-
-    if arguments.output == "json":
-        show_json([_as_json(outcome, local=not arguments.cluster) for outcome in outcomes])
+    console = Console(sys.stderr if as_json else sys.stdout)
+    async with opening as backend:
+        workloads = await backend.submit(bundle, console)
+        interrupter = Interrupter(backend, console)
+        if backend.runs_in_this_process:
+            interrupter.install()
+        outcomes = await _follow_all(backend, workloads, console)
+    if as_json:
+        show_json([_as_json(outcome, backend) for outcome in outcomes])
     else:
         for outcome in outcomes:
             _show_summary(outcome)
-    if interrupted_by and any(outcome.abandoned for outcome in outcomes):
-        return 128 + interrupted_by
-    return int(
-        any(each.abandoned or KINDS[each.workload.kind].summarize(each.workload).failed for each in outcomes)
-    )
+    return _exit_code(outcomes, interrupter.first_signal)
 
 
-def _claims(options: Sequence[str]) -> dict[str, Path]:
+async def _follow_all(backend: Backend, workloads: Sequence[Workload], console: Console) -> list[Outcome]:
+    try:
+        return await asyncio.gather(*(backend.follow(workload, console) for workload in workloads))
+    except asyncio.CancelledError:
+        if not backend.runs_in_this_process:
+            console.note("no longer following; what was submitted goes on running on the cluster")
+        raise
+
+
+def _exit_code(outcomes: Sequence[Outcome], signal_number: int | None) -> int:
+    if any(outcome.abandoned for outcome in outcomes):
+        return 128 + signal_number if signal_number else 1
+    return 1 if any(summarize(outcome.workload).failed for outcome in outcomes) else 0
+
+
+def _claims(volumes: Sequence[str]) -> dict[str, Path]:
     claims = {}
-    for option in options:
-        claim, _, folder = option.partition("=")
+    for volume in volumes:
+        claim, _, folder = volume.partition("=")
         if not claim or not folder:
-            raise UserError(f"--volume {option!r}: write it as CLAIM=DIR")
+            raise UserError(f"--volume {volume!r}: write it as CLAIM=DIR")
         claims[claim] = Path(folder).expanduser().resolve()
         if claims[claim].exists() and not claims[claim].is_dir():
-            raise UserError(f"--volume {option!r}: {folder} is not a folder")
+            raise UserError(f"--volume {volume!r}: {folder} is not a folder")
     return claims
 
 
 def _command(text: str | None) -> list[str]:
+    if text is None:
+        return []
     try:
-        words = shlex.split(text or "")
+        words = shlex.split(text)
     except ValueError as error:
         raise UserError(f"--command: {str(error).lower()}; quote it as for a shell") from None
-    if text is not None and not words:
+    if not words:
         raise UserError("--command is empty; name a program")
     return words
 
 
-def _as_json(outcome: Outcome, *, local: bool) -> dict[str, object]:
-    summary = KINDS[outcome.workload.kind].summarize(outcome.workload)
-    if outcome.abandoned:
-        summary = summary._replace(state=State.INTERRUPTED, message=outcome.abandoned, url="")
-    elif local:
-        from slipway.backends.history import after_the_run
-
-        summary = after_the_run(summary)
+def _as_json(outcome: Outcome, backend: Backend) -> Json:
+    summary = shown_summary(
+        outcome.workload, abandoned=outcome.abandoned, run_is_over=backend.runs_in_this_process
+    )
     return describe(outcome.workload, summary) | {"lastLines": outcome.last_lines}
 
 
 def _show_summary(outcome: Outcome) -> None:
+    """Say how a workload ended. A service that became ready has said so already, and gets no more."""
     workload = outcome.workload
-    summary = KINDS[workload.kind].summarize(workload)
+    summary = summarize(workload)
     title = f"{workload.kind} {workload.metadata.name}"
     took = f" after {duration(summary.seconds)}" if summary.seconds is not None else ""
-    if not outcome.abandoned and not summary.failed:
-        # A service has said that it is ready, and has no more to say.
-        if summary.finished:
-            print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
-            if not summary.plain_success:
-                print(printable(f"It {summary.message}."))
-                show_failures(outcome)
-        return
-    verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
-    print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
-    show_failures(outcome)
+    if outcome.abandoned or summary.failed:
+        verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
+        print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
+        show_failures(outcome, summary)
+    elif summary.finished:
+        print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
+        if not summary.plain_success:
+            print(printable(f"It {summary.message}."))
+            show_failures(outcome, summary)

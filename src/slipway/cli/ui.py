@@ -1,39 +1,57 @@
-"""`slipway ui`."""
+"""`slipway ui`: runs the dashboard until it is stopped."""
 
 import asyncio
 import logging
+import signal
 import threading
 import webbrowser
-from argparse import Namespace
+from dataclasses import dataclass
 from pathlib import Path
 
 from slipway.cli.console import note
+from slipway.cli.options import CommandOptions
 from slipway.client.credentials import Login
 from slipway.errors import UserError
 from slipway.ui.page_context import Preferences
 from slipway.ui.server import ServerOptions, serve
 
 
-def ui(arguments: Namespace) -> int:
-    if arguments.local and (arguments.kubeconfig or arguments.context):
+@dataclass(frozen=True)
+class UiOptions(CommandOptions):
+    """The arguments of `slipway ui`: what the dashboard shows, and who may open it."""
+
+    no_browser: bool
+    port: int
+    profile_namespace: str
+    local: bool
+    shared: bool
+
+
+def ui(options: UiOptions) -> int:
+    if options.local and options.names_a_cluster:
         raise UserError("--local shows this folder's runs, and needs no --kubeconfig or --context")
-    options = ServerOptions(
-        Login(arguments.kubeconfig, arguments.context),
-        Preferences(arguments.namespace or "", arguments.profile_namespace),
-        arguments.port,
-        Path.cwd() if arguments.local else None,
-        arguments.shared,
-    )
-
-    def announce(link: str, link_for_browser: str) -> None:
-        print(link, flush=True)
-        who = "each caller signs in with a token" if arguments.shared else "whoever has this link acts as you"
-        note(f"the dashboard is running; {who}. Ctrl-C stops it")
-        if not (arguments.no_browser or arguments.shared):
-            # Some browsers do not return until they are closed.
-            threading.Thread(target=webbrowser.open, args=[link_for_browser], daemon=True).start()
-
-    # The pages tell of a lost connection. Each watch would tell of it again, every few seconds.
+    # The pages report a lost connection. Otherwise each watch would log it again, every few seconds.
     logging.getLogger("slipway.client").setLevel(logging.ERROR)
-    asyncio.run(serve(options, announce))
+    asyncio.run(_serve_until_signal(options))
     return 0
+
+
+async def _serve_until_signal(options: UiOptions) -> None:
+    server_options = ServerOptions(
+        login=Login(options.kubeconfig, options.context),
+        preferences=Preferences(options.namespace or "", options.profile_namespace),
+        port=options.port,
+        folder=Path.cwd() if options.local else None,
+        shared=options.shared,
+    )
+    async with serve(server_options) as links:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        print(links.to_print, flush=True)
+        who = "each caller signs in with a token" if options.shared else "whoever has this link acts as you"
+        note(f"the dashboard is running; {who}. Ctrl-C stops it")
+        if not (options.no_browser or options.shared):
+            # Some browsers do not return until they are closed.
+            threading.Thread(target=webbrowser.open, args=[links.for_browser], daemon=True).start()
+        await stop.wait()

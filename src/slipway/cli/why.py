@@ -1,31 +1,36 @@
 """`slipway why`: the cause of a wait or a failure, and what the replica at fault last wrote."""
 
-from argparse import Namespace
+import asyncio
+from dataclasses import dataclass
 
-from slipway.backends.history import outcome_of_run, summarize_run
+from slipway.backends.names import Name
+from slipway.cli.backend import open_backend
 from slipway.cli.console import printable, show_json
-from slipway.cli.inspect import local_run
-from slipway.cli.names import Name
+from slipway.cli.options import CommandOptions
 from slipway.cli.reports import describe, show_failures
-from slipway.registry.summaries import summarize
 
 
-def why(arguments: Namespace) -> int:
-    name = Name.parse(arguments.name)
-    if arguments.local:
-        run, workload = local_run(arguments, name)
-        outcome = outcome_of_run(run, workload)
-        summary = summarize_run(run, workload)
-    else:
-        from slipway.cli import remote
+@dataclass(frozen=True)
+class WhyOptions(CommandOptions):
+    """The arguments of `slipway why`: which workload to explain, and where to look for it."""
 
-        outcome = remote.outcome(arguments, name)
-        summary = summarize(outcome.workload)
-    report = describe(outcome.workload, summary)
-    if arguments.output == "json":
-        show_json(report | {"lastLines": outcome.last_lines})
-    else:
-        print(printable(f"{report['kind']} {report['name']} is {report['state']}: {report['message']}"))
-        if summary.first_failure or summary.fatal_failure:
-            show_failures(outcome)
+    name: str
+    local: bool
+    output: str
+
+
+def why(options: WhyOptions) -> int:
+    asyncio.run(_explain(Name.parse(options.name), options))
     return 0
+
+
+async def _explain(name: Name, options: WhyOptions) -> None:
+    async with open_backend(options, local=options.local) as backend:
+        workload = await backend.find(name)
+        summary = backend.summary(workload)
+        outcome = await backend.outcome(workload)
+    if options.output == "json":
+        show_json(describe(workload, summary) | {"lastLines": outcome.last_lines})
+    else:
+        print(printable(f"{workload.kind} {workload.metadata.name} is {summary.state}: {summary.message}"))
+        show_failures(outcome, summary)

@@ -1,4 +1,4 @@
-"""Reads the logs of a workload's pods."""
+"""Reads and follows the log of one container."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -13,6 +13,7 @@ _LONGEST_PAUSE = 2.0
 
 
 def has_run(container: ContainerStatus) -> bool:
+    """Whether the container has ever started, and so has a log."""
     return bool(container.state.running or container.state.terminated or container.last_state.terminated)
 
 
@@ -31,17 +32,20 @@ async def read_log(
             yield line
 
 
-def split_stamp(line: str) -> tuple[str, str]:
-    """What follows a carriage return has no stamp of its own."""
-    stamp, _, text = line.partition(" ")
-    return (stamp, text) if len(stamp) >= 30 and stamp[10] == "T" and stamp[:4].isdecimal() else ("", line)
+def split_timestamp(line: str) -> tuple[str, str]:
+    """Return the kubelet's timestamp and the text. Text after a carriage return has no timestamp."""
+    first_word, _, text = line.partition(" ")
+    # As in 2030-01-01T00:00:00.000000000Z.
+    if len(first_word) >= 30 and first_word[10] == "T" and first_word[:4].isdecimal():
+        return first_word, text
+    return "", line
 
 
 def may_write(pod: Pod | None, uid: str, container: str) -> bool:
     """Whether that container of the pod with `uid` runs, or may run again."""
     if pod is None or pod.metadata.uid != uid or pod.ended:
         return False
-    ends = (each.state.terminated for each in pod.containers if each.name == container)
+    ends = (status.state.terminated for status in pod.containers if status.name == container)
     return not any(end and end.exit_code == 0 for end in ends)
 
 
@@ -51,10 +55,13 @@ async def follow_log(
     source: LogSource,
     emit: Callable[[str], None],
     more_to_come: Callable[[], bool],
-    complain: Callable[[str], None],
+    on_error: Callable[[str], None],
     after: str = "",
 ) -> None:
-    """Emit each line stamped later than `after` once, across restarts and dropped connections."""
+    """Emit each line whose timestamp is later than `after` once, across restarts and dropped connections.
+
+    When `more_to_come` says no, the log is read one last time.
+    """
     newest = after
     pause = _FIRST_PAUSE
     while True:
@@ -63,15 +70,17 @@ async def follow_log(
         since = {"sinceTime": seen} if seen else {}
         try:
             async for line in read_log(client, namespace, source, follow="true", timestamps="true", **since):
-                stamp, text = split_stamp(line)
-                newest = max(newest, stamp)
+                timestamp, text = split_timestamp(line)
+                newest = max(newest, timestamp)
+                # `sinceTime` counts whole seconds, so the server sends some lines again.
                 if newest > seen:
                     emit(text)
             pause = _FIRST_PAUSE
         except ApiError as error:
-            # A pod that is restarting or going has no log for a moment.
-            if error.status not in (400, 404) and pause == _FIRST_PAUSE:
-                complain(f"cannot read the log of {source}: {error}")
+            is_first_error = pause == _FIRST_PAUSE
+            # A pod that is restarting or being deleted has no log for a moment.
+            if error.status not in (400, 404) and is_first_error:
+                on_error(f"cannot read the log of {source}: {error}")
             last_round = last_round or error.status in (401, 403)
             pause = min(pause * 2, _LONGEST_PAUSE)
         if last_round:

@@ -24,10 +24,15 @@ from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 
 # Workers normally outlive a successful lead by a moment, which is worth no note.
-_QUIET_LINGER = 3
+_QUIET_LINGER_SECONDS = 3
 
 
 class Runner:
+    """The local counterpart of the operator, for one workload.
+
+    Whenever a pod changes, it asks the kind's planner for a plan, saves the status, and starts or stops pods.
+    """
+
     def __init__(
         self, workload: Workload, templates: Sequence[Template], host: Host, watcher: Watcher
     ) -> None:
@@ -38,8 +43,8 @@ class Runner:
         self._host = host
         self._watcher = watcher
         self._templates = templates
-        self._run = host.store.new_run(workload)
-        self._recording = Recording(self._run)
+        self.record = host.store.new_run(workload)
+        self._recording = Recording(self.record)
         self._peers = LocalPeers()
         self._tails = Tails()
         self._pods: dict[str, LocalPod] = {}
@@ -54,7 +59,12 @@ class Runner:
         self._has_served = False
         self._recording.save(workload)
 
+    @property
+    def interrupted(self) -> bool:
+        return bool(self._abandoned)
+
     def wake(self) -> None:
+        """Plan again, since something has changed."""
         self._changed.set()
 
     def interrupt(self, why: str) -> None:
@@ -67,11 +77,14 @@ class Runner:
     def summary(self) -> Summary:
         return self._kind.summarize(self.workload)
 
-    async def run(self, held_back: Callable[[], bool]) -> Outcome:
-        """`held_back` says whether the job that this one comes after is still under way."""
+    async def run(self, waits_for_predecessor: Callable[[], bool]) -> Outcome:
+        """Run the workload until it ends or is interrupted, and its last process has gone.
+
+        `waits_for_predecessor` says whether the job that this one comes after is still under way.
+        """
         with closing(self._recording), closing(self._peers):
             try:
-                await self._follow_plans(held_back)
+                await self._follow_plans(waits_for_predecessor)
             finally:
                 for pod in self._pods.values():
                     pod.delete()
@@ -79,7 +92,7 @@ class Runner:
                 self._host.demand.pop(self.workload.metadata.uid, None)
                 self.over = True
         if error := self._recording.error:
-            self._watcher.note(f"the record in {self._run.folder} is incomplete: {error.strerror}")
+            self._watcher.note(f"the record in {self.record.folder} is incomplete: {error.strerror}")
         # To be interrupted is how a service is meant to end.
         complete = self.summary().settled or self._has_served
         return Outcome(
@@ -89,24 +102,25 @@ class Runner:
             "" if complete else self._abandoned,
         )
 
-    async def _follow_plans(self, held_back: Callable[[], bool]) -> None:
+    async def _follow_plans(self, waits_for_predecessor: Callable[[], bool]) -> None:
         while not self._abandoned:
             self._changed.clear()
             plan = self._kind.plan(self.workload, self._observe())
-            summary = self._record(plan)
+            summary = self._save_status(plan)
             # A model that has served is restarted. One that never loaded would only fail again.
             if summary.settled or (summary.failed and not self._has_served):
                 return
             if plan.logs_to_check:
-                self._log_activity = self._listen(plan.logs_to_check)
+                self._log_activity = self._activity_in(plan.logs_to_check)
                 self.wake()
-            started = self._converge(plan)
+            new_pods = self._converge(plan)
             # Lets the workloads that start together all state their demand before cores are shared out.
             await asyncio.sleep(0)
-            for manifest in started if not self._abandoned else ():
-                self._pods[manifest["metadata"]["name"]] = self._start(manifest)
+            if not self._abandoned:
+                for manifest in new_pods:
+                    self._pods[manifest["metadata"]["name"]] = self._start(manifest)
             busy = self._changed.is_set() or any(not pod.task.done() for pod in self._pods.values())
-            if plan.hopeless or not (plan.wake_at or busy or held_back()):
+            if plan.hopeless or not (plan.wake_at or busy or waits_for_predecessor()):
                 # On a cluster someone could still edit the workload. Here nothing more can happen.
                 self._abandoned = f"cannot go on: {summary.message}"
                 return
@@ -132,11 +146,11 @@ class Runner:
             log_activity=self._log_activity,
         )
 
-    def _listen(self, sources: Sequence[LogSource]) -> LogActivity:
-        times = (self._last_line_at.get((each.pod, each.container)) for each in sources)
+    def _activity_in(self, sources: Sequence[LogSource]) -> LogActivity:
+        times = (self._last_line_at.get((source.pod, source.container)) for source in sources)
         return LogActivity(datetime.now(UTC), max(filter(None, times), default=None))
 
-    def _record(self, plan: Plan) -> Summary:
+    def _save_status(self, plan: Plan) -> Summary:
         before = self.summary()
         name = self.workload.metadata.name
         if plan.status == self.workload.status:
@@ -147,7 +161,7 @@ class Runner:
         if (first := summary.first_failure) and self._last_lines is None:
             self._last_lines = self._tails.of(first)
         if summary.lingering and not before.lingering:
-            asyncio.get_running_loop().call_later(_QUIET_LINGER, self._explain_the_wait)
+            asyncio.get_running_loop().call_later(_QUIET_LINGER_SECONDS, self._explain_the_wait)
         if summary.url and not before.url:
             self._has_served = True
             self._watcher.ready(name, summary.url)
@@ -160,7 +174,7 @@ class Runner:
             self._watcher.note(f"{self.workload.kind} {self.workload.metadata.name} {self.summary().message}")
 
     def _is_worth_a_note(self, summary: Summary, plan: Plan) -> bool:
-        """A smooth start is not, and an end is reported by the caller."""
+        """Whether to tell of a new message. A smooth start needs no note, and the caller reports the end."""
         if self._has_served:
             return True
         if summary.failed or summary.finished:
@@ -172,19 +186,28 @@ class Runner:
         """Delete what is not wanted, and return the pods to start."""
         if plan.children is None:
             return []
-        wanted = {each.name: each for each in plan.children if each.resource in (POD, DEPLOYMENT)}
+        wanted = {child.name: child for child in plan.children if child.resource in (POD, DEPLOYMENT)}
         self._host.demand[self.workload.metadata.uid] = len(wanted)
         self._replicas = wanted.keys()
-        files = (each.build() for each in plan.children if each.resource == CONFIG_MAP and each.build)
+        files = (child.build() for child in plan.children if child.resource == CONFIG_MAP and child.build)
         self._host.add_data(files, self.workload.metadata.namespace)
         for name in self._pods.keys() - wanted.keys():
             self._pods[name].delete()
-        for name in (name for name, each in wanted.items() if each.stopped):
-            self._pods[name].stop()
+        for name, child in wanted.items():
+            if child.stopped:
+                self._pods[name].stop()
         # All are built before any starts, since building gives out the ports that a command may name.
-        new = {name: each.build() for name, each in wanted.items() if each.build and name not in self._pods}
-        self._deployments |= {name: each for name, each in new.items() if each["kind"] == DEPLOYMENT.kind}
-        return [deployments.pod_of(each) if name in self._deployments else each for name, each in new.items()]
+        new = {
+            name: child.build() for name, child in wanted.items() if child.build and name not in self._pods
+        }
+        pods = []
+        for name, manifest in new.items():
+            if manifest["kind"] == DEPLOYMENT.kind:
+                self._deployments[name] = manifest
+                pods.append(deployments.pod_of(manifest))
+            else:
+                pods.append(manifest)
+        return pods
 
     def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
@@ -192,7 +215,7 @@ class Runner:
         spec = self._host.with_command(manifest["spec"], {each.main_container for each in self._templates})
         sandbox = Sandbox(
             PodContext(self._host, metadata, spec),
-            self._run.folder / "volumes" / f"{metadata['name']}-{metadata['uid'][:8]}",
+            self.record.folder / "volumes" / f"{metadata['name']}-{metadata['uid'][:8]}",
             lambda text, label: self._peers.rewrite(text, self._replicas, label),
         )
         for note in sandbox.notes:

@@ -1,17 +1,18 @@
-"""`slipway run` without a cluster: runs every workload of the files, side by side or one after another."""
+"""Runs every workload of a set of files on this machine, side by side or one after another."""
 
 import asyncio
-import signal
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
+from slipway.kube.objects import Workload
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
 from slipway.local.runner import Runner
 from slipway.local.scratch import scratch_folder
-from slipway.local.store import Store
+from slipway.local.store import Run, Store
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.settings import PROCESSES, Settings
 from slipway.planning.summary import State, Summary
@@ -20,81 +21,106 @@ from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS, definition_of
 from slipway.registry.summaries import summarize
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Kinds that are not Slipway's own, but that a local run reads.
 _READ_HERE = (*DATA_KINDS, "PersistentVolumeClaim", "ServiceAccount", "HardwareProfile", "AcceleratorProfile")
+# A kind, a namespace and a name.
+_Key = tuple[str, str, str]
 
 
 @dataclass
 class LocalSession:
+    """The workloads that were submitted together. They share Secrets and cores, and may wait for each other.
+
+    Call `start` in a running event loop, and `close` afterwards even if `start` raised.
+    """
+
     bundle: Bundle
     watcher: Watcher
+    # Where processes start, and where `.slipway/` is kept.
+    folder: Path
     claims: Mapping[str, Path] = field(default_factory=dict)
     command: Sequence[str] = ()
-    # The signal that cut the run short.
-    signal: int | None = None
-    _store: Store = field(default_factory=lambda: Store(Path.cwd()))
-    _runners: dict[tuple[str, str, str], Runner] = field(default_factory=dict)
+    _runners: dict[_Key, Runner] = field(default_factory=dict)
+    # By the workload's UID.
+    _tasks: dict[str, asyncio.Task[Outcome]] = field(default_factory=dict)
+    _cleanup: ExitStack = field(default_factory=ExitStack)
 
-    async def run(self) -> list[Outcome]:
+    def start(self) -> list[tuple[Run, Workload]]:
+        """Check that every workload can run here, and then start them all. Return each with its record."""
+        store = Store(self.folder)
         others = [document.value for document in self.bundle.others]
         lookup = FileLookup(others, self.bundle.namespace, Settings(PROCESSES), self._summary_of)
-        with scratch_folder() as scratch:
-            host = Host(self._store, scratch, lookup, Path.cwd(), self.claims, self.command)
-            host.add_data((each for each in others if each["kind"] in DATA_KINDS), self.bundle.namespace)
-            preflight = Preflight(self.bundle, host)
-            self._store.prepare()
-            self._introduce(preflight)
-            for number in _SIGNALS:
-                # Under nohup, a hang-up is to be ignored.
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                    asyncio.get_running_loop().add_signal_handler(number, self.interrupt, number)
-                    # The loop hears of a signal only when it runs, and a full pipe may be holding it.
-                    signal.signal(number, lambda *_: self.watcher.unblock())
-            for _, each in self.bundle.workloads:
-                runner = Runner(each, preflight.templates[each.metadata.uid], host, self.watcher)
-                self._runners[each.kind, each.metadata.namespace, each.metadata.name] = runner
-            return await asyncio.gather(*map(self._run_one, self._runners.values()))
+        scratch = self._cleanup.enter_context(scratch_folder())
+        host = Host(store, scratch, lookup, self.folder, self.claims, self.command)
+        data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
+        host.add_data(data, self.bundle.namespace)
+        preflight = Preflight(self.bundle, host)
+        store.prepare()
+        self._note_differences_from_a_cluster(preflight)
+        for _, workload in self.bundle.workloads:
+            templates = preflight.templates[workload.metadata.uid]
+            self._runners[_key(workload)] = Runner(workload, templates, host, self.watcher)
+        for runner in self._runners.values():
+            self._tasks[runner.workload.metadata.uid] = asyncio.create_task(self._run(runner))
+        return [(runner.record, runner.workload) for runner in self._runners.values()]
 
-    def interrupt(self, number: int) -> None:
-        if self.signal is None and number == signal.SIGINT:
-            self.watcher.note("stopping; press Ctrl-C again to kill")
-        self.signal = self.signal or number
+    def has(self, workload: Workload) -> bool:
+        return workload.metadata.uid in self._tasks
+
+    async def wait(self, workload: Workload) -> Outcome:
+        """Wait until the workload's last process has gone. Cancelling the wait leaves it running."""
+        return await asyncio.shield(self._tasks[workload.metadata.uid])
+
+    def interrupt(self) -> None:
+        """Ask the processes to stop. Asked a second time, kill them."""
         for runner in self._runners.values():
             runner.interrupt("was interrupted")
 
-    async def _run_one(self, runner: Runner) -> Outcome:
+    async def close(self) -> None:
+        """Stop what still runs, wait for it, and remove the folder that holds the Secrets."""
+        with self._cleanup:
+            for runner in self._runners.values():
+                if not runner.interrupted:
+                    runner.interrupt("was interrupted")
+            # An error belongs to whoever waits for that workload.
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def _run(self, runner: Runner) -> Outcome:
         metadata = runner.workload.metadata
         kind, name = predecessor(metadata.annotations) or ("", "")
         before = self._runners.get((kind, metadata.namespace, name))
         outcome = await runner.run(lambda: before is not None and not before.over)
+        # One of the others may have been waiting for this one.
         for other in self._runners.values():
             other.wake()
         return outcome
 
     def _summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
-        if runner := self._runners.get((kind, namespace, name)):
-            # Not before its last process has gone, and with it the last write to a claim.
+        """Summarize a workload that another waits for: one of this session's, or else its newest past run."""
+        key = (kind, namespace, name)
+        if runner := self._runners.get(key):
+            # It counts as running until its last process has gone, and with it the last write to a claim.
             return runner.summary() if runner.over else Summary(State.RUNNING, "", "")
-        for _, workload in reversed(self._store.runs(self.watcher.note)):
-            if kind in KINDS and (workload.kind, workload.metadata.namespace, workload.metadata.name) == (
-                kind,
-                namespace,
-                name,
-            ):
+        for _, workload in reversed(Store(self.folder).runs(self.watcher.note)):
+            if kind in KINDS and _key(workload) == key:
                 return summarize(workload)
         return None
 
-    def _introduce(self, preflight: Preflight) -> None:
+    def _note_differences_from_a_cluster(self, preflight: Preflight) -> None:
         note = self.watcher.note
-        for each in (document.value for document in self.bundle.others):
-            if each["kind"] not in _READ_HERE and not definition_of(each):
-                note(f"passing over {each['kind']} {each['metadata'].get('name', '')}: it needs a cluster")
+        for document in self.bundle.others:
+            kind = document.value["kind"]
+            if kind not in _READ_HERE and not definition_of(document.value):
+                note(f"passing over {kind} {document.value['metadata'].get('name', '')}: it needs a cluster")
         note(f"running as processes of this machine; ignoring {', '.join(sorted(preflight.ignored))}")
         workloads = [workload for _, workload in self.bundle.workloads]
-        if any(KINDS[each.kind].long_running for each in workloads):
+        jobs = [workload for workload in workloads if not KINDS[workload.kind].long_running]
+        if len(jobs) < len(workloads):
             note("a service gets one replica, and no autoscaler or route")
-        jobs = (
-            preflight.templates[each.metadata.uid] for each in workloads if not KINDS[each.kind].long_running
-        )
-        if any(sum(template.replicas for template in templates) > 1 for templates in jobs):
+        sizes = [sum(template.replicas for template in preflight.templates[job.metadata.uid]) for job in jobs]
+        if any(size > 1 for size in sizes):
             note("peers talk over loopback, but most frameworks open their meeting port on every interface")
+
+
+def _key(workload: Workload) -> _Key:
+    return workload.kind, workload.metadata.namespace, workload.metadata.name

@@ -4,12 +4,12 @@ import fcntl
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -32,17 +32,19 @@ def _read_format(marker: Path) -> str:
 
 
 def _open_file(path: Path) -> BinaryIO:
-    """Opening a named pipe would wait for ever, and reading a device might never end."""
+    """Open a plain file only. Opening a named pipe would wait for ever, and a device might never end."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(f"{path.name} is not a plain file")
     return path.open("rb")
 
 
 class Store:
+    """The `.slipway/` of one folder. It holds a record of each run, the claims, and downloaded models."""
+
     def __init__(self, folder: Path) -> None:
         self.root = folder / FOLDER
         found = _read_format(self.root / "format")
-        # Anything but a number is damage, and no later format.
+        # A marker that is not a number is damaged. It does not come from a later Slipway.
         if found.isdecimal() and found != FORMAT:
             raise UserError(
                 f"{self.root} is in format {found!r}, and this Slipway reads {FORMAT}; upgrade Slipway"
@@ -60,6 +62,7 @@ class Store:
         return Run(self.root / "runs" / f"{stamp}-{workload.metadata.name}-{workload.metadata.uid[:4]}")
 
     def prepare(self) -> None:
+        """Create the folder, with its format marker and a .gitignore, unless they exist."""
         try:
             (self.root / "runs").mkdir(parents=True, exist_ok=True)
             for name, text in (("format", FORMAT), (".gitignore", "*")):
@@ -70,14 +73,14 @@ class Store:
                 f"cannot write to {self.root}: {error.strerror}; run from another folder"
             ) from None
 
-    def runs(self, complain: Callable[[str], None]) -> list[tuple["Run", Workload]]:
-        """Oldest first."""
+    def runs(self, on_damage: Callable[[str], None]) -> list[tuple["Run", Workload]]:
+        """Return the runs, oldest first. Each one that cannot be read is reported and left out."""
         runs = []
         for file in sorted(self.root.glob("runs/*/workload.json")):
             try:
                 runs.append((Run(file.parent), _read_workload(file)))
             except (OSError, ValueError) as error:
-                complain(f"passing over {file.parent}: {error}")
+                on_damage(f"passing over {file.parent}: {error}")
         return runs
 
 
@@ -92,9 +95,23 @@ def _read_workload(path: Path) -> Workload:
     return workload
 
 
+class RecordedLine(NamedTuple):
+    """One line of a run's log."""
+
+    # The offset in the file just after this line.
+    end: int
+    # POD, or POD/CONTAINER if the pod has several containers.
+    source: str
+    text: str
+
+    @property
+    def replica(self) -> str:
+        return self.source.partition("/")[0]
+
+
 @dataclass(frozen=True)
 class Run:
-    """A recorded run. One whose log is lost reads as having written nothing."""
+    """The record of one run, for reading. A run whose log is lost reads as if it had written nothing."""
 
     folder: Path
 
@@ -113,7 +130,7 @@ class Run:
             return io.BytesIO()
 
     def is_live(self) -> bool:
-        """The writer holds a lock on the output, which the system releases however it dies."""
+        """Whether a process is still running it. That process holds a lock on the log until it dies."""
         try:
             with _open_file(self.folder / "output.log") as output:
                 fcntl.flock(output, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -121,45 +138,48 @@ class Run:
             return isinstance(error, BlockingIOError)
         return False
 
-    def lines(self, offset: int = 0) -> Iterator[tuple[int, str, str]]:
-        """Yield each whole line's end offset, source and text."""
+    def lines(self, offset: int = 0) -> Iterator[RecordedLine]:
+        """Yield each whole line from `offset` on."""
         with self._open_log() as output:
             output.seek(offset)
             for line in output:
                 if line.endswith(b"\n"):
                     offset += len(line)
-                    yield offset, *_parse(line[:-1])
+                    yield _parse(line[:-1], offset)
 
-    def last_lines(self, count: int, wanted: Callable[[str], bool]) -> list[tuple[int, str, str]]:
-        """As `lines`, but only the last of the `wanted` sources, and read from the end."""
-        found = ((end, source, text) for end, source, text in self.lines_backwards() if wanted(source))
-        return list(islice(found, count))[::-1]
+    def last_lines(self, count: int, sources: Collection[str]) -> list[RecordedLine]:
+        """Return the last `count` lines that these sources wrote, oldest first."""
+        newest_first = (line for line in self.lines_backwards() if line.source in sources)
+        return list(islice(newest_first, count))[::-1]
 
-    def lines_backwards(self) -> Iterator[tuple[int, str, str]]:
+    def lines_backwards(self) -> Iterator[RecordedLine]:
+        """Yield each whole line, newest first, reading only as much of the file as is asked for."""
         with self._open_log() as output:
             start = output.seek(0, os.SEEK_END)
             rest = b""
             while start:
                 size = min(start, _BLOCK)
-                output.seek(start := start - size)
+                start -= size
+                output.seek(start)
                 block = output.read(size) + rest
-                # What follows the last line break is still being written. What leads may be half a line.
+                # What follows the last line break is still being written.
                 whole = block[: block.rfind(b"\n") + 1]
                 lines = whole.split(b"\n")[:-1]
                 end = start + len(whole)
+                # Unless the block starts the file, its first line may have begun in the block before.
                 rest = lines.pop(0) + b"\n" if start and lines else b""
                 for line in reversed(lines):
-                    yield end, *_parse(line)
+                    yield _parse(line, end)
                     end -= len(line) + 1
 
 
-def _parse(line: bytes) -> tuple[str, str]:
+def _parse(line: bytes, end: int) -> RecordedLine:
     source, _, text = line.decode(errors="replace").partition("\t")
-    return source, text
+    return RecordedLine(end, source, text)
 
 
 class Recording:
-    """Writes a run. A full disk costs the record, not the job."""
+    """Writes the record of one run. A failed write is kept in `error`, so that a full disk stops no job."""
 
     def __init__(self, run: Run) -> None:
         run.folder.mkdir()

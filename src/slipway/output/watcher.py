@@ -10,26 +10,33 @@ from slipway.kube.objects import Workload
 
 
 class Watcher(Protocol):
-    def line(self, source: str, text: str) -> None: ...
+    """Whoever is told what happens while a workload runs. For the command line, that is the terminal."""
 
-    def note(self, text: str) -> None: ...
+    def line(self, source: str, text: str) -> None:
+        """A replica wrote a line."""
 
-    def ready(self, name: str, url: str) -> None: ...
+    def note(self, text: str) -> None:
+        """Slipway itself has something to say."""
 
-    def unblock(self) -> None:
-        """Give up on a reader that has stopped reading. Called from a signal handler."""
+    def ready(self, name: str, url: str) -> None:
+        """A service has begun to answer."""
 
 
 class Outcome(NamedTuple):
+    """A workload as it was last seen, with the output that explains its failure."""
+
     workload: Workload
-    # Of the container that failed first, and of the one whose later failure ended the job.
+    # The last lines of the container that failed first.
     last_lines: Sequence[str] = ()
+    # The last lines of the container whose later failure ended the job.
     fatal_lines: Sequence[str] = ()
     # Why we stopped following a workload that had not finished.
     abandoned: str = ""
 
 
 class Tails:
+    """Keeps the last few lines of each container, in case it fails."""
+
     def __init__(self) -> None:
         self._lines: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=LAST_LINES))
 
@@ -38,5 +45,5 @@ class Tails:
         self._lines[source.pod, ""].append(text)
 
     def of(self, failure: Failure | None) -> list[str]:
-        """With no container to blame, the lines of all the pod's containers."""
+        """Return the lines of the container that failed, or of its whole pod if the failure names none."""
         return list(self._lines[failure.replica, failure.container]) if failure else []

@@ -14,9 +14,9 @@ from aiohttp import web
 
 from slipway.client.client import ApiError, Client
 from slipway.client.credentials import Credentials, Login
-from slipway.ui.backend import Backend
-from slipway.ui.on_cluster import OnCluster
+from slipway.ui.cluster_view import ClusterView
 from slipway.ui.sessions import KEY_HEADER, SESSION, Session, offered_key
+from slipway.ui.view import View
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?")
 _BEARER = re.compile(r"[A-Za-z0-9._~+/:=-]+")
@@ -25,7 +25,7 @@ _MOST_SESSIONS = 1000
 
 
 class RequestRefusedError(Exception):
-    """The request is answered with this alone."""
+    """Ends a request. The answer is a page with this status and this message."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -33,15 +33,18 @@ class RequestRefusedError(Exception):
 
 
 class NoKeyError(RequestRefusedError):
-    """The request has no key, which the browser that sent it may well hold."""
+    """The request has no key. The browser may hold one all the same, and is told to ask again with it."""
 
 
 class Access(Protocol):
-    async def admit(self, request: web.Request) -> Backend: ...
+    """The rule for who may use the dashboard: `LinkHolder` on a laptop, `Callers` when it is shared."""
+
+    async def admit(self, request: web.Request) -> View:
+        """Return the view of whoever sent the request, or raise RequestRefusedError."""
 
 
 def check_origin(request: web.Request) -> None:
-    """Another site may link to a page, and nothing more. Another port of this host is another site."""
+    """Refuse a request from another site, unless it follows a link. Another port counts as another site."""
     headers = request.headers
     if site := headers.get("Sec-Fetch-Site"):
         follows_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
@@ -56,7 +59,7 @@ def check_origin(request: web.Request) -> None:
 
 
 def cookie_name(request: web.Request) -> str:
-    """Cookies know no ports, and several dashboards may answer at one host."""
+    """The name holds the port, since a host's ports share their cookies and each may have a dashboard."""
     port = request.host.rpartition(":")[2]
     return f"slipway-{port}" if port.isascii() and port.isdecimal() else "slipway"
 
@@ -68,12 +71,12 @@ def is_local_path(text: str) -> bool:
 class LinkHolder:
     """Admits whoever has opened the printed link, and acts as the user who started the dashboard."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, view: View) -> None:
         # It is in the printed link, and is the key that the pages keep.
         self.token = secrets.token_urlsafe(32)
         # The link that starts a browser shows in the list of processes, so that one works only once.
         self.single_use_token: str | None = secrets.token_urlsafe(32)
-        self._backend = backend
+        self._view = view
 
     def opens_link(self, request: web.Request) -> bool:
         _check_loopback(request)
@@ -85,11 +88,11 @@ class LinkHolder:
             return True
         return _same(offered, self.token)
 
-    async def admit(self, request: web.Request) -> Backend:
+    async def admit(self, request: web.Request) -> View:
         _check_loopback(request)
         refusal = "open the link that `slipway ui` printed; it makes a new one at each start"
         _check_key(request, self.token, refusal)
-        return self._backend
+        return self._view
 
 
 def _check_loopback(request: web.Request) -> None:
@@ -116,6 +119,8 @@ def _digest(secret: str) -> bytes:
 
 @dataclass(frozen=True)
 class _Borrowed(Login):
+    """A login that always gives a caller's token, and never reads the dashboard's own kubeconfig."""
+
     credentials: Credentials | None = None
 
     async def load(self) -> Credentials:
@@ -129,7 +134,7 @@ class Callers:
     def __init__(self, server: Credentials, session: aiohttp.ClientSession) -> None:
         self._server = server
         self._http = session
-        self._known: OrderedDict[bytes, OnCluster] = OrderedDict()
+        self._known: OrderedDict[bytes, ClusterView] = OrderedDict()
         # By the cookie's value, oldest first.
         self._sessions: OrderedDict[str, Session] = OrderedDict()
 
@@ -149,7 +154,7 @@ class Callers:
             self._session_of(request)
             self._end(request.cookies[cookie_name(request)])
 
-    async def admit(self, request: web.Request) -> Backend:
+    async def admit(self, request: web.Request) -> View:
         if token := passed_token(request):
             return await self.acting_with(token)
         request[SESSION] = self._session_of(request)
@@ -169,44 +174,44 @@ class Callers:
         session.end()
         still_used = any(other.token == session.token for other in self._sessions.values())
         # Its watches would go on with the token.
-        if not still_used and (backend := self._known.pop(_digest(session.token), None)):
-            backend.close()
+        if not still_used and (view := self._known.pop(_digest(session.token), None)):
+            view.close()
 
-    async def acting_with(self, token: str) -> Backend:
+    async def acting_with(self, token: str) -> View:
         if not _BEARER.fullmatch(token):
             raise RequestRefusedError(401, "that is not a token: it has spaces or other stray characters")
         key = _digest(token)
-        backend = self._known.get(key) or self._backend_for(token)
+        view = self._known.get(key) or self._view_for(token)
         try:
-            await backend.user()
+            await view.user()
         except ApiError as error:
             if error.status != 401:
                 raise
-            self._known.pop(key, backend).close()
+            self._known.pop(key, view).close()
             raise RequestRefusedError(
                 401, "the cluster does not accept this token; it may have expired"
             ) from None
-        # Only now, so that wrong tokens cannot push out the watches of right ones.
-        backend = self._known.setdefault(key, backend)
+        # It is kept only once the token is accepted, so that wrong tokens cannot push out right ones.
+        view = self._known.setdefault(key, view)
         self._known.move_to_end(key)
         if len(self._known) > _MOST_CALLERS:
             self._known.popitem(last=False)[1].close()
-        return backend
+        return view
 
     def close(self) -> None:
-        for backend in self._known.values():
-            backend.close()
+        for view in self._known.values():
+            view.close()
 
-    def _backend_for(self, token: str) -> OnCluster:
+    def _view_for(self, token: str) -> ClusterView:
         credentials = replace(self._server, authorization=f"Bearer {token}", namespace="")
-        return OnCluster(Client(_Borrowed(credentials=credentials), credentials, self._http))
+        return ClusterView(Client(_Borrowed(credentials=credentials), credentials, self._http))
 
 
 CALLERS = web.AppKey("callers", Callers)
 
 
 def passed_token(request: web.Request) -> str:
-    """As an OIDC proxy passes it, or OpenShift's OAuth proxy."""
+    """Return the token that an OIDC proxy, or OpenShift's OAuth proxy, has put in a header, if any."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     return (
         token.strip() if scheme.lower() == "bearer" else request.headers.get("X-Forwarded-Access-Token", "")

@@ -23,6 +23,12 @@ def plain(text: str) -> str:
 
 
 class Feed:
+    """The `LogViewer` of one open page. It queues lines until the page's stream takes the next batch."""
+
+    max_lines = TAIL
+    # Each holds a connection to a kubelet.
+    max_logs = 32
+
     def __init__(self) -> None:
         # A note has no source.
         self._lines: deque[tuple[str, str]] = deque(maxlen=_BACKLOG)
@@ -31,17 +37,32 @@ class Feed:
         self.begun = False
 
     def line(self, source: str, text: str) -> None:
-        self._overrun |= len(self._lines) == _BACKLOG
+        if len(self._lines) == _BACKLOG:
+            self._overrun = True
         self._lines.append((source, shortened(text)))
 
     def note(self, text: str) -> None:
         self.line("", text)
 
+    def shorten(self, text: str) -> str:
+        return shortened(text)
+
+    def note_earlier_lines(self, shown: int, *, of_each_log: bool) -> None:
+        lines = "lines of each log" if of_each_log else "lines"
+        self.note(f"Only the last {shown} {lines} are shown. Download has the rest.")
+
     def note_gap(self) -> None:
         self.note(_GAP)
 
+    def note_other_logs(self) -> None:
+        self.note(f"Only {self.max_logs} logs are merged. Choose a replica to see another.")
+
+    def caught_up(self) -> None:
+        self.begun = True
+
     def take(self) -> Json:
-        lines = [("", _GAP)] * self._overrun
+        """Remove the next batch of lines from the queue, and return it as a message for the page."""
+        lines = [("", _GAP)] if self._overrun else []
         room = _BATCH_CHARACTERS
         self._overrun = False
         while self._lines and len(lines) < TAIL and room > 0:

@@ -11,6 +11,8 @@ from aiohttp import web
 from yarl import URL
 
 from slipway import __version__
+from slipway.backends.base import Backend
+from slipway.backends.states import message_repeats_state
 from slipway.client.client import ApiError
 from slipway.errors import format_path
 from slipway.kube.durations import duration
@@ -18,11 +20,11 @@ from slipway.kube.rules import check_label_name
 from slipway.output.age import age
 from slipway.registry.kinds import KINDS
 from slipway.ui.access import CALLERS, RequestRefusedError, passed_token
-from slipway.ui.backend import Backend
+from slipway.ui.cluster_view import ClusterView
 from slipway.ui.feed import plain
-from slipway.ui.on_cluster import OnCluster
+from slipway.ui.view import View
 
-# In a route. It admits no `..` and no slash.
+# The pattern for an object's name in a route. It matches neither `..` nor a slash.
 NAME = "[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?"
 STATIC_FOLDER = Path(__file__).with_name("static")
 # Named by its contents, so that a browser may keep it for good.
@@ -38,20 +40,25 @@ _TONES = {
 
 @dataclass(frozen=True)
 class Preferences:
+    """What the flags of `slipway ui` say about namespaces."""
+
     # From -n.
     namespace: str = ""
     profile_namespace: str = ""
 
-    async def usual_namespace(self, backend: Backend) -> str:
-        return self.namespace or ("" if await backend.sees_all_namespaces() else await backend.home())
+    async def starting_namespace(self, view: View) -> str:
+        """Return the namespace to show until the user chooses one. Empty stands for all."""
+        if self.namespace:
+            return self.namespace
+        return "" if await view.sees_all_namespaces() else await view.default_namespace()
 
 
 PREFERENCES = web.AppKey("preferences", Preferences)
-BACKEND = web.RequestKey[Backend]("backend")
+VIEW = web.RequestKey[View]("view")
 
 
 def _sentence(text: object) -> str:
-    """A message that starts with a name, which has no capital, is not passed through this."""
+    """Add a capital and a full stop. Not for a message that starts with a name, which must stay as it is."""
     words = str(text)
     return f"{words[:1].upper()}{words[1:]}{'' if words.endswith(('.', '?')) else '.'}"
 
@@ -64,7 +71,11 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"version": __version__, "static": STATIC_PATH}
+_templates.globals |= {
+    "version": __version__,
+    "static": STATIC_PATH,
+    "message_repeats_state": message_repeats_state,
+}
 _templates.filters |= {
     "age": age,
     "duration": duration,
@@ -75,8 +86,8 @@ _templates.filters |= {
 }
 
 
-def render(template: str, status: int = 200, **context: Any) -> web.Response:
-    text = _templates.get_template(template).render(context)
+def render(template: str, status: int = 200, **values: Any) -> web.Response:
+    text = _templates.get_template(template).render(values)
     # A query or a form may hold bytes that are no UTF-8.
     body = text.encode(errors="replace")
     return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
@@ -96,10 +107,10 @@ class Form:
         self.errors.setdefault(name, error)
 
     def mark_refusal(self, error: ApiError) -> None:
-        """The API server's, of an object that the form was to create."""
+        """Mark the field that made the API server refuse the object that the form was to create."""
         if error.status == 409:
             self.mark("name", f"this name is taken in {self['namespace']}; choose another")
-        elif error.status == 404 and str(error).startswith("namespaces"):
+        elif error.status == 404 and error.details.get("kind") == "namespaces":
             self.mark("namespace", "there is no such namespace")
         elif error.status in (0, 401):
             raise error
@@ -122,14 +133,19 @@ async def read_form(request: web.Request, verbatim: Sequence[str] = ()) -> Form:
         posted = await request.post()
     except (ValueError, LookupError):
         raise RequestRefusedError(400, "the form cannot be read") from None
-    texts = {name: each for name, each in posted.items() if isinstance(each, str)}
+    texts = {name: value for name, value in posted.items() if isinstance(value, str)}
     return Form({name: text if name in verbatim else text.strip() for name, text in texts.items()})
 
 
 @dataclass(frozen=True)
 class PageContext:
+    """What every page needs to know about a request: who asks, and about which namespace.
+
+    Templates get it as `context`.
+    """
+
     request: web.Request
-    backend: Backend
+    view: View
     user: str = ""
     # Empty for all.
     namespace: str = ""
@@ -138,37 +154,43 @@ class PageContext:
 
     @classmethod
     async def of(cls, request: web.Request) -> "PageContext":
-        backend = request[BACKEND]
-        user = await backend.user()
-        may_see_all = await backend.sees_all_namespaces()
-        usual = await request.app[PREFERENCES].usual_namespace(backend)
-        namespace = request.query.get("namespace", usual).strip()
-        for problem in check_label_name(namespace, ()) if namespace else ():
-            raise RequestRefusedError(400, f"the namespace {problem}")
-        return cls(request, backend, user, namespace, await backend.namespaces(), may_see_all)
+        view = request[VIEW]
+        user = await view.user()
+        may_see_all = await view.sees_all_namespaces()
+        starting_namespace = await request.app[PREFERENCES].starting_namespace(view)
+        namespace = request.query.get("namespace", starting_namespace).strip()
+        problems = list(check_label_name(namespace, ())) if namespace else []
+        if problems:
+            raise RequestRefusedError(400, f"the namespace {problems[0]}")
+        return cls(request, view, user, namespace, await view.namespaces(), may_see_all)
 
     @property
     def local(self) -> bool:
-        return not isinstance(self.backend, OnCluster)
+        return self.view.cluster is None
+
+    @property
+    def backend(self) -> Backend:
+        return self.view.backend
 
     @property
     def signed_in(self) -> bool:
         return CALLERS in self.request.app and not passed_token(self.request)
 
     @property
-    def cluster(self) -> OnCluster:
-        if not isinstance(self.backend, OnCluster):
+    def cluster(self) -> ClusterView:
+        """The view, for a page that only a cluster has. For a folder, this refuses the request."""
+        if self.view.cluster is None:
             raise RequestRefusedError(
                 404, "this needs a cluster, and `slipway ui --local` shows a folder's runs"
             )
-        return self.backend
+        return self.view.cluster
 
-    async def target(self) -> str:
+    async def form_namespace(self) -> str:
         """The namespace that a form starts with."""
-        return self.namespace or await self.cluster.home()
+        return self.namespace or await self.cluster.default_namespace()
 
     def link(self, path: str, **query: str | int) -> str:
-        """It keeps the chosen namespace."""
+        """Return the address of another page, keeping the namespace that the user chose."""
         chosen = {"namespace": self.request.query["namespace"]} if "namespace" in self.request.query else {}
         return str(URL(path).with_query(chosen | {key: str(value) for key, value in query.items() if value}))
 
@@ -176,5 +198,5 @@ class PageContext:
         section = "models" if KINDS[kind].long_running else "jobs"
         return self.link(f"/{section}/{namespace}/{kind}/{name}{more}", **query)
 
-    def render(self, template: str, status: int = 200, **context: Any) -> web.Response:
-        return render(template, status, visit=self, **context)
+    def render(self, template: str, status: int = 200, **values: Any) -> web.Response:
+        return render(template, status, context=self, **values)

@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-import signal
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import aiohttp
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from slipway import __version__
-from slipway.client.client import STREAM, ApiError, Client, open_session
+from slipway.backends.local import LocalBackend
+from slipway.client.client import ApiError, Client, open_session
 from slipway.client.credentials import Credentials, Login
 from slipway.errors import UserError
 from slipway.registry.kinds import KINDS
@@ -27,13 +26,13 @@ from slipway.ui.access import (
     RequestRefusedError,
     check_origin,
 )
-from slipway.ui.in_folder import InFolder
-from slipway.ui.on_cluster import OnCluster
+from slipway.ui.cluster_view import ClusterView
+from slipway.ui.folder_view import FolderView
 from slipway.ui.page_context import (
-    BACKEND,
     PREFERENCES,
     STATIC_FOLDER,
     STATIC_PATH,
+    VIEW,
     PageContext,
     Preferences,
     render,
@@ -70,6 +69,8 @@ _ACCESS = web.AppKey[Access]("access")
 
 @dataclass(frozen=True)
 class ServerOptions:
+    """What the dashboard shows, with whose login, and to whom."""
+
     login: Login
     preferences: Preferences
     port: int = 0
@@ -77,6 +78,14 @@ class ServerOptions:
     folder: Path | None = None
     # For everyone who has a token for the cluster.
     shared: bool = False
+
+
+class Links(NamedTuple):
+    """The addresses at which a running dashboard is opened."""
+
+    to_print: str
+    # A browser's arguments show in the list of processes, so the token in this one works only once.
+    for_browser: str
 
 
 @dataclass(frozen=True)
@@ -92,8 +101,9 @@ class _SameCluster(Login):
         return credentials
 
 
-async def serve(options: ServerOptions, announce: Callable[[str, str], None]) -> None:
-    """Run until told to stop. `announce` gets the link to print, and the one to start a browser with."""
+@asynccontextmanager
+async def serve(options: ServerOptions) -> AsyncIterator[Links]:
+    """Run the dashboard for as long as the `async with` block lasts."""
     async with AsyncExitStack() as stack:
         access = await _access(options, stack)
         logging.getLogger("aiohttp.server").addFilter(_is_worth_logging)
@@ -115,33 +125,23 @@ async def serve(options: ServerOptions, announce: Callable[[str, str], None]) ->
             raise UserError(
                 f"cannot listen on port {options.port}: {error.strerror}; try another --port"
             ) from None
-        stop = asyncio.Event()
-        for each in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(each, stop.set)
         link = f"http://127.0.0.1:{runner.addresses[0][1]}/"
         if isinstance(access, LinkHolder):
-            announce(f"{link}?token={access.token}", f"{link}?token={access.single_use_token}")
+            yield Links(f"{link}?token={access.token}", f"{link}?token={access.single_use_token}")
         else:
-            announce(link, link)
-        await stop.wait()
+            yield Links(link, link)
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """aiohttp would quote the line of a request that it cannot parse, which may hold a token."""
+    """Drop aiohttp's report of a request that it cannot parse, which quotes a line that may hold a token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 async def _access(options: ServerOptions, stack: AsyncExitStack) -> Access:
     if options.folder:
-        # No cookies: one that a model's server set for one caller would be sent for the next.
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"slipway/{__version__}"},
-            timeout=STREAM,
-        )
-        await stack.enter_async_context(session)
-        return LinkHolder(InFolder(options.folder, session))
+        # The pages leave out damaged runs in silence. `slipway list --local` names them.
+        backend = await stack.enter_async_context(LocalBackend(options.folder))
+        return LinkHolder(FolderView(backend))
     kubeconfig = options.login.kubeconfig
     context = options.login.context
     try:
@@ -150,25 +150,27 @@ async def _access(options: ServerOptions, stack: AsyncExitStack) -> Access:
         raise UserError(f"{error}. With no cluster, `slipway ui --local` shows this folder's runs") from None
     session = await stack.enter_async_context(open_session(credentials, in_pod=options.login.in_pod))
     if options.shared:
-        stack.callback((callers := Callers(credentials, session)).close)
+        callers = Callers(credentials, session)
+        stack.callback(callers.close)
         return callers
-    cluster = OnCluster(
+    cluster = ClusterView(
         Client(_SameCluster(kubeconfig, context, server=credentials.server), credentials, session)
     )
     stack.callback(cluster.close)
-    stack.callback(asyncio.create_task(_get_ahead(cluster, options.preferences)).cancel)
+    stack.callback(asyncio.create_task(_start_listing(cluster, options.preferences)).cancel)
     return LinkHolder(cluster)
 
 
-async def _get_ahead(cluster: OnCluster, preferences: Preferences) -> None:
-    """List while the browser starts. Whatever goes wrong, the first page will meet it too, and say so."""
+async def _start_listing(cluster: ClusterView, preferences: Preferences) -> None:
+    """Start the watches while the browser starts. The first page will meet any error again, and report it."""
     with suppress(ApiError, UserError):
-        await cluster.listing(list(KINDS), await preferences.usual_namespace(cluster))
+        await cluster.listing(list(KINDS), await preferences.starting_namespace(cluster))
 
 
 def _application(access: Access, preferences: Preferences) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=LARGEST_REQUEST)
-    app[_ACCESS], app[PREFERENCES] = access, preferences
+    app[_ACCESS] = access
+    app[PREFERENCES] = preferences
     app[TICKETS] = Tickets()
     app.on_response_prepare.append(_add_headers)
     app.router.add_static(STATIC_PATH, STATIC_FOLDER, name="static")
@@ -194,13 +196,14 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Admit or refuse each request, and turn the errors that a page raises into an answer."""
     try:
         check_origin(request)
         access = request.app[_ACCESS]
         if request.match_info.route.name not in _PUBLIC:
             if isinstance(access, LinkHolder) and access.opens_link(request):
                 return unlock.welcome(access.token)
-            request[BACKEND] = await access.admit(request)
+            request[VIEW] = await access.admit(request)
         return await handler(request)
     except NoKeyError as error:
         # A log's stream is no page, and would never finish loading.
@@ -239,11 +242,17 @@ async def _refusal(request: web.Request, status: int, message: str) -> web.Respo
         )
     if status == 401 and CALLERS in request.app:
         return sign_in.page(request, message)
-    visit = PageContext(request, request[BACKEND]) if BACKEND in request else None
-    if visit and status in (403, 404):
+    context = PageContext(request, request[VIEW]) if VIEW in request else None
+    if context and status in (403, 404):
         with suppress(ApiError, UserError, RequestRefusedError):
-            visit = await PageContext.of(request)
+            context = await PageContext.of(request)
     title = _TITLES.get(status, "That did not work")
     return render(
-        "refusal.html", status, visit=visit, title=title, message=message, again=request.method == "GET"
+        "refusal.html",
+        status,
+        context=context,
+        title=title,
+        code=status,
+        message=message,
+        again=request.method == "GET",
     )

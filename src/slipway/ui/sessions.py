@@ -95,7 +95,7 @@ def offered_key(request: web.Request) -> str | None:
 
 @asynccontextmanager
 async def until_sign_out(request: web.Request) -> AsyncIterator[None]:
-    """For every response that goes on for a while, since a request is admitted only as it begins."""
+    """End a long response when its user signs out. A request is otherwise checked only as it begins."""
     if SESSION in request:
         async with request[SESSION].lasting():
             yield

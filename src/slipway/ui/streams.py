@@ -14,7 +14,7 @@ from slipway.ui.sessions import until_sign_out
 
 
 async def stream(request: web.Request, messages: AsyncGenerator[Json, None]) -> web.StreamResponse:
-    """The status has been sent by the time that most errors happen, so an error is the last message."""
+    """Send each message as a line. An error goes as the last message, since the status has been sent."""
     # The second header tells nginx, as an ingress, not to hold the lines back.
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"})
     await response.prepare(request)

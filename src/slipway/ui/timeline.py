@@ -7,7 +7,7 @@ import msgspec
 
 from slipway.api.job_state import JobState
 from slipway.kube.objects import Condition, Record, Workload, whole_seconds
-from slipway.ui.backend import Detail, TimelineEvent
+from slipway.ui.view import Detail, TimelineEvent
 
 _RESTARTING = "Restarting"
 
@@ -28,40 +28,49 @@ def timeline(workload: Workload, detail: Detail) -> list[TimelineEvent]:
         status = msgspec.convert(workload.status, _Status)
     except msgspec.ValidationError:
         status = _Status()
-    # Kubernetes keeps whole seconds. Within one, the order in which they are told here is the likeliest.
-    timed = [(whole_seconds(each.time), each) for each in _moments(workload, status, detail) if each.time]
-    return [each for _, each in sorted(timed, key=lambda pair: pair[0])]
+    events = [event for event in _events(workload, status, detail) if event.time]
+    # Kubernetes keeps whole seconds. Within a second the sort keeps the order below, which is the likeliest.
+    return sorted(events, key=_second_of)
 
 
-def _moments(workload: Workload, status: _Status, detail: Detail) -> Iterator[TimelineEvent]:
+def _second_of(event: TimelineEvent) -> datetime:
+    assert event.time
+    return whole_seconds(event.time)
+
+
+def _events(workload: Workload, status: _Status, detail: Detail) -> Iterator[TimelineEvent]:
+    """Yield everything that may have happened. What has not happened has no time."""
     job_state = status.slipway
-    recovery = status.slipway.recovery
-    subject = f"{workload.kind} {workload.metadata.name} "
+    recovery = job_state.recovery
     yield TimelineEvent(workload.metadata.creation_timestamp, "Created")
-    yield from (
-        TimelineEvent(each.last_transition_time, "Resumed")
-        for each in status.conditions
-        if (each.type, each.status) == ("Suspended", "False")
-    )
+    for condition in status.conditions:
+        if condition.type == "Suspended" and condition.status == "False":
+            yield TimelineEvent(condition.last_transition_time, "Resumed")
     yield TimelineEvent(job_state.started_at, "Started")
-    # Status holds only the latest restart. The earlier ones last as long as their events do.
-    restarts = [each for each in detail.events or () if each.title.endswith(_RESTARTING)]
-    # An evicted or lost pod leaves no time of its own, so it takes that of what it led to.
-    latest = status.conditions[-1].last_transition_time if status.conditions else None
+    # Status holds only the latest restart. The earlier ones are known for as long as their Events last.
+    restarts = [event for event in detail.events or () if event.title == f"{workload.kind}{_RESTARTING}"]
+    last_change = status.conditions[-1].last_transition_time if status.conditions else None
     if first := job_state.first_failure:
-        sequel = restarts[0].time if restarts else recovery.began_at if recovery.restarts else latest
-        yield TimelineEvent(first.time or sequel, "First failure", str(first), warning=True)
-    for each in restarts:
-        cause = each.detail.removeprefix(f"{subject}is restarting: ").removesuffix(".")
-        yield TimelineEvent(each.time, _RESTARTING, cause, warning=True)
+        # An evicted or lost pod leaves no time of its own, so it takes the time of what it led to.
+        if restarts:
+            next_time = restarts[0].time
+        elif recovery.restarts:
+            next_time = recovery.began_at
+        else:
+            next_time = last_change
+        yield TimelineEvent(first.time or next_time, "First failure", str(first), warning=True)
+    for restart in restarts:
+        yield TimelineEvent(restart.time, _RESTARTING, restart.detail, warning=True)
     if recovery.restarts:
         cause = "" if restarts else recovery.cause
         yield TimelineEvent(recovery.began_at, f"Attempt {recovery.restarts + 1} began", cause)
     yield TimelineEvent(recovery.running_at, "All replicas were running")
     if fatal := job_state.fatal_failure:
-        yield TimelineEvent(fatal.time or latest, "Last failure", str(fatal), warning=True)
-    for change in status.conditions:
-        told = change.type in ("Created", "Running") or (change.type == _RESTARTING and restarts)
-        if change.status == "True" and not told:
-            warning = change.type in ("Failed", _RESTARTING)
-            yield TimelineEvent(change.last_transition_time, change.type, warning=warning)
+        yield TimelineEvent(fatal.time or last_change, "Last failure", str(fatal), warning=True)
+    already_shown = {"Created", "Running"}
+    if restarts:
+        already_shown.add(_RESTARTING)
+    for condition in status.conditions:
+        if condition.status == "True" and condition.type not in already_shown:
+            warning = condition.type in ("Failed", _RESTARTING)
+            yield TimelineEvent(condition.last_transition_time, condition.type, warning=warning)

@@ -2,25 +2,34 @@
 
 from collections.abc import Awaitable, Callable, Hashable
 from time import monotonic
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
 
 
-class TtlCache:
-    def __init__(self) -> None:
-        self._answers: dict[Hashable, tuple[float, Any]] = {}
+class _Answer(NamedTuple):
+    value: Any
+    expires: float
 
-    async def recall(self, key: Hashable, seconds: float, ask: Callable[[], Awaitable[T]]) -> T:
-        """An error is not remembered."""
-        if (known := self._answers.get(key)) and monotonic() < known[0]:
-            return cast(T, known[1])
+
+class TtlCache:
+    """Remembers each answer for the number of seconds that its caller chooses."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, _Answer] = {}
+
+    async def get(self, key: Hashable, seconds: float, ask: Callable[[], Awaitable[T]]) -> T:
+        """Return the remembered answer, or else `ask` and remember that. An error is not remembered."""
+        known = self._answers.get(key)
+        if known and monotonic() < known.expires:
+            return cast(T, known.value)
         answer = await ask()
         now = monotonic()
-        self._answers = {key: each for key, each in self._answers.items() if now < each[0]}
-        self._answers[key] = now + seconds, answer
+        self._answers = {other: entry for other, entry in self._answers.items() if now < entry.expires}
+        self._answers[key] = _Answer(answer, now + seconds)
         return answer
 
     def shorten(self, key: Hashable, seconds: float) -> None:
+        """Forget an answer after `seconds` at the latest."""
         if known := self._answers.get(key):
-            self._answers[key] = min(known[0], monotonic() + seconds), known[1]
+            self._answers[key] = _Answer(known.value, min(known.expires, monotonic() + seconds))

@@ -7,23 +7,24 @@ from time import monotonic
 
 import msgspec
 
+from slipway.backends.states import shown_summary
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.informer import Informer
 from slipway.kube.decoding import decode_object
 from slipway.kube.objects import Record, Workload, WorkloadMetadata
 from slipway.registry.kinds import KINDS
-from slipway.ui.backend import Listing, Row, summary_of
 from slipway.ui.ttl_cache import TtlCache
+from slipway.ui.view import Listing, Row
 
 _IDLE_SECONDS = 300
-_PATIENCE = 25
+_FIRST_LIST_SECONDS = 25
 # How long a watch's contents are shown without asking whether the user may still see them.
 _TRUST_SECONDS = 5
 _MOST_WATCHES = 4 * len(KINDS)
 
 
-class _Sealed(Record, frozen=True):
-    """As bytes, a spec takes a fraction of the memory that it takes decoded."""
+class _Undecoded(Record, frozen=True):
+    """A workload whose spec and status stay as bytes, which take a fraction of the memory."""
 
     api_version: str
     kind: str
@@ -32,18 +33,20 @@ class _Sealed(Record, frozen=True):
     status: msgspec.Raw = msgspec.Raw(b"{}")
 
     def row(self) -> Row:
-        summary = summary_of(decode_object(msgspec.json.encode(self), Workload))
+        summary = shown_summary(decode_object(msgspec.json.encode(self), Workload), show_deletion=True)
         return Row(
             self.kind, self.metadata.namespace, self.metadata.name, self.metadata.creation_timestamp, summary
         )
 
 
 class _Watch:
+    """The rows of one kind in one namespace. It calls `on_idle` once nobody has read them for a while."""
+
     def __init__(self, client: Client, kind: str, namespace: str, on_idle: Callable[[], None]) -> None:
         self.rows: dict[tuple[str, str], Row] = {}
         self.used_at = monotonic()
-        self._cache = Informer(client, KINDS[kind].resource, _Sealed, self._changed, namespace or None)
-        self._task = asyncio.create_task(self._cache.run())
+        self._informer = Informer(client, KINDS[kind].resource, _Undecoded, self._changed, namespace or None)
+        self._task = asyncio.create_task(self._informer.run())
         self._on_idle = on_idle
         self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, on_idle)
 
@@ -52,17 +55,17 @@ class _Watch:
         self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._on_idle)
         self.used_at = monotonic()
         try:
-            async with asyncio.timeout(_PATIENCE):
-                await self._cache.synced.wait()
+            async with asyncio.timeout(_FIRST_LIST_SECONDS):
+                await self._informer.synced.wait()
         except TimeoutError:
-            raise ApiError(0, self._cache.error or "the cluster is slow to list them") from None
+            raise ApiError(0, self._informer.error or "the cluster is slow to list them") from None
         return list(self.rows.values())
 
     def close(self) -> None:
         self._timer.cancel()
         self._task.cancel()
 
-    def _changed(self, old: _Sealed | None, new: _Sealed | None) -> None:
+    def _changed(self, old: _Undecoded | None, new: _Undecoded | None) -> None:
         if new:
             self.rows[new.metadata.namespace, new.metadata.name] = new.row()
         elif old:
@@ -70,15 +73,19 @@ class _Watch:
 
 
 class WorkloadList:
+    """Answers the list pages from watches, so that a page that refreshes costs the API server no list."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._memory = TtlCache()
+        self._cache = TtlCache()
         self._watches: dict[tuple[str, str], _Watch] = {}
 
     async def listing(self, kinds: Sequence[str], namespace: str) -> Listing:
         refusals = await asyncio.gather(
             *(
-                self._memory.recall((kind, namespace), _TRUST_SECONDS, partial(self._try, kind, namespace))
+                self._cache.get(
+                    (kind, namespace), _TRUST_SECONDS, partial(self._refusal_to_list, kind, namespace)
+                )
                 for kind in kinds
             )
         )
@@ -102,7 +109,7 @@ class WorkloadList:
         for key in list(self._watches):
             self._drop(key)
 
-    async def _try(self, kind: str, namespace: str) -> ApiError | None:
+    async def _refusal_to_list(self, kind: str, namespace: str) -> ApiError | None:
         """Return the refusal, if the user may not list the kind or the cluster lacks it."""
         try:
             path = path_of(KINDS[kind].resource, namespace)

@@ -73,19 +73,17 @@ def test_a_right_that_is_taken_away_takes_the_list_with_it(team, editor):
 
 async def test_a_right_that_is_taken_away_ends_an_open_log(team, token_of, monkeypatch):
     # In this process, so that the half minute until it asks again can pass sooner.
-    for module in ("memory", "pages.logs"):
+    for module in ("ttl_cache", "pages.logs"):
         monkeypatch.setattr(f"slipway.ui.{module}.monotonic", lambda: 100 * time.monotonic())
     team.apply(job(Master=role()))
-    viewer, links = {"Authorization": f"Bearer {token_of('view')}"}, asyncio.Queue()
+    viewer = {"Authorization": f"Bearer {token_of('view')}"}
     options = ServerOptions(Login(str(team.plane.kubeconfig)), Preferences(), shared=True)
-    async with asyncio.timeout(30), asyncio.TaskGroup() as tasks:
-        serving = tasks.create_task(serve(options, lambda link, _: links.put_nowait(link)))
-        url = f"{await links.get()}jobs/{team.namespace}/PyTorchJob/job/log"
+    async with asyncio.timeout(30), serve(options) as links:
+        url = f"{links.to_print}jobs/{team.namespace}/PyTorchJob/job/log"
         async with aiohttp.request("GET", url, headers=viewer) as log:
             assert json.loads(await log.content.readline()) == {"lines": []}
             team.kubectl("delete", "rolebinding", "view")
             rest = await log.read()
-        serving.cancel()
     assert json.loads(rest.splitlines()[-1]) == {"error": "you may not read these logs"}
 
 

@@ -9,6 +9,7 @@ from slipway.api.trainer import NODE
 from slipway.kube.objects import CLAIM, COSCHEDULING_GROUP, SERVICE, VOLCANO_GROUP, Json, to_json
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
+from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import (
     DEFAULT_LINGER,
     Gang,
@@ -21,7 +22,6 @@ from slipway.training.gang.model import (
     Role,
     RoleLimits,
 )
-from slipway.training.gang.decision import Decision
 from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
 from slipway.training.gang.workload import pod_from
 from slipway.training.kubeflow import torchrun

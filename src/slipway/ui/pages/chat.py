@@ -24,16 +24,19 @@ from slipway.ui.pages.runtimes import protocols_of
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.streams import stream
 
-_PATIENCE = 2
-_CHAT_PATIENCE = 30
-# For the request to copy, when the model itself cannot be asked.
+_PROBE_SECONDS = 2
+_CHAT_SECONDS = 30
+# When a model cannot be asked whether it chats, one in these formats is taken to.
 _LANGUAGE_FORMATS = ("vLLM", "huggingface")
 
 routes = web.RouteTableDef()
 
 
-class Asking(NamedTuple):
+class WaysToAsk(NamedTuple):
+    """How a model's page lets the user ask it: with a chat box, with a command to copy, or with both."""
+
     chats: bool = False
+    # A curl or grpcurl command.
     request: str = ""
     # Why it is not known whether the model chats.
     obstacle: str = ""
@@ -54,20 +57,20 @@ class _Question(Record, frozen=True, rename=None):
 
 @routes.post(f"{PATH}/chat")
 async def chat(request: web.Request) -> web.StreamResponse:
-    visit = await PageContext.of(request)
-    workload = await subject_of(visit)
+    context = await PageContext.of(request)
+    workload = await subject_of(context)
     try:
         question = msgspec.json.decode(await request.read(), type=_Question)
     except msgspec.DecodeError as error:
         raise RequestRefusedError(400, f"the question cannot be sent: {error}") from None
-    summary = visit.backend.summary(workload)
+    summary = context.view.summary(workload)
     if summary.state is not State.READY:
         raise RequestRefusedError(409, f"it is not ready: {summary.message}")
 
     async def pieces() -> AsyncGenerator[Json, None]:
-        opener = visit.backend.opener(workload)
+        opener = context.backend.open_model(workload)
         api_key = checked_key(question.api_key)
-        prefix, model = await _discover(visit, workload, _CHAT_PATIENCE, api_key)
+        prefix, model = await _discover(context, workload, _CHAT_SECONDS, api_key)
         body = to_json(question) | {"model": model, "stream": True}
         body.pop("api_key", None)
         async for piece in answer(opener, prefix, body, api_key):
@@ -76,71 +79,74 @@ async def chat(request: web.Request) -> web.StreamResponse:
     return await stream(request, pieces())
 
 
-async def ways_to_ask(visit: PageContext, workload: Workload, summary: Summary) -> Asking:
+async def ways_to_ask(context: PageContext, workload: Workload, summary: Summary) -> WaysToAsk:
     if summary.state is not State.READY:
-        return Asking()
-    memory = visit.backend.memory
+        return WaysToAsk()
+    cache = context.view.cache
     key = ("asking", workload.metadata.uid, workload.metadata.generation)
     try:
-        asking = await memory.recall(key, 60, partial(_find_out, visit, workload))
+        asking = await cache.get(key, 60, partial(_probe_model, context, workload))
     except msgspec.ValidationError as error:
-        return Asking(obstacle=f"its spec cannot be read: {error}")
+        return WaysToAsk(obstacle=f"its spec cannot be read: {error}")
     if asking.obstacle:
         # A Service leads to a new pod a moment after the pod is ready.
-        memory.shorten(key, 5)
+        cache.shorten(key, 5)
     return asking
 
 
-async def _find_out(visit: PageContext, workload: Workload) -> Asking:
-    if (await _protocol(visit, workload)).startswith("grpc"):
-        return Asking(request=await _prediction(visit, workload))
+async def _probe_model(context: PageContext, workload: Workload) -> WaysToAsk:
+    if (await _protocol(context, workload)).startswith("grpc"):
+        return WaysToAsk(request=await _prediction_request(context, workload))
     try:
-        return Asking(True, _conversation(workload, *await _discover(visit, workload, _PATIENCE)))
+        prefix, model = await _discover(context, workload, _PROBE_SECONDS)
+        return WaysToAsk(chats=True, request=_chat_request(workload, prefix, model))
     except UserError:
-        return Asking(request=await _prediction(visit, workload))
+        return WaysToAsk(request=await _prediction_request(context, workload))
     except KeyNeededError:
-        request = await _likely_request(visit, workload)
-        return Asking(True, f'{request} \\\n  -H "Authorization: Bearer $API_KEY"', needs_key=True)
+        request = await _likely_request(context, workload)
+        with_key = f'{request} \\\n  -H "Authorization: Bearer $API_KEY"'
+        return WaysToAsk(chats=True, request=with_key, needs_key=True)
     except (ApiError, aiohttp.ClientError) as error:
         obstacle = f"the dashboard cannot ask the model whether it chats: {error}"
-        return Asking(False, await _likely_request(visit, workload), obstacle)
+        return WaysToAsk(request=await _likely_request(context, workload), obstacle=obstacle)
 
 
-async def _likely_request(visit: PageContext, workload: Workload) -> str:
+async def _likely_request(context: PageContext, workload: Workload) -> str:
     served = InferenceService.read(workload).served
     if served and served.model.model_format.name in _LANGUAGE_FORMATS:
-        return _conversation(workload, "/v1", workload.metadata.name)
-    return await _prediction(visit, workload)
+        return _chat_request(workload, "/v1", workload.metadata.name)
+    return await _prediction_request(context, workload)
 
 
 async def _discover(
-    visit: PageContext, workload: Workload, seconds: int, api_key: str = ""
+    context: PageContext, workload: Workload, seconds: int, api_key: str = ""
 ) -> tuple[str, str]:
     try:
         async with asyncio.timeout(seconds):
-            return await discover(visit.backend.opener(workload), workload.metadata.name, api_key)
+            return await discover(context.backend.open_model(workload), workload.metadata.name, api_key)
     except TimeoutError:
         raise ApiError(0, f"it did not answer within {seconds} s") from None
 
 
-def _conversation(workload: Workload, prefix: str, model: str) -> str:
+def _chat_request(workload: Workload, prefix: str, model: str) -> str:
     body = {"model": model, "messages": [{"role": "user", "content": "Hello"}]}
     return _curl(f"{_address(workload)}{prefix}/chat/completions", body)
 
 
-async def _protocol(visit: PageContext, workload: Workload) -> str:
+async def _protocol(context: PageContext, workload: Workload) -> str:
     served = InferenceService.read(workload).served
     status = workload.status
     if served and served.model.protocol_version:
         return served.model.protocol_version
     name = status.get("servingRuntimeName") or status.get("clusterServingRuntimeName")
-    found = (await visit.backend.runtimes(workload.metadata.namespace)).found
+    found = (await context.view.runtimes(workload.metadata.namespace)).found
     runtime = next((ServingRuntime(each) for each in found if each.metadata.name == name), None)
-    return protocols_of(runtime)[0] if runtime and protocols_of(runtime) else "v1"
+    protocols = protocols_of(runtime) if runtime else []
+    return protocols[0] if protocols else "v1"
 
 
-async def _prediction(visit: PageContext, workload: Workload) -> str:
-    protocol = await _protocol(visit, workload)
+async def _prediction_request(context: PageContext, workload: Workload) -> str:
+    protocol = await _protocol(context, workload)
     name = workload.metadata.name
     address = _address(workload)
     if protocol.startswith("grpc"):

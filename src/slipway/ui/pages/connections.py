@@ -15,7 +15,7 @@ from slipway.kube.objects import SECRET, Json, Record, WorkloadMetadata
 from slipway.kube.rules import check_label_name
 from slipway.storage.report import without_credentials
 from slipway.ui.access import RequestRefusedError
-from slipway.ui.on_cluster import OnCluster
+from slipway.ui.cluster_view import ClusterView
 from slipway.ui.page_context import NAME, Form, PageContext, read_form
 
 _LABELS = {f"{ODH}dashboard": "true", f"{ODH}managed": "true"}
@@ -32,7 +32,7 @@ routes = web.RouteTableDef()
 
 
 class _Place(Record, frozen=True):
-    """The keys are not among the fields, so no page can show them."""
+    """The part of a Secret that says where the bucket is. The keys are never decoded, so cannot be shown."""
 
     endpoint: bytes = msgspec.field(default=b"", name=_KEYS["endpoint"])
     bucket: bytes = msgspec.field(default=b"", name=_KEYS["bucket"])
@@ -45,6 +45,8 @@ class _Secret(Record, frozen=True):
 
 
 class Connection(NamedTuple):
+    """A data connection as the pages show it: where its bucket is, but never its keys."""
+
     name: str
     namespace: str
     uid: str
@@ -54,68 +56,72 @@ class Connection(NamedTuple):
     region: str
 
 
-async def connections_in(cluster: OnCluster, namespace: str) -> list[Connection]:
+async def connections_in(cluster: ClusterView, namespace: str) -> list[Connection]:
     selector = {"labelSelector": ",".join(f"{key}={value}" for key, value in _LABELS.items())}
-    return list(map(_connection, await cluster.all(SECRET, namespace, _Secret, selector)))
+    return list(map(_connection, await cluster.list_all(SECRET, namespace, _Secret, selector)))
 
 
 def _connection(secret: _Secret) -> Connection:
-    its = secret.metadata
+    metadata = secret.metadata
     endpoint, bucket, region = (
         each.decode(errors="replace") for each in msgspec.structs.astuple(secret.data)
     )
     endpoint = without_credentials(endpoint) if "://" in endpoint else endpoint.rpartition("@")[2]
-    return Connection(its.name, its.namespace, its.uid, its.creation_timestamp, endpoint, bucket, region)
+    return Connection(
+        metadata.name, metadata.namespace, metadata.uid, metadata.creation_timestamp, endpoint, bucket, region
+    )
 
 
 @routes.get("/connections")
 async def show(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    cluster = visit.cluster
-    if not await cluster.may("list", SECRET, visit.namespace):
-        where = f"the namespace {visit.namespace}" if visit.namespace else "all namespaces"
+    context = await PageContext.of(request)
+    cluster = context.cluster
+    if not await cluster.may("list", SECRET, context.namespace):
+        where = f"the namespace {context.namespace}" if context.namespace else "all namespaces"
         raise RequestRefusedError(403, f"data connections are Secrets, and you may not list those in {where}")
-    return visit.render(
+    return context.render(
         "connections.html",
-        connections=await connections_in(cluster, visit.namespace),
-        may_create=not visit.namespace or await cluster.may("create", SECRET, visit.namespace),
-        may_delete=not visit.namespace or await cluster.may("delete", SECRET, visit.namespace),
+        connections=await connections_in(cluster, context.namespace),
+        may_create=not context.namespace or await cluster.may("create", SECRET, context.namespace),
+        may_delete=not context.namespace or await cluster.may("delete", SECRET, context.namespace),
     )
 
 
 @routes.get("/connections/new")
 async def ask(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    return visit.render("connection_form.html", form=Form({"namespace": await visit.target()}))
+    context = await PageContext.of(request)
+    return context.render("connection_form.html", form=Form({"namespace": await context.form_namespace()}))
 
 
 @routes.post("/connections/new")
 async def create(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
+    context = await PageContext.of(request)
     form = await read_form(request)
     _check(form)
     if not form.errors:
         try:
-            await visit.cluster.client.create(SECRET, _manifest(form), _Secret)
+            await context.cluster.client.create(SECRET, _manifest(form), _Secret)
         except ApiError as error:
             form.mark_refusal(error)
     if form.errors:
-        return visit.render("connection_form.html", 422, form=form)
-    raise web.HTTPSeeOther(visit.link("/connections", namespace=form["namespace"] if visit.namespace else ""))
+        return context.render("connection_form.html", 422, form=form)
+    raise web.HTTPSeeOther(
+        context.link("/connections", namespace=form["namespace"] if context.namespace else "")
+    )
 
 
 @routes.post(f"/connections/{{namespace:{NAME}}}/{{name:{NAME}}}/delete")
 async def delete(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
+    context = await PageContext.of(request)
     form = await read_form(request)
     path = path_of(SECRET, request.match_info["namespace"], request.match_info["name"])
-    if secret := await visit.cluster.client.get(path, _Secret):
+    if secret := await context.cluster.client.get(path, _Secret):
         if not _LABELS.items() <= secret.metadata.labels.items() or form["uid"] != secret.metadata.uid:
             raise RequestRefusedError(
                 409, "that Secret is not the data connection that was shown; it is kept"
             )
-        await visit.cluster.client.delete(path, secret.metadata.uid)
-    raise web.HTTPSeeOther(visit.link("/connections"))
+        await context.cluster.client.delete(path, secret.metadata.uid)
+    raise web.HTTPSeeOther(context.link("/connections"))
 
 
 def _check(form: Form) -> None:

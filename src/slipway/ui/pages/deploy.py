@@ -27,10 +27,10 @@ from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
 from slipway.serving.inference_service import InferenceService
 from slipway.serving.runtimes import choose_runtime
-from slipway.ui.on_cluster import Fetched, if_allowed
+from slipway.ui.cluster_view import FetchedLookup, if_allowed
 from slipway.ui.page_context import PREFERENCES, Form, PageContext, read_form
 from slipway.ui.pages.connections import Connection, connections_in
-from slipway.ui.pages.runtimes import DISPLAY_NAME, Offer, offers_of
+from slipway.ui.pages.runtimes import DISPLAY_NAME, RuntimeOffer, offers_of
 from slipway.ui.pages.submit import checked
 
 # The annotations that name a profile of each kind, and its namespace.
@@ -50,7 +50,7 @@ _FIELDS = {
     "namespace": "namespace",
     "name": "name",
 }
-_MOST = 1000
+_LARGEST_NUMBER = 1000
 # A bucket, host or claim must follow the scheme. The hub needs an owner too.
 _URI = r"hf://[\w.-]+/[\w.-]\S*|file:///.+|(?!hf:)[a-z][a-z0-9+.-]*://[^/\s]+(/.*)?"
 
@@ -58,6 +58,8 @@ routes = web.RouteTableDef()
 
 
 class Hardware(NamedTuple):
+    """One entry of the form's list of hardware: a kind of accelerator, or a profile."""
+
     title: str
     group: str
     annotations: Mapping[str, str] = {}
@@ -66,21 +68,28 @@ class Hardware(NamedTuple):
 
 
 class Choices(NamedTuple):
-    runtimes: Sequence[Offer]
+    """What the form offers in one namespace, and what the planner needs to judge the result."""
+
+    runtimes: Sequence[RuntimeOffer]
     connections: Sequence[Connection]
     hardware: Mapping[str, Hardware]
     observed: Observed
 
     def formats(self, runtime: str) -> list[str]:
-        named = [each for each in self.runtimes if each.name == runtime][:1]
-        return sorted({name for each in named or self.runtimes for name in each.formats}, key=str.lower)
+        """Return the model formats of the runtime of that name, or of all runtimes if there is none."""
+        named = self.runtime_named(runtime)
+        offers = [named] if named else self.runtimes
+        return sorted({name for offer in offers for name in offer.formats}, key=str.lower)
+
+    def runtime_named(self, name: str) -> RuntimeOffer | None:
+        return next((offer for offer in self.runtimes if offer.name == name), None)
 
 
 @routes.get("/deploy")
 async def ask(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    start = {"namespace": await visit.target(), "runtime": request.query.get("runtime", "")}
-    return await _answer(visit, Form(start | {"replicas": "1", "count": "1", "intent": "preview"}))
+    context = await PageContext.of(request)
+    start = {"namespace": await context.form_namespace(), "runtime": request.query.get("runtime", "")}
+    return await _answer(context, Form(start | {"replicas": "1", "count": "1", "intent": "preview"}))
 
 
 @routes.post("/deploy")
@@ -88,30 +97,29 @@ async def deploy(request: web.Request) -> web.Response:
     return await _answer(await PageContext.of(request), await read_form(request))
 
 
-async def _answer(visit: PageContext, form: Form) -> web.Response:
+async def _answer(context: PageContext, form: Form) -> web.Response:
     previewing = form["intent"] == "preview"
     misnamed = any(check_label_name(form["namespace"], ()))
-    namespace = await visit.target() if misnamed else form["namespace"]
-    choices = await visit.cluster.memory.recall(("choices", namespace), 1, lambda: _choices(visit, namespace))
+    namespace = await context.form_namespace() if misnamed else form["namespace"]
+    choices = await context.cluster.cache.get(("choices", namespace), 1, lambda: _choices(context, namespace))
     formats = choices.formats(form["runtime"])
-    known = any(each.name == form["runtime"] for each in choices.runtimes)
-    if previewing and known and form["format"] not in formats:
+    if previewing and choices.runtime_named(form["runtime"]) and form["format"] not in formats:
         form.values["format"] = next(iter(formats), "")
     _check_fields(form, choices)
     manifest = _manifest(form, choices)
     text = dump_yaml([manifest])
-    runtime, warnings = _foresee(form, text, choices.observed)
+    runtime, warnings = _ask_planner(form, text, choices.observed)
     if not previewing and not form.errors:
         try:
-            await visit.cluster.client.create(INFERENCE_SERVICE, manifest, Workload)
-            raise web.HTTPSeeOther(visit.link_to(INFERENCE_SERVICE.kind, form["namespace"], form["name"]))
+            await context.cluster.client.create(INFERENCE_SERVICE, manifest, Workload)
+            raise web.HTTPSeeOther(context.link_to(INFERENCE_SERVICE.kind, form["namespace"], form["name"]))
         except ApiError as error:
             form.mark_refusal(error)
     if previewing:
         # It is too early to complain of what has not been typed.
         form.errors = {name: error for name, error in form.errors.items() if form[name]}
-    chosen = next((each for each in choices.runtimes if each.name == (form["runtime"] or runtime)), None)
-    return visit.render(
+    chosen = choices.runtime_named(form["runtime"] or runtime)
+    return context.render(
         "deploy.html",
         200 if previewing else 422,
         form=form,
@@ -125,15 +133,15 @@ async def _answer(visit: PageContext, form: Form) -> web.Response:
     )
 
 
-async def _choices(visit: PageContext, namespace: str) -> Choices:
-    cluster = visit.cluster
-    shared = visit.request.app[PREFERENCES].profile_namespace
+async def _choices(context: PageContext, namespace: str) -> Choices:
+    cluster = context.cluster
+    shared = context.request.app[PREFERENCES].profile_namespace
     places = [(kind, place) for kind in _PROFILES for place in dict.fromkeys([namespace, shared])]
     places.append((STORAGE_CONTAINER, ""))
     runtimes, connections, found = await asyncio.gather(
         cluster.runtimes(namespace),
         if_allowed(connections_in(cluster, namespace)),
-        asyncio.gather(*(if_allowed(cluster.all(kind, place, RelatedObject)) for kind, place in places)),
+        asyncio.gather(*(if_allowed(cluster.list_all(kind, place, RelatedObject)) for kind, place in places)),
     )
     objects = {RUNTIME: list(runtimes.found), CLUSTER_RUNTIME: list(runtimes.found)}
     for (kind, _), each in zip(places, found, strict=True):
@@ -143,17 +151,17 @@ async def _choices(visit: PageContext, namespace: str) -> Choices:
     hardware = {name: Hardware(name, "Accelerators", accelerator=name) for name in accelerators}
     for kind, keys in _PROFILES.items():
         for profile in (each for each in objects[kind] if each.spec.get("enabled", True)):
-            its = profile.metadata
-            title = profile.spec.get("displayName") or its.annotations.get(f"{ODH}display-name")
-            hardware[f"{kind.kind}/{its.namespace}/{its.name}"] = Hardware(
-                str(title or its.annotations.get(DISPLAY_NAME) or its.name),
+            metadata = profile.metadata
+            title = profile.spec.get("displayName") or metadata.annotations.get(f"{ODH}display-name")
+            hardware[f"{kind.kind}/{metadata.namespace}/{metadata.name}"] = Hardware(
+                str(title or metadata.annotations.get(DISPLAY_NAME) or metadata.name),
                 f"{kind.kind.removesuffix('Profile')} profiles",
-                dict(zip(keys, (its.name, its.namespace), strict=True)),
+                dict(zip(keys, (metadata.name, metadata.namespace), strict=True)),
             )
-    # Open Data Hub keeps URIs and registries under the same labels.
+    # Open Data Hub gives the same labels to connections that hold a URI or a registry, and no bucket.
     buckets = [each for each in connections or () if each.bucket]
     settings = Settings(profile_namespace=shared)
-    lookup = Fetched((), namespace, settings, objects=objects)
+    lookup = FetchedLookup((), namespace, settings, objects=objects)
     return Choices(offers, buckets, hardware, Observed(datetime.now(UTC), lookup, settings=settings))
 
 
@@ -171,12 +179,16 @@ def _check_fields(form: Form, choices: Choices) -> None:
     hardware = choices.hardware.get(form["hardware"])
     if form["hardware"] and not hardware:
         form.mark("hardware", "this is no longer on offer; choose again")
-    for name in ("replicas", *["count"] * bool(hardware and hardware.accelerator)):
+    number_fields = ["replicas"]
+    if hardware and hardware.accelerator:
+        number_fields.append("count")
+    for name in number_fields:
         if _number(form[name]) is None:
-            form.mark(name, f"write a whole number from 1 to {_MOST}")
+            form.mark(name, f"write a whole number from 1 to {_LARGEST_NUMBER}")
 
 
-def _mismatch(runtime: Offer, choice: str, choices: Choices) -> str:
+def _mismatch(runtime: RuntimeOffer, choice: str, choices: Choices) -> str:
+    """Return a warning if the chosen hardware is not what the runtime recommends."""
     hardware = choices.hardware.get(choice)
     if hardware is None:
         recommended = " or ".join(runtime.accelerators)
@@ -195,7 +207,7 @@ def _mismatch(runtime: Offer, choice: str, choices: Choices) -> str:
 
 
 def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _MOST else None
+    return int(text) if text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _LARGEST_NUMBER else None
 
 
 def _manifest(form: Form, choices: Choices) -> Json:
@@ -223,7 +235,7 @@ def _manifest(form: Form, choices: Choices) -> Json:
     }
 
 
-def _foresee(form: Form, text: str, observed: Observed) -> tuple[str, list[Problem]]:
+def _ask_planner(form: Form, text: str, observed: Observed) -> tuple[str, list[Problem]]:
     """Mark what the checker or the planner would refuse. Return the runtime to be used, and warnings."""
     bundle = checked(text)
     findings = bundle.findings + (bundle.check_references(observed) if form["format"] else [])
@@ -232,9 +244,15 @@ def _foresee(form: Form, text: str, observed: Observed) -> tuple[str, list[Probl
         name = next((_FIELDS[step] for step in _FIELDS if step in problem.path), "")
         form.mark(name, f"{problem.cause}; {problem.remedy}")
     warnings = [each for each in problems if each.warning]
-    for service in (InferenceService.read(workload) for _, workload in bundle.workloads):
+    if not bundle.workloads:
+        return "", warnings
+    _, workload = bundle.workloads[0]
+    return _runtime_for(InferenceService.read(workload), observed), warnings
+
+
+def _runtime_for(service: InferenceService, observed: Observed) -> str:
+    """Return the name of the runtime that the planner would choose. Empty if there is none."""
+    if service.served:
         with suppress(BlockedError):
-            return choose_runtime(
-                service.served, service.namespace, observed
-            ).name if service.served else "", warnings
-    return "", warnings
+            return choose_runtime(service.served, service.namespace, observed).name
+    return ""

@@ -15,18 +15,18 @@ routes = web.RouteTableDef()
 
 @routes.get("/")
 async def jobs(request: web.Request) -> web.Response:
-    return await _list(await PageContext.of(request), serves=False)
+    return await _list(await PageContext.of(request), is_service=False)
 
 
 @routes.get("/models")
 async def models(request: web.Request) -> web.Response:
-    return await _list(await PageContext.of(request), serves=True)
+    return await _list(await PageContext.of(request), is_service=True)
 
 
-async def _list(visit: PageContext, *, serves: bool) -> web.Response:
-    kinds = [name for name, kind in KINDS.items() if kind.long_running == serves]
-    listing = await visit.backend.listing(kinds, visit.namespace)
-    state, words, page = (visit.request.query.get(key, "").strip() for key in ("state", "q", "page"))
+async def _list(context: PageContext, *, is_service: bool) -> web.Response:
+    kinds = [name for name, kind in KINDS.items() if kind.long_running == is_service]
+    listing = await context.view.listing(kinds, context.namespace)
+    state, words, page = (context.request.query.get(key, "").strip() for key in ("state", "q", "page"))
     matches = [row for row in listing.rows if words.lower() in f"{row.name} {row.kind.lower()}"]
     counts = Counter[str](row.summary.state for row in matches)
     if state:
@@ -34,10 +34,11 @@ async def _list(visit: PageContext, *, serves: bool) -> web.Response:
     rows = [row for row in matches if state in ("", row.summary.state)]
     rows.sort(key=lambda row: (-row.created.timestamp() if row.created else 0, row.name))
     pages = max(math.ceil(len(rows) / PAGE), 1)
-    number = max(1, min(int(page) if page.isdecimal() and len(page) < 9 else 1, pages))
-    return visit.render(
+    wanted = int(page) if page.isdecimal() and len(page) < 9 else 1
+    number = max(1, min(wanted, pages))
+    return context.render(
         "list.html",
-        serves=serves,
+        is_service=is_service,
         rows=rows[(number - 1) * PAGE : number * PAGE],
         total=len(listing.rows),
         withheld=listing.withheld,
@@ -46,15 +47,15 @@ async def _list(visit: PageContext, *, serves: bool) -> web.Response:
         words=words,
         page=number,
         pages=pages,
-        may_create=await _may_create(visit, kinds),
+        may_create=await _may_create(context, kinds),
     )
 
 
-async def _may_create(visit: PageContext, kinds: list[str]) -> bool:
-    if not visit.namespace:
-        # The form asks for one, and it may be any.
-        return not visit.local
+async def _may_create(context: PageContext, kinds: list[str]) -> bool:
+    if not context.namespace:
+        # The form asks for a namespace, so the right cannot be checked yet.
+        return not context.local
     for kind in kinds:
-        if await visit.backend.may("create", KINDS[kind].resource, visit.namespace):
+        if await context.view.may("create", KINDS[kind].resource, context.namespace):
             return True
     return False

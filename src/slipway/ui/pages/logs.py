@@ -8,14 +8,13 @@ from aiohttp import web
 
 from slipway.client.client import ApiError
 from slipway.errors import UserError
-from slipway.kube.objects import Json, Resource, Workload
+from slipway.kube.objects import Json, Workload
 from slipway.ui.feed import Feed
 from slipway.ui.page_context import PageContext
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.sessions import KEY_HEADER, TICKETS, until_sign_out
 from slipway.ui.streams import stream
 
-_POD_LOG = Resource("v1", "Pod", "pods/log")
 _BATCH_SECONDS = 0.25
 # Proxies close a connection that is silent for long.
 _HEARTBEAT_SECONDS = 10
@@ -25,22 +24,25 @@ routes = web.RouteTableDef()
 
 @routes.get(f"{PATH}/log", name="log")
 async def follow(request: web.Request) -> web.StreamResponse:
-    visit = await PageContext.of(request)
-    return await stream(request, _batches(visit, await subject_of(visit), request.query.get("replica", "")))
+    context = await PageContext.of(request)
+    return await stream(
+        request, _batches(context, await subject_of(context), request.query.get("replica", ""))
+    )
 
 
-async def _batches(visit: PageContext, workload: Workload, replica: str) -> AsyncGenerator[Json, None]:
+async def _batches(context: PageContext, workload: Workload, replica: str) -> AsyncGenerator[Json, None]:
     feed = Feed()
     sent_at = -float("inf")
-    reader = asyncio.create_task(visit.backend.follow_logs(workload, replica, feed))
+    reader = asyncio.create_task(context.backend.tail_logs(workload, replica, feed))
     try:
         while not reader.done():
             await asyncio.wait([reader], timeout=_BATCH_SECONDS if feed.begun else 0.02)
             if not feed.begun:
                 continue
-            if (batch := feed.take())["lines"] or monotonic() - sent_at > _HEARTBEAT_SECONDS:
+            batch = feed.take()
+            if batch["lines"] or monotonic() - sent_at > _HEARTBEAT_SECONDS:
                 # A stream must not outlive the login, or the right, that opened it.
-                if not (visit.local or await visit.backend.may("get", _POD_LOG, workload.metadata.namespace)):
+                if not await context.view.may_read_logs(workload.metadata.namespace):
                     raise ApiError(403, "you may not read these logs")
                 yield batch
                 sent_at = monotonic()
@@ -56,9 +58,9 @@ async def ticket_for_download(request: web.Request) -> web.Response:
 
 @routes.get(f"{PATH}/log.txt", name="download")
 async def download(request: web.Request) -> web.StreamResponse:
-    visit = await PageContext.of(request)
-    workload = await subject_of(visit)
-    chunks = visit.backend.whole_log(workload, request.query.get("replica", ""))
+    context = await PageContext.of(request)
+    workload = await subject_of(context)
+    chunks = context.backend.log_file(workload, request.query.get("replica", ""))
     # Before the status is sent, so that a refusal is a page and not a file.
     first = await anext(chunks, b"")
     disposition = f'attachment; filename="{request.match_info["name"]}.log"'

@@ -18,50 +18,54 @@ from slipway.api.platform import (
 from slipway.client.client import group_path
 from slipway.kube.objects import Json, Record, RelatedObject, Resource, WorkloadMetadata
 from slipway.planning.settings import Settings
-from slipway.platform.switches import why_off
+from slipway.platform.switches import active_cluster, why_off
 from slipway.registry.components import COMPONENTS
 from slipway.registry.kinds import DEFINITIONS
-from slipway.ui.on_cluster import Fetched, OnCluster, if_allowed
+from slipway.ui.cluster_view import ClusterView, FetchedLookup, if_allowed
 from slipway.ui.page_context import PageContext
 
 routes = web.RouteTableDef()
 
 
 class ComponentRow(NamedTuple):
+    """One of Slipway's components, and whether it is installed and switched on."""
+
     name: str
     state: str
-    # Each with whether the cluster has it.
+    # For each of its kinds, whether the cluster has it.
     kinds: dict[str, bool]
     note: str
 
 
 class Application(Record, frozen=True):
+    """An Application object as the page reads it: a group of objects, and whether they are ready."""
+
     metadata: WorkloadMetadata
     spec: ApplicationSpec = msgspec.field(default_factory=ApplicationSpec)
     status: ApplicationStatus = msgspec.field(default_factory=ApplicationStatus)
 
     @property
     def readiness(self) -> tuple[str, str]:
-        for each in self.status.conditions:
-            if each.type == "Ready":
-                return "Ready" if each.status == "True" else "NotReady", each.message
+        """Its state, and the message that goes with it."""
+        for condition in self.status.conditions:
+            if condition.type == "Ready":
+                state = "Ready" if condition.status == "True" else "NotReady"
+                return state, condition.message
         return "New", "no operator has looked at it yet"
 
 
 @routes.get("/platform")
 async def show(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    cluster = visit.cluster
+    context = await PageContext.of(request)
+    cluster = context.cluster
     kubernetes, served, switches, applications, installations = await asyncio.gather(
-        cluster.memory.recall(
-            "version", 60, lambda: if_allowed(cluster.client.request("GET", "/version", Json))
-        ),
-        cluster.memory.recall("served", 5, lambda: _served(cluster)),
-        if_allowed(cluster.all(DATA_SCIENCE_CLUSTER, "", StoredCluster)),
-        if_allowed(cluster.all(APPLICATION, visit.namespace, Application)),
-        if_allowed(cluster.all(APPLICATION, "", Application, {"labelSelector": INSTALLATION_LABEL})),
+        cluster.cache.get("version", 60, lambda: if_allowed(cluster.client.request("GET", "/version", Json))),
+        cluster.cache.get("served", 5, lambda: _served(cluster)),
+        if_allowed(cluster.list_all(DATA_SCIENCE_CLUSTER, "", StoredCluster)),
+        if_allowed(cluster.list_all(APPLICATION, context.namespace, Application)),
+        if_allowed(cluster.list_all(APPLICATION, "", Application, {"labelSelector": INSTALLATION_LABEL})),
     )
-    return visit.render(
+    return context.render(
         "platform.html",
         kubernetes=(kubernetes or {}).get("gitVersion", ""),
         installation=installations[0] if installations else None,
@@ -71,8 +75,8 @@ async def show(request: web.Request) -> web.Response:
     )
 
 
-async def _served(cluster: OnCluster) -> set[Resource]:
-    """By discovery, which every user may read."""
+async def _served(cluster: ClusterView) -> set[Resource]:
+    """Return those of our kinds that the cluster has. This uses discovery, which every user may read."""
     resources = [each.resource for each in DEFINITIONS.values()]
     versions = list({each.api_version for each in resources})
     groups = await asyncio.gather(*(cluster.client.get(group_path(each), Json) for each in versions))
@@ -89,8 +93,11 @@ def _component(name: str, served: set[Resource], switches: Sequence[StoredCluste
     if not any(kinds.values()):
         return ComponentRow(name, "NotInstalled", kinds, "the cluster has none of its kinds")
     objects = {DATA_SCIENCE_CLUSTER: cast(Sequence[RelatedObject], switches)}
-    if off := why_off(name, Fetched((), "", Settings(), objects=objects)):
-        return ComponentRow(name, "Off", kinds, f"its objects are {off.replace('it is', 'they are', 1)}")
+    lookup = FetchedLookup((), "", Settings(), objects=objects)
+    cluster = active_cluster(lookup)
+    if cluster and why_off(name, lookup):
+        cause = f"{name} is not Managed in the DataScienceCluster {cluster.metadata.name}"
+        return ComponentRow(name, "Off", kinds, f"its objects are left as they are, because {cause}")
     if missing := [kind for kind, there in kinds.items() if not there]:
         return ComponentRow(name, "Incomplete", kinds, f"the cluster lacks {', '.join(missing)}")
     return ComponentRow(name, "Available", kinds, "")

@@ -16,57 +16,71 @@ DISPLAY_NAME = "openshift.io/display-name"
 routes = web.RouteTableDef()
 
 
-class Offer(NamedTuple):
+class RuntimeOffer(NamedTuple):
+    """A serving runtime as the list of runtimes and the form that deploys a model show it."""
+
     name: str
     namespace: str
     title: str
-    # Each with its versions.
+    # The versions of each model format.
     formats: dict[str, list[str]]
     protocols: list[str]
     accelerators: list[str]
     image: str
-    # Why no model can use it.
+    # Why no model can use it. Empty if one can.
     unusable: str
     runs_locally: bool
 
 
 @routes.get("/runtimes")
 async def show(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    runtimes = await visit.backend.runtimes(visit.namespace)
-    may_deploy = not visit.namespace or await visit.backend.may("create", INFERENCE_SERVICE, visit.namespace)
+    context = await PageContext.of(request)
+    runtimes = await context.view.runtimes(context.namespace)
+    may_deploy = not context.namespace or await context.view.may(
+        "create", INFERENCE_SERVICE, context.namespace
+    )
     offers = offers_of(runtimes.found)
-    return visit.render("runtimes.html", offers=offers, assumed=runtimes.assumed, may_deploy=may_deploy)
+    return context.render("runtimes.html", offers=offers, assumed=runtimes.assumed, may_deploy=may_deploy)
 
 
-def offers_of(found: Iterable[RelatedObject]) -> list[Offer]:
-    """A namespace's own come first, as they do when one is chosen."""
+def offers_of(found: Iterable[RelatedObject]) -> list[RuntimeOffer]:
+    """A namespace's own runtimes come first, as they do when the planner chooses one."""
     return sorted(map(_offer, found), key=lambda each: (not each.namespace, each.title.lower(), each.name))
 
 
 def protocols_of(runtime: ServingRuntime) -> list[str]:
-    """Empty for one that speaks HTTP, and does not say more."""
+    """Return the protocols that a runtime speaks. Empty if it speaks HTTP, and does not say more."""
+    if runtime.options.protocol_versions:
+        return list(runtime.options.protocol_versions)
     ports = runtime.containers.get(MAIN_CONTAINER, {}).get("ports", ())
     over_grpc = runtime.source.metadata.annotations.get(f"{ODH}apiProtocol") == "gRPC" or any(
         port.get("name") == "h2c" for port in ports
     )
-    return list(runtime.options.protocol_versions) or ["grpc"] * over_grpc
+    return ["grpc"] if over_grpc else []
 
 
-def _offer(source: RelatedObject) -> Offer:
+def _why_unusable(runtime: ServingRuntime) -> str:
+    if runtime.options.disabled:
+        return "Disabled"
+    return "For ModelMesh" if runtime.options.multi_model else ""
+
+
+def _offer(source: RelatedObject) -> RuntimeOffer:
     runtime = ServingRuntime(source)
     annotations = source.metadata.annotations
     options = runtime.options
     formats: dict[str, list[str]] = {}
-    for each in options.supported_model_formats:
-        formats.setdefault(each.name, []).extend(filter(None, [each.version]))
+    for model_format in options.supported_model_formats:
+        versions = formats.setdefault(model_format.name, [])
+        if model_format.version:
+            versions.append(model_format.version)
     try:
         accelerators = msgspec.json.decode(
             annotations.get(f"{ODH}recommended-accelerators", ""), type=list[str]
         )
     except msgspec.DecodeError:
         accelerators = []
-    return Offer(
+    return RuntimeOffer(
         runtime.name,
         source.metadata.namespace,
         annotations.get(DISPLAY_NAME) or runtime.name,
@@ -74,6 +88,6 @@ def _offer(source: RelatedObject) -> Offer:
         protocols_of(runtime),
         accelerators,
         runtime.containers.get(MAIN_CONTAINER, {}).get("image", ""),
-        "Disabled" if options.disabled else "For ModelMesh" if options.multi_model else "",
+        _why_unusable(runtime),
         runtime.runs_locally,
     )

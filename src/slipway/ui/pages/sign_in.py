@@ -14,13 +14,16 @@ routes = web.RouteTableDef()
 
 
 def page(request: web.Request, why: str) -> web.Response:
+    """Answer a request that was refused with the sign-in form, unless a proxy does the signing in."""
     if passed_token(request):
         message = f"{why}. Reload, to sign in again at the proxy"
-        return render("refusal.html", 401, visit=None, title="Not signed in", message=message, again=True)
+        return render(
+            "refusal.html", 401, context=None, title="Not signed in", code=401, message=message, again=True
+        )
     form = Form({"next": request.raw_path if request.method == "GET" else "/"})
     if cookie_name(request) in request.cookies:
         form.mark("token", why)
-    return render("sign_in.html", 401, visit=None, form=form)
+    return render("sign_in.html", 401, context=None, form=form)
 
 
 @routes.post("/sign-in", name="login")
@@ -28,7 +31,7 @@ async def sign_in(request: web.Request) -> web.Response:
     try:
         form = await read_form(request.clone(client_max_size=_LARGEST_FORM))
     except web.HTTPRequestEntityTooLarge:
-        return render("sign_in.html", 422, visit=None, form=Form({}, {"token": _TOO_LONG}))
+        return render("sign_in.html", 422, context=None, form=Form({}, {"token": _TOO_LONG}))
     token = form["token"].removeprefix("Bearer ")
     form.require("token")
     if len(token) > _LONGEST_TOKEN:
@@ -39,7 +42,7 @@ async def sign_in(request: web.Request) -> web.Response:
         except RequestRefusedError as error:
             form.mark("token", str(error))
     if form.errors:
-        return render("sign_in.html", 422, visit=None, form=form)
+        return render("sign_in.html", 422, context=None, form=form)
     welcome = web.HTTPSeeOther(form["next"] if is_local_path(form["next"]) else "/")
     secure = request.headers.get("Origin", "").startswith("https://")
     welcome.set_cookie(cookie_name(request), session, httponly=True, samesite="Lax", secure=secure)

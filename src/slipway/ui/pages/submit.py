@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from aiohttp import web
 
-from slipway.backends.submit import submit
+from slipway.backends.cluster import ClusterBackend
 from slipway.client.client import ApiError
 from slipway.errors import Finding, RejectedError
 from slipway.manifests.files import parse_manifests
@@ -15,52 +15,68 @@ from slipway.ui.page_context import Form, PageContext, read_form
 routes = web.RouteTableDef()
 
 
+class _Receipts:
+    """The `Watcher` of a submission. It keeps the notes that say what was applied."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+    def line(self, source: str, text: str) -> None:
+        """Nothing is followed."""
+
+    def ready(self, name: str, url: str) -> None:
+        """Nothing is followed."""
+
+
 def checked(text: str) -> Bundle:
+    """Read and check YAML text as if it were a file."""
     return gather(*parse_manifests("YAML", text.encode(errors="replace")), None)
 
 
 @routes.get("/submit")
 async def ask(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    return _page(visit, Form({"namespace": await visit.target()}))
+    context = await PageContext.of(request)
+    return _page(context, Form({"namespace": await context.form_namespace()}))
 
 
 @routes.post("/submit")
 async def send(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
+    context = await PageContext.of(request)
     form = await read_form(request, verbatim=["yaml"])
     bundle = await asyncio.to_thread(checked, form["yaml"])
     await asyncio.to_thread(bundle.warn_references)
-    documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
+    has_objects = bool(bundle.others or bundle.workloads)
     if form["intent"] == "preview":
-        return _page(visit, form, bundle.findings, valid=bundle.valid and bool(documents))
+        return _page(context, form, bundle.findings, valid=bundle.valid and has_objects)
     form.check_namespace()
-    if bundle.valid and not documents:
+    if bundle.valid and not has_objects:
         form.mark("yaml", "paste a job, or any other object")
     if form.errors or not bundle.valid:
-        return _page(visit, form, bundle.findings, 422)
-    receipts: list[str] = []
+        return _page(context, form, bundle.findings, 422)
+    backend = ClusterBackend(context.cluster.client, form["namespace"])
+    receipts = _Receipts()
     try:
         # A closed tab must not leave half of it applied.
-        workloads = await asyncio.shield(
-            submit(visit.cluster.client, documents, form["namespace"], receipts.append)
-        )
+        workloads = await asyncio.shield(backend.submit(bundle, receipts))
     except RejectedError as error:
-        return _page(visit, form, error.findings, 422)
+        return _page(context, form, error.findings, 422)
     except ApiError as error:
-        if not receipts:
+        if not receipts.notes:
             raise
-        form.mark("", "; ".join([str(error), *receipts]))
-        return _page(visit, form, bundle.findings, 422)
+        form.mark("", "; ".join([str(error), *receipts.notes]))
+        return _page(context, form, bundle.findings, 422)
     if len(workloads) == 1:
         raise web.HTTPSeeOther(
-            visit.link_to(workloads[0].kind, workloads[0].metadata.namespace, workloads[0].metadata.name)
+            context.link_to(workloads[0].kind, workloads[0].metadata.namespace, workloads[0].metadata.name)
         )
-    return _page(visit, form, bundle.findings, applied=receipts)
+    return _page(context, form, bundle.findings, applied=receipts.notes)
 
 
 def _page(
-    visit: PageContext,
+    context: PageContext,
     form: Form,
     findings: Sequence[Finding] = (),
     status: int = 200,
@@ -69,4 +85,4 @@ def _page(
     applied: Sequence[str] = (),
 ) -> web.Response:
     ordered = sorted(findings, key=lambda each: each.line)
-    return visit.render("submit.html", status, form=form, findings=ordered, valid=valid, applied=applied)
+    return context.render("submit.html", status, form=form, findings=ordered, valid=valid, applied=applied)

@@ -7,7 +7,7 @@ from slipway.ui.page_context import render
 
 def page(request: web.Request, message: str) -> web.Response:
     if request.match_info.route.name == "download":
-        return render("download.html", 401, visit=None)
+        return render("download.html", 401, context=None)
     return render("unlock.html", 401, key="", message=message)
 
 

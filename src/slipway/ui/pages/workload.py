@@ -24,44 +24,47 @@ routes = web.RouteTableDef()
 
 
 class ReplicaRow(NamedTuple):
+    """One pod in the table of a workload's replicas."""
+
     name: str
     state: str
     restarts: int
     created: datetime | None
+    # Why it failed or is stuck. Empty if it is fine.
     note: str
 
 
 @routes.get(PATH)
 async def show(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
-    workload = await subject_of(visit)
+    context = await PageContext.of(request)
+    workload = await subject_of(context)
     kind = KINDS[workload.kind]
     metadata = workload.metadata
-    backend = visit.backend
-    detail = await backend.detail(workload)
-    return visit.render(
+    view = context.view
+    detail = await view.detail(workload)
+    return context.render(
         "workload.html",
         workload=workload,
-        serves=kind.long_running,
+        is_service=kind.long_running,
         detail=detail,
-        run=metadata.uid if visit.local else "",
+        run=metadata.uid if context.local else "",
         replicas=_replicas(detail.pods or ()),
         timeline=() if kind.long_running else timeline(workload, detail),
         events=list(reversed(detail.events or ()))[:_MOST_EVENTS],
-        asking=await ways_to_ask(visit, workload, detail.summary) if kind.long_running else None,
-        suspended=_holds(to_json(workload), kind.suspension(workload, True)),
+        asking=await ways_to_ask(context, workload, detail.summary) if kind.long_running else None,
+        suspended=_already_has(to_json(workload), kind.suspension(workload, True)),
         queue=_queue_of(workload),
-        may_edit=await backend.may("patch", kind.resource, metadata.namespace, metadata.name),
-        may_delete=await backend.may("delete", kind.resource, metadata.namespace, metadata.name),
+        may_edit=await view.may("patch", kind.resource, metadata.namespace, metadata.name),
+        may_delete=await view.may("delete", kind.resource, metadata.namespace, metadata.name),
     )
 
 
 @routes.post(PATH + "/{action:suspend|resume|delete}")
 async def act(request: web.Request) -> web.Response:
-    visit = await PageContext.of(request)
+    context = await PageContext.of(request)
     action = request.match_info["action"]
-    client = visit.cluster.client
-    workload = await subject_of(visit)
+    client = context.cluster.client
+    workload = await subject_of(context)
     kind = KINDS[workload.kind]
     metadata = workload.metadata
     if (await read_form(request))["uid"] != metadata.uid:
@@ -71,13 +74,13 @@ async def act(request: web.Request) -> web.Response:
     path = path_of(kind.written_as(workload), metadata.namespace, metadata.name)
     if action == "delete":
         await client.delete(path, metadata.uid)
-        raise web.HTTPSeeOther(visit.link("/models" if kind.long_running else "/"))
+        raise web.HTTPSeeOther(context.link("/models" if kind.long_running else "/"))
     if queue := _queue_of(workload):
         raise RequestRefusedError(
             409, f"Kueue suspends and resumes it, in the queue {queue}; nothing was changed"
         )
     patch = kind.suspension(workload, action == "suspend")
-    # A UID cannot change, so the server refuses this for a namesake.
+    # A UID cannot change, so the server refuses the patch if another object has taken the name.
     patch["metadata"] = patch.get("metadata", {}) | {"uid": metadata.uid}
     await client.request(
         "PATCH",
@@ -87,40 +90,48 @@ async def act(request: web.Request) -> web.Response:
         params={"fieldManager": f"{FIELD_MANAGER}-ui"},
         content_type="application/merge-patch+json",
     )
-    raise web.HTTPSeeOther(visit.link_to(workload.kind, metadata.namespace, metadata.name))
+    raise web.HTTPSeeOther(context.link_to(workload.kind, metadata.namespace, metadata.name))
 
 
 def _queue_of(workload: Workload) -> str:
-    """Kueue would undo a job's suspension or resumption. It leaves alone what stops a model."""
+    """Return a job's Kueue queue. Kueue would undo the suspension of a job, but not the stop of a model."""
     return "" if KINDS[workload.kind].long_running else workload.metadata.labels.get(KUEUE_LABEL, "")
 
 
-def _holds(fields: Any, patch: Json | Any) -> bool:
+def _already_has(fields: Any, patch: Json | Any) -> bool:
+    """Whether the fields already have every value that the merge patch would set."""
     if isinstance(patch, dict):
-        return isinstance(fields, dict) and all(_holds(fields.get(key), each) for key, each in patch.items())
+        return isinstance(fields, dict) and all(
+            _already_has(fields.get(key), each) for key, each in patch.items()
+        )
     return str(fields).lower() == str(patch).lower()
 
 
 def _replicas(pods: Sequence[Pod]) -> list[ReplicaRow]:
     replicas = list(map(_replica, pods))
     if len(replicas) > _MOST_REPLICAS:
-        replicas.sort(key=lambda each: not each.note)
+        # Not all will be shown, so those in trouble go first.
+        replicas.sort(key=lambda replica: not replica.note)
     return replicas[:_MOST_REPLICAS]
 
 
 def _replica(pod: Pod) -> ReplicaRow:
     metadata = pod.metadata
-    phase = pod.status.phase
+    restarts = sum(container.restart_count for container in pod.containers)
+    note = _trouble_of(pod).removeprefix(f"{metadata.name} ")
+    return ReplicaRow(metadata.name, _state_of(pod), restarts, metadata.creation_timestamp, note)
+
+
+def _state_of(pod: Pod) -> str:
+    if pod.metadata.deletion_timestamp:
+        return "Terminating"
+    if pod.status.phase == "Running" and not pod.ready:
+        return "NotReady"
+    return pod.status.phase
+
+
+def _trouble_of(pod: Pod) -> str:
+    if pod.status.phase == "Failed":
+        return diagnosis.failure_of(pod).cause
     trouble = None if pod.ended else diagnosis.trouble(pod)
-    note = diagnosis.failure_of(pod).cause if phase == "Failed" else trouble.message if trouble else ""
-    state = (
-        "Terminating"
-        if metadata.deletion_timestamp
-        else "NotReady"
-        if phase == "Running" and not pod.ready
-        else phase
-    )
-    restarts = sum(each.restart_count for each in pod.containers)
-    return ReplicaRow(
-        metadata.name, state, restarts, metadata.creation_timestamp, note.removeprefix(f"{metadata.name} ")
-    )
+    return trouble.message if trouble else ""

@@ -1,7 +1,7 @@
 """The dashboard's view of a cluster, through one user's credentials."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -10,8 +10,9 @@ from typing import TypeVar
 import msgspec
 
 from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
-from slipway.backends import query
-from slipway.backends.chat import Opener, ProxiedModel
+from slipway.backends.cluster import ClusterBackend
+from slipway.backends.pods import list_pods
+from slipway.backends.states import shown_summary
 from slipway.client.client import ApiError, Client, path_of
 from slipway.kube.objects import EVENT, Json, Metadata, Record, RelatedObject, Resource, Workload
 from slipway.output.watcher import Outcome
@@ -19,10 +20,8 @@ from slipway.planning.summary import Summary
 from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS
 from slipway.serving.catalog import cluster_runtimes
-from slipway.ui import pod_logs
-from slipway.ui.backend import Detail, Listing, Runtimes, TimelineEvent, summary_of
-from slipway.ui.feed import Feed
 from slipway.ui.ttl_cache import TtlCache
+from slipway.ui.view import Detail, Listing, Runtimes, TimelineEvent
 from slipway.ui.workload_list import WorkloadList
 
 T = TypeVar("T")
@@ -30,6 +29,7 @@ T = TypeVar("T")
 _NAMESPACE = Resource("v1", "Namespace", "namespaces", False)
 _WHO_AM_I = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
 _MAY_I = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
+_POD_LOG = Resource("v1", "Pod", "pods/log")
 _ACCOUNT_PREFIX = "system:serviceaccount:"
 
 
@@ -45,8 +45,8 @@ class _Event(_Object, frozen=True):
 
 
 @dataclass(frozen=True)
-class Fetched(FileLookup):
-    """What was read from the cluster. For the rest, the planner supposes that the cluster has it."""
+class FetchedLookup(FileLookup):
+    """Shows a planner the objects that a page has read from the cluster. Others are assumed to exist."""
 
     objects: Mapping[Resource, Sequence[RelatedObject]] = field(default_factory=dict)
 
@@ -55,7 +55,7 @@ class Fetched(FileLookup):
 
 
 async def if_allowed(answer: Awaitable[T]) -> T | None:
-    """None if the user may not read it."""
+    """Return the answer, or None if the user may not read it."""
     try:
         return await answer
     except ApiError as error:
@@ -64,11 +64,18 @@ async def if_allowed(answer: Awaitable[T]) -> T | None:
         return None
 
 
-class OnCluster:
+class ClusterView:
+    """A `View` of a cluster, with one user's credentials. Close it to end its watches."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.memory = TtlCache()
+        self.backend = ClusterBackend(client, client.credentials.namespace)
+        self.cache = TtlCache()
         self._workload_list = WorkloadList(client)
+
+    @property
+    def cluster(self) -> "ClusterView":
+        return self
 
     @property
     def place(self) -> str:
@@ -77,10 +84,10 @@ class OnCluster:
     def close(self) -> None:
         self._workload_list.close()
 
-    async def all(
+    async def list_all(
         self, resource: Resource, namespace: str, record: type[T], selectors: Mapping[str, str] | None = None
     ) -> list[T]:
-        """Nothing, if the cluster lacks the kind."""
+        """List the objects of a kind. There are none if the cluster lacks the kind."""
         try:
             return (await self.client.list_all(path_of(resource, namespace), record, selectors or {}))[0]
         except ApiError as error:
@@ -89,10 +96,10 @@ class OnCluster:
             return []
 
     async def user(self) -> str:
-        status = await self.memory.recall("user", 3, partial(self._review, _WHO_AM_I, {}))
+        status = await self.cache.get("user", 3, partial(self._review, _WHO_AM_I, {}))
         return str(status["userInfo"]["username"])
 
-    async def home(self) -> str:
+    async def default_namespace(self) -> str:
         user = await self.user()
         chosen = self.client.credentials.namespace
         if not chosen and user.startswith(_ACCOUNT_PREFIX):
@@ -100,8 +107,8 @@ class OnCluster:
         return chosen or "default"
 
     async def namespaces(self) -> Sequence[str]:
-        found = await self.memory.recall(
-            "namespaces", 10, lambda: if_allowed(self.all(_NAMESPACE, "", _Object))
+        found = await self.cache.get(
+            "namespaces", 10, lambda: if_allowed(self.list_all(_NAMESPACE, "", _Object))
         )
         return [each.metadata.name for each in found or ()]
 
@@ -113,10 +120,13 @@ class OnCluster:
 
     async def may(self, verb: str, resource: Resource, namespace: str, name: str = "") -> bool:
         plural, _, subresource = resource.plural.partition("/")
-        wish = {"verb": verb, "group": resource.group, "resource": plural, "subresource": subresource}
-        spec = {"resourceAttributes": wish | {"namespace": namespace, "name": name}}
+        action = {"verb": verb, "group": resource.group, "resource": plural, "subresource": subresource}
+        spec = {"resourceAttributes": action | {"namespace": namespace, "name": name}}
         ask = partial(self._review, _MAY_I, {"spec": spec})
-        return bool((await self.memory.recall((verb, resource, namespace, name), 20, ask))["allowed"])
+        return bool((await self.cache.get((verb, resource, namespace, name), 20, ask))["allowed"])
+
+    async def may_read_logs(self, namespace: str) -> bool:
+        return await self.may("get", _POD_LOG, namespace)
 
     async def _review(self, resource: Resource, body: Json) -> Json:
         review = {"apiVersion": resource.api_version, "kind": resource.kind} | body
@@ -126,48 +136,34 @@ class OnCluster:
     async def listing(self, kinds: Sequence[str], namespace: str) -> Listing:
         return await self._workload_list.listing(kinds, namespace)
 
-    async def find(self, kind: str, namespace: str, name: str, run: str) -> Workload | None:
-        return await self.client.get(path_of(KINDS[kind].resource, namespace, name), Workload)
-
     def summary(self, workload: Workload) -> Summary:
-        return summary_of(workload)
+        return shown_summary(workload, show_deletion=True)
 
     async def detail(self, workload: Workload) -> Detail:
-        summary = summary_of(workload)
-        metadata = workload.metadata
+        summary = self.summary(workload)
         pods, events = await asyncio.gather(
-            if_allowed(query.list_pods(self.client, workload)),
-            if_allowed(
-                self.all(
-                    EVENT, metadata.namespace, _Event, {"fieldSelector": f"involvedObject.uid={metadata.uid}"}
-                )
-            ),
+            if_allowed(list_pods(self.client, workload)), if_allowed(self._events_of(workload))
         )
-        outcome = None
-        if failures := tuple(filter(None, (summary.first_failure, summary.fatal_failure))):
-            read = partial(query.outcome_of, self.client, workload)
-            outcome = await self.memory.recall((metadata.uid, failures), 10, lambda: if_allowed(read()))
-        return Detail(
-            outcome._replace(workload=workload) if outcome else Outcome(workload),
-            summary,
-            [pod.metadata.name for pod in pods or ()],
-            pods,
-            None if events is None else sorted(map(_timeline_event, events), key=lambda each: str(each.time)),
-        )
+        replicas = [pod.metadata.name for pod in pods or ()]
+        return Detail(await self._outcome(workload, summary), summary, replicas, pods, events)
 
-    async def follow_logs(self, workload: Workload, replica: str, feed: Feed) -> None:
-        await pod_logs.PodLogs(self.client, workload, replica, feed).run()
+    async def _events_of(self, workload: Workload) -> list[TimelineEvent]:
+        selector = {"fieldSelector": f"involvedObject.uid={workload.metadata.uid}"}
+        events = await self.list_all(EVENT, workload.metadata.namespace, _Event, selector)
+        return sorted(map(_timeline_event, events), key=lambda event: str(event.time))
 
-    def whole_log(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
-        return pod_logs.whole_log(self.client, workload, replica)
-
-    def opener(self, workload: Workload) -> Opener:
-        return ProxiedModel(self.client, workload).open
+    async def _outcome(self, workload: Workload, summary: Summary) -> Outcome:
+        """The last lines are cached, since they come from a kubelet and an open page keeps asking."""
+        if not (summary.first_failure or summary.fatal_failure):
+            return Outcome(workload)
+        key = (workload.metadata.uid, summary.first_failure, summary.fatal_failure)
+        outcome = await self.cache.get(key, 10, lambda: if_allowed(self.backend.outcome(workload)))
+        return outcome._replace(workload=workload) if outcome else Outcome(workload)
 
     async def runtimes(self, namespace: str) -> Runtimes:
         own, shared = await asyncio.gather(
-            if_allowed(self.all(RUNTIME, namespace, RelatedObject)),
-            if_allowed(self.all(CLUSTER_RUNTIME, "", RelatedObject)),
+            if_allowed(self.list_all(RUNTIME, namespace, RelatedObject)),
+            if_allowed(self.list_all(CLUSTER_RUNTIME, "", RelatedObject)),
         )
         # No role that is bound in a namespace can grant the reading of these.
         built_in = msgspec.convert(cluster_runtimes({}), list[RelatedObject]) if shared is None else shared

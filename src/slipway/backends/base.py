@@ -1,0 +1,108 @@
+"""The one interface through which workloads are submitted and read, wherever they run."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Protocol
+
+from slipway.backends.names import Name
+from slipway.kube.objects import Json, Workload
+from slipway.output.watcher import Outcome, Watcher
+from slipway.planning.summary import Summary
+
+if TYPE_CHECKING:
+    # Only for annotations. A local run needs no HTTP client, and `slipway list` reads no manifest.
+    import aiohttp
+
+    from slipway.registry.bundle import Bundle
+
+# Sends one request to a served model. It takes a path, a body (None for a GET), and an API key or "".
+Opener = Callable[[str, Json | None, str], AbstractAsyncContextManager["aiohttp.ClientResponse"]]
+
+
+class LogViewer(Protocol):
+    """Shows the end of a log as it grows. It has room for only so much, and is told what was left out."""
+
+    @property
+    def max_lines(self) -> int:
+        """How many lines to fetch at once."""
+
+    @property
+    def max_logs(self) -> int:
+        """How many containers' logs to follow at once, where each costs a connection."""
+
+    def shorten(self, text: str) -> str:
+        """Return as much of a line as will be shown, so that the rest need not be held in memory."""
+
+    def line(self, source: str, text: str) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def note_earlier_lines(self, shown: int, *, of_each_log: bool) -> None:
+        """The log began before the lines that follow."""
+
+    def note_gap(self) -> None:
+        """More than `max_lines` were written between two reads, and some were skipped."""
+
+    def note_other_logs(self) -> None:
+        """There are more than `max_logs` logs."""
+
+    def caught_up(self) -> None:
+        """What the log already held has been delivered. From here on, lines are new."""
+
+
+class Backend(Protocol):
+    """A place where workloads run: a cluster, or the processes of this machine.
+
+    A backend works in its caller's event loop. It installs no signal handler, prints nothing, and does not
+    depend on the current folder.
+
+    Where a method takes a `replica`, that is a pod's name, and the empty name stands for all of them.
+    """
+
+    @property
+    def runs_in_this_process(self) -> bool:
+        """Whether what is submitted stops when the backend is closed. On a cluster it goes on running."""
+
+    @property
+    def namespace(self) -> str:
+        """Where names are looked up. A local backend may have none, and then looks in all."""
+
+    async def submit(self, bundle: "Bundle", watcher: Watcher) -> list[Workload]:
+        """Start the workloads of a valid bundle. Raise RejectedError, and start none, if one cannot run."""
+
+    async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
+        """Give the watcher every line of the workload's logs, until the workload ends.
+
+        With `until_ready`, a service that runs without this process is followed only until it is ready.
+        Cancelling this call does not stop the workload.
+        """
+
+    def interrupt(self) -> None:
+        """Ask whatever runs in this process to stop. A second call kills it."""
+
+    async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
+        """Return the workloads of one kind, or of every kind."""
+
+    async def find(self, name: Name) -> Workload:
+        """Return the workload that a user's name stands for, or raise a UserError that suggests another."""
+
+    async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
+        """Return exactly this workload. `uid` chooses among past runs of one name, where those are kept."""
+
+    def summary(self, workload: Workload) -> Summary:
+        """Say what state a workload is in. It must be one that this backend returned."""
+
+    async def outcome(self, workload: Workload) -> Outcome:
+        """Return the workload with the last lines of the replicas that failed, without waiting for it."""
+
+    async def logs(self, workload: Workload, watcher: Watcher) -> None:
+        """Give the watcher the lines that have been written so far."""
+
+    async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
+        """Give the viewer the last lines, and then each new one, until cancelled."""
+
+    def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+        """Yield the logs as one text file, a piece at a time."""
+
+    def open_model(self, workload: Workload) -> Opener:
+        """Return a way to send requests to a service that is ready."""

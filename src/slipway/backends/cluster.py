@@ -1,0 +1,95 @@
+"""The backend for a Kubernetes cluster."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from slipway.backends import pod_logs
+from slipway.backends.base import LogViewer, Opener
+from slipway.backends.chat import ProxiedModel
+from slipway.backends.failure_logs import last_lines
+from slipway.backends.follow import WorkloadFollower
+from slipway.backends.names import Name
+from slipway.backends.states import shown_summary
+from slipway.backends.submit import submit
+from slipway.client.client import ApiError, Client, path_of
+from slipway.kube.objects import Workload
+from slipway.output.watcher import Outcome, Watcher
+from slipway.planning.summary import Summary
+from slipway.registry.bundle import Bundle
+from slipway.registry.kinds import KINDS
+
+
+@dataclass(frozen=True)
+class ClusterBackend:
+    """Submits workloads to an API server and reads them back, with one user's rights.
+
+    The operator runs them. See `Backend` for what each method does. Any of them may raise ApiError.
+    """
+
+    client: Client
+    # Where names are looked up, and where objects that name no namespace are put.
+    namespace: str
+    runs_in_this_process = False
+
+    async def submit(self, bundle: Bundle, watcher: Watcher) -> list[Workload]:
+        documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
+        return await submit(self.client, documents, self.namespace, watcher.note)
+
+    async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
+        return await WorkloadFollower(self.client, workload, watcher, until_ready=until_ready).run()
+
+    def interrupt(self) -> None:
+        """Nothing runs in this process."""
+
+    async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
+        namespace = None if all_namespaces else self.namespace
+        kinds = [kind] if kind else list(KINDS)
+        workloads: list[Workload] = []
+        refusals = []
+        for name in kinds:
+            try:
+                found, _ = await self.client.list_all(path_of(KINDS[name].resource, namespace), Workload, {})
+            except ApiError as error:
+                if error.status not in (403, 404):
+                    raise
+                refusals.append(error)
+            else:
+                workloads += found
+        # Someone who may see only jobs, or only services, should still see those.
+        forbidden = [refusal for refusal in refusals if refusal.status == 403]
+        if forbidden and len(refusals) == len(kinds):
+            raise forbidden[0]
+        return workloads
+
+    async def find(self, name: Name) -> Workload:
+        return name.pick(await self.list_workloads(), f"in namespace {self.namespace}")
+
+    async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
+        return await self.client.get(path_of(KINDS[kind].resource, namespace, name), Workload)
+
+    def summary(self, workload: Workload) -> Summary:
+        return shown_summary(workload)
+
+    async def outcome(self, workload: Workload) -> Outcome:
+        summary = self.summary(workload)
+        namespace = workload.metadata.namespace
+        return Outcome(
+            workload,
+            last_lines=await last_lines(self.client, namespace, summary.first_failure),
+            fatal_lines=await last_lines(self.client, namespace, summary.fatal_failure),
+        )
+
+    async def logs(self, workload: Workload, watcher: Watcher) -> None:
+        sources = await pod_logs.list_sources(self.client, workload)
+        if not sources:
+            watcher.note(f"{workload.metadata.name} has no pod with a log ({self.summary(workload).message})")
+        await pod_logs.read_logs(self.client, workload.metadata.namespace, sources.values(), watcher)
+
+    async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
+        await pod_logs.tail_logs(self.client, workload, replica, viewer)
+
+    def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+        return pod_logs.log_file(self.client, workload, replica)
+
+    def open_model(self, workload: Workload) -> Opener:
+        return ProxiedModel(self.client, workload).open

@@ -1,0 +1,178 @@
+"""The backend for this machine: it runs workloads as processes, and reads the runs that a folder keeps."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from slipway.backends import recorded_logs
+from slipway.backends.base import LogViewer, Opener
+from slipway.backends.names import Name, replica_order
+from slipway.backends.states import shown_summary
+from slipway.errors import UserError
+from slipway.kube.objects import Workload
+from slipway.local.store import Run, Store
+from slipway.output.watcher import Outcome, Watcher
+from slipway.planning.summary import Summary
+from slipway.registry.kinds import KINDS
+
+if TYPE_CHECKING:
+    # Imported where they are used, so that no command waits for what only another needs.
+    import aiohttp
+
+    from slipway.local.session import LocalSession
+    from slipway.registry.bundle import Bundle
+
+
+class LocalBackend:
+    """Runs workloads as processes that start in `folder`, and records each run in its `.slipway/`.
+
+    Use it with `async with`: whatever still runs at the end of the block is stopped. See `Backend` for what
+    each method does. A name that has run several times stands for its newest run.
+    """
+
+    runs_in_this_process = True
+
+    def __init__(
+        self,
+        folder: Path,
+        namespace: str = "",
+        *,
+        claims: Mapping[str, Path] | None = None,
+        command: Sequence[str] = (),
+        on_damaged_run: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        """`namespace`, if given, is the only one in which names are looked up.
+
+        For what is submitted, `claims` names folders to use for claims, and `command` replaces the command
+        of each main container.
+        """
+        self.folder = folder
+        self.namespace = namespace
+        self._claims = claims or {}
+        self._command = command
+        self._on_damaged_run = on_damaged_run
+        self._store = Store(folder)
+        self._sessions: list[LocalSession] = []
+        # The record of each workload that this backend has returned.
+        self._runs: dict[tuple[str, ...], Run] = {}
+        # For each run, how far its log has been searched for replicas' names, and the names found.
+        self._replica_names: dict[Run, tuple[int, frozenset[str]]] = {}
+        self._http: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions))
+        if self._http:
+            await self._http.close()
+
+    async def submit(self, bundle: "Bundle", watcher: Watcher) -> list[Workload]:
+        from slipway.local.session import LocalSession
+
+        session = LocalSession(bundle, watcher, self.folder, self._claims, self._command)
+        self._sessions.append(session)
+        started = session.start()
+        self._remember(started)
+        return [workload for _, workload in started]
+
+    async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
+        for session in self._sessions:
+            if session.watcher is watcher and session.has(workload):
+                # The watcher that it was submitted with gets each line straight from the processes.
+                return await session.wait(workload)
+        await recorded_logs.read_logs(self._run_with_log(workload), watcher, follow=True)
+        # Its status has changed meanwhile.
+        runs = await asyncio.to_thread(self._store.runs, lambda message: None)
+        return await self.outcome(dict(runs).get(self._run_of(workload), workload))
+
+    def interrupt(self) -> None:
+        for session in self._sessions:
+            session.interrupt()
+
+    async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
+        """Return one workload for each run, oldest first."""
+        runs = await asyncio.to_thread(self._store.runs, self._on_damaged_run)
+        self._remember(runs)
+        kinds = [kind] if kind else list(KINDS)
+        namespace = "" if all_namespaces else self.namespace
+        return [
+            workload
+            for _, workload in runs
+            if workload.kind in kinds and namespace in ("", workload.metadata.namespace)
+        ]
+
+    async def list_running(self) -> list[Workload]:
+        """Return the workloads that some process is running from this folder now."""
+        return [workload for workload in await self.list_workloads() if self._run_of(workload).is_live()]
+
+    async def find(self, name: Name) -> Workload:
+        return name.pick(await self.list_workloads(), "among this folder's runs")
+
+    async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
+        for workload in reversed(await self.list_workloads(kind, all_namespaces=True)):
+            metadata = workload.metadata
+            if metadata.namespace == namespace and metadata.name == name and uid in ("", metadata.uid):
+                return workload
+        return None
+
+    def summary(self, workload: Workload) -> Summary:
+        return shown_summary(workload, run_is_over=not self._run_of(workload).is_live())
+
+    async def outcome(self, workload: Workload) -> Outcome:
+        run = self._run_of(workload)
+        summary = self.summary(workload)
+        return Outcome(
+            workload,
+            last_lines=await recorded_logs.last_lines(run, summary.first_failure),
+            fatal_lines=await recorded_logs.last_lines(run, summary.fatal_failure),
+        )
+
+    async def logs(self, workload: Workload, watcher: Watcher) -> None:
+        await recorded_logs.read_logs(self._run_with_log(workload), watcher, follow=False)
+
+    async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
+        await recorded_logs.tail_logs(self._run_of(workload), replica, viewer)
+
+    def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+        return recorded_logs.log_file(self._run_of(workload), replica)
+
+    def open_model(self, workload: Workload) -> Opener:
+        from slipway.backends.chat import direct_session, open_direct
+
+        if self._http is None:
+            self._http = direct_session()
+        return partial(open_direct, self._http, workload.status["url"])
+
+    async def replica_names(self, workload: Workload) -> list[str]:
+        """Return the replicas that have written a line. A run keeps no other record of its pods."""
+        return await asyncio.to_thread(self._search_log_for_replicas, self._run_of(workload))
+
+    def _search_log_for_replicas(self, run: Run) -> list[str]:
+        offset, known = self._replica_names.get(run, (0, frozenset()))
+        names = set(known)
+        for line in run.lines(offset):
+            offset = line.end
+            names.add(line.replica)
+        self._replica_names[run] = (offset, frozenset(names))
+        return sorted(names, key=replica_order)
+
+    def _remember(self, runs: Sequence[tuple[Run, Workload]]) -> None:
+        for run, workload in runs:
+            self._runs[_identity(workload)] = run
+
+    def _run_of(self, workload: Workload) -> Run:
+        return self._runs[_identity(workload)]
+
+    def _run_with_log(self, workload: Workload) -> Run:
+        run = self._run_of(workload)
+        if error := run.log_error():
+            raise UserError(f"cannot read the log of {workload.metadata.name} in {run.folder}: {error}")
+        return run
+
+
+def _identity(workload: Workload) -> tuple[str, ...]:
+    metadata = workload.metadata
+    return workload.kind, metadata.namespace, metadata.name, metadata.uid

@@ -1,0 +1,31 @@
+"""Finds a workload's pods on a cluster."""
+
+from collections.abc import Iterable
+
+from slipway.backends.names import replica_order
+from slipway.client.client import Client, path_of
+from slipway.kube.objects import POD, Pod, Workload
+from slipway.registry.kinds import KINDS
+
+
+def pod_selector(workload: Workload) -> dict[str, str]:
+    return {"labelSelector": f"{KINDS[workload.kind].child_label}={workload.metadata.name}"}
+
+
+async def list_pods(client: Client, workload: Workload) -> list[Pod]:
+    pods, _ = await client.list_all(path_of(POD, workload.metadata.namespace), Pod, pod_selector(workload))
+    return own_pods_in_order(pods, workload)
+
+
+def own_pods_in_order(labelled_pods: Iterable[Pod], workload: Workload) -> list[Pod]:
+    """Leave out the pods that an earlier workload of the same name left behind, and sort the rest."""
+    own_pods = [pod for pod in labelled_pods if _is_own(pod, workload)]
+    return sorted(own_pods, key=lambda pod: replica_order(pod.metadata.name))
+
+
+def _is_own(pod: Pod, workload: Workload) -> bool:
+    if KINDS[workload.kind].long_running:
+        # A service's pods belong to its ReplicaSets, so the label is all that there is to go by.
+        return True
+    owner = pod.metadata.controller
+    return owner is not None and owner.uid == workload.metadata.uid

@@ -1,0 +1,32 @@
+"""The states that no status holds: Deleting, Interrupted, and Stopped for a local run that is over."""
+
+from slipway.kube.objects import Workload
+from slipway.planning.summary import State, Summary
+from slipway.registry.summaries import summarize
+
+
+def shown_summary(
+    workload: Workload, *, abandoned: str = "", run_is_over: bool = False, show_deletion: bool = False
+) -> Summary:
+    """Summarize a workload's status, and correct the state by what only the caller knows.
+
+    `abandoned` says why a command gave the workload up unfinished. `run_is_over` means that the process
+    that ran it has gone, so that nothing will update its status again. `show_deletion` is for the dashboard:
+    Deleting is not among the states that the command line's JSON promises.
+    """
+    summary = summarize(workload)
+    if abandoned:
+        return summary._replace(state=State.INTERRUPTED, message=abandoned, url="")
+    if show_deletion and workload.metadata.deletion_timestamp:
+        return summary._replace(state=State.DELETING)
+    is_final = summary.finished or summary.failed or summary.state is State.UNREADABLE
+    if run_is_over and not is_final:
+        # Stopping is the normal end of a service that was answering.
+        state = State.STOPPED if summary.url else State.INTERRUPTED
+        return summary._replace(state=state, message="`slipway run` has ended", url="")
+    return summary
+
+
+def message_repeats_state(summary: Summary) -> bool:
+    """Whether showing the message beside the state would say the same thing twice."""
+    return summary.message == summary.state.lower()
