@@ -72,12 +72,12 @@ def start_engine(network: transformers.PreTrainedModel, context: int) -> Engine:
     if network.is_backend_compatible():
         attention = network.config._attn_implementation
         try:
-            return Batched(network, context)
+            return BatchingEngine(network, context)
         except Exception as error:  # Each kind of layer that the cache cannot hold fails in its own way.
             network.set_attn_implementation(attention)
             reason = f"{type(error).__name__}: {error}"
     log.warning("this model cannot be batched, so requests take turns (%s)", reason)
-    return OneAtATime(network)
+    return SerialEngine(network)
 
 
 class PerTaskSampling(ContinuousBatchingLogitsProcessor):  # type: ignore[misc]
@@ -108,7 +108,7 @@ class PerTaskSampling(ContinuousBatchingLogitsProcessor):  # type: ignore[misc]
         return scores
 
 
-class Batched:
+class BatchingEngine:
     """Generates for many requests at once, with the library's continuous batching."""
 
     def __init__(self, network: transformers.PreTrainedModel, context: int) -> None:
@@ -159,7 +159,7 @@ class Batched:
         self.failure.set_result(str(self._manager.background_thread_status.fatal_error))
 
 
-class OneAtATime:
+class SerialEngine:
     """Generates for one request at a time. It is for models that cannot be batched."""
 
     def __init__(self, network: transformers.PreTrainedModel) -> None:

@@ -15,10 +15,10 @@ from slipway.runtime.protocol import ChatRequest, CompletionRequest, Message, Re
 
 TINY = {"vocab_size": 50257, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.5}
 ARCHITECTURES = {
-    "llama": ({"num_attention_heads": 2, "intermediate_size": 16}, "Batched"),
-    "gpt2": ({"num_attention_heads": 2}, "Batched"),
-    "bloom": ({"num_attention_heads": 2}, "OneAtATime"),
-    "mamba": ({}, "OneAtATime"),
+    "llama": ({"num_attention_heads": 2, "intermediate_size": 16}, "BatchingEngine"),
+    "gpt2": ({"num_attention_heads": 2}, "BatchingEngine"),
+    "bloom": ({"num_attention_heads": 2}, "SerialEngine"),
+    "mamba": ({}, "SerialEngine"),
 }
 
 
