@@ -31,6 +31,11 @@ OPENSHIFT_TEMPLATE = Resource("template.openshift.io/v1", "Template", "templates
 
 KSERVE = "serving.kserve.io/"
 ODH = "opendatahub.io/"
+# For each kind of profile, the annotations with which a service gives the profile's name and its namespace.
+PROFILE_ANNOTATIONS = {
+    HARDWARE_PROFILE: (f"{ODH}hardware-profile-name", f"{ODH}hardware-profile-namespace"),
+    ACCELERATOR_PROFILE: (f"{ODH}accelerator-name", f"{ODH}accelerator-profile-namespace"),
+}
 STOP = f"{KSERVE}stop"
 FREEZE = f"{KSERVE}disable-auto-update"
 SCALE_METRIC = f"{KSERVE}metrics"

@@ -6,12 +6,11 @@ import msgspec
 
 from slipway.client.client import ApiError, Client, group_path, path_of
 from slipway.errors import Finding, Problem, RejectedError
-from slipway.kube.objects import Json, Resource, Workload
+from slipway.kube.objects import SERVER_OWNED_METADATA, Json, Resource, Workload
 from slipway.manifests.reader import Document
 from slipway.registry.kinds import definition_of, kind_of
 from slipway.registry.summaries import summarize
 
-_SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields", "selfLink")
 # Other objects cannot be tried, or made, until these exist.
 _FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 
@@ -77,7 +76,7 @@ def _check_same_run(existing: Workload, trial: Json) -> None:
 
 async def _send(client: Client, manifest: Json, namespace: str, params: dict[str, str]) -> Json:
     resource = await _discover(client, manifest["apiVersion"], manifest["kind"])
-    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_OWNED}
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in SERVER_OWNED_METADATA}
     if resource.namespaced:
         metadata["namespace"] = metadata.get("namespace") or namespace
     send = client.apply if metadata.get("name") else client.create

@@ -19,12 +19,11 @@ from slipway.install.inventory import NAMESPACE, address, is_ours, resource_of
 from slipway.install.names import DEPLOYMENTS, RBAC, title
 from slipway.install.stored import with_storage_of
 from slipway.install.template import HelmRelease
-from slipway.kube.objects import LAST_APPLIED, Json
+from slipway.kube.objects import LAST_APPLIED, SERVER_OWNED_METADATA, Json
 from slipway.manifests.writer import dump_yaml
 from slipway.registry.components import COMPONENTS
 
 _DRY_RUN = {"dryRun": "All"}
-_SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
 
 
 class Change(NamedTuple):
@@ -201,7 +200,7 @@ def _yaml_lines(manifest: Json | None) -> list[str]:
 
 def _comparable(manifest: Json) -> Json:
     """The object as a diff shows it: without its status, and without the fields that the server sets."""
-    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _SERVER_OWNED}
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in SERVER_OWNED_METADATA}
     if annotations := metadata.get("annotations"):
         metadata["annotations"] = {key: value for key, value in annotations.items() if key != LAST_APPLIED}
     shown = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}

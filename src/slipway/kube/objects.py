@@ -21,6 +21,15 @@ DIGEST_ANNOTATION = "slipway.dev/digest"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
 SUPPLIED_AS = "slipway.dev/supplied-as"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# The fields of metadata that the API server fills in. An exported object has them; a request must not.
+SERVER_OWNED_METADATA = (
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+    "selfLink",
+)
 # The shortest activeDeadlineSeconds. A running pod that is given it ends, and keeps its log.
 STOP_DEADLINE = 1
 # Our own reason for a container's end. The kubelet reports only the exit code, which may well be 0.

@@ -5,7 +5,17 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from slipway.api.annotations import AFTER
-from slipway.api.kserve import FREEZE, KSERVE, LOCAL_COMMAND, ODH, SCALE_METRIC, SCALE_TARGET, SCRAPE, STOP
+from slipway.api.kserve import (
+    FREEZE,
+    KSERVE,
+    LOCAL_COMMAND,
+    ODH,
+    PROFILE_ANNOTATIONS,
+    SCALE_METRIC,
+    SCALE_TARGET,
+    SCRAPE,
+    STOP,
+)
 from slipway.errors import FieldPath, Problem, closest
 from slipway.kube.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
 from slipway.planning.plan import MAX_WARNINGS
@@ -24,12 +34,7 @@ _RECORDS = re.compile(
     rf"|({re.escape(DIGEST_ANNOTATION)}|{re.escape(SUPPLIED_AS)})$"
 )
 
-_PROFILES = {
-    f"{ODH}accelerator-name",
-    f"{ODH}accelerator-profile-namespace",
-    f"{ODH}hardware-profile-name",
-    f"{ODH}hardware-profile-namespace",
-}
+_PROFILES = {key for keys in PROFILE_ANNOTATIONS.values() for key in keys}
 _ON_POD = {SCRAPE, "prometheus.kserve.io/port", "prometheus.kserve.io/path"}
 _ON_COMPONENT = _ON_POD | {AUTOSCALER_CLASS, SCALE_METRIC, SCALE_TARGET}
 _ON_SERVICE = {

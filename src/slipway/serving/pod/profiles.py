@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import field
 
-from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, ODH
+from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, PROFILE_ANNOTATIONS
 from slipway.api.kubeflow import KUEUE_LABEL
 from slipway.errors import BlockedError, Problem, quoted
 from slipway.kube.objects import Json, Record, Resource
@@ -44,12 +44,10 @@ def apply_profiles(
     service: InferenceService, pod: Json, observed: Observed, warnings: list[Problem]
 ) -> dict[str, str]:
     """Set the resources and placement of `pod`, where its user has not. Return labels to add to it."""
-    keys = (f"{ODH}accelerator-name", f"{ODH}accelerator-profile-namespace")
-    if profile := _find_profile(service, ACCELERATOR_PROFILE, keys, observed, warnings):
+    if profile := _find_profile(service, ACCELERATOR_PROFILE, observed, warnings):
         _set_resources(service, pod, {profile.identifier: 1} if profile.identifier else {})
         _set_placement(pod, profile)
-    keys = (f"{ODH}hardware-profile-name", f"{ODH}hardware-profile-namespace")
-    if profile := _find_profile(service, HARDWARE_PROFILE, keys, observed, warnings):
+    if profile := _find_profile(service, HARDWARE_PROFILE, observed, warnings):
         _set_resources(service, pod, {entry.identifier: entry.default_count for entry in profile.identifiers})
         if queue := profile.scheduling.kueue.local_queue_name:
             return {KUEUE_LABEL: queue}
@@ -60,20 +58,23 @@ def apply_profiles(
 def _find_profile(
     service: InferenceService,
     resource: Resource,
-    keys: tuple[str, str],
     observed: Observed,
     warnings: list[Problem],
 ) -> _Profile | None:
-    """`keys` are the annotations that hold the profile's name and its namespace."""
-    name, named_namespace = (service.annotations.get(key) for key in keys)
+    """Return the profile of this kind that the service's annotations name, if they name one."""
+    name_key, namespace_key = PROFILE_ANNOTATIONS[resource]
+    name = service.annotations.get(name_key)
+    named_namespace = service.annotations.get(namespace_key)
     if not name:
         return None
-    path = ("metadata", "annotations", keys[0])
+    path = ("metadata", "annotations", name_key)
     lookup = observed.lookup
     shared_namespace = observed.settings.profile_namespace
     if named_namespace and named_namespace not in (service.namespace, shared_namespace):
         remedy = f"use one in {service.namespace}, or one that an administrator has put in {shared_namespace}"
-        raise BlockedError(("metadata", "annotations", keys[1]), "names another team's namespace", remedy)
+        raise BlockedError(
+            ("metadata", "annotations", namespace_key), "names another team's namespace", remedy
+        )
     namespaces = [named_namespace or service.namespace]
     if not named_namespace and resource == ACCELERATOR_PROFILE:
         # The older dashboard recorded no namespace for the profiles in its own.

@@ -10,11 +10,10 @@ from typing import NamedTuple
 from aiohttp import web
 
 from slipway.api.kserve import (
-    ACCELERATOR_PROFILE,
     CLUSTER_RUNTIME,
-    HARDWARE_PROFILE,
     INFERENCE_SERVICE,
     ODH,
+    PROFILE_ANNOTATIONS,
     RUNTIME,
     STORAGE_CONTAINER,
 )
@@ -33,11 +32,6 @@ from slipway.ui.pages.connections import Connection, connections_in
 from slipway.ui.pages.runtimes import DISPLAY_NAME, RuntimeOffer, offers_of
 from slipway.ui.pages.submit import checked
 
-# The annotations that name a profile of each kind, and its namespace.
-_PROFILES = {
-    HARDWARE_PROFILE: (f"{ODH}hardware-profile-name", f"{ODH}hardware-profile-namespace"),
-    ACCELERATOR_PROFILE: (f"{ODH}accelerator-name", f"{ODH}accelerator-profile-namespace"),
-}
 # The field to mark, by a step in a problem's path.
 _FIELDS = {
     "runtime": "runtime",
@@ -136,7 +130,7 @@ async def _answer(context: PageContext, form: Form) -> web.Response:
 async def _choices(context: PageContext, namespace: str) -> Choices:
     cluster = context.cluster
     shared = context.request.app[PREFERENCES].profile_namespace
-    places = [(kind, place) for kind in _PROFILES for place in dict.fromkeys([namespace, shared])]
+    places = [(kind, place) for kind in PROFILE_ANNOTATIONS for place in dict.fromkeys([namespace, shared])]
     places.append((STORAGE_CONTAINER, ""))
     runtimes, connections, found = await asyncio.gather(
         cluster.runtimes(namespace),
@@ -149,7 +143,7 @@ async def _choices(context: PageContext, namespace: str) -> Choices:
     offers = [each for each in offers_of(runtimes.found) if not each.unusable]
     accelerators = sorted({name for each in offers for name in each.accelerators}, reverse=True)
     hardware = {name: Hardware(name, "Accelerators", accelerator=name) for name in accelerators}
-    for kind, keys in _PROFILES.items():
+    for kind, keys in PROFILE_ANNOTATIONS.items():
         for profile in (each for each in objects[kind] if each.spec.get("enabled", True)):
             metadata = profile.metadata
             title = profile.spec.get("displayName") or metadata.annotations.get(f"{ODH}display-name")
