@@ -26,7 +26,7 @@ from slipway.serving.catalog import default_images
 IMAGE_VARIABLE = "SLIPWAY_IMAGE"
 
 # `_image` and `_components`, in Helm's language.
-HELM_HELPERS = """\
+_HELPERS = """\
 {{- define "slipway.image" -}}
 {{- $name := .Values.image.repository -}}
 {{- with .Values.mirror -}}
@@ -40,13 +40,18 @@ HELM_HELPERS = """\
 {{- end -}}
 
 {{- define "slipway.components" -}}
+{{- $operator := list OPERATOR_COMPONENTS -}}
 {{- $names := list -}}
 {{- range $name, $on := .Values.components -}}
-{{- if and $on (ne $name "dashboard") }}{{ $names = append $names $name }}{{ end -}}
+{{- if and $on (has $name $operator) }}{{ $names = append $names $name }}{{ end -}}
 {{- end -}}
 {{ join "," $names | required "every component of the operator is off; turn one on" }}
 {{- end -}}
-""".replace("REGISTRY_HOST", REGISTRY_HOST)
+"""
+_QUOTED_COMPONENTS = " ".join(f'"{name}"' for name in COMPONENTS)
+HELM_HELPERS = _HELPERS.replace("REGISTRY_HOST", REGISTRY_HOST).replace(
+    "OPERATOR_COMPONENTS", _QUOTED_COMPONENTS
+)
 
 
 def _image(release: HelmRelease) -> str:

@@ -15,7 +15,8 @@ from slipway.manifests.writer import dump_yaml
 
 _OURS = f"{INSTALLATION_LABEL}={NAME}"
 _APP = "app.kubernetes.io/name"
-OPERATOR = {"kind": "Deployment", "labelSelector": f"{_OURS},{_APP}!={DASHBOARD_NAME}"}
+# Kustomize also matches a name that an object once had, so this holds after an overlay has renamed it.
+OPERATOR = {"kind": "Deployment", "name": NAME, "labelSelector": _OURS}
 _DASHBOARD_PARTS = {"labelSelector": f"{_OURS},{_APP}={DASHBOARD_NAME}"}
 _DASHBOARD = {"kind": "Deployment", **_DASHBOARD_PARTS}
 CONTAINER = "/spec/template/spec/containers/0"

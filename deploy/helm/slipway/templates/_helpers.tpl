@@ -12,9 +12,10 @@
 {{- end -}}
 
 {{- define "slipway.components" -}}
+{{- $operator := list "trainingoperator" "trainer" "kserve" "application" "datasciencecluster" -}}
 {{- $names := list -}}
 {{- range $name, $on := .Values.components -}}
-{{- if and $on (ne $name "dashboard") }}{{ $names = append $names $name }}{{ end -}}
+{{- if and $on (has $name $operator) }}{{ $names = append $names $name }}{{ end -}}
 {{- end -}}
 {{ join "," $names | required "every component of the operator is off; turn one on" }}
 {{- end -}}

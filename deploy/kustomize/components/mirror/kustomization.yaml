@@ -4,7 +4,8 @@ kind: Component
 patches:
 - target:
     kind: Deployment
-    labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+    name: slipway
+    labelSelector: slipway.dev/installation=slipway
   patch: |
     - op: add
       path: /spec/template/spec/containers/0/env/-
@@ -100,7 +101,8 @@ replacements:
   targets:
   - select:
       kind: Deployment
-      labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+      name: slipway
+      labelSelector: slipway.dev/installation=slipway
     fieldPaths:
     - spec.template.spec.containers.0.env.[name=SLIPWAY_MIRROR].value
 - source:
@@ -110,7 +112,8 @@ replacements:
   targets:
   - select:
       kind: Deployment
-      labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+      name: slipway
+      labelSelector: slipway.dev/installation=slipway
     fieldPaths:
     - spec.template.spec.containers.0.image
     - spec.template.spec.containers.0.env.[name=SLIPWAY_IMAGE].value

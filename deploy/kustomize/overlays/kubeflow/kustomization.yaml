@@ -14,7 +14,8 @@ patches:
     $patch: delete
 - target:
     kind: Deployment
-    labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+    name: slipway
+    labelSelector: slipway.dev/installation=slipway
   patch: |
     - op: add
       path: /spec/template/metadata/labels/sidecar.istio.io~1inject

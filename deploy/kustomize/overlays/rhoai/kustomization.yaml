@@ -480,7 +480,8 @@ patches:
     $patch: delete
 - target:
     kind: Deployment
-    labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+    name: slipway
+    labelSelector: slipway.dev/installation=slipway
   patch: |
     - op: add
       path: /spec/template/spec/containers/0/args
@@ -491,7 +492,8 @@ patches:
       - --application=slipway
 - target:
     kind: Deployment
-    labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+    name: slipway
+    labelSelector: slipway.dev/installation=slipway
   patch: |
     - op: add
       path: /metadata/name
@@ -527,7 +529,8 @@ replacements:
   targets:
   - select:
       kind: Deployment
-      labelSelector: slipway.dev/installation=slipway,app.kubernetes.io/name!=slipway-dashboard
+      name: slipway
+      labelSelector: slipway.dev/installation=slipway
     fieldPaths:
     - spec.template.spec.containers.0.image
     - spec.template.spec.containers.0.env.[name=SLIPWAY_IMAGE].value
