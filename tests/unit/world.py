@@ -17,6 +17,8 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
 class CompleteLookup(FileLookup):
+    """Looks objects up in a list of manifests, and takes that list to be all that exists."""
+
     sees_all_objects = True
 
     def kill_events(self, namespace):
@@ -24,13 +26,23 @@ class CompleteLookup(FileLookup):
 
 
 class World:
+    """A stand-in for a cluster with one workload. The test plays the kubelet and the clock."""
+
     def __init__(self, manifest, **settings):
         self.manifest = manifest | {"status": manifest.get("status", {})}
         self.manifest["metadata"] |= {"namespace": "team", "uid": "owner"}
-        self.kind, self.settings, self.now = KINDS[manifest["kind"]], Settings(**settings), NOON
-        self.others, self.summaries, self.log_activity = [], {}, None
+        self.kind = KINDS[manifest["kind"]]
+        self.settings = Settings(**settings)
+        self.now = NOON
+        # The manifests of objects that are not children, such as runtimes.
+        self.others = []
+        # Of other workloads, by kind, namespace and name.
+        self.summaries = {}
+        self.log_activity = None
         self.children = {resource: {} for resource in (POD, *self.kind.children)}
-        self.events, self.refusal, self._uids = [], None, itertools.count()
+        self.events = []
+        self.refusal = None
+        self._uids = itertools.count()
 
     @property
     def status(self):
@@ -86,26 +98,39 @@ class World:
             self.manifest["status"] = plan.status
             self.events += plan.events
         if converge and plan.children is not None:
-            wanted = {(each.resource, each.name): each for each in plan.children}
-            for resource in self.kind.children:
-                named = self.children[resource]
-                for name in [name for name in named if (resource, name) not in wanted]:
-                    self.delete(name) if linger and resource == POD else named.pop(name)
-            for resource, name, build, digest, stopped in wanted.values():
-                if stopped:
-                    self.pods[name].setdefault("spec", {})["activeDeadlineSeconds"] = 1
-                if build and (digest or name not in self.children[resource]):
-                    child = self.children[resource].get(name, {}) | copy.deepcopy(build())
-                    child["metadata"]["uid"] = f"uid-{next(self._uids)}"
-                    self.children[resource][name] = child
+            wanted = {(child.resource, child.name): child for child in plan.children}
+            self._delete_unwanted(wanted, linger)
+            for child in wanted.values():
+                self._write(child)
         return plan
 
+    def _delete_unwanted(self, wanted, linger):
+        for resource in self.kind.children:
+            for name in list(self.children[resource]):
+                if (resource, name) in wanted:
+                    continue
+                if linger and resource == POD:
+                    self.delete(name)
+                else:
+                    del self.children[resource][name]
+
+    def _write(self, child):
+        existing = self.children[child.resource]
+        if child.stopped:
+            self.pods[child.name].setdefault("spec", {})["activeDeadlineSeconds"] = 1
+        if child.build and (child.digest or child.name not in existing):
+            manifest = existing.get(child.name, {}) | copy.deepcopy(child.build())
+            manifest["metadata"]["uid"] = f"uid-{next(self._uids)}"
+            existing[child.name] = manifest
+
     def settle(self, **options):
+        """Make enough passes for a change to take its full effect."""
         for _ in range(3):
             plan = self.step(**options)
         return plan
 
     def set(self, name, status):
+        """Give a pod this status. `name` is without the job's name."""
         self.pods[f"{self.manifest['metadata']['name']}-{name}"]["status"] = status
         return self
 
@@ -115,11 +140,12 @@ class World:
         return self
 
     def delete(self, name):
-        marks = {
+        """Mark a pod as being deleted, with the usual grace period."""
+        deletion = {
             "deletionTimestamp": (self.now + timedelta(seconds=30)).isoformat(),
             "deletionGracePeriodSeconds": 30,
         }
-        self.pods[name]["metadata"] = marks | self.pods[name]["metadata"]
+        self.pods[name]["metadata"] = deletion | self.pods[name]["metadata"]
 
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)

@@ -21,10 +21,13 @@ from slipway.local.process import Launch, Process
 
 _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 60
+# After a run of this many seconds, the pause before a restart is the first one again.
 _FORGIVEN_AFTER = 600
 
 
 class Container:
+    """One container of a local pod. It calls `emit` for each line of output, and `changed` for news."""
+
     def __init__(
         self,
         spec: Json,
@@ -54,26 +57,27 @@ class Container:
         return end is not None and not end.failed
 
     def stop(self, *, at_once: bool = False) -> None:
-        self._grace = 0 if at_once else self._grace
+        if at_once:
+            self._grace = 0
         self._stopped.set()
         if self._process:
             self._process.stop(self._grace)
 
     async def run(self, restart_policy: str) -> None:
+        """Run the command until it is stopped, or until the policy calls for no restart."""
         pause = _FIRST_PAUSE
         now = asyncio.get_running_loop().time
         while not self._stopped.is_set():
             began = now()
             end = ContainerState(terminated=await self._run_once())
-            self.ready, self.status = False, replace(self.status, state=end)
-            if (
-                self._stopped.is_set()
-                or restart_policy == "Never"
-                or (restart_policy == "OnFailure" and self.succeeded)
-            ):
+            self.ready = False
+            self.status = replace(self.status, state=end)
+            is_done = restart_policy == "Never" or (restart_policy == "OnFailure" and self.succeeded)
+            if is_done or self._stopped.is_set():
                 break
             self._update(state=ContainerState(waiting=Waiting("CrashLoopBackOff")), last_state=end)
-            pause = _FIRST_PAUSE if now() - began > _FORGIVEN_AFTER else pause
+            if now() - began > _FORGIVEN_AFTER:
+                pause = _FIRST_PAUSE
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopped.wait(), pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
@@ -81,10 +85,13 @@ class Container:
         self.started.set()
 
     async def _run_once(self) -> Terminated:
-        self._process = process = await Process.start(self._launch)
+        process = await Process.start(self._launch)
+        self._process = process
         if self._stopped.is_set():
             process.stop(self._grace)
-        restarts = self.status.restart_count + bool(self.status.last_state.terminated)
+        restarts = self.status.restart_count
+        if self.status.last_state.terminated:
+            restarts += 1
         self._update(state=ContainerState(running=Running(datetime.now(UTC))), restart_count=restarts)
         self._killed_by_probe = False
         probing = asyncio.create_task(self._probe(process))
@@ -100,16 +107,17 @@ class Container:
         return Terminated(code, reason, datetime.now(UTC), self._last_line if quotes_log else "")
 
     def _line(self, text: str) -> None:
-        self._last_line = text if text.strip() else self._last_line
+        if text.strip():
+            self._last_line = text
         self._emit(text)
 
     async def _probe(self, process: Process) -> None:
         startup = self._spec.get("startupProbe")
         if startup and not await anext(self._prober.verdicts(startup, eager=True)):
-            return self._give_up(process, "startup")
+            self._give_up(process, "startup")
+            return
         self.started.set()
         await asyncio.gather(self._track_readiness(), self._track_liveness(process))
-        return None
 
     async def _track_readiness(self) -> None:
         if probe := self._spec.get("readinessProbe"):

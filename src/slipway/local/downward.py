@@ -16,6 +16,7 @@ _ENTRY = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 
 
 def resolve(context: PodContext, source: Json, container: Json, path: FieldPath) -> str | None:
+    """The value of a `fieldRef` or a `resourceFieldRef`. If it has none, a problem is recorded."""
     if "fieldRef" in source:
         return _field(context, source["fieldRef"]["fieldPath"], (*path, "fieldRef", "fieldPath"))
     if "resourceFieldRef" in source:
@@ -43,12 +44,13 @@ def _field(context: PodContext, name: str, path: FieldPath) -> str | None:
 
 
 def _resource(context: PodContext, reference: Json, container: Json) -> str:
-    named = (each for each in context.spec["containers"] if each["name"] == reference.get("containerName"))
+    named = (other for other in context.spec["containers"] if other["name"] == reference.get("containerName"))
     resources = next(named, container).get("resources", {})
     group, _, name = reference["resource"].partition(".")
     # As on a node: a request defaults to its limit, and a limit to what the machine has.
-    machine = {"cpu": context.host.cores, "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
-    amounts = (machine if group == "limits" else {}) | resources.get("limits", {}) | resources.get(group, {})
-    return str(
-        math.ceil(parse_quantity(amounts.get(name, 0)) / (parse_quantity(reference.get("divisor", 1)) or 1))
-    )
+    amounts = resources.get("limits", {}) | resources.get(group, {})
+    if group == "limits":
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        amounts = {"cpu": context.host.cores, "memory": memory} | amounts
+    divisor = parse_quantity(reference.get("divisor", 1)) or 1
+    return str(math.ceil(parse_quantity(amounts.get(name, 0)) / divisor))

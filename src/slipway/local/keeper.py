@@ -25,11 +25,15 @@ def _prctl(option: int, value: int) -> None:
 def _read_exactly(size: int) -> bytes:
     data = b""
     while len(data) < size:
-        data += os.read(0, size - len(data)) or sys.exit(1)
+        chunk = os.read(0, size - len(data))
+        if not chunk:
+            sys.exit(1)
+        data += chunk
     return data
 
 
 def _start(command: list[str], environment: dict[str, str], folder: str) -> int:
+    """Start the command as the leader of a new process group, and return its process ID."""
     started, starting = os.pipe()
     if pid := os.fork():
         # The pipe closes on exec. By then the group exists, and signals have their usual effect.
@@ -70,11 +74,15 @@ def _reap(main: int) -> int | None:
 
 
 def _children() -> list[int]:
+    if sys.platform != "linux":
+        return []
     found = []
-    for entry in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):
+    for entry in filter(str.isdecimal, os.listdir("/proc")):
         try:
             with open(f"/proc/{entry}/stat", "rb") as stat:
-                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                # After the program's name in brackets come its state, and then its parent.
+                parent = int(stat.read().rpartition(b")")[2].split()[1])
+                if parent == os.getpid():
                     found.append(int(entry))
         except (OSError, IndexError):
             continue
@@ -92,7 +100,8 @@ def _kill_everything(main: int) -> None:
 
 
 def main() -> int:
-    command, environment, folder = marshal.loads(_read_exactly(int.from_bytes(_read_exactly(4))))
+    size = int.from_bytes(_read_exactly(4))
+    command, environment, folder = marshal.loads(_read_exactly(size))
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -107,10 +116,12 @@ def main() -> int:
         ready = select.select([0, signals], [], [], None if code is None else 0.05)[0]
         if 0 in ready and not os.read(0, 1):
             break
-        if (signals in ready and signal.SIGTERM in os.read(signals, 256)) or 0 in ready:
+        got_sigterm = signals in ready and signal.SIGTERM in os.read(signals, 256)
+        if got_sigterm or 0 in ready:
             stopping = _signal_group(leader, signal.SIGTERM)
         reaped = _reap(leader)
-        code = reaped if code is None else code
+        if code is None:
+            code = reaped
     _kill_everything(leader)
     return 128 + signal.SIGKILL if code is None else code
 

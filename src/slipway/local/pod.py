@@ -1,4 +1,4 @@
-"""Runs one planned pod: its init containers in turn, then its containers, then its sidecars' stop."""
+"""Runs one planned pod: its init containers in turn, and then its containers. Sidecars are stopped last."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,6 +20,11 @@ DEFAULT_GRACE = 10
 
 
 class LocalPod:
+    """One pod as processes of this machine. It starts as soon as it is constructed.
+
+    It calls `emit` for container line of output, and `changed` whenever `observe` would show something new.
+    """
+
     def __init__(
         self,
         manifest: Json,
@@ -37,7 +42,7 @@ class LocalPod:
         name = self._metadata.name
         grace = self._spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE)
 
-        def container(spec: Json, ambiguous: bool) -> Container:
+        def make_container(spec: Json, ambiguous: bool) -> Container:
             ports = {port.get("name"): port["containerPort"] for port in spec.get("ports", ())}
             prober = Prober(
                 lambda port: peers.port_of(name, int(ports.get(port, port))),
@@ -46,22 +51,26 @@ class LocalPod:
             output = partial(emit, LogSource(name, spec["name"], ambiguous))
             return Container(spec, sandbox.launches[spec["name"]], prober, grace, output, changed)
 
-        self._init = [container(spec, True) for spec in self._spec.get("initContainers", ())]
-        self._main = [container(spec, len(self._spec["containers"]) > 1) for spec in self._spec["containers"]]
+        # A line of output names its container, unless that is the pod's only main one.
+        has_several = len(self._spec["containers"]) > 1
+        self._init = [make_container(spec, ambiguous=True) for spec in self._spec.get("initContainers", ())]
+        self._main = [make_container(spec, ambiguous=has_several) for spec in self._spec["containers"]]
         self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(lambda _: changed())
 
     @property
     def gone(self) -> bool:
+        """Whether it has been deleted, and all of its processes have ended."""
         return self.task.done() and self._metadata.deletion_timestamp is not None
 
     def observe(self) -> Pod:
-        ready = all(each.ready for each in self._main)
+        """The pod as the API server would show it."""
+        ready = all(container.ready for container in self._main)
         status = replace(
             self._status,
             conditions=(Condition("Ready", str(ready)),),
-            init_container_statuses=tuple(each.status for each in self._init),
-            container_statuses=tuple(each.status for each in self._main),
+            init_container_statuses=tuple(container.status for container in self._init),
+            container_statuses=tuple(container.status for container in self._main),
         )
         return Pod(self._metadata, status, PodSpec(STOP_DEADLINE if self._told_to_stop else None))
 
@@ -97,26 +106,31 @@ class LocalPod:
             self._status = replace(self._status, reason="CannotStart", message=str(errors.exceptions[0]))
         if timer:
             timer.cancel()
-        succeeded = all(each.succeeded for each in self._main) and not self._status.reason
+        succeeded = all(container.succeeded for container in self._main) and not self._status.reason
         self._status = replace(self._status, phase="Succeeded" if succeeded else "Failed")
 
     async def _run_containers(self) -> None:
         policy = self._spec.get("restartPolicy", "Always")
         async with asyncio.TaskGroup() as tasks:
-            for container, spec in zip(self._init, self._spec.get("initContainers", ()), strict=True):
-                if spec.get("restartPolicy") == "Always":
-                    tasks.create_task(container.run("Always"))
-                    await container.started.wait()
-                else:
-                    await container.run("Never" if policy == "Never" else "OnFailure")
-                    if not container.succeeded:
-                        break
-            else:
+            if await self._initialize(tasks, policy):
                 self._status = replace(self._status, phase="Running")
-                running = {tasks.create_task(each.run(policy)) for each in self._main}
+                running = {tasks.create_task(container.run(policy)) for container in self._main}
                 while running:
                     _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                     if running:
-                        # The end of the last one is told with the pod's own.
+                        # The end of the last container is reported together with the pod's own.
                         self._changed()
+            # Only sidecars can still be running.
             self._stop()
+
+    async def _initialize(self, tasks: asyncio.TaskGroup, policy: str) -> bool:
+        """Run the init containers in turn, and leave sidecars running. Return whether all succeeded."""
+        for container, spec in zip(self._init, self._spec.get("initContainers", ()), strict=True):
+            if spec.get("restartPolicy") == "Always":
+                tasks.create_task(container.run("Always"))
+                await container.started.wait()
+            else:
+                await container.run("Never" if policy == "Never" else "OnFailure")
+                if not container.succeeded:
+                    return False
+        return True

@@ -4,6 +4,7 @@ import random
 import re
 import socket
 from collections.abc import Collection
+from typing import NamedTuple
 
 from slipway.errors import UserError
 from slipway.planning.observed import Address
@@ -18,37 +19,41 @@ _HOST = re.compile(
 _NAMES_A_HOST = re.compile(r"((addr|address|host|endpoint)[= ]|://)$", re.IGNORECASE)
 
 
+class _AssignedPort(NamedTuple):
+    attempt: int
+    number: int
+
+
 class LocalPeers:
+    """The `Peers` of one machine: each port of a replica maps to a free port on loopback."""
+
     def __init__(self) -> None:
-        self._ports: dict[tuple[str, int], tuple[int, int]] = {}
+        # By replica, and the port that the manifest names.
+        self._ports: dict[tuple[str, int], _AssignedPort] = {}
         self._claims: list[socket.socket] = []
 
     def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
-        if self._ports.get((replica, port), (None,))[0] != attempt:
-            self._ports[replica, port] = attempt, self._claim()
+        assigned = self._ports.get((replica, port))
+        if assigned is None or assigned.attempt != attempt:
+            self._ports[replica, port] = _AssignedPort(attempt, self._claim())
         return Address(LOOPBACK, self.port_of(replica, port))
 
     def port_of(self, replica: str, port: int) -> int:
         """A port that no plan asked about stays what the manifest says."""
-        return self._ports.get((replica, port), (0, port))[1]
+        assigned = self._ports.get((replica, port))
+        return assigned.number if assigned else port
 
     def rewrite(self, text: str, replicas: Collection[str], label: str = "") -> str:
         """Point addresses of replicas at loopback. `label` is what comes before `text`, such as a flag."""
 
-        def local(match: re.Match[str]) -> str:
-            # A bare name may as well be a folder, or the title of a run.
-            before = f"{label} {text[: match.start()]}"[-20:] if match["name"] in replicas else ""
-            # A job's own name is its pods' subdomain. Any other one word after a dot is a file's suffix.
-            suffix = (match["domain"] or "")[1:]
-            if suffix and "svc" not in suffix.split(".") and not match["name"].startswith(f"{suffix}-"):
+        def to_loopback(match: re.Match[str]) -> str:
+            if match["name"] not in replicas or not _is_an_address(match, label):
                 return match[0]
-            if not before or not (match["domain"] or match["port"] or _NAMES_A_HOST.search(before)):
-                return match[0]
-            return (
-                f"{LOOPBACK}:{self.port_of(match['name'], int(match['port']))}" if match["port"] else LOOPBACK
-            )
+            if match["port"]:
+                return f"{LOOPBACK}:{self.port_of(match['name'], int(match['port']))}"
+            return LOOPBACK
 
-        return _HOST.sub(local, text)
+        return _HOST.sub(to_loopback, text)
 
     def close(self) -> None:
         for claim in self._claims:
@@ -68,3 +73,13 @@ class LocalPeers:
                 self._claims.append(claim)
                 return port
         raise UserError(f"found no free port from {_RANGE.start} to {_RANGE.stop}; is loopback up?")
+
+
+def _is_an_address(match: re.Match[str], label: str) -> bool:
+    """Whether a replica's name is used as a host. It might as well name a folder, a file or a run."""
+    if match["domain"]:
+        # A job's own name is its pods' subdomain. Any other one word after a dot is a file's suffix.
+        domain = match["domain"].removeprefix(".")
+        return "svc" in domain.split(".") or match["name"].startswith(f"{domain}-")
+    before = f"{label} {match.string[: match.start()]}"[-20:]
+    return bool(match["port"] or _NAMES_A_HOST.search(before))

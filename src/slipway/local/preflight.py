@@ -39,7 +39,7 @@ class Preflight:
         ]
         if findings:
             raise RejectedError(dict.fromkeys(findings))
-        self._check_totals([template for each in self.templates.values() for template in each])
+        self._check_totals([template for templates in self.templates.values() for template in templates])
 
     def _check(self, workload: Workload) -> Iterator[Problem]:
         kind = KINDS[workload.kind]
@@ -81,9 +81,9 @@ class Preflight:
         namespace = workload.metadata.namespace
         path = ("metadata", "annotations", AFTER.key)
         jobs = {
-            (each.kind, each.metadata.name): each
-            for _, each in self._bundle.workloads
-            if each.metadata.namespace == namespace
+            (other.kind, other.metadata.name): other
+            for _, other in self._bundle.workloads
+            if other.metadata.namespace == namespace
         }
         before = predecessor(workload.metadata.annotations)
         if before and before not in jobs:
@@ -106,7 +106,9 @@ class Preflight:
             )
         volumes = (volume for template in templates for volume in template.spec.get("volumes", ()))
         claims = {
-            each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
+            volume["persistentVolumeClaim"]["claimName"]
+            for volume in volumes
+            if "persistentVolumeClaim" in volume
         }
         if unused := self._host.claims.keys() - claims:
             name = min(unused)

@@ -14,7 +14,11 @@ _EAGER_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Prober:
+    """Runs the probes of one container, as the kubelet would."""
+
+    # From a port's name or number in the manifest, to its number on this machine.
     port_of: Callable[[int | str], int]
+    # From the command of an `exec` probe, to how to run it.
     launch_of: Callable[[list[str]], Launch]
 
     async def verdicts(self, probe: Json, *, eager: bool) -> AsyncIterator[bool]:
@@ -27,14 +31,14 @@ class Prober:
         due = now()
         while True:
             if await self._passes(probe):
-                passes = passes + 1
+                passes += 1
                 failures = 0
                 eager = False
                 if passes >= (probe.get("successThreshold") or 1):
                     yield True
             elif not eager or now() >= due:
                 passes = 0
-                failures = failures + 1
+                failures += 1
                 due = now() + period
                 if failures >= (probe.get("failureThreshold") or 3):
                     yield False
@@ -66,7 +70,7 @@ class Prober:
         scheme = (request.get("scheme") or "HTTP").lower()
         path = request.get("path", "").removeprefix("/")
         url = f"{scheme}://{LOOPBACK}:{self.port_of(request['port'])}/{path}"
-        headers = [(each["name"], each["value"]) for each in request.get("httpHeaders", ())]
+        headers = [(header["name"], header["value"]) for header in request.get("httpHeaders", ())]
         try:
             async with (
                 aiohttp.ClientSession() as session,

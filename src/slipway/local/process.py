@@ -16,12 +16,16 @@ _KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 
 class Launch(NamedTuple):
+    """All that is needed to start a container's process."""
+
     command: list[str]
     environment: dict[str, str]
     folder: str
 
 
 class Process:
+    """A running command. It runs under `keeper.py`, which stops it and all that it has started."""
+
     def __init__(self, keeper: asyncio.subprocess.Process) -> None:
         assert keeper.stdin
         assert keeper.stdout
@@ -67,6 +71,7 @@ class Process:
         asyncio.get_running_loop().call_later(grace, self.kill)
 
     def kill(self) -> None:
+        """Closing the keeper's input makes it kill everything."""
         self._orders.close()
 
     async def _chunks(self) -> AsyncIterator[bytes]:

@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _PREFIX = "slipway-run-"
-# Its standard input ends when we do, even by SIGKILL. The path is no argument, which `pkill -f` would match.
+# This script's standard input ends when we do, even by SIGKILL. It gets the path from a variable, because
+# `pkill -f slipway` would match an argument.
 _REMOVE_AT_OUR_END = 'trap "" HUP INT TERM; read -r _; chmod -R u+rwX "$FOLDER"; rm -rf "$FOLDER"'
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """A folder that only this user can read, and that is removed however the run ends."""
     _remove_abandoned()
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     lock = os.open(folder, os.O_RDONLY)

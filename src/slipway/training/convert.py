@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from slipway.api.annotations import RESTART, SERVICES
 from slipway.api.kubeflow import OWN_MANAGERS, JobSpec, MPIJobSpec, PyTorchJobSpec, TFJobSpec
@@ -32,9 +32,20 @@ _TRAINER_FIELDS = {
 _FRAMEWORKS = {"PyTorchJob": "torch", "TFJob": "tensorflow"}
 
 
+class _Converted(NamedTuple):
+    # The runtime's `mlPolicy` and its JobSet's spec, and the TrainJob's `trainer`.
+    ml_policy: Json
+    job_set: Json
+    trainer: Json
+
+
 @dataclass
 class Conversion:
-    """`manifests` is the result, and `problems` what it does not carry over. All are warnings."""
+    """Converts one job, as soon as it is constructed.
+
+    `manifests` then holds a TrainJob, after a runtime of its own if no built-in one will do. `problems`
+    holds a warning for each thing that was not carried over.
+    """
 
     job: Job[Any]
     # As written, since `job` has been given defaults.
@@ -56,16 +67,16 @@ class Conversion:
             return
         name = self.metadata.get("name") or self.metadata["generateName"].rstrip("-")
         labels = {FRAMEWORK_LABEL: _FRAMEWORKS.get(kind, kind.removesuffix("Job").lower())}
-        place = {key: self.metadata[key] for key in self.metadata.keys() & {"namespace"}}
+        namespace = {key: self.metadata[key] for key in self.metadata.keys() & {"namespace"}}
         runtime = {
             "apiVersion": TRAINING_RUNTIME.api_version,
             "kind": TRAINING_RUNTIME.kind,
-            "metadata": {"name": name, **place, "labels": labels},
+            "metadata": {"name": name, **namespace, "labels": labels},
             "spec": {"mlPolicy": policy, "template": {"spec": job_set}},
         }
         self.manifests = [runtime, self._train_job({"name": name, "kind": TRAINING_RUNTIME.kind}, trainer)]
 
-    def _lose(self, path: FieldPath, cause: str, remedy: str) -> None:
+    def _warn(self, path: FieldPath, cause: str, remedy: str) -> None:
         if (problem := Problem(path, cause, remedy, warning=True)) not in self.problems:
             self.problems.append(problem)
 
@@ -77,19 +88,19 @@ class Conversion:
             if key in self.metadata
         }
         annotations = {
-            k: v
-            for k, v in self.metadata.get("annotations", {}).items()
-            if k not in (LAST_APPLIED, SERVICES.key)
+            key: value
+            for key, value in self.metadata.get("annotations", {}).items()
+            if key not in (LAST_APPLIED, SERVICES.key)
         }
         if policy.ttl_seconds_after_finished is not None:
-            self._lose(
+            self._warn(
                 (*_POLICY, "ttlSecondsAfterFinished"), "has no equivalent", "delete the TrainJob yourself"
             )
         if (policy.clean_pod_policy or getattr(self.job.spec, "clean_pod_policy", "")) in ("None", "All"):
             remedy = "a TrainJob stops its pods when they have nothing left to do, and keeps them"
-            self._lose((*_POLICY, "cleanPodPolicy"), "has no equivalent", remedy)
+            self._warn((*_POLICY, "cleanPodPolicy"), "has no equivalent", remedy)
         if policy.scheduling_policy:
-            self._lose(
+            self._warn(
                 (*_POLICY, "schedulingPolicy"), "is not carried over", "give the runtime a podGroupPolicy"
             )
         spec = {
@@ -106,90 +117,95 @@ class Conversion:
             "spec": {key: value for key, value in spec.items() if value},
         }
 
-    def _replicated(
+    def _replicated_job(
         self, name: str, role: str, variables: Sequence[Json] = (), *, trains: bool = True, **batch: int
     ) -> Json:
+        """Turn a role into a replicated job. `batch` holds further fields of its batch Job."""
         job = self.job
-        template = copy_of(self.job.roles[role].template)
-        main = next(each for each in template["spec"]["containers"] if each["name"] == job.main_name(role))
-        _rename(template, main["name"])
-        main |= {"name": NODE} | ({"env": [*main.get("env", ()), *variables]} if variables else {})
+        template = copy_of(job.roles[role].template)
+        main_name = job.main_name(role)
+        main = next(
+            container for container in template["spec"]["containers"] if container["name"] == main_name
+        )
+        _rename_container(template, main_name)
+        main["name"] = NODE
+        if variables:
+            main["env"] = [*main.get("env", ()), *variables]
         policy = job.restart_policy(role)
-        limit = job.spec.run_policy.backoff_limit
         template["spec"]["restartPolicy"] = "Never" if policy in ("Never", "ExitCode") else "OnFailure"
         if policy in ("Always", "ExitCode"):
-            self._lose(
+            self._warn(
                 job.path(role, "restartPolicy"), f"{policy} has no equivalent", "every failure is now retried"
             )
-        together = self.metadata.get("annotations", {}).get(RESTART.key) == "gang"
-        if policy == "Never" and not together and not self._is_ssh():
-            limit = 0
-        elif limit is None and not self._is_ssh():
-            self._lose(
+        if (limit := self._backoff_limit(policy)) is not None:
+            batch["backoffLimit"] = limit
+        labelled = {"metadata": {"labels": {STEP_LABEL: TRAINER}}} if trains else {}
+        return {"name": name, "template": {**labelled, "spec": {**batch, "template": template}}}
+
+    def _backoff_limit(self, restart_policy: str) -> int | None:
+        limit: int | None = self.job.spec.run_policy.backoff_limit
+        if self._is_ssh():
+            # Its launcher is retried as a batch Job already.
+            return limit
+        restarts_together = self.metadata.get("annotations", {}).get(RESTART.key) == "gang"
+        if restart_policy == "Never" and not restarts_together:
+            return 0
+        if limit is None:
+            self._warn(
                 (*_POLICY, "backoffLimit"), "is unset, for no limit", "a TrainJob gives up after 6 retries"
             )
-        spec = {**batch, **({} if limit is None else {"backoffLimit": limit}), "template": template}
-        return {
-            "name": name,
-            "template": ({"metadata": {"labels": {STEP_LABEL: TRAINER}}} if trains else {}) | {"spec": spec},
-        }
+        return limit
 
     def _is_ssh(self) -> bool:
         return self.job.workload.api_version.endswith("v2beta1")
 
     def _host(self, stage: str, index: int = 0) -> str:
+        """The DNS name that a pod of the TrainJob will have."""
         if "name" not in self.metadata:
-            self._lose(
+            self._warn(
                 ("metadata", "generateName"),
                 "cannot name the peers' addresses",
                 "give the job a `name` first",
             )
         return f"{self.job.name}-{stage}-0-{index}.{self.job.name}"
 
-    def _peers(self, spec: JobSpec) -> tuple[Json, Json, Json]:
-        """The kinds whose replicas all become nodes of one job, the lead first."""
+    def _peers(self, spec: JobSpec) -> _Converted:
+        """Convert a kind whose replicas all become nodes of one replicated job, with the lead as node 0."""
         job = self.job
-        roles = [name for name in self.job.roles if self.job.count(name)] or list(self.job.roles)
+        roles = [name for name in job.roles if job.count(name)] or list(job.roles)
+        lead = roles[0]
+        # Every node gets the template of the last role, which is usually the workers'.
         chosen = roles[-1]
         for other in roles[:-1]:
-            one, two = (
-                {"restartPolicy": job.restart_policy(each), "template": job.roles[each].template}
-                for each in (other, chosen)
-            )
-            for path in _differences(one, two):
-                self._lose(
+            for path in _differences(self._pod_settings(other), self._pod_settings(chosen)):
+                self._warn(
                     job.path(other, *path), f"differs from {chosen}'s", f"every node now has {chosen}'s"
                 )
-        if any(
-            need is not Need.ALL_SUCCEEDED or roles[1:]
-            for goals in job.framework.success(job)
-            for _, need in goals
-        ):
-            self._lose(
-                job.path(roles[0]), "no longer ends the job by itself", "a TrainJob waits for every node"
-            )
+        needs = [goal.need for goals in job.framework.success(job) for goal in goals]
+        if any(len(roles) > 1 or need is not Need.ALL_SUCCEEDED for need in needs):
+            self._warn(job.path(lead), "no longer ends the job by itself", "a TrainJob waits for every node")
         if getattr(spec, "elastic_policy", None):
-            self._lose(("spec", "elasticPolicy"), "has no equivalent", "a TrainJob has a fixed size")
+            self._warn(("spec", "elasticPolicy"), "has no equivalent", "a TrainJob has a fixed size")
         trainer: Json = {"numNodes": max(job.size, 1)}
+        policy: Json = {"numNodes": 1}
         if isinstance(spec, PyTorchJobSpec):
             trainer |= self._processes(spec)
-        policy: Json = {"numNodes": 1}
-        policy |= {"torch": {}} if isinstance(spec, PyTorchJobSpec) else {}
-        return (
-            policy,
-            {"replicatedJobs": [self._replicated(NODE, chosen, self._old_variables(roles[0]))]},
-            trainer,
-        )
+            policy["torch"] = {}
+        nodes = self._replicated_job(NODE, chosen, self._old_variables(lead))
+        return _Converted(policy, {"replicatedJobs": [nodes]}, trainer)
+
+    def _pod_settings(self, role: str) -> Json:
+        return {"restartPolicy": self.job.restart_policy(role), "template": self.job.roles[role].template}
 
     def _processes(self, spec: PyTorchJobSpec) -> Json:
         count = str((spec.elastic_policy and spec.elastic_policy.n_proc_per_node) or spec.nproc_per_node)
         if count and not count.isdecimal():
             remedy = "a node now has a process for each GPU or, with none, for each CPU that it requests"
-            self._lose(("spec", "nprocPerNode"), f"{count} is not carried over", remedy)
+            self._warn(("spec", "nprocPerNode"), f"{count} is not carried over", remedy)
         return {"numProcPerNode": int(count)} if count.isdecimal() else {}
 
     def _old_variables(self, lead: str) -> list[Json]:
-        """Those that the program was written to read."""
+        """The variables that the old kind set, since the program was written to read them."""
         job = self.job
         kind = self.job.framework.kind
         env = dict[str, object](PYTHONUNBUFFERED=1)
@@ -197,7 +213,7 @@ class Conversion:
             if lead != "Master" or self._needs_only_torchrun():
                 return []
             count = job.spec.nproc_per_node
-            # The policy fills in the first two where they stand, which is before those that refer to them.
+            # The torch policy fills in these two in place, so they come before the ones that refer to them.
             env |= {"PET_MASTER_ADDR": "", "PET_MASTER_PORT": "", "MASTER_ADDR": "$(PET_MASTER_ADDR)"}
             env |= {"MASTER_PORT": "$(PET_MASTER_PORT)", "RANK": OWN_INDEX}
             env["WORLD_SIZE"] = job.size * (int(count) if count.isdecimal() else 1)
@@ -221,16 +237,18 @@ class Conversion:
                 "PADDLE_MASTER": f"{self._host(NODE)}:{job.port(lead)}",
             }
             if lead == "Master":
-                self._lose(job.path(lead), "has no equivalent as a parameter server", "every node now trains")
+                self._warn(job.path(lead), "has no equivalent as a parameter server", "every node now trains")
         return _entries(env)
 
     def _needs_only_torchrun(self) -> bool:
         mains = [self.job.main_container(role.template["spec"]) for role in self.job.roles.values()]
-        names_ours = re.search(r"\b(RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT|PET_\w+)\b", json.dumps(mains))
-        return not names_ours and all(each.get("command", [])[:1] == ["torchrun"] for each in mains)
+        reads_old_variables = re.search(
+            r"\b(RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT|PET_\w+)\b", json.dumps(mains)
+        )
+        return not reads_old_variables and all(main.get("command", [])[:1] == ["torchrun"] for main in mains)
 
     def _as_trainer(self, job_set: Json) -> Json | None:
-        """What to lay over the built-in runtime, if that is all that it takes."""
+        """The `trainer` that does the same on the built-in runtime, or None if that runtime will not do."""
         if self.job.framework.kind != "PyTorchJob" or not self._needs_only_torchrun():
             return None
         batch = job_set["replicatedJobs"][0]["template"]["spec"]
@@ -241,87 +259,95 @@ class Conversion:
             return None
         return {new: main[old] for old, new in _TRAINER_FIELDS.items() if old in main}
 
-    def _tensorflow(self, spec: TFJobSpec) -> tuple[Json, Json, Json]:
+    def _tensorflow(self, spec: TFJobSpec) -> _Converted:
+        """Each role becomes a replicated job of its own, and the lead's is the trainer."""
         job = self.job
-        lead = self.job.framework.lead(self.job)
-        counts = {name: job.count(name) for name in job.roles if job.count(name)}
-        stage = {name: NODE if name == lead else name.lower() for name in counts}
-        # Each has a port of its own, or they could not run on one machine.
-        offsets = itertools.count()
-        cluster = {
-            name.lower(): [
-                f"{self._host(stage[name], index)}:{job.port(name) + next(offsets)}" for index in range(count)
-            ]
-            for name, count in counts.items()
-        }
+        lead = job.framework.lead(job)
+        stages = {role: NODE if role == lead else role.lower() for role in job.roles if job.count(role)}
+        cluster = self._tensorflow_cluster(stages)
         jobs = []
-        for name, count in counts.items():
-            config = {
-                "cluster": cluster,
-                "task": {"type": name.lower(), "index": None},
-                "environment": "cloud",
-            }
-            text = json.dumps(config, separators=(",", ":")).replace(
-                '"index":null', '"index":$(JOB_COMPLETION_INDEX)'
-            )
-            variables = (
-                _entries({"JOB_COMPLETION_INDEX": OWN_INDEX, "TF_CONFIG": text}) if job.size > 1 else []
-            )
-            size = {} if name == lead else {"parallelism": count, "completions": count}
-            jobs.append(self._replicated(stage[name], name, variables, trains=name == lead, **size))
+        for role, stage in stages.items():
+            variables = _tensorflow_variables(cluster, role) if job.size > 1 else []
+            size = {} if role == lead else {"parallelism": job.count(role), "completions": job.count(role)}
+            jobs.append(self._replicated_job(stage, role, variables, trains=role == lead, **size))
         if lead == "Worker" and job.count(lead) > 1 and spec.success_policy != "AllWorkers":
-            self._lose(
+            self._warn(
                 job.path(lead), "worker 0 no longer ends the job by itself", "a TrainJob waits for all"
             )
         if spec.enable_dynamic_worker:
-            self._lose(("spec", "enableDynamicWorker"), "has no equivalent", "a TrainJob has a fixed size")
-        success = (
-            {"successPolicy": {"operator": "All", "targetReplicatedJobs": [NODE]}} if lead in counts else {}
-        )
-        return {"numNodes": max(job.count(lead), 1)}, {"replicatedJobs": jobs, **success}, {}
+            self._warn(("spec", "enableDynamicWorker"), "has no equivalent", "a TrainJob has a fixed size")
+        job_set: Json = {"replicatedJobs": jobs}
+        if lead in stages:
+            job_set["successPolicy"] = {"operator": "All", "targetReplicatedJobs": [NODE]}
+        return _Converted({"numNodes": max(job.count(lead), 1)}, job_set, {})
 
-    def _mpi(self, spec: MPIJobSpec) -> tuple[Json, Json, Json]:
+    def _tensorflow_cluster(self, stages: dict[str, str]) -> Json:
+        # Each replica has a port of its own, or they could not run on one machine.
+        offsets = itertools.count()
+        cluster = {}
+        for role, stage in stages.items():
+            hosts = (self._host(stage, index) for index in range(self.job.count(role)))
+            cluster[role.lower()] = [f"{host}:{self.job.port(role) + next(offsets)}" for host in hosts]
+        return cluster
+
+    def _mpi(self, spec: MPIJobSpec) -> _Converted:
         job = self.job
         workers = self.job.count(WORKER)
-        jobs = [self._replicated(LAUNCHER, MPI_LAUNCHER)]
+        launcher = self._replicated_job(LAUNCHER, MPI_LAUNCHER)
+        jobs = [launcher]
         if workers:
-            jobs = [
-                self._replicated(NODE, WORKER, trains=False),
-                jobs[0] | {"dependsOn": [{"name": NODE, "status": "Ready"}]},
-            ]
-            pod = jobs[0]["template"]["spec"]["template"]["spec"]
-            if not (pod["containers"][0].get("command") or pod["containers"][0].get("args")):
-                pod["containers"][0]["command"] = ["/usr/sbin/sshd", "-De"]
+            nodes = self._replicated_job(NODE, WORKER, trains=False)
+            main = nodes["template"]["spec"]["template"]["spec"]["containers"][0]
+            if not (main.get("command") or main.get("args")):
+                main["command"] = ["/usr/sbin/sshd", "-De"]
+            launcher["dependsOn"] = [{"name": NODE, "status": "Ready"}]
+            jobs = [nodes, launcher]
         if not self._is_ssh():
-            self._lose(
+            self._warn(
                 ("apiVersion",), "`kubectl exec` has no equivalent", "the workers' image must now run sshd"
             )
         if spec.mpi_implementation != "OpenMPI":
-            self._lose(
+            self._warn(
                 ("spec", "mpiImplementation"), "has no equivalent", "a TrainJob's hostfile is Open MPI's"
             )
         if "discover_hosts.sh" in json.dumps(jobs):
-            self._lose(job.path(MPI_LAUNCHER), "discover_hosts.sh has no equivalent", "use /etc/mpi/hostfile")
+            self._warn(job.path(MPI_LAUNCHER), "discover_hosts.sh has no equivalent", "use /etc/mpi/hostfile")
         mpi = {"numProcPerNode": max(spec.slots_per_worker, 1), "sshAuthMountPath": spec.ssh_auth_mount_path}
         mpi |= {"runLauncherAsNode": spec.run_launcher_as_worker or not workers}
         success = {"operator": "All", "targetReplicatedJobs": [LAUNCHER]}
-        nodes = {"numNodes": workers + spec.run_launcher_as_worker} if workers else {}
-        return {"numNodes": 1, "mpi": mpi}, {"replicatedJobs": jobs, "successPolicy": success}, nodes
+        node_count = workers + 1 if spec.run_launcher_as_worker else workers
+        trainer = {"numNodes": node_count} if workers else {}
+        return _Converted(
+            {"numNodes": 1, "mpi": mpi}, {"replicatedJobs": jobs, "successPolicy": success}, trainer
+        )
+
+
+def _tensorflow_variables(cluster: Json, role: str) -> list[Json]:
+    config = {"cluster": cluster, "task": {"type": role.lower(), "index": None}, "environment": "cloud"}
+    # The index must be a bare number once Kubernetes has expanded it, which JSON cannot express.
+    text = json.dumps(config, separators=(",", ":")).replace(
+        '"index":null', '"index":$(JOB_COMPLETION_INDEX)'
+    )
+    return _entries({"JOB_COMPLETION_INDEX": OWN_INDEX, "TF_CONFIG": text})
 
 
 def _entries(variables: dict[str, object]) -> list[Json]:
     return [env_entry(name, value) for name, value in variables.items()]
 
 
-def _rename(value: Any, old: str) -> None:
+def _rename_container(value: Any, old: str) -> None:
     """Point the downward API's references to the main container at its new name."""
-    if isinstance(value, dict) and "resource" in value and value.get("containerName") == old:
-        value["containerName"] = NODE
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _rename(each, old)
+    if isinstance(value, list):
+        for item in value:
+            _rename_container(item, old)
+    elif isinstance(value, dict):
+        if "resource" in value and value.get("containerName") == old:
+            value["containerName"] = NODE
+        _rename_container(list(value.values()), old)
 
 
 def _differences(one: Any, other: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
+    """The paths at which two values differ. Of all lists, only `containers` is compared item by item."""
     if isinstance(one, dict) and isinstance(other, dict):
         for key in dict.fromkeys((*one, *other)):
             yield from _differences(one.get(key), other.get(key), (*path, key))

@@ -35,25 +35,20 @@ _OWN_USER = 65532
 
 
 def training_runtimes(images: Mapping[str, str], own_image: str) -> list[Json]:
+    """The manifests of all built-in runtimes. `images` is by the keys of params.env."""
+
     def image(framework: str) -> str:
         return images[f"trainer-{framework}-image"]
 
     return [
-        *(
-            _runtime(
-                f"{name}-distributed",
-                name,
-                {name: {}},
-                [replicated_job(NODE, TRAINER, {"image": image(name)})],
-            )
-            for name in ("torch", "jax", "xgboost")
-        ),
+        *(_distributed(name, image(name)) for name in ("torch", "jax", "xgboost")),
         *(_over_mpi(name, image(name)) for name in ("deepspeed", "mlx")),
         *(_torchtune(name, image("torchtune"), own_image) for name in _TUNED),
     ]
 
 
 def replicated_job(name: str, step: str, container: Json, pod: Json | None = None, **job: object) -> Json:
+    """One entry of `replicatedJobs`, with a single container. `pod` and `job` are further fields."""
     main = {"name": step if step in (DATASET, MODEL) else NODE, **container}
     template = {"spec": {"template": {"spec": {"containers": [main], **(pod or {})}}}}
     return {
@@ -76,6 +71,11 @@ def _runtime(name: str, framework: str, policy: Json, jobs: list[Json], **job_se
             "template": {"spec": {"replicatedJobs": jobs, **job_set}},
         },
     }
+
+
+def _distributed(framework: str, image: str) -> Json:
+    trainer = replicated_job(NODE, TRAINER, {"image": image})
+    return _runtime(f"{framework}-distributed", framework, {framework: {}}, [trainer])
 
 
 def _over_mpi(framework: str, image: str) -> Json:
@@ -121,14 +121,18 @@ def _torchtune(name: str, image: str, own_image: str) -> Json:
         for step, uri in uris.items()
     ]
     command = [
-        *("tune", "run", "--rdzv_endpoint=localhost:29500", "full_finetune_distributed"),
-        *("--config", f"{configuration}_full", "dataset=torchtune.datasets.instruct_dataset"),
-        *(
-            "dataset.source=parquet",
-            "dataset.data_dir=/workspace/dataset/data",
-            "output_dir=/workspace/output",
-        ),
-        *(*tokenizer, "checkpointer.checkpoint_dir=/workspace/model"),
+        "tune",
+        "run",
+        "--rdzv_endpoint=localhost:29500",
+        "full_finetune_distributed",
+        "--config",
+        f"{configuration}_full",
+        "dataset=torchtune.datasets.instruct_dataset",
+        "dataset.source=parquet",
+        "dataset.data_dir=/workspace/dataset/data",
+        "output_dir=/workspace/output",
+        *tokenizer,
+        "checkpointer.checkpoint_dir=/workspace/model",
     ]
     container = {
         "image": image,

@@ -9,7 +9,7 @@ from slipway.planning.observed import Observed
 
 
 def sized_for(namespace: str, runtime: RelatedObject, observed: Observed) -> Json:
-    """The runtime's spec. Only the amounts that Slipway chose are changed."""
+    """The runtime's spec, fitted to the namespace. Only amounts that Slipway chose are changed."""
     labels = runtime.metadata.labels
     is_built_in = not runtime.metadata.namespace and labels.get("app.kubernetes.io/managed-by") == "slipway"
     if not is_built_in or not observed.backend.has_control_plane:
@@ -27,4 +27,8 @@ def _initializers(spec: Json) -> list[Json]:
     jobs = spec.get("template", {}).get("spec", {}).get("replicatedJobs", ())
     pods = (job.get("template", {}).get("spec", {}).get("template", {}).get("spec", {}) for job in jobs)
     containers = (container for pod in pods for container in pod.get("containers", ()))
-    return [each for each in containers if each.get("name") in (DATASET, MODEL) and "resources" in each]
+    return [
+        container
+        for container in containers
+        if container.get("name") in (DATASET, MODEL) and "resources" in container
+    ]

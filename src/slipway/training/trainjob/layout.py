@@ -21,7 +21,7 @@ from slipway.kube.gpus import gpus_of
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json, Workload, to_json
 from slipway.kube.quantities import requests_of
-from slipway.training.trainjob.patches import outer_marks, patched, patches_of
+from slipway.training.trainjob.patches import job_set_metadata, patched, patches_of
 
 JOB_SET_PREFIX = "jobset.sigs.k8s.io/"
 NAME_LABEL = f"{JOB_SET_PREFIX}jobset-name"
@@ -32,10 +32,11 @@ _MAX_CORES = 1_000_000
 
 @dataclass(frozen=True)
 class Stage:
-    """One replicated job."""
+    """One of the runtime's replicated jobs, with the TrainJob's settings and patches applied."""
 
+    # As the runtime has it.
     written: ReplicatedJob
-    # Pods in each of its copies.
+    # Pods in container of its copies.
     count: int
     template: Json
 
@@ -45,20 +46,22 @@ class Stage:
 
     @property
     def step(self) -> str:
+        """Whether it is the trainer or one of the initializers. Empty if it is neither."""
         return step_of(self.written)
 
     @property
     def main(self) -> str:
-        names = [each["name"] for each in self.template["spec"]["containers"]]
+        """The name of its main container."""
+        names = [container["name"] for container in self.template["spec"]["containers"]]
         return next((name for name in (container_for(self.step), NODE) if name in names), names[0])
 
     def main_container(self, pod: Json) -> Json:
         containers: list[Json] = pod["containers"]
-        return next(each for each in containers if each["name"] == self.main)
+        return next(container for container in containers if container["name"] == self.main)
 
 
 class Copy(NamedTuple):
-    """What a JobSet would make a batch Job of. It is one role of the gang."""
+    """One of a stage's `replicas`, of which a JobSet would make a batch Job. It is one role of the gang."""
 
     stage: Stage
     number: int
@@ -70,6 +73,8 @@ class Copy(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """A TrainJob and its runtime taken together: its stages, their sizes, and the names of their pods."""
+
     workload: Workload
     spec: TrainJobSpec
     runtime: RuntimeSpec
@@ -88,46 +93,46 @@ class Layout:
 
     @cached_property
     def stages(self) -> Mapping[str, Stage]:
-        return {each.name: self._stage(each) for each in self.runtime.template.spec.replicated_jobs}
+        return {job.name: self._stage(job) for job in self.runtime.template.spec.replicated_jobs}
 
     @cached_property
     def copies(self) -> Mapping[str, Copy]:
-        """By role."""
+        """Every copy of every stage, by the name of its role in the gang."""
         copies = (
-            Copy(each, number) for each in self.stages.values() for number in range(each.written.replicas)
+            Copy(stage, number) for stage in self.stages.values() for number in range(stage.written.replicas)
         )
-        return {each.role: each for each in copies}
+        return {copy.role: copy for copy in copies}
 
     @cached_property
     def awaited_until_ready(self) -> set[str]:
         """The jobs that another needs to be up, and not to have ended."""
-        needs = (need for each in self.stages.values() for need in each.written.depends_on)
+        needs = (need for stage in self.stages.values() for need in stage.written.depends_on)
         return {need.name for need in needs if need.status == "Ready"}
 
     @property
     def size(self) -> int:
-        return sum(each.count * each.written.replicas for each in self.stages.values())
+        return sum(stage.count * stage.written.replicas for stage in self.stages.values())
 
     @property
     def trainer(self) -> Stage | None:
-        return next((each for each in self.stages.values() if each.step == TRAINER), None)
+        return next((stage for stage in self.stages.values() if stage.step == TRAINER), None)
 
     @property
     def annotations(self) -> dict[str, str]:
-        """Those that a JobSet would have."""
-        layers = [self.runtime.template.metadata, *(marks for _, marks in outer_marks(self.spec))]
-        return {key: value for marks in layers for key, value in marks.annotations.items()}
+        """The annotations that the JobSet would have."""
+        layers = [self.runtime.template.metadata, *(layer for _, layer in job_set_metadata(self.spec))]
+        return {key: value for layer in layers for key, value in layer.annotations.items()}
 
     @property
     def coordinator(self) -> str:
+        """The DNS name of the pod that the runtime names as its coordinator. Empty if it names none."""
         lead = self.runtime.template.spec.coordinator
-        return (
-            f"{self.pod_name(lead.replicated_job, lead.job_index, lead.pod_index)}.{self.subdomain}"
-            if lead
-            else ""
-        )
+        if not lead:
+            return ""
+        return f"{self.pod_name(lead.replicated_job, lead.job_index, lead.pod_index)}.{self.subdomain}"
 
     def sources(self) -> Iterator[tuple[str, InitializerSource]]:
+        """The initializers that the TrainJob configures, each with the name of its step."""
         given = {DATASET: self.spec.initializer.dataset, MODEL: self.spec.initializer.model}
         return ((step, source) for step, source in given.items() if source)
 
@@ -148,60 +153,71 @@ class Layout:
 
     @property
     def cores_per_node(self) -> int:
-        """Rounded up, and at least 1."""
+        """The cores that a node requests, rounded up, and at least 1."""
         return min(max(math.ceil(requests_of(self._node).get("cpu", 0)), 1), _MAX_CORES)
 
     @cached_property
     def _node(self) -> Json:
-        """A container with the resources of each node."""
-        nodes = (each for each in self.stages.values() if each.name == NODE or each.step == TRAINER)
-        written = (each.main_container(each.template["spec"]).get("resources") for each in nodes)
+        """A container with the resources of stage node."""
+        nodes = (stage for stage in self.stages.values() if stage.name == NODE or stage.step == TRAINER)
+        written = (stage.main_container(stage.template["spec"]).get("resources") for stage in nodes)
         # A job that sets only its memory still has the runtime's GPUs.
         return {
             "resources": merge(next(filter(None, written), {}), self.spec.trainer.resources_per_node or {})
         }
 
     def _count(self, job: ReplicatedJob) -> int:
+        """How many pods each copy of the job has."""
         policy = self.runtime.ml_policy
-        own = job.template.spec.parallelism or 1
+        parallelism = job.template.spec.parallelism or 1
         nodes = self.spec.trainer.num_nodes or policy.num_nodes or 1
         if not policy.mpi:
-            return nodes if step_of(job) == TRAINER else own
+            return nodes if step_of(job) == TRAINER else parallelism
         if job.name != NODE or (nodes == 1 and not self.spec.trainer.num_nodes):
-            return own
-        return max(nodes - policy.mpi.run_launcher_as_node, 1)
+            return parallelism
+        if policy.mpi.run_launcher_as_node:
+            return max(nodes - 1, 1)
+        return nodes
 
     def _stage(self, job: ReplicatedJob) -> Stage:
         template = job.template.spec.template
         for patch in patches_of(self.spec):
-            template = patched(template, patch) if patch.job == job.name else template
+            if patch.job == job.name:
+                template = patched(template, patch)
         changes = self._changes(job)
         main = NODE if self.trains(job) else step_of(job)
-        pod = template["spec"] | {
-            "containers": [
-                _changed(each, changes) if each["name"] == main else each
-                for each in template["spec"]["containers"]
-            ]
-        }
+        containers = [
+            _changed(container, changes) if container["name"] == main else container
+            for container in template["spec"]["containers"]
+        ]
+        pod = template["spec"] | {"containers": containers}
         return Stage(job, self._count(job), template | {"spec": pod | self._claim_volumes(pod)})
 
     def _changes(self, job: ReplicatedJob) -> Json:
+        """What `spec.initializer` or `spec.trainer` sets in the job's main container."""
+        changes: Json = {}
         trainer = self.spec.trainer
         if source := dict(self.sources()).get(step_of(job)):
-            uri = [{"name": "STORAGE_URI", "value": source.storage_uri}] * bool(source.storage_uri)
-            secrets = [{"secretRef": to_json(source.secret_ref)}] if source.secret_ref else None
-            return {"env": [*uri, *source.env], "envFrom": secrets}
-        if not self.trains(job):
-            return {}
-        program = {"command": trainer.command, "args": trainer.args} if step_of(job) == TRAINER else {}
-        return {"image": trainer.image or None, "resources": trainer.resources_per_node} | {
-            key: list(words) for key, words in program.items() if words is not None
-        }
+            uri = [{"name": "STORAGE_URI", "value": source.storage_uri}] if source.storage_uri else []
+            changes["env"] = [*uri, *source.env]
+            if source.secret_ref:
+                changes["envFrom"] = [{"secretRef": to_json(source.secret_ref)}]
+        elif self.trains(job):
+            if trainer.image:
+                changes["image"] = trainer.image
+            if trainer.resources_per_node is not None:
+                changes["resources"] = trainer.resources_per_node
+            if step_of(job) == TRAINER and trainer.command is not None:
+                changes["command"] = list(trainer.command)
+            if step_of(job) == TRAINER and trainer.args is not None:
+                changes["args"] = list(trainer.args)
+        return changes
 
     def _claim_volumes(self, pod: Json) -> Json:
+        """The pod's `volumes`, with one added for volume of the runtime's claims that the pod mounts."""
         containers = (*pod.get("initContainers", ()), *pod["containers"])
-        mounted = {mount["name"] for each in containers for mount in each.get("volumeMounts", ())}
-        mounted -= {each["name"] for each in pod.get("volumes", ())}
+        mounted = {mount["name"] for container in containers for mount in container.get("volumeMounts", ())}
+        mounted -= {volume["name"] for volume in pod.get("volumes", ())}
         volumes = [
             {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{self.name}"}}
             for policy in self.runtime.template.spec.volume_claim_policies
@@ -216,11 +232,13 @@ def step_of(job: ReplicatedJob) -> str:
 
 
 def container_for(step: str) -> str:
+    """The name that the main container of a step must have."""
     return NODE if step == TRAINER else step
 
 
 def _changed(container: Json, changes: Json) -> Json:
-    given = {key: value for key, value in changes.items() if value is not None}
-    if "envFrom" in given:
-        given["envFrom"] = [*container.get("envFrom", ()), *given["envFrom"]]
-    return merge({"env": []} | container if "env" in given else container, given)
+    if "envFrom" in changes:
+        changes = changes | {"envFrom": [*container.get("envFrom", ()), *changes["envFrom"]]}
+    if "env" in changes:
+        container = {"env": []} | container
+    return merge(container, changes)

@@ -1,4 +1,4 @@
-"""A TrainJob's patches, in whichever release's spelling, as one list."""
+"""Reads a TrainJob's patches into one list. Each release of Kubeflow Trainer has its own field for them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +15,8 @@ MAX_PATCHES = 256
 
 
 class Patch(NamedTuple):
+    """One change to the pod template of one replicated job."""
+
     job: str
     metadata: LabelsAndAnnotations
     spec: Json
@@ -24,17 +26,24 @@ class Patch(NamedTuple):
 
 
 def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
-    for index, older in enumerate(spec.pod_spec_overrides):
+    """Every patch in the order in which it applies, with the oldest field first."""
+    for index, spec_override in enumerate(spec.pod_spec_overrides):
         path: FieldPath = ("spec", "podSpecOverrides", index)
-        for number, target in enumerate(older.target_jobs):
+        for number, target in enumerate(spec_override.target_jobs):
             yield Patch(
-                target.name, LabelsAndAnnotations(), _body(older), (*path, "targetJobs", number, "name"), path
+                target.name,
+                LabelsAndAnnotations(),
+                _body(spec_override),
+                (*path, "targetJobs", number, "name"),
+                path,
             )
-    for index, old in enumerate(spec.pod_template_overrides):
+    for index, template_override in enumerate(spec.pod_template_overrides):
         path = ("spec", "podTemplateOverrides", index)
-        for number, target in enumerate(old.target_jobs):
+        for number, target in enumerate(template_override.target_jobs):
             where: FieldPath = (*path, "targetJobs", number, "name")
-            yield Patch(target.name, old.metadata, _body(old.spec), where, (*path, "spec"))
+            yield Patch(
+                target.name, template_override.metadata, _body(template_override.spec), where, (*path, "spec")
+            )
     for index, patch in enumerate(spec.runtime_patches):
         for number, job in enumerate(patch.training_runtime_spec.template.spec.replicated_jobs):
             path = (*_job_set_path(index), "spec", "replicatedJobs", number)
@@ -44,7 +53,7 @@ def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
 
 
 def check_size(spec: TrainJobSpec) -> Iterator[Problem]:
-    """A patch counts once for each job that it is laid over."""
+    """Check the number and size of the patches. A patch counts once for each job that it applies to."""
     values = 0
     for count, patch in enumerate(patches_of(spec), 1):
         values += count_values(patch.spec) + count_values(to_json(patch.metadata))
@@ -54,7 +63,7 @@ def check_size(spec: TrainJobSpec) -> Iterator[Problem]:
             return
 
 
-def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, LabelsAndAnnotations]]:
+def job_set_metadata(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, LabelsAndAnnotations]]:
     """The labels and annotations that are meant for the JobSet or its Jobs."""
     yield ("spec",), LabelsAndAnnotations(spec.labels, spec.annotations)
     for index, patch in enumerate(spec.runtime_patches):
@@ -66,11 +75,14 @@ def outer_marks(spec: TrainJobSpec) -> Iterator[tuple[FieldPath, LabelsAndAnnota
 
 
 def patched(template: Json, patch: Patch) -> Json:
+    """A pod template with the patch merged in. A patch changes containers, and never adds one."""
     rest = {key: value for key, value in patch.spec.items() if key not in CONTAINER_LISTS}
     result = merge(template, {"metadata": to_json(patch.metadata), "spec": rest})
     for group in patch.spec.keys() & result["spec"].keys() & set(CONTAINER_LISTS):
-        changes = {each.get("name"): each for each in patch.spec[group]}
-        result["spec"][group] = [merge(each, changes.get(each["name"], {})) for each in result["spec"][group]]
+        changes = {container.get("name"): container for container in patch.spec[group]}
+        result["spec"][group] = [
+            merge(container, changes.get(container["name"], {})) for container in result["spec"][group]
+        ]
     return result
 
 

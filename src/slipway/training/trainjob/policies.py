@@ -22,12 +22,13 @@ _KEY_MODES = {"id_rsa": 0o640, "id_rsa.pub": 0o644, "authorized_keys": 0o644}
 
 
 def initializer_command(step: str) -> list[str]:
+    """The command that runs Slipway's own initializer for a dataset or a model."""
     what = step.removesuffix("-initializer")
     return ["python", "-m", "slipway.storage.initializer", what, f"/workspace/{what}"]
 
 
 def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Json:
-    """The template that all of a stage's pods share."""
+    """The template that all of a stage's pods share, with what they need to find variable other."""
     policy = layout.runtime.ml_policy
     backend = observed.backend
     idle = not backend.has_pod_network and policy.mpi and stage.name == NODE and LAUNCHER in layout.stages
@@ -46,13 +47,14 @@ def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Jso
         # The image's own program is not on this machine, and ours reads the same variables.
         main["command"] = initializer_command(stage.step)
     for _, container in containers_of(pod):
-        if all(each["name"] != "JOB_COMPLETION_INDEX" for each in container.get("env", ())):
+        if all(variable["name"] != "JOB_COMPLETION_INDEX" for variable in container.get("env", ())):
             _set_env(container, {"JOB_COMPLETION_INDEX": OWN_INDEX})
     keep_last_words(main)
     return template
 
 
 def reserved_names(layout: Layout) -> set[str]:
+    """The variables that the runtime's policy sets, and that a TrainJob therefore may not."""
     policy = layout.runtime.ml_policy
     if policy.mpi:
         return {
@@ -62,6 +64,7 @@ def reserved_names(layout: Layout) -> set[str]:
 
 
 def mpi_children(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
+    """The hostfile and the SSH keys, if the runtime has the mpi policy."""
     if (policy := layout.runtime.ml_policy.mpi) is None:
         return
     hosts = [
@@ -71,12 +74,10 @@ def mpi_children(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
         for index in range(stage.count)
     ]
     slots = _slots(layout, policy)
-    one_host = not observed.backend.has_pod_network
-    text = (
-        launching.hostfile(["localhost"], slots * len(hosts))
-        if one_host
-        else launching.hostfile(hosts, slots)
-    )
+    if observed.backend.has_pod_network:
+        text = launching.hostfile(hosts, slots)
+    else:
+        text = launching.hostfile(["localhost"], slots * len(hosts))
     manifest = layout.workload.child(
         CONFIG_MAP, f"{layout.name}-mpi-hostfile", layout.labels, data={"hostfile": text}
     )
@@ -100,10 +101,11 @@ def _variables(layout: Layout, lead: Address, backend: Capabilities = CLUSTER) -
 
 
 def _processes(layout: Layout, backend: Capabilities) -> object:
+    """What torchrun is told about how many processes each node runs."""
     torch = layout.runtime.ml_policy.torch
     asked = layout.spec.trainer.num_proc_per_node or (torch and torch.num_proc_per_node) or "auto"
     if not backend.reserves_resources:
-        # The request describes a cluster's node. This machine's cores are shared out when the pod starts.
+        # The request describes a cluster's node, and not this machine. See `torchrun.share_cores`.
         return asked
     by_cores = asked == "cpu" or (asked == "auto" and not layout.gpus_per_node)
     # Left to itself, torchrun would count the cores of the whole machine.
@@ -114,7 +116,9 @@ def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, back
     env = _variables(layout, lead, backend)
     policy = layout.runtime.ml_policy
     targets = policy.torch.env_injection.targets if policy.torch else ()
-    injected = {name for each in targets if each.job_name == stage.name for name in each.container_names}
+    injected = {
+        name for target in targets if target.job_name == stage.name for name in target.container_names
+    }
     for _, container in containers_of(pod):
         if container["name"] in injected:
             _set_env(container, env)
@@ -124,16 +128,16 @@ def _wire_framework(layout: Layout, stage: Stage, pod: Json, lead: Address, back
     if torchtune.is_wanted(layout):
         main["command"] = torchtune.command(layout, lead)
         del env["PET_MASTER_ADDR"], env["PET_MASTER_PORT"]
-    # Otherwise the coordinator listens on every interface.
-    _set_env(
-        main,
-        env | ({"JAX_COORDINATOR_BIND_ADDRESS": lead} if policy.jax and not backend.has_pod_network else {}),
-    )
+    if policy.jax and not backend.has_pod_network:
+        # Otherwise the coordinator listens on every interface.
+        env["JAX_COORDINATOR_BIND_ADDRESS"] = lead
+    _set_env(main, env)
     if all(port["containerPort"] != PORT for port in main.get("ports", ())):
         main["ports"] = [*main.get("ports", ()), {"containerPort": PORT}]
 
 
 def _slots(layout: Layout, policy: MpiPolicy) -> int:
+    """How many MPI ranks each node runs."""
     asked = str(layout.spec.trainer.num_proc_per_node)
     if asked.isdecimal():
         return int(asked)
@@ -147,13 +151,14 @@ def _wire_mpi(layout: Layout, policy: MpiPolicy, stage: Stage, pod: Json, *, one
         launching.mount_keys(pod, main, "mpi-ssh-auth", secret, policy.ssh_auth_mount_path, _KEY_MODES)
     if stage.name == LAUNCHER:
         hosts = launching.config_volume("mpi-hostfile", f"{layout.name}-mpi-hostfile", "hostfile")
-        # A local run checks its templates before it has made anything.
-        hosts["configMap"] |= {"optional": True} if one_host else {}
+        if one_host:
+            # A local run checks its templates before it has made the ConfigMap.
+            hosts["configMap"]["optional"] = True
         launching.mount(pod, main, hosts, launching.CONFIG_FOLDER)
         _set_env(main, launching.launcher_env("OpenMPI", _slots(layout, policy), one_host=one_host))
 
 
 def _set_env(container: Json, variables: Mapping[str, object]) -> None:
-    """One of the same name is replaced where it stands, so that later ones can refer to it."""
+    """Add variables. One of the same name is replaced in place, so that later ones can refer to it."""
     entries = [env_entry(name, value) for name, value in variables.items()]
     container |= merge({"env": container.get("env", [])}, {"env": entries})

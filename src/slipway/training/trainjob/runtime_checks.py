@@ -12,7 +12,7 @@ from slipway.api.jobset import (
     LabelsAndAnnotations,
     ReplicatedJob,
 )
-from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, RuntimeSpec
+from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, RuntimeSpec, TorchPolicy
 from slipway.errors import FieldPath, Problem, closest, quoted, suggest
 from slipway.kube.objects import Json, Record
 from slipway.kube.rules import UNKNOWN_VOLUME, check_label_name, check_pod_spec, containers_of
@@ -28,9 +28,10 @@ ACTIONS = {
 }
 JOB_FAILURES = (Reason.RETRIES, Reason.DEADLINE)
 # Each may wait for all the others, so planning grows with the square of this.
-MOST_JOBS = 256
-_SET = ("spec", "template", "spec")
+MAX_JOBS = 256
+_JOB_SET = ("spec", "template", "spec")
 _NOT_HONOURED = "is not honoured, since Slipway runs the pods itself, with no JobSet and no Job"
+# For fields that are not honoured, what to do instead.
 _INSTEAD = {
     "podFailurePolicy": "remove it; evictions already cost no retry",
     "backoffLimitPerIndex": "use backoffLimit",
@@ -46,41 +47,45 @@ def check_runtime(written: Json) -> Iterator[Problem]:
     spec = msgspec.convert(written, RuntimeSpec)
     raw = written.get("template", {}).get("spec", {})
     job_set = spec.template.spec
-    names = [each.name for each in spec.template.spec.replicated_jobs]
-    yield from check_marks(spec.template.metadata, ("spec", "template", "metadata"))
-    yield from _refuse_others(raw, JobSetSpec, _SET)
+    names = [job.name for job in spec.template.spec.replicated_jobs]
+    yield from check_job_set_metadata(spec.template.metadata, ("spec", "template", "metadata"))
+    yield from _refuse_other_fields(raw, JobSetSpec, _JOB_SET)
     if not names:
-        yield Problem((*_SET, "replicatedJobs"), "has no job", "add one")
-    if (copies := sum(each.replicas for each in job_set.replicated_jobs)) > MOST_JOBS:
-        cause = f"{copies} jobs is past the limit of {MOST_JOBS}"
-        yield Problem((*_SET, "replicatedJobs"), cause, "use fewer `replicas`, each with more `parallelism`")
+        yield Problem((*_JOB_SET, "replicatedJobs"), "has no job", "add one")
+    if (copies := sum(job.replicas for job in job_set.replicated_jobs)) > MAX_JOBS:
+        cause = f"{copies} jobs is past the limit of {MAX_JOBS}"
+        yield Problem(
+            (*_JOB_SET, "replicatedJobs"), cause, "use fewer `replicas`, job with more `parallelism`"
+        )
     for index, job in enumerate(job_set.replicated_jobs):
-        path: FieldPath = (*_SET, "replicatedJobs", index)
+        path: FieldPath = (*_JOB_SET, "replicatedJobs", index)
         yield from _check_job(job, raw["replicatedJobs"][index], job_set.replicated_jobs[:index], path)
-    yield from _only(
+    yield from _check_honoured(
         job_set.startup_policy.startup_policy_order,
         ["AnyOrder"],
-        (*_SET, "startupPolicy", "startupPolicyOrder"),
+        (*_JOB_SET, "startupPolicy", "startupPolicyOrder"),
     )
-    yield from _known(
-        job_set.success_policy.target_replicated_jobs, names, (*_SET, "successPolicy", "targetReplicatedJobs")
+    yield from _check_job_names(
+        job_set.success_policy.target_replicated_jobs,
+        names,
+        (*_JOB_SET, "successPolicy", "targetReplicatedJobs"),
     )
     if job_set.failure_policy:
         yield from _check_failure_policy(job_set.failure_policy, raw["failurePolicy"], names)
     if job_set.coordinator and (name := job_set.coordinator.replicated_job) not in names:
-        yield no_job(name, names, (*_SET, "coordinator", "replicatedJob"))
+        yield unknown_job(name, names, (*_JOB_SET, "coordinator", "replicatedJob"))
     if job_set.network.subdomain:
-        yield from check_label_name(job_set.network.subdomain, (*_SET, "network", "subdomain"))
+        yield from check_label_name(job_set.network.subdomain, (*_JOB_SET, "network", "subdomain"))
     for index, policy in enumerate(job_set.volume_claim_policies):
         for number, template in enumerate(policy.templates):
-            path = (*_SET, "volumeClaimPolicies", index, "templates", number, "metadata", "name")
+            path = (*_JOB_SET, "volumeClaimPolicies", index, "templates", number, "metadata", "name")
             yield from check_label_name(template.metadata.get("name", ""), path)
     yield from _check_policies(spec)
 
 
-def check_marks(marks: LabelsAndAnnotations, path: FieldPath) -> Iterator[Problem]:
-    """Those of a JobSet or a Job."""
-    for group, entries in (("labels", marks.labels), ("annotations", marks.annotations)):
+def check_job_set_metadata(metadata: LabelsAndAnnotations, path: FieldPath) -> Iterator[Problem]:
+    """Check labels and annotations that are meant for the JobSet or a Job, neither of which exists."""
+    for group, entries in (("labels", metadata.labels), ("annotations", metadata.annotations)):
         for key, value in entries.items():
             if key in _PLACEMENT:
                 yield Problem((*path, group, key), _NOT_HONOURED, "use the pods' affinity")
@@ -92,33 +97,36 @@ def check_marks(marks: LabelsAndAnnotations, path: FieldPath) -> Iterator[Proble
 
 
 def check_processes(written: object, path: FieldPath) -> Iterator[Problem]:
+    """Check a `numProcPerNode`."""
     text = str(written)
-    if (
-        written is not None
-        and text not in ("auto", "cpu", "gpu")
-        and not (text.isdecimal() and 0 < len(text.lstrip("0")) < 7)
-    ):
+    if written is None or text in ("auto", "cpu", "gpu"):
+        return
+    # Digits are counted, because a huge number would be slow to convert.
+    is_count = text.isdecimal() and 0 < len(text.lstrip("0")) < 7
+    if not is_count:
         yield Problem(path, f"{quoted(written)} is not allowed", "write a count of 1 or more")
 
 
-def no_job(name: str, names: Collection[str], path: FieldPath) -> Problem:
+def unknown_job(name: str, names: Collection[str], path: FieldPath) -> Problem:
     return Problem(path, f"the runtime has no replicated job named {quoted(name)}", suggest(name, names))
 
 
-def _known(given: Iterable[str], names: Collection[str], path: FieldPath) -> Iterator[Problem]:
-    return (no_job(name, names, (*path, index)) for index, name in enumerate(given) if name not in names)
+def _check_job_names(given: Iterable[str], names: Collection[str], path: FieldPath) -> Iterator[Problem]:
+    return (unknown_job(name, names, (*path, index)) for index, name in enumerate(given) if name not in names)
 
 
-def _refuse_others(written: Json, record: type[Record], path: FieldPath) -> Iterator[Problem]:
+def _refuse_other_fields(written: Json, record: type[Record], path: FieldPath) -> Iterator[Problem]:
     fields = record.__struct_encode_fields__
-    for key in (each for each in written if each not in fields):
+    for key in written:
+        if key in fields:
+            continue
         if key not in _INSTEAD and (near := closest(key, fields, cutoff=0.85)):
             yield Problem((*path, key), "unknown field", f"did you mean {near!r}?")
         else:
             yield Problem((*path, key), _NOT_HONOURED, _INSTEAD.get(key, "remove it"))
 
 
-def _only(value: object, allowed: Collection[object], path: FieldPath) -> Iterator[Problem]:
+def _check_honoured(value: object, allowed: Collection[object], path: FieldPath) -> Iterator[Problem]:
     if value not in allowed:
         remedy = _INSTEAD.get(str(path[-1]), f"use {' or '.join(map(str, allowed))}")
         yield Problem(path, f"{quoted(value)} {_NOT_HONOURED}", remedy)
@@ -127,23 +135,23 @@ def _only(value: object, allowed: Collection[object], path: FieldPath) -> Iterat
 def _check_job(
     job: ReplicatedJob, raw: Json, earlier: Collection[ReplicatedJob], path: FieldPath
 ) -> Iterator[Problem]:
-    before = [each.name for each in earlier]
+    before = [other.name for other in earlier]
     step = step_of(job)
     spec = job.template.spec
     batch = (*path, "template", "spec")
     label = (*path, "template", "metadata", "labels", STEP_LABEL)
-    yield from _refuse_others(raw, ReplicatedJob, path)
-    yield from _refuse_others(raw.get("template", {}).get("spec", {}), BatchJobSpec, batch)
+    yield from _refuse_other_fields(raw, ReplicatedJob, path)
+    yield from _refuse_other_fields(raw.get("template", {}).get("spec", {}), BatchJobSpec, batch)
     yield from check_label_name(job.name, (*path, "name"))
     if job.name in before:
-        yield Problem((*path, "name"), f"{quoted(job.name)} is used twice", "give each its own name")
+        yield Problem((*path, "name"), f"{quoted(job.name)} is used twice", "give other its own name")
     for index, dependency in enumerate(job.depends_on):
         if dependency.name not in before:
             cause = f"no job named {quoted(dependency.name)} comes before this one"
             yield Problem((*path, "dependsOn", index, "name"), cause, "list it earlier, or correct the name")
-    yield from check_marks(job.template.metadata, (*path, "template", "metadata"))
-    yield from _only(spec.completion_mode, ["Indexed"], (*batch, "completionMode"))
-    yield from _only(spec.pod_replacement_policy, ["Failed"], (*batch, "podReplacementPolicy"))
+    yield from check_job_set_metadata(job.template.metadata, (*path, "template", "metadata"))
+    yield from _check_honoured(spec.completion_mode, ["Indexed"], (*batch, "completionMode"))
+    yield from _check_honoured(spec.pod_replacement_policy, ["Failed"], (*batch, "podReplacementPolicy"))
     if spec.suspend:
         yield Problem((*batch, "suspend"), _NOT_HONOURED, "suspend the TrainJob")
     if spec.completions not in (None, spec.parallelism or 1) and step != TRAINER:
@@ -162,7 +170,7 @@ def _check_job(
 
 def _check_pod(template: Json, main: str, path: FieldPath) -> Iterator[Problem]:
     pod = template.get("spec", {})
-    names = [each.get("name") for each in template.get("spec", {}).get("containers", ())]
+    names = [container.get("name") for container in template.get("spec", {}).get("containers", ())]
     yield from check_template_metadata(template, path)
     if not names or (main and main not in names):
         remedy = f"add one named {main!r}" if main else "add one"
@@ -177,15 +185,15 @@ def _check_pod(template: Json, main: str, path: FieldPath) -> Iterator[Problem]:
 
 
 def _check_failure_policy(policy: FailurePolicy, raw: Json, names: Collection[str]) -> Iterator[Problem]:
-    path = (*_SET, "failurePolicy")
-    yield from _refuse_others(raw, FailurePolicy, path)
-    yield from _only(policy.restart_strategy, ["Recreate"], (*path, "restartStrategy"))
-    for index, each in enumerate(policy.rules):
+    path = (*_JOB_SET, "failurePolicy")
+    yield from _refuse_other_fields(raw, FailurePolicy, path)
+    yield from _check_honoured(policy.restart_strategy, ["Recreate"], (*path, "restartStrategy"))
+    for index, rule in enumerate(policy.rules):
         where = (*path, "rules", index)
-        yield from _refuse_others(raw["rules"][index], FailureRule, where)
-        yield from _only(each.action, ACTIONS, (*where, "action"))
-        yield from _known(each.target_replicated_jobs, names, (*where, "targetReplicatedJobs"))
-        for number, reason in enumerate(each.on_job_failure_reasons):
+        yield from _refuse_other_fields(raw["rules"][index], FailureRule, where)
+        yield from _check_honoured(rule.action, ACTIONS, (*where, "action"))
+        yield from _check_job_names(rule.target_replicated_jobs, names, (*where, "targetReplicatedJobs"))
+        for number, reason in enumerate(rule.on_job_failure_reasons):
             if reason not in JOB_FAILURES:
                 cause = f"no job here fails with {quoted(reason)}"
                 remedy = suggest(reason, map(str, JOB_FAILURES))
@@ -195,35 +203,32 @@ def _check_failure_policy(policy: FailurePolicy, raw: Json, names: Collection[st
 def _check_policies(spec: RuntimeSpec) -> Iterator[Problem]:
     policy = spec.ml_policy
     path = ("spec", "mlPolicy")
-    jobs = {
-        each.name: each.template.spec.template.get("spec", {}) for each in spec.template.spec.replicated_jobs
-    }
     chosen = [name for name in ("torch", "mpi", "jax", "xgboost", "flux") if getattr(policy, name)]
-    if chosen[1:]:
+    if len(chosen) > 1:
         yield Problem((*path, chosen[1]), f"is set together with {chosen[0]}", "keep one")
     if policy.flux:
         yield Problem((*path, "flux"), "Slipway does not run Flux", "use the mpi policy")
     if chosen and not spec.template.spec.network.enable_dns_hostnames:
         cause = f"leaves the {chosen[0]} nodes no way to find each other"
-        yield Problem((*_SET, "network", "enableDNSHostnames"), cause, "remove it", warning=True)
+        yield Problem((*_JOB_SET, "network", "enableDNSHostnames"), cause, "remove it", warning=True)
     if spec.pod_group_policy.coscheduling and spec.pod_group_policy.volcano:
         yield Problem(("spec", "podGroupPolicy", "volcano"), "is set together with coscheduling", "keep one")
-    if policy.torch is None:
-        return
-    yield from check_processes(policy.torch.num_proc_per_node, (*path, "torch", "numProcPerNode"))
-    if policy.torch.elastic_policy:
-        remedy = "remove it, or use a PyTorchJob's elasticPolicy"
-        yield Problem(
-            (*path, "torch", "elasticPolicy"),
-            "went with Trainer 2.2, and a TrainJob has a fixed size",
-            remedy,
-        )
-    for index, target in enumerate(policy.torch.env_injection.targets):
-        where = (*path, "torch", "envInjection", "targets", index)
+    if policy.torch is not None:
+        yield from _check_torch(policy.torch, spec.template.spec, (*path, "torch"))
+
+
+def _check_torch(torch: TorchPolicy, job_set: JobSetSpec, path: FieldPath) -> Iterator[Problem]:
+    yield from check_processes(torch.num_proc_per_node, (*path, "numProcPerNode"))
+    if torch.elastic_policy:
+        cause = "went with Trainer 2.2, and a TrainJob has a fixed size"
+        yield Problem((*path, "elasticPolicy"), cause, "remove it, or use a PyTorchJob's elasticPolicy")
+    jobs = {job.name: job.template.spec.template.get("spec", {}) for job in job_set.replicated_jobs}
+    for index, target in enumerate(torch.env_injection.targets):
+        where = (*path, "envInjection", "targets", index)
         if target.job_name not in jobs:
-            yield no_job(target.job_name, jobs, (*where, "jobName"))
+            yield unknown_job(target.job_name, jobs, (*where, "jobName"))
             continue
-        names = [each.get("name", "") for _, each in containers_of(jobs[target.job_name])]
+        names = [container.get("name", "") for _, container in containers_of(jobs[target.job_name])]
         for number, name in enumerate(target.container_names):
             if name == NODE:
                 yield Problem((*where, "containerNames", number), "gets these variables anyway", "remove it")

@@ -14,32 +14,43 @@ _RUNTIMES_OWN = ("output_dir", "tokenizer.path", "tokenizer.merges_file", "check
 
 
 def is_wanted(layout: Layout) -> bool:
-    return bool(layout.runtime.ml_policy.torch and layout.trainer) and layout.spec.trainer.command == (
-        "tune",
-        "run",
-    )
+    """Whether the job's command is the bare `tune run`, which asks to be completed."""
+    uses_torch = bool(layout.runtime.ml_policy.torch and layout.trainer)
+    return uses_torch and layout.spec.trainer.command == ("tune", "run")
 
 
 def command(layout: Layout, rendezvous: Address) -> list[str]:
+    """The whole command, with the recipe and the configuration that suit the job."""
     method = _method(layout)
-    nodes = _nodes(layout)
-    alone = _is_alone(layout)
-    recipe = (
-        f"{'full' if method == 'full' else 'lora'}_finetune_{'single_device' if alone else 'distributed'}"
-    )
-    suffix = "_single_device" if alone else "_multinode" if nodes > 1 else ""
-    processes = layout.spec.trainer.num_proc_per_node
-    several = nodes > 1 or (processes if isinstance(processes, int) else layout.gpus_per_node) > 1
+    tuning = "full" if method == "full" else "lora"
+    recipe = f"{tuning}_finetune_distributed"
+    configuration = f"{_model(layout)}_{method}"
+    if _has_one_device(layout):
+        recipe = f"{tuning}_finetune_single_device"
+        configuration += "_single_device"
+    elif _nodes(layout) > 1:
+        configuration += "_multinode"
+    words = ["tune", "run"]
+    if _has_several_processes(layout):
+        words.append(f"--rdzv_endpoint={rendezvous}")
+    return [*words, recipe, "--config", configuration, *_runtimes_settings(layout)]
+
+
+def _has_several_processes(layout: Layout) -> bool:
+    asked = layout.spec.trainer.num_proc_per_node
+    per_node = asked if isinstance(asked, int) else layout.gpus_per_node
+    return _nodes(layout) > 1 or per_node > 1
+
+
+def _runtimes_settings(layout: Layout) -> list[str]:
+    """The paths that the runtime's own command sets."""
     containers = layout.trainer.written.template.spec.template["spec"]["containers"] if layout.trainer else ()
-    written = next(each for each in containers if each["name"] == NODE).get("command", ())
-    return [
-        *("tune", "run", *[f"--rdzv_endpoint={rendezvous}"] * several),
-        *(recipe, "--config", f"{_model(layout)}_{method}{suffix}"),
-        *(word for word in written if word.partition("=")[0] in _RUNTIMES_OWN),
-    ]
+    main = next(container for container in containers if container["name"] == NODE)
+    return [word for word in main.get("command", ()) if word.partition("=")[0] in _RUNTIMES_OWN]
 
 
 def check(layout: Layout) -> Iterator[Problem]:
+    """Refuse the combinations for which torchtune ships no configuration."""
     model = _model(layout)
     method = _method(layout)
     nodes = _nodes(layout)
@@ -54,7 +65,7 @@ def check(layout: Layout) -> Iterator[Problem]:
         )
     elif method == "qlora" and model == _QWEN:
         yield Problem((*path, "args"), f"torchtune has no QLoRA for {model}", "leave model.quantize_base out")
-    elif method == "qlora" and model in _SMALL and not _is_alone(layout):
+    elif method == "qlora" and model in _SMALL and not _has_one_device(layout):
         yield Problem((*path, "resourcesPerNode"), f"QLoRA of {model} needs a single device", "ask for 1 GPU")
     for index, word in enumerate(layout.spec.trainer.args or ()):
         if (key := word.partition("=")[0]) in _RUNTIMES_OWN:
@@ -71,15 +82,17 @@ def _nodes(layout: Layout) -> int:
     return layout.trainer.count if layout.trainer else 1
 
 
-def _is_alone(layout: Layout) -> bool:
+def _has_one_device(layout: Layout) -> bool:
     return _nodes(layout) == 1 and 1 in (layout.spec.trainer.num_proc_per_node, layout.gpus_per_node)
 
 
 def _method(layout: Layout) -> str:
-    settings = {
-        key: value for key, _, value in (each.partition("=") for each in layout.spec.trainer.args or ())
-    }
-    on = {key for key, value in settings.items() if value.strip().lower() == "true"}
-    if "model.quantize_base" in on and "model.use_dora" not in on:
+    """Which way of tuning the job's arguments ask for: full, lora or qlora."""
+    settings = {}
+    for argument in layout.spec.trainer.args or ():
+        key, _, value = argument.partition("=")
+        settings[key] = value
+    enabled = {key for key, value in settings.items() if value.strip().lower() == "true"}
+    if "model.quantize_base" in enabled and "model.use_dora" not in enabled:
         return "qlora"
     return "lora" if "model.lora_attn_modules" in settings else "full"

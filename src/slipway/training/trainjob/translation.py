@@ -35,13 +35,14 @@ _PARAMETER_SERVERS = "ps"
 
 
 def gang_of(layout: Layout) -> Gang:
+    """Each copy of a replicated job becomes one role, with that job's limits."""
     job_set = layout.runtime.template.spec
     lead = layout.trainer or next(iter(layout.stages.values()))
     targets = dict.fromkeys(job_set.success_policy.target_replicated_jobs or layout.stages)
     goals = [goal for name in targets for goal in _goals(layout, name, Need.ALL_SUCCEEDED)]
     return Gang(
-        [_role(layout, each) for each in layout.copies.values()],
-        [goals] if job_set.success_policy.operator == "All" else [[each] for each in goals],
+        [_role(layout, copy) for copy in layout.copies.values()],
+        [goals] if job_set.success_policy.operator == "All" else [[goal] for goal in goals],
         # Every role has its own, so this one limits only the restarts that annotations ask for.
         retry_limit=lead.written.template.spec.backoff_limit,
         deadline_seconds=layout.spec.active_deadline_seconds,
@@ -60,21 +61,20 @@ def _goals(layout: Layout, stage: str, need: Need) -> Iterator[Goal]:
 
 def _role(layout: Layout, copy: Copy) -> Role:
     stage = copy.stage
-    job = copy.stage.written.template.spec
+    job = stage.written.template.spec
     actions = {reason: _limit_action(layout, stage, reason) for reason in JOB_FAILURES}
+    waits_for: list[Goal] = []
+    for dependency in dict.fromkeys(stage.written.depends_on):
+        waits_for += _goals(layout, dependency.name, _NEEDS[dependency.status])
     return Role(
-        copy.role,
-        [layout.pod_name(stage.name, copy.number, index) for index in range(stage.count)],
-        stage.template,
-        stage.main,
-        OnFailure.REPLACE,
-        [
-            goal
-            for each in dict.fromkeys(stage.written.depends_on)
-            for goal in _goals(layout, each.name, _NEEDS[each.status])
-        ],
-        stage.template["spec"].get("restartPolicy") or "OnFailure",
-        RoleLimits(job.backoff_limit, job.active_deadline_seconds, actions),
+        name=copy.role,
+        pods=[layout.pod_name(stage.name, copy.number, index) for index in range(stage.count)],
+        template=stage.template,
+        main_container=stage.main,
+        on_failure=OnFailure.REPLACE,
+        waits_for=waits_for,
+        pod_restart_policy=stage.template["spec"].get("restartPolicy") or "OnFailure",
+        role_limits=RoleLimits(job.backoff_limit, job.active_deadline_seconds, actions),
         ends_by_itself=not _serves_the_others(layout, stage),
     )
 
@@ -87,43 +87,45 @@ def _serves_the_others(layout: Layout, stage: Stage) -> bool:
 
 
 def _limit_action(layout: Layout, stage: Stage, reason: Reason) -> LimitAction:
-    if (policy := layout.runtime.template.spec.failure_policy) is None:
+    """The action of the first rule that matches. A rule's empty list matches everything."""
+    policy = layout.runtime.template.spec.failure_policy
+    if policy is None:
         return LimitAction.FAIL
-    matches = (
-        ACTIONS[each.action]
-        for each in policy.rules
-        if reason in (each.on_job_failure_reasons or [reason])
-        if stage.name in (each.target_replicated_jobs or [stage.name])
-    )
-    return next(matches, LimitAction.RESTART)
+    for rule in policy.rules:
+        matches_reason = not rule.on_job_failure_reasons or reason in rule.on_job_failure_reasons
+        matches_job = not rule.target_replicated_jobs or stage.name in rule.target_replicated_jobs
+        if matches_reason and matches_job:
+            return ACTIONS[rule.action]
+    return LimitAction.RESTART
 
 
 def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGroup | None:
+    """The job's PodGroup, if its runtime asks for one. Its members change as the stages finish."""
     policy = layout.runtime.pod_group_policy
     if not observed.backend.has_control_plane or not (policy.volcano or policy.coscheduling):
         return None
-    done = {name for name, each in decision.counts_by_role.items() if each.meets(Need.ALL_SUCCEEDED)}
-    # The jobs that can be placed now. Counting one that waits would keep what it waits for from starting.
-    roles = [
-        each.role
-        for name, each in decision.counts_by_role.items()
-        if name not in done
-        and all(need is Need.ALL_SUCCEEDED and role in done for role, need in each.role.waits_for)
-    ]
-    # Volcano counts a pod that has succeeded among those that are placed.
-    ended = (
-        sum(pod in observed.pods for name in done for pod in decision.counts_by_role[name].role.pods)
-        if policy.volcano
-        else 0
-    )
-    classes = (each.template["spec"].get("priorityClassName", "") for each in layout.stages.values())
+    counts_by_role = decision.counts_by_role
+    done = {name for name, counts in counts_by_role.items() if counts.meets(Need.ALL_SUCCEEDED)}
+    # The roles that can be placed now. Counting one that waits would keep what it waits for from starting.
+    roles = []
+    for name, counts in counts_by_role.items():
+        may_start = all(
+            goal.need is Need.ALL_SUCCEEDED and goal.role in done for goal in counts.role.waits_for
+        )
+        if name not in done and may_start:
+            roles.append(counts.role)
+    members = sum(len(role.pods) for role in roles)
+    if policy.volcano:
+        # Volcano counts a pod that has succeeded among those that are placed.
+        members += sum(1 for name in done for pod in counts_by_role[name].role.pods if pod in observed.pods)
+    classes = (stage.template["spec"].get("priorityClassName", "") for stage in layout.stages.values())
     topology = policy.volcano.network_topology if policy.volcano else None
     return PodGroup(
         layout.workload,
         VOLCANO_GROUP if policy.volcano else COSCHEDULING_GROUP,
         layout.labels,
         roles,
-        max(sum(len(role.pods) for role in roles) + ended, 1),
+        min_member=max(members, 1),
         queue=layout.annotations.get(QUEUE_ANNOTATION, ""),
         priority_class=next(filter(None, classes), ""),
         timeout_seconds=policy.coscheduling.schedule_timeout_seconds if policy.coscheduling else None,
@@ -132,6 +134,7 @@ def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGrou
 
 
 def support(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
+    """The children that must exist before any pod."""
     job_set = layout.runtime.template.spec
     yield from policies.mpi_children(layout, observed)
     for policy in job_set.volume_claim_policies:
@@ -154,7 +157,8 @@ def support(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
 def _claim(layout: Layout, name: str, policy: ClaimPolicy, template: ClaimTemplate) -> Json:
     written = template.metadata
     manifest = layout.workload.child(CLAIM, name, written.get("labels", {}) | layout.labels, template.spec)
-    manifest["metadata"] |= {"annotations": written["annotations"]} if "annotations" in written else {}
+    if "annotations" in written:
+        manifest["metadata"]["annotations"] = written["annotations"]
     if policy.retention_policy.when_deleted == "Retain":
         del manifest["metadata"]["ownerReferences"]
     return manifest
@@ -168,6 +172,7 @@ def pod(
     group: PodGroup | None,
     replica: Replica,
 ) -> Json:
+    """The manifest of one replica's pod."""
     copy = layout.copies[replica.role.name]
     attempt = decision.job_state.attempt
     template = policies.wired(layout, copy.stage, observed, attempt)
@@ -177,24 +182,24 @@ def pod(
         template["spec"] |= {"hostname": replica.name, "subdomain": layout.subdomain}
     if group:
         group.enrol(template)
-    marks = _job_set_marks(layout, copy, decision.job_state.recovery.restarts) | {
-        policies.INDEX: str(replica.number)
-    }
+    labels = _job_set_labels(layout, copy, decision.job_state.recovery.restarts)
+    labels[policies.INDEX] = str(replica.number)
     metadata = template.setdefault("metadata", {})
-    metadata["annotations"] = metadata.get("annotations", {}) | marks
+    metadata["annotations"] = metadata.get("annotations", {}) | labels
     job_names = dict.fromkeys(
         ("batch.kubernetes.io/job-name", "job-name"), layout.job_name(copy.stage.name, copy.number)
     )
-    return pod_from(template, layout.workload, gang, replica, attempt, marks | job_names)
+    return pod_from(template, layout.workload, gang, replica, attempt, labels | job_names)
 
 
-def _job_set_marks(layout: Layout, copy: Copy, restarts: int) -> dict[str, str]:
+def _job_set_labels(layout: Layout, copy: Copy, restarts: int) -> dict[str, str]:
+    """What JobSet puts on a pod, both as labels and as annotations."""
     job = copy.stage.written
     metadata = layout.workload.metadata
-    everyone = list(layout.stages.values())
-    group = [each for each in everyone if each.written.group_name == job.group_name]
+    stages = list(layout.stages.values())
+    group = [stage for stage in stages if stage.written.group_name == job.group_name]
     key = f"{metadata.namespace}/{layout.job_name(job.name, copy.number)}"
-    marks = {
+    labels = {
         "jobset-name": layout.name,
         "jobset-uid": metadata.uid,
         "replicatedjob-name": job.name,
@@ -202,16 +207,16 @@ def _job_set_marks(layout: Layout, copy: Copy, restarts: int) -> dict[str, str]:
         "job-index": copy.number,
         "job-key": hashlib.sha1(key.encode(), usedforsecurity=False).hexdigest(),
         "restart-attempt": restarts,
-        "global-replicas": _copies(everyone),
-        "job-global-index": _copies(everyone[: everyone.index(copy.stage)]) + copy.number,
+        "global-replicas": _count_copies(stages),
+        "job-global-index": _count_copies(stages[: stages.index(copy.stage)]) + copy.number,
         "group-name": job.group_name,
-        "group-replicas": _copies(group),
-        "job-group-index": _copies(group[: group.index(copy.stage)]) + copy.number,
+        "group-replicas": _count_copies(group),
+        "job-group-index": _count_copies(group[: group.index(copy.stage)]) + copy.number,
     }
     if layout.coordinator:
-        marks["coordinator"] = layout.coordinator
-    return {JOB_SET_PREFIX + name: str(value) for name, value in marks.items()}
+        labels["coordinator"] = layout.coordinator
+    return {JOB_SET_PREFIX + name: str(value) for name, value in labels.items()}
 
 
-def _copies(stages: Sequence[Stage]) -> int:
-    return sum(each.written.replicas for each in stages)
+def _count_copies(stages: Sequence[Stage]) -> int:
+    return sum(stage.written.replicas for stage in stages)
