@@ -176,7 +176,8 @@ def test_restarts_in_place_are_summed_against_the_limit(limit, restarts, state):
 
 
 def test_replacements_pause_for_longer_each_time_and_count_against_the_limit():
-    world, pauses = pair("ExitCode", backoffLimit=4), []
+    world = pair("ExitCode", backoffLimit=4)
+    pauses = []
     for _ in range(4):
         wake_at = world.set("worker-0", exited(137)).settle().wake_at
         pauses.append((wake_at - world.now).total_seconds() if wake_at else 0)

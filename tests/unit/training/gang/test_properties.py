@@ -47,9 +47,9 @@ def disturb_sharply(world, chance):
         case "reap" if leaving:
             del world.pods[chance.choice(leaving)]
         case "tidy" if ended:
-            marks = {"deletionTimestamp": world.wait(1).now.isoformat()}
+            deletion = {"deletionTimestamp": world.wait(1).now.isoformat()}
             pod = world.pods[chance.choice(ended)]
-            pod["metadata"] = marks | pod["metadata"]
+            pod["metadata"] = deletion | pod["metadata"]
         case "flip" if policy.get("suspend") or chance.random() < 0.2:
             policy["suspend"] = not policy.get("suspend")
         case _:
@@ -57,15 +57,21 @@ def disturb_sharply(world, chance):
 
 
 def any_job(chance):
-    limit, policy = chance.randint(1, 3), chance.choice(["ExitCode", "ExitCode", "OnFailure", "Never"])
+    limit = chance.randint(1, 3)
+    policy = chance.choice(["ExitCode", "ExitCode", "OnFailure", "Never"])
     run_policy = {"backoffLimit": limit, "cleanPodPolicy": chance.choice(["", "", "None", "Running", "All"])}
     annotations = {"slipway.dev/restart": chance.choice(["gang", "replica"])}
     return World(job(Worker=role(3, policy), run_policy=run_policy, annotations=annotations))
 
 
 class Invariants:
+    """Remembers a job's history, and checks after each pass that nothing impossible has happened."""
+
     def __init__(self, world):
-        self._world, self._verdict, self._succeeded, self._made = world, None, set(), {}
+        self._world = world
+        self._verdict = None
+        self._succeeded = set()
+        self._made = {}
 
     def note_successes(self):
         """For a pass that sees the pods as they are. The third worker may be scaled away, and come back."""
@@ -122,7 +128,8 @@ def test_invariants_hold_under_any_history(seed):
 def test_invariants_hold_under_stale_reads_lost_replies_and_restarts(seed):
     chance = random.Random(seed)
     world = any_job(chance)
-    server, invariants = Server(world), Invariants(world)
+    server = Server(world)
+    invariants = Invariants(world)
     operator = Operator(server, chance)
     for step in range(400):
         if step % 50 == 0:

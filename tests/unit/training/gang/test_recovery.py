@@ -22,7 +22,7 @@ def attempts(world):
     return {pod["metadata"]["labels"]["slipway.dev/attempt"] for pod in world.pods.values()}
 
 
-SETBACKS = {
+ATTEMPT_FAILURES = {
     "an exit": lambda world: world.set("worker-1", exited(1)),
     "an eviction": lambda world: world.set("worker-1", evicted()),
     "a drain": lambda world: world.delete("job-worker-1"),
@@ -30,7 +30,7 @@ SETBACKS = {
 }
 
 
-@pytest.mark.parametrize("attempt_failure", SETBACKS.values(), ids=SETBACKS)
+@pytest.mark.parametrize("attempt_failure", ATTEMPT_FAILURES.values(), ids=ATTEMPT_FAILURES)
 @pytest.mark.parametrize("policy", ["Never", "OnFailure"])
 def test_one_replicas_end_restarts_all_once_when_the_old_ones_have_gone(attempt_failure, policy):
     world = under_way(GANG, policy).set("worker-0", exited(0))
@@ -52,7 +52,8 @@ def test_one_replicas_end_restarts_all_once_when_the_old_ones_have_gone(attempt_
 
 
 def test_restarts_pause_for_longer_each_time_and_stop_at_the_limit_even_across_a_suspension():
-    world, pauses = under_way(GANG, backoffLimit=3), []
+    world = under_way(GANG, backoffLimit=3)
+    pauses = []
     for _ in range(3):
         wake_at = world.set_all(exited(1)).settle().wake_at
         pauses.append((wake_at - world.now).total_seconds() if wake_at else 0)
@@ -151,7 +152,8 @@ def test_the_end_of_the_only_replica_that_logs_is_no_stall():
 
 
 def test_a_pod_that_nodes_keep_turning_away_is_paced_and_spends_no_retry():
-    world, pauses = started(job(Master=role(), run_policy={"backoffLimit": 1})), []
+    world = started(job(Master=role(), run_policy={"backoffLimit": 1}))
+    pauses = []
     turned_away = {"phase": "Failed", "reason": "NodeShutdown"}
     for status in (turned_away, turned_away, turned_away, evicted(), turned_away):
         failed_at = world.now
@@ -176,7 +178,8 @@ def test_a_main_container_that_ended_before_a_drain_counts_though_no_pass_saw_it
 
 
 def test_a_sidecars_failure_does_not_spoil_the_main_containers_success():
-    world, status = judged_by_main(), exited(1, "proxy")
+    world = judged_by_main()
+    status = exited(1, "proxy")
     status["containerStatuses"] += exited(0)["containerStatuses"]
     world.set("master-0", status).settle()
     assert world.state == "Succeeded"

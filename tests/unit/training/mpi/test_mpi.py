@@ -184,7 +184,8 @@ def test_a_launcher_that_waits_for_a_worker_that_is_lost_says_so():
 
 
 def test_the_v2beta1_deadline_leaves_out_the_wait_for_workers():
-    spec, policy = {"launcherCreationPolicy": "WaitForWorkersReady"}, {"activeDeadlineSeconds": 60}
+    spec = {"launcherCreationPolicy": "WaitForWorkersReady"}
+    policy = {"activeDeadlineSeconds": 60}
     world = started(mpi_job("v2beta1", spec=spec, run_policy=policy))
     world.wait(600).set_all(running("mpi")).settle()
     assert world.wait(59).settle().seconds_to_wake(world.now) == 1

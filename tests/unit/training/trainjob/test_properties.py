@@ -8,7 +8,9 @@ from tests.builders import conditions_of, evicted, exited, replicated, running, 
 from tests.unit.training.gang.test_properties import attempt_of
 from tests.unit.world import World
 
-FETCHER, LIMIT, RESTARTS = "model-initializer", 2, 1
+FETCHER = "model-initializer"
+LIMIT = 2
+RESTARTS = 1
 
 
 def any_trainjob(chance):
@@ -49,7 +51,9 @@ def disturb(world, chance):
 @pytest.mark.parametrize("seed", range(40))
 def test_invariants_hold_under_any_history(seed):
     chance = random.Random(seed)
-    world, made, verdict = any_trainjob(chance), set(), None
+    world = any_trainjob(chance)
+    made = set()
+    verdict = None
     for _ in range(150):
         disturb(world, chance)
         if chance.random() < 0.3:

@@ -92,10 +92,8 @@ def test_each_policy_tells_the_nodes_of_each_other(policy, trainer, variables):
 
 
 def test_the_trainer_and_the_patches_are_laid_over_the_runtime_in_order():
-    env, resources = (
-        [{"name": "A", "value": "runtime"}, {"name": "B", "value": "runtime"}],
-        {"limits": {"cpu": 8}},
-    )
+    env = [{"name": "A", "value": "runtime"}, {"name": "B", "value": "runtime"}]
+    resources = {"limits": {"cpu": 8}}
     pod = {
         "tolerations": [{"key": "old"}],
         "nodeSelector": {"zone": "a"},
@@ -209,10 +207,8 @@ def test_failed_pods_count_together_against_their_jobs_limit_and_evictions_do_no
     ],
 )
 def test_the_first_failure_rule_that_matches_decides(rules, attempts, ending):
-    world, seen = (
-        begun(training_runtime(never(), failurePolicy={"maxRestarts": 2, "rules": rules}), numNodes=2),
-        0,
-    )
+    world = begun(training_runtime(never(), failurePolicy={"maxRestarts": 2, "rules": rules}), numNodes=2)
+    seen = 0
     while seen < 6 and world.status["phase"] != "Failed":
         assert world.pods["job-node-0-0"]["metadata"]["labels"]["jobset.sigs.k8s.io/restart-attempt"] == str(
             seen
@@ -244,7 +240,7 @@ def test_any_one_target_can_decide_success_and_the_rest_are_stopped():
     world = begun(
         training_runtime(replicated(), helpers, successPolicy=policy, coordinator={"replicatedJob": "node"})
     )
-    marks = world.pods["job-helper-1-1"]["metadata"]["annotations"]
+    annotations = world.pods["job-helper-1-1"]["metadata"]["annotations"]
     names = (
         "job-index",
         "job-global-index",
@@ -253,7 +249,7 @@ def test_any_one_target_can_decide_success_and_the_rest_are_stopped():
         "group-replicas",
         "coordinator",
     )
-    assert [marks[f"jobset.sigs.k8s.io/{name}"] for name in names] == [
+    assert [annotations[f"jobset.sigs.k8s.io/{name}"] for name in names] == [
         "1",
         "2",
         "3",
