@@ -288,3 +288,15 @@ def test_an_earlier_releases_finished_job_is_not_stopped_before_its_logs_are_rea
     world.status["slipway"] = {"message": "succeeded", "startedAt": NOON.isoformat()}
     read_logs(world.wait(86400), last_line_at=world.now - timedelta(minutes=1))
     assert (world.stopped, world.summary.lingering) == ([], True)
+
+
+def test_a_success_is_plain_only_if_no_worker_is_awaited_or_had_to_be_stopped():
+    world = after_the_masters_success()
+    assert not world.summary.plain_success
+    world.set("worker-0", exited(0, at=NOON)).settle()
+    assert world.summary.plain_success
+
+    world = after_the_masters_success()
+    read_logs(world.wait(15 * MINUTES))
+    world.set("worker-0", exited(0, at=world.now)).settle()
+    assert (world.summary.settled, world.summary.plain_success) == (True, False)
