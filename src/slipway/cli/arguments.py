@@ -254,27 +254,7 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help=f"serves /healthz and /readyz {where.format(8081)}",
     )
-    add(
-        "--leader-elect",
-        nargs="?",
-        type=_boolean,
-        const=True,
-        default=False,
-        metavar="BOOL",
-        help="work only while holding a Lease",
-    )
-    add("--leader-election-id", default="slipway", metavar="NAME", help="the Lease's name (default slipway)")
-    add("--leader-election-namespace", metavar="NAME", help="default: the pod's, or the context's")
-    for flag, default, meaning in (
-        (
-            "--leader-elect-lease-duration",
-            "15s",
-            "a standby takes a Lease that was not renewed for this long",
-        ),
-        ("--leader-elect-renew-deadline", "10s", "a leader that could not renew for this long stops writing"),
-        ("--leader-elect-retry-period", "2s", "the time between renewals"),
-    ):
-        add(flag, type=_seconds, default=default, metavar="TIME", help=f"{meaning} (default {default})")
+    _add_leader_election(parser)
     add(
         "--disable-job-set-definition",
         action="store_true",
@@ -321,6 +301,31 @@ def _add_operator(parser: argparse.ArgumentParser) -> None:
             help=argparse.SUPPRESS,
         )
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
+
+
+def _add_leader_election(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--leader-elect",
+        nargs="?",
+        type=_boolean,
+        const=True,
+        default=False,
+        metavar="BOOL",
+        help="work only while holding a Lease",
+    )
+    add("--leader-election-id", default="slipway", metavar="NAME", help="the Lease's name (default slipway)")
+    add("--leader-election-namespace", metavar="NAME", help="default: the pod's, or the context's")
+    for flag, default, meaning in (
+        (
+            "--leader-elect-lease-duration",
+            "15s",
+            "a standby takes a Lease that was not renewed for this long",
+        ),
+        ("--leader-elect-renew-deadline", "10s", "a leader that could not renew for this long stops writing"),
+        ("--leader-elect-retry-period", "2s", "the time between renewals"),
+    ):
+        add(flag, type=_seconds, default=default, metavar="TIME", help=f"{meaning} (default {default})")
 
 
 def _always(value: str) -> Callable[[str], str]:

@@ -41,17 +41,17 @@ _EXTENDED_COLOUR = re.compile(rf"[34]8(?:;5;{_BYTE}|;2(?:;{_BYTE}){{3}}|:5:{_BYT
 
 
 def printable(text: str) -> str:
-    """For names and messages, where a control character is an oddity that the reader should see."""
+    """Show each control character as an escape. This is for names and messages, which should have none."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def printable_json(encoded: str) -> str:
-    """The same value. An encoder has to escape only the first 32 control characters."""
+    """Escape the control characters that a JSON encoder leaves as they are. The value stays the same."""
     return _CONTROL_THAT_JSON_ALLOWS.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded)
 
 
 def output_line(line: str, *, colours: bool) -> str:
-    """A line of a program's output as it was last drawn, with no sequence but those for colour and weight."""
+    """Return a program's line as a terminal would last show it, keeping only its colours and weights."""
     if not _CONTROL.search(line):
         return line
     # Each cell is a character, behind the styles that were set since the one before.
@@ -76,12 +76,13 @@ def output_line(line: str, *, colours: bool) -> str:
 
 
 def _kept_styles(parameters: str) -> str:
-    """The sequence that sets only the colours and weights among an SGR sequence's parameters, if any."""
+    """Rebuild a sequence that sets styles (SGR) with only its colours and weights. Empty if it has none."""
     kept = [style for style in _styles(parameters) if _is_colour_or_weight(style)]
     return f"\x1b[{';'.join(kept)}m" if kept else ""
 
 
 def _styles(parameters: str) -> Iterator[str]:
+    """Split the parameters into styles. An extended colour, such as 38;5;196, is one style."""
     codes = (code or "0" for code in parameters.split(";"))
     for code in codes:
         if code.lstrip("0") not in _EXTENDED_CODES:

@@ -16,8 +16,10 @@ async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[str]:
     drawn_at = -_REDRAW_SECONDS
     async for chunk in chunks:
         *parts, rest = _LINE_END.split(rest + chunk)
+        # The pattern captures, so the parts alternate between a line and its ending.
         for text, end in zip(parts[::2], parts[1::2], strict=True):
             if end == b"\r":
+                # A bare carriage return means that the line is about to be drawn again.
                 if not text or monotonic() - drawn_at < _REDRAW_SECONDS:
                     continue
                 drawn_at = monotonic()

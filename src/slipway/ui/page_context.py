@@ -104,6 +104,7 @@ class Form:
         return self.values.get(name, "")
 
     def mark(self, name: str, error: str) -> None:
+        """Record an error in a field. Only a field's first error is shown."""
         self.errors.setdefault(name, error)
 
     def mark_refusal(self, error: ApiError) -> None:
@@ -129,6 +130,7 @@ class Form:
 
 
 async def read_form(request: web.Request, verbatim: Sequence[str] = ()) -> Form:
+    """Read a posted form. Spaces around each value are dropped, except in the `verbatim` fields."""
     try:
         posted = await request.post()
     except (ValueError, LookupError):

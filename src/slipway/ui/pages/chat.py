@@ -95,6 +95,7 @@ async def ways_to_ask(context: PageContext, workload: Workload, summary: Summary
 
 
 async def _probe_model(context: PageContext, workload: Workload) -> WaysToAsk:
+    """Find out whether the model chats, by asking it for OpenAI's list of models."""
     if (await _protocol(context, workload)).startswith("grpc"):
         return WaysToAsk(request=await _prediction_request(context, workload))
     try:
@@ -112,6 +113,7 @@ async def _probe_model(context: PageContext, workload: Workload) -> WaysToAsk:
 
 
 async def _likely_request(context: PageContext, workload: Workload) -> str:
+    """Guess a request from the model's format, for a model that cannot be asked."""
     served = InferenceService.read(workload).served
     if served and served.model.model_format.name in _LANGUAGE_FORMATS:
         return _chat_request(workload, "/v1", workload.metadata.name)

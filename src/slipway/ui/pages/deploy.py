@@ -19,7 +19,7 @@ from slipway.api.kserve import (
 )
 from slipway.client.client import ApiError
 from slipway.errors import BlockedError, Problem
-from slipway.kube.objects import Json, RelatedObject, Workload
+from slipway.kube.objects import Json, RelatedObject, Resource, Workload
 from slipway.kube.rules import check_label_name
 from slipway.manifests.writer import dump_yaml
 from slipway.planning.observed import Observed
@@ -110,7 +110,7 @@ async def _answer(context: PageContext, form: Form) -> web.Response:
         except ApiError as error:
             form.mark_refusal(error)
     if previewing:
-        # It is too early to complain of what has not been typed.
+        # A preview shows no error for a field that is still empty.
         form.errors = {name: error for name, error in form.errors.items() if form[name]}
     chosen = choices.runtime_named(form["runtime"] or runtime)
     return context.render(
@@ -138,25 +138,35 @@ async def _choices(context: PageContext, namespace: str) -> Choices:
         asyncio.gather(*(if_allowed(cluster.list_all(kind, place, RelatedObject)) for kind, place in places)),
     )
     objects = {RUNTIME: list(runtimes.found), CLUSTER_RUNTIME: list(runtimes.found)}
-    for (kind, _), each in zip(places, found, strict=True):
-        objects.setdefault(kind, []).extend(each or ())
-    offers = [each for each in offers_of(runtimes.found) if not each.unusable]
-    accelerators = sorted({name for each in offers for name in each.accelerators}, reverse=True)
-    hardware = {name: Hardware(name, "Accelerators", accelerator=name) for name in accelerators}
-    for kind, keys in PROFILE_ANNOTATIONS.items():
-        for profile in (each for each in objects[kind] if each.spec.get("enabled", True)):
-            metadata = profile.metadata
-            title = profile.spec.get("displayName") or metadata.annotations.get(f"{ODH}display-name")
-            hardware[f"{kind.kind}/{metadata.namespace}/{metadata.name}"] = Hardware(
-                str(title or metadata.annotations.get(DISPLAY_NAME) or metadata.name),
-                f"{kind.kind.removesuffix('Profile')} profiles",
-                dict(zip(keys, (metadata.name, metadata.namespace), strict=True)),
-            )
+    for (kind, _), listed in zip(places, found, strict=True):
+        objects.setdefault(kind, []).extend(listed or ())
+    offers = [offer for offer in offers_of(runtimes.found) if not offer.unusable]
+    hardware = _hardware_choices(offers, objects)
     # Open Data Hub gives the same labels to connections that hold a URI or a registry, and no bucket.
-    buckets = [each for each in connections or () if each.bucket]
+    buckets = [connection for connection in connections or () if connection.bucket]
     settings = Settings(profile_namespace=shared)
     lookup = FetchedLookup((), namespace, settings, objects=objects)
     return Choices(offers, buckets, hardware, Observed(datetime.now(UTC), lookup, settings=settings))
+
+
+def _hardware_choices(
+    offers: Sequence[RuntimeOffer], objects: Mapping[Resource, Sequence[RelatedObject]]
+) -> dict[str, Hardware]:
+    """Return the accelerators that some runtime recommends and the enabled profiles, by their form values."""
+    accelerators = sorted({name for offer in offers for name in offer.accelerators}, reverse=True)
+    hardware = {name: Hardware(name, "Accelerators", accelerator=name) for name in accelerators}
+    for kind, (name_key, namespace_key) in PROFILE_ANNOTATIONS.items():
+        for profile in objects[kind]:
+            if not profile.spec.get("enabled", True):
+                continue
+            metadata = profile.metadata
+            title = profile.spec.get("displayName") or metadata.annotations.get(f"{ODH}display-name")
+            hardware[f"{kind.kind}/{metadata.namespace}/{metadata.name}"] = Hardware(
+                title=str(title or metadata.annotations.get(DISPLAY_NAME) or metadata.name),
+                group=f"{kind.kind.removesuffix('Profile')} profiles",
+                annotations={name_key: metadata.name, namespace_key: metadata.namespace},
+            )
+    return hardware
 
 
 def _check_fields(form: Form, choices: Choices) -> None:
@@ -233,11 +243,11 @@ def _ask_planner(form: Form, text: str, observed: Observed) -> tuple[str, list[P
     """Mark what the checker or the planner would refuse. Return the runtime to be used, and warnings."""
     bundle = checked(text)
     findings = bundle.findings + (bundle.check_references(observed) if form["format"] else [])
-    problems = [each.problem for each in findings]
-    for problem in (each for each in problems if not each.warning):
+    warnings = [finding.problem for finding in findings if finding.problem.warning]
+    errors = [finding.problem for finding in findings if not finding.problem.warning]
+    for problem in errors:
         name = next((_FIELDS[step] for step in _FIELDS if step in problem.path), "")
         form.mark(name, f"{problem.cause}; {problem.remedy}")
-    warnings = [each for each in problems if each.warning]
     if not bundle.workloads:
         return "", warnings
     _, workload = bundle.workloads[0]

@@ -31,6 +31,7 @@ async def follow(request: web.Request) -> web.StreamResponse:
 
 
 async def _batches(context: PageContext, workload: Workload, replica: str) -> AsyncGenerator[Json, None]:
+    """Yield the new lines a few times a second, and an empty batch now and then if there are none."""
     feed = Feed()
     sent_at = -float("inf")
     reader = asyncio.create_task(context.backend.tail_logs(workload, replica, feed))

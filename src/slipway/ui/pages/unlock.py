@@ -12,5 +12,5 @@ def page(request: web.Request, message: str) -> web.Response:
 
 
 def welcome(key: str) -> web.Response:
-    """For the link that `slipway ui` prints."""
+    """Answer the link that `slipway ui` prints, with a script that stores the key in the browser."""
     return render("unlock.html", key=key, message="the link is right")
