@@ -232,7 +232,9 @@ class ComponentState(Record, frozen=True):
     inputs: dict[str, str] = field(default_factory=dict)
     # While the Deployment keeps a template from before an upgrade: its digest, as the server has it.
     kept_template: str = ""
+    # These three keep the replicas through a change of autoscaler class. `serving.scaling` explains them.
     kept_replicas: int = 0
+    written_bounds: str = ""
     handed_over_replicas: int = 0
     port_change: PortChange | None = None
 

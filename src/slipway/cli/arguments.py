@@ -167,6 +167,7 @@ def _add_serving_settings(parser: argparse.ArgumentParser) -> None:
     add("--runtime-image", action="append", default=[], metavar="KEY=IMAGE", help="for a built-in runtime")
     add(
         "--ingress-domain",
+        type=_domain,
         default="",
         metavar="DOMAIN",
         help="give each service a host under it, and a route from outside (default: none)",
@@ -345,6 +346,13 @@ def _boolean(text: str) -> bool:
     if text not in ("true", "false"):
         raise argparse.ArgumentTypeError("must be true or false")
     return text == "true"
+
+
+def _domain(text: str) -> str:
+    label = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+    if text and not re.fullmatch(rf"{label}(\.{label})*", text):
+        raise argparse.ArgumentTypeError("write a DNS name in lower case, such as models.example.com")
+    return text
 
 
 def _namespace(text: str) -> str:

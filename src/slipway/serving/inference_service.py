@@ -10,6 +10,8 @@ from slipway.errors import FieldPath
 from slipway.kube.objects import AUTOSCALER_CLASS, Json, Workload
 
 ROLES = ("predictor", "transformer")
+CLUSTER_LOCAL = "cluster-local"
+EXPOSED = "exposed"
 _VISIBILITY = "networking.kserve.io/visibility"
 # Manifests that were written for Knative use its keys.
 _VISIBILITY_KEYS = (_VISIBILITY, "networking.knative.dev/visibility", "serving.knative.dev/visibility")
@@ -107,18 +109,27 @@ class InferenceService:
 
 
 def visibility_of(workload: Workload) -> str:
-    """The value of the visibility label.
+    """CLUSTER_LOCAL, EXPOSED, or empty if the service does not say.
 
-    `cluster-local` counts wherever it was put, even in an invalid spec, so that a slip exposes no model.
+    So that a slip exposes no model, any value but EXPOSED means CLUSTER_LOCAL, wherever it was put.
     """
-    places = [workload.metadata.labels, workload.metadata.annotations]
+    if any(value != EXPOSED for _, value in visibility_marks(workload)):
+        return CLUSTER_LOCAL
+    return workload.metadata.labels.get(_VISIBILITY, "")
+
+
+def visibility_marks(workload: Workload) -> Iterator[tuple[FieldPath, object]]:
+    """Each label or annotation about visibility that has a value. The spec need not be valid."""
+    places: dict[FieldPath, object] = {
+        ("metadata", "labels"): workload.metadata.labels,
+        ("metadata", "annotations"): workload.metadata.annotations,
+    }
     for role in ROLES:
         if isinstance(component := workload.spec.get(role), dict):
-            places += [component.get("labels", {}), component.get("annotations", {})]
-    for place in places:
-        if isinstance(place, dict) and any(place.get(key) == "cluster-local" for key in _VISIBILITY_KEYS):
-            return "cluster-local"
-    return workload.metadata.labels.get(_VISIBILITY, "")
+            places |= {("spec", role, group): component.get(group) for group in ("labels", "annotations")}
+    for path, marks in places.items():
+        if isinstance(marks, dict):
+            yield from (((*path, key), marks[key]) for key in _VISIBILITY_KEYS if marks.get(key))
 
 
 def component_names(service: str, spec: Json) -> list[str]:

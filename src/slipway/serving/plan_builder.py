@@ -32,7 +32,7 @@ from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event, Plan
 from slipway.serving.deployment import port_change
 from slipway.serving.deployment.children import ComponentChildren
 from slipway.serving.deployment.revisions import TemplateChange
-from slipway.serving.inference_service import ROLES, InferenceService, is_true
+from slipway.serving.inference_service import ROLES, InferenceService, entry_name, is_true
 from slipway.serving.routing import routes
 from slipway.serving.routing.hosts import ServiceHosts
 from slipway.serving.status import conditions
@@ -163,6 +163,13 @@ class PlanBuilder:
         self.warnings += routing.warnings
         self._hosts = routing.host_labels or self._hosts
         values["IngressReady"] = self._ingress_condition(routing, unready_role)
+        if unready_role and (address := self._earlier_address(service)):
+            values = {"PredictorReady": TRUE, "IngressReady": self._last_ingress_condition()}
+            if latest.reason in ("NotReady", "Deploying"):
+                message = f"an earlier spec answers until the new {unready_role} is ready: {latest.message}"
+                latest = ConditionValue("Unknown", "Deploying", message)
+            url = address if routing.url == routing.cluster_url else routing.url
+            routing = dataclasses.replace(routing, url=url, cluster_url=address)
 
         # The model's status describes the component that has crashed, or else the predictor.
         reported = next((each for each in health.values() if each.failure), health["predictor"])
@@ -201,6 +208,16 @@ class PlanBuilder:
         children = self._children(components, routing, is_serving=not unready_role, frozen=frozen)
         plan = self._finish(new, values, children, message)
         return dataclasses.replace(plan, wake_at=_next_wake(components, reported, observed.now))
+
+    def _earlier_address(self, service: InferenceService) -> str:
+        """The address of a predictor that still answers, though the newest spec sends requests elsewhere.
+
+        That is so after a transformer is added or the predictor is renamed. Otherwise this is empty.
+        """
+        name = entry_name(self._workload)
+        if not self.old.address or name == service.entry.name or not name.endswith("-predictor"):
+            return ""
+        return self.old.address.url if available_replicas(name, self._observed) else ""
 
     def _component_conditions(
         self, health: Mapping[str, ComponentHealth]

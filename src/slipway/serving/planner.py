@@ -7,18 +7,19 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from slipway.api.annotations import predecessor
-from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, service_spec_schema
+from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, ServiceStatus, service_spec_schema
 from slipway.errors import BlockedError, Problem
 from slipway.kube.objects import DEPLOYMENT, Workload
 from slipway.kube.validate import validate
 from slipway.planning.observed import Address, Lookup, Observed
 from slipway.planning.plan import Plan
-from slipway.serving.checks.annotations import unused_on_runtime
+from slipway.serving.checks.annotations import unused_on_runtime, unused_without_storage
 from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks.service import check_service
 from slipway.serving.deployment.children import ComponentChildren, build_children
 from slipway.serving.deployment.revisions import RecordingLookup, TemplateChange
 from slipway.serving.inference_service import InferenceService, implementations, is_true
+from slipway.serving.model_sources.attach import sources_of
 from slipway.serving.plan_builder import PlanBuilder
 from slipway.serving.pod import loopback
 from slipway.serving.pod.build import ComponentPod, build_pod, point_at_predictor
@@ -59,7 +60,13 @@ def build_pods(
             point_at_predictor(pod, service, str(host))
         if not observed.backend.has_pod_network:
             addresses[component.role] = loopback.localize(pod, observed.peers)
+    if not any(_has_storage(service, pod) for pod in pods):
+        pods[0].warnings.extend(unused_without_storage(service.annotations))
     return pods, addresses
+
+
+def _has_storage(service: InferenceService, pod: ComponentPod) -> bool:
+    return any(sources_of(service, pod.component, container) for container in pod.spec["containers"])
 
 
 def plan(workload: Workload, observed: Observed) -> Plan:
@@ -112,20 +119,20 @@ def _plan_running(workload: Workload, observed: Observed, builder: PlanBuilder) 
         builder.warnings += _runtime_warnings(runtime)
     builder.warnings += (warning for pod in pods for warning in pod.warnings)
     components = [build_children(service, pod, observed, builder.old, recorder.digests()) for pod in pods]
-    _refuse_canaries(components, observed)
+    _refuse_canaries(components, observed, builder.old)
     builder.warnings += (warning for children in components for warning in children.warnings)
     return builder.running(service, components, addresses)
 
 
-def _refuse_canaries(components: Sequence[ComponentChildren], observed: Observed) -> None:
+def _refuse_canaries(components: Sequence[ComponentChildren], observed: Observed, old: ServiceStatus) -> None:
     """Refuse an edit that asks for a canary. Traffic cannot be split, so it would get every request."""
     deployments = observed.children.get(DEPLOYMENT, {})
     for children in components:
         component = children.component
-        is_renamed = component.name not in deployments and any(
-            name.endswith(f"-{component.role}") for name in deployments
-        )
-        if component.wants_canary and (children.change is TemplateChange.EDIT or is_renamed):
+        # A component that is added or renamed would take over the requests of one that runs.
+        is_known = component.name in deployments or component.name in old.slipway.components
+        is_added = bool(deployments) and not is_known
+        if component.wants_canary and (children.change is TemplateChange.EDIT or is_added):
             raise BlockedError(
                 (*component.path, "canaryTrafficPercent"),
                 "traffic cannot be split, so the running model keeps all requests",

@@ -16,7 +16,7 @@ class Scaling:
     """How many replicas a component has. Changing only its autoscaler class takes none of them away."""
 
     component: Component
-    # How many it had when its class changed. That stands in for a minReplicas that was never written.
+    # How many it had when its class changed. It keeps them until minReplicas or maxReplicas is edited.
     kept_replicas: int = 0
     # How many class `none` left it with, until an autoscaler or a person first sets another number.
     handed_over_replicas: int = 0
@@ -31,11 +31,14 @@ class Scaling:
         replicas = live.spec.replicas
 
         kept = before.kept_replicas if old_class == new_class else replicas
-        has_bounds = "minReplicas" in component.written or (
-            new_class == "hpa" and component.options.max_replicas
-        )
-        if has_bounds or new_class not in ("hpa", "none"):
+        maximum = component.options.max_replicas
+        were_bounds_edited = before.written_bounds not in ("", written_bounds(component))
+        # With a maxReplicas, an autoscaler starts from the present number by itself.
+        needs_keeping = new_class == "none" or (new_class == "hpa" and not maximum)
+        if were_bounds_edited or not needs_keeping:
             kept = 0
+        elif maximum:
+            kept = min(kept, maximum)
 
         was_set_by_us = old_class == "none" or before.handed_over_replicas == replicas
         return cls(component, kept, replicas if was_set_by_us and new_class != "none" else 0)
@@ -72,11 +75,15 @@ class Scaling:
         return spec
 
     def warnings(self) -> Iterator[Problem]:
-        if self.kept_replicas > 1:
-            cause = (
-                f"is not set, so it keeps the {self.kept_replicas} replicas that it had under its last class"
-            )
-            yield Problem((*self.component.path, "minReplicas"), cause, "set it", warning=True)
+        if self.kept_replicas > max(self.component.options.min_replicas, 1):
+            cause = f"it keeps the {self.kept_replicas} replicas that it had under its last autoscaler class"
+            remedy = "edit minReplicas or maxReplicas to choose another number"
+            yield Problem((*self.component.path, "minReplicas"), cause, remedy, warning=True)
+
+
+def written_bounds(component: Component) -> str:
+    """minReplicas and maxReplicas as the user wrote them, as in "1-4". Status keeps it, to see an edit."""
+    return f"{component.written.get('minReplicas', '')}-{component.written.get('maxReplicas', '')}"
 
 
 def annotated_target(component: Component) -> int | None:

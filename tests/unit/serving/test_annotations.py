@@ -114,3 +114,19 @@ def test_a_pod_that_asks_to_be_scraped_says_so_in_prometheuss_words(theirs, mine
     assert "prometheus.io/scrape" not in world.children[SERVICE]["model-predictor"]["metadata"]["annotations"]
     assert made["prometheus.io/scrape"] == "true"
     assert made["prometheus.io/port"] + made["prometheus.io/path"] == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("serving.kserve.io/stop", "yes", "'yes' has no effect"),
+        ("serving.kserve.io/disable-auto-update", "1", "'1' has no effect"),
+        ("serving.kserve.io/storageSecretName", "keys", "names no storage"),
+        ("opendatahub.io/connection-path", "models/a", "names no storage"),
+        ("opendatahub.io/hardware-profile-namespace", "team", "without opendatahub.io/hardware-profile-name"),
+    ],
+)
+def test_a_known_annotation_that_can_do_nothing_here_gets_a_warning(key, value, words):
+    world = planned(service(containers=[{"image": "mine:1"}], annotations={key: value}))
+    (warning,) = warnings_of(world)
+    assert words in warning

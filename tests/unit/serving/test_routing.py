@@ -163,3 +163,12 @@ def test_no_two_services_share_a_host_or_a_routes_name(seed):
     assert len(set(hosts)) == len(names) == len(routes)
     assert all(re.fullmatch(r"[a-z0-9][-a-z0-9]{0,61}[a-z0-9]\.a\.test", host) for host in hosts)
     assert [host for each in cluster.manifests for host in cluster.hosts(each)] == hosts
+
+
+@pytest.mark.parametrize("value", ["Cluster-Local", "clusterlocal", "private"])
+def test_a_slip_in_the_visibility_label_exposes_nothing(value):
+    world = serving()
+    world.manifest["metadata"]["labels"] = {"networking.kserve.io/visibility": value}
+    world.settle()
+    assert (world.children[INGRESS], world.status["url"]) == ({}, INSIDE)
+    assert "so the service gets no route" in world.events[-1].message

@@ -47,18 +47,31 @@ def test_fixed_replicas_are_applied_until_someone_else_sets_a_number(kind):
         ("hpa", "none", {}, 4, None),
         ("external", "none", {}, 4, None),
         ("external", "hpa", {}, None, (4, 4)),
-        ("external", "none", {"minReplicas": 2}, 2, None),
+        ("external", "none", {"minReplicas": 2}, 4, None),
+        ("external", "none", {"minReplicas": 1, "maxReplicas": 3}, 3, None),
+        ("external", "hpa", {"minReplicas": 1}, None, (4, 4)),
         ("external", "hpa", {"maxReplicas": 6}, None, (1, 6)),
     ],
 )
-def test_a_new_class_keeps_the_replicas_unless_a_field_says_otherwise(
-    before, after, fields, replicas, bounds
-):
+def test_a_new_class_keeps_the_replicas_up_to_the_maximum(before, after, fields, replicas, bounds):
     world = ready(service(model(), annotations={CLASS: before}, **fields))
     deployment_of(world)["spec"]["replicas"] = 4
     world.manifest["metadata"]["annotations"] = {CLASS: after}
     world.settle()
     assert (deployment_of(world)["spec"].get("replicas"), bounds_of(world)) == (replicas, bounds)
+
+
+@pytest.mark.parametrize("in_the_same_edit", [False, True])
+def test_an_edit_of_the_bounds_ends_the_keeping(in_the_same_edit):
+    world = ready(service(model(), annotations={CLASS: "external"}, minReplicas=1))
+    deployment_of(world)["spec"]["replicas"] = 4
+    world.manifest["metadata"]["annotations"] = {CLASS: "none"}
+    if not in_the_same_edit:
+        world.settle()
+        assert "keeps the 4 replicas" in str(warnings_of(world))
+    world.manifest["spec"]["predictor"]["minReplicas"] = 2
+    world.settle()
+    assert (deployment_of(world)["spec"]["replicas"], warnings_of(world)) == (2, [])
 
 
 TARGETS = {

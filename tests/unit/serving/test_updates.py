@@ -178,6 +178,42 @@ def test_a_canary_leaves_the_running_model_all_requests_until_it_is_promoted(per
     assert world.children[DEPLOYMENT] != before[DEPLOYMENT]
 
 
+def add_a_transformer(world, **fields):
+    world.manifest["spec"]["transformer"] = {"containers": [{"image": "front:1"}], **fields}
+
+
+def test_a_transformer_that_is_added_as_a_canary_waits_too():
+    world = serving()
+    before = copy.deepcopy(world.children)
+    add_a_transformer(world, canaryTrafficPercent=10)
+    world.settle()
+    assert world.children == before
+
+
+@pytest.mark.parametrize(
+    ("edit", "successor"), [(add_a_transformer, "model-transformer"), (rename, "model-next-predictor")]
+)
+def test_a_service_stays_ready_at_its_address_until_its_new_entry_answers(edit, successor):
+    world = serving()
+    address = world.status["address"]
+    edit(world)
+    world.settle()
+    assert (states(world)["Ready"], states(world)["LatestDeploymentReady"]) == ("True", "Unknown")
+    assert world.status["address"] == address
+
+    world.children[DEPLOYMENT][successor]["status"] = {"availableReplicas": 1}
+    world.settle()
+    assert (states(world)["Ready"], successor in world.status["address"]["url"]) == ("True", True)
+
+
+def test_a_slow_load_is_not_called_timed_out_as_it_ends():
+    world = serving()
+    timed_out = {"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}
+    deployment_of(world)["status"] = {"replicas": 1, "conditions": [timed_out]}
+    world.settle()
+    assert condition_of(world.status, "Ready")["reason"] == "NotReady"
+
+
 def test_an_upgrade_is_not_taken_for_a_canary():
     assert states(upgrade(serving(canaryTrafficPercent=10)))["LatestDeploymentReady"] == "True"
 
@@ -250,6 +286,21 @@ def test_a_new_port_is_taken_up_at_once_if_nothing_answers_on_the_old():
     listen_on(world, 7001)
     world.set_all({"phase": "Running"}).settle()
     assert way_of(world) == (7001, None)
+
+
+@pytest.mark.parametrize("lost", ["before the edit", "after it"])
+def test_the_service_returns_to_an_old_pod_that_comes_back_before_any_new_one(lost):
+    world = two_pods_on_7000()
+    old_pod = world.pods["a"]
+    if lost == "before the edit":
+        world.pods.clear()
+    listen_on(world, 7001)
+    world.pods.clear()
+    roll_out(world, {"phase": "Running"}, "b")
+    world.pods["a"] = old_pod
+    world.settle()
+    assert way_of(world) == (7000, "a")
+    assert way_of(roll_out(world, running(MAIN), "b")) == (7001, "b")
 
 
 def test_recreate_is_obeyed_through_a_change_of_port():

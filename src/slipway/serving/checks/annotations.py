@@ -16,7 +16,7 @@ from slipway.api.kserve import (
     SCRAPE,
     STOP,
 )
-from slipway.errors import FieldPath, Problem, closest
+from slipway.errors import FieldPath, Problem, closest, quoted
 from slipway.kube.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
 from slipway.planning.plan import MAX_WARNINGS
 
@@ -37,7 +37,14 @@ _RECORDS = re.compile(
 _PROFILES = {key for keys in PROFILE_ANNOTATIONS.values() for key in keys}
 _ON_POD = {SCRAPE, "prometheus.kserve.io/port", "prometheus.kserve.io/path"}
 _ON_COMPONENT = _ON_POD | {AUTOSCALER_CLASS, SCALE_METRIC, SCALE_TARGET}
+_FOR_STORAGE = {
+    f"{KSERVE}storage-initializer-uid",
+    f"{KSERVE}storageSecretName",
+    f"{ODH}connection-path",
+    "storage.kserve.io/readonly",
+}
 _ON_SERVICE = {
+    *_FOR_STORAGE,
     *_ON_COMPONENT,
     *_PROFILES,
     AFTER.key,
@@ -45,12 +52,13 @@ _ON_SERVICE = {
     STOP,
     f"{KSERVE}deploymentMode",
     f"{KSERVE}gke-accelerator",
-    f"{KSERVE}storage-initializer-uid",
-    f"{KSERVE}storageSecretName",
-    f"{ODH}connection-path",
     f"{ODH}connections",
     "storage.kserve.io/ovms-auto-versioning",
-    "storage.kserve.io/readonly",
+}
+_SWITCHES = (FREEZE, SCRAPE, STOP)
+_NEEDS_ANOTHER = {
+    f"{ODH}accelerator-profile-namespace": f"{ODH}accelerator-name",
+    f"{ODH}hardware-profile-namespace": f"{ODH}hardware-profile-name",
 }
 # The dashboard notes on a runtime which profile it was deployed with.
 _ON_RUNTIME = _PROFILES | {LOCAL_COMMAND, f"{KSERVE}server-type"}
@@ -59,7 +67,17 @@ _METADATA = ("metadata", "annotations")
 
 
 def unused_on_service(annotations: Mapping[str, str]) -> Iterator[Problem]:
-    return _unused(annotations, _METADATA, _ON_SERVICE)
+    yield from _unused(annotations, _METADATA, _ON_SERVICE)
+    for key, needed in _NEEDS_ANOTHER.items():
+        if annotations.get(key) and needed not in annotations:
+            yield Problem((*_METADATA, key), f"has no effect without {needed}", "add that", warning=True)
+
+
+def unused_without_storage(annotations: Mapping[str, str]) -> Iterator[Problem]:
+    """For a service that fetches and mounts nothing."""
+    for key in sorted(_FOR_STORAGE & annotations.keys()):
+        cause = "has no effect, since the service names no storage"
+        yield Problem((*_METADATA, key), cause, "remove it", warning=True)
 
 
 def unused_on_component(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
@@ -82,6 +100,10 @@ def _unused(annotations: Mapping[str, str], path: FieldPath, honoured: Collectio
     )
     for key in islice(unused, MAX_WARNINGS):
         yield Problem((*path, key), "has no effect here", _remedy(key, honoured), warning=True)
+    for key in _SWITCHES:
+        if key in honoured and annotations.get(key, "false").lower() not in ("true", "false"):
+            cause = f"{quoted(annotations[key])} has no effect"
+            yield Problem((*path, key), cause, 'write "true" or "false"', warning=True)
 
 
 def _switches_off(key: str, value: str) -> bool:

@@ -9,7 +9,15 @@ from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import AUTOSCALER_CLASS, Json
 from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.serving.checks.annotations import unused_on_component, unused_on_service
-from slipway.serving.inference_service import Component, InferenceService, ServedModel, implementations
+from slipway.serving.inference_service import (
+    CLUSTER_LOCAL,
+    EXPOSED,
+    Component,
+    InferenceService,
+    ServedModel,
+    implementations,
+    visibility_marks,
+)
 from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
@@ -38,6 +46,7 @@ def _unsupported(spec: Json, path: FieldPath) -> Iterator[Problem]:
 def check_service(service: InferenceService) -> Iterator[Problem]:
     yield from _check_name(service)
     yield from _check_annotations(service)
+    yield from _check_visibility(service)
     yield from _unsupported(service.workload.spec, ("spec",))
     yield from _check_implementation(service)
     if service.served:
@@ -85,6 +94,13 @@ def _check_annotations(service: InferenceService) -> Iterator[Problem]:
             )
 
 
+def _check_visibility(service: InferenceService) -> Iterator[Problem]:
+    for path, value in visibility_marks(service.workload):
+        if value not in (CLUSTER_LOCAL, EXPOSED):
+            cause = f"{quoted(value)} is unknown, so the service gets no route"
+            yield _ignored(path, cause, f"write {CLUSTER_LOCAL} or {EXPOSED}, or remove it")
+
+
 def _check_autoscaler_class(annotations: Mapping[str, str], path: FieldPath) -> Iterator[Problem]:
     value = annotations.get(AUTOSCALER_CLASS, "hpa")
     where = (*path, AUTOSCALER_CLASS)
@@ -98,7 +114,7 @@ def _check_canary(component: Component) -> Iterator[Problem]:
     if component.wants_canary:
         yield _ignored(
             (*component.path, "canaryTrafficPercent"),
-            "traffic cannot be split, so a running model keeps all requests and edits to it wait",
+            "traffic cannot be split, so edits to a running model wait, and one that starts gets it all",
             "to roll an edit out, remove this or write 100",
         )
 

@@ -17,7 +17,7 @@ from slipway.serving.deployment.revisions import TemplateChange
 from slipway.serving.inference_service import Component, InferenceService
 from slipway.serving.pod.build import ComponentPod
 from slipway.serving.ports import service_ports
-from slipway.serving.scaling import Scaling
+from slipway.serving.scaling import Scaling, written_bounds
 from slipway.serving.status import health
 
 
@@ -87,7 +87,7 @@ def build_children(
     if live and spec["strategy"]["type"] == "RollingUpdate":
         target = PortChange(ports, (revision,))
         step = port_change.next_step(before.port_change, live, live_pods, target, observed.now)
-    if step:
+    if step and port_change.has_ready_pods(step, live_pods):
         ports = step.ports
         selector = selector | port_change.selector_during(step, live_pods)
         spec |= port_change.deployment_fields_during(step, revision, observed.now)
@@ -108,6 +108,7 @@ def build_children(
         state=replace(
             state,
             kept_replicas=scaling.kept_replicas,
+            written_bounds=written_bounds(component),
             handed_over_replicas=scaling.handed_over_replicas,
             port_change=step,
         ),

@@ -23,7 +23,7 @@ _TIME_TO_SPREAD = timedelta(seconds=10)
 def next_step(
     before: PortChange | None, live: Deployment, pods: Sequence[Pod], target: PortChange, now: datetime
 ) -> PortChange | None:
-    """The ports and pod revisions that the Service is pinned to, or None if it selects all its pods.
+    """The ports and pod revisions that the Service should lead to, or None if no change is under way.
 
     `before` is the last pass's answer, and `target` is where the Service must end up.
     """
@@ -31,19 +31,26 @@ def next_step(
         ports = service_ports(live.template["spec"], live.metadata.name)
         if _for_requests(ports) <= _for_requests(target.ports):
             return None
-        before = PortChange(ports, tuple(sorted({pod.revision for pod in pods if pod.ready})))
-    if all(pod.revision in target.revisions for pod in pods):
-        # The last old pod has gone, so the change is over.
-        return None
+        revisions = {pod.revision for pod in pods if pod.ready} or {live.revision}
+        before = PortChange(ports, tuple(sorted(revisions)))
     old_pods = _ready_among(pods, before)
     new_pods = _ready_among(pods, target)
+    if new_pods and all(pod.revision in target.revisions for pod in pods):
+        # The last old pod has gone, so the change is over.
+        return None
     if new_pods and set(target.revisions) <= set(before.revisions):
         # The Service leads to the new pods already.
         return replace(target, moved_at=before.moved_at)
     if new_pods and len(new_pods) >= min(len(old_pods), live.spec.replicas):
         # Enough new pods are ready to take all the requests.
         return replace(target, moved_at=whole_seconds(now))
-    return before if old_pods else None
+    # Even if no old pod is ready now: one that was evicted or has crashed may be back before any new one.
+    return before
+
+
+def has_ready_pods(change: PortChange, pods: Sequence[Pod]) -> bool:
+    """Whether there is anything to pin the Service to."""
+    return bool(_ready_among(pods, change))
 
 
 def selector_during(change: PortChange, pods: Sequence[Pod]) -> dict[str, str]:

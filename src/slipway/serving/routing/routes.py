@@ -20,7 +20,7 @@ from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
 from slipway.serving.deployment.children import ComponentChildren
 from slipway.serving.deployment.metadata import inheritable
-from slipway.serving.inference_service import InferenceService, visibility_of
+from slipway.serving.inference_service import CLUSTER_LOCAL, EXPOSED, InferenceService, visibility_of
 from slipway.serving.routing.hosts import ServiceHosts, assign_labels
 
 _ROUTE_TIMEOUT = "haproxy.router.openshift.io/timeout"
@@ -51,7 +51,7 @@ def _cluster_url(service: InferenceService, name: str, settings: Settings) -> st
 def public_domain(workload: Workload, settings: Settings) -> str:
     """Empty unless the service has hosts outside the cluster."""
     internal = ("svc.cluster.local", f"svc.{settings.cluster_domain}")
-    if visibility_of(workload) == "cluster-local" or settings.ingress_domain in internal:
+    if visibility_of(workload) == CLUSTER_LOCAL or settings.ingress_domain in internal:
         return ""
     if settings.gateway:
         return settings.ingress_domain or _DOMAIN_ON_A_GATEWAY
@@ -61,7 +61,7 @@ def public_domain(workload: Workload, settings: Settings) -> str:
 def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
     """The kind of object that should expose the service, or None if none should."""
     settings = observed.settings
-    if visibility_of(workload) == "exposed" and observed.lookup.has_resource(ROUTE):
+    if visibility_of(workload) == EXPOSED and observed.lookup.has_resource(ROUTE):
         return ROUTE
     if not public_domain(workload, settings) or not settings.creates_ingress:
         return None
@@ -97,7 +97,7 @@ def route(
 
     if kind == ROUTE:
         return _openshift_route(routing, service, components, observed)
-    if visibility_of(workload) == "exposed":
+    if visibility_of(workload) == EXPOSED:
         path = ("metadata", "labels", "networking.kserve.io/visibility")
         routing.warnings.append(
             Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)

@@ -218,7 +218,8 @@ def _why_not_ready(
     if pod := next((pod for pod in pods if not pod.ready), None):
         return ConditionValue("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")
     for condition in status.conditions:
-        if condition.type == "Progressing" and condition.status == "False":
+        # If there are pods, all are ready, and the Deployment's status has yet to catch up with that.
+        if condition.type == "Progressing" and condition.status == "False" and not pods:
             return ConditionValue("False", condition.reason, condition.message)
     return ConditionValue(
         "False", "NotReady", f"the Deployment {goal.component.name} has too few available pods"
