@@ -54,7 +54,7 @@ class Convergence:
         deletions = {}
         for resource, cache in self.caches.items():
             leftovers = cache.children_of_namesakes(self.workload.kind, self.workload.metadata)
-            if writes := self._deletions(resource, leftovers):
+            if leftovers and (writes := self._deletions(resource, leftovers)):
                 deletions[resource] = writes
         # If our cache is behind, this workload is the earlier one, and those children are its successor's.
         if deletions and await self.writer.workload_still_exists():
@@ -64,8 +64,9 @@ class Convergence:
     async def _delete_unwanted(self, desired: Sequence[DesiredChild], observed: ChildrenByKind) -> None:
         wanted = {(child.resource, child.name) for child in desired}
         for resource in reversed(list(self.caches)):
-            unwanted = (child for name, child in observed[resource].items() if (resource, name) not in wanted)
-            await self.batches.send(WriteVerb.DELETE, resource, self._deletions(resource, unwanted))
+            unwanted = [child for name, child in observed[resource].items() if (resource, name) not in wanted]
+            if unwanted:
+                await self.batches.send(WriteVerb.DELETE, resource, self._deletions(resource, unwanted))
 
     def _deletions(self, resource: Resource, children: Iterable[Child]) -> list[ChildWrite]:
         already_deleted = self.caches[resource].deleting
