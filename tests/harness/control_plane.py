@@ -14,10 +14,13 @@ import trustme
 from tests.harness import downloads
 from tests.harness.cluster import Cluster
 from tests.harness.daemons import Daemons, free_port
+from tests.harness.direct_reads import read_directly
 from tests.harness.isolation import isolate_environment
 
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_ADDRESS = "10.96.0.1"
+# At /api and /apis, the first type gives every resource in one answer. Other paths fall back on the second.
+ACCEPTED_TYPES = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 
 
 class ControlPlane(Cluster):
@@ -53,6 +56,9 @@ class ControlPlane(Cluster):
             "PATH": os.environ["PATH"].replace(os.pathsep, f"{os.pathsep}{self._programs}{os.pathsep}", 1),
             "KUBECACHEDIR": str(self.folder / "kubectl-cache"),
         }
+
+    def get(self, *args: object) -> Any:
+        return read_directly(self._fetch_json, args) or super().get(*args)
 
     def stop_apiserver(self) -> None:
         """Kills it, so that clients see their connections break."""
@@ -179,13 +185,23 @@ class ControlPlane(Cluster):
         self._daemons.start(program, self._programs / program, *flags)
 
     def _answers(self, path: str) -> bool:
+        return self._fetch(path) is not None
+
+    def _fetch_json(self, path: str) -> Any:
+        body = self._fetch(path)
+        return None if body is None else json.loads(body)
+
+    def _fetch(self, path: str) -> bytes | None:
+        """The body of the API server's answer, or None unless its status is 200."""
         context = ssl.create_default_context(cafile=self.ca_file)
         connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=context, timeout=5)
+        headers = {"Authorization": f"Bearer {self.token}", "Accept": ACCEPTED_TYPES}
         try:
-            connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
-            return connection.getresponse().status == 200
+            connection.request("GET", path, headers=headers)
+            response = connection.getresponse()
+            return response.read() if response.status == 200 else None
         except (OSError, http.client.HTTPException):
-            return False
+            return None
         finally:
             connection.close()
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.harness import CHECKOUT
+from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
 from tests.harness.waiting import eventually
 
@@ -40,6 +41,17 @@ def test_a_service_account_has_a_token_and_no_rights(control_plane: ControlPlane
     token = control_plane.kubectl("create", "token", "default").stdout
     refusal = control_plane.kubectl("get", "pods", f"--token={token}", check=False).stderr
     assert 'User "system:serviceaccount:default:default" cannot list' in refusal
+
+
+def test_a_direct_read_gives_what_kubectl_does(control_plane: ControlPlane, monkeypatch):
+    control_plane.kubectl("create", "serviceaccount", "direct", "-n", "kube-public")
+    reads = [("sa/direct", "-n", "kube-public"), ("namespace/default",), ("clusterrole/cluster-admin",)]
+    expected = [Cluster.get(control_plane, *arguments) for arguments in reads]
+    roles = Cluster.get(control_plane, "roles", "-n", "kube-public")["items"]
+
+    monkeypatch.delattr(Cluster, "kubectl")
+    assert [control_plane.get(*arguments) for arguments in reads] == expected
+    assert control_plane.get("roles", "-n", "kube-public")["items"] == roles
 
 
 def test_daemons_and_their_folder_go_when_their_owner_is_killed():
