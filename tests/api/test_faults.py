@@ -328,7 +328,14 @@ def test_an_invalid_job_and_an_enormous_one_delay_no_other_and_still_answer(team
     team.kubectl("delete", "--raw", f"/api/v1/namespaces/{team.namespace}/pods")
 
 
-@pytest.mark.parametrize("news", ["suspended", "deleted", "a pod fails"])
+@pytest.mark.parametrize(
+    "news",
+    [
+        "suspended",
+        pytest.param("deleted", marks=pytest.mark.slow),
+        pytest.param("a pod fails", marks=pytest.mark.slow),
+    ],
+)
 async def test_a_long_pass_ends_on_news_without_waiting_for_its_time_to_run_out(team, monkeypatch, news):
     monkeypatch.setattr("slipway.operator.write_batches._SECONDS_PER_PASS", math.inf)
     team.apply(job(Worker=role(MAX_REPLICAS, "Never"), annotations={"slipway.dev/services": "shared"}))

@@ -75,6 +75,7 @@ def test_slipway_install(project: Project):
     assert "Succeeded" in project.conditions("job")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "path"), [("-f", "slipway.yaml"), ("-k", "kustomize/base")])
 def test_kubectl_apply(project: Project, flag: str, path: str):
     project.cluster.kubectl("apply", flag, CHECKOUT / "deploy" / path)
@@ -125,6 +126,7 @@ def test_helm_installs_and_then_upgrades_under_a_running_job(
         packagers.helm("uninstall", "slipway", on=cluster)
 
 
+@pytest.mark.slow
 def test_the_rhoai_overlay_as_openshift_would_run_it(project: Project, packagers: Packagers, tmp_path: Path):
     cluster = project.cluster
     home = Project(project.cluster, "opendatahub")

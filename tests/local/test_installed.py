@@ -28,7 +28,7 @@ def repository(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_slipway_runs_a_job(source: str, repository: Path, wheelhouse: Path, tmp_path: Path):
     pip = [sys.executable, "-m", "pip"]
     offline = ["--no-index", f"--find-links={wheelhouse}", "--no-cache-dir"]
