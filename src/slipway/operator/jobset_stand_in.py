@@ -29,7 +29,7 @@ class _Version(Record, frozen=True):
     schema: _Schema = _Schema()
 
 
-class _Spec(Record, frozen=True):
+class _DefinitionSpec(Record, frozen=True):
     versions: tuple[_Version, ...]
 
 
@@ -39,7 +39,7 @@ class _Metadata(LabelledMetadata, frozen=True):
 
 class _Definition(Record, frozen=True):
     metadata: _Metadata
-    spec: _Spec
+    spec: _DefinitionSpec
 
     @property
     def is_stand_in(self) -> bool:

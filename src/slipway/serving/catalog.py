@@ -52,7 +52,7 @@ class _Dashboard(Record, frozen=True):
     type: str
 
 
-class _Entry(_Server, frozen=True):
+class _CatalogEntry(_Server, frozen=True):
     """One runtime in runtimes.yaml."""
 
     title: str
@@ -73,9 +73,9 @@ class _Entry(_Server, frozen=True):
 
 
 @cache
-def _entries() -> dict[str, _Entry]:
+def _entries() -> dict[str, _CatalogEntry]:
     text = files(__package__).joinpath("runtimes.yaml").read_bytes()
-    return msgspec.convert(yaml.load(text, yaml.CSafeLoader), dict[str, _Entry])
+    return msgspec.convert(yaml.load(text, yaml.CSafeLoader), dict[str, _CatalogEntry])
 
 
 @cache
@@ -122,7 +122,7 @@ def templates(images: Mapping[str, str], namespace: str) -> Iterator[Json]:
             }
 
 
-def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> Json:
+def _runtime(kind: str, name: str, entry: _CatalogEntry, images: Mapping[str, str]) -> Json:
     annotations = {
         "openshift.io/display-name": entry.title,
         f"{ODH}recommended-accelerators": json.dumps(entry.accelerators),
@@ -156,7 +156,7 @@ def _runtime(kind: str, name: str, entry: _Entry, images: Mapping[str, str]) -> 
     return {"apiVersion": RUNTIME.api_version, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _formats(entry: _Entry, formats: tuple[str, ...], *, auto_select: bool) -> Iterator[Json]:
+def _formats(entry: _CatalogEntry, formats: tuple[str, ...], *, auto_select: bool) -> Iterator[Json]:
     for name, *versions in map(str.split, formats):
         for version in versions or [""]:
             yield _without_nones(
