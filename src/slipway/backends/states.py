@@ -19,6 +19,9 @@ def shown_summary(
         return summary._replace(state=State.INTERRUPTED, message=abandoned, url="")
     if show_deletion and workload.metadata.deletion_timestamp:
         return summary._replace(state=State.DELETING)
+    if run_is_over and summary.lingering:
+        message = "its lead had succeeded, but `slipway run` ended before its other replicas did"
+        return summary._replace(state=State.INTERRUPTED, message=message)
     is_final = summary.finished or summary.failed or summary.state is State.UNREADABLE
     if run_is_over and not is_final:
         # Stopping is the normal end of a service that was answering.

@@ -43,6 +43,7 @@ class LocalSession:
     _runners: dict[_Key, Runner] = field(default_factory=dict)
     # By the workload's UID.
     _tasks: dict[str, asyncio.Task[Outcome]] = field(default_factory=dict)
+    _noted: set[str] = field(default_factory=set)
     _cleanup: ExitStack = field(default_factory=ExitStack)
 
     def start(self) -> list[tuple[Run, Workload]]:
@@ -101,10 +102,13 @@ class LocalSession:
         if runner := self._runners.get(key):
             # It counts as running until its last process has gone, and with it the last write to a claim.
             return runner.summary() if runner.over else Summary(State.RUNNING, "", "")
-        for _, workload in reversed(Store(self.folder).runs(self.watcher.note)):
-            if kind in KINDS and _key(workload) == key:
-                return summarize(workload)
-        return None
+        workload = Store(self.folder).newest_run(kind, namespace, name, self._note_once)
+        return summarize(workload) if workload and kind in KINDS else None
+
+    def _note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.watcher.note(text)
 
     def _note_differences_from_a_cluster(self, preflight: Preflight) -> None:
         note = self.watcher.note

@@ -83,6 +83,22 @@ class Store:
                 on_damage(f"passing over {file.parent}: {error}")
         return runs
 
+    def newest_run(
+        self, kind: str, namespace: str, name: str, on_damage: Callable[[str], None]
+    ) -> Workload | None:
+        """Return the workload as its newest run left it. If that run is damaged, no older one stands in."""
+        for folder in sorted(self.root.glob("runs/*"), reverse=True):
+            if Run(folder).workload_name != name:
+                continue
+            try:
+                workload = _read_workload(folder / "workload.json")
+            except (OSError, ValueError) as error:
+                on_damage(f"the outcome of {folder} is unknown: {error}")
+                return None
+            if workload.kind == kind and workload.metadata.namespace == namespace:
+                return workload
+        return None
+
 
 def _read_workload(path: Path) -> Workload:
     with _open_file(path) as file:
@@ -114,6 +130,11 @@ class Run:
     """The record of one run, for reading. A run whose log is lost reads as if it had written nothing."""
 
     folder: Path
+
+    @property
+    def workload_name(self) -> str:
+        """From the folder's name, STAMP-NAME-UID, so it is known even if the record is damaged."""
+        return self.folder.name.partition("-")[2].rpartition("-")[0]
 
     def log_error(self) -> str:
         """Why the log cannot be read. Empty if it can."""

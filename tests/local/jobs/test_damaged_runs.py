@@ -59,7 +59,7 @@ def damaged(folder, monkeypatch):
     store = shutil.copytree(STORED, folder.path / ".slipway")
     (sound,) = (store / "runs").iterdir()
     for name, damage in DAMAGE.items():
-        run = shutil.copytree(sound, sound.with_name(f"{sound.name}-{name}"))
+        run = shutil.copytree(sound, sound.with_name(f"{sound.name.partition('-')[0]}-{name}-0000"))
         edited(metadata={"name": name, "uid": name})(run)
         damage(run)
     (store / "format").write_bytes(b"\xff")
@@ -97,3 +97,15 @@ def test_a_job_that_comes_after_a_damaged_run_is_refused_without_a_traceback(dam
         job(Master=role(script="true"), annotations={"slipway.dev/after": f"{kind}/status-mistyped"})
     )
     assert (result.returncode, "Traceback" in result.stderr) == (2, False)
+
+
+def test_an_older_success_does_not_stand_in_for_a_damaged_run(folder):
+    first = job(Master=role(script="true"))
+    assert [folder.run(first).returncode for _ in range(2)] == [0, 0]
+    second = job(Master=role(script="true"), annotations={"slipway.dev/after": "PyTorchJob/job"})
+    second["metadata"]["name"] = "second"
+    assert folder.run(second).returncode == 0
+
+    max(folder.path.glob(".slipway/runs/*-job-*/workload.json")).write_text("{")
+    result = folder.run(second)
+    assert (result.returncode, result.stderr.count("is unknown")) == (2, 1)
