@@ -115,7 +115,7 @@ def checked_key(given: str) -> str:
     return key
 
 
-async def discover(opener: Opener, name: str, api_key: str) -> tuple[str, str]:
+async def discover(opener: Opener, name: str, api_key: str = "") -> tuple[str, str]:
     """Return the prefix of OpenAI's routes, and the name by which the server knows its model."""
     for prefix in _PREFIXES:
         if models := await _list_models(opener, prefix, api_key):
