@@ -21,7 +21,7 @@ from typing import Any
 
 from playwright.sync_api import expect
 
-from tests.api.operator import Operator
+from tests.api.operator import OperatorProcess
 from tests.builders import job, role
 from tests.e2e.jobs import UNTIL_TOLD
 from tests.e2e.project import Project
@@ -84,7 +84,7 @@ def add_jobs(plane: ControlPlane, count: int) -> None:
     roles = {"Master": role(**container), "Worker": role(3, **container)}
     for number in range(count):
         ask_server(plane, JOBS, job(name=f"job-{number}", run_policy={"suspend": True}, **roles))
-    operator = Operator(plane.kubeconfig, plane.folder / "operator.json")
+    operator = OperatorProcess(plane.kubeconfig, plane.folder / "operator.json")
     try:
         eventually(lambda: ask_server(plane, JOBS).count(b"PyTorchJobSuspended") == count, 300, interval=3)
     finally:

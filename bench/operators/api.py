@@ -54,7 +54,7 @@ async def at_rate(rate: float, action: Callable[[T], Awaitable[object]], items: 
             tasks.create_task(action(item))
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
+class _WatchedMetadata(msgspec.Struct, rename="camel"):
     name: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -66,22 +66,22 @@ class _Condition(msgspec.Struct):
     status: str
 
 
-class _Status(msgspec.Struct):
+class _WatchedStatus(msgspec.Struct):
     conditions: list[_Condition] | None = None
 
 
 class WatchedObject(msgspec.Struct):
     """The few fields of a watched object that the benchmark reads."""
 
-    metadata: _Metadata
-    status: _Status | None = None
+    metadata: _WatchedMetadata
+    status: _WatchedStatus | None = None
 
     def holds(self, condition: str) -> bool:
         conditions = (self.status and self.status.conditions) or ()
         return any((each.type, each.status) == (condition, "True") for each in conditions)
 
 
-class _Change(msgspec.Struct):
+class _WatchedChange(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
@@ -181,7 +181,7 @@ class Api:
                 async for chunk in response.content.iter_any():
                     *lines, rest = (rest + chunk).split(b"\n")
                     for line in lines:
-                        change = msgspec.json.decode(line, type=_Change)
+                        change = msgspec.json.decode(line, type=_WatchedChange)
                         if change.type == "ERROR":
                             raise RuntimeError(f"the watch of {path} failed: {line.decode()}")
                         seen = msgspec.json.decode(change.object, type=WatchedObject)

@@ -6,7 +6,7 @@ import pytest
 from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, OPENSHIFT_TEMPLATE
 from slipway.kube.objects import HTTP_ROUTE, ROUTE
 from slipway.training.gang.pod_groups import GROUPS
-from tests.api.operator import Operator, write_kubeconfig
+from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
 from tests.api.use_of_rights import note_requests
 from tests.harness.commands import run
@@ -77,7 +77,7 @@ def start_operator(plane, operator_token, team, tmp_path, request):
         name = tmp_path / f"operator-{len(started)}"
         kubeconfig = write_kubeconfig(name.with_suffix(".json"), cluster, user or {"token": operator_token})
         started.append(
-            Operator(
+            OperatorProcess(
                 kubeconfig, name.with_suffix(".log"), f"--namespace={namespace}", "--log-level=debug", *flags
             )
         )

@@ -28,7 +28,7 @@ def write_kubeconfig(path: Path, cluster: dict, user: dict, namespace: str = "sl
     return path
 
 
-class Operator:
+class OperatorProcess:
     """A running `slipway operator`, whose log, metrics and health a test can read."""
 
     def __init__(self, kubeconfig: Path, log: Path, *flags: str) -> None:
@@ -50,7 +50,7 @@ class Operator:
             assert self.process.poll() is None, self._log.read_text()
             return error.code if isinstance(error, urllib.error.HTTPError) else 0, ""
 
-    def ready(self) -> "Operator":
+    def ready(self) -> "OperatorProcess":
         eventually(lambda: self.answer("/readyz")[0] == 200, 60, what="the operator to be ready")
         return self
 

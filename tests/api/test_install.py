@@ -9,7 +9,7 @@ import pytest
 from slipway.api.platform import DATA_SCIENCE_CLUSTER
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.names import title
-from tests.api.operator import Operator, write_kubeconfig
+from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
 from tests.builders import job, role, running
 from tests.harness import CHECKOUT
@@ -278,7 +278,7 @@ def test_on_openshift_editors_get_routes_and_viewers_only_look(cluster, packager
     deployment = cluster.get("deployment/kubeflow-training-operator", "-n", "opendatahub")
     flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
     kubeconfig = kubeconfig_of(cluster, "opendatahub", "slipway", tmp_path / "kubeconfig")
-    operator = Operator(kubeconfig, tmp_path / "log", *flags)
+    operator = OperatorProcess(kubeconfig, tmp_path / "log", *flags)
     try:
         (predictor,) = (name for name in team.pods(2) if name.startswith("model-"))
         team.report(running("kserve-container"), predictor)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from slipway.api.jobset_stand_in import JOB_SETS
-from tests.api.operator import Operator, write_kubeconfig
+from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
 from tests.harness.commands import run
 from tests.harness.control_plane import ControlPlane
@@ -39,7 +39,7 @@ def start_operator(cluster, tmp_path):
         token = cluster.kubectl("create", "token", NAME, "-n", NAMESPACE).stdout.strip()
         server = {"server": cluster.url, "certificate-authority": str(cluster.ca_file)}
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server, {"token": token})
-        started.append(Operator(kubeconfig, tmp_path / "log", ONLY_TRAINER))
+        started.append(OperatorProcess(kubeconfig, tmp_path / "log", ONLY_TRAINER))
         return started[-1].ready()
 
     yield start

@@ -16,7 +16,7 @@ from slipway.registry.kinds import CONTROLLED, DEFINITIONS
 from slipway.training.kubeflow.framework import JOB_NAME_LABEL
 from slipway.training.kubeflow.kind import KubeflowKind
 from slipway.training.kubeflow.translation import Translation
-from tests.api.operator import Operator, write_kubeconfig
+from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.builders import job, model, role, running, runtime, service
 from tests.harness.waiting import eventually
 from tests.odd_objects import (
@@ -168,7 +168,7 @@ def test_a_planner_that_crashes_says_so_on_the_object_and_deletes_nothing(team, 
     cluster = {"server": team.plane.url, "certificate-authority": str(team.plane.ca_file)}
     kubeconfig = write_kubeconfig(tmp_path / "config", cluster, {"token": operator_token})
     # The fixture's operators may log no error.
-    operator = Operator(kubeconfig, tmp_path / "log", f"--namespace={team.namespace}")
+    operator = OperatorProcess(kubeconfig, tmp_path / "log", f"--namespace={team.namespace}")
     try:
         team.apply(job(Master=role()))
         team.pods(1)

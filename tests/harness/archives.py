@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Link:
+class ArchiveLink:
     """A member of an archive that is a symbolic or hard link."""
 
     target: str
@@ -18,10 +18,10 @@ class Link:
 
 
 # A member is a file's bytes, a link, or None for a folder.
-Members = Mapping[str, bytes | Link | None] | Iterable[tuple[str, bytes | Link | None]]
+Members = Mapping[str, bytes | ArchiveLink | None] | Iterable[tuple[str, bytes | ArchiveLink | None]]
 
 
-def _pairs(members: Members) -> Iterable[tuple[str, bytes | Link | None]]:
+def _pairs(members: Members) -> Iterable[tuple[str, bytes | ArchiveLink | None]]:
     return members.items() if isinstance(members, Mapping) else members
 
 
@@ -30,7 +30,7 @@ def tar_of(members: Members, compression: str = "gz") -> bytes:
     with tarfile.open(fileobj=packed, mode=f"w:{compression}") as archive:
         for name, member in _pairs(members):
             entry = tarfile.TarInfo(name)
-            if isinstance(member, Link):
+            if isinstance(member, ArchiveLink):
                 entry.type = tarfile.LNKTYPE if member.hard else tarfile.SYMTYPE
                 entry.linkname = member.target
             elif member is None:
@@ -46,9 +46,9 @@ def zip_of(members: Members) -> bytes:
     with zipfile.ZipFile(packed, "w") as archive:
         for name, member in _pairs(members):
             entry = zipfile.ZipInfo(f"{name}/" if member is None else name)
-            if isinstance(member, Link):
+            if isinstance(member, ArchiveLink):
                 entry.external_attr = (stat.S_IFLNK | 0o777) << 16
-            archive.writestr(entry, member.target if isinstance(member, Link) else member or b"")
+            archive.writestr(entry, member.target if isinstance(member, ArchiveLink) else member or b"")
     return packed.getvalue()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from slipway.registry.components import OPTIONAL_ROLES
-from tests.api.operator import Operator, write_kubeconfig
+from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import NAME, NAMESPACE, slipway
 
@@ -19,14 +19,14 @@ def install(plane: ControlPlane, *flags: str, check: bool = True, **values: obje
 
 
 @contextmanager
-def slipway_operator(plane: ControlPlane) -> Iterator[Operator]:
+def slipway_operator(plane: ControlPlane) -> Iterator[OperatorProcess]:
     deployment = plane.get(f"deployment/{NAME}", "-n", NAMESPACE)
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     flags = [each.replace("$(SLIPWAY_IMAGE)", IMAGE) for each in container["command"][1:] + container["args"]]
     token = plane.kubectl("create", "token", NAME, "-n", NAMESPACE).stdout.strip()
     server = {"server": plane.url, "certificate-authority": str(plane.ca_file)}
     kubeconfig = write_kubeconfig(plane.folder / "slipway.json", server, {"token": token})
-    operator = Operator(kubeconfig, plane.folder / "slipway.out", *flags)
+    operator = OperatorProcess(kubeconfig, plane.folder / "slipway.out", *flags)
     try:
         yield operator.ready()
     finally:

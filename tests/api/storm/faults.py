@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from tests.api.operator import Operator, write_kubeconfig
+from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.storm.admin import until
 
 
@@ -53,7 +53,7 @@ class Faults:
         file = self._plane.folder / f"operator-{len(self.started)}"
         kubeconfig = write_kubeconfig(file.with_suffix(".json"), self._proxy.cluster, {"token": token})
         flags = ["--ingress-domain=models.test", *self._flags]
-        self._living[token] = operator = Operator(kubeconfig, file.with_suffix(".log"), *flags)
+        self._living[token] = operator = OperatorProcess(kubeconfig, file.with_suffix(".log"), *flags)
         self.started.append(operator)
         await until(lambda: token in self._proxy.callers, "an operator to start")
 

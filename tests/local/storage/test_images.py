@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.harness.archives import Link, files_in, tar_of, write_files
+from tests.harness.archives import ArchiveLink, files_in, tar_of, write_files
 from tests.harness.web_server import CannedReply
 
 
@@ -15,7 +15,7 @@ def logged_in(image_registry, tmp_path):
 
 def test_an_image_gives_its_models_folder_by_tag_or_digest(fetch, image_registry, logged_in):
     layers = [
-        tar_of({"bin/sh": Link("/bin/busybox"), "etc/passwd": b"root"}),
+        tar_of({"bin/sh": ArchiveLink("/bin/busybox"), "etc/passwd": b"root"}),
         tar_of({"models/config.json": b"old", "models/stale": b"x"}),
         tar_of({"models/config.json": b"new", "models/.wh.stale": b""}),
     ]

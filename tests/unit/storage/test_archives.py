@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from slipway.storage import archives, images, transfer
 from slipway.storage.errors import FetchError
-from tests.harness.archives import Link, files_in, tar_of, write_files, zip_of
+from tests.harness.archives import ArchiveLink, files_in, tar_of, write_files, zip_of
 
 FILES = {"a": b"a", "sub/empty": b""}
 TORCH_SAVE = zip_of({"model/data.pkl": b"", "model/data/0": b"", "model/version": b"3"})
@@ -61,7 +61,7 @@ def test_a_pickle_alone_does_not_make_a_checkpoint(tmp_path, name):
 
 
 def test_a_hard_link_keeps_its_content_when_a_later_member_replaces_its_target(tmp_path):
-    packed = tar_of([("a", b"1"), ("b", Link("a", hard=True)), ("a", b"2")])
+    packed = tar_of([("a", b"1"), ("b", ArchiveLink("a", hard=True)), ("a", b"2")])
     assert unpacked(tmp_path, packed) == {"a": b"2", "b": b"1"}
 
 
@@ -72,17 +72,17 @@ def test_a_tar_that_ends_in_a_zip_is_a_tar(tmp_path):
 
 @pytest.mark.parametrize("pack", [tar_of, zip_of])
 def test_links_within_the_archive_give_their_targets_content(tmp_path, pack):
-    packed = pack({"latest": Link("v1"), "v1/weights": Link("../blobs/x"), "blobs/x": b"w"})
+    packed = pack({"latest": ArchiveLink("v1"), "v1/weights": ArchiveLink("../blobs/x"), "blobs/x": b"w"})
     assert unpacked(tmp_path, packed) == {"latest/weights": b"w", "v1/weights": b"w", "blobs/x": b"w"}
 
 
 REFUSED = {
     "a name that climbs": (zip_of({"a/../../x": b""}), "is unsafe"),
     "an absolute name": (tar_of({"/nonexistent/x": b""}), "is unsafe"),
-    "a link that climbs": (tar_of({"a": Link("../x")}), "is unsafe"),
-    "a hard link that climbs": (tar_of({"a/b": Link("../x", hard=True)}), "is unsafe"),
-    "a circle of links": (tar_of({"a": Link("b"), "b": Link("a")}), "leads to no file"),
-    "a link to its own folder": (tar_of({"a/f": b"", "a/b": Link(".")}), "leads to no file"),
+    "a link that climbs": (tar_of({"a": ArchiveLink("../x")}), "is unsafe"),
+    "a hard link that climbs": (tar_of({"a/b": ArchiveLink("../x", hard=True)}), "is unsafe"),
+    "a circle of links": (tar_of({"a": ArchiveLink("b"), "b": ArchiveLink("a")}), "leads to no file"),
+    "a link to its own folder": (tar_of({"a/f": b"", "a/b": ArchiveLink(".")}), "leads to no file"),
     "nothing but folders": (tar_of({"a": None}), "holds no files"),
     "a cut between members": (tar_of({"a": b"a", "b": b"b"}, "")[:1024], "not a whole"),
     "a wrong checksum": (tar_of(FILES)[:-8] + bytes(8), "not a whole"),
@@ -106,19 +106,19 @@ LAYERS = {
         {"new": b""},
     ),
     "a link follows its target through later layers": (
-        [{"models/w": b"1", "models/link": Link("/models/w")}, {"models/w": b"2"}],
+        [{"models/w": b"1", "models/link": ArchiveLink("/models/w")}, {"models/w": b"2"}],
         {"w": b"2", "link": b"2"},
     ),
     "a hard link keeps the content of its own layer": (
-        [{"models/w": b"1", "models/link": Link("models/w", hard=True)}, {"models/w": b"2"}],
+        [{"models/w": b"1", "models/link": ArchiveLink("models/w", hard=True)}, {"models/w": b"2"}],
         {"w": b"2", "link": b"1"},
     ),
     "a hard link to a lower layer outlasts its target": (
-        [{"models/w": b"1"}, {"models/link": Link("models/w", hard=True)}, {"models/.wh.w": b""}],
+        [{"models/w": b"1"}, {"models/link": ArchiveLink("models/w", hard=True)}, {"models/.wh.w": b""}],
         {"link": b"1"},
     ),
     "a file replaces a link, and a folder a file": (
-        [{"models/a": Link("b"), "models/b": b""}, {"models/a": b"a", "models/b/c": b"c"}],
+        [{"models/a": ArchiveLink("b"), "models/b": b""}, {"models/a": b"a", "models/b/c": b"c"}],
         {"a": b"a", "b/c": b"c"},
     ),
     "a look-alike folder is not taken": ([{"./models/a": b"", "models2/b": b""}], {"a": b""}),
@@ -149,7 +149,7 @@ STEPS = st.sampled_from(["a", "a", "b", "..", ".", "", "victim", "..\\", ".wh...
 NAMES = st.tuples(st.sampled_from(["", "", "ROOT/"]), st.lists(STEPS, min_size=1, max_size=3).map("/".join))
 NAMES = NAMES.map("".join).filter(lambda name: name and not name.startswith("/"))
 MEMBERS = st.lists(
-    st.tuples(NAMES, st.just(b"new") | st.none() | st.builds(Link, NAMES, st.booleans())), max_size=4
+    st.tuples(NAMES, st.just(b"new") | st.none() | st.builds(ArchiveLink, NAMES, st.booleans())), max_size=4
 )
 
 
@@ -187,10 +187,10 @@ def test_no_name_or_link_reaches_outside_the_folder(deliver, members):
         before = files_in(Path(scratch))
 
         def placed(member):
-            return Link(member.target.replace("ROOT", str(root)), member.hard)
+            return ArchiveLink(member.target.replace("ROOT", str(root)), member.hard)
 
         members = [
-            (name.replace("ROOT", str(root)), placed(member) if isinstance(member, Link) else member)
+            (name.replace("ROOT", str(root)), placed(member) if isinstance(member, ArchiveLink) else member)
             for name, member in members
         ]
         with contextlib.suppress(FetchError, OSError, ExceptionGroup):
