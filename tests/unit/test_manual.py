@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from slipway.cli.arguments import build_parser
 from tests import tutorial
 from tests.harness import CHECKOUT
 from tests.harness.commands import run
@@ -67,6 +68,18 @@ def test_a_page_about_a_kind_opens_with_a_whole_manifest(name):
     page = CHECKOUT / f"docs/{name}.md"
     opening = page.read_text().partition(whole_manifests(page)[0])[0]
     assert opening.count("\n") < 12
+
+
+def test_every_command_is_in_the_table():
+    commands = re.findall(r"^    (\w+) ", build_parser().format_help(), re.M)
+    table = (CHECKOUT / "docs/cli.md").read_text()
+    assert "why" in commands
+    assert [command for command in commands if not re.search(rf"^\|.*`{command}\b", table, re.M)] == []
+
+
+def test_the_readmes_example_draws_no_warning(tmp_path):
+    (tmp_path / "job.yaml").write_text(whole_manifests(CHECKOUT / "README.md")[0])
+    assert json.loads(run("slipway", "check", tmp_path, "--output=json").stdout)["problems"] == []
 
 
 def test_the_readme_links_to_every_page():

@@ -214,6 +214,11 @@ class ServicePort(Record, frozen=True):
     protocol: str
     app_protocol: str = ""
 
+    @property
+    def is_grpc(self) -> bool:
+        """Only a gRPC port is given an appProtocol."""
+        return bool(self.app_protocol)
+
 
 class PortChange(Record, frozen=True):
     """Where a Service leads while old and new pods listen on different ports."""

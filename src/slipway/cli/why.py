@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from slipway.backends.names import Name
+from slipway.backends.states import message_repeats_state
 from slipway.cli.backend import open_backend
 from slipway.cli.console import printable, show_json
 from slipway.cli.options import CommandOptions
@@ -32,5 +33,8 @@ async def _explain(name: Name, options: WhyOptions) -> None:
     if options.output == "json":
         show_json(describe(workload, summary) | {"lastLines": outcome.last_lines})
     else:
-        print(printable(f"{workload.kind} {workload.metadata.name} is {summary.state}: {summary.message}"))
+        sentence = f"{workload.kind} {workload.metadata.name} is {summary.state}"
+        if not message_repeats_state(summary):
+            sentence += f": {summary.message}"
+        print(printable(sentence))
         show_failures(outcome, summary)

@@ -54,7 +54,8 @@ def may_be_archive(name: str) -> bool:
     return Path(name).suffix in {"", ".gz"}
 
 
-def is_archive(path: Path) -> bool:
+def should_unpack(path: Path) -> bool:
+    """Whether the file is an archive. A PyTorch checkpoint is a zip or a tar too, but is wanted whole."""
     if not may_be_archive(path.name) or _is_checkpoint(path):
         return False
     if path.name.lower().endswith(SUFFIXES) or _is_zip(path):
@@ -68,7 +69,7 @@ def is_archive(path: Path) -> bool:
 
 def replace_with_contents(path: Path, folder: Path) -> None:
     """If `path`, the only file in `folder`, is an archive, leaves its contents there instead."""
-    if is_archive(path):
+    if should_unpack(path):
         archive = path.rename(folder.with_name(f"packed-{path.name}"))
         shutil.rmtree(folder)
         folder.mkdir()

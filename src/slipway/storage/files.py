@@ -30,7 +30,7 @@ def locate(source: Path, destination: Path, env: Env) -> Snapshot:
     link_or_copy = os.symlink if "SLIPWAY_CACHE" in env else shutil.copy
 
     async def fill(folder: Path) -> None:
-        if len(names) == 1 and archives.is_archive(root / names[0]):
+        if len(names) == 1 and archives.should_unpack(root / names[0]):
             archives.unpack(root / names[0], folder)
             return
         for name in names:

@@ -2,12 +2,12 @@
 
 To add a scheme:
 
-1. Write a module with a `locate` function that returns a `Snapshot`; web.py is the smallest. For an object
-   store that obstore supports, a `from_uri` function is enough; see gcs.py.
+1. Write a module with a `locate` function that returns a `Snapshot`, which transfer.py's `snapshot_of` makes
+   of `RemoteFile`s. For an object store that obstore supports, a `from_uri` function is enough; see gcs.py.
 2. Add a member to `SourceKind`, and the scheme to `SCHEMES`.
 3. Call the module from `locate` in sources.py. mypy reports a kind that has no case there.
 4. If it needs a Secret, teach `FetcherAccess.add_secret` in serving/model_sources/credentials.py its keys.
-5. List it in docs/storage.md.
+5. List it in docs/storage.md, and in the hint in ui/templates/deploy.html.
 
 pvc:// is not here, because a claim is mounted and never fetched: see serving/model_sources/attach.py.
 """

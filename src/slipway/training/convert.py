@@ -230,7 +230,7 @@ class Conversion:
             if job.size > 1:
                 workers = ",".join(self._host(NODE, index) for index in range(1, job.size))
                 env |= {"WORKER_PORT": job.port("Worker"), "WORKER_ADDRS": workers}
-        else:
+        elif kind == "PaddleJob":
             env |= {
                 "PADDLE_JOB_ID": job.name,
                 "PADDLE_NNODES": job.size,
@@ -238,6 +238,10 @@ class Conversion:
             }
             if lead == "Master":
                 self._warn(job.path(lead), "has no equivalent as a parameter server", "every node now trains")
+        else:
+            self._warn(
+                ("kind",), f"the variables that a {kind} sets are not carried over", "add them to `env`"
+            )
         return _entries(env)
 
     def _needs_only_torchrun(self) -> bool:

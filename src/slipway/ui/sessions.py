@@ -38,10 +38,11 @@ class Session:
             deadline.reschedule(asyncio.get_running_loop().time())
 
     @asynccontextmanager
-    async def lasting(self) -> AsyncIterator[None]:
+    async def until_ended(self) -> AsyncIterator[None]:
         """Interrupts its block with a UserError when the session ends."""
         if self._ended:
             raise UserError(_SIGNED_OUT)
+        # A timeout with no deadline, which `end` fires.
         deadline = asyncio.timeout(None)
         try:
             async with deadline:
@@ -97,7 +98,7 @@ def offered_key(request: web.Request) -> str | None:
 async def until_sign_out(request: web.Request) -> AsyncIterator[None]:
     """End a long response when its user signs out. A request is otherwise checked only as it begins."""
     if SESSION in request:
-        async with request[SESSION].lasting():
+        async with request[SESSION].until_ended():
             yield
     else:
         yield

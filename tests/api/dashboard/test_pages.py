@@ -203,7 +203,7 @@ def test_the_deploy_form_marks_the_field_at_fault_and_keeps_the_rest(team, edito
         ("runtime", "gone"),
         ("location", ""),
         ("location", "models/iris"),
-        ("location", "ftp://models/iris"),
+        ("location", "nosuch://models/iris"),
         ("location", "hf://gpt2"),
         ("location", "s3://"),
         ("location", "s3://a b/c"),

@@ -153,4 +153,5 @@ def test_the_manual_counts_our_footprint():
         sum(len(each.get("webhooks", ())) for each in objects),
         *only["resources"]["requests"].values(),
     ]
-    assert f"| **Slipway** | {' | '.join(map(str, counts))} |" in (CHECKOUT / "docs/install.md").read_text()
+    row = f"| **Slipway** | {' | '.join(map(str, counts))} |"
+    assert row in (CHECKOUT / "docs/install.md").read_text(), f"docs/install.md should have the row {row}"

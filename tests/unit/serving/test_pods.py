@@ -70,7 +70,7 @@ UNBUILDABLE = {
     ),
     "case matters": (model("vllm"), "NoSupportingRuntime", "did you mean 'vLLM'?"),
     "onnx written out means v1": (model("onnx"), "NoSupportingRuntime", "kserve-tritonserver"),
-    "an unknown scheme": (model(storageUri="ftp://a/b"), "InvalidPredictorSpec", "'ftp'"),
+    "an unknown scheme": (model(storageUri="nosuch://a/b"), "InvalidPredictorSpec", "'nosuch'"),
     "a missing connection": (
         model(storage={"key": "k", "path": "p"}),
         "InvalidPredictorSpec",

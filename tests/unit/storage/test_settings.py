@@ -14,7 +14,7 @@ KEYS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
 
 UNSUPPORTED = {
     "hdfs://name/model": "HDFS is not supported",
-    "ftp://host/model": "the scheme ftp:// is unknown",
+    "nosuch://host/model": "the scheme nosuch:// is unknown",
     "https://account.file.core.windows.net/share/model": "Azure Files is not supported",
     "https://example.com/team/model.git": "git repositories are not supported",
     "https://example.com:port/model": "not a valid URL",

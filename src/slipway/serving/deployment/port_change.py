@@ -97,7 +97,7 @@ def next_moment(change: PortChange, now: datetime) -> datetime | None:
 
 def _for_requests(ports: Sequence[ServicePort]) -> set[tuple[int, int]]:
     """Port 80 and any for gRPC, each with its target."""
-    return {(port.port, port.target_port) for port in ports if port.port == 80 or port.app_protocol}
+    return {(port.port, port.target_port) for port in ports if port.port == 80 or port.is_grpc}
 
 
 def _ready_among(pods: Sequence[Pod], change: PortChange) -> list[Pod]:

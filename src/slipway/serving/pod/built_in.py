@@ -32,7 +32,11 @@ def written_containers(service: InferenceService) -> dict[str, Json]:
 def adapt_built_in(
     service: InferenceService, runtime: ServingRuntime | None, pod: Json, observed: Observed
 ) -> None:
-    """Change `pod` in place. Nothing is done for a runtime that someone else wrote."""
+    """Fit the pod of one of Slipway's own runtimes to its user and its cluster, in place.
+
+    The runtime's securityContext gives way to the user's, and to the UIDs that OpenShift assigns. Without
+    images, its HOME and USER are dropped. Its probes are pointed at the model that is really served.
+    """
     if runtime is None or not is_built_in(runtime):
         return
     runtime_containers = runtime.containers

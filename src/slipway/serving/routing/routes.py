@@ -167,6 +167,8 @@ def _ingress(
 def _http_route(
     service: InferenceService, name: str, host: str, target: ComponentChildren, settings: Settings
 ) -> DesiredChild:
+    """The HTTPRoute that leads from `host` to the Service of one component."""
+    # KServe's routes set these, so a server or an access log behind the Gateway may rely on them.
     headers = [
         {"name": "KServe-Isvc-Name", "value": service.name},
         {"name": "KServe-Isvc-Namespace", "value": service.namespace},
@@ -184,18 +186,17 @@ def _http_route(
             http_rule["timeouts"] = {"request": f"{timeout}s"}
         return http_rule
 
-    grpc = [
-        rule("/inference.GRPCInferenceService/", port.port)
-        for port in target.service_ports[1:]
-        if port.app_protocol
-    ]
+    # The first port is port 80. KServe's gRPC service goes to a port of its own, if the server has one.
+    rules = [rule("/", 80)]
+    if grpc_port := next((port for port in target.service_ports[1:] if port.is_grpc), None):
+        rules.insert(0, rule("/inference.GRPCInferenceService/", grpc_port.port))
     namespace, _, gateway = settings.gateway.partition("/")
     spec = {
         "parentRefs": [
             {"group": HTTP_ROUTE.group, "kind": "Gateway", "namespace": namespace, "name": gateway}
         ],
         "hostnames": [host],
-        "rules": [*grpc[:1], rule("/", 80)],
+        "rules": rules,
     }
     return _child(service, HTTP_ROUTE, name, spec, inheritable(service.annotations))
 

@@ -52,7 +52,7 @@ def _check_options(job: Job[Spec]) -> Iterator[Problem]:
     ]
     yield from check_job_annotations(annotations, honoured)
     policy = job.spec.run_policy.clean_pod_policy
-    if policy and LINGER.key in annotations:
+    if policy in ("Running", "All") and LINGER.key in annotations:
         cause = f"has no effect under the cleanPodPolicy {policy}"
         yield Problem(("metadata", "annotations", LINGER.key), cause, "remove one", warning=True)
 

@@ -61,13 +61,14 @@ class Conditions:
     def is_true(self, name: str) -> bool:
         return any(entry.type == name and entry.status == "True" for entry in self.entries)
 
-    def set(self, name: str, predicate: str, *, status: str = "True", reason: str = "") -> None:
+    def set(self, name: str, message_ending: str, *, status: str = "True", reason: str = "") -> None:
         """Put a condition last, unless it is already there with this status and reason.
 
-        Its message is the job's kind and name, followed by `predicate`. Its reason is by default the kind
-        and the condition's name, as in PyTorchJobRunning.
+        Its message is the job's kind and name, followed by `message_ending`. Its reason is by default the
+        kind and the condition's name, as in PyTorchJobRunning. As in Kubeflow's operator, a new message alone
+        changes nothing, and the end of the job turns Running to False.
         """
-        new = self._make(name, status, reason or f"{self._kind}{name}", predicate)
+        new = self._make(name, status, reason or f"{self._kind}{name}", message_ending)
         old = self._find(name)
         if old and old.status == new.status:
             if old.reason == new.reason:
@@ -83,8 +84,8 @@ class Conditions:
     def _find(self, name: str) -> JobCondition | None:
         return next((entry for entry in self.entries if entry.type == name), None)
 
-    def _make(self, name: str, status: str, reason: str, predicate: str) -> JobCondition:
-        return JobCondition(name, status, reason, f"{self._subject} {predicate}.", self._now, self._now)
+    def _make(self, name: str, status: str, reason: str, message_ending: str) -> JobCondition:
+        return JobCondition(name, status, reason, f"{self._subject} {message_ending}.", self._now, self._now)
 
 
 def events(old: JobStatus, new: JobStatus, decision: Decision) -> Iterator[Event]:

@@ -41,7 +41,8 @@ class Wiring(Generic[Spec]):
     port_name: str
     # Used unless the template has a port of that name.
     port: int
-    # Adds the framework's environment to a copy of the replica's pod spec.
+    # Adds the framework's environment to a copy of the replica's pod spec. It may ask for the address of a
+    # role only if the job has that role, so one that it always needs must be demanded by `Framework.check`.
     wire: Callable[[Json, "Placement[Spec]", Replica], None]
     # A user who sets one of these to a number has chosen the port.
     port_variables: Sequence[str] = ()
