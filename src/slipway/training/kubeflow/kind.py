@@ -159,6 +159,9 @@ class KubeflowKind(Generic[Spec]):
         try:
             return self.job(workload).size
         except msgspec.ValidationError:
+            if not workload.status.get("conditions"):
+                # No operator has said what is wrong with it, so the caller must.
+                raise
             return "?"
 
     def _only_say(self, workload: Workload, observed: Observed, event: Event) -> Plan:
