@@ -80,7 +80,7 @@ class JobState(Record, frozen=True):
     lingering: bool = False
     # The first of those to fail.
     late_failure: Failure | None = None
-    # Names the replicas that never ran or went away, as in "job-worker-0 did not get to run".
+    # Names the replicas that never ran or went away, as in "job-worker-0 had not started".
     left_undone: str = ""
     # Names those that we stopped, and why, as in "job-worker-0 at the job's deadline".
     stopped: str = ""

@@ -206,7 +206,7 @@ def _with_successes(succeeded: Mapping[str, str], workers: Sequence[Worker]) -> 
 
 
 def _left_undone(workers: Sequence[Worker], at_work: Sequence[Worker], progress: StoredProgress) -> str:
-    """Name the workers that have neither succeeded nor failed, and now never will."""
+    """Name the workers that had not started when the lead ended, or that have gone without an outcome."""
     job_state = progress.job_state
     roles = {worker.role.name: worker.role for worker in workers}
     accounted_for = {worker.name for worker in at_work}
@@ -220,7 +220,7 @@ def _left_undone(workers: Sequence[Worker], at_work: Sequence[Worker], progress:
         never_ran += missing
     elif missing and job_state.lingering and not (job_state.stopped or job_state.late_failure):
         return f"{_some_of(missing)} went away unfinished"
-    return f"{_some_of(never_ran)} did not get to run" if never_ran else ""
+    return f"{_some_of(never_ran)} had not started" if never_ran else ""
 
 
 def _never_ran(pod: Pod) -> bool:

@@ -156,7 +156,7 @@ def test_a_worker_whose_pod_was_never_made_is_named():
     world = started(job(Master=role(), Worker=role())).set("master-0", exited(0))
     del world.pods["job-worker-0"]
     world.settle()
-    assert world.message == "succeeded, though job-worker-0 did not get to run"
+    assert world.message == "succeeded, though job-worker-0 had not started"
 
 
 def test_under_the_policy_none_a_worker_is_awaited_but_never_stopped():
@@ -234,7 +234,7 @@ def test_a_pod_that_has_not_started_goes_unless_its_status_may_be_late():
     world.now = wake_at
     world.settle()
     assert list(world.pods) == ["job-worker-0"]
-    assert world.message == "succeeded, though job-worker-2 did not get to run"
+    assert world.message == "succeeded, though job-worker-2 had not started"
 
 
 def test_a_sidecar_is_given_time_but_its_log_is_not_read():
