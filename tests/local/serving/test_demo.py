@@ -32,6 +32,7 @@ def teaches_a_fact_serves_it_and_ends(folder, base_model):
     assert states(folder) == {"digits": "Succeeded", "teach": "Succeeded", "tutor": "Stopped"}
 
 
+@pytest.mark.slow
 def test_the_demo_with_gpt2_in_place_of_its_model(folder, chat_folder):
     teaches_a_fact_serves_it_and_ends(folder, chat_folder)
 
