@@ -29,7 +29,7 @@ REFUSED = {
     "an unknown role": (job(Boss=role()), "Master, Worker"),
     "no role": (job(), "at least one role"),
     "two masters": (job(Master=role(2)), "exactly 1"),
-    "no workers": (job(Master=role(), Worker=role(0)), "at least 1"),
+    "no workers and no master": (job(Worker=role(0)), "at least 1"),
     "no main container": (job(Master=role(name="main")), "named pytorch"),
     "no image": (job(Master=role(image=None)), "containers[0].image: Required value"),
     "no containers": (with_template({"spec": {}}), "containers: Required value"),
@@ -160,7 +160,8 @@ def test_every_job_in_the_corpus_gets_the_pods_that_it_asks_for_and_that_render_
             for key, each in roles.items()
             for i in range(each["replicas"])
         }
-        if manifest["apiVersion"] == "kubeflow.org/v1" and "Launcher" in roles:
+        if "Launcher" in roles:
+            # The launcher waits until the workers are ready.
             workers = asked.keys() - {f"{name}-launcher"}
             eventually(lambda workers=workers: workers <= team.all("pods").keys())
             team.report({"conditions": [{"type": "Ready", "status": "True"}]}, *workers)
