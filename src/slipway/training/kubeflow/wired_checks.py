@@ -88,7 +88,7 @@ def _check_variables(
         is_port = name in port_variables
         if is_port and not observed.backend.has_pod_network:
             cause = (
-                f"{name} is replaced here: the port {job.wiring.port_name} gets a free number for entry run"
+                f"{name} is replaced here: the port {job.wiring.port_name} gets a free number for each run"
             )
             remedy = "have the program read the variable"
         elif variable == final[name]:

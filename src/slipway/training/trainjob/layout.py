@@ -36,7 +36,7 @@ class Stage:
 
     # As the runtime has it.
     written: ReplicatedJob
-    # Pods in container of its copies.
+    # Pods in each of its copies.
     count: int
     template: Json
 
@@ -158,7 +158,7 @@ class Layout:
 
     @cached_property
     def _node(self) -> Json:
-        """A container with the resources of stage node."""
+        """A container with the resources of each node."""
         nodes = (stage for stage in self.stages.values() if stage.name == NODE or stage.step == TRAINER)
         written = (stage.main_container(stage.template["spec"]).get("resources") for stage in nodes)
         # A job that sets only its memory still has the runtime's GPUs.

@@ -55,7 +55,7 @@ def check_runtime(written: Json) -> Iterator[Problem]:
     if (copies := sum(job.replicas for job in job_set.replicated_jobs)) > MAX_JOBS:
         cause = f"{copies} jobs is past the limit of {MAX_JOBS}"
         yield Problem(
-            (*_JOB_SET, "replicatedJobs"), cause, "use fewer `replicas`, job with more `parallelism`"
+            (*_JOB_SET, "replicatedJobs"), cause, "use fewer `replicas`, each with more `parallelism`"
         )
     for index, job in enumerate(job_set.replicated_jobs):
         path: FieldPath = (*_JOB_SET, "replicatedJobs", index)

@@ -5,6 +5,7 @@ import pytest
 
 from slipway.kube.objects import SERVICE, Workload
 from slipway.planning.observed import Observed
+from slipway.planning.settings import PROCESSES
 from tests.builders import (
     FRAMEWORKS,
     env_of,
@@ -60,6 +61,11 @@ def test_a_port_that_the_user_set_in_a_variable_is_the_jobs_port(kind):
 )
 def test_a_variable_that_the_job_replaces_gets_a_warning(manifest, words):
     assert words in warnings_of(started(manifest))
+
+
+def test_locally_a_chosen_port_gives_way_to_a_free_one_with_a_warning():
+    world = started(job(Master=role(env=variables(MASTER_PORT="4000"))), backend=PROCESSES)
+    assert "the port pytorchjob-port gets a free number for each run" in warnings_of(world)
 
 
 def test_a_key_of_env_from_that_the_job_replaces_gets_a_warning():
