@@ -17,14 +17,11 @@ from slipway.training.kubeflow.translation import Translation
 
 def check_wired_pods(job: Translation[Spec], gang: Gang, observed: Observed) -> Iterator[Problem]:
     """For a job that has passed its other checks. The last replica of each role stands for them all."""
-    # A trial must not take ports of this machine.
-    placement = Placement(job, replace(observed, peers=ClusterPeers()), attempt=0, shared_service=False)
     for role in gang.roles:
         if not role.pods:
             continue
         path = job.path(role.name, "template", "spec")
-        pod = copy_of(role.template["spec"])
-        job.wire(pod, placement, Replica(role, len(role.pods) - 1))
+        pod = _trial_pod(job, Replica(role, len(role.pods) - 1), observed)
         if _is_too_large(pod):
             cause = f"with the job's variables, each pod would be larger than {MAX_POD_BYTES >> 20} MiB"
             yield Problem(path, cause, "use fewer replicas or containers, or move data to a ConfigMap")
@@ -36,13 +33,11 @@ def check_wired_pods(job: Translation[Spec], gang: Gang, observed: Observed) -> 
 
 def check_env_from(job: Translation[Spec], gang: Gang, observed: Observed) -> Iterator[Problem]:
     """Warn of keys that `envFrom` brings in vain: the job's variables are in `env`, which outranks it."""
-    placement = Placement(job, replace(observed, peers=ClusterPeers()), attempt=0, shared_service=False)
     for role in gang.roles:
         containers = role.template["spec"]["containers"]
         if not role.pods or not any("envFrom" in container for container in containers):
             continue
-        pod = copy_of(role.template["spec"])
-        job.wire(pod, placement, Replica(role, 0))
+        pod = _trial_pod(job, Replica(role, 0), observed)
         for index, written in enumerate(containers):
             added = _variable_names(pod["containers"][index]) - _variable_names(written)
             for number, source in enumerate(written.get("envFrom", ())):
@@ -53,6 +48,14 @@ def check_env_from(job: Translation[Spec], gang: Gang, observed: Observed) -> It
                         "to choose a value, write the variable under `env`",
                         warning=True,
                     )
+
+
+def _trial_pod(job: Translation[Spec], replica: Replica, observed: Observed) -> Json:
+    """The replica's pod spec with the job's variables. A trial must not take ports of this machine."""
+    placement = Placement(job, replace(observed, peers=ClusterPeers()), attempt=0, shared_service=False)
+    pod = copy_of(replica.role.template["spec"])
+    job.wire(pod, placement, replica)
+    return pod
 
 
 def _variable_names(container: Json) -> set[str]:
