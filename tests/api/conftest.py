@@ -10,7 +10,8 @@ from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
 from tests.api.use_of_rights import note_requests
 from tests.harness.commands import run
-from tests.harness.installation import wait_for_definitions
+from tests.harness.control_plane import ControlPlane
+from tests.harness.installation import empty, wait_for_definitions
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +21,19 @@ def plane(control_plane):
     wait_for_definitions(control_plane)
     control_plane.restart_controller_manager()
     return control_plane
+
+
+@pytest.fixture(scope="module")
+def spare_plane():
+    """A control plane with nothing installed, for one file of tests that install Slipway themselves."""
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+def cluster(spare_plane):
+    yield spare_plane
+    empty(spare_plane)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,6 @@ from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
 from tests.builders import job, role, running
 from tests.harness import CHECKOUT
-from tests.harness.control_plane import ControlPlane
 from tests.harness.daemons import free_port
 from tests.harness.installation import (
     add_openshift_kinds,
@@ -36,18 +35,6 @@ SERVICE = {
     "metadata": {"name": "model", "labels": {"networking.kserve.io/visibility": "exposed"}},
     "spec": {"predictor": {"model": {"modelFormat": {"name": "sklearn"}, "storageUri": "pvc://models/it"}}},
 }
-
-
-@pytest.fixture(scope="module")
-def spare_plane():
-    with ControlPlane() as plane:
-        yield plane
-
-
-@pytest.fixture
-def cluster(spare_plane):
-    yield spare_plane
-    empty(spare_plane)
 
 
 def installed(cluster):

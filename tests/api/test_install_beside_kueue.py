@@ -8,8 +8,7 @@ from slipway.api.jobset_stand_in import JOB_SETS
 from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
 from tests.harness.commands import run
-from tests.harness.control_plane import ControlPlane
-from tests.harness.installation import NAME, NAMESPACE, empty, minimal_crd, slipway
+from tests.harness.installation import NAME, NAMESPACE, minimal_crd, slipway
 from tests.harness.waiting import eventually
 
 ONLY_TRAINER = "--components=trainer"
@@ -17,18 +16,6 @@ KUEUE = minimal_crd("Workload", "kueue.x-k8s.io")
 REAL = minimal_crd("JobSet", "jobset.x-k8s.io")
 REAL["metadata"]["labels"] = {"app.kubernetes.io/name": "jobset"}
 REAL["spec"]["versions"][0] |= {"name": "v1alpha2", "schema": {"openAPIV3Schema": {"type": "object"}}}
-
-
-@pytest.fixture(scope="module")
-def spare_plane():
-    with ControlPlane() as plane:
-        yield plane
-
-
-@pytest.fixture
-def cluster(spare_plane):
-    yield spare_plane
-    empty(spare_plane)
 
 
 @pytest.fixture
