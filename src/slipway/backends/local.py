@@ -153,7 +153,7 @@ class LocalBackend:
     def _search_log_for_replicas(self, run: Run) -> list[str]:
         offset, known = self._replica_names.get(run, (0, frozenset()))
         names = set(known)
-        for line in run.lines(offset):
+        for line in run.log.lines(offset):
             offset = line.end
             names.add(line.replica)
         self._replica_names[run] = (offset, frozenset(names))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from slipway.api.job_state import Failure
 from slipway.backends.base import LogViewer
 from slipway.kube.logs import LAST_LINES
-from slipway.local.store import RecordedLine, Run
+from slipway.local.run_log import RecordedLine
+from slipway.local.store import Run
 from slipway.output.watcher import Watcher
 
 _POLL_SECONDS = 0.2
@@ -52,7 +53,7 @@ async def read_logs(run: Run, watcher: Watcher, *, follow: bool) -> None:
 
 
 def _next_lines(run: Run, offset: int) -> _Batch:
-    lines = list(islice(run.lines(offset), _LINES_PER_READ))
+    lines = list(islice(run.log.lines(offset), _LINES_PER_READ))
     end = lines[-1].end if lines else offset
     return _Batch(lines, end, reached_end=len(lines) < _LINES_PER_READ)
 
@@ -78,8 +79,8 @@ def _newest_lines(run: Run, replica: str, viewer: LogViewer, offset: int) -> _Ba
 
     If there are more lines than the viewer takes, one extra line is returned to show it.
     """
-    end = next((line.end for line in run.lines_backwards()), 0)
-    new_lines = takewhile(lambda line: line.end > offset, run.lines_backwards())
+    end = next((line.end for line in run.log.lines_backwards()), 0)
+    new_lines = takewhile(lambda line: line.end > offset, run.log.lines_backwards())
     wanted = (line for line in new_lines if line.end <= end and replica in ("", line.replica))
     newest_first = [
         line._replace(text=viewer.shorten(line.text)) for line in islice(wanted, viewer.max_lines + 1)
@@ -94,7 +95,7 @@ async def log_file(run: Run, replica: str) -> AsyncIterator[bytes]:
 
 
 def _labelled_lines(run: Run, replica: str) -> Iterator[str]:
-    for line in run.lines():
+    for line in run.log.lines():
         if line.source == replica:
             yield f"{line.text}\n"
         elif replica in ("", line.replica):
@@ -115,5 +116,5 @@ async def last_lines(run: Run, failure: Failure | None) -> list[str]:
     if failure is None:
         return []
     sources = (failure.replica, f"{failure.replica}/{failure.container}")
-    lines = await asyncio.to_thread(run.last_lines, LAST_LINES, sources)
+    lines = await asyncio.to_thread(run.log.last_lines, LAST_LINES, sources)
     return [line.text for line in lines]

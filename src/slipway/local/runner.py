@@ -14,8 +14,8 @@ from slipway.local import deployments
 from slipway.local.host import Host, PodContext
 from slipway.local.pod import LocalPod
 from slipway.local.ports import LocalPeers
+from slipway.local.run_log import Recording
 from slipway.local.sandbox import Sandbox
-from slipway.local.store import Recording
 from slipway.output.watcher import Outcome, Tails, Watcher
 from slipway.planning.kind import Template
 from slipway.planning.observed import LogActivity, Observed
@@ -44,7 +44,7 @@ class Runner:
         self._watcher = watcher
         self._templates = templates
         self.record = host.store.new_run(workload)
-        self._recording = Recording(self.record)
+        self._recording = Recording(self.record.folder)
         self._peers = LocalPeers()
         self._tails = Tails()
         self._pods: dict[str, LocalPod] = {}

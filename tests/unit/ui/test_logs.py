@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.local import store
+from slipway.local import run_log
 from slipway.ui.feed import LONGEST_LINE, TAIL, Feed
 
 
@@ -43,8 +43,8 @@ def test_a_terminals_colours_are_dropped():
 @settings(derandomize=True, deadline=None)
 @given(st.text("ab\té\n", max_size=60), st.integers(1, 20))
 def test_a_log_reads_the_same_from_its_end(tmp_path_factory, text, block):
-    run = store.Run(tmp_path_factory.getbasetemp())
+    run = run_log.RunLog(tmp_path_factory.getbasetemp())
     (run.folder / "output.log").write_bytes(text.encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(store, "_BLOCK", block)
+        patch.setattr(run_log, "_BLOCK", block)
         assert list(run.lines_backwards())[::-1] == list(run.lines())
