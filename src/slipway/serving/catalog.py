@@ -34,7 +34,7 @@ _TIMINGS = {
 }
 
 
-class _Server(Record, frozen=True, forbid_unknown_fields=True):
+class _Server(Record, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """One container of a runtime in runtimes.yaml."""
 
     image: str
@@ -42,6 +42,7 @@ class _Server(Record, frozen=True, forbid_unknown_fields=True):
     container: Json
     # The image's own user. If that is root, another user that the image works under.
     user: int
+    script: str | None = None
 
 
 class _Dashboard(Record, frozen=True):
@@ -175,7 +176,9 @@ def _container(name: str, server: _Server, images: Mapping[str, str]) -> Json:
     container["ports"] = [
         port | {"protocol": "TCP"} for port in container.get("ports", [{"containerPort": DEFAULT_PORT}])
     ]
-    container["env"] = [{"name": key, "value": value} for key, value in container.get("env", {}).items()]
+    container["env"] = [_variable(key, value) for key, value in container.get("env", {}).items()]
+    if server.script:
+        container["command"] = ["sh", "-c", _script(server.script), server.script]
     container["securityContext"] = restricted(server.user)
     # An autoscaler measures use against the request, and needs one on every container.
     container.setdefault("resources", {"requests": {"cpu": "1"}})
@@ -186,6 +189,17 @@ def _container(name: str, server: _Server, images: Mapping[str, str]) -> Json:
     return {key: value for key, value in container.items() if value} | {
         probe: action | timing for probe, timing in _TIMINGS.items()
     }
+
+
+def _variable(name: str, value: str | Json) -> Json:
+    return {"name": name, "value" if isinstance(value, str) else "valueFrom": value}
+
+
+@cache
+def _script(name: str) -> str:
+    """The script without its comments, so that rewording one changes no pod."""
+    lines = files(__package__).joinpath(name).read_text().splitlines(keepends=True)
+    return "".join(line for line in lines if line.strip() and not line.lstrip().startswith("#"))
 
 
 def _without_nones(values: Json) -> Json:

@@ -3,11 +3,13 @@
 #
 # A format is "NAME VERSION...". `chosen` formats are selected automatically, at `priority`; `offered` ones
 # only when a service names the runtime. `health` is what the probes ask: a path on the first port, or a
-# whole probe action. `user` is the one that the container runs as.
+# whole probe action. `user` is the one that the container runs as. `script` is a shell script in this folder,
+# which becomes the container's command. A variable's value is a text, or else its `valueFrom`.
 
 slipway-transformers:
-  title: Transformers on any CPU
+  title: Transformers
   image: slipway-transformers
+  server: slipway-transformers
   user: 65532
   chosen: [huggingface 1]
   offered: [vLLM 1]
@@ -15,6 +17,29 @@ slipway-transformers:
   container:
     command: [python, -m, slipway.runtime]
     args: [--model=/mnt/models, "--name={{.Name}}", --host=0.0.0.0, --port=8080]
+    resources: {requests: {cpu: 500m, memory: 1Gi}}
+    terminationMessagePolicy: FallbackToLogsOnError
+
+llama-cpp:
+  title: llama.cpp
+  image: llama-cpp
+  server: llama-cpp
+  user: 65532
+  chosen: [gguf]
+  health: /health
+  script: llama_cpp.sh
+  container:
+    args: [--model=/mnt/models, "--alias={{.Name}}", --host=0.0.0.0, --port=8080, --metrics]
+    env:
+      HOME: /tmp
+      # The cache for a whole context is allocated at the start, and the longest contexts need many gigabytes.
+      LLAMA_ARG_CTX_SIZE: "8192"
+      # /slots tells each client about the requests of the others.
+      LLAMA_ARG_ENDPOINT_SLOTS: "false"
+      # Otherwise any web page may ask the model. Builds that are older than this setting ignore it.
+      LLAMA_ARG_CORS_ORIGINS: localhost
+      SLIPWAY_MILLICORES: {resourceFieldRef: {resource: limits.cpu, divisor: 1m}}
+      SLIPWAY_MEBIBYTES: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}
     resources: {requests: {cpu: 500m, memory: 1Gi}}
     terminationMessagePolicy: FallbackToLogsOnError
 

@@ -36,7 +36,7 @@ def test_every_built_in_image_is_pinned():
         *re.findall(r'"image": "([^"]+)"', in_training + json.dumps(RUNTIMES)),
     }
     # A release's number, or the commit that it was built from.
-    pinned = re.compile(r"[^:]+:((odh-)?v?[0-9]+\.[0-9]+.*|stable-[0-9a-f]{7})")
+    pinned = re.compile(r"[^:]+:((odh-)?v?[0-9]+\.[0-9]+.*|stable-[0-9a-f]{7}|server-b[0-9]+)")
     assert [each for each in images if not pinned.fullmatch(each)] == []
     assert [each for each in images if re.search(":.*(latest|fast|nightly|main|dev)", each)] == []
     base = re.search(r"^ARG BASE=(.*)", (CHECKOUT / "Containerfile").read_text(), re.MULTILINE)[1]

@@ -17,6 +17,9 @@ patches:
       value: --runtime-image=slipway-transformers-image=$(SLIPWAY_MIRROR)/slipway-transformers:0.1.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=llama-cpp-image=$(SLIPWAY_MIRROR)/ggml-org/llama.cpp:server-b9660
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=vllm-cuda-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-

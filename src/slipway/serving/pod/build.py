@@ -17,7 +17,7 @@ from slipway.serving.containers import first_port, merge_container, probe_target
 from slipway.serving.inference_service import Component, InferenceService, ServedModel
 from slipway.serving.model_sources.attach import attach_storage, sources_of
 from slipway.serving.pod.built_in import adapt_built_in, written_containers
-from slipway.serving.pod.images import check_accelerators, image_for
+from slipway.serving.pod.images import check_accelerators, image_for, insist_on_gpus
 from slipway.serving.pod.placeholders import Placeholders
 from slipway.serving.pod.profiles import apply_profiles
 from slipway.serving.pod.sizing import fit_to_namespace
@@ -59,6 +59,7 @@ def build_pod(service: InferenceService, component: Component, observed: Observe
         # After the profiles, which may have brought a GPU.
         spec["containers"][0]["image"] = image_for(spec["containers"][0], served, pod.runtime)
         pod.warnings += check_accelerators(spec["containers"][0], served, pod.runtime)
+        insist_on_gpus(spec["containers"][0], pod.runtime, observed.backend)
     else:
         spec["containers"] = [with_default_resources(container) for container in spec["containers"]]
     adapt_built_in(service, pod.runtime, spec, observed)

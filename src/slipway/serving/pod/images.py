@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from slipway.errors import Problem
 from slipway.kube.gpus import AMD, NVIDIA, gpus_of
+from slipway.kube.merging import merge
 from slipway.kube.objects import Json
+from slipway.planning.settings import Capabilities
 from slipway.serving.inference_service import ServedModel
 from slipway.serving.runtimes import ServingRuntime
 
@@ -18,6 +20,9 @@ _OTHER_ACCELERATORS = (
     "ibm.com/spyre",
 )
 _HAVE_GPU_TAGS = ("tensorflow-serving", "torchserve", "huggingfaceserver")
+# These have a tag for CUDA and one for ROCm. They can run on a CPU, so they are told when they should not.
+_READ_GPU_VARIABLE = ("slipway-transformers", "llama-cpp")
+_GPU_VARIABLE = "SLIPWAY_GPU"
 
 
 def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> str:
@@ -38,12 +43,43 @@ def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> 
         return f"{repository}:{version}"
     if is_stock and runtime.server_type in _HAVE_GPU_TAGS and gpus_of(container, NVIDIA):
         return f"{image.removesuffix('-gpu')}-gpu"
+    if is_stock and runtime.server_type in _READ_GPU_VARIABLE:
+        return f"{repository}:{_tag_for_gpus(tag, container)}"
     return image
 
 
+def insist_on_gpus(container: Json, runtime: ServingRuntime, backend: Capabilities) -> None:
+    """Tell a server that asks for a GPU to fail without one or, where none is promised, to say so."""
+    if runtime.server_type not in _READ_GPU_VARIABLE or not (gpus_of(container) or _has_claims(container)):
+        return
+    is_promised = backend.reserves_resources and gpus_of(container)
+    variable = {"name": _GPU_VARIABLE, "value": "required" if is_promised else "wanted"}
+    container |= merge({"env": [variable]}, container)
+
+
+def _tag_for_gpus(tag: str, container: Json) -> str:
+    """llama.cpp's `server-b1` becomes `server-cuda-b1`, and Slipway's own `1.0` becomes `1.0-cuda`."""
+    if "cuda" in tag or "rocm" in tag or "vulkan" in tag:
+        return tag
+    if gpus_of(container, AMD):
+        build = "rocm"
+    elif gpus_of(container, NVIDIA) or _has_claims(container):
+        build = "cuda"
+    else:
+        return tag
+    if tag.startswith("server"):
+        return f"server-{build}{tag.removeprefix('server')}"
+    return f"{tag}-{build}"
+
+
+def _has_claims(container: Json) -> bool:
+    """A claim does not say what device it is for. Most are for NVIDIA's GPUs."""
+    return bool(container.get("resources", {}).get("claims"))
+
+
 def check_accelerators(container: Json, served: ServedModel, runtime: ServingRuntime) -> Iterator[Problem]:
-    """Warn if the container asks for an accelerator for which vLLM's stock images have no build."""
-    if runtime.server_type != "vllmserver" or "image" in served.container:
+    """Warn if the container asks for an accelerator for which the stock images have no build."""
+    if runtime.server_type not in ("vllmserver", *_READ_GPU_VARIABLE) or "image" in served.container:
         return
     if unused := _limit_among(container, _OTHER_ACCELERATORS):
         cause = f"the runtime {runtime.name} has no image that uses {unused}"
@@ -54,8 +90,7 @@ def check_accelerators(container: Json, served: ServedModel, runtime: ServingRun
 
 def _vllm_repository(repository: str, container: Json) -> str:
     """vLLM publishes its builds under the same tags, in a repository each."""
-    # A claim does not say what device it is for.
-    if gpus_of(container, NVIDIA) or container.get("resources", {}).get("claims"):
+    if gpus_of(container, NVIDIA) or _has_claims(container):
         return repository
     suffix = "-rocm" if gpus_of(container, AMD) else "-cpu"
     return repository.removesuffix("-cpu").removesuffix("-rocm") + suffix

@@ -27,7 +27,7 @@ from slipway.ui.streams import stream
 _PROBE_SECONDS = 2
 _CHAT_SECONDS = 30
 # When a model cannot be asked whether it chats, one in these formats is taken to.
-_LANGUAGE_FORMATS = ("vLLM", "huggingface")
+_LANGUAGE_FORMATS = ("vLLM", "huggingface", "gguf")
 
 routes = web.RouteTableDef()
 
