@@ -1,6 +1,6 @@
 """The one interface through which workloads are submitted and read, wherever they run."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 # Sends one request to a served model. It takes a path, a body (None for a GET), and an API key or "".
 Opener = Callable[[str, Json | None, str], AbstractAsyncContextManager["aiohttp.ClientResponse"]]
+# Is told, a sentence at a time, what a method is doing. `Watcher.note` is one.
+Note = Callable[[str], None]
+
+
+def ignore_note(text: str) -> None:
+    """The `Note` of a caller that has nobody to tell."""
 
 
 class LogViewer(Protocol):
@@ -67,8 +73,14 @@ class Backend(Protocol):
     def namespace(self) -> str:
         """Where names are looked up. A local backend may have none, and then looks in all."""
 
-    async def submit(self, bundle: "Bundle", watcher: Watcher) -> list[Workload]:
-        """Start the workloads of a valid bundle. Raise RejectedError, and start none, if one cannot run."""
+    async def submit(
+        self, bundle: "Bundle", watcher: Watcher, *, replace: bool = False, detach: bool = False
+    ) -> list[Workload]:
+        """Start the workloads of a valid bundle. Raise RejectedError, and start none, if one cannot run.
+
+        With `replace`, workloads of the same names go first, once the new ones have been checked, and their
+        claims stay. With `detach`, the workloads outlive this process, as they always do on a cluster.
+        """
 
     async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
         """Give the watcher every line of the workload's logs, until the workload ends.
@@ -79,6 +91,35 @@ class Backend(Protocol):
 
     def interrupt(self) -> None:
         """Ask whatever runs in this process to stop. A second call kills it."""
+
+    async def wait(self, workload: Workload, note: Note = ignore_note) -> Outcome:
+        """Wait until a job has ended, or a service is ready or has failed. Limit it with `asyncio.timeout`.
+
+        If it is stopped or deleted instead, the outcome is `abandoned`.
+        """
+
+    async def stop(self, workload: Workload, *, wait: bool = True) -> None:
+        """Suspend a job or stop a service, and with `wait`, see its replicas end. A local run is ended."""
+
+    async def resume(self, workload: Workload, note: Note = ignore_note) -> Workload:
+        """Undo `stop`, and return the workload. Locally that is a new, detached run on the same claims."""
+
+    async def delete(
+        self,
+        workload: Workload,
+        note: Note = ignore_note,
+        *,
+        claims: Sequence[str] = (),
+        dry_run: bool = False,
+        wait: bool = True,
+    ) -> None:
+        """Say what will go, and delete it. No claim goes unless `claims` names it.
+
+        Without `wait`, pods on a cluster may still be ending when this returns.
+        """
+
+    def run_id(self, workload: Workload) -> str:
+        """Return a name that stands for this very run in `find`. It is empty where no past runs are kept."""
 
     async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
         """Return the workloads of one kind, or of every kind."""

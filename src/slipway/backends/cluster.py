@@ -1,10 +1,10 @@
 """The backend for a Kubernetes cluster."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from slipway.backends import pod_logs
-from slipway.backends.base import LogViewer, Opener
+from slipway.backends import cluster_deletion, cluster_life, pod_logs
+from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.chat import ProxiedModel
 from slipway.backends.failure_logs import last_lines
 from slipway.backends.follow import WorkloadFollower
@@ -31,15 +31,41 @@ class ClusterBackend:
     namespace: str
     runs_in_this_process = False
 
-    async def submit(self, bundle: Bundle, watcher: Watcher) -> list[Workload]:
+    async def submit(
+        self, bundle: Bundle, watcher: Watcher, *, replace: bool = False, detach: bool = False
+    ) -> list[Workload]:
         documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
-        return await submit(self.client, documents, self.namespace, watcher.note)
+        return await submit(self.client, documents, self.namespace, watcher.note, replace=replace)
 
     async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
         return await WorkloadFollower(self.client, workload, watcher, until_ready=until_ready).run()
 
     def interrupt(self) -> None:
         """Nothing runs in this process."""
+
+    async def wait(self, workload: Workload, note: Note = ignore_note) -> Outcome:
+        workload, abandoned = await cluster_life.wait(self.client, workload, note)
+        return Outcome(workload, abandoned=abandoned) if abandoned else await self.outcome(workload)
+
+    async def stop(self, workload: Workload, *, wait: bool = True) -> None:
+        await cluster_life.stop(self.client, workload, wait=wait)
+
+    async def resume(self, workload: Workload, note: Note = ignore_note) -> Workload:
+        return await cluster_life.resume(self.client, workload)
+
+    async def delete(
+        self,
+        workload: Workload,
+        note: Note = ignore_note,
+        *,
+        claims: Sequence[str] = (),
+        dry_run: bool = False,
+        wait: bool = True,
+    ) -> None:
+        await cluster_deletion.delete(self.client, workload, note, claims, dry_run=dry_run, wait=wait)
+
+    def run_id(self, workload: Workload) -> str:
+        return ""
 
     async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
         namespace = None if all_namespaces else self.namespace

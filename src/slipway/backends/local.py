@@ -6,15 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from slipway.backends import recorded_logs
-from slipway.backends.base import LogViewer, Opener
+from msgspec.structs import asdict
+
+from slipway.backends import local_life, recorded_logs
+from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.names import Name, replica_order
-from slipway.backends.states import shown_summary
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
-from slipway.local.store import Run, Store
+from slipway.local.run_choices import RunChoices
+from slipway.local.store import Run, Store, run_id
 from slipway.output.watcher import Outcome, Watcher
-from slipway.planning.summary import Summary
+from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class LocalBackend:
     """Runs workloads as processes that start in `folder`, and records each run in its `.slipway/`.
 
     Use it with `async with`: whatever still runs at the end of the block is stopped. See `Backend` for what
-    each method does. A name that has run several times stands for its newest run.
+    each method does. A name that has run several times stands for its newest live run, or else its newest.
     """
 
     runs_in_this_process = True
@@ -50,8 +52,7 @@ class LocalBackend:
         """
         self.folder = folder
         self.namespace = namespace
-        self._claims = claims or {}
-        self._command = command
+        self._choices = RunChoices(dict(claims or {}), tuple(command))
         self._on_damaged_run = on_damaged_run
         self._store = Store(folder)
         self._sessions: list[LocalSession] = []
@@ -69,14 +70,37 @@ class LocalBackend:
         if self._http:
             await self._http.close()
 
-    async def submit(self, bundle: "Bundle", watcher: Watcher) -> list[Workload]:
+    async def submit(
+        self, bundle: "Bundle", watcher: Watcher, *, replace: bool = False, detach: bool = False
+    ) -> list[Workload]:
+        if detach:
+            return await self._detach(bundle, self._choices, watcher.note, replace=replace)
+        from slipway.backends.resubmission import save_submission
         from slipway.local.session import LocalSession
 
-        session = LocalSession(bundle, watcher, self.folder, self._claims, self._command)
+        async def make_room() -> None:
+            running = await asyncio.to_thread(self._store.live_runs)
+            new = [workload for _, workload in bundle.workloads]
+            await local_life.make_room(running, new, watcher.note, replace=replace)
+
+        choices = self._choices
+        session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.command)
         self._sessions.append(session)
-        started = session.start()
+        started = await session.start(make_room)
         self._remember(started)
+        for run, workload in started:
+            save_submission(run, workload, bundle, choices)
         return [workload for _, workload in started]
+
+    async def _detach(
+        self, bundle: "Bundle", choices: RunChoices, note: Note, *, replace: bool = False
+    ) -> list[Workload]:
+        from slipway.backends.detach import DetachOrder, detach
+
+        open_backend = partial(LocalBackend, self.folder, self.namespace, **asdict(choices))
+        workloads = await detach(DetachOrder(open_backend, bundle, replace), note)
+        self._remember(await asyncio.to_thread(self._store.runs, ignore_note))
+        return workloads
 
     async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
         for session in self._sessions:
@@ -91,6 +115,41 @@ class LocalBackend:
     def interrupt(self) -> None:
         for session in self._sessions:
             session.interrupt()
+
+    async def wait(self, workload: Workload, note: Note = ignore_note) -> Outcome:
+        workload = await local_life.wait(self._run_of(workload), workload, note)
+        summary = self.summary(workload)
+        if summary.state in (State.INTERRUPTED, State.STOPPED):
+            why = "was stopped" if self._run_of(workload).was_stopped else "was interrupted"
+            return Outcome(workload, abandoned=why)
+        return await self.outcome(workload)
+
+    async def stop(self, workload: Workload, *, wait: bool = True) -> None:
+        await local_life.stop(self._run_of(workload), workload, wait=wait)
+
+    async def resume(self, workload: Workload, note: Note = ignore_note) -> Workload:
+        from slipway.backends.resubmission import load_submission
+
+        for other in await self.list_running():
+            if other.reference == workload.reference:
+                return other
+        bundle, choices = load_submission(self._run_of(workload))
+        (resumed,) = await self._detach(bundle, choices, note)
+        return resumed
+
+    async def delete(
+        self,
+        workload: Workload,
+        note: Note = ignore_note,
+        *,
+        claims: Sequence[str] = (),
+        dry_run: bool = False,
+        wait: bool = True,
+    ) -> None:
+        await local_life.delete(self._store, self._run_of(workload), workload, note, claims, dry_run=dry_run)
+
+    def run_id(self, workload: Workload) -> str:
+        return run_id(workload)
 
     async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
         """Return one workload for each run, oldest first."""
@@ -109,7 +168,10 @@ class LocalBackend:
         return [workload for workload in await self.list_workloads() if self._run_of(workload).is_live()]
 
     async def find(self, name: Name) -> Workload:
-        return name.pick(await self.list_workloads(), "among this folder's runs")
+        workloads = await self.list_workloads()
+        # The sort is stable, so the last of a name is its newest live run, or else its newest.
+        workloads.sort(key=lambda each: name.matches(each) and self._run_of(each).is_live())
+        return name.pick(workloads, "among this folder's runs", run_id)
 
     async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
         for workload in reversed(await self.list_workloads(kind, all_namespaces=True)):
@@ -119,7 +181,7 @@ class LocalBackend:
         return None
 
     def summary(self, workload: Workload) -> Summary:
-        return shown_summary(workload, run_is_over=not self._run_of(workload).is_live())
+        return local_life.summary_of(self._run_of(workload), workload)
 
     async def outcome(self, workload: Workload) -> Outcome:
         run = self._run_of(workload)
@@ -145,6 +207,10 @@ class LocalBackend:
         if self._http is None:
             self._http = direct_session()
         return partial(open_direct, self._http, workload.status["url"])
+
+    def record_of(self, workload: Workload) -> Run:
+        """Return where `.slipway/` keeps a workload that this backend has returned."""
+        return self._run_of(workload)
 
     async def replica_names(self, workload: Workload) -> list[str]:
         """Return the replicas that have written a line. A run keeps no other record of its pods."""

@@ -1,6 +1,6 @@
 """The names that users type for workloads, and the order in which replicas' names are shown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slipway.api.kserve import INFERENCE_SERVICE
@@ -31,9 +31,18 @@ class Name(NamedTuple):
     def matches(self, workload: Workload) -> bool:
         return workload.metadata.name == self.name and self.kind in ("", workload.kind)
 
-    def pick(self, workloads: Sequence[Workload], where: str) -> Workload:
-        """Return the last workload that matches. `where` tells a user, in the error, where we looked."""
+    def pick(
+        self, workloads: Sequence[Workload], where: str, id_of: Callable[[Workload], str] | None = None
+    ) -> Workload:
+        """Return the last workload that matches. `where` tells a user, in the error, where we looked.
+
+        If none has the name, it may be the ID that `id_of` gives to one of them.
+        """
         matches = [workload for workload in workloads if self.matches(workload)]
+        if not matches and id_of and self.name:
+            matches = [
+                each for each in workloads if id_of(each) == self.name and self.kind in ("", each.kind)
+            ]
         if not matches:
             other_names = {workload.metadata.name for workload in workloads} - {self.name}
             near = closest(self.name, other_names)

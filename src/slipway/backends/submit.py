@@ -1,14 +1,16 @@
 """Sends a user's manifests to the cluster, after the server has tried every one without effect."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
 import msgspec
 
+from slipway.backends import cluster_deletion
 from slipway.client.client import ApiError, Client, group_path, path_of
 from slipway.errors import Finding, Problem, RejectedError
 from slipway.kube.objects import SERVER_OWNED_METADATA, Json, Resource, Workload
 from slipway.manifests.reader import Document
-from slipway.registry.kinds import definition_of, kind_of
+from slipway.registry.kinds import KINDS, definition_of, kind_of
 from slipway.registry.summaries import summarize
 
 # Other objects cannot be tried, or made, until these exist.
@@ -16,17 +18,30 @@ _FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 
 
 async def submit(
-    client: Client, documents: Sequence[Document], namespace: str, note: Callable[[str], None]
+    client: Client,
+    documents: Sequence[Document],
+    namespace: str,
+    note: Callable[[str], None],
+    *,
+    replace: bool = False,
 ) -> list[Workload]:
-    """Apply the documents, and return the workloads among them as the server stored them."""
+    """Apply the documents, and return the workloads among them as the server stored them.
+
+    With `replace`, the workloads that hold their names are deleted first, once every document has passed.
+    """
     ordered = sorted(documents, key=_order)
     brings_foundations = any(document.value["kind"] in _FOUNDATIONS for document in documents)
     findings: list[Finding] = []
+    replaced: list[Workload] = []
     for document in ordered:
         try:
-            existing = await _existing_job(client, document.value, namespace)
+            existing = await _existing_workload(client, document.value, namespace)
+            if existing and replace:
+                await _try_in_place_of(existing, client, document.value, namespace)
+                replaced.append(existing)
+                continue
             trial = await _send(client, document.value, namespace, {"dryRun": "All"})
-            if existing:
+            if existing and not KINDS[existing.kind].long_running:
                 _check_same_run(existing, trial)
         except ApiError as error:
             if error.status in (0, 401):
@@ -38,6 +53,7 @@ async def submit(
                 )
     if findings:
         raise RejectedError(findings)
+    await asyncio.gather(*(cluster_deletion.delete(client, workload, note) for workload in replaced))
     workloads = []
     for document in ordered:
         stored = await _send(client, document.value, namespace, {})
@@ -54,10 +70,10 @@ def _order(document: Document) -> int:
     return 2 if kind_of(document.value) else 1
 
 
-async def _existing_job(client: Client, manifest: Json, namespace: str) -> Workload | None:
+async def _existing_workload(client: Client, manifest: Json, namespace: str) -> Workload | None:
     kind = kind_of(manifest)
     metadata = manifest["metadata"]
-    if kind is None or kind.long_running or "name" not in metadata:
+    if kind is None or "name" not in metadata:
         return None
     return await client.get(
         path_of(kind.resource, metadata.get("namespace") or namespace, metadata["name"]), Workload
@@ -70,16 +86,28 @@ def _check_same_run(existing: Workload, trial: Json) -> None:
     ended = summarize(existing).finished or metadata.deletion_timestamp
     if ended or trial["spec"] != existing.spec:
         state = "has already run" if ended else "is under way with another spec"
-        command = f"kubectl -n {metadata.namespace} delete {existing.kind.lower()} {metadata.name}"
-        raise ApiError(409, f"{metadata.name} {state} (`{command}`, or use metadata.generateName)")
+        raise ApiError(409, f"{metadata.name} {state} (add --replace, or give it another --name)")
 
 
-async def _send(client: Client, manifest: Json, namespace: str, params: dict[str, str]) -> Json:
+async def _try_in_place_of(existing: Workload, client: Client, manifest: Json, namespace: str) -> None:
+    """Try the manifest as a new object, since an update would be refused for its immutable fields."""
+    await cluster_deletion.try_deleting(client, existing)
+    try:
+        await _send(client, manifest, namespace, {"dryRun": "All"}, as_new=True)
+    except ApiError as error:
+        # The server finds the name taken only after validation and admission have passed the object.
+        if error.reason != "AlreadyExists":
+            raise
+
+
+async def _send(
+    client: Client, manifest: Json, namespace: str, params: dict[str, str], *, as_new: bool = False
+) -> Json:
     resource = await _discover(client, manifest["apiVersion"], manifest["kind"])
     metadata = {key: value for key, value in manifest["metadata"].items() if key not in SERVER_OWNED_METADATA}
     if resource.namespaced:
         metadata["namespace"] = metadata.get("namespace") or namespace
-    send = client.apply if metadata.get("name") else client.create
+    send = client.apply if metadata.get("name") and not as_new else client.create
     body = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
     return await send(resource, body, Json, params=params)
 

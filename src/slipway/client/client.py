@@ -253,9 +253,12 @@ class Client:
             "PATCH", path, into, body=patch, params=_STRICT, content_type=content_type, **options
         )
 
-    async def delete(self, path: str, uid: str, **options: Any) -> None:
+    async def delete(self, path: str, uid: str, *, dry_run: bool = False, **options: Any) -> None:
         """Delete that very object. It is no error if it has gone, or another has taken its name."""
-        body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        body: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        if dry_run:
+            # The server ignores the query of a deletion that has a body.
+            body["dryRun"] = ["All"]
         try:
             await self.request("DELETE", path, msgspec.Raw, body=body, **options)
         except ApiError as error:

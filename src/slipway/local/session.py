@@ -1,15 +1,18 @@
 """Runs every workload of a set of files on this machine, side by side or one after another."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
 from slipway.kube.objects import Workload
+from slipway.local.control import listening
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
+from slipway.local.requests import handle_request
 from slipway.local.runner import Runner
 from slipway.local.scratch import scratch_folder
 from slipway.local.store import Run, Store
@@ -46,8 +49,11 @@ class LocalSession:
     _noted: set[str] = field(default_factory=set)
     _cleanup: ExitStack = field(default_factory=ExitStack)
 
-    def start(self) -> list[tuple[Run, Workload]]:
-        """Check that every workload can run here, and then start them all. Return each with its record."""
+    async def start(self, make_room: Callable[[], Awaitable[None]]) -> list[tuple[Run, Workload]]:
+        """Check that every workload can run here, and then start them all. Return each with its record.
+
+        `make_room` stops the runs that these replace. It is called only once every check has passed.
+        """
         store = Store(self.folder)
         others = [document.value for document in self.bundle.others]
         lookup = FileLookup(others, self.bundle.namespace, Settings(PROCESSES), self._summary_of)
@@ -57,12 +63,15 @@ class LocalSession:
         host.add_data(data, self.bundle.namespace)
         preflight = Preflight(self.bundle, host)
         store.prepare()
+        await make_room()
         self._note_differences_from_a_cluster(preflight)
         for _, workload in self.bundle.workloads:
             templates = preflight.templates[workload.metadata.uid]
             self._runners[_key(workload)] = Runner(workload, templates, host, self.watcher)
         for runner in self._runners.values():
             self._tasks[runner.workload.metadata.uid] = asyncio.create_task(self._run(runner))
+        runs = [runner.record for runner in self._runners.values()]
+        self._cleanup.enter_context(listening(runs, scratch, partial(handle_request, self._runners.values())))
         return [(runner.record, runner.workload) for runner in self._runners.values()]
 
     def has(self, workload: Workload) -> bool:

@@ -1,6 +1,10 @@
 """`.slipway/`: each run's status and output, and the folders that stand in for claims."""
 
+import os
+import shutil
+import stat
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +17,30 @@ from slipway.local.run_log import RunLog, open_file
 FOLDER = ".slipway"
 FORMAT = "1"
 _LARGEST_RECORD = 64 * 2**20
+_ID_LENGTH = 8
+
+
+def run_id(workload: Workload) -> str:
+    """The short name that tells a run from other runs of the same workload."""
+    return workload.metadata.uid[:_ID_LENGTH]
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder of `.slipway/`. No link is followed, so nothing that one leads to is touched."""
+    if folder.is_symlink():
+        folder.unlink()
+        return
+    try:
+        shutil.rmtree(folder)
+    except FileNotFoundError:
+        return
+    except PermissionError:
+        # A job may have left a folder that even its owner cannot write in.
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder)
 
 
 def _read_format(marker: Path) -> str:
@@ -37,6 +65,10 @@ class Store:
 
     def claim(self, namespace: str, name: str) -> Path:
         return self.root / "claims" / namespace / name
+
+    def claims(self) -> dict[tuple[str, str], Path]:
+        """The folders that are kept for claims, by namespace and name."""
+        return {(folder.parent.name, folder.name): folder for folder in sorted(self.root.glob("claims/*/*"))}
 
     @property
     def models(self) -> Path:
@@ -67,6 +99,15 @@ class Store:
             except (OSError, ValueError) as error:
                 on_damage(f"passing over {file.parent}: {error}")
         return runs
+
+    def live_runs(self) -> list[tuple["Run", Workload]]:
+        """Return the runs that some process is running now. No record of any other run is read."""
+        live = []
+        for run in map(Run, sorted(self.root.glob("runs/*"))):
+            with suppress(UserError):
+                if run.is_live():
+                    live.append((run, run.read()))
+        return live
 
     def newest_run(
         self, kind: str, namespace: str, name: str, on_damage: Callable[[str], None]
@@ -118,3 +159,25 @@ class Run:
     def is_live(self) -> bool:
         """Whether a process is still running it."""
         return self.log.is_live()
+
+    def read(self) -> Workload:
+        """The workload, as it was last saved."""
+        try:
+            return _read_workload(self.folder / "workload.json")
+        except FileNotFoundError:
+            raise UserError(f"the run of {self.workload_name} has been deleted") from None
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot read the record in {self.folder}: {error}") from None
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether someone asked for it to be stopped."""
+        return (self.folder / "stopped").exists()
+
+    def mark_stopped(self) -> None:
+        (self.folder / "stopped").touch()
+
+    @property
+    def notes_file(self) -> Path:
+        """Holds what Slipway had to say about a detached run, which has no terminal."""
+        return self.folder / "notes.log"

@@ -102,3 +102,22 @@ print(*sys.modules)
 """
     loaded = run(sys.executable, "-c", script, cwd=folder.path).stdout.split()
     assert not {"aiohttp", "slipway.client"} & set(loaded)
+
+
+async def test_a_library_detaches_replaces_stops_resumes_and_deletes(folder):
+    listener = Listener()
+    async with LocalBackend(folder.path) as backend:
+        (first,) = await backend.submit(bundle("exec sleep 60"), listener, detach=True)
+    async with LocalBackend(folder.path) as backend:
+        script = "until [ -e go ]; do sleep 0.05; done"
+        (second,) = await backend.submit(bundle(script), listener, replace=True)
+        first = await backend.find(Name.parse(backend.run_id(first)))
+        assert (await backend.wait(first)).abandoned == "was stopped"
+        await backend.stop(second)
+        assert backend.summary(second).message == "was stopped"
+        (folder.path / "go").touch()
+        outcome = await backend.wait(await backend.resume(second))
+        assert backend.summary(outcome.workload).state is State.SUCCEEDED
+        await backend.delete(second)
+        left = [each.metadata.uid for each in await backend.list_workloads()]
+    assert left == [first.metadata.uid, outcome.workload.metadata.uid]

@@ -6,7 +6,15 @@ from functools import partial
 
 from slipway.api.jobset import ClaimPolicy, ClaimTemplate
 from slipway.api.trainer import NODE
-from slipway.kube.objects import CLAIM, COSCHEDULING_GROUP, SERVICE, VOLCANO_GROUP, Json, to_json
+from slipway.kube.objects import (
+    CLAIM,
+    COSCHEDULING_GROUP,
+    SERVICE,
+    VOLCANO_GROUP,
+    Json,
+    RelatedObject,
+    to_json,
+)
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.decision import Decision
@@ -142,7 +150,8 @@ def support(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
             name = f"{template.metadata['name']}-{layout.name}"
             # A claim that outlives its job has no owner, and so is not among the children.
             retained = policy.retention_policy.when_deleted == "Retain"
-            if not (retained and observed.lookup.find(CLAIM, layout.workload.metadata.namespace, name)):
+            found = observed.lookup.find(CLAIM, layout.workload.metadata.namespace, name)
+            if not (found and (retained or _was_kept(found, layout))):
                 yield DesiredChild(CLAIM, name, partial(_claim, layout, name, policy, template))
     if job_set.network.enable_dns_hostnames:
         ready_or_not = {"publishNotReadyAddresses": job_set.network.publish_not_ready_addresses}
@@ -152,6 +161,11 @@ def support(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:
             layout.subdomain,
             partial(layout.workload.child, SERVICE, layout.subdomain, layout.labels, spec),
         )
+
+
+def _was_kept(claim: RelatedObject, layout: Layout) -> bool:
+    """Whether `slipway delete` or `--replace` has taken the claim from a job of this name, to keep it."""
+    return claim.metadata.controller is None and layout.labels.items() <= claim.metadata.labels.items()
 
 
 def _claim(layout: Layout, name: str, policy: ClaimPolicy, template: ClaimTemplate) -> Json:

@@ -1,0 +1,100 @@
+"""Waits for, stops and deletes the runs that a folder keeps, whichever process runs them."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from slipway.backends.base import Note
+from slipway.backends.removals import announce_removal
+from slipway.backends.states import shown_summary
+from slipway.errors import UserError
+from slipway.kube.objects import Workload
+from slipway.local.control import ControlRequest, RunEndedError, ask
+from slipway.local.store import Run, Store, remove_folder, run_id
+from slipway.planning.summary import State, Summary
+from slipway.registry.kinds import KINDS
+
+_POLL_SECONDS = 0.1
+
+
+def summary_of(run: Run, workload: Workload) -> Summary:
+    is_over = not run.is_live()
+    summary = shown_summary(workload, run_is_over=is_over)
+    if is_over and run.was_stopped and summary.state in (State.INTERRUPTED, State.STOPPED):
+        return summary._replace(message="was stopped")
+    return summary
+
+
+async def wait(run: Run, workload: Workload, note: Note) -> Workload:
+    """Return the workload once its last process has gone or, for a service, once it answers."""
+    last_message = ""
+    while True:
+        # Asked before reading, so that the status is the last one.
+        is_live = run.is_live()
+        workload = await asyncio.to_thread(run.read)
+        summary = shown_summary(workload)
+        if not is_live or (KINDS[workload.kind].long_running and summary.url):
+            return workload
+        if workload.status and summary.message != last_message and not summary.finished:
+            last_message = summary.message
+            note(f"{workload.kind} {workload.metadata.name}: {summary.message}")
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def stop(run: Run, workload: Workload, *, kill: bool = False, wait: bool = True) -> None:
+    if not run.is_live():
+        return
+    with suppress(RunEndedError):
+        await ask(run, ControlRequest("kill" if kill else "stop", workload.metadata.uid))
+    # The lock is another process's, so there is no event to wait for.
+    while wait and run.is_live():  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def make_room(
+    running: Sequence[tuple[Run, Workload]], new: Sequence[Workload], note: Note, *, replace: bool
+) -> None:
+    """Stop the runs whose names the new workloads have, or else only say that they are there."""
+    references = {workload.reference for workload in new}
+    stops = []
+    for run, workload in running:
+        if workload.reference not in references:
+            continue
+        title = f"run {run_id(workload)} of {workload.kind} {workload.metadata.name}"
+        if replace:
+            note(f"stopping {title}; its log and its claims stay")
+            stops.append(stop(run, workload))
+        else:
+            note(f"{title} is still going, and shares its claims with this one; --replace would stop it")
+    await asyncio.gather(*stops)
+
+
+async def delete(
+    store: Store, run: Run, workload: Workload, note: Note, claims: Sequence[str], *, dry_run: bool
+) -> None:
+    folders = [claim_to_delete(store, workload.metadata.namespace, name, but=run) for name in claims]
+    title = f"run {run_id(workload)} of {workload.kind} {workload.metadata.name}"
+    parts = "its processes and its log" if run.is_live() else "its log"
+    announce_removal(f"{title}, with {parts}", note, dry_run=dry_run)
+    for folder in folders:
+        announce_removal(f"the claim {folder.name}, with all that {folder} holds", note, dry_run=dry_run)
+    if dry_run:
+        return
+    await stop(run, workload)
+    for folder in (run.folder, *folders):
+        await asyncio.to_thread(remove_folder, folder)
+
+
+def claim_to_delete(store: Store, namespace: str, name: str, *, but: Run | None = None) -> Path:
+    """Return the folder that `.slipway/` keeps for a claim, if no run but the given one is using it."""
+    folder = store.claims().get((namespace, name))
+    if folder is None:
+        raise UserError(
+            f"{store.root} keeps no claim named {name!r} in namespace {namespace}; "
+            "a folder that was given with --volume is yours to remove"
+        )
+    for run, workload in store.live_runs():
+        if run != but and workload.metadata.namespace == namespace:
+            raise UserError(f"the claim {name} is in use by {workload.metadata.name}; stop that first")
+    return folder
