@@ -1,7 +1,7 @@
 """Runs one container as the kubelet would: probes, restarts and their growing pauses."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -17,7 +17,7 @@ from slipway.kube.objects import (
     Waiting,
 )
 from slipway.local.probes import Prober
-from slipway.local.process import Launch, Process
+from slipway.local.sandbox import Execution
 
 _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 60
@@ -31,7 +31,7 @@ class Container:
     def __init__(
         self,
         spec: Json,
-        launch: Launch,
+        start: Callable[[], Awaitable[Execution]],
         prober: Prober,
         grace: float,
         emit: Callable[[str], None],
@@ -41,12 +41,12 @@ class Container:
         self.started = asyncio.Event()
         self.ready = False
         self._spec = spec
-        self._launch = launch
+        self._start = start
         self._prober = prober
         self._grace = grace
         self._emit = emit
         self._changed = changed
-        self._process: Process | None = None
+        self._execution: Execution | None = None
         self._stopped = asyncio.Event()
         self._last_line = ""
         self._killed_by_probe = False
@@ -60,8 +60,8 @@ class Container:
         if at_once:
             self._grace = 0
         self._stopped.set()
-        if self._process:
-            self._process.stop(self._grace)
+        if self._execution:
+            self._execution.stop(self._grace)
 
     async def run(self, restart_policy: str) -> None:
         """Run the command until it is stopped, or until the policy calls for no restart."""
@@ -85,39 +85,42 @@ class Container:
         self.started.set()
 
     async def _run_once(self) -> Terminated:
-        process = await Process.start(self._launch)
-        self._process = process
+        execution = await self._start()
+        self._execution = execution
         if self._stopped.is_set():
-            process.stop(self._grace)
+            execution.stop(self._grace)
         restarts = self.status.restart_count
         if self.status.last_state.terminated:
             restarts += 1
         self._update(state=ContainerState(running=Running(datetime.now(UTC))), restart_count=restarts)
         self._killed_by_probe = False
-        probing = asyncio.create_task(self._probe(process))
+        probing = asyncio.create_task(self._probe(execution))
         try:
-            code = await process.wait(self._line)
+            code, reason, message = await execution.wait(self._line)
         finally:
             probing.cancel()
-            self._process = None
+            self._execution = None
         quotes_log = code and self._spec.get("terminationMessagePolicy") == "FallbackToLogsOnError"
-        reason = "Error" if code else "Completed"
+        if quotes_log and not message:
+            message = self._last_line
+        if not reason:
+            reason = "Error" if code else "Completed"
         if self._killed_by_probe:
             reason = KILLED_BY_PROBE
-        return Terminated(code, reason, datetime.now(UTC), self._last_line if quotes_log else "")
+        return Terminated(code, reason, datetime.now(UTC), message)
 
     def _line(self, text: str) -> None:
         if text.strip():
             self._last_line = text
         self._emit(text)
 
-    async def _probe(self, process: Process) -> None:
+    async def _probe(self, execution: Execution) -> None:
         startup = self._spec.get("startupProbe")
         if startup and not await anext(self._prober.verdicts(startup, eager=True)):
-            self._give_up(process, "startup")
+            self._give_up(execution, "startup")
             return
         self.started.set()
-        await asyncio.gather(self._track_readiness(), self._track_liveness(process))
+        await asyncio.gather(self._track_readiness(), self._track_liveness(execution))
 
     async def _track_readiness(self) -> None:
         if probe := self._spec.get("readinessProbe"):
@@ -125,17 +128,17 @@ class Container:
                 self._set_ready(verdict)
         self._set_ready(True)
 
-    async def _track_liveness(self, process: Process) -> None:
+    async def _track_liveness(self, execution: Execution) -> None:
         if probe := self._spec.get("livenessProbe"):
             async for verdict in self._prober.verdicts(probe, eager=False):
                 if not verdict:
-                    self._give_up(process, "liveness")
+                    self._give_up(execution, "liveness")
                     break
 
-    def _give_up(self, process: Process, probe: str) -> None:
+    def _give_up(self, execution: Execution, probe: str) -> None:
         self._emit(f"slipway: the {probe} probe failed; stopping this container")
         self._killed_by_probe = True
-        process.stop(self._grace)
+        execution.stop(self._grace)
 
     def _set_ready(self, ready: bool) -> None:
         if ready != self.ready:

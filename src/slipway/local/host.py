@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slipway.errors import FieldPath, Problem, quoted
-from slipway.kube.objects import Json
+from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json
+from slipway.local.sandbox import ContainerRuntime
 from slipway.local.store import Store
 from slipway.output.watcher import Watcher
 from slipway.planning.hints import idle_note
+from slipway.planning.plan import DesiredChild
 from slipway.registry.file_lookup import FileLookup
 
 DATA_KINDS = ("ConfigMap", "Secret")
@@ -26,11 +28,14 @@ class Host:
     lookup: FileLookup
     # Where a container runs unless it names a `workingDir` that exists here.
     folder: Path
+    runtime: ContainerRuntime
     claims: Mapping[str, Path] = field(default_factory=dict)
     # Replaces the command of each pod's main container.
     command: Sequence[str] = ()
     # The contents of ConfigMaps and Secrets, by kind, namespace and name.
     data: dict[tuple[str, str, str], dict[str, bytes]] = field(default_factory=dict)
+    # The selectors of the Services that plans have asked for, by namespace and name.
+    services: dict[tuple[str, str], Json] = field(default_factory=dict)
     # How many pods each workload now wants, by its UID.
     demand: dict[str, int] = field(default_factory=dict)
     _said: set[str] = field(default_factory=set)
@@ -55,6 +60,18 @@ class Host:
             metadata = manifest["metadata"]
             key = (manifest["kind"], metadata.get("namespace") or namespace, metadata.get("name", ""))
             self.data[key] = _decoded(manifest)
+
+    def add_children(self, children: Iterable[DesiredChild], namespace: str) -> None:
+        """Take in those of a plan's children that pods read, or find each other by."""
+        for child in children:
+            if not child.build:
+                continue
+            # A job's keys are made anew by each build, and running pods hold the first ones.
+            is_new_secret = child.resource == SECRET and ("Secret", namespace, child.name) not in self.data
+            if is_new_secret or child.resource == CONFIG_MAP:
+                self.add_data([child.build()], namespace)
+            elif child.resource == SERVICE and (namespace, child.name) not in self.services:
+                self.services[namespace, child.name] = child.build()["spec"].get("selector", {})
 
     @property
     def cores(self) -> int:

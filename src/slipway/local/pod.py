@@ -8,10 +8,10 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from slipway.errors import UserError
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, Pod, PodSpec, PodStatus
 from slipway.local.container import Container
-from slipway.local.ports import LocalPeers
 from slipway.local.probes import Prober
 from slipway.local.sandbox import Sandbox
 
@@ -20,16 +20,15 @@ DEFAULT_GRACE = 10
 
 
 class LocalPod:
-    """One pod as processes of this machine. It starts as soon as it is constructed.
+    """One pod on this machine. It starts as soon as it is constructed.
 
-    It calls `emit` for container line of output, and `changed` whenever `observe` would show something new.
+    It calls `emit` for each line of output, and `changed` whenever `observe` would show something new.
     """
 
     def __init__(
         self,
         manifest: Json,
         sandbox: Sandbox,
-        peers: LocalPeers,
         emit: Callable[[LogSource, str], None],
         changed: Callable[[], None],
     ) -> None:
@@ -43,13 +42,11 @@ class LocalPod:
         grace = self._spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE)
 
         def make_container(spec: Json, ambiguous: bool) -> Container:
-            ports = {port.get("name"): port["containerPort"] for port in spec.get("ports", ())}
             prober = Prober(
-                lambda port: peers.port_of(name, int(ports.get(port, port))),
-                partial(sandbox.probe_launch, spec["name"]),
+                partial(sandbox.answers, spec["name"]), partial(sandbox.launch_inside, spec["name"])
             )
             output = partial(emit, LogSource(name, spec["name"], ambiguous))
-            return Container(spec, sandbox.launches[spec["name"]], prober, grace, output, changed)
+            return Container(spec, partial(sandbox.start, spec["name"]), prober, grace, output, changed)
 
         # A line of output names its container, unless that is the pod's only main one.
         has_several = len(self._spec["containers"]) > 1
@@ -100,10 +97,11 @@ class LocalPod:
         seconds = self._spec.get("activeDeadlineSeconds")
         timer = asyncio.get_running_loop().call_later(seconds, self._expire) if seconds else None
         try:
-            self._sandbox.materialize()
+            await self._sandbox.prepare()
             await self._run_containers()
-        except* OSError as errors:
+        except* (OSError, UserError) as errors:
             self._status = replace(self._status, reason="CannotStart", message=str(errors.exceptions[0]))
+        await self._sandbox.remove()
         if timer:
             timer.cancel()
         succeeded = all(container.succeeded for container in self._main) and not self._status.reason

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 from slipway.api.annotations import AFTER, predecessor
 from slipway.errors import BlockedError, Problem, RejectedError, UserError, suggest
-from slipway.kube.objects import Workload
+from slipway.kube.objects import Json, Workload
 from slipway.local.host import Host, PodContext
-from slipway.local.ignored import ignored_fields
 from slipway.local.ports import LocalPeers
-from slipway.local.sandbox import NO_PROGRAM, Sandbox
+from slipway.local.processes import NO_PROGRAM
+from slipway.local.sandbox import Site
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
 from slipway.registry.bundle import Bundle
@@ -29,6 +29,7 @@ class Preflight:
 
     def __init__(self, bundle: Bundle, host: Host) -> None:
         self.templates: dict[str, Sequence[Template]] = {}
+        self.pod_specs: list[Json] = []
         self.ignored: set[str] = set()
         self._bundle = bundle
         self._host = host
@@ -48,7 +49,7 @@ class Preflight:
             yield replace(paused, cause=f"{paused.cause}, so it would never start here")
         yield from self._check_order(workload)
         try:
-            with closing(LocalPeers()) as peers:
+            with closing(self._host.runtime.new_peers(workload)) as peers:
                 observed = Observed(datetime.now(UTC), lookup, peers=peers, settings=lookup.settings)
                 templates = list(kind.templates(workload, observed))
         except BlockedError as error:
@@ -61,10 +62,12 @@ class Preflight:
     def _check_template(self, workload: Workload, template: Template) -> Iterator[Problem]:
         metadata = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
         spec = self._host.with_command(template.spec, {template.main_container})
-        self.ignored |= ignored_fields(spec)
+        self.ignored |= self._host.runtime.ignored_fields(spec)
+        self.pod_specs.append(spec)
         context = PodContext(self._host, metadata, spec)
         # Building a sandbox starts nothing, and leaves in the context all that the pod would lack.
-        Sandbox(context, self._host.scratch)
+        site = Site(self._host.scratch, LocalPeers(), main_containers={template.main_container})
+        self._host.runtime.sandbox(context, site)
         for problem in context.problems:
             if not template.assembled:
                 yield replace(problem, path=template.path + problem.path)

@@ -1,11 +1,10 @@
 """Startup, readiness and liveness probes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from slipway.kube.objects import Json
-from slipway.local.ports import LOOPBACK
 from slipway.local.process import Launch, Process
 
 # Until a probe first passes we try this often, while failures still count by its own period.
@@ -16,8 +15,8 @@ _EAGER_SECONDS = 0.25
 class Prober:
     """Runs the probes of one container, as the kubelet would."""
 
-    # From a port's name or number in the manifest, to its number on this machine.
-    port_of: Callable[[int | str], int]
+    # Whether a `tcpSocket` or `httpGet` probe passes.
+    answers: Callable[[Json], Awaitable[bool]]
     # From the command of an `exec` probe, to how to run it.
     launch_of: Callable[[list[str]], Launch]
 
@@ -52,30 +51,50 @@ class Prober:
             code = await process.wait(lambda line: None)
             timer.cancel()
             return code == 0
+        if "tcpSocket" not in probe and "httpGet" not in probe:
+            return True
         try:
-            async with asyncio.timeout(seconds):
-                if "tcpSocket" in probe:
-                    _, writer = await asyncio.open_connection(
-                        LOOPBACK, self.port_of(probe["tcpSocket"]["port"])
-                    )
-                    writer.close()
-                return "httpGet" not in probe or await self._get(probe["httpGet"])
+            return await self.answers(probe)
         except (OSError, OverflowError, ValueError):
             return False
 
-    async def _get(self, request: Json) -> bool:
-        # Imported late: most jobs have no probe, and this takes as long as the rest of the start.
-        import aiohttp
 
-        scheme = (request.get("scheme") or "HTTP").lower()
-        path = request.get("path", "").removeprefix("/")
-        url = f"{scheme}://{LOOPBACK}:{self.port_of(request['port'])}/{path}"
-        headers = [(header["name"], header["value"]) for header in request.get("httpHeaders", ())]
-        try:
-            async with (
-                aiohttp.ClientSession() as session,
-                session.get(url, headers=headers, ssl=False, allow_redirects=False) as response,
-            ):
-                return response.ok
-        except aiohttp.ClientError:
-            return False
+def port_number(container: Json, probe: Json) -> int:
+    """The port of a probe, which may be given by its name. Raises ValueError if no port has that name."""
+    written = (probe.get("tcpSocket") or probe["httpGet"])["port"]
+    ports = {port.get("name"): port["containerPort"] for port in container.get("ports", ())}
+    return int(ports.get(written, written))
+
+
+def url_of(request: Json, host: str, port: int) -> str:
+    """The address that an `httpGet` probe asks for."""
+    scheme = (request.get("scheme") or "HTTP").lower()
+    return f"{scheme}://{host}:{port}/{request.get('path', '').removeprefix('/')}"
+
+
+async def answers_at(host: str, port: int, probe: Json) -> bool:
+    """Try a `tcpSocket` or `httpGet` probe from this process. It may also fail by raising OSError."""
+    seconds = probe.get("timeoutSeconds") or 1
+    if "httpGet" in probe:
+        return await _get(probe["httpGet"], host, port, seconds)
+    _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), seconds)
+    writer.close()
+    return True
+
+
+async def _get(request: Json, host: str, port: int, seconds: float) -> bool:
+    # Imported late: most jobs have no probe, and this takes as long as the rest of the start.
+    import aiohttp
+
+    headers = [(header["name"], header["value"]) for header in request.get("httpHeaders", ())]
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            aiohttp.ClientSession() as session,
+            session.get(
+                url_of(request, host, port), headers=headers, ssl=False, allow_redirects=False
+            ) as reply,
+        ):
+            return reply.ok
+    except aiohttp.ClientError:
+        return False

@@ -53,6 +53,11 @@ class Process:
         process._orders.write(len(order).to_bytes(4) + order)
         return process
 
+    @property
+    def keeper_id(self) -> int:
+        """The ID of the process from which the command and all that it starts descend."""
+        return self._keeper.pid
+
     async def wait(self, emit: Callable[[str], None]) -> int:
         """Pass on every line of output, then return the exit code."""
         try:

@@ -9,17 +9,17 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, POD, Json, Workload
+from slipway.kube.objects import DEPLOYMENT, POD, Json, Workload
 from slipway.local import deployments
 from slipway.local.host import Host, PodContext
 from slipway.local.pod import LocalPod
-from slipway.local.ports import LocalPeers
 from slipway.local.run_log import Recording
-from slipway.local.sandbox import Sandbox
+from slipway.local.sandbox import Site
 from slipway.output.watcher import Outcome, Tails, Watcher
 from slipway.planning.kind import Template
 from slipway.planning.observed import LogActivity, Observed
 from slipway.planning.plan import Plan
+from slipway.planning.ssh_keys import new_keys
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 
@@ -45,7 +45,7 @@ class Runner:
         self._templates = templates
         self.record = host.store.new_run(workload)
         self._recording = Recording(self.record.folder)
-        self._peers = LocalPeers()
+        self._peers = host.runtime.new_peers(workload)
         self._tails = Tails()
         self._pods: dict[str, LocalPod] = {}
         self._deployments: dict[str, Json] = {}
@@ -144,6 +144,7 @@ class Runner:
             self._peers,
             lookup.settings,
             log_activity=self._log_activity,
+            new_keys=new_keys,
         )
 
     def _activity_in(self, sources: Sequence[LogSource]) -> LogActivity:
@@ -189,8 +190,7 @@ class Runner:
         wanted = {child.name: child for child in plan.children if child.resource in (POD, DEPLOYMENT)}
         self._host.demand[self.workload.metadata.uid] = len(wanted)
         self._replicas = wanted.keys()
-        files = (child.build() for child in plan.children if child.resource == CONFIG_MAP and child.build)
-        self._host.add_data(files, self.workload.metadata.namespace)
+        self._host.add_children(plan.children, self.workload.metadata.namespace)
         for name in self._pods.keys() - wanted.keys():
             self._pods[name].delete()
         for name, child in wanted.items():
@@ -212,15 +212,13 @@ class Runner:
     def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
         metadata["uid"] = str(uuid.uuid4())
-        spec = self._host.with_command(manifest["spec"], {each.main_container for each in self._templates})
-        sandbox = Sandbox(
-            PodContext(self._host, metadata, spec),
-            self.record.folder / "volumes" / f"{metadata['name']}-{metadata['uid'][:8]}",
-            lambda text, label: self._peers.rewrite(text, self._replicas, label),
-        )
+        main_containers = {template.main_container for template in self._templates}
+        spec = self._host.with_command(manifest["spec"], main_containers)
+        site = Site(self.record.folder, self._peers, self._replicas, main_containers)
+        sandbox = self._host.runtime.sandbox(PodContext(self._host, metadata, spec), site)
         for note in sandbox.notes:
             self._host.say_once(note, self._watcher)
-        return LocalPod(manifest, sandbox, self._peers, self._emit, self.wake)
+        return LocalPod(manifest, sandbox, self._emit, self.wake)
 
     def _emit(self, source: LogSource, text: str) -> None:
         self._last_line_at[source.pod, source.container] = datetime.now(UTC)

@@ -1,8 +1,13 @@
 """Runs every workload of a set of files on this machine, side by side or one after another."""
 
 import asyncio
+<<<<<<< Updated upstream
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
+=======
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+>>>>>>> Stashed changes
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,12 +17,17 @@ from slipway.kube.objects import Workload
 from slipway.local.control import listening
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
+<<<<<<< Updated upstream
 from slipway.local.requests import handle_request
+=======
+from slipway.local.processes import ProcessRuntime
+>>>>>>> Stashed changes
 from slipway.local.runner import Runner
+from slipway.local.sandbox import ContainerRuntime
 from slipway.local.scratch import scratch_folder
 from slipway.local.store import Run, Store
 from slipway.output.watcher import Outcome, Watcher
-from slipway.planning.settings import PROCESSES, Settings
+from slipway.planning.settings import Settings
 from slipway.planning.summary import State, Summary
 from slipway.registry.bundle import Bundle
 from slipway.registry.file_lookup import FileLookup
@@ -47,24 +57,36 @@ class LocalSession:
     # By the workload's UID.
     _tasks: dict[str, asyncio.Task[Outcome]] = field(default_factory=dict)
     _noted: set[str] = field(default_factory=set)
-    _cleanup: ExitStack = field(default_factory=ExitStack)
+    _cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
 
+<<<<<<< Updated upstream
     async def start(self, make_room: Callable[[], Awaitable[None]]) -> list[tuple[Run, Workload]]:
         """Check that every workload can run here, and then start them all. Return each with its record.
 
         `make_room` stops the runs that these replace. It is called only once every check has passed.
         """
+=======
+    async def start(self) -> list[tuple[Run, Workload]]:
+        """Check that every workload can run here, and then start them all. Return each with its record."""
+>>>>>>> Stashed changes
         store = Store(self.folder)
+        runtime = ProcessRuntime()
         others = [document.value for document in self.bundle.others]
-        lookup = FileLookup(others, self.bundle.namespace, Settings(PROCESSES), self._summary_of)
+        lookup = FileLookup(others, self.bundle.namespace, Settings(runtime.capabilities), self._summary_of)
         scratch = self._cleanup.enter_context(scratch_folder())
-        host = Host(store, scratch, lookup, self.folder, self.claims, self.command)
+        self._cleanup.push_async_callback(runtime.close)
+        host = Host(store, scratch, lookup, self.folder, runtime, self.claims, self.command)
         data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
         host.add_data(data, self.bundle.namespace)
         preflight = Preflight(self.bundle, host)
         store.prepare()
+<<<<<<< Updated upstream
         await make_room()
         self._note_differences_from_a_cluster(preflight)
+=======
+        await runtime.open(host, preflight.pod_specs, self.watcher.note)
+        self._note_differences_from_a_cluster(preflight, runtime)
+>>>>>>> Stashed changes
         for _, workload in self.bundle.workloads:
             templates = preflight.templates[workload.metadata.uid]
             self._runners[_key(workload)] = Runner(workload, templates, host, self.watcher)
@@ -88,7 +110,7 @@ class LocalSession:
 
     async def close(self) -> None:
         """Stop what still runs, wait for it, and remove the folder that holds the Secrets."""
-        with self._cleanup:
+        async with self._cleanup:
             for runner in self._runners.values():
                 if not runner.interrupted:
                     runner.interrupt("was interrupted")
@@ -119,19 +141,19 @@ class LocalSession:
             self._noted.add(text)
             self.watcher.note(text)
 
-    def _note_differences_from_a_cluster(self, preflight: Preflight) -> None:
+    def _note_differences_from_a_cluster(self, preflight: Preflight, runtime: ContainerRuntime) -> None:
         note = self.watcher.note
         for document in self.bundle.others:
             kind = document.value["kind"]
             if kind not in _READ_HERE and not definition_of(document.value):
                 note(f"passing over {kind} {document.value['metadata'].get('name', '')}: it needs a cluster")
-        note(f"running as processes of this machine; ignoring {', '.join(sorted(preflight.ignored))}")
+        note(f"running {runtime.description}; ignoring {', '.join(sorted(preflight.ignored))}")
         workloads = [workload for _, workload in self.bundle.workloads]
         jobs = [workload for workload in workloads if not KINDS[workload.kind].long_running]
         if len(jobs) < len(workloads):
             note("a service gets one replica, and no autoscaler or route")
         sizes = [sum(template.replicas for template in preflight.templates[job.metadata.uid]) for job in jobs]
-        if any(size > 1 for size in sizes):
+        if any(size > 1 for size in sizes) and not runtime.capabilities.has_pod_network:
             note("peers talk over loopback, but most frameworks open their meeting port on every interface")
 
 

@@ -30,13 +30,13 @@ from slipway.operator.lookup import DependencyTracker, NotListedError
 from slipway.operator.platform_hooks import PlatformHooks
 from slipway.operator.queue import Requeue
 from slipway.operator.set_aside import TOO_SLOW, UnplannableError, describe_crash, set_aside
-from slipway.operator.ssh_keys import new_keys
 from slipway.operator.workload_state import WorkloadKey, WorkloadState
 from slipway.operator.write_batches import WriteBatches
 from slipway.operator.write_limiter import WriteLimiter, WriteSlot
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Event, Plan
 from slipway.planning.settings import Settings
+from slipway.planning.ssh_keys import new_keys
 from slipway.registry.kinds import CONTROLLED, KINDS
 
 log = logging.getLogger(__name__)
