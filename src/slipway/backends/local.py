@@ -86,11 +86,7 @@ class LocalBackend:
         choices = self._choices
         session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.command)
         self._sessions.append(session)
-<<<<<<< Updated upstream
         started = await session.start(make_room)
-=======
-        started = await session.start()
->>>>>>> Stashed changes
         self._remember(started)
         for run, workload in started:
             save_submission(run, workload, bundle, choices)

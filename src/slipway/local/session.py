@@ -1,13 +1,8 @@
 """Runs every workload of a set of files on this machine, side by side or one after another."""
 
 import asyncio
-<<<<<<< Updated upstream
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import ExitStack
-=======
-from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
->>>>>>> Stashed changes
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,11 +12,8 @@ from slipway.kube.objects import Workload
 from slipway.local.control import listening
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
-<<<<<<< Updated upstream
-from slipway.local.requests import handle_request
-=======
 from slipway.local.processes import ProcessRuntime
->>>>>>> Stashed changes
+from slipway.local.requests import handle_request
 from slipway.local.runner import Runner
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.scratch import scratch_folder
@@ -59,16 +51,11 @@ class LocalSession:
     _noted: set[str] = field(default_factory=set)
     _cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
 
-<<<<<<< Updated upstream
     async def start(self, make_room: Callable[[], Awaitable[None]]) -> list[tuple[Run, Workload]]:
         """Check that every workload can run here, and then start them all. Return each with its record.
 
         `make_room` stops the runs that these replace. It is called only once every check has passed.
         """
-=======
-    async def start(self) -> list[tuple[Run, Workload]]:
-        """Check that every workload can run here, and then start them all. Return each with its record."""
->>>>>>> Stashed changes
         store = Store(self.folder)
         runtime = ProcessRuntime()
         others = [document.value for document in self.bundle.others]
@@ -80,13 +67,9 @@ class LocalSession:
         host.add_data(data, self.bundle.namespace)
         preflight = Preflight(self.bundle, host)
         store.prepare()
-<<<<<<< Updated upstream
-        await make_room()
-        self._note_differences_from_a_cluster(preflight)
-=======
         await runtime.open(host, preflight.pod_specs, self.watcher.note)
+        await make_room()
         self._note_differences_from_a_cluster(preflight, runtime)
->>>>>>> Stashed changes
         for _, workload in self.bundle.workloads:
             templates = preflight.templates[workload.metadata.uid]
             self._runners[_key(workload)] = Runner(workload, templates, host, self.watcher)
