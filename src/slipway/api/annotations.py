@@ -21,6 +21,11 @@ SERVICES = Annotation(f"{PREFIX}services", "shared|per-replica", "write shared o
 AFTER = Annotation(
     f"{PREFIX}after", r"[A-Za-z]+Job/[a-z0-9][-a-z0-9.]*", "write KIND/NAME, as in PyTorchJob/train"
 )
+LOCAL_PORT = Annotation(
+    f"{PREFIX}local-port",
+    "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]",
+    "write a number up to 65535, such as '8000'",
+)
 _DURATION = r"(?=.*[1-9])([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,9}s)?"
 _DURATION_REMEDY = "write a time such as 90s, 10m or 1h30m"
 RESTART = Annotation(f"{PREFIX}restart", "gang|replica", "write gang or replica")

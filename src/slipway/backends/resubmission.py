@@ -36,7 +36,8 @@ class _Submission(msgspec.Struct, frozen=True):
 
 
 def save_submission(run: Run, workload: Workload, bundle: Bundle, choices: RunChoices) -> None:
-    document = next(document for document, each in bundle.workloads if each is workload)
+    uid = workload.metadata.uid
+    document = next(document for document, each in bundle.workloads if each.metadata.uid == uid)
     # The name may have been generated.
     identity = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
     manifests = [document.value | {"metadata": document.value["metadata"] | identity}]

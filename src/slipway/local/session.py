@@ -17,6 +17,7 @@ from slipway.local.requests import handle_request
 from slipway.local.runner import Runner
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.scratch import scratch_folder
+from slipway.local.services import check_local_ports, with_installed_runtimes
 from slipway.local.store import Run, Store
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.settings import Settings
@@ -65,10 +66,12 @@ class LocalSession:
         host = Host(store, scratch, lookup, self.folder, runtime, self.claims, self.command)
         data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
         host.add_data(data, self.bundle.namespace)
+        self.bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)
         preflight = Preflight(self.bundle, host)
         store.prepare()
         await runtime.open(host, preflight.pod_specs, self.watcher.note)
         await make_room()
+        check_local_ports(self.bundle)
         self._note_differences_from_a_cluster(preflight, runtime)
         for _, workload in self.bundle.workloads:
             templates = preflight.templates[workload.metadata.uid]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from slipway.api.annotations import LOCAL_PORT
 from slipway.api.kserve import SHORTHANDS, ComponentOptions, ModelFormat, ModelSpec
 from slipway.errors import FieldPath
 from slipway.kube.objects import AUTOSCALER_CLASS, Json, Workload
@@ -106,6 +107,12 @@ class InferenceService:
     def entry(self) -> Component:
         """The component that requests reach first."""
         return self.transformer or self.predictor
+
+    @property
+    def local_port(self) -> int | None:
+        """The port of loopback on which it is to answer in a local run. None if any free one will do."""
+        written = self.annotations.get(LOCAL_PORT.key)
+        return int(written) if written else None
 
 
 def visibility_of(workload: Workload) -> str:

@@ -59,7 +59,8 @@ def build_pods(
             host = addresses.get("predictor") or f"{service.predictor.name}.{service.namespace}"
             point_at_predictor(pod, service, str(host))
         if not observed.backend.has_pod_network:
-            addresses[component.role] = loopback.localize(pod, observed.peers)
+            wanted_port = service.local_port if component is service.entry else None
+            addresses[component.role] = loopback.localize(pod, observed.peers, wanted_port)
     if not any(_has_storage(service, pod) for pod in pods):
         pods[0].warnings.extend(unused_without_storage(service.annotations))
     return pods, addresses

@@ -23,6 +23,8 @@ from slipway.planning.observed import Observed
 from slipway.serving.checks.service import check_environment
 from slipway.serving.inference_service import ServedModel
 
+DEFAULT_PROTOCOL = "v1"
+
 
 @dataclass(frozen=True)
 class ServingRuntime:
@@ -67,6 +69,11 @@ class ServingRuntime:
     def speaks(self, protocol: str) -> bool:
         return not self.options.protocol_versions or protocol in self.options.protocol_versions
 
+    def offers_itself(self, model: ModelSpec) -> bool:
+        """Whether it may be chosen for a model that names no runtime."""
+        selects_format = any(entry.auto_select for entry in self.formats_for(model))
+        return selects_format and self.speaks(model.protocol_version or DEFAULT_PROTOCOL)
+
 
 def choose_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     """The runtime that the model names, or else the best for its format. Raises BlockedError if none fits."""
@@ -83,6 +90,28 @@ def choose_runtime(served: ServedModel, namespace: str, observed: Observed) -> S
                 (*served.path, "runtime"), f"in the runtime {runtime.name}, {problem.cause}", problem.remedy
             )
     return runtime
+
+
+def capable_runtimes(model: ModelSpec, namespace: str, observed: Observed) -> list[ServingRuntime]:
+    """Every runtime that could serve the model if it were named, best first."""
+    capable = [
+        runtime
+        for runtime in _usable_runtimes(namespace, observed)
+        if runtime.formats_for(model)
+        and (not model.protocol_version or runtime.speaks(model.protocol_version))
+    ]
+    runs_images = observed.backend.runs_images
+    return sorted(capable, key=lambda each: (not each.offers_itself(model), _rank(each, model, runs_images)))
+
+
+def _usable_runtimes(namespace: str, observed: Observed) -> list[ServingRuntime]:
+    return [
+        runtime
+        for runtime in _all_runtimes(namespace, observed)
+        if not (
+            runtime.options.disabled or runtime.options.multi_model or runtime.options.worker_spec is not None
+        )
+    ]
 
 
 def _all_runtimes(namespace: str, observed: Observed) -> list[ServingRuntime]:
@@ -131,20 +160,10 @@ def _named_runtime(served: ServedModel, namespace: str, observed: Observed) -> S
 
 def _best_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
-    protocol = served.model.protocol_version or "v1"
-    usable = [
-        runtime
-        for runtime in _all_runtimes(namespace, observed)
-        if not (
-            runtime.options.disabled or runtime.options.multi_model or runtime.options.worker_spec is not None
-        )
-    ]
+    protocol = model.protocol_version or DEFAULT_PROTOCOL
+    usable = _usable_runtimes(namespace, observed)
     with_format = [runtime for runtime in usable if runtime.formats_for(model)]
-    candidates = [
-        runtime
-        for runtime in with_format
-        if runtime.speaks(protocol) and any(entry.auto_select for entry in runtime.formats_for(model))
-    ]
+    candidates = [runtime for runtime in with_format if runtime.offers_itself(model)]
     if candidates:
         return min(candidates, key=lambda runtime: _rank(runtime, model, observed.backend.runs_images))
     known = {entry.name for runtime in usable for entry in runtime.options.supported_model_formats}

@@ -58,15 +58,20 @@ def test_a_fetch_that_fails_ends_the_run_with_its_cause(folder, minio, changes, 
 def test_mlserver_answers_an_open_inference_request(serve, folder, mlserver_programs):
     (folder.path / "iris").mkdir()
     run(mlserver_programs / "python", "-c", TRAIN_IRIS, cwd=folder.path)
-    predictor = model("sklearn", protocolVersion="v2", storageUri="pvc://flowers")
+    # A cluster would choose KServe's own server, which is not installed.
+    predictor = model("sklearn", storageUri="pvc://flowers")
     env = os.environ | {"PATH": os.environ["PATH"] + os.pathsep + str(mlserver_programs)}
-    serving = serve(service("iris", predictor=predictor), flags=["--volume=flowers=iris"], env=env)
+    # MLServer's gRPC port is 9000 too, so it has to make way.
+    iris = service("iris", predictor=predictor, annotations={"slipway.dev/local-port": "9000"})
+    serving = serve(iris, flags=["--volume=flowers=iris"], env=env)
 
     rows = [[5.1, 3.5, 1.4, 0.2], [6.3, 3.3, 6.0, 2.5]]
     request = {"inputs": [{"name": "flowers", "shape": [2, 4], "datatype": "FP32", "data": rows}]}
     reply = json.loads(serving.fetch("iris", "/v2/models/iris/infer", json.dumps(request).encode()))
 
     assert reply["outputs"][0]["data"] == [0, 2]
+    assert serving.url("iris") == "http://127.0.0.1:9000"
+    assert "iris gets the runtime kserve-mlserver, since kserve-sklearnserver is not" in serving.output
     with Dashboard("--local", cwd=folder.path) as dashboard:
         holder = dashboard.holder()
         path = "/models/default/InferenceService/iris"

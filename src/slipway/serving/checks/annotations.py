@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
-from slipway.api.annotations import AFTER
+from slipway.api.annotations import AFTER, LOCAL_PORT
 from slipway.api.kserve import (
     FREEZE,
     KSERVE,
@@ -49,6 +49,7 @@ _ON_SERVICE = {
     *_PROFILES,
     AFTER.key,
     FREEZE,
+    LOCAL_PORT.key,
     STOP,
     f"{KSERVE}deploymentMode",
     f"{KSERVE}gke-accelerator",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from slipway.api.annotations import AFTER, check_annotations
+from slipway.api.annotations import AFTER, LOCAL_PORT, check_annotations
 from slipway.api.kserve import KSERVE, MAIN_CONTAINER, SCALE_METRIC, SCALE_TARGET, TRANSFORMER_CONTAINER
 from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import AUTOSCALER_CLASS, Json
@@ -76,8 +76,9 @@ def _check_annotations(service: InferenceService) -> Iterator[Problem]:
     annotations = service.annotations
     path = ("metadata", "annotations")
     yield from unused_on_service(annotations)
-    if AFTER.key in annotations:
-        yield from check_annotations({AFTER.key: annotations[AFTER.key]}, [AFTER])
+    for ours in (AFTER, LOCAL_PORT):
+        if ours.key in annotations:
+            yield from check_annotations({ours.key: annotations[ours.key]}, [ours])
     mode_key = f"{KSERVE}deploymentMode"
     mode = annotations.get(mode_key, "Standard")
     if mode not in _MODES:

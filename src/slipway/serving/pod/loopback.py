@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 
+from slipway.api.annotations import LOCAL_PORT
 from slipway.api.kserve import LOCAL_COMMAND
+from slipway.errors import BlockedError
 from slipway.kube.objects import Json
 from slipway.planning.observed import Address, Peers
 from slipway.serving.containers import first_port, probe_targets
@@ -19,8 +21,8 @@ _ASSIGNMENT = re.compile(r"\w+=")
 _EVERY_INTERFACE = re.compile(r"(?<![\w.])0\.0\.0\.0(?![\w./])")
 
 
-def localize(pod: ComponentPod, peers: Peers) -> Address:
-    """Move the pod to loopback and to free ports, in place. Return where it answers.
+def localize(pod: ComponentPod, peers: Peers, wanted_port: int | None = None) -> Address:
+    """Move the pod to loopback and to free ports, in place. Return where it answers: `wanted_port`, if any.
 
     A port moves only if a flag or a variable names it, since the server would not know of the move otherwise.
     """
@@ -33,9 +35,16 @@ def localize(pod: ComponentPod, peers: Peers) -> Address:
     declared.add(front)
     moved: dict[int, int] = {}
 
+    def new_number(port: int) -> int:
+        if wanted_port and port == front:
+            return wanted_port
+        # Probes will name the wanted port, so `peers` must not know that number as one that has moved.
+        known_as = front if port == wanted_port else port
+        return peers.address(name, name, known_as, 0).port
+
     def move(match: re.Match[str]) -> str:
         if (port := int(match[2])) in declared:
-            moved[port] = peers.address(name, name, port, 0).port
+            moved[port] = new_number(port)
         return f"{match[1]}{moved.get(port, match[2])}"
 
     for container in containers:
@@ -45,7 +54,11 @@ def localize(pod: ComponentPod, peers: Peers) -> Address:
             port["containerPort"] = moved.get(port["containerPort"], port["containerPort"])
         for target in probe_targets(container):
             target["port"] = moved.get(target["port"], target["port"])
-    return Address(_LOOPBACK, moved.get(front, front))
+    address = Address(_LOOPBACK, moved.get(front, front))
+    if wanted_port and address.port != wanted_port:
+        cause = f"the server would stay on port {front}, since no flag or variable tells it of that port"
+        raise BlockedError(("metadata", "annotations", LOCAL_PORT.key), cause, "pass it one, such as --port")
+    return address
 
 
 def _supply_command(container: Json, words: list[str]) -> None:
