@@ -1,31 +1,108 @@
-"""Cuts a program's output into lines."""
+"""Turns a program's output into lines, and into the progress bars that it is still drawing below them."""
 
-import re
+import asyncio
+import codecs
 from collections.abc import AsyncIterable, AsyncIterator
 from time import monotonic
+from typing import NamedTuple, Protocol, runtime_checkable
 
-_LONGEST_LINE = 64 * 1024
-_REDRAW_SECONDS = 1.0
-# A final carriage return may be half of a CRLF, so it waits for the next chunk.
-_LINE_END = re.compile(rb"(\r{0,8}\n|\r(?!\r{0,8}\Z))")
+from slipway.output.screen import Screen, StampedLine
+
+# How long a bar that a newline has ended may still turn out to be the first of several nested ones.
+_SETTLE_SECONDS = 1.0
+
+
+class Bars(NamedTuple):
+    """All that a container is still drawing: its progress bars, or a line that it has not ended.
+
+    They replace its earlier bars. When one is finished, it comes once more, as a line.
+    """
+
+    rows: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class BarWatcher(Protocol):
+    """A watcher that can show lines that move. Other watchers get only the last state of each."""
+
+    def bars(self, source: str, rows: tuple[str, ...]) -> None: ...
+
+
+def show_bars(watcher: object, source: str, bars: Bars) -> None:
+    if isinstance(watcher, BarWatcher):
+        watcher.bars(source, bars.rows)
+
+
+class OutputDecoder:
+    """Puts the bytes of one stream of output on a screen."""
+
+    def __init__(self, screen: Screen | None = None) -> None:
+        self.screen = screen or Screen()
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def write(self, chunk: bytes) -> list[StampedLine]:
+        """Return the lines that this chunk makes final."""
+        return self._write_text(self._decoder.decode(chunk))
+
+    def close(self) -> list[StampedLine]:
+        return self._write_text(self._decoder.decode(b"", final=True)) + self.screen.close()
+
+    def _write_text(self, text: str) -> list[StampedLine]:
+        return self.screen.write(text)
+
+
+async def decode_output(
+    chunks: AsyncIterable[bytes], decoder: OutputDecoder
+) -> AsyncIterator[StampedLine | Bars]:
+    """Yield each line once it is final, and the bars when they change. The caller closes the decoder."""
+    screen = decoder.screen
+    stream = aiter(chunks)
+    bars = Bars()
+    settle_at = None
+    reading = asyncio.ensure_future(anext(stream, None))
+    try:
+        while True:
+            await asyncio.wait([reading], timeout=None if settle_at is None else settle_at - monotonic())
+            if not reading.done():
+                lines = screen.settle()
+            elif (chunk := reading.result()) is None:
+                return
+            else:
+                lines = decoder.write(chunk)
+                reading = asyncio.ensure_future(anext(stream, None))
+            if not screen.can_settle:
+                settle_at = None
+            elif lines or settle_at is None:
+                settle_at = monotonic() + _SETTLE_SECONDS
+            for line in lines:
+                yield line
+            if bars != (drawn := Bars(tuple(row.text for row in screen.open_rows))):
+                bars = drawn
+                yield bars
+    finally:
+        # Taking the error of a read that has already failed keeps asyncio from reporting it as lost.
+        if not reading.cancel() and not reading.cancelled():
+            reading.exception()
+
+
+async def output_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[str | Bars]:
+    """Yield the lines and the bars of a stream of output, to its end."""
+    decoder = OutputDecoder()
+    bars = Bars()
+    async for output in decode_output(chunks, decoder):
+        if isinstance(output, Bars):
+            bars = output
+            yield bars
+        else:
+            yield output.text
+    for line in decoder.close():
+        yield line.text
+    if bars.rows:
+        yield Bars()
 
 
 async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[str]:
-    """Cut output into lines. A progress bar that redraws itself yields one line a second."""
-    rest = b""
-    drawn_at = -_REDRAW_SECONDS
-    async for chunk in chunks:
-        *parts, rest = _LINE_END.split(rest + chunk)
-        # The pattern captures, so the parts alternate between a line and its ending.
-        for text, end in zip(parts[::2], parts[1::2], strict=True):
-            if end == b"\r":
-                # A bare carriage return means that the line is about to be drawn again.
-                if not text or monotonic() - drawn_at < _REDRAW_SECONDS:
-                    continue
-                drawn_at = monotonic()
-            yield text.decode(errors="replace")
-        if len(rest) > _LONGEST_LINE:
-            yield rest.decode(errors="replace")
-            rest = b""
-    if rest:
-        yield rest.rstrip(b"\r").decode(errors="replace")
+    """Yield the lines that a terminal would be left with. A progress bar is one line, in its last state."""
+    async for output in output_of(chunks):
+        if isinstance(output, str):
+            yield output
