@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from slipway.kube.events import ObjectEvent
 from slipway.kube.objects import POD, KillEvent, Workload, child_record
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
@@ -23,6 +24,13 @@ class CompleteLookup(FileLookup):
 
     def kill_events(self, namespace):
         return [msgspec.convert(each, KillEvent) for each in self.manifests if each["kind"] == "Event"]
+
+    def events_about(self, resource, namespace, name):
+        events = (each for each in self.manifests if each["kind"] == "Event")
+        subject = {"kind": resource.kind, "name": name}.items()
+        return [
+            msgspec.convert(each, ObjectEvent) for each in events if subject <= each["involvedObject"].items()
+        ]
 
 
 class World:

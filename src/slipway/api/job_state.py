@@ -54,6 +54,25 @@ class Recovery(Record, frozen=True):
     opened: dict[str, datetime] = field(default_factory=dict)
 
 
+class Repeats(Record, frozen=True):
+    """A replica's latest run of failures that were all alike, and each soon after its start."""
+
+    count: int = 0
+    # What they have in common: the exit code and the error's line.
+    exit_code: int = 0
+    error: str = ""
+    # When the last of them happened, so that it is counted once.
+    time: datetime | None = None
+
+
+class Suspension(Record, frozen=True):
+    """One suspension of a job."""
+
+    time: datetime
+    # When the job had last started or resumed. None if it had not.
+    started_at: datetime | None = None
+
+
 class JobState(Record, frozen=True):
     """A job's `status.slipway`. With the spec and the pods, it is all that a pass needs."""
 
@@ -72,6 +91,12 @@ class JobState(Record, frozen=True):
     retries: dict[str, Retry] = field(default_factory=dict)
     # UIDs of pods that we are removing. Their end is accounted for, and must not count again.
     dismissed: tuple[str, ...] = ()
+    # Replicas whose main container has failed, and waits in a running pod for the kubelet to restart it.
+    between_restarts: int = 0
+    # By pod name. Kept only where a job with no backoffLimit is not retried for ever.
+    repeats: dict[str, Repeats] = field(default_factory=dict)
+    # The first two, and the latest few.
+    suspensions: tuple[Suspension, ...] = ()
     recovery: Recovery = Recovery()
     first_failure: Failure | None = None
     # The one that ended the job, if that was not the first.

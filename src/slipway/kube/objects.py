@@ -34,6 +34,7 @@ SERVER_OWNED_METADATA = (
 STOP_DEADLINE = 1
 # Our own reason for a container's end. The kubelet reports only the exit code, which may well be 0.
 KILLED_BY_PROBE = "KilledByProbe"
+DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class Record(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
@@ -388,10 +389,33 @@ class PodStatus(Record, frozen=True):
         force_setattr(self, "conditions", one_copy(self.conditions))
 
 
-class PodSpec(Record, frozen=True, gc=False):
-    """The one field of a pod's spec that is read: it shows whether we told the pod to stop."""
+class ClaimSource(Record, frozen=True, gc=False):
+    """A volume's `persistentVolumeClaim`, or with no name its `ephemeral`."""
 
+    claim_name: str = ""
+
+
+class PodVolume(Record, frozen=True, gc=False):
+    """A pod's volume, as far as it may be a claim."""
+
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: ClaimSource | None = None
+
+
+class PodSpec(Record, frozen=True, gc=False):
+    """The few fields of a pod's spec that are read."""
+
+    # It shows whether we told the pod to stop.
     active_deadline_seconds: int | None = None
+    scheduler_name: str = DEFAULT_SCHEDULER
+    # Only those that are claims are kept.
+    volumes: tuple[PodVolume, ...] = ()
+
+    def __post_init__(self) -> None:
+        claims = tuple(each for each in self.volumes if each.persistent_volume_claim or each.ephemeral)
+        force_setattr(self, "volumes", one_copy(claims))
+        force_setattr(self, "scheduler_name", one_copy(self.scheduler_name))
 
 
 class Pod(Child, frozen=True):
@@ -404,6 +428,16 @@ class Pod(Child, frozen=True):
     def told_to_stop(self) -> bool:
         """Whether we ended the pod through its activeDeadlineSeconds, which keeps its log."""
         return self.spec.active_deadline_seconds == STOP_DEADLINE
+
+    @property
+    def claims(self) -> list[str]:
+        """The names of its PersistentVolumeClaims, with those that Kubernetes makes for ephemeral volumes."""
+        return [
+            volume.persistent_volume_claim.claim_name
+            if volume.persistent_volume_claim
+            else f"{self.metadata.name}-{volume.name}"
+            for volume in self.spec.volumes
+        ]
 
     @property
     def scheduled(self) -> bool:

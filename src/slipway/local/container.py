@@ -1,6 +1,7 @@
 """Runs one container as the kubelet would: probes, restarts and their growing pauses."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -23,6 +24,9 @@ _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 60
 # After a run of this many seconds, the pause before a restart is the first one again.
 _FORGIVEN_AFTER = 600
+# How much of a log the kubelet copies into a termination message.
+_MESSAGE_LINES = 80
+_MESSAGE_LENGTH = 2048
 
 
 class Container:
@@ -48,7 +52,7 @@ class Container:
         self._changed = changed
         self._execution: Execution | None = None
         self._stopped = asyncio.Event()
-        self._last_line = ""
+        self._last_lines: deque[str] = deque(maxlen=_MESSAGE_LINES)
         self._killed_by_probe = False
 
     @property
@@ -92,7 +96,9 @@ class Container:
         restarts = self.status.restart_count
         if self.status.last_state.terminated:
             restarts += 1
-        self._update(state=ContainerState(running=Running(datetime.now(UTC))), restart_count=restarts)
+        started_at = datetime.now(UTC)
+        self._update(state=ContainerState(running=Running(started_at)), restart_count=restarts)
+        self._last_lines.clear()
         self._killed_by_probe = False
         probing = asyncio.create_task(self._probe(execution))
         try:
@@ -102,16 +108,15 @@ class Container:
             self._execution = None
         quotes_log = code and self._spec.get("terminationMessagePolicy") == "FallbackToLogsOnError"
         if quotes_log and not message:
-            message = self._last_line
+            message = "\n".join(self._last_lines)[-_MESSAGE_LENGTH:]
         if not reason:
             reason = "Error" if code else "Completed"
         if self._killed_by_probe:
             reason = KILLED_BY_PROBE
-        return Terminated(code, reason, datetime.now(UTC), message)
+        return Terminated(code, reason, datetime.now(UTC), message, started_at)
 
     def _line(self, text: str) -> None:
-        if text.strip():
-            self._last_line = text
+        self._last_lines.append(text[-_MESSAGE_LENGTH:])
         self._emit(text)
 
     async def _probe(self, execution: Execution) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from slipway.client.client import Client
 from slipway.client.informer import Informer, Stored, one_group
+from slipway.kube.events import ObjectEvent
 from slipway.kube.objects import EVENT, SECRET, KillEvent, RelatedObject, Resource, SelectedObject, Workload
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
@@ -23,6 +24,20 @@ _SELECTORS = {
     SECRET: {"fieldSelector": ",".join(f"type!={name}" for name in _IGNORED_SECRET_TYPES)},
     EVENT: {"fieldSelector": "reason=Killing"},
 }
+# Nearly all of a cluster's events about pods. They are routine, or say what the pod's status says too.
+_IGNORED_EVENT_REASONS = (
+    "AddedInterface",
+    "BackOff",
+    "Created",
+    "DNSConfigForming",
+    "Failed",
+    "FailedScheduling",
+    "Killing",
+    "Pulled",
+    "Scheduled",
+    "Started",
+    "Unhealthy",
+)
 
 
 class NotListedError(Exception):
@@ -53,6 +68,8 @@ class DependencyTracker(Generic[K]):
         self._caches: dict[tuple[Resource, type], Informer[Any]] = {
             (resource, RelatedObject): cache for resource, cache in known.items()
         }
+        # By the kind of object that the events are about.
+        self._event_caches: dict[Resource, Informer[ObjectEvent]] = {}
         self.running_kinds = {resource.kind for resource in known} & KINDS.keys()
         self._unstarted: asyncio.Queue[Informer[Any]] = asyncio.Queue()
         self._dependents: defaultdict[_Dependency, set[K]] = defaultdict(set)
@@ -66,7 +83,7 @@ class DependencyTracker(Generic[K]):
 
     @property
     def caches(self) -> Iterable[Informer[Any]]:
-        return self._caches.values()
+        return [*self._caches.values(), *self._event_caches.values()]
 
     def lookup_for(self, dependent: K) -> "ClusterLookup[K]":
         """Return the lookup for a new plan, whose questions replace those of the last."""
@@ -113,11 +130,48 @@ class DependencyTracker(Generic[K]):
             )
             self._caches[resource, record] = cache
             self._unstarted.put_nowait(cache)
-        self._dependents[resource.kind, namespace, name].add(dependent)
-        self._dependencies[dependent].add((resource.kind, namespace, name))
+        self._depend(dependent, (resource.kind, namespace, name))
         if not cache.synced.is_set():
             raise NotListedError(cache)
         return cache
+
+    def events_about(self, dependent: K, resource: Resource, namespace: str, name: str) -> list[ObjectEvent]:
+        """Events only explain, so no plan waits for their list. Those that it brings wake the dependent."""
+        cache = self._event_caches.get(resource)
+        if cache is None:
+            terms = [f"involvedObject.kind={resource.kind}"]
+            terms += [f"reason!={reason}" for reason in _IGNORED_EVENT_REASONS]
+            cache = Informer(
+                self._client,
+                EVENT,
+                ObjectEvent,
+                partial(self._event_changed, resource),
+                self._namespace,
+                {"fieldSelector": ",".join(terms)},
+                _subject_of,
+            )
+            self._event_caches[resource] = cache
+            self._unstarted.put_nowait(cache)
+        self._depend(dependent, _events_dependency(resource, namespace, name))
+        return list(cache.group(namespace, name).values())
+
+    def _event_changed(self, resource: Resource, old: ObjectEvent | None, new: ObjectEvent | None) -> None:
+        if event := new or old:
+            dependency = _events_dependency(resource, event.metadata.namespace, _subject_of(event))
+            for dependent in self._dependents.get(dependency, ()):
+                self._wake(dependent)
+
+    def _depend(self, dependent: K, dependency: _Dependency) -> None:
+        self._dependents[dependency].add(dependent)
+        self._dependencies[dependent].add(dependency)
+
+
+def _subject_of(event: ObjectEvent) -> str:
+    return event.involved_object.name
+
+
+def _events_dependency(resource: Resource, namespace: str, name: str) -> _Dependency:
+    return f"{EVENT.kind}/{resource.kind}", namespace, name
 
 
 class ClusterLookup(Generic[K]):
@@ -127,6 +181,7 @@ class ClusterLookup(Generic[K]):
 
     def __init__(self, dependencies: DependencyTracker[K], dependent: K) -> None:
         self._subscribe = partial(dependencies.subscribe, dependent)
+        self._events_about = partial(dependencies.events_about, dependent)
         self._running_kinds = dependencies.running_kinds
 
     def find(self, resource: Resource, namespace: str, name: str) -> RelatedObject | None:
@@ -140,6 +195,9 @@ class ClusterLookup(Generic[K]):
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]:
         return list(self._subscribe(EVENT, namespace, record=KillEvent).group(namespace, "").values())
+
+    def events_about(self, resource: Resource, namespace: str, name: str) -> Sequence[ObjectEvent]:
+        return self._events_about(resource, namespace, name)
 
     def has_resource(self, resource: Resource) -> bool:
         return self._subscribe(resource).served

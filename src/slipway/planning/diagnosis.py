@@ -1,13 +1,18 @@
 """Reads pods for what went wrong, or what they wait for, and says it in a sentence."""
 
+import re
 import signal
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from slipway.api.job_state import Failure
 from slipway.kube.logs import LAST_LINES
-from slipway.kube.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated, Waiting
+from slipway.kube.objects import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
+
+# The types of the conditions that obstacles.py adds to a pod: for a failure, and for a wait that should end.
+OBSTACLE = "slipway.dev/Obstacle"
+DELAY = "slipway.dev/Delay"
 
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
 # Not Evicted: a pod that fills its own disk gets that too. The node's evictions bring a condition.
@@ -23,9 +28,16 @@ _REFUSALS = (
     "VolumeAttachmentLimitExceeded",
 )
 _ROUTINE_WAITS = ("", "ContainerCreating", "PodInitializing")
+# The container runtime could not run the command: as containerd says it, and as Docker does.
+_START_ERRORS = ("StartError", "ContainerCannotRun")
+# What the layers of a container runtime put before and after the cause.
+_RUNTIME_WRAPPING = re.compile(
+    r"^.*(?:start container process:|container process caused:?|during container init:) |: unknown$"
+)
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
 _LONGEST_QUOTE = 500
 _LONGEST_MESSAGE = 2000
+_CHECK_THE_COMMAND = "check the command, and that the image has that program"
 # The advice that ends a message, by a word in the kubelet's reason or the scheduler's message.
 _ADVICE = {
     "runasnonroot": "give the container a runAsUser, or use an image with a numeric user other than root",
@@ -127,15 +139,15 @@ def failure_of(pod: Pod) -> Failure:
         verb = "was evicted" if status.reason == "Evicted" else f"was stopped ({status.reason})"
         if turned_away(pod):
             verb = f"was turned away by its node ({status.reason})"
-        return Failure(name, _quote(verb, status.message), time=end_time(pod))
+        return Failure(name, quoting(verb, status.message), time=end_time(pod))
     if disrupted(pod):
         target = next((each for each in status.conditions if each.type == "DisruptionTarget"), None)
         # A deletionTimestamp is the end of the grace period, not its start.
         due = pod.metadata.deletion_timestamp
         asked_at = due - timedelta(seconds=pod.metadata.deletion_grace_period_seconds) if due else None
-        cause = _quote("was removed while it ran", target.message if target else "")
+        cause = quoting("was removed while it ran", target.message if target else "")
         return Failure(name, cause, time=asked_at or end_time(pod))
-    return earliest(exits) or Failure(name, _quote("failed", status.message))
+    return earliest(exits) or Failure(name, quoting("failed", status.message))
 
 
 def crashes(pod: Pod) -> Iterator[Failure]:
@@ -163,39 +175,71 @@ def trouble(pod: Pod) -> Event | None:
     for container in pod.containers:
         waiting = container.state.waiting
         end = container.state.terminated
-        if waiting and waiting.reason == "CrashLoopBackOff":
-            end = container.last_state.terminated
+        last_end = container.last_state.terminated
+        if waiting and (waiting.reason == "CrashLoopBackOff" or _repeats_a_start_error(waiting, last_end)):
+            end = last_end
         elif waiting and waiting.reason not in _ROUTINE_WAITS:
-            message = _quote(
+            message = quoting(
                 f"{name} cannot start container {container.name} ({waiting.reason})", waiting.message
             )
             return Event(waiting.reason, _advise(message, _evidence(waiting)), warning=True)
         if end and end.failed:
-            message = f"{exit_of(pod, container, end)}; restarts so far: {container.restart_count}"
+            message = with_restarts(pod, container, end)
             return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
+    if added := _condition(pod, OBSTACLE) or _condition(pod, DELAY):
+        return Event(added.reason, added.message, warning=added.type == OBSTACLE)
     for condition in pod.status.conditions:
         if condition.type == "PodScheduled" and condition.status == "False":
-            message = _quote(f"{name} is not scheduled", condition.message)
+            message = quoting(f"{name} is not scheduled", condition.message)
             return Event(
                 condition.reason or "Unschedulable", _advise(message, condition.message), warning=True
             )
     return None
 
 
+def _condition(pod: Pod, condition_type: str) -> Condition | None:
+    return next((each for each in pod.status.conditions if each.type == condition_type), None)
+
+
+def _repeats_a_start_error(waiting: Waiting, last_end: Terminated | None) -> bool:
+    return waiting.reason == "RunContainerError" and last_end is not None and last_end.reason in _START_ERRORS
+
+
+def with_restarts(pod: Pod, container: ContainerStatus, end: Terminated) -> str:
+    """Describe the exit of a container that the kubelet restarts."""
+    return f"{exit_of(pod, container, end, quote=True)}; restarts so far: {container.restart_count}"
+
+
 def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: bool = False) -> Failure:
-    """Describe one container's exit. `quote` adds the last line of its termination message."""
+    """Describe one container's exit. `quote` adds the error in its termination message."""
     details = [_SIGNALS.get(end.exit_code, ""), "out of memory" if end.reason == "OOMKilled" else ""]
     cause = f"{'failed' if end.exit_code else 'ended'} with exit code {end.exit_code}"
     if end.reason == KILLED_BY_PROBE:
         cause = f"was killed for failing its liveness or startup probe, and {cause}"
     if any(details):
         cause += f" ({', '.join(filter(None, details))})"
+    if end.reason in _START_ERRORS:
+        # Its exit code is the runtime's own invention.
+        cause = "could not start its command"
     if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:
         cause += f" in container {container.name}"
-    if quote:
-        cause = _quote(cause, end.message.strip().rpartition("\n")[2].removeprefix("error: "))
+    if end.reason in _START_ERRORS:
+        cause = _with_start_error(cause, end.message)
+    elif quote:
+        cause = quoting(cause, error_line(end.message))
     last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
     return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines)
+
+
+def error_line(termination_message: str) -> str:
+    """The line that says what went wrong."""
+    return termination_message.strip().rpartition("\n")[2].removeprefix("error: ")[:_LONGEST_QUOTE]
+
+
+def _with_start_error(sentence: str, message: str) -> str:
+    error = _RUNTIME_WRAPPING.sub("", " ".join(message[:_LONGEST_MESSAGE].split()).removesuffix(":"))
+    sentence = quoting(sentence, error)
+    return f"{sentence}; {_CHECK_THE_COMMAND}" if error.startswith("exec") else sentence
 
 
 def _evidence(waiting: Waiting) -> str:
@@ -208,5 +252,6 @@ def _advise(sentence: str, evidence: str) -> str:
     return f"{sentence}; {advice}" if advice else sentence
 
 
-def _quote(sentence: str, message: str) -> str:
+def quoting(sentence: str, message: str) -> str:
+    """End a sentence with another program's message, on one line and at a bounded length."""
     return f"{sentence}: {' '.join(message.split())[:_LONGEST_QUOTE].rstrip('.')}" if message else sentence

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, cast
 
 from slipway.api.annotations import predecessor
 from slipway.api.platform import ManifestSource
+from slipway.kube.events import ObjectEvent
 from slipway.kube.objects import POD, Child, KillEvent, Pod, RelatedObject, Resource, SelectedObject, Workload
 from slipway.planning.settings import Capabilities, Settings
 from slipway.planning.summary import Summary
@@ -64,6 +65,9 @@ class Lookup(Protocol):
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]:
         """The kubelet's events about containers that it killed."""
+
+    def events_about(self, resource: Resource, namespace: str, name: str) -> Sequence[ObjectEvent]:
+        """The events that may say why the pod or claim of this name waits, as far as they are known yet."""
 
     def has_resource(self, resource: Resource) -> bool:
         """Whether the API server has this kind."""

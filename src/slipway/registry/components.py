@@ -19,9 +19,10 @@ def rule(group: str, resources: Iterable[str], *verbs: str) -> Json:
     return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
 
 
+# Only events say why a volume cannot be mounted, or that it was a probe that ended a container.
+_EVENT_RULE = rule("", ["events"], *_WATCH)
 _JOB_RULES = [
-    # Only an event tells a container that a probe killed from one that ended by itself.
-    rule("", ["events"], *_WATCH),
+    _EVENT_RULE,
     rule("scheduling.volcano.sh", ["podgroups"], *_MANAGE),
     rule("scheduling.x-k8s.io", ["podgroups"], *_MANAGE),
     # MPI's hostfiles and keys.
@@ -120,6 +121,7 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
             # To see that a ConfigMap of CA certificates exists, before a pod is made to mount it.
             rule("", ["configmaps"], *_WATCH),
             _LIMIT_RANGE_RULE,
+            _EVENT_RULE,
             rule("", ["resourcequotas"], *_WATCH),
             rule("infrastructure.opendatahub.io", ["hardwareprofiles"], *_WATCH),
             rule("dashboard.opendatahub.io", ["acceleratorprofiles"], *_WATCH),

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import msgspec
 
+from slipway.kube.events import ObjectEvent
 from slipway.kube.objects import SUPPLIED_AS, Json, KillEvent, RelatedObject, Resource, SelectedObject
 from slipway.planning.plan import stamp
 from slipway.planning.settings import Settings
@@ -51,6 +52,9 @@ class FileLookup:
         return ()
 
     def kill_events(self, namespace: str) -> Sequence[KillEvent]:
+        return ()
+
+    def events_about(self, resource: Resource, namespace: str, name: str) -> Sequence[ObjectEvent]:
         return ()
 
     def has_resource(self, resource: Resource) -> bool:

@@ -207,7 +207,7 @@ class PlanBuilder:
         )
         children = self._children(components, routing, is_serving=not unready_role, frozen=frozen)
         plan = self._finish(new, values, children, message)
-        return dataclasses.replace(plan, wake_at=_next_wake(components, reported, observed.now))
+        return dataclasses.replace(plan, wake_at=_next_wake(components, health, observed.now))
 
     def _earlier_address(self, service: InferenceService) -> str:
         """The address of a predictor that still answers, though the newest spec sends requests elsewhere.
@@ -346,10 +346,10 @@ def _update_available(components: Sequence[ComponentChildren]) -> ConditionValue
 
 
 def _next_wake(
-    components: Sequence[ComponentChildren], health: ComponentHealth, now: datetime
+    components: Sequence[ComponentChildren], health: Mapping[str, ComponentHealth], now: datetime
 ) -> datetime | None:
     """The next moment at which time alone changes the plan."""
-    moments = [health.expires_at]
+    moments = [each.expires_at for each in health.values()]
     for children in components:
         if change := children.state.port_change:
             moments.append(port_change.next_moment(change, now))

@@ -38,15 +38,22 @@ def _second_of(event: TimelineEvent) -> datetime:
     return whole_seconds(event.time)
 
 
+def _starts_and_suspensions(job_state: JobState) -> Iterator[TimelineEvent]:
+    title = "Started"
+    for suspension in job_state.suspensions:
+        yield TimelineEvent(suspension.started_at, title)
+        yield TimelineEvent(suspension.time, "Suspended")
+        if suspension.started_at:
+            title = "Resumed"
+    yield TimelineEvent(job_state.started_at, title)
+
+
 def _events(workload: Workload, status: _Status, detail: Detail) -> Iterator[TimelineEvent]:
     """Yield everything that may have happened. What has not happened has no time."""
     job_state = status.slipway
     recovery = job_state.recovery
     yield TimelineEvent(workload.metadata.creation_timestamp, "Created")
-    for condition in status.conditions:
-        if condition.type == "Suspended" and condition.status == "False":
-            yield TimelineEvent(condition.last_transition_time, "Resumed")
-    yield TimelineEvent(job_state.started_at, "Started")
+    yield from _starts_and_suspensions(job_state)
     # Status holds only the latest restart. The earlier ones are known for as long as their Events last.
     restarts = [event for event in detail.events or () if event.title == f"{workload.kind}{_RESTARTING}"]
     last_change = status.conditions[-1].last_transition_time if status.conditions else None
@@ -68,6 +75,8 @@ def _events(workload: Workload, status: _Status, detail: Detail) -> Iterator[Tim
     if fatal := job_state.fatal_failure:
         yield TimelineEvent(fatal.time or last_change, "Last failure", str(fatal), warning=True)
     already_shown = {"Created", "Running"}
+    if job_state.suspensions:
+        already_shown.add("Suspended")
     if restarts:
         already_shown.add(_RESTARTING)
     for condition in status.conditions:

@@ -2,8 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.builders import condition_of
-from tests.unit.serving.planning import UNSCHEDULED, crashed, deployment_of, roll_out, serving
+from tests.builders import condition_of, model, service
+from tests.unit.pod_events import NO_CONFIG_MAP, SCHEDULED, report
+from tests.unit.serving.planning import MAIN, UNSCHEDULED, crashed, deployment_of, ready, roll_out, serving
 
 
 @pytest.mark.parametrize(("minutes", "cause"), [(1, "exit code 3"), (60, "readiness probe")])
@@ -43,3 +44,25 @@ def test_an_update_with_no_room_names_its_own_old_pod_and_the_remedy(obstacle):
 
 def test_a_first_pod_with_no_room_blames_no_other():
     assert "Recreate" not in roll_out(serving(), UNSCHEDULED).message
+
+
+@pytest.mark.parametrize(
+    ("event", "reason", "words"),
+    [
+        (NO_CONFIG_MAP, "FailedMount", 'configmap "code" not found'),
+        (("Pulling", 'Pulling image "server:1"'), "NotReady", 'Pulling image "server:1"'),
+    ],
+)
+def test_a_slow_start_is_explained_by_the_pods_events(event, reason, words):
+    world = roll_out(serving(), SCHEDULED)
+    world.pods["a"]["metadata"]["creationTimestamp"] = world.now.isoformat()
+    assert report(world, "a", event).settle().wake_at == world.now + timedelta(seconds=10)
+    world.wait(10).settle()
+    assert condition_of(world.status, "Ready")["reason"] == reason
+    assert words in world.message
+
+
+def test_a_model_that_its_probe_kills_while_it_loads_says_so():
+    world = ready(service(model(storageUri="s3://a/b", livenessProbe={"tcpSocket": {"port": 8080}})))
+    report(world, "a", ("Killing", ""), container=MAIN)
+    assert "killed for failing its liveness or startup probe" in roll_out(world, crashed(137)).message

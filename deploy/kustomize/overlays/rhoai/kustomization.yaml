@@ -302,6 +302,13 @@ patches:
       - apiGroups:
         - ''
         resources:
+        - events
+        verbs:
+        - list
+        - watch
+      - apiGroups:
+        - ''
+        resources:
         - resourcequotas
         verbs:
         - list

@@ -10,7 +10,7 @@ import msgspec
 from slipway.api.job_state import Failure
 from slipway.errors import format_path
 from slipway.kube.objects import DEPLOYMENT, ChildWithStatus, Condition, Json, Pod, Record
-from slipway.planning import diagnosis
+from slipway.planning import diagnosis, obstacles, probe_events
 from slipway.planning.observed import Observed
 from slipway.serving.inference_service import Component
 from slipway.serving.model_sources.fetcher import INITIALIZER
@@ -64,7 +64,7 @@ class ComponentHealth:
     loading: bool
     # Why a pod of the newest revision crashed, if one did.
     failure: Failure | None
-    # When to look again, since a failure is forgotten after a time.
+    # When to look again, since a failure is forgotten after a time, and a slow start is examined.
     expires_at: datetime | None
 
 
@@ -110,7 +110,7 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
     name = goal.component.name
     child = observed.children.get(DEPLOYMENT, {}).get(name)
     status = _status(name, observed)
-    pods = pods_of(name, observed)
+    pods, look_again_at = _with_events(goal, pods_of(name, observed), observed)
     newest = [pod for pod in pods if pod.revision == goal.revision]
     failures = [failure for pod in newest if not pod.ready and (failure := _failure(pod, observed.now))]
 
@@ -138,6 +138,7 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
         latest = ConditionValue("Unknown", "Deploying", "an earlier revision serves while the newest starts")
     else:
         latest = cause
+    forgiven_at = observed.now + _FORGIVEN_AFTER if failures else None
     return ComponentHealth(
         serving=serving,
         latest=latest,
@@ -145,8 +146,27 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
         failed_pods=len(failures),
         loading=bool(newest) and _is_fetching(newest[0]),
         failure=failures[0] if failures else None,
-        expires_at=observed.now + _FORGIVEN_AFTER if failures else None,
+        expires_at=min(filter(None, [forgiven_at, look_again_at]), default=None),
     )
+
+
+def _with_events(
+    goal: DeploymentGoal, pods: Sequence[Pod], observed: Observed
+) -> tuple[list[Pod], datetime | None]:
+    """The same pods with what only their events say of them, and when to look again."""
+    if not pods:
+        return [], None
+    namespace = pods[0].metadata.namespace
+    examined = obstacles.examine({pod.metadata.name: pod for pod in pods}, observed, namespace)
+    probed = probe_events.probed_containers(goal.pod)
+    explained = []
+    for pod in examined.pods.values():
+        if not pod.ready and probe_events.has_an_unexplained_end(pod, probed):
+            all_kills = observed.lookup.kill_events(namespace)
+            kills = [event for event in all_kills if event.involved_object.uid == pod.metadata.uid]
+            pod = probe_events.with_kills(pod, probed, kills)
+        explained.append(pod)
+    return explained, examined.look_again_at
 
 
 def _is_fetching(pod: Pod) -> bool:
@@ -212,8 +232,11 @@ def _why_not_ready(
         return ConditionValue("False", refused.reason, refused.message)
     if failures:
         return ConditionValue("False", "ModelLoadFailed", str(failures[0]))
-    if trouble := next(filter(None, map(diagnosis.trouble, pods)), None):
+    troubles = list(filter(None, map(diagnosis.trouble, pods)))
+    if trouble := next((trouble for trouble in troubles if trouble.warning), None):
         return ConditionValue("False", trouble.reason, trouble.message)
+    if troubles:
+        return ConditionValue("False", "NotReady", troubles[0].message)
     # This comes before the Progressing condition, which gives up after ten minutes. A model may need an hour.
     if pod := next((pod for pod in pods if not pod.ready), None):
         return ConditionValue("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")

@@ -10,7 +10,7 @@ from slipway.api.job_state import Failure, JobState
 from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
-from slipway.training.gang import limits, recovery
+from slipway.training.gang import limits, recovery, repeats
 from slipway.training.gang.model import Gang
 from slipway.training.gang.replicas import ReplicaStates, classify_replicas
 from slipway.training.gang.timing import later
@@ -55,6 +55,8 @@ def observe_attempt(
         dismissed=tuple(sorted(pod.metadata.uid for pod in replicas.dismissed)),
         first_failure=stored.first_failure or restart_cause or _first_failure(replicas),
         recovery=milestones,
+        between_restarts=replicas.between_restarts(),
+        repeats=repeats.count(gang, replicas, stored.repeats),
     )
     return Attempt(
         gang=gang,

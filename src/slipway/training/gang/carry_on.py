@@ -12,7 +12,7 @@ from slipway.planning import diagnosis
 from slipway.training.gang.attempt import Attempt
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Phase, Replica, Role
-from slipway.training.gang.replicas import ReplicaPod, ReplicaStates
+from slipway.training.gang.replicas import ReplicaPod, ReplicaStates, main_status
 from slipway.training.gang.timing import STUCK_AFTER, batch_pause_after, later, pause_after, soonest
 
 _MAX_ROLES_NAMED = 3
@@ -190,7 +190,18 @@ def _progress_message(replicas: ReplicaStates) -> str:
     if not replicas.alive:
         return "no replica is left to run"
     lost = diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in replicas.failed)
-    return f"running, though {lost}" if lost else ""
+    setback = lost or _repeated_crash(replicas)
+    return f"running, though {setback}" if setback else ""
+
+
+def _repeated_crash(replicas: ReplicaStates) -> str:
+    """A crash loop must show even at a moment at which its program is running."""
+    for replica, pod in replicas.alive:
+        main = main_status(replica.role, pod)
+        end = main.last_state.terminated
+        if main.restart_count > 1 and end and end.failed:
+            return diagnosis.with_restarts(pod, main, end)
+    return ""
 
 
 def _dependency_message(role: Role) -> str:

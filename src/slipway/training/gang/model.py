@@ -146,6 +146,9 @@ class Gang:
     stall_timeout: int | None = None
     # Whether a pod counts as ended once its main container has, even if a sidecar runs on.
     judges_main_container: bool = False
+    # With no retry limit, whether even a program that keeps failing at once in the same way is retried.
+    # On a cluster someone may yet mend its cause, such as a missing file on a claim.
+    retries_for_ever: bool = True
 
     def replicas(self) -> Iterator[Replica]:
         return (Replica(role, number) for role in self.roles for number in range(len(role.pods)))

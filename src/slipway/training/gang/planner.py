@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slipway.api.job_state import JobState, Recovery, Retry
 from slipway.kube.objects import Pod
 from slipway.planning.observed import LogActivity
-from slipway.training.gang import limits, recovery
+from slipway.training.gang import limits, recovery, repeats
 from slipway.training.gang.attempt import Attempt, observe_attempt
 from slipway.training.gang.carry_on import carry_on
 from slipway.training.gang.clean_up import clean_up
@@ -91,6 +91,8 @@ def _how_it_ends(attempt: Attempt) -> Transition | None:
         attempt.restart_cause,
     ):
         return verdict
+    if futile := repeats.give_up(job_state):
+        return futile
     if attempt.restart_cause:
         return limits.restart_or_fail(gang, job_state, attempt.restart_cause, attempt.now)
     if at_limit := limits.check_roles(gang, attempt.replicas, job_state, attempt.role_deadlines, attempt.now):

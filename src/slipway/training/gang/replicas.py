@@ -24,6 +24,14 @@ def main_status(role: Role, pod: Pod) -> ContainerStatus:
     return ContainerStatus(role.main_container)
 
 
+def _is_between_restarts(role: Role, pod: Pod) -> bool:
+    main = main_status(role, pod)
+    if main.state.running or role.pod_restart_policy == "Never":
+        return False
+    end = main.state.terminated or main.last_state.terminated
+    return end is not None and end.failed
+
+
 def _outlived_main(role: Role, pod: Pod) -> Event | None:
     """Warn of a pod that stays Running only for another container, such as a mesh's proxy."""
     if len(pod.status.container_statuses) < 2:
@@ -131,11 +139,22 @@ class ReplicaStates:
         return [*self.missing, *(replica for replica, _ in self.vacating)]
 
     def trouble(self) -> Event | None:
-        """The first thing that keeps a live pod from running, or from ending."""
-        troubles = (
-            _outlived_main(replica.role, pod) or diagnosis.trouble(pod) for replica, pod in self.alive
+        """The first thing that keeps a live pod from running, or from ending. A failure outranks a delay."""
+        delay = None
+        for replica, pod in self.alive:
+            trouble = _outlived_main(replica.role, pod) or diagnosis.trouble(pod)
+            if trouble and trouble.warning:
+                return trouble
+            delay = delay or trouble
+        return delay
+
+    def between_restarts(self) -> int:
+        """How many pods are called Running, while their main container has failed and is yet to restart."""
+        return sum(
+            1
+            for replica, pod in self.alive
+            if pod.status.phase == "Running" and not pod.ready and _is_between_restarts(replica.role, pod)
         )
-        return next(filter(None, troubles), None)
 
     def failed_after_starting(self) -> list[ReplicaPod]:
         return [(replica, pod) for replica, pod in self.failed if not diagnosis.turned_away(pod)]

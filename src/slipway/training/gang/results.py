@@ -93,6 +93,10 @@ def summary_from(
     seconds = None
     if status.start_time and status.completion_time:
         seconds = (status.completion_time - status.start_time).total_seconds()
+    if phase is Phase.ACTIVE and job_state.between_restarts:
+        # Kubernetes calls a pod in a crash loop Running, and so do the conditions and counts of a status.
+        state = State.RESTARTING
+        replicas = _less(replicas, job_state.between_restarts)
     return Summary(
         state=state,
         message=job_state.message or fallback,
@@ -105,3 +109,9 @@ def summary_from(
         lingering=job_state.lingering,
         plain_success=phase is Phase.SUCCEEDED and not has_more_to_say,
     )
+
+
+def _less(replicas: str, count: int) -> str:
+    """Take `count` from the first number of a text such as 3/4."""
+    healthy, slash, size = replicas.partition("/")
+    return f"{max(int(healthy or 0) - count, 0)}{slash}{size}"

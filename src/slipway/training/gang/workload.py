@@ -12,13 +12,17 @@ from slipway.api.kubeflow import KUEUE_LABEL
 from slipway.errors import Problem
 from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
 from slipway.kube.rules import containers_of
+from slipway.planning import obstacles
 from slipway.planning.observed import Observed
 from slipway.planning.plan import MAX_WARNINGS, Event
+from slipway.training.gang import repeats
 from slipway.training.gang.containers import add_env, keep_last_words
 from slipway.training.gang.decision import Decision
+from slipway.training.gang.history import with_suspensions
 from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import decide
 from slipway.training.gang.probe_kills import with_probe_kills
+from slipway.training.gang.timing import soonest
 
 _LEFTOVERS = Event(
     "LeftoverPods",
@@ -56,6 +60,7 @@ def with_options(gang: Gang, workload: Workload, observed: Observed) -> Gang:
         start_timeout=seconds_in(options.get(START_TIMEOUT.key, "")),
         stall_timeout=seconds_in(options.get(STALL_TIMEOUT.key, "")),
         judges_main_container=options.get(JUDGE_BY.key) == "main-container",
+        retries_for_ever=observed.backend.has_control_plane,
     )
 
 
@@ -102,7 +107,12 @@ def run_gang(
         pods = observed.pods
     if not progress.phase.finished or progress.job_state.lingering:
         pods = with_probe_kills(gang, pods, observed.lookup, workload.metadata.namespace)
+    look_again_at = None
+    if progress.phase.under_way:
+        pods, look_again_at = obstacles.examine(pods, observed, workload.metadata.namespace)
     decision = decide(gang, progress, pods, observed.now, observed.log_activity)
+    decision = dataclasses.replace(decision, wake_at=soonest(decision.wake_at, look_again_at))
+    decision = with_suspensions(decision, progress, observed.now)
 
     warnings = _warnings(gang, decision, observed, problems, invalid)
     job_state = replace(decision.job_state, warnings=tuple(warning.message for warning in warnings))
@@ -159,7 +169,8 @@ def pod_from(
     for container in spec["containers"]:
         # The kubelet keeps only the log of the last run that has ended. Stopping the pod at the job's end
         # ends one more run, and the failed run's log is lost.
-        if container["name"] == replica.role.main_container and spec["restartPolicy"] != "Never":
+        needs_last_words = spec["restartPolicy"] != "Never" or repeats.are_counted(gang, replica.role)
+        if container["name"] == replica.role.main_container and needs_last_words:
             keep_last_words(container)
     if gang.restarts_together or gang.stall_timeout:
         for _, container in containers_of(spec):
