@@ -1,17 +1,138 @@
 """From the evidence of a job's replicas to the one whose failure caused the others'."""
 
+import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
-from slipway.attribution.model import Attribution, ReplicaEvidence, Suspect
-from slipway.kube.logs import LAST_LINES
+from slipway.attribution.findings import ReplicaFinding
+from slipway.attribution.lines import seconds_between
+from slipway.attribution.model import Attribution, LogLine, ReplicaEvidence, Suspect
+from slipway.attribution.wording import Meaning, seconds_waited
+
+MAX_CANDIDATES = 5
+# For a timeout that does not say how long it was.
+_ASSUMED_WAIT_SECONDS = 4
+_NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
+_UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 def attribute(evidence: Sequence[ReplicaEvidence], now: datetime) -> Attribution:
-    """`now` is when the evidence was read."""
-    suspects = tuple(
-        Suspect(each.replica, each.container, excerpt=tuple(line.text for line in each.lines[-LAST_LINES:]))
-        for each in evidence
-        if each.exit_code or each.ended_from_outside
-    )
-    return Attribution(suspects[0]) if len(suspects) == 1 else Attribution(candidates=suspects)
+    """`now` is when the evidence was read. The result is empty if nothing shows a failure, as in a hang."""
+    findings = sorted(map(ReplicaFinding, evidence), key=_order_in_time)
+    own = _meaning(findings, Meaning.OWN_ERROR)
+    # A container that runs on after a traceback may have handled it, so any surer cause goes first.
+    sure = [each for each in own if each.failed or (each.error and each.error.is_confirmed)]
+    if causes := sure or own:
+        return _among_causes(causes, own)
+    timeouts = _meaning(findings, Meaning.TIMEOUT)
+    doubtful = _meaning(findings, Meaning.DOUBTFUL)
+    if timeouts and not (doubtful and doubtful[0].precedes(timeouts[0])):
+        return _after_timeout(timeouts[0], findings, now)
+    return _without_a_cause(findings)
+
+
+def error_in(lines: Sequence[str], exit_code: int = 1) -> Suspect:
+    """Why one container failed, from its log or its termination message. The suspect has no names."""
+    log = [LogLine(None, text) for text in lines]
+    return ReplicaFinding(ReplicaEvidence("", "", log, exit_code=exit_code)).suspect()
+
+
+def _among_causes(causes: Sequence[ReplicaFinding], own: Sequence[ReplicaFinding]) -> Attribution:
+    timed = [each for each in causes if each.period]
+    earliest = min(timed, key=_latest_time, default=causes[0])
+    first = [each for each in causes if not earliest.precedes(each)]
+    # No peer can make the kernel or Kubernetes end a container. A peer can make it exit without a word.
+    killed = [each for each in first if each.was_killed]
+    if killed and all(each.period for each in killed):
+        first = killed
+    elif any(each.error for each in first):
+        first = [each for each in first if each.error or each.was_killed or each.died_of_a_signal]
+    signatures = {_signature(each) for each in first}
+    if len(first) > 1 and (len(signatures) > 1 or None in signatures):
+        return _undecided(first)
+    return _blame(first[0], own)
+
+
+def _after_timeout(waiter: ReplicaFinding, findings: Sequence[ReplicaFinding], now: datetime) -> Attribution:
+    assert waiter.error
+    gave_up_at = waiter.period[0] if waiter.period else now
+    waited = seconds_waited(waiter.error.text) or _ASSUMED_WAIT_SECONDS
+    peers = _unharmed_peers(findings)
+    silent = [
+        each
+        for each in peers
+        if each.evidence.running and not each.evidence.unread and _is_silent(each, gave_up_at, waited)
+    ]
+    # A launcher's container may hold both the ranks that waited and the one that they waited for.
+    waiters = _meaning(findings, Meaning.TIMEOUT)
+    may_hide_it = [each for each in waiters if each.output.launcher.stopped_some]
+    if len(findings) == 1:
+        result = Attribution(waiter.suspect())
+    elif len(peers) == 1 and silent and not may_hide_it:
+        result = Attribution(silent[0].suspect())
+    else:
+        result = _undecided([*silent, *may_hide_it, *peers, *waiters])
+    names = tuple(dict.fromkeys(each.evidence.replica for each in silent))
+    return result._replace(timed_out=waiter.suspect(), silent=names)
+
+
+def _is_silent(peer: ReplicaFinding, gave_up_at: datetime, waited: float) -> bool:
+    # Half of the wait allows for the peer's lag, and for its clock.
+    wrote_at = peer.last_wrote_at()
+    return wrote_at is None or seconds_between(wrote_at, gave_up_at) > waited / 2
+
+
+def _without_a_cause(findings: Sequence[ReplicaFinding]) -> Attribution:
+    """Nothing was seen but lost connections and requests to stop."""
+    doubtful = _meaning(findings, Meaning.DOUBTFUL)
+    echoes = _meaning(findings, Meaning.ECHO)
+    peers = _unharmed_peers(findings)
+    if not any(each.failed for each in findings):
+        return Attribution()
+    if len(doubtful) + len(echoes) == 1 and not peers:
+        return Attribution([*doubtful, *echoes][0].suspect())
+    # A peer that seems to run may have died a moment ago, so nobody is blamed while there is one.
+    if doubtful and not peers:
+        if all(doubtful[0].precedes(each) for each in doubtful[1:]):
+            return _blame(doubtful[0], doubtful)
+        if not echoes and len({_signature(each) for each in doubtful}) == 1 and doubtful[0].error:
+            return _blame(doubtful[0], doubtful)
+    finished = [each for each in peers if each.evidence.exit_code == 0]
+    return _undecided([*finished, *doubtful, *peers[: MAX_CANDIDATES - 1], *echoes])
+
+
+def _unharmed_peers(findings: Sequence[ReplicaFinding]) -> list[ReplicaFinding]:
+    """Leaves out the other containers of the replicas that are in trouble."""
+    troubled = {each.evidence.replica for each in findings if each.meaning}
+    peers = [each for each in findings if each.evidence.replica not in troubled]
+    return sorted(peers, key=lambda each: each.evidence.unread)
+
+
+def _blame(culprit: ReplicaFinding, others: Sequence[ReplicaFinding]) -> Attribution:
+    signature = _signature(culprit)
+    alike = {each.evidence.replica for each in others if signature and _signature(each) == signature}
+    return Attribution(culprit.suspect(), same_on=len(alike) if len(alike) > 1 else 0)
+
+
+def _undecided(findings: Sequence[ReplicaFinding]) -> Attribution:
+    likeliest = list(dict.fromkeys(findings))[:MAX_CANDIDATES]
+    return Attribution(candidates=tuple(each.suspect() for each in likeliest))
+
+
+def _signature(finding: ReplicaFinding) -> str | None:
+    """The same for errors that differ only in a rank, a size or an address."""
+    if finding.evidence.out_of_memory:
+        return "out of memory"
+    return _NUMBER.sub("0", finding.error.text) if finding.error else None
+
+
+def _meaning(findings: Sequence[ReplicaFinding], meaning: Meaning) -> list[ReplicaFinding]:
+    return [each for each in findings if each.meaning is meaning]
+
+
+def _order_in_time(finding: ReplicaFinding) -> datetime:
+    return finding.period[0] if finding.period else _UNKNOWN_TIME
+
+
+def _latest_time(finding: ReplicaFinding) -> datetime:
+    return finding.period[1] if finding.period else _UNKNOWN_TIME

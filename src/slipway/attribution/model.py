@@ -50,6 +50,8 @@ class Suspect(NamedTuple):
     # The global rank of the process, where the output tells it.
     rank: int | None = None
     advice: str = ""
+    # Where that rank ran, if an MPI launcher tells it.
+    host: str = ""
 
 
 class Attribution(NamedTuple):
@@ -63,3 +65,5 @@ class Attribution(NamedTuple):
     timed_out: Suspect | None = None
     # and the peers that were still running and had written nothing meanwhile.
     silent: tuple[str, ...] = ()
+    # On how many replicas the culprit's error was seen, if on more than one. It was then merely the first.
+    same_on: int = 0

@@ -1,0 +1,151 @@
+"""Finds the tracebacks and the messages of fatal errors in output that several processes may share."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from slipway.attribution.lines import TRACEBACK, OutputLine, seconds_between
+from slipway.attribution.wording import shows_work
+
+# The lines of one message are written at once.
+_SAME_MESSAGE_SECONDS = 0.1
+_SAME_TRACEBACK_SECONDS = 2
+# The cause is among the last reports, unless this many processes failed after it.
+_MAX_REPORTS = 24
+
+# After a traceback's frames, any class will do.
+_ANY_EXCEPTION = re.compile(r"(?:(?:[\w<>]{1,60}\.){1,12}\w{1,80}|_?[A-Z]{1,12}[a-z]\w{0,200})(?::(?: |$)|$)")
+_EXCEPTION = re.compile(r"[\w.]{1,200}(?:Error|Exception)(?::(?: |$)|$)")
+_FATAL = re.compile(
+    r"terminate called |Fatal Python error: |panic: |LLVM ERROR: |OMP: Error "
+    r"|\[?F\d{3,4} \d\d:\d\d|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: F "
+    r"|\[E\d{0,4} [^\]]{0,80}ProcessGroupNCCL\.cpp:\d{1,6}\] "
+    r".{0,120}(?:Watchdog caught|dump signal|got stuck)"
+    r"|(?:\S{1,200}: line \d{1,6}: {1,8}\d{1,8} )?"
+    r"(?:Segmentation fault|Bus error|Illegal instruction|Killed(?:$|  ))"
+    r"|double free or corruption|(?:free|malloc|munmap_chunk)\(\): "
+)
+_DIRECT_CAUSE = "The above exception was the direct cause"
+_LINKS = ("During handling of the above exception", _DIRECT_CAUSE)
+# Python goes on after these.
+_ASIDES = ("Exception ignored ", "--- Logging error ---", "Error in atexit")
+_NESTED = ("Original Traceback", "-- Process ")
+_OUTERMOST_FRAMES = ("in <module>", "in _run_module_as_main")
+_FRAME = '  File "'
+
+
+@dataclass
+class ErrorReport:
+    """A traceback with those chained to it, or a fatal error's message. Numbers are positions of lines."""
+
+    positions: list[int] = field(default_factory=list)
+    # Each exception's line and the rest of its message, in the order printed.
+    messages: list[list[str]] = field(default_factory=list)
+    error_position: int = 0
+    is_traceback: bool = False
+    # An exception that nothing caught has passed through the program's outermost frame.
+    reaches_top: bool = False
+    is_aside: bool = False
+    has_direct_cause: bool = False
+    in_frames: bool = False
+    awaits_first_frame: bool = False
+    awaits_traceback: bool = False
+    # The next traceback is another process's, quoted in this exception's message.
+    quotes: bool = False
+
+
+def find_reports(lines: Sequence[OutputLine], skipped: set[int]) -> list[ErrorReport]:
+    reports = []
+    open_reports: dict[int | None, ErrorReport] = {}
+    for position, line in enumerate(lines):
+        if position in skipped:
+            continue
+        report = open_reports.get(line.rank)
+        if report and _extend(report, lines, position):
+            continue
+        if started := _start(lines, position):
+            reports.append(started)
+            open_reports[line.rank] = started
+        elif report and not report.in_frames:
+            del open_reports[line.rank]
+    return [report for report in reports if report.messages][-_MAX_REPORTS:]
+
+
+def _start(lines: Sequence[OutputLine], position: int) -> ErrorReport | None:
+    text = lines[position].text
+    if text.endswith(TRACEBACK):
+        is_aside = position > 0 and lines[position - 1].text.startswith(_ASIDES)
+        return ErrorReport(
+            [position], is_traceback=True, is_aside=is_aside, in_frames=True, awaits_first_frame=True
+        )
+    if text.startswith(_FRAME):
+        # A syntax error has no heading, and that of a long traceback may not have been read.
+        return ErrorReport([position], is_traceback=True, reaches_top=True, in_frames=True)
+    if _is_error(text):
+        return ErrorReport([position], [[text]], error_position=position)
+    return None
+
+
+def _is_error(text: str) -> bool:
+    return bool(_EXCEPTION.match(text) or _FATAL.match(text))
+
+
+def _extend(report: ErrorReport, lines: Sequence[OutputLine], position: int) -> bool:
+    """Adds the line to the report if it belongs there."""
+    line = lines[position]
+    pause = seconds_between(lines[report.positions[-1]].time, line.time)
+    if pause > _SAME_TRACEBACK_SECONDS:
+        return False
+    if report.in_frames:
+        belongs = _extend_frames(report, line.text, position)
+    else:
+        belongs = _extend_message(report, line.text, pause)
+    if belongs:
+        report.positions.append(position)
+    return belongs
+
+
+def _extend_frames(report: ErrorReport, text: str, position: int) -> bool:
+    # The exceptions of a group are drawn in a box.
+    if text.startswith("  | "):
+        text = text[4:]
+    if report.awaits_first_frame and text.startswith(_FRAME):
+        report.awaits_first_frame = False
+        report.reaches_top |= text.endswith(_OUTERMOST_FRAMES)
+    if not text or text[0].isspace() or text.endswith(TRACEBACK):
+        return True
+    if not _ANY_EXCEPTION.match(text) or "%|" in text:
+        return False
+    if report.quotes:
+        report.messages.pop()
+    report.messages.append([text])
+    report.error_position = position
+    report.in_frames = report.quotes = False
+    return True
+
+
+def _extend_message(report: ErrorReport, text: str, pause: float) -> bool:
+    if text.startswith(_LINKS):
+        report.awaits_traceback = True
+        report.has_direct_cause = text.startswith(_DIRECT_CAUSE)
+        return True
+    if text.startswith(_NESTED):
+        report.awaits_traceback = report.quotes = True
+    if text.endswith(TRACEBACK) and not text.startswith(" "):
+        report.in_frames = report.awaits_first_frame = report.awaits_traceback
+        report.awaits_traceback = False
+        return report.in_frames
+    if report.awaits_traceback:
+        return True
+    if pause > _SAME_MESSAGE_SECONDS:
+        return False
+    is_indented = not text or text[0].isspace()
+    if not is_indented and (text.startswith(_ASIDES) or _is_new_error(report, text) or shows_work(text)):
+        return False
+    report.messages[-1].append(text)
+    return True
+
+
+def _is_new_error(report: ErrorReport, text: str) -> bool:
+    # NCCL's own name for the error, such as ncclSystemError, is the second line of PyTorch's message.
+    return _is_error(text) and not (report.is_traceback and text.startswith("nccl"))

@@ -1,0 +1,164 @@
+"""What the words of a line say about it. Other programs' output offers nothing else to go by."""
+
+import re
+from enum import Enum, auto
+
+# Every pattern here is tried on the start of a line only, which bounds its cost.
+_SHORT = 200
+_LONG = 700
+
+
+class Meaning(Enum):
+    """What an error says of the process that reported it."""
+
+    OWN_ERROR = auto()
+    # It lost a connection or was told to stop. That may have been a peer's doing, or anything else's.
+    DOUBTFUL = auto()
+    # It gave up waiting for its peers.
+    TIMEOUT = auto()
+    # A peer failed or went away.
+    ECHO = auto()
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
+
+
+_TIMEOUT = _any_of(
+    # Gloo, and PyTorch's barrier.
+    r"timed out waiting \d+ms for",
+    r"failed to pass monitoredbarrier",
+    r"application timeout caused pair closure",
+    # PyTorch's watchdog for NCCL.
+    r"collective operation timeout",
+    r"before timing out",
+    r"watchdog got stuck",
+    # PyTorch's store and rendezvous.
+    r"waiting for clients",
+    r"socket has timed out",
+    r"socket timeout",
+    r"wait timeout after",
+    r"store based barrier",
+    r"rendezvoustimeouterror",
+    # The coordination service of TensorFlow and JAX.
+    r"barrier timed out",
+    r"deadline_exceeded.{0,200}(?:coordinat|barrier|getkeyvalue|registertask)",
+    r"collective has timed out",
+)
+_ECHO = _any_of(
+    r"connection closed by (?:remote )?peer",
+    r"gloo.{0,300}(?:reset by peer|broken pipe|connection refused|read error|socket closed)",
+    r"connectfullmesh failed",
+    # NCCL.
+    r"ncclremoteerror",
+    r"remote process exited",
+    r"nccl communicator was aborted",
+    r"nccl.{0,500}(?:reset by peer|connection refused|connection abort)",
+    r"observed flight recorder dump signal",
+    r"received a dump signal",
+    # PyTorch's store and rendezvous.
+    r"distnetworkerror.{0,100}(?:reset by peer|broken pipe|failed to recv|was likely closed)",
+    r"rendezvous(?:connection|closed)error",
+    r"store->get\(",
+    # TensorFlow and JAX.
+    r"collective ops is aborted by",
+    r"error reported from /job:",
+    r"unavailableerror.{0,400}(?:/job:|socket closed|reset by peer|failed to connect)",
+    r"coordination ?service",
+    r"distributed service detected fatal errors",
+    r"stopped sending heartbeats",
+    r"shutdown barrier",
+    # Horovod and Open MPI.
+    r"horovod has been shut down",
+    r"mpi_err_proc_(?:failed|aborted)",
+)
+_DOUBTFUL = _any_of(
+    r"connection ?(?:reset|refused|aborted|closed|lost|error)",
+    r"broken ?pipe",
+    r"^eoferror(?!: ran out of input|: compressed)",
+    r"lost (?:the |its )?(?:connection|contact)",
+    r"\bpeer\b",
+    r"signalexception",
+    r"sigterm",
+    r"^terminated$",
+    r"^keyboardinterrupt",
+)
+_WAIT = re.compile(r"(?:waiting |timeout\(ms\)=|monitoredbarrier in |after )(\d{1,9}) ?(ms|s)?")
+
+_PROGRESS = _any_of(
+    r"\b(?:step|epoch|iter|iteration|batch|round|it)\b[ :=#\[']{1,4}\d",
+    r"\bloss'?[ :=]{1,3}\d",
+    r"\d%\|",
+)
+_CARRYING_ON = re.compile(
+    r"\b(?:retrying|skipping|skipped|continuing|ignoring|falling back|resuming|recovered"
+    r"|will retry|carrying on)"
+)
+_COMPLAINT = re.compile(
+    r"error\b|exception\b|\b(?:fatal|critical|panic|fail(?:ed|ure|s)?|abort(?:ed|ing)?|cannot|can't|couldn't"
+    r"|unable|invalid|illegal|missing|denied|refus(?:ed|ing)|unknown|unsupported|unrecognized|unexpected"
+    r"|expected|required?|requires|must|not|no|nan|diverged|corrupt(?:ed)?|empty|exceed(?:s|ed)|mismatch"
+    r"|out of|too (?:many|few|large|small|long)|giving up|timed out|bad|wrong|lost)\b"
+)
+_WARNING = re.compile(r"warn(?:ing)?\b|\binfo\b|\bdebug\b")
+# What libraries write as a process ends, or all the time.
+_NOISE = _any_of(
+    r"\s",
+    r"$",
+    r"\[?[IWE]\d{3,4} \d\d:\d\d",
+    r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: [IWE] ",
+    r"\[[IWE] \w{1,50}\.cpp",
+    r"wandb:",
+    r"frame #\d",
+    r"Exception raised from ",
+    r"Exception ignored ",
+    r"Extension modules: ",
+    r"WARNING\b",
+    r"\S{1,200}:\d{1,6}: \w{0,40}Warning: ",
+    r"\S{1,100} \[\d{1,3}\] NCCL INFO ",
+    r"\[[\w.-]{1,100}:\d{1,8}\] ",
+    r"\*\*\* ",
+    r"[-=]{10}",
+)
+
+
+def meaning_of(error: str) -> Meaning:
+    words = error[:_LONG].lower()
+    if _TIMEOUT.search(words):
+        return Meaning.TIMEOUT
+    if _ECHO.search(words):
+        return Meaning.ECHO
+    if _DOUBTFUL.search(words):
+        return Meaning.DOUBTFUL
+    return Meaning.OWN_ERROR
+
+
+def seconds_waited(timeout: str) -> float | None:
+    found = _WAIT.search(timeout[:_LONG].lower())
+    if found is None:
+        return None
+    return int(found[1]) if found[2] == "s" else int(found[1]) / 1000
+
+
+def is_noise(text: str) -> bool:
+    return _NOISE.match(text) is not None
+
+
+def says_it_carries_on(text: str) -> bool:
+    return _CARRYING_ON.search(text[:_SHORT].lower()) is not None
+
+
+def shows_work(text: str) -> bool:
+    """Whether the process that wrote this was still going about its business."""
+    words = text[:_SHORT].lower()
+    if _CARRYING_ON.search(words):
+        return True
+    return _PROGRESS.search(words) is not None and not _COMPLAINT.search(words)
+
+
+def is_complaint(text: str) -> bool:
+    """Whether a program's last line reads like its reason for ending."""
+    words = text[:_SHORT].lower()
+    if _WARNING.search(words[:60]) or _CARRYING_ON.search(words):
+        return False
+    return _COMPLAINT.search(words) is not None or meaning_of(text) is not Meaning.OWN_ERROR
