@@ -8,6 +8,7 @@ from pathlib import Path
 
 from slipway.errors import FieldPath, Problem, quoted
 from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json
+from slipway.local.gpus import GpuLender, PodGpus
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.store import Store
 from slipway.output.watcher import Watcher
@@ -38,6 +39,7 @@ class Host:
     services: dict[tuple[str, str], Json] = field(default_factory=dict)
     # How many pods each workload now wants, by its UID.
     demand: dict[str, int] = field(default_factory=dict)
+    gpus: GpuLender = field(default_factory=GpuLender)
     _said: set[str] = field(default_factory=set)
 
     def say_once(self, note: str, watcher: Watcher) -> None:
@@ -104,6 +106,8 @@ class PodContext:
     metadata: Json
     spec: Json
     problems: list[Problem] = field(default_factory=list)
+    # A template that is only being checked holds none.
+    gpus: PodGpus = field(default_factory=PodGpus)
 
     def contents(self, kind: str, reference: Json, path: FieldPath) -> dict[str, bytes] | None:
         """All the entries of a ConfigMap or a Secret, or None if there is no such object."""

@@ -91,6 +91,7 @@ class ProcessSandbox:
         self.notes += self._folders.notes(resolved.mounts)
         self.notes += loopback.notes(resolved.variables)
         environment = loopback.on_loopback(environment_of(self._context, resolved.variables), command)
+        environment |= self._context.gpus.of(container).variables(resolved.variables)
         launch = Launch(command, environment, folder)
         self._check_program(container, launch, path)
         self._specs[container["name"]] = container

@@ -215,10 +215,13 @@ class Runner:
         main_containers = {template.main_container for template in self._templates}
         spec = self._host.with_command(manifest["spec"], main_containers)
         site = Site(self.record.folder, self._peers, self._replicas, main_containers)
-        sandbox = self._host.runtime.sandbox(PodContext(self._host, metadata, spec), site)
-        for note in sandbox.notes:
+        gpus = self._host.gpus.lend(spec, self._templates)
+        sandbox = self._host.runtime.sandbox(PodContext(self._host, metadata, spec, gpus=gpus), site)
+        for note in (*sandbox.notes, *gpus.notes):
             self._host.say_once(note, self._watcher)
-        return LocalPod(manifest, sandbox, self._emit, self.wake)
+        pod = LocalPod(manifest, sandbox, self._emit, self.wake)
+        pod.task.add_done_callback(lambda _: self._host.gpus.take_back(gpus))
+        return pod
 
     def _emit(self, source: LogSource, text: str) -> None:
         self._last_line_at[source.pod, source.container] = datetime.now(UTC)

@@ -9,7 +9,7 @@ from slipway.errors import FieldPath
 from slipway.kube.objects import Json
 from slipway.local import downward
 from slipway.local.host import PodContext
-from slipway.planning.hints import CORES_VARIABLE, HINT_VARIABLES, PROCESSES_VARIABLE
+from slipway.planning.hints import CORES_VARIABLE, DEVICES_VARIABLE, HINT_VARIABLES, PROCESSES_VARIABLE
 
 _REFERENCE = re.compile(r"\$(?:\$|\(([^)]*)\))")
 _ENV_SOURCES = {"configMapKeyRef": "ConfigMap", "secretKeyRef": "Secret"}
@@ -32,7 +32,10 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 def variables_of(context: PodContext, container: Json, path: FieldPath, rewrite: Rewriter) -> dict[str, str]:
     """Resolve the container's `envFrom` and then its `env`, in order, as the kubelet does."""
-    variables = {CORES_VARIABLE: str(context.host.cores_per_pod)}
+    variables = {
+        CORES_VARIABLE: str(context.host.cores_per_pod),
+        DEVICES_VARIABLE: str(context.gpus.of(container).processes),
+    }
     for index, source in enumerate(container.get("envFrom", ())):
         variables |= _env_from(context, source, (*path, "envFrom", index), rewrite)
     for index, variable in enumerate(container.get("env", ())):

@@ -8,12 +8,14 @@ from slipway.kube.objects import Json
 # Set by the backend: how many cores the pod gets. A planner writes $(SLIPWAY_CORES) where it needs the
 # number, which is known only when the pod starts.
 CORES_VARIABLE = "SLIPWAY_CORES"
+# Set by the backend: how many GPUs the container gets or, if none, how many it asks for. At least 1.
+DEVICES_VARIABLE = "SLIPWAY_DEVICES"
 # Set by a planner: how many processes the container starts. The pod's cores are divided among them.
 PROCESSES_VARIABLE = "SLIPWAY_PROCESSES"
 # Set by a planner: the container only waits, so `--command` leaves it alone. The value tells the user why.
 IDLE_VARIABLE = "SLIPWAY_IDLE"
 
-HINT_VARIABLES = (CORES_VARIABLE, PROCESSES_VARIABLE, IDLE_VARIABLE)
+HINT_VARIABLES = (CORES_VARIABLE, DEVICES_VARIABLE, PROCESSES_VARIABLE, IDLE_VARIABLE)
 
 
 def idle_note(container: Json) -> str:
