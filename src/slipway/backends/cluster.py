@@ -34,8 +34,7 @@ class ClusterBackend:
     async def submit(
         self, bundle: Bundle, watcher: Watcher, *, replace: bool = False, detach: bool = False
     ) -> list[Workload]:
-        documents = [*bundle.others, *(document for document, _ in bundle.workloads)]
-        return await submit(self.client, documents, self.namespace, watcher.note, replace=replace)
+        return await submit(self.client, bundle, self.namespace, watcher.note, replace=replace)
 
     async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
         return await WorkloadFollower(self.client, workload, watcher, until_ready=until_ready).run()

@@ -42,17 +42,15 @@ class LocalBackend:
         namespace: str = "",
         *,
         claims: Mapping[str, Path] | None = None,
-        command: Sequence[str] = (),
         on_damaged_run: Callable[[str], None] = lambda message: None,
     ) -> None:
         """`namespace`, if given, is the only one in which names are looked up.
 
-        For what is submitted, `claims` names folders to use for claims, and `command` replaces the command
-        of each main container.
+        For what is submitted, `claims` names folders to use for claims.
         """
         self.folder = folder
         self.namespace = namespace
-        self._choices = RunChoices(dict(claims or {}), tuple(command))
+        self._choices = RunChoices(dict(claims or {}))
         self._on_damaged_run = on_damaged_run
         self._store = Store(folder)
         self._sessions: list[LocalSession] = []
@@ -84,7 +82,7 @@ class LocalBackend:
             await local_life.make_room(running, new, watcher.note, replace=replace)
 
         choices = self._choices
-        session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.command)
+        session = LocalSession(bundle, watcher, self.folder, choices.claims)
         self._sessions.append(session)
         started = await session.start(make_room)
         self._remember(started)

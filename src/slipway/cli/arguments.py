@@ -8,6 +8,7 @@ from typing import Any
 
 from slipway import __version__
 from slipway.cli.install_arguments import add_installation_commands
+from slipway.cli.run_arguments import FILES_HELP, CommandParser, add_request_arguments, add_run_arguments
 
 # Flags of Kubeflow's operator. They are accepted so that its Deployment's arguments can stay as they are.
 IGNORED_FLAGS = (
@@ -24,7 +25,6 @@ IGNORED_FLAGS = (
     "--zap-stacktrace-level",
     "--zap-time-encoding",
 )
-_FILES = "YAML or JSON: a file, a folder of them, or - for standard input"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -36,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"slipway {__version__}")
     _add_scope(parser, None)
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=CommandParser)
 
     command = partial(_add_command, commands)
     _add_file_commands(command)
@@ -70,26 +70,19 @@ def _add_command(
 
 
 def _add_file_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    run = command("run", "run:run", "run the files here, or on a cluster, and stream their logs")
-    run.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
-    run.add_argument("--cluster", action="store_true", help="submit to the kubeconfig's cluster and follow")
-    run.add_argument("--command", help="supply or replace the main container's command; split as by a shell")
-    run.add_argument(
-        "--volume", action="append", default=[], metavar="CLAIM=DIR", help="use a folder for a claim"
+    add_run_arguments(
+        command("run", "run:run", "run a command or files, here or on a cluster, and follow it")
     )
 
     check = command("check", "files:check", "validate the files, with no cluster")
-    check.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
+    check.add_argument("files", nargs="+", metavar="FILE", help=FILES_HELP)
 
     render = command("render", "files:render", "print the objects that a cluster would get", results="yaml")
-    render.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
+    add_request_arguments(render)
     _add_settings(render)
 
     convert = command("convert", "convert:convert", "rewrite Kubeflow v1 jobs as TrainJobs", results="yaml")
-    convert.add_argument("files", nargs="+", metavar="FILE", help=_FILES)
-
-    for parser in (run, render):
-        parser.add_argument("--runtime", metavar="NAME", help="serve every model with this runtime instead")
+    convert.add_argument("files", nargs="+", metavar="FILE", help=FILES_HELP)
 
 
 def _add_reading_commands(command: Callable[..., argparse.ArgumentParser]) -> None:

@@ -1,6 +1,6 @@
 """Opens the backend that a command's flags ask for. The command then works through `Backend` alone."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -12,15 +12,11 @@ from slipway.errors import UserError
 from slipway.local.store import FOLDER
 
 
-def open_local(
-    options: CommandOptions, claims: Mapping[str, Path] | None = None, command: Sequence[str] = ()
-) -> LocalBackend:
+def open_local(options: CommandOptions, claims: Mapping[str, Path] | None = None) -> LocalBackend:
     """Return the backend for the current folder."""
     if options.names_a_cluster:
         raise UserError("--local shows this folder's runs, and needs no --kubeconfig or --context")
-    return LocalBackend(
-        Path.cwd(), options.namespace or "", claims=claims, command=command, on_damaged_run=note
-    )
+    return LocalBackend(Path.cwd(), options.namespace or "", claims=claims, on_damaged_run=note)
 
 
 @asynccontextmanager

@@ -5,36 +5,21 @@ from dataclasses import dataclass
 
 import msgspec
 
+from slipway.api.run_annotations import ARCHIVE_TYPE
 from slipway.cli.console import note, printable, show_findings, show_json, show_objects
 from slipway.cli.options import FileOptions
+from slipway.cli.request import RequestOptions, prepare_aloud, request_from
 from slipway.cli.settings import SettingsFlags, settings_from
 from slipway.errors import RejectedError, UserError, format_path
 from slipway.kube.objects import Json
 from slipway.registry.bundle import Bundle, load
 from slipway.registry.kinds import KINDS, definition_of
+from slipway.submission.attachments import is_attached
 
 
 @dataclass(frozen=True)
-class RenderOptions(FileOptions, SettingsFlags):
-    """The arguments of `slipway render`: the files, and the operator's settings to render them with."""
-
-    runtime: str | None
-
-
-def load_valid(options: FileOptions, runtime: str | None, *, needs_workload: bool = True) -> Bundle:
-    """Read the files and print their warnings. Raise if they have errors, or hold nothing of Slipway's."""
-    bundle = load(options.files, options.namespace, runtime)
-    if not bundle.valid:
-        raise RejectedError(bundle.findings)
-    show_findings(bundle.findings, sys.stderr)
-    if bundle.workloads:
-        return bundle
-    if needs_workload or not any(definition_of(document.value) for document in bundle.others):
-        found = ", ".join(sorted({document.value["kind"] for document in bundle.others})) or "nothing"
-        raise UserError(
-            f"the files hold {found}, and none of the kinds that Slipway runs: {', '.join(KINDS)}"
-        )
-    return bundle
+class RenderOptions(RequestOptions, SettingsFlags):
+    """The arguments of `slipway render`: what `run` takes, and the operator's settings to render it with."""
 
 
 def check(options: FileOptions) -> int:
@@ -71,7 +56,12 @@ def check(options: FileOptions) -> int:
 
 
 def render(options: RenderOptions) -> int:
-    bundle = load_valid(options, options.runtime, needs_workload=False)
+    request = request_from(options, cluster=True)
+    bundle = prepare_aloud(request)
+    if request.shapes_manifests:
+        show_findings(bundle.reference_warnings(settings_from(options)), sys.stderr)
+        show_objects(_as_submitted(bundle), options.output)
+        return 0
     observed = bundle.observed(settings_from(options))
     findings = bundle.check_references(observed)
     if not all(finding.problem.warning for finding in findings):
@@ -88,3 +78,20 @@ def render(options: RenderOptions) -> int:
         children += (child.build() for child in plan.children or () if child.build)
     show_objects(children, options.output)
     return 0
+
+
+def _as_submitted(bundle: Bundle) -> list[Json]:
+    """The manifests that `run --cluster` would send, less those that belong on no screen and in no log."""
+    shown = []
+    for manifest in (document.value for document in bundle.others):
+        is_archive = manifest.get("type") == ARCHIVE_TYPE
+        if not is_attached(manifest) or (is_archive and not sys.stdout.isatty()):
+            shown.append(manifest)
+        elif is_archive:
+            note(f"the Secret {manifest['metadata']['name']} holds the folder; redirect the output to get it")
+        else:
+            note(f"the Secret {manifest['metadata']['name']} is not printed; `run` would create it")
+    if bundle.upload:
+        bundle.upload.file.close()
+        note(f"nothing was uploaded; `run` would put the folder at {bundle.upload.reference}")
+    return [*shown, *(document.value for document, _ in bundle.workloads)]

@@ -1,7 +1,6 @@
 """`slipway run`, and the summary that closes it."""
 
 import asyncio
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -12,52 +11,40 @@ from slipway.backends.base import Backend
 from slipway.backends.states import shown_summary
 from slipway.cli.backend import open_cluster, open_local
 from slipway.cli.console import GREEN, RED, Console, paint, printable, show_findings, show_json
-from slipway.cli.files import load_valid
-from slipway.cli.options import FileOptions
 from slipway.cli.reports import describe, show_failures
+from slipway.cli.request import RequestOptions, prepare_aloud, request_from
 from slipway.cli.signals import Interrupter
 from slipway.errors import UserError
 from slipway.kube.durations import duration
 from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome
-from slipway.planning.settings import PROCESSES, Settings
+from slipway.planning.settings import CLUSTER, PROCESSES, Settings
 from slipway.registry.bundle import Bundle
 from slipway.registry.summaries import summarize
 
 
 @dataclass(frozen=True)
-class RunOptions(FileOptions):
-    """The arguments of `slipway run`: where to run the files, and what to change in them."""
+class RunOptions(RequestOptions):
+    """The arguments of `slipway run`: what to run, and where."""
 
     cluster: bool
-    command: str | None
     volume: list[str]
-    runtime: str | None
 
 
 def run(options: RunOptions) -> int:
-    # The files are read before connecting, so that a bad one is reported even with no cluster in reach.
-    bundle, opening = _prepare_for_cluster(options) if options.cluster else _prepare_for_here(options)
-    return asyncio.run(_run(bundle, opening, as_json=options.output == "json"))
-
-
-def _prepare_for_cluster(options: RunOptions) -> tuple[Bundle, AbstractAsyncContextManager[Backend]]:
-    if options.command is not None or options.volume:
-        raise UserError("--command and --volume are for local runs; edit the file to change it on a cluster")
-    bundle = load_valid(options, options.runtime, needs_workload=False)
-    show_findings(bundle.reference_warnings(Settings()), sys.stderr)
-    return bundle, open_cluster(options)
-
-
-def _prepare_for_here(options: RunOptions) -> tuple[Bundle, AbstractAsyncContextManager[Backend]]:
-    if options.names_a_cluster:
+    if options.cluster and options.volume:
+        raise UserError("--volume is for local runs; on a cluster, a job mounts the claim itself")
+    if options.names_a_cluster and not options.cluster:
         raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
-    bundle = load_valid(options, options.runtime)
-    show_findings(bundle.reference_warnings(Settings(PROCESSES)), sys.stderr)
-    return bundle, open_local(options, _claims(options.volume), _command(options.command))
+    # The files are read before connecting, so that a bad one is reported even with no cluster in reach.
+    bundle = prepare_aloud(request_from(options, cluster=options.cluster))
+    show_findings(bundle.reference_warnings(Settings(CLUSTER if options.cluster else PROCESSES)), sys.stderr)
+    opening = open_cluster(options) if options.cluster else open_local(options, _claims(options.volume))
+    return asyncio.run(run_bundle(bundle, opening, as_json=options.output == "json"))
 
 
-async def _run(bundle: Bundle, opening: AbstractAsyncContextManager[Backend], *, as_json: bool) -> int:
+async def run_bundle(bundle: Bundle, opening: AbstractAsyncContextManager[Backend], *, as_json: bool) -> int:
+    """Submit the bundle, follow its workloads, say how they ended, and return the exit code."""
     # JSON on standard output must stand alone.
     console = Console(sys.stderr if as_json else sys.stdout)
     async with opening as backend:
@@ -99,18 +86,6 @@ def _claims(volumes: Sequence[str]) -> dict[str, Path]:
         if claims[claim].exists() and not claims[claim].is_dir():
             raise UserError(f"--volume {volume!r}: {folder} is not a folder")
     return claims
-
-
-def _command(text: str | None) -> list[str]:
-    if text is None:
-        return []
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise UserError(f"--command: {str(error).lower()}; quote it as for a shell") from None
-    if not words:
-        raise UserError("--command is empty; name a program")
-    return words
 
 
 def _as_json(outcome: Outcome, backend: Backend) -> Json:

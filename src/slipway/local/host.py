@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from slipway.local.gpus import GpuLender, PodGpus
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.store import Store
 from slipway.output.watcher import Watcher
-from slipway.planning.hints import idle_note
 from slipway.planning.plan import DesiredChild
 from slipway.registry.file_lookup import FileLookup
 
@@ -31,8 +30,6 @@ class Host:
     folder: Path
     runtime: ContainerRuntime
     claims: Mapping[str, Path] = field(default_factory=dict)
-    # Replaces the command of each pod's main container.
-    command: Sequence[str] = ()
     # The contents of ConfigMaps and Secrets, by kind, namespace and name.
     data: dict[tuple[str, str, str], dict[str, bytes]] = field(default_factory=dict)
     # The selectors of the Services that plans have asked for, by namespace and name.
@@ -46,15 +43,6 @@ class Host:
         if note not in self._said:
             self._said.add(note)
             watcher.note(note)
-
-    def with_command(self, spec: Json, main_containers: Collection[str]) -> Json:
-        """The pod spec, with the user's `--command` in each main container that runs a program."""
-        containers = []
-        for container in spec["containers"]:
-            if self.command and container["name"] in main_containers and not idle_note(container):
-                container = container | {"command": list(self.command)}
-            containers.append(container)
-        return spec | {"containers": containers}
 
     def add_data(self, manifests: Iterable[Json], namespace: str) -> None:
         """Make ConfigMaps and Secrets available to pods. `namespace` is for those that name none."""

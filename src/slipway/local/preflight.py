@@ -61,7 +61,7 @@ class Preflight:
 
     def _check_template(self, workload: Workload, template: Template) -> Iterator[Problem]:
         metadata = {"name": workload.metadata.name, "namespace": workload.metadata.namespace}
-        spec = self._host.with_command(template.spec, {template.main_container})
+        spec = template.spec
         self.ignored |= self._host.runtime.ignored_fields(spec)
         self.pod_specs.append(spec)
         context = PodContext(self._host, metadata, spec)

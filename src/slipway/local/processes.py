@@ -21,7 +21,7 @@ from slipway.local.process import Launch, Process
 from slipway.local.resolved import resolve
 from slipway.local.sandbox import Execution, Exit, Sandbox, Site
 from slipway.local.variables import Rewriter, environment_of, expand
-from slipway.planning.hints import idle_note
+from slipway.planning.hints import IN_PLACE_VARIABLE, idle_note
 from slipway.planning.settings import PROCESSES
 
 # The reason of a problem with a container's command.
@@ -144,7 +144,8 @@ class ProcessSandbox:
         written = container.get("workingDir")
         if not written:
             return default
-        folder = mounts.rewrite(written)
+        is_in_place = any(variable["name"] == IN_PLACE_VARIABLE for variable in container.get("env", ()))
+        folder = written if is_in_place else mounts.rewrite(written)
         if folder != written:
             self._folders.add_subfolder(Path(folder))
         elif not os.path.isdir(folder):

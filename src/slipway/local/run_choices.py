@@ -13,5 +13,3 @@ class RunChoices(msgspec.Struct, frozen=True, omit_defaults=True):
 
     # The folders to use for claims, by the claims' names.
     claims: dict[str, Path] = msgspec.field(default_factory=dict)
-    # Replaces the command of each main container.
-    command: tuple[str, ...] = ()

@@ -213,7 +213,7 @@ class Runner:
         metadata = manifest["metadata"]
         metadata["uid"] = str(uuid.uuid4())
         main_containers = {template.main_container for template in self._templates}
-        spec = self._host.with_command(manifest["spec"], main_containers)
+        spec = manifest["spec"]
         site = Site(self.record.folder, self._peers, self._replicas, main_containers)
         gpus = self._host.gpus.lend(spec, self._templates)
         sandbox = self._host.runtime.sandbox(PodContext(self._host, metadata, spec, gpus=gpus), site)

@@ -29,7 +29,7 @@ NOT_INSTALLED = "RuntimeNotInstalled"
 def with_installed_runtimes(bundle: Bundle, host: Host, note: Callable[[str], None]) -> Bundle:
     """Give each service a runtime whose server is installed, or raise a RejectedError that says how to."""
     observed = Observed(datetime.now(UTC), host.lookup, settings=host.lookup.settings)
-    if observed.backend.runs_images or host.command:
+    if observed.backend.runs_images:
         return bundle
     workloads = []
     for document, workload in bundle.workloads:

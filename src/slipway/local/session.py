@@ -1,7 +1,7 @@
 """Runs every workload of a set of files on this machine, side by side or one after another."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -45,7 +45,6 @@ class LocalSession:
     # Where processes start, and where `.slipway/` is kept.
     folder: Path
     claims: Mapping[str, Path] = field(default_factory=dict)
-    command: Sequence[str] = ()
     _runners: dict[_Key, Runner] = field(default_factory=dict)
     # By the workload's UID.
     _tasks: dict[str, asyncio.Task[Outcome]] = field(default_factory=dict)
@@ -63,7 +62,7 @@ class LocalSession:
         lookup = FileLookup(others, self.bundle.namespace, Settings(runtime.capabilities), self._summary_of)
         scratch = self._cleanup.enter_context(scratch_folder())
         self._cleanup.push_async_callback(runtime.close)
-        host = Host(store, scratch, lookup, self.folder, runtime, self.claims, self.command)
+        host = Host(store, scratch, lookup, self.folder, runtime, self.claims)
         data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
         host.add_data(data, self.bundle.namespace)
         self.bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)

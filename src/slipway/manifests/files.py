@@ -15,9 +15,12 @@ SUFFIXES = (".yaml", ".yml", ".json")
 _PARAMETER = re.compile(r"\$\{(\w+)\}|\$\{\{(\w+)\}\}")
 
 
-def read_manifests(names: Sequence[str]) -> tuple[list[Document], list[Finding]]:
-    """Return every object that has an `apiVersion` and a `kind`, and whatever else was wrong."""
-    return _separate([result for name in dict.fromkeys(names) for result in _read(name)])
+def read_manifests(names: Sequence[str], base: Path = Path()) -> tuple[list[Document], list[Finding]]:
+    """Return every object that has an `apiVersion` and a `kind`, and whatever else was wrong.
+
+    Relative names begin at `base`, and findings give them as they were written.
+    """
+    return _separate([result for name in dict.fromkeys(names) for result in _read(name, base)])
 
 
 def parse_manifests(name: str, data: bytes) -> tuple[list[Document], list[Finding]]:
@@ -31,16 +34,16 @@ def _separate(results: list[Document | Finding]) -> tuple[list[Document], list[F
     return documents, findings
 
 
-def _read(name: str) -> Iterator[Document | Finding]:
+def _read(name: str, base: Path) -> Iterator[Document | Finding]:
     try:
         if name == "-":
             name = "<stdin>"
             data = sys.stdin.buffer.read(MAX_BYTES + 1)
-        elif Path(name).is_dir():
-            yield from _read_folder(name)
+        elif (base / name).is_dir():
+            yield from _read_folder(name, base)
             return
         else:
-            with Path(name).open("rb") as file:
+            with (base / name).open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
     except OSError as error:
         yield Finding(name, 0, Problem((), f"cannot be read: {error.strerror}", "check the path"))
@@ -55,17 +58,17 @@ def _parse(name: str, data: bytes) -> Iterator[Document | Finding]:
         yield from _unwrap(document)
 
 
-def _read_folder(name: str) -> Iterator[Document | Finding]:
+def _read_folder(name: str, base: Path) -> Iterator[Document | Finding]:
     # Hidden files are editors' and macOS's own, whatever they end in.
     files = [
         file
-        for file in sorted(Path(name).iterdir())
+        for file in sorted((base / name).iterdir())
         if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and not file.is_dir()
     ]
     if not files:
         yield Finding(name, 0, Problem((), f"holds no {', '.join(SUFFIXES)} file", "name a file in it"))
     for file in files:
-        yield from _read(str(file))
+        yield from _read(str(Path(name, file.name)), base)
 
 
 def _unwrap(document: Document) -> Iterator[Document | Finding]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from slipway.api.run_annotations import ARCHIVE_TYPE
 from slipway.client.client import Client
 from slipway.client.informer import Informer, Stored, one_group
 from slipway.kube.events import ObjectEvent
@@ -19,7 +20,12 @@ K = TypeVar("K", bound=Hashable)
 # Kind, namespace and name. An empty name stands for all in the namespace.
 _Dependency = tuple[str, str, str]
 # These are many and large, and hold no model's credentials.
-_IGNORED_SECRET_TYPES = ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/tls")
+_IGNORED_SECRET_TYPES = (
+    ARCHIVE_TYPE,
+    "helm.sh/release.v1",
+    "kubernetes.io/service-account-token",
+    "kubernetes.io/tls",
+)
 _SELECTORS = {
     SECRET: {"fieldSelector": ",".join(f"type!={name}" for name in _IGNORED_SECRET_TYPES)},
     EVENT: {"fieldSelector": "reason=Killing"},

@@ -12,10 +12,12 @@ CORES_VARIABLE = "SLIPWAY_CORES"
 DEVICES_VARIABLE = "SLIPWAY_DEVICES"
 # Set by a planner: how many processes the container starts. The pod's cores are divided among them.
 PROCESSES_VARIABLE = "SLIPWAY_PROCESSES"
-# Set by a planner: the container only waits, so `--command` leaves it alone. The value tells the user why.
+# Set by a planner: the container only waits, and runs nothing of the user's. The value tells the user why.
 IDLE_VARIABLE = "SLIPWAY_IDLE"
+# Set by a planner: `workingDir` is a folder of this machine, even if it lies under the same path as a mount.
+IN_PLACE_VARIABLE = "SLIPWAY_IN_PLACE"
 
-HINT_VARIABLES = (CORES_VARIABLE, DEVICES_VARIABLE, PROCESSES_VARIABLE, IDLE_VARIABLE)
+HINT_VARIABLES = (CORES_VARIABLE, DEVICES_VARIABLE, PROCESSES_VARIABLE, IDLE_VARIABLE, IN_PLACE_VARIABLE)
 
 
 def idle_note(container: Json) -> str:

@@ -3,14 +3,16 @@
 import random
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain, islice
+from typing import IO
 
 import msgspec
 
 from slipway.api.kserve import INFERENCE_SERVICE
+from slipway.api.run_annotations import ArchiveReference
 from slipway.errors import MAX_PROBLEMS, Finding, Problem, closest, quoted
 from slipway.kube.limits import MAX_SPEC_VALUES, TOO_MANY_VALUES, count_values
 from slipway.kube.objects import Json, Workload, whole_seconds
@@ -33,6 +35,18 @@ _MAX_PREFIX_LENGTH = 58
 _DATA_KEY = re.compile(r"(?!\.\.|\.$)[-.\w]{1,253}", re.ASCII)
 
 
+@dataclass(frozen=True)
+class Upload:
+    """A packed folder that must be put in a bucket before the workloads start."""
+
+    reference: ArchiveReference
+    # Whoever uploads it closes it.
+    file: IO[bytes]
+    size: int
+    # The job's, which may name the bucket's address and keys. The user's own environment outranks them.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
 @dataclass
 class Bundle:
     """The objects in a command's files, sorted into workloads and the rest, with the problems found."""
@@ -42,6 +56,9 @@ class Bundle:
     workloads: list[tuple[Document, Workload]] = field(default_factory=list)
     others: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    # What the user should be told before it runs.
+    notes: list[str] = field(default_factory=list)
+    upload: Upload | None = None
 
     @property
     def valid(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the two fetching programs share: their signals, their environment and their termination message."""
+"""What the fetching programs share: their signals, their environment and their termination message."""
 
 import asyncio
 import contextlib
@@ -20,15 +20,24 @@ TERMINATION_LOG = Path("/dev/termination-log")
 
 def run(parse: Callable[[list[str]], Sequence[tuple[str, Path]]]) -> NoReturn:
     """Fetch, and exit. `parse` turns the command's arguments into pairs of a source and its folder."""
+
+    def fetch(arguments: list[str]) -> None:
+        if pairs := parse(arguments):
+            asyncio.run(fetch_all(pairs))
+
+    run_to_the_end(fetch)
+
+
+def run_to_the_end(work: Callable[[list[str]], None]) -> NoReturn:
+    """Give `work` the command's arguments, and exit. A FetchError becomes the termination message."""
     _prepare_process()
     # obstore's threads may still be ending cancelled requests, and would crash a finalizing interpreter.
-    os._exit(_fetch(parse))
+    os._exit(_exit_code_of(work))
 
 
-def _fetch(parse: Callable[[list[str]], Sequence[tuple[str, Path]]]) -> int:
+def _exit_code_of(work: Callable[[list[str]], None]) -> int:
     try:
-        if pairs := parse(sys.argv[1:]):
-            asyncio.run(fetch_all(pairs))
+        work(sys.argv[1:])
     except FetchError as error:
         return _fail(str(error))
     except KeyboardInterrupt:

@@ -10,6 +10,7 @@ from slipway.api.annotations import (
     check_job_annotations,
 )
 from slipway.api.kubeflow import MAX_REPLICAS
+from slipway.api.run_annotations import RUN_ANNOTATIONS
 from slipway.errors import Problem, closest, quoted, suggest
 from slipway.kube.crds import rule
 from slipway.kube.objects import Json
@@ -50,7 +51,7 @@ def _check_options(job: Job[Spec]) -> Iterator[Problem]:
     honoured = [
         option for option in (*JOB_OPTIONS, AFTER) if option != SERVICES or job.framework.has_replica_services
     ]
-    yield from check_job_annotations(annotations, honoured)
+    yield from check_job_annotations(annotations, [*honoured, *RUN_ANNOTATIONS])
     policy = job.spec.run_policy.clean_pod_policy
     if policy in ("Running", "All") and LINGER.key in annotations:
         cause = f"has no effect under the cleanPodPolicy {policy}"

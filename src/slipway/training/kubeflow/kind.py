@@ -23,12 +23,13 @@ from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase
 from slipway.training.gang.pod_groups import GROUPS
 from slipway.training.gang.results import is_routine, kept_pods, plan_from, summary_from, trouble_events
-from slipway.training.gang.workload import invalidity, options_of, run_gang, with_options
+from slipway.training.gang.workload import copy_of, invalidity, options_of, run_gang, with_options
 from slipway.training.kubeflow import conditions
 from slipway.training.kubeflow.checks import check_job, require_containers, server_rules
 from slipway.training.kubeflow.framework import JOB_NAME_LABEL, Framework, Placement, Spec
 from slipway.training.kubeflow.translation import Translation
 from slipway.training.kubeflow.wired_checks import check_env_from, check_wired_pods
+from slipway.training.kubeflow.workdir import add_workdir
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class KubeflowKind(Generic[Spec]):
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         job = self.job(workload)
         for name in job.roles:
-            spec = job.template(name, observed)["spec"]
+            spec = copy_of(job.template(name, observed)["spec"])
+            add_workdir(spec, job.main_name(name), workload, observed.settings)
             yield Template(job.path(name, "template", "spec"), spec, job.main_name(name), job.count(name))
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:

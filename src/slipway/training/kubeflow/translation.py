@@ -27,7 +27,9 @@ from slipway.training.gang.workload import copy_of, pod_from
 from slipway.training.kubeflow import torchrun
 from slipway.training.kubeflow.conditions import Conditions, read_progress
 from slipway.training.kubeflow.framework import JOB_ROLE_LABEL, Job, Placement, Spec
+from slipway.training.kubeflow.restricted import restrict
 from slipway.training.kubeflow.services import services
+from slipway.training.kubeflow.workdir import add_workdir
 
 _ON_FAILURE = {
     "Never": OnFailure.FAIL,
@@ -182,6 +184,8 @@ class Translation(Job[Spec]):
         role = replica.role.name
         spec = template["spec"]
         self.wire(spec, placement, replica)
+        add_workdir(spec, replica.role.main_container, self.workload, placement.observed.settings)
+        restrict(spec, self.workload)
         if not placement.observed.backend.reserves_resources:
             torchrun.share_cores(spec)
         if placement.group:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from slipway.api.annotations import AFTER, JOB_OPTIONS, SERVICES, check_job_annotations, check_pod_annotations
 from slipway.api.kubeflow import MAX_REPLICAS
+from slipway.api.run_annotations import RETRIES, RUN_ANNOTATIONS, RUN_MANAGER
 from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAINER, Trainer, TrainJobSpec
 from slipway.errors import Problem, format_path, quoted, suggest
 from slipway.kube.objects import Workload, to_json
@@ -21,7 +22,7 @@ def check_alone(workload: Workload, spec: TrainJobSpec) -> Iterator[Problem]:
     """The rules that a TrainJob must meet whatever its runtime is."""
     yield from check_workload_name(workload.metadata.name, workload.metadata.name)
     honoured = [option for option in (*JOB_OPTIONS, AFTER) if option != SERVICES]
-    yield from check_job_annotations(workload.metadata.annotations, honoured)
+    yield from check_job_annotations(workload.metadata.annotations, [*honoured, *RUN_ANNOTATIONS, RETRIES])
     yield from check_processes(spec.trainer.num_proc_per_node, ("spec", "trainer", "numProcPerNode"))
     for path, metadata in job_set_metadata(spec):
         yield from check_job_set_metadata(metadata, path)
@@ -114,6 +115,8 @@ def _check_initializers(layout: Layout) -> Iterator[Problem]:
 
 def _check_patches(layout: Layout) -> Iterator[Problem]:
     for patch in patches_of(layout.spec):
+        if patch.manager == RUN_MANAGER:
+            continue
         if (stage := layout.stages.get(patch.job)) is None:
             yield unknown_job(patch.job, layout.stages, patch.job_path)
             continue

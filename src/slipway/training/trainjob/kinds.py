@@ -136,7 +136,7 @@ class TrainJobKind:
         for stage in layout.stages.values():
             spec = policies.wired(layout, stage, observed, 0)["spec"]
             path = ("spec", "trainer") if stage is layout.trainer else ("spec", "runtimeRef")
-            # --command is for the program, and not for what fetches its data.
+            # What fetches the program's data has no main container.
             main = "" if stage.step in (DATASET, MODEL) else stage.main
             yield Template(path, spec, main, stage.count * stage.written.replicas, assembled=True)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from slipway.api.jobset import ReplicatedJob
+from slipway.api.run_annotations import RUN_MANAGER
 from slipway.api.trainer import (
     DATASET,
     MODEL,
@@ -182,7 +183,8 @@ class Layout:
     def _stage(self, job: ReplicatedJob) -> Stage:
         template = job.template.spec.template
         for patch in patches_of(self.spec):
-            if patch.job == job.name:
+            # `slipway run --mount` cannot know what a runtime calls the jobs that train.
+            if patch.job == job.name or (patch.manager == RUN_MANAGER and self.trains(job)):
                 template = patched(template, patch)
         changes = self._changes(job)
         main = NODE if self.trains(job) else step_of(job)

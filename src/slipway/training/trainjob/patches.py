@@ -23,6 +23,7 @@ class Patch(NamedTuple):
     # Where the job is named, and where `spec` is written.
     job_path: FieldPath
     spec_path: FieldPath
+    manager: str = ""
 
 
 def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
@@ -49,7 +50,7 @@ def patches_of(spec: TrainJobSpec) -> Iterator[Patch]:
             path = (*_job_set_path(index), "spec", "replicatedJobs", number)
             pod = job.template.spec.template
             where = (*path, "template", "spec", "template", "spec")
-            yield Patch(job.name, pod.metadata, _body(pod.spec), (*path, "name"), where)
+            yield Patch(job.name, pod.metadata, _body(pod.spec), (*path, "name"), where, patch.manager)
 
 
 def check_size(spec: TrainJobSpec) -> Iterator[Problem]:

@@ -11,8 +11,10 @@ from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import CLUSTER, Capabilities
 from slipway.training.gang.containers import env_entry, keep_last_words
 from slipway.training.gang.workload import copy_of
+from slipway.training.kubeflow.restricted import restrict
+from slipway.training.kubeflow.workdir import add_workdir
 from slipway.training.mpi import launching
-from slipway.training.trainjob import torchtune
+from slipway.training.trainjob import launchers, torchtune
 from slipway.training.trainjob.layout import LAUNCHER, Layout, Stage
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -28,7 +30,7 @@ def initializer_command(step: str) -> list[str]:
 
 
 def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Json:
-    """The template that all of a stage's pods share, with what they need to find variable other."""
+    """The template that all of a stage's pods share, with what they need to find each other."""
     policy = layout.runtime.ml_policy
     backend = observed.backend
     idle = not backend.has_pod_network and policy.mpi and stage.name == NODE and LAUNCHER in layout.stages
@@ -43,6 +45,8 @@ def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Jso
         _wire_framework(layout, stage, pod, address, backend)
     if layout.trains(stage.written) and layout.spec.trainer.env:
         main |= merge({"env": main.get("env", [])}, {"env": list(layout.spec.trainer.env)})
+    if policy.torch and stage.step == TRAINER and not torchtune.is_wanted(layout):
+        launchers.join_nodes(main, stage.count, layout.gpus_per_node)
     if not backend.runs_images and stage.step in (DATASET, MODEL) and not main.get("command"):
         # The image's own program is not on this machine, and ours reads the same variables.
         main["command"] = initializer_command(stage.step)
@@ -50,6 +54,9 @@ def wired(layout: Layout, stage: Stage, observed: Observed, attempt: int) -> Jso
         if all(variable["name"] != "JOB_COMPLETION_INDEX" for variable in container.get("env", ())):
             _set_env(container, {"JOB_COMPLETION_INDEX": OWN_INDEX})
     keep_last_words(main)
+    if stage.step not in (DATASET, MODEL):
+        add_workdir(pod, stage.main, layout.workload, observed.settings)
+    restrict(pod, layout.workload)
     return template
 
 

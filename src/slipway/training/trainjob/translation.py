@@ -1,11 +1,13 @@
 """A TrainJob as a gang, and the children that JobSet and the Job controller would have given it."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from slipway.api.jobset import ClaimPolicy, ClaimTemplate
-from slipway.api.trainer import NODE
+from slipway.api.run_annotations import RETRIES
+from slipway.api.trainer import NODE, TRAINER
 from slipway.kube.objects import (
     CLAIM,
     COSCHEDULING_GROUP,
@@ -52,7 +54,7 @@ def gang_of(layout: Layout) -> Gang:
         [_role(layout, copy) for copy in layout.copies.values()],
         [goals] if job_set.success_policy.operator == "All" else [[goal] for goal in goals],
         # Every role has its own, so this one limits only the restarts that annotations ask for.
-        retry_limit=lead.written.template.spec.backoff_limit,
+        retry_limit=_retry_limit(layout, lead),
         deadline_seconds=layout.spec.active_deadline_seconds,
         # Under Any the jobs race, and the runtime's author wants the losers stopped.
         linger_seconds=DEFAULT_LINGER if job_set.success_policy.operator == "All" else 0,
@@ -60,6 +62,14 @@ def gang_of(layout: Layout) -> Gang:
         max_restarts=job_set.failure_policy.max_restarts if job_set.failure_policy else 0,
         resumes=True,
     )
+
+
+def _retry_limit(layout: Layout, stage: Stage) -> int | None:
+    """A TrainJob has no field for this, so an annotation may overrule its runtime's for the trainer."""
+    retries = layout.workload.metadata.annotations.get(RETRIES.key, "")
+    if stage.step == TRAINER and re.fullmatch(RETRIES.pattern, retries):
+        return int(retries)
+    return stage.written.template.spec.backoff_limit
 
 
 def _goals(layout: Layout, stage: str, need: Need) -> Iterator[Goal]:
@@ -82,7 +92,7 @@ def _role(layout: Layout, copy: Copy) -> Role:
         on_failure=OnFailure.REPLACE,
         waits_for=waits_for,
         pod_restart_policy=stage.template["spec"].get("restartPolicy") or "OnFailure",
-        role_limits=RoleLimits(job.backoff_limit, job.active_deadline_seconds, actions),
+        role_limits=RoleLimits(_retry_limit(layout, stage), job.active_deadline_seconds, actions),
         ends_by_itself=not _serves_the_others(layout, stage),
     )
 

@@ -1,0 +1,126 @@
+"""Makes the TrainJob that runs a command. overrides.py then gives it the command, image and variables."""
+
+import posixpath
+import re
+import unicodedata
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from slipway.api.annotations import RESTART
+from slipway.api.kubeflow import KUEUE_LABEL
+from slipway.api.run_annotations import RETRIES, RUN_MANAGER
+from slipway.api.trainer import NODE, TRAIN_JOB, TRAINING_RUNTIME
+from slipway.errors import UserError, quoted
+from slipway.kube.objects import Json
+from slipway.kube.quantities import QUANTITY, parse_quantity
+from slipway.planning.archives import WORKDIR_PATH
+from slipway.submission.request import RunRequest
+
+DEFAULT_RUNTIME = "torch-distributed"
+# Leaves room for what the names of its pods add.
+_LONGEST_NAME = 40
+_CLAIM_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+# No container can start with less, so a smaller amount lacks its unit.
+_LEAST_MEMORY = 4 * 2**20
+
+
+class ClaimMount(NamedTuple):
+    """One `--mount`. A relative path lies within the job's folder."""
+
+    claim: str
+    path: PurePosixPath
+
+    @classmethod
+    def parse(cls, text: str) -> "ClaimMount":
+        claim, _, path = text.partition(":")
+        if not _CLAIM_NAME.fullmatch(claim) or not path or ":" in path:
+            raise UserError(f"--mount {quoted(text)}: write it as CLAIM:PATH, as in checkpoints:/out")
+        whole = PurePosixPath(posixpath.normpath(path))
+        if whole.is_relative_to(WORKDIR_PATH):
+            whole = whole.relative_to(WORKDIR_PATH)
+        if not whole.name or ".." in whole.parts:
+            raise UserError(f"--mount {quoted(text)}: name a subfolder of the job's, or a path such as /out")
+        return cls(claim, whole)
+
+
+def name_from(folder_name: str) -> str:
+    """The nearest valid name for a job."""
+    plain = unicodedata.normalize("NFKD", folder_name).encode("ascii", "ignore").decode().lower()
+    name = "-".join(re.findall("[a-z0-9]+", plain))
+    if not name[:1].isalpha():
+        name = f"job-{name}"
+    return name[:_LONGEST_NAME].rstrip("-")
+
+
+def job_for(request: RunRequest, folder_name: str) -> Json:
+    _check_counts(request)
+    metadata: Json = {"name": name_from(folder_name)}
+    if request.namespace:
+        metadata["namespace"] = request.namespace
+    if request.queue:
+        metadata["labels"] = {KUEUE_LABEL: request.queue}
+    metadata["annotations"] = {RESTART.key: "gang", RETRIES.key: str(request.retries or 0)}
+    trainer: Json = {}
+    if request.nodes:
+        trainer["numNodes"] = request.nodes
+    if resources := _resources(request):
+        trainer["resourcesPerNode"] = resources
+    spec: Json = {"runtimeRef": _runtime_reference(request.runtime or DEFAULT_RUNTIME), "trainer": trainer}
+    mounts = [ClaimMount.parse(text) for text in request.mount]
+    if not request.cluster:
+        # The folder is used in place, so what is written within it is kept already.
+        mounts = [mount for mount in mounts if mount.path.is_absolute()]
+    if mounts:
+        spec["runtimePatches"] = [_mounting_patch(mounts)]
+    return {"apiVersion": TRAIN_JOB.api_version, "kind": TRAIN_JOB.kind, "metadata": metadata, "spec": spec}
+
+
+def _check_counts(request: RunRequest) -> None:
+    counts = (("--nodes", request.nodes, 1), ("--gpus", request.gpus, 0), ("--retries", request.retries, 0))
+    for flag, count, least in counts:
+        if count is not None and count < least:
+            raise UserError(f"{flag} {count}: it must be at least {least}")
+
+
+def _runtime_reference(runtime: str) -> Json:
+    kind, _, name = runtime.rpartition("/")
+    if kind.lower() == TRAINING_RUNTIME.kind.lower():
+        return {"name": name, "kind": TRAINING_RUNTIME.kind}
+    return {"name": name, "kind": kind} if kind else {"name": name}
+
+
+def _resources(request: RunRequest) -> Json:
+    """Limits equal requests, since a quota may demand both."""
+    amounts: Json = {}
+    if request.cpu is not None:
+        amounts["cpu"] = _quantity("--cpu", str(request.cpu), "4 or 500m", least=0.001)
+    if request.memory is not None:
+        amounts["memory"] = _quantity("--memory", str(request.memory), "16Gi or 512Mi", least=_LEAST_MEMORY)
+    if request.gpus:
+        amounts["nvidia.com/gpu"] = request.gpus
+    return {"requests": amounts, "limits": dict(amounts)} if amounts else {}
+
+
+def _quantity(flag: str, text: str, examples: str, *, least: float) -> str:
+    text = text.strip()
+    if not QUANTITY.fullmatch(text) or float(parse_quantity(text)) < least:
+        raise UserError(f"{flag} {quoted(text)}: write an amount such as {examples}")
+    return text
+
+
+def _mounting_patch(mounts: list[ClaimMount]) -> Json:
+    paths = [mount.path for mount in mounts]
+    if len(set(paths)) < len(paths):
+        raise UserError("--mount names one path twice; give each claim its own")
+    # A pod that lists one claim as two volumes may never start.
+    claims = dict.fromkeys(mount.claim for mount in mounts)
+    volume_names = {claim: f"claim-{index}" for index, claim in enumerate(claims)}
+    volumes = [
+        {"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in volume_names.items()
+    ]
+    volume_mounts = [
+        {"name": volume_names[mount.claim], "mountPath": str(WORKDIR_PATH / mount.path)} for mount in mounts
+    ]
+    pod = {"volumes": volumes, "containers": [{"name": NODE, "volumeMounts": volume_mounts}]}
+    job = {"name": NODE, "template": {"spec": {"template": {"spec": pod}}}}
+    return {"manager": RUN_MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}}
