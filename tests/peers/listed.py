@@ -32,7 +32,7 @@ LISTED = {
     "a finished job's pods run on": [
         _always(r"Pod/\S+\.activeDeadlineSeconds: absent => 1|Pod/[^.]+: Pending => absent")
     ],
-    "restarts in place": [_always(r"Pod/\S+\.terminationMessagePolicy: File => FallbackToLogsOnError")],
+    "A main container gets": [_always(r"Pod/\S+\.terminationMessagePolicy: File => FallbackToLogsOnError")],
     "`alpine`": [_always(r"\S+\.init-pytorch\.(image|command|securityContext|resources\S*): .*", "pytorch")],
     "autoscaler stays": [_always(r"HorizontalPodAutoscaler/[^.]+: present => absent", "pytorch")],
     "`replicaStatuses`": [
@@ -78,7 +78,6 @@ LISTED = {
     "stays Restarting": [_in("mpi", r"(exit-code|replacements) (worker-killed|start|worker-fails)", _COURSE)],
     "`batch/v1` Job": [
         _always(r"Pod/\S+-launcher\.(finalizers|owners\.\S+|labels\.\S*controller-uid): .*", "mpi"),
-        _always(r"Pod/\S+-launcher\.\S+\.terminationMessagePolicy: File => FallbackToLogsOnError", "mpi"),
     ],
     "Running is set False after": [
         r"mpijob/v2beta1\S+ suspension \S+: (states|status\.conditions): "

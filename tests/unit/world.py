@@ -1,13 +1,16 @@
 """Holds a workload and its children as plain values, and carries plans out on them."""
 
 import copy
+import dataclasses
 import itertools
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from slipway.attribution.model import LogLine
 from slipway.kube.events import ObjectEvent
 from slipway.kube.objects import POD, KillEvent, Workload, child_record
+from slipway.planning.evidence import Evidence
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
 from slipway.registry.file_lookup import FileLookup
@@ -47,6 +50,9 @@ class World:
         # Of other workloads, by kind, namespace and name.
         self.summaries = {}
         self.log_activity = None
+        # The lines of each pod, by its name without the job's. The log of any other cannot be read.
+        self.logs = {}
+        self.logs_read = []
         self.children = {resource: {} for resource in (POD, *self.kind.children)}
         self.events = []
         self.refusal = None
@@ -97,7 +103,18 @@ class World:
             settings=self.settings,
             log_activity=self.log_activity,
         )
-        return self.kind.plan(msgspec.convert(self.manifest, Workload), observed)
+        workload = msgspec.convert(self.manifest, Workload)
+        plan = self.kind.plan(workload, observed)
+        if plan.evidence_wanted:
+            self.logs_read += plan.evidence_wanted.logs
+            logs = {request: self._log_of(request.pod) for request in plan.evidence_wanted.logs}
+            evidence = Evidence(logs, observed.pods)
+            plan = self.kind.plan(workload, dataclasses.replace(observed, evidence=evidence))
+        return plan
+
+    def _log_of(self, pod):
+        lines = self.logs.get(pod.removeprefix(f"{self.manifest['metadata']['name']}-"))
+        return None if lines is None else [LogLine(self.now, text) for text in lines]
 
     def step(self, *, converge=True, linger=False):
         """One pass. With `linger`, deleted pods stay, as they do while a kubelet stops them."""

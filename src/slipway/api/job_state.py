@@ -1,10 +1,21 @@
 """`status.slipway`: what a job must remember when its pods, or the operator, are gone."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import field
 
 from slipway.kube.objects import Record
+
+_NAMES_IN_A_MESSAGE = 3
+
+
+class Candidate(Record, frozen=True):
+    """A replica that may have caused a failure, where the evidence does not decide."""
+
+    replica: str
+    error: str = ""
+    last_lines: tuple[str, ...] = ()
 
 
 class Failure(Record, frozen=True):
@@ -16,11 +27,54 @@ class Failure(Record, frozen=True):
     container: str = ""
     exit_code: int | None = None
     time: datetime | None = None
-    # The container's termination message, which outlasts its pod and its log.
+    # The output around the error, or the container's termination message. It outlasts the pod and its log.
     last_lines: tuple[str, ...] = ()
+    # The lines were read from the log itself, when the failure was noticed.
+    from_log: bool = False
+    # The error's own line, as in "ValueError: bad batch".
+    error: str = ""
+    # Of the process that raised it, among all of the job's.
+    rank: int | None = None
+    # Where that rank ran, if this replica is an MPI launcher.
+    host: str = ""
+    advice: str = ""
+    # On how many replicas the error was seen, if on several.
+    same_on: int = 0
+    attempt: int | None = None
+    # If it timed out waiting for its peers: some of those that were running and silent, and how many were.
+    silent: tuple[str, ...] = ()
+    silent_count: int = 0
+    # If there are any, this failure may be only an echo of another.
+    candidates: tuple[Candidate, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.replica} {self.cause}"
+        if self.silent:
+            verb = "was" if self.silent_count == 1 else "were"
+            names = _listed(self.silent, self.silent_count, "and")
+            sentence = f"{self.replica} {self.cause}, while {names} {verb} still running and silent"
+        else:
+            sentence = f"{self.replica} {self.cause}"
+        if self.error:
+            sentence += f": {self.error}"
+        if self.candidates:
+            sentence += f"; {self._doubt()}"
+        return sentence
+
+    def _doubt(self) -> str:
+        names = [candidate.replica for candidate in self.candidates]
+        if names == [self.replica]:
+            return "the cause is unclear, and may lie elsewhere"
+        return f"the cause is unclear, and may lie with {_listed(names, len(names), 'or')}"
+
+
+def _listed(names: Sequence[str], count: int, conjunction: str) -> str:
+    """Write "a", "a and b", "a, b and c", or "a, b, c and 5 more"."""
+    parts = list(names[:_NAMES_IN_A_MESSAGE])
+    if count > len(parts):
+        parts.append(f"{count - len(parts)} more")
+    if len(parts) == 1:
+        return parts[0]
+    return f"{', '.join(parts[:-1])} {conjunction} {parts[-1]}"
 
 
 class Retry(Record, frozen=True):
@@ -99,6 +153,8 @@ class JobState(Record, frozen=True):
     suspensions: tuple[Suspension, ...] = ()
     recovery: Recovery = Recovery()
     first_failure: Failure | None = None
+    # The latest few after the first, which the job outlived.
+    later_failures: tuple[Failure, ...] = ()
     # The one that ended the job, if that was not the first.
     fatal_failure: Failure | None = None
     # The job has succeeded, and waits for replicas that are still at work.
@@ -111,6 +167,12 @@ class JobState(Record, frozen=True):
     stopped: str = ""
     # The warnings that have already been reported as events.
     warnings: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        """Every failure that is kept, oldest first."""
+        kept = (self.first_failure, *self.later_failures, self.fatal_failure, self.late_failure)
+        return tuple(dict.fromkeys(filter(None, kept)))
 
 
 def format_indexes(indexes: set[int]) -> str:

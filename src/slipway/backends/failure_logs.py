@@ -12,10 +12,13 @@ from slipway.kube.objects import POD, ContainerStatus, Pod
 async def last_lines(client: Client, namespace: str, failure: Failure | None) -> list[str]:
     """Return the last lines of the failed run of a container.
 
-    They come from the kubelet while it still has that log, and otherwise from the few kept in the status.
+    Unless the operator captured them, they come from the kubelet while it still has that log, and otherwise
+    from the container's termination message.
     """
     if failure is None:
         return []
+    if failure.from_log:
+        return list(failure.last_lines)
     pod = await client.get(path_of(POD, namespace, failure.replica), Pod)
     container = _container_with_log(pod, failure) if pod else None
     if pod and container:

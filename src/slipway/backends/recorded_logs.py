@@ -115,6 +115,8 @@ async def last_lines(run: Run, failure: Failure | None) -> list[str]:
     """Return the last lines of the container that failed."""
     if failure is None:
         return []
+    if failure.from_log:
+        return list(failure.last_lines)
     sources = (failure.replica, f"{failure.replica}/{failure.container}")
     lines = await asyncio.to_thread(run.log.last_lines, LAST_LINES, sources)
     return [line.text for line in lines]

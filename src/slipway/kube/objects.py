@@ -409,6 +409,7 @@ class PodSpec(Record, frozen=True, gc=False):
     # It shows whether we told the pod to stop.
     active_deadline_seconds: int | None = None
     scheduler_name: str = DEFAULT_SCHEDULER
+    node_name: str = ""
     # Only those that are claims are kept.
     volumes: tuple[PodVolume, ...] = ()
 
@@ -416,6 +417,7 @@ class PodSpec(Record, frozen=True, gc=False):
         claims = tuple(each for each in self.volumes if each.persistent_volume_claim or each.ephemeral)
         force_setattr(self, "volumes", one_copy(claims))
         force_setattr(self, "scheduler_name", one_copy(self.scheduler_name))
+        force_setattr(self, "node_name", one_copy(self.node_name))
 
 
 class Pod(Child, frozen=True):

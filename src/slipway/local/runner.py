@@ -1,6 +1,7 @@
 """Carries out one workload's plans on this machine."""
 
 import asyncio
+import dataclasses
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
@@ -13,9 +14,12 @@ from slipway.kube.objects import DEPLOYMENT, POD, Json, Workload
 from slipway.local import deployments
 from slipway.local.host import Host, PodContext
 from slipway.local.pod import LocalPod
+from slipway.local.recent_output import RecentOutput
 from slipway.local.run_log import Recording
 from slipway.local.sandbox import Site
-from slipway.output.watcher import Outcome, Tails, Watcher
+from slipway.output.capture import Logs, capture_evidence
+from slipway.output.watcher import Outcome, Watcher
+from slipway.planning.evidence import Evidence, LogRequest
 from slipway.planning.kind import Template
 from slipway.planning.observed import LogActivity, Observed
 from slipway.planning.plan import Plan
@@ -46,7 +50,7 @@ class Runner:
         self.record = host.store.new_run(workload)
         self._recording = Recording(self.record.folder)
         self._peers = host.runtime.new_peers(workload)
-        self._tails = Tails()
+        self._output = RecentOutput()
         self._pods: dict[str, LocalPod] = {}
         self._deployments: dict[str, Json] = {}
         # By pod and container.
@@ -98,14 +102,14 @@ class Runner:
         return Outcome(
             self.workload,
             self._last_lines or (),
-            self._tails.of(self.summary().fatal_failure),
+            self._output.last_lines(self.summary().fatal_failure),
             "" if complete else self._abandoned,
         )
 
     async def _follow_plans(self, waits_for_predecessor: Callable[[], bool]) -> None:
         while not self._abandoned:
             self._changed.clear()
-            plan = self._kind.plan(self.workload, self._observe())
+            plan = await self._plan()
             summary = self._save_status(plan)
             # A model that has served is restarted. One that never loaded would only fail again.
             if summary.settled or (summary.failed and not self._has_served):
@@ -126,6 +130,24 @@ class Runner:
                 return
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), plan.seconds_to_wake(datetime.now(UTC)))
+
+    async def _plan(self) -> Plan:
+        """Plan, with the replicas' last output if the plan records a failure."""
+        observed = self._observe()
+
+        def plan_with(evidence: Evidence | None) -> Plan:
+            with_evidence = dataclasses.replace(observed, now=datetime.now(UTC), evidence=evidence)
+            return self._kind.plan(self.workload, with_evidence)
+
+        async def read(requests: Sequence[LogRequest], _deadline: float) -> Logs:
+            return self._output.read(requests, self._observe().pods)
+
+        plan = plan_with(None)
+        if plan.evidence_wanted is None:
+            return plan
+        return plan_with(
+            await capture_evidence(plan_with, lambda: self._observe().pods, read, one_clock=True)
+        )
 
     def _observe(self) -> Observed:
         self._pods = {name: pod for name, pod in self._pods.items() if not pod.gone}
@@ -160,7 +182,7 @@ class Runner:
         self._recording.save(self.workload)
         summary = self.summary()
         if (first := summary.first_failure) and self._last_lines is None:
-            self._last_lines = self._tails.of(first)
+            self._last_lines = self._output.last_lines(first)
         if summary.lingering and not before.lingering:
             asyncio.get_running_loop().call_later(_QUIET_LINGER_SECONDS, self._explain_the_wait)
         if summary.url and not before.url:
@@ -212,6 +234,7 @@ class Runner:
     def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
         metadata["uid"] = str(uuid.uuid4())
+        self._output.forget(metadata["name"])
         main_containers = {template.main_container for template in self._templates}
         spec = manifest["spec"]
         site = Site(self.record.folder, self._peers, self._replicas, main_containers)
@@ -225,6 +248,6 @@ class Runner:
 
     def _emit(self, source: LogSource, text: str) -> None:
         self._last_line_at[source.pod, source.container] = datetime.now(UTC)
-        self._tails.add(source, text)
+        self._output.add(source, text)
         self._recording.line(str(source), text)
         self._watcher.line(str(source), text)

@@ -22,6 +22,7 @@ from slipway.operator.child_writer import WriteAccess
 from slipway.operator.deferred_writes import DeferredStatusWrites
 from slipway.operator.drift import RepairBackoff, tracked_record
 from slipway.operator.events import Recorder
+from slipway.operator.log_capture import LogCapture
 from slipway.operator.lookup import DependencyTracker
 from slipway.operator.platform_hooks import PlatformHooks, workload_record
 from slipway.operator.queue import Requeue, WorkQueue
@@ -78,6 +79,7 @@ class Controller:
             budget=PlanningBudget(),
             access=WriteAccess(client, self.recorder, guard),
             limiter=limiter,
+            log_capture=LogCapture(client),
             deferred_writes=DeferredStatusWrites(limiter, self._queue.wake),
             repair_backoff=RepairBackoff(),
             wake=self._queue.wake,
@@ -184,6 +186,7 @@ class Controller:
             if not (old and new and old.metadata.uid == new.metadata.uid):
                 state.refusal = None
                 state.log_activity = None
+                state.evidence = None
             elif state.refusal and not _is_edited(old, new):
                 # Writing the refusal into the status must not cut its own backoff short.
                 return

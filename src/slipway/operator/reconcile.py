@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -26,6 +27,7 @@ from slipway.operator.converge import ChildrenByKind, Convergence
 from slipway.operator.deferred_writes import DeferredStatusWrites
 from slipway.operator.drift import RepairBackoff
 from slipway.operator.log_activity import read_log_activity
+from slipway.operator.log_capture import LogCapture
 from slipway.operator.lookup import DependencyTracker, NotListedError
 from slipway.operator.platform_hooks import PlatformHooks
 from slipway.operator.queue import Requeue
@@ -33,6 +35,8 @@ from slipway.operator.set_aside import TOO_SLOW, UnplannableError, describe_cras
 from slipway.operator.workload_state import WorkloadKey, WorkloadState
 from slipway.operator.write_batches import WriteBatches
 from slipway.operator.write_limiter import WriteLimiter, WriteSlot
+from slipway.output.capture import capture_evidence
+from slipway.planning.evidence import Evidence
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Event, Plan
 from slipway.planning.settings import Settings
@@ -64,6 +68,7 @@ class PassResources:
     budget: PlanningBudget
     access: WriteAccess
     limiter: WriteLimiter
+    log_capture: LogCapture
     deferred_writes: DeferredStatusWrites[WorkloadKey]
     repair_backoff: RepairBackoff
     wake: Callable[[WorkloadKey], None]
@@ -103,7 +108,10 @@ class ReconcilePass:
         children, ended_pods = self._observe()
 
         try:
-            plan = self._plan(children)
+            plan = self._plan(children, self._state.evidence)
+            if plan.evidence_wanted and not self._state.evidence:
+                self._state.evidence = await self._capture_evidence(children)
+                plan = self._plan(children, self._state.evidence)
         except NotListedError as not_listed:
             return await self._wait_for_list(not_listed.cache)
         if pod_tracker.is_new and plan.absent and await self._writer.find_pods(plan.absent, self._slot):
@@ -114,6 +122,7 @@ class ReconcilePass:
         self._slot.size = _work_size(plan, children)
         if self._must_write_status(plan, ended_pods):
             await self._write_status(plan, self._slot)
+        self._state.evidence = None
         self._forget_ended_pods(ended_pods)
         if plan.expired:
             await self._delete_workload()
@@ -155,6 +164,14 @@ class ReconcilePass:
             children[POD] |= ended_pods
         return children, ended_pods
 
+    async def _capture_evidence(self, children: ChildrenByKind) -> Evidence:
+        """Each workload's passes run in a task of their own, so this wait holds up no other."""
+        return await capture_evidence(
+            partial(self._plan, children),
+            lambda: cast(Mapping[str, Pod], self._observe()[0][POD]),
+            partial(self._shared.log_capture.read, self._key.namespace),
+        )
+
     def _is_outdated(self) -> bool:
         """Whether something has happened since the plan was made that may change it."""
         return bool(self._state.pod_tracker.ended_pods) or self._is_edited_or_gone()
@@ -168,7 +185,7 @@ class ReconcilePass:
 
     # Plan
 
-    def _plan(self, children: ChildrenByKind) -> Plan:
+    def _plan(self, children: ChildrenByKind, evidence: Evidence | None) -> Plan:
         shared = self._shared
         workload = self._workload
         lookup = shared.dependencies.lookup_for(self._key)
@@ -180,6 +197,7 @@ class ReconcilePass:
             settings=shared.settings,
             manifest_errors=shared.platform.built_ins.errors,
             log_activity=self._state.log_activity,
+            evidence=evidence,
             new_keys=new_keys,
         )
         if isinstance(workload, Unreadable):

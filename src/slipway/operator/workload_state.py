@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slipway.operator.pod_tracker import PodTracker
+from slipway.planning.evidence import Evidence
 from slipway.planning.observed import LogActivity, Refusal
 
 
@@ -24,5 +25,7 @@ class WorkloadState:
     refusal: Refusal | None = None
     # What was found in the logs that the last plan asked about.
     log_activity: LogActivity | None = None
+    # What was read about a failure. It is kept until a status records that, so that it is read only once.
+    evidence: Evidence | None = None
     # After a plan has run out of time, the monotonic time before which no other is tried.
     paused_until: float = 0

@@ -46,4 +46,8 @@ class Tails:
 
     def of(self, failure: Failure | None) -> list[str]:
         """Return the lines of the container that failed, or of its whole pod if the failure names none."""
-        return list(self._lines[failure.replica, failure.container]) if failure else []
+        if failure is None:
+            return []
+        return list(
+            failure.last_lines if failure.from_log else self._lines[failure.replica, failure.container]
+        )

@@ -9,6 +9,7 @@ from slipway.api.annotations import predecessor
 from slipway.api.platform import ManifestSource
 from slipway.kube.events import ObjectEvent
 from slipway.kube.objects import POD, Child, KillEvent, Pod, RelatedObject, Resource, SelectedObject, Workload
+from slipway.planning.evidence import Evidence
 from slipway.planning.settings import Capabilities, Settings
 from slipway.planning.summary import Summary
 
@@ -106,6 +107,7 @@ class Observed:
     # For each tarball that the backend has tried to load, what went wrong. Empty if nothing did.
     manifest_errors: Mapping[ManifestSource, str] = field(default_factory=dict)
     log_activity: LogActivity | None = None
+    evidence: Evidence | None = None
     # Randomness is a backend's job. A plan that is only shown gets empty keys.
     new_keys: Callable[[], KeyPair] = lambda: KeyPair(b"", b"")
 

@@ -10,6 +10,7 @@ import msgspec
 
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import DIGEST_ANNOTATION, Json, Metadata, Resource
+from slipway.planning.evidence import EvidenceWanted
 
 # The command of an MPI worker on one machine, where mpirun starts every rank itself.
 IDLE = ["sleep", "31536000"]
@@ -81,6 +82,9 @@ class Plan:
     adoptions: Sequence[Adoption] = ()
     # Logs that the backend is to read before it plans again.
     logs_to_check: Sequence[LogSource] = ()
+    # The plan records a failure. A backend that can read these logs plans again with them, and carries that
+    # plan out instead.
+    evidence_wanted: EvidenceWanted | None = None
     # The plan ends an attempt because these pods seem not to exist. A cache may lag, so the operator asks
     # the API server about each before it carries the plan out.
     absent: Sequence[str] = ()

@@ -42,6 +42,8 @@ class Summary(NamedTuple):
     first_failure: Failure | None = None
     # The one that ended a job, if that was not the first.
     fatal_failure: Failure | None = None
+    # All that are kept, oldest first: those two, and the latest few between them.
+    failures: tuple[Failure, ...] = ()
     # From its start to its end, once it has both.
     seconds: float | None = None
     # Where a service answers, once its newest spec has been rolled out or has failed.

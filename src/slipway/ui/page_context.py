@@ -12,6 +12,7 @@ from yarl import URL
 
 from slipway import __version__
 from slipway.backends.base import Backend
+from slipway.backends.explanation import explain
 from slipway.backends.states import message_repeats_state
 from slipway.client.client import ApiError
 from slipway.errors import format_path
@@ -74,6 +75,7 @@ _templates = jinja2.Environment(
 _templates.globals |= {
     "version": __version__,
     "static": STATIC_PATH,
+    "explain": explain,
     "message_repeats_state": message_repeats_state,
 }
 _templates.filters |= {

@@ -29,6 +29,8 @@ class Attempt:
     log_activity: LogActivity | None
     # In a gang that restarts together, the failure that calls for a restart.
     restart_cause: Failure | None
+    # Where the failures that this pass records began, if their logs have been read.
+    cause: Failure | None
     # The whole job's, and those of the roles that have their own.
     deadline: datetime | None
     role_deadlines: Mapping[str, datetime]
@@ -39,7 +41,12 @@ class Attempt:
 
 
 def observe_attempt(
-    gang: Gang, stored: JobState, pods: Mapping[str, Pod], now: datetime, log_activity: LogActivity | None
+    gang: Gang,
+    stored: JobState,
+    pods: Mapping[str, Pod],
+    now: datetime,
+    log_activity: LogActivity | None,
+    cause: Failure | None,
 ) -> Attempt:
     """Compare the pods with the stored state. This records facts, and decides nothing."""
     judged_pods = recovery.judged_by_main_container(gang, pods) if gang.judges_main_container else pods
@@ -53,7 +60,7 @@ def observe_attempt(
         started_at=started_at,
         succeeded=replicas.successes(),
         dismissed=tuple(sorted(pod.metadata.uid for pod in replicas.dismissed)),
-        first_failure=stored.first_failure or restart_cause or _first_failure(replicas),
+        first_failure=stored.first_failure or cause or restart_cause or _first_failure(replicas),
         recovery=milestones,
         between_restarts=replicas.between_restarts(),
         repeats=repeats.count(gang, replicas, stored.repeats),
@@ -66,6 +73,7 @@ def observe_attempt(
         job_state=job_state,
         log_activity=log_activity,
         restart_cause=restart_cause,
+        cause=cause,
         deadline=later(started_at, gang.deadline_seconds),
         role_deadlines=limits.role_deadlines(gang, replicas, milestones),
         start_due=recovery.start_due(gang, milestones),

@@ -170,7 +170,10 @@ def _failure_message(attempt: Attempt, replaced: Sequence[ReplicaPod], hopeless:
     if hopeless:
         return f"no replica is left that could make it succeed; first, {attempt.job_state.first_failure}"
     failure = diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in replaced)
-    return f"{failure}; replacing it" if failure else ""
+    if failure is None:
+        return ""
+    cause = attempt.cause or failure
+    return f"{cause}; replacing {'it' if cause.replica == failure.replica else failure.replica}"
 
 
 def _progress_message(replicas: ReplicaStates) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from slipway.api.job_state import JobState
+from slipway.api.job_state import Failure, JobState
 from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
@@ -37,6 +37,7 @@ def clean_up(
     pods: Mapping[str, Pod],
     now: datetime,
     log_activity: LogActivity | None,
+    cause: Failure | None,
 ) -> Decision:
     """Decide for a job that has succeeded or failed: apply its cleanPodPolicy and its time to live."""
     finished_at = progress.finished_at or now
@@ -46,7 +47,8 @@ def clean_up(
 
     wait = WorkerWait(progress.job_state)
     if succeeded:
-        wait = wait_for_workers(gang, progress, _workers(gang, policies, pods), pods, now, log_activity)
+        workers = _workers(gang, policies, pods)
+        wait = wait_for_workers(gang, progress, workers, pods, now, log_activity, cause)
     remaining = _apply_policies(gang, policies, pods, set(wait.at_work), succeeded)
 
     warn_at = None

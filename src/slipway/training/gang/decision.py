@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from slipway.api.job_state import JobState
+from slipway.api.job_state import Failure, JobState
 from slipway.kube.logs import LogSource
+from slipway.planning.evidence import EvidenceWanted
 from slipway.planning.plan import Event
 from slipway.training.gang.model import Phase, Replica, Transition
 from slipway.training.gang.replicas import ReplicaPod, RoleCounts
@@ -41,6 +42,10 @@ class Decision:
     hopeless: bool = False
     # Logs that the backend must read before a silence can be judged.
     logs_to_check: Sequence[LogSource] = ()
+    # Logs that would explain a failure that this decision is the first to record.
+    evidence_wanted: EvidenceWanted | None = None
+    # The failure or loss for which a gang that restarts together ends its attempt.
+    noticed: Failure | None = None
     # Set only by the one decision that ends the job, or an attempt.
     transition: Transition | None = None
     # Replicas that had no pod when the attempt was ended or suspended.

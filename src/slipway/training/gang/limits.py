@@ -19,7 +19,7 @@ from slipway.training.gang.recovery import (
 )
 from slipway.training.gang.replicas import ReplicaStates
 from slipway.training.gang.timing import later
-from slipway.training.gang.verdict import deadline_message, first_failure_clause
+from slipway.training.gang.verdict import deadline_message, failure_clause
 
 
 class _ReachedLimit(NamedTuple):
@@ -59,11 +59,16 @@ def role_deadlines(gang: Gang, replicas: ReplicaStates, recovery: Recovery) -> d
 
 
 def check_roles(
-    gang: Gang, replicas: ReplicaStates, job_state: JobState, deadlines: Mapping[str, datetime], now: datetime
+    gang: Gang,
+    replicas: ReplicaStates,
+    job_state: JobState,
+    deadlines: Mapping[str, datetime],
+    cause: Failure | None,
+    now: datetime,
 ) -> Transition | None:
     """Fail or restart the gang if a role has run out of retries or of time."""
     reached = [
-        *_out_of_retries(gang, replicas, job_state, now),
+        *_out_of_retries(gang, replicas, job_state, cause, now),
         *_out_of_time(replicas, job_state, deadlines, now),
     ]
     if not reached:
@@ -73,15 +78,18 @@ def check_roles(
     return _act_on(gang, job_state, first, now)
 
 
-def restart_or_fail(gang: Gang, job_state: JobState, cause: Failure, now: datetime) -> Transition:
+def restart_or_fail(
+    gang: Gang, job_state: JobState, noticed: Failure, cause: Failure | None, now: datetime
+) -> Transition:
     """Answer a failure in a gang that restarts together.
 
     Once the gang's own retries have run out, the failed role's limit action may still restart it.
     """
+    cause = cause or noticed
     transition = after_attempt_failure(gang, job_state, AttemptFailure(str(cause), cause), now)
     if transition.reason is not Reason.RETRIES:
         return transition
-    role = next(role for role in gang.roles if cause.replica in role.pods)
+    role = next(role for role in gang.roles if noticed.replica in role.pods)
     limit = _ReachedLimit(now, role, AttemptFailure(str(cause), cause, Reason.RETRIES))
     if limit.action is LimitAction.FAIL:
         return transition._replace(role=role.name)
@@ -103,7 +111,7 @@ def _act_on(gang: Gang, job_state: JobState, limit: _ReachedLimit, now: datetime
 
 
 def _out_of_retries(
-    gang: Gang, replicas: ReplicaStates, job_state: JobState, now: datetime
+    gang: Gang, replicas: ReplicaStates, job_state: JobState, cause: Failure | None, now: datetime
 ) -> Iterator[_ReachedLimit]:
     retry_limits = {
         role.name: role.role_limits.retry_limit
@@ -119,10 +127,10 @@ def _out_of_retries(
         failures = [diagnosis.failure_of(pod) for replica, pod in failed if replica.role.name == name]
         too_many_pods = bool(failures) and _earlier_failures(role, job_state) + len(failures) > limit
         if too_many_pods or container_restarts[name] >= max(limit, 1):
-            cause = f"{name} reached the backoff limit of {limit}{first_failure_clause(job_state)}"
+            message = f"{name} reached the backoff limit of {limit}{failure_clause(job_state, cause)}"
             failure = diagnosis.earliest(failures)
             time = failure.time if failure and failure.time else now
-            yield _ReachedLimit(time, role, AttemptFailure(cause, failure, Reason.RETRIES))
+            yield _ReachedLimit(time, role, AttemptFailure(message, cause or failure, Reason.RETRIES))
 
 
 def _container_restarts_by_role(replicas: ReplicaStates) -> Counter[str]:

@@ -56,6 +56,7 @@ def wait_for_workers(
     pods: Mapping[str, Pod],
     now: datetime,
     log_activity: LogActivity | None,
+    cause: Failure | None,
 ) -> WorkerWait:
     """Wait while some worker may be at work, stop those whose time is up, and word the job's message."""
     job_state = progress.job_state
@@ -78,7 +79,9 @@ def wait_for_workers(
     is_awaited = bool(at_work) and not why_time_is_up
     # A worker may answer SIGTERM by saving, so what follows the job waits for that too.
     shutting_down = [worker.pod for worker in workers if worker.pod and _is_shutting_down(worker.pod, now)]
-    late_failure = job_state.late_failure or _first_failure(workers, lead_ended_at)
+    late_failure = job_state.late_failure
+    if not late_failure and (noticed := _first_failure(workers, lead_ended_at)):
+        late_failure = cause or noticed
     job_state = replace(
         job_state,
         lingering=is_awaited or bool(stop or shutting_down),

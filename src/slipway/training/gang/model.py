@@ -196,3 +196,4 @@ class Transition(NamedTuple):
     reason: Reason | None = None
     # The role that reached one of its own limits, if that is the cause.
     role: str = ""
+    has_stalled: bool = False

@@ -3,16 +3,19 @@
 It knows no kind of job, and both backends run under it. Start reading at `decide`.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from slipway.api.job_state import JobState, Recovery, Retry
+from slipway.api.job_state import Failure, JobState, Recovery, Retry
 from slipway.kube.objects import Pod
+from slipway.planning.evidence import Evidence
 from slipway.planning.observed import LogActivity
 from slipway.training.gang import limits, recovery, repeats
 from slipway.training.gang.attempt import Attempt, observe_attempt
+from slipway.training.gang.blame import find_blame, needs_evidence, with_history
 from slipway.training.gang.carry_on import carry_on
 from slipway.training.gang.clean_up import clean_up
 from slipway.training.gang.decision import Decision
@@ -27,17 +30,38 @@ def decide(
     pods: Mapping[str, Pod],
     now: datetime,
     log_activity: LogActivity | None = None,
+    evidence: Evidence | None = None,
 ) -> Decision:
     """Decide the job's phase, and which of its pods to keep, stop and start."""
+    stored = progress.job_state
+    pods = keep_earlier_successes(gang, stored, pods)
+    decision = _decide(gang, progress, pods, now, log_activity, cause=None)
+    if not needs_evidence(stored, decision):
+        return decision
+    blame = find_blame(gang, stored, decision, pods, evidence, now)
+    if blame.cause:
+        decision = _decide(gang, progress, pods, now, log_activity, blame.cause)
+    job_state = with_history(decision.job_state, blame.cause or blame.silence)
+    return dataclasses.replace(decision, job_state=job_state, evidence_wanted=blame.wanted)
+
+
+def _decide(
+    gang: Gang,
+    progress: StoredProgress,
+    pods: Mapping[str, Pod],
+    now: datetime,
+    log_activity: LogActivity | None,
+    cause: Failure | None,
+) -> Decision:
+    """`cause` is named in place of the failure that the pods' statuses show. It changes nothing else."""
     job_state = progress.job_state
-    pods = keep_earlier_successes(gang, job_state, pods)
     if progress.phase.finished:
-        return clean_up(gang, progress, pods, now, log_activity)
+        return clean_up(gang, progress, pods, now, log_activity, cause)
     if gang.suspended:
         return _suspend(gang, progress, pods)
     if why := _why_not_started(gang, job_state):
         return Decision(Phase.NEW, replace(job_state, message=why))
-    attempt = observe_attempt(gang, job_state, pods, now, log_activity)
+    attempt = observe_attempt(gang, job_state, pods, now, log_activity, cause)
     if transition := _how_it_ends(attempt):
         return _end_attempt(attempt, transition)
     return carry_on(attempt)
@@ -81,21 +105,24 @@ def _how_it_ends(attempt: Attempt) -> Transition | None:
     """The first rule that ends the attempt, or the whole job. None if the attempt goes on."""
     gang = attempt.gang
     job_state = attempt.job_state
+    cause = attempt.cause
+    now = attempt.now
     if verdict := reach_verdict(
         gang,
         attempt.replicas,
         job_state,
         attempt.deadline,
         attempt.role_deadlines,
-        attempt.now,
+        now,
         attempt.restart_cause,
+        cause,
     ):
         return verdict
-    if futile := repeats.give_up(job_state):
+    if futile := repeats.give_up(job_state, cause):
         return futile
     if attempt.restart_cause:
-        return limits.restart_or_fail(gang, job_state, attempt.restart_cause, attempt.now)
-    if at_limit := limits.check_roles(gang, attempt.replicas, job_state, attempt.role_deadlines, attempt.now):
+        return limits.restart_or_fail(gang, job_state, attempt.restart_cause, cause, now)
+    if at_limit := limits.check_roles(gang, attempt.replicas, job_state, attempt.role_deadlines, cause, now):
         return at_limit
     return _check_stall(attempt) or _check_start_timeout(attempt)
 
@@ -105,9 +132,12 @@ def _check_stall(attempt: Attempt) -> Transition | None:
     logs = attempt.log_activity
     if not attempt.stall_due or not logs or logs.read_at < attempt.stall_due:
         return None
-    cause = f"no replica has logged for {attempt.gang.stall_timeout} s"
-    silence = recovery.AttemptFailure(cause, reason=Reason.STALL)
-    return recovery.after_attempt_failure(attempt.gang, attempt.job_state, silence, attempt.now)
+    message = f"no replica has logged for {attempt.gang.stall_timeout} s"
+    if attempt.cause:
+        message += f"; before that, {attempt.cause}"
+    silence = recovery.AttemptFailure(message, attempt.cause, Reason.STALL)
+    transition = recovery.after_attempt_failure(attempt.gang, attempt.job_state, silence, attempt.now)
+    return transition._replace(has_stalled=True)
 
 
 def _check_start_timeout(attempt: Attempt) -> Transition | None:
@@ -129,7 +159,10 @@ def _end_attempt(attempt: Attempt, transition: Transition) -> Decision:
     if transition.phase is Phase.SUCCEEDED:
         # Whoever sees the success must also see whether some replicas are still at work.
         ended = StoredProgress(transition.phase, job_state)
-        job_state = clean_up(attempt.gang, ended, attempt.pods, attempt.now, attempt.log_activity).job_state
+        cleaned = clean_up(
+            attempt.gang, ended, attempt.pods, attempt.now, attempt.log_activity, attempt.cause
+        )
+        job_state = cleaned.job_state
     return Decision(
         transition.phase,
         job_state,
@@ -137,6 +170,7 @@ def _end_attempt(attempt: Attempt, transition: Transition) -> Decision:
         keep=list(attempt.pods),
         ended=attempt.replicas.newly_succeeded + attempt.replicas.failed,
         wake_at=attempt.now,
+        noticed=attempt.restart_cause,
         transition=transition,
         absent=_absent_pods(attempt.gang, attempt.pods),
     )

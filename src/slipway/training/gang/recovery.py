@@ -144,7 +144,9 @@ def after_attempt_failure(
         return give_up(job_state, attempt_failure, attempt_failure.reason)
     used = job_state.recovery.restarts + sum(retry.failures for retry in job_state.retries.values())
     if gang.retry_limit is not None and used >= gang.retry_limit:
-        cause = f"reached the backoff limit of {gang.retry_limit}; last, {attempt_failure.cause}"
+        cause = attempt_failure.cause
+        if gang.retry_limit:
+            cause = f"reached the backoff limit of {gang.retry_limit}; last, {cause}"
         return give_up(job_state, attempt_failure._replace(cause=cause), Reason.RETRIES)
     prepared = {name: job_state.succeeded[name] for name in gang.preparations() & job_state.succeeded.keys()}
     return restart(gang, replace(job_state, succeeded=prepared), attempt_failure, now)

@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from slipway.api.job_state import JobState, Repeats
+from slipway.api.job_state import Failure, JobState, Repeats
 from slipway.kube.objects import Terminated
 from slipway.planning import diagnosis
 from slipway.training.gang.model import Gang, OnFailure, Phase, Reason, Role, Transition
 from slipway.training.gang.replicas import ReplicaStates
-from slipway.training.gang.verdict import first_failure_clause
+from slipway.training.gang.verdict import failure_clause
 
 MAX_REPEATS = 5
 # Long enough for a program to import its framework and meet its peers.
@@ -72,7 +72,7 @@ def _after(before: Repeats, end: Terminated) -> Repeats:
     return Repeats(before.count + 1 if is_alike else 1, end.exit_code, error, end.finished_at)
 
 
-def give_up(job_state: JobState) -> Transition | None:
+def give_up(job_state: JobState, cause: Failure | None) -> Transition | None:
     """Fail the job if a replica has repeated its failure often enough."""
     futile = [name for name, repeats in job_state.repeats.items() if repeats.count >= MAX_REPEATS]
     if not futile:
@@ -82,6 +82,7 @@ def give_up(job_state: JobState) -> Transition | None:
     name = first.replica if first and first.replica in futile else futile[0]
     message = (
         f"{name} failed at once in the same way {MAX_REPEATS} times in a row, so it is not retried again "
-        f"unless you set a backoffLimit{first_failure_clause(job_state)}"
+        f"unless you set a backoffLimit{failure_clause(job_state, cause)}"
     )
-    return Transition(Phase.FAILED, replace(job_state, message=message), Reason.RETRIES)
+    last = cause if cause != first else None
+    return Transition(Phase.FAILED, replace(job_state, message=message, fatal_failure=last), Reason.RETRIES)

@@ -45,6 +45,7 @@ def plan_from(
         expired=decision.expired,
         hopeless=decision.hopeless,
         logs_to_check=decision.logs_to_check,
+        evidence_wanted=decision.evidence_wanted,
         absent=decision.absent,
         routine=routine,
     )
@@ -105,6 +106,7 @@ def summary_from(
         failed=phase is Phase.FAILED,
         first_failure=job_state.first_failure,
         fatal_failure=job_state.fatal_failure,
+        failures=job_state.failures,
         seconds=seconds,
         lingering=job_state.lingering,
         plain_success=phase is Phase.SUCCEEDED and not has_more_to_say,

@@ -25,6 +25,7 @@ def reach_verdict(
     role_deadlines: Mapping[str, datetime],
     now: datetime,
     restart_cause: Failure | None,
+    cause: Failure | None,
 ) -> Transition | None:
     """End the job if it has met its goals, had a fatal failure, or used up its retries or its time.
 
@@ -40,10 +41,13 @@ def reach_verdict(
             return Transition(Phase.SUCCEEDED, replace(job_state, message=SUCCEEDED))
     deadline_came_first = deadline and failed_at and failed_at > deadline
     if fatal and not deadline_came_first:
-        return Transition(Phase.FAILED, _with_fatal_failure(job_state, fatal), Reason.REPLICA)
+        return Transition(Phase.FAILED, _with_fatal_failure(job_state, cause or fatal), Reason.REPLICA)
     if restart_cause is None and _out_of_retries(gang, replicas, job_state):
-        message = f"reached the backoff limit of {gang.retry_limit}{first_failure_clause(job_state)}"
-        return Transition(Phase.FAILED, replace(job_state, message=message), Reason.RETRIES)
+        message = f"reached the backoff limit of {gang.retry_limit}{failure_clause(job_state, cause)}"
+        last = cause if cause != job_state.first_failure else None
+        return Transition(
+            Phase.FAILED, replace(job_state, message=message, fatal_failure=last), Reason.RETRIES
+        )
     if deadline and now >= deadline:
         message = deadline_message(gang.deadline_seconds, replicas, job_state)
         return Transition(Phase.FAILED, replace(job_state, message=message), Reason.DEADLINE)
@@ -80,12 +84,14 @@ def _with_fatal_failure(job_state: JobState, fatal: Failure) -> JobState:
 
 def deadline_message(seconds: int | None, replicas: ReplicaStates, job_state: JobState) -> str:
     trouble = replicas.trouble()
-    waiting = f"; {trouble.message}" if trouble else first_failure_clause(job_state)
+    waiting = f"; {trouble.message}" if trouble else failure_clause(job_state)
     return f"was active for longer than its deadline of {seconds} s{waiting}"
 
 
-def first_failure_clause(job_state: JobState) -> str:
-    """The end of a message, which names the job's first failure. Empty if it has had none."""
+def failure_clause(job_state: JobState, last: Failure | None = None) -> str:
+    """The end of a message, which names the job's last failure, or else its first. Empty if it had none."""
+    if last and last != job_state.first_failure:
+        return f"; last, {last}"
     return f"; first, {job_state.first_failure}" if job_state.first_failure else ""
 
 

@@ -15,7 +15,6 @@ from slipway.kube.rules import containers_of
 from slipway.planning import obstacles
 from slipway.planning.observed import Observed
 from slipway.planning.plan import MAX_WARNINGS, Event
-from slipway.training.gang import repeats
 from slipway.training.gang.containers import add_env, keep_last_words
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.history import with_suspensions
@@ -110,7 +109,7 @@ def run_gang(
     look_again_at = None
     if progress.phase.under_way:
         pods, look_again_at = obstacles.examine(pods, observed, workload.metadata.namespace)
-    decision = decide(gang, progress, pods, observed.now, observed.log_activity)
+    decision = decide(gang, progress, pods, observed.now, observed.log_activity, observed.evidence)
     decision = dataclasses.replace(decision, wake_at=soonest(decision.wake_at, look_again_at))
     decision = with_suspensions(decision, progress, observed.now)
 
@@ -167,10 +166,8 @@ def pod_from(
         # It would get the node's resolver, which knows none of its peers.
         spec["dnsPolicy"] = "ClusterFirstWithHostNet"
     for container in spec["containers"]:
-        # The kubelet keeps only the log of the last run that has ended. Stopping the pod at the job's end
-        # ends one more run, and the failed run's log is lost.
-        needs_last_words = spec["restartPolicy"] != "Never" or repeats.are_counted(gang, replica.role)
-        if container["name"] == replica.role.main_container and needs_last_words:
+        # The log itself may be gone or out of reach by the time that the failure is noticed.
+        if container["name"] == replica.role.main_container:
             keep_last_words(container)
     if gang.restarts_together or gang.stall_timeout:
         for _, container in containers_of(spec):
