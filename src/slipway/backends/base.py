@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     # Only for annotations. A local run needs no HTTP client, and `slipway list` reads no manifest.
     import aiohttp
 
+    from slipway.backends.orders import Copied, CopyOrder, ExecOrder
     from slipway.registry.bundle import Bundle
 
 # Sends one request to a served model. It takes a path, a body (None for a GET), and an API key or "".
@@ -117,6 +118,12 @@ class Backend(Protocol):
 
         Without `wait`, pods on a cluster may still be ending when this returns.
         """
+
+    async def execute(self, workload: Workload, order: "ExecOrder") -> int:
+        """Run a command inside a running replica, and return its exit code."""
+
+    async def copy(self, workload: Workload, order: "CopyOrder") -> "Copied":
+        """Copy a file or folder from a running replica, or from a claim. Nothing appears unless all does."""
 
     def run_id(self, workload: Workload) -> str:
         """Return a name that stands for this very run in `find`. It is empty where no past runs are kept."""

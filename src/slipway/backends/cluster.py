@@ -9,6 +9,7 @@ from slipway.backends.chat import ProxiedModel
 from slipway.backends.failure_logs import last_lines
 from slipway.backends.follow import WorkloadFollower
 from slipway.backends.names import Name
+from slipway.backends.orders import Copied, CopyOrder, ExecOrder
 from slipway.backends.states import shown_summary
 from slipway.backends.submit import submit
 from slipway.client.client import ApiError, Client, path_of
@@ -62,6 +63,16 @@ class ClusterBackend:
         wait: bool = True,
     ) -> None:
         await cluster_deletion.delete(self.client, workload, note, claims, dry_run=dry_run, wait=wait)
+
+    async def execute(self, workload: Workload, order: ExecOrder) -> int:
+        from slipway.backends.cluster_exec import execute
+
+        return await execute(self.client, workload, order)
+
+    async def copy(self, workload: Workload, order: CopyOrder) -> Copied:
+        from slipway.backends.copying.cluster import copy_from_cluster
+
+        return await copy_from_cluster(self.client, workload, order)
 
     def run_id(self, workload: Workload) -> str:
         return ""

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import asdict
 
-from slipway.backends import local_life, recorded_logs
+from slipway.backends import local_life, pruning, recorded_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.names import Name, replica_order
+from slipway.backends.orders import Copied, CopyOrder, ExecOrder
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.local.run_choices import RunChoices
@@ -145,6 +146,20 @@ class LocalBackend:
         wait: bool = True,
     ) -> None:
         await local_life.delete(self._store, self._run_of(workload), workload, note, claims, dry_run=dry_run)
+
+    async def execute(self, workload: Workload, order: ExecOrder) -> int:
+        from slipway.backends.local_exec import execute
+
+        return await execute(self._run_of(workload), workload.metadata.name, order)
+
+    async def copy(self, workload: Workload, order: CopyOrder) -> Copied:
+        from slipway.backends.copying.local import copy_from_run
+
+        return await copy_from_run(self._run_of(workload), workload, order)
+
+    async def prune(self, order: pruning.PruneOrder, note: Note = ignore_note) -> int:
+        """Say what will go from `.slipway/`, remove it, and return the bytes freed."""
+        return await asyncio.to_thread(pruning.prune, self._store, self.namespace, order, note)
 
     def run_id(self, workload: Workload) -> str:
         return run_id(workload)

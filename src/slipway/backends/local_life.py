@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from slipway.backends.base import Note
@@ -10,7 +9,8 @@ from slipway.backends.removals import announce_removal
 from slipway.backends.states import shown_summary
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
-from slipway.local.control import ControlRequest, RunEndedError, ask
+from slipway.local.control import ask_to_stop
+from slipway.local.places import places_of
 from slipway.local.store import Run, Store, remove_folder, run_id
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
@@ -42,11 +42,10 @@ async def wait(run: Run, workload: Workload, note: Note) -> Workload:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def stop(run: Run, workload: Workload, *, kill: bool = False, wait: bool = True) -> None:
+async def stop(run: Run, workload: Workload, *, wait: bool = True) -> None:
     if not run.is_live():
         return
-    with suppress(RunEndedError):
-        await ask(run, ControlRequest("kill" if kill else "stop", workload.metadata.uid))
+    ask_to_stop(run, workload.metadata.uid)
     # The lock is another process's, so there is no event to wait for.
     while wait and run.is_live():  # noqa: ASYNC110
         await asyncio.sleep(_POLL_SECONDS)
@@ -95,6 +94,7 @@ def claim_to_delete(store: Store, namespace: str, name: str, *, but: Run | None 
             "a folder that was given with --volume is yours to remove"
         )
     for run, workload in store.live_runs():
-        if run != but and workload.metadata.namespace == namespace:
+        mounts = (Path(mount) for places in places_of(run.folder) for mount in places.mounts.values())
+        if run != but and any(mount.resolve().is_relative_to(folder.resolve()) for mount in mounts):
             raise UserError(f"the claim {name} is in use by {workload.metadata.name}; stop that first")
     return folder

@@ -8,6 +8,7 @@ from typing import Any
 
 from slipway import __version__
 from slipway.cli.install_arguments import add_installation_commands
+from slipway.cli.life_arguments import add_life_commands
 from slipway.cli.run_arguments import FILES_HELP, CommandParser, add_request_arguments, add_run_arguments
 
 # Flags of Kubeflow's operator. They are accepted so that its Deployment's arguments can stay as they are.
@@ -42,6 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_file_commands(command)
     _add_chat(command("chat", "chat:chat", "talk to a served model", results=""))
     _add_reading_commands(command)
+    add_life_commands(command)
     _add_ui(command("ui", "ui:ui", "open the dashboard", results=""))
     summary = "run the controller, in a pod or from a kubeconfig"
     _add_operator(command("operator", "operator:operate", summary, results=""))

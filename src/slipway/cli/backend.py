@@ -39,6 +39,7 @@ async def open_cluster(options: CommandOptions) -> AsyncIterator[Backend]:
 @asynccontextmanager
 async def open_backend(options: CommandOptions, *, local: bool) -> AsyncIterator[Backend]:
     """For the commands that read the cluster, or this folder's runs if they are given --local."""
+    local = local or knows_no_cluster(options)
     try:
         async with open_local(options) if local else open_cluster(options) as backend:
             yield backend
@@ -47,6 +48,13 @@ async def open_backend(options: CommandOptions, *, local: bool) -> AsyncIterator
         if not local and _has_local_runs():
             raise UserError(f"{error} (for this folder's runs, add --local)") from None
         raise
+
+
+def knows_no_cluster(options: CommandOptions) -> bool:
+    """With no kubeconfig at all, only this folder's runs can be meant."""
+    from slipway.client.credentials import Login
+
+    return Login(options.kubeconfig, options.context).knows_no_cluster
 
 
 def _has_local_runs() -> bool:

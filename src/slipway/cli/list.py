@@ -26,7 +26,7 @@ class ListOptions(CommandOptions):
 def list_workloads(options: ListOptions) -> int:
     found = asyncio.run(_summaries(options))
     if options.output == "json":
-        show_json([describe(workload, summary) for workload, summary in found])
+        show_json([describe(workload, summary, run_id) for workload, summary, run_id in found])
     elif found:
         _show_table(found, with_namespace=options.all_namespaces)
     else:
@@ -34,17 +34,17 @@ def list_workloads(options: ListOptions) -> int:
     return 0
 
 
-async def _summaries(options: ListOptions) -> list[tuple[Workload, Summary]]:
+async def _summaries(options: ListOptions) -> list[tuple[Workload, Summary, str]]:
     # On a cluster, -A overrides -n. Among a folder's runs, -n still narrows the list.
     all_namespaces = options.all_namespaces and not options.local
     async with open_backend(options, local=options.local) as backend:
         workloads = await backend.list_workloads(all_namespaces=all_namespaces)
-        return [(workload, backend.summary(workload)) for workload in workloads]
+        return [(workload, backend.summary(workload), backend.run_id(workload)) for workload in workloads]
 
 
-def _show_table(found: Sequence[tuple[Workload, Summary]], *, with_namespace: bool) -> None:
-    rows = [["NAMESPACE", "NAME", "KIND", "STATE", "REPLICAS", "AGE", "MESSAGE"]]
-    for workload, summary in found:
+def _show_table(found: Sequence[tuple[Workload, Summary, str]], *, with_namespace: bool) -> None:
+    rows = [["NAMESPACE", "NAME", "KIND", "STATE", "REPLICAS", "AGE", "ID", "MESSAGE"]]
+    for workload, summary, run_id in found:
         metadata = workload.metadata
         rows.append(
             [
@@ -54,9 +54,12 @@ def _show_table(found: Sequence[tuple[Workload, Summary]], *, with_namespace: bo
                 summary.state,
                 summary.replicas,
                 age(metadata.creation_timestamp),
+                run_id,
                 _address_and_message(summary),
             ]
         )
+    if not any(run_id for _, _, run_id in found):
+        rows = [[*row[:-2], row[-1]] for row in rows]
     show_table(rows if with_namespace else [row[1:] for row in rows])
 
 

@@ -1,18 +1,23 @@
 """How a workload reads in a table and in JSON, wherever it ran."""
 
+import sys
+
 from slipway.backends.explanation import explain
-from slipway.cli.console import printable, replica_line
+from slipway.cli.console import GREEN, RED, paint, printable, replica_line
+from slipway.kube.durations import duration
 from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome
 from slipway.planning.summary import Summary
+from slipway.registry.summaries import summarize
 
 
-def describe(workload: Workload, summary: Summary) -> Json:
+def describe(workload: Workload, summary: Summary, run_id: str) -> Json:
     """Return the object that `-o json` prints for a workload."""
     return {
         "kind": workload.kind,
         "namespace": workload.metadata.namespace,
         "name": workload.metadata.name,
+        "id": run_id,
         "created": workload.metadata.creation_timestamp,
         "state": summary.state,
         "replicas": summary.replicas,
@@ -21,6 +26,23 @@ def describe(workload: Workload, summary: Summary) -> Json:
         "firstFailure": summary.first_failure,
         "status": workload.status,
     }
+
+
+def show_summary(outcome: Outcome) -> None:
+    """Say how a workload ended. A service that became ready has said so already, and gets no more."""
+    workload = outcome.workload
+    summary = summarize(workload)
+    title = f"{workload.kind} {workload.metadata.name}"
+    took = f" after {duration(summary.seconds)}" if summary.seconds is not None else ""
+    if outcome.abandoned or summary.failed:
+        verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
+        print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
+        show_failures(outcome, summary)
+    elif summary.finished:
+        print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
+        if not summary.plain_success:
+            print(printable(f"It {summary.message}."))
+            show_failures(outcome, summary)
 
 
 def show_failures(outcome: Outcome, summary: Summary) -> None:

@@ -10,12 +10,12 @@ from pathlib import Path
 from slipway.backends.base import Backend
 from slipway.backends.states import shown_summary
 from slipway.cli.backend import open_cluster, open_local
-from slipway.cli.console import GREEN, RED, Console, paint, printable, show_findings, show_json
-from slipway.cli.reports import describe, show_failures
+from slipway.cli.console import Console, show_findings, show_json
+from slipway.cli.life import show_detached
+from slipway.cli.reports import describe, show_summary
 from slipway.cli.request import RequestOptions, prepare_aloud, request_from
 from slipway.cli.signals import Interrupter
 from slipway.errors import UserError
-from slipway.kube.durations import duration
 from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome
 from slipway.planning.settings import CLUSTER, PROCESSES, Settings
@@ -28,6 +28,8 @@ class RunOptions(RequestOptions):
     """The arguments of `slipway run`: what to run, and where."""
 
     cluster: bool
+    detach: bool
+    replace: bool
     volume: list[str]
 
 
@@ -40,15 +42,28 @@ def run(options: RunOptions) -> int:
     bundle = prepare_aloud(request_from(options, cluster=options.cluster))
     show_findings(bundle.reference_warnings(Settings(CLUSTER if options.cluster else PROCESSES)), sys.stderr)
     opening = open_cluster(options) if options.cluster else open_local(options, _claims(options.volume))
-    return asyncio.run(run_bundle(bundle, opening, as_json=options.output == "json"))
+    as_json = options.output == "json"
+    return asyncio.run(
+        run_bundle(bundle, opening, as_json=as_json, replace=options.replace, detach=options.detach)
+    )
 
 
-async def run_bundle(bundle: Bundle, opening: AbstractAsyncContextManager[Backend], *, as_json: bool) -> int:
+async def run_bundle(
+    bundle: Bundle,
+    opening: AbstractAsyncContextManager[Backend],
+    *,
+    as_json: bool,
+    replace: bool = False,
+    detach: bool = False,
+) -> int:
     """Submit the bundle, follow its workloads, say how they ended, and return the exit code."""
     # JSON on standard output must stand alone.
     console = Console(sys.stderr if as_json else sys.stdout)
     async with opening as backend:
-        workloads = await backend.submit(bundle, console)
+        workloads = await backend.submit(bundle, console, replace=replace, detach=detach)
+        if detach:
+            show_detached(backend, workloads, as_json=as_json)
+            return 0
         interrupter = Interrupter(backend, console)
         if backend.runs_in_this_process:
             interrupter.install()
@@ -57,7 +72,7 @@ async def run_bundle(bundle: Bundle, opening: AbstractAsyncContextManager[Backen
         show_json([_as_json(outcome, backend) for outcome in outcomes])
     else:
         for outcome in outcomes:
-            _show_summary(outcome)
+            show_summary(outcome)
     return _exit_code(outcomes, interrupter.first_signal)
 
 
@@ -92,21 +107,6 @@ def _as_json(outcome: Outcome, backend: Backend) -> Json:
     summary = shown_summary(
         outcome.workload, abandoned=outcome.abandoned, run_is_over=backend.runs_in_this_process
     )
-    return describe(outcome.workload, summary) | {"lastLines": outcome.last_lines}
-
-
-def _show_summary(outcome: Outcome) -> None:
-    """Say how a workload ended. A service that became ready has said so already, and gets no more."""
-    workload = outcome.workload
-    summary = summarize(workload)
-    title = f"{workload.kind} {workload.metadata.name}"
-    took = f" after {duration(summary.seconds)}" if summary.seconds is not None else ""
-    if outcome.abandoned or summary.failed:
-        verdict = outcome.abandoned or f"Failed{took}: {summary.message}"
-        print(paint(printable(f"{title} {verdict}"), RED, sys.stdout))
-        show_failures(outcome, summary)
-    elif summary.finished:
-        print(paint(f"{title} Succeeded{took}", GREEN, sys.stdout))
-        if not summary.plain_success:
-            print(printable(f"It {summary.message}."))
-            show_failures(outcome, summary)
+    return describe(outcome.workload, summary, backend.run_id(outcome.workload)) | {
+        "lastLines": outcome.last_lines
+    }

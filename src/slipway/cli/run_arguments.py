@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
+from slipway.cli.life_arguments import add_start_flags
+
 FILES_HELP = "YAML or JSON: a file, a folder of them, or - for standard input"
 _USAGE = "%(prog)s [flags] -- COMMAND [ARGUMENT ...]\n       %(prog)s [flags] FILE [FILE ...]"
 
@@ -27,6 +29,7 @@ class CommandParser(argparse.ArgumentParser):
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--cluster", action="store_true", help="submit to the kubeconfig's cluster and follow")
+    add_start_flags(parser)
     add("--volume", action="append", default=[], metavar="CLAIM=DIR", help="use a folder for a claim")
     add_request_arguments(parser)
 

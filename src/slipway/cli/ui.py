@@ -37,11 +37,13 @@ def ui(options: UiOptions) -> int:
 
 
 async def _serve_until_signal(options: UiOptions) -> None:
+    login = Login(options.kubeconfig, options.context)
+    is_local = options.local or (login.knows_no_cluster and not options.shared)
     server_options = ServerOptions(
-        login=Login(options.kubeconfig, options.context),
+        login=login,
         preferences=Preferences(options.namespace or "", options.profile_namespace),
         port=options.port,
-        folder=Path.cwd() if options.local else None,
+        folder=Path.cwd() if is_local else None,
         shared=options.shared,
     )
     async with serve(server_options) as links:

@@ -31,7 +31,7 @@ async def _explain(name: Name, options: WhyOptions) -> None:
         summary = backend.summary(workload)
         outcome = await backend.outcome(workload)
     if options.output == "json":
-        show_json(describe(workload, summary) | {"lastLines": outcome.last_lines})
+        show_json(describe(workload, summary, backend.run_id(workload)) | {"lastLines": outcome.last_lines})
     else:
         sentence = f"{workload.kind} {workload.metadata.name} is {summary.state}"
         if not message_repeats_state(summary):

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
@@ -180,6 +180,41 @@ class Client:
                 guard()
             self.on_response(method, 0)
             raise ApiError(0, f"no answer from {_route(self.credentials)}: {_cause(error)}") from None
+
+    async def open_websocket(
+        self, path: str, query: Sequence[tuple[str, str]], protocol: str
+    ) -> aiohttp.ClientWebSocketResponse:
+        """Return an open WebSocket, which the caller must close."""
+        target = f"{path}?{urlencode(query, errors='surrogateescape')}"
+        try:
+            return await self._upgrade(target, protocol)
+        except ApiError as refusal:
+            if not refusal.status:
+                raise
+        # aiohttp drops the body of a refusal. A plain request fetches its words, and renews credentials.
+        try:
+            await self.request("GET", path, msgspec.Raw, params=dict(query))
+        except ApiError as error:
+            # With the right to do it, and a pod to do it in, all that is wrong is the missing upgrade.
+            if error.status != 400:
+                raise
+        return await self._upgrade(target, protocol)
+
+    async def _upgrade(self, target: str, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        used = self.credentials
+        try:
+            return await self._session.ws_connect(
+                URL(used.server + target, encoded=True),
+                protocols=[protocol],
+                headers=_headers(used, "application/json", {}),
+                ssl=used.tls,
+                proxy=None if used.proxy and is_socks(used.proxy) else used.proxy,
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            cause = f"{_route(used)} refuses a WebSocket with {protocol} (HTTP {error.status})"
+            raise ApiError(error.status, cause) from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"no answer from {_route(used)}: {_cause(error)}") from None
 
     def _report(self, method: str, response: aiohttp.ClientResponse) -> None:
         self.on_response(method, response.status)

@@ -46,8 +46,17 @@ class Login:
 
     @property
     def in_pod(self) -> bool:
-        chosen = self.kubeconfig or self.context or os.environ.get("KUBECONFIG") or Path(self.paths).exists()
-        return not chosen and "KUBERNETES_SERVICE_HOST" in os.environ
+        return not self._has_a_kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
+
+    @property
+    def knows_no_cluster(self) -> bool:
+        """Whether there is no kubeconfig at all. One that is named, but missing, is a mistake instead."""
+        return not (self._has_a_kubeconfig or self.in_pod)
+
+    @property
+    def _has_a_kubeconfig(self) -> bool:
+        named = self.kubeconfig or self.context or os.environ.get("KUBECONFIG")
+        return bool(named) or Path(self.paths).exists()
 
     async def load(self) -> Credentials:
         if self.in_pod:

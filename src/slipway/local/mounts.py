@@ -11,6 +11,7 @@ from slipway.errors import FieldPath, Problem
 from slipway.kube.objects import Json
 from slipway.kube.rules import escapes
 from slipway.local.host import PodContext
+from slipway.local.places import ContainerPlaces, record_places
 from slipway.local.variables import expand
 from slipway.local.volumes import resolve_volume
 
@@ -57,6 +58,7 @@ class PodFolders:
         self._subfolders: list[Path] = []
         # Where one mount lies inside another: from the place in the outer folder, to the inner folder.
         self._links: dict[Path, str] = {}
+        self._places: dict[str, ContainerPlaces] = {}
 
     def mount(self, container: Json, variables: Mapping[str, str], path: FieldPath) -> Mounts:
         """Choose a folder for each of the container's `volumeMounts`."""
@@ -73,6 +75,7 @@ class PodFolders:
                 self.add_subfolder(folder)
             folders[mount["mountPath"]] = _plain_name_for(folder, self._context.host.scratch)
         self._link_nested_mounts(folders)
+        self._places[container["name"]] = self._places_of(container, folders)
         return Mounts(folders)
 
     def add_subfolder(self, folder: Path) -> None:
@@ -92,6 +95,20 @@ class PodFolders:
             if not os.path.lexists(place):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 place.symlink_to(os.path.realpath(target))
+        # Main containers first, since they are the ones meant when none is named.
+        specs = (*self._context.spec["containers"], *self._context.spec.get("initContainers", ()))
+        record_places(self._pod_folder, [self._places[each["name"]] for each in specs])
+
+    def _places_of(self, container: Json, folders: Mapping[str, str]) -> ContainerPlaces:
+        host = self._context.host
+        in_an_image = host.runtime.capabilities.runs_images
+        real_folders = {mount_path: os.path.realpath(folder) for mount_path, folder in folders.items()}
+        working_folder = container.get("workingDir", "")
+        is_mounted = any(Path(working_folder).is_relative_to(mount_path) for mount_path in folders)
+        if not (in_an_image or is_mounted or os.path.isdir(working_folder)):
+            working_folder = str(host.folder)
+        pod = self._context.metadata["name"]
+        return ContainerPlaces(pod, container["name"], real_folders, working_folder, in_an_image)
 
     def notes(self, mounts: Mounts) -> list[str]:
         """Tell the user where each mount is. Call this after everything has been rewritten."""

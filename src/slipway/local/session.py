@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
@@ -13,7 +12,6 @@ from slipway.local.control import listening
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
 from slipway.local.processes import ProcessRuntime
-from slipway.local.requests import handle_request
 from slipway.local.runner import Runner
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.scratch import scratch_folder
@@ -78,7 +76,7 @@ class LocalSession:
         for runner in self._runners.values():
             self._tasks[runner.workload.metadata.uid] = asyncio.create_task(self._run(runner))
         runs = [runner.record for runner in self._runners.values()]
-        self._cleanup.enter_context(listening(runs, scratch, partial(handle_request, self._runners.values())))
+        self._cleanup.enter_context(listening(runs, scratch, self._stop))
         return [(runner.record, runner.workload) for runner in self._runners.values()]
 
     def has(self, workload: Workload) -> bool:
@@ -101,6 +99,13 @@ class LocalSession:
                     runner.interrupt("was interrupted")
             # An error belongs to whoever waits for that workload.
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    def _stop(self, uid: str) -> None:
+        """For `slipway stop`. A second request kills nothing, since a checkpoint may be under way."""
+        for runner in self._runners.values():
+            if runner.workload.metadata.uid == uid and not (runner.interrupted or runner.over):
+                runner.record.mark_stopped()
+                runner.interrupt("was stopped")
 
     async def _run(self, runner: Runner) -> Outcome:
         metadata = runner.workload.metadata

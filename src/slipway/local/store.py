@@ -1,6 +1,7 @@
 """`.slipway/`: each run's status and output, and the folders that stand in for claims."""
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable
@@ -18,6 +19,7 @@ FOLDER = ".slipway"
 FORMAT = "1"
 _LARGEST_RECORD = 64 * 2**20
 _ID_LENGTH = 8
+_STAMP = re.compile(r"[0-9]{8}T[0-9]{6}\.[0-9]{6}-")
 
 
 def run_id(workload: Workload) -> str:
@@ -100,10 +102,14 @@ class Store:
                 on_damage(f"passing over {file.parent}: {error}")
         return runs
 
+    def all_runs(self) -> list["Run"]:
+        """Return every run, oldest first, damaged or not. Whatever else is among them is not ours."""
+        return [Run(folder) for folder in sorted(self.root.glob("runs/*")) if _STAMP.match(folder.name)]
+
     def live_runs(self) -> list[tuple["Run", Workload]]:
         """Return the runs that some process is running now. No record of any other run is read."""
         live = []
-        for run in map(Run, sorted(self.root.glob("runs/*"))):
+        for run in self.all_runs():
             with suppress(UserError):
                 if run.is_live():
                     live.append((run, run.read()))
@@ -175,7 +181,9 @@ class Run:
         return (self.folder / "stopped").exists()
 
     def mark_stopped(self) -> None:
-        (self.folder / "stopped").touch()
+        # A full disk must not keep a job from stopping.
+        with suppress(OSError):
+            (self.folder / "stopped").touch()
 
     @property
     def notes_file(self) -> Path:

@@ -8,6 +8,7 @@ from slipway.cli.arguments import build_parser
 from slipway.cli.main import command_for
 
 COMMANDS = [
+    *("wait x", "stop x", "resume x", "delete x", "exec x -- y", "cp x:y z", "prune"),
     *(f"{name} x" for name in ("run", "check", "render", "convert", "chat", "logs", "why")),
     *("list", "ui", "operator", "install", "uninstall", "manifests"),
 ]

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 
-from slipway.api.kubeflow import KUEUE_LABEL
-from slipway.client.client import FIELD_MANAGER, path_of
-from slipway.kube.objects import Json, Pod, Workload, to_json
+from slipway.backends.suspension import is_suspended, queue_of
+from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
 from slipway.registry.kinds import KINDS
 from slipway.ui.access import RequestRefusedError
@@ -52,8 +51,8 @@ async def show(request: web.Request) -> web.Response:
         timeline=() if kind.long_running else timeline(workload, detail),
         events=list(reversed(detail.events or ()))[:_MOST_EVENTS],
         asking=await ways_to_ask(context, workload, detail.summary) if kind.long_running else None,
-        suspended=_already_has(to_json(workload), kind.suspension(workload, True)),
-        queue=_queue_of(workload),
+        suspended=is_suspended(workload),
+        queue=queue_of(workload),
         may_edit=await view.may("patch", kind.resource, metadata.namespace, metadata.name),
         may_delete=await view.may("delete", kind.resource, metadata.namespace, metadata.name),
     )
@@ -63,7 +62,7 @@ async def show(request: web.Request) -> web.Response:
 async def act(request: web.Request) -> web.Response:
     context = await PageContext.of(request)
     action = request.match_info["action"]
-    client = context.cluster.client
+    backend = context.cluster.backend
     workload = await subject_of(context)
     kind = KINDS[workload.kind]
     metadata = workload.metadata
@@ -71,40 +70,14 @@ async def act(request: web.Request) -> web.Response:
         raise RequestRefusedError(
             409, f"another {workload.kind} has taken the name {metadata.name}; nothing was changed"
         )
-    path = path_of(kind.written_as(workload), metadata.namespace, metadata.name)
     if action == "delete":
-        await client.delete(path, metadata.uid)
+        await backend.delete(workload, wait=False)
         raise web.HTTPSeeOther(context.link("/models" if kind.long_running else "/"))
-    if queue := _queue_of(workload):
-        raise RequestRefusedError(
-            409, f"Kueue suspends and resumes it, in the queue {queue}; nothing was changed"
-        )
-    patch = kind.suspension(workload, action == "suspend")
-    # A UID cannot change, so the server refuses the patch if another object has taken the name.
-    patch["metadata"] = patch.get("metadata", {}) | {"uid": metadata.uid}
-    await client.request(
-        "PATCH",
-        path,
-        Workload,
-        body=patch,
-        params={"fieldManager": f"{FIELD_MANAGER}-ui"},
-        content_type="application/merge-patch+json",
-    )
+    if action == "suspend":
+        await backend.stop(workload, wait=False)
+    else:
+        await backend.resume(workload)
     raise web.HTTPSeeOther(context.link_to(workload.kind, metadata.namespace, metadata.name))
-
-
-def _queue_of(workload: Workload) -> str:
-    """Return a job's Kueue queue. Kueue would undo the suspension of a job, but not the stop of a model."""
-    return "" if KINDS[workload.kind].long_running else workload.metadata.labels.get(KUEUE_LABEL, "")
-
-
-def _already_has(fields: Any, patch: Json | Any) -> bool:
-    """Whether the fields already have every value that the merge patch would set."""
-    if isinstance(patch, dict):
-        return isinstance(fields, dict) and all(
-            _already_has(fields.get(key), each) for key, each in patch.items()
-        )
-    return str(fields).lower() == str(patch).lower()
 
 
 def _replicas(pods: Sequence[Pod]) -> list[ReplicaRow]:
