@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.project import Project
+from tests.harness import images
 from tests.harness.cluster import Cluster
 from tests.harness.installation import install_operator, operator_log
 from tests.harness.node_cluster import NODE_ADDRESS, NodeCluster
@@ -40,6 +41,16 @@ def node(node_cluster: Cluster) -> NodeCluster:
 def node_minio(node: NodeCluster) -> Iterator[MinIO]:
     with MinIO(NODE_ADDRESS) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def mpi_image(node, tmp_path_factory):
+    archive = tmp_path_factory.mktemp("mpi") / "image.tar"
+    images.write_archive(
+        archive, "localhost/open-mpi:test", [images.mpi_layer()], path=images.DEBIAN_PATH, command=["sh"]
+    )
+    node.import_image(archive)
+    archive.unlink()
 
 
 @pytest.fixture

@@ -2,21 +2,11 @@ import pytest
 import yaml
 
 from tests.e2e.project import PATIENCE
-from tests.harness import CHECKOUT, images
+from tests.harness import CHECKOUT
 from tests.harness.rights import grant
 from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def mpi_image(node, tmp_path_factory):
-    archive = tmp_path_factory.mktemp("mpi") / "image.tar"
-    images.write_archive(
-        archive, "localhost/open-mpi:test", [images.mpi_layer()], path=images.DEBIAN_PATH, command=["sh"]
-    )
-    node.import_image(archive)
-    archive.unlink()
 
 
 @pytest.mark.usefixtures("mpi_image")
