@@ -4,10 +4,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
+from slipway.backends.log_query import EVERY_LINE, LogQuery
 from slipway.backends.names import Name
+from slipway.backends.silence import Silence
 from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import Summary
+from slipway.stacks.model import ReplicaStacks
 
 if TYPE_CHECKING:
     # Only for annotations. A local run needs no HTTP client, and `slipway list` reads no manifest.
@@ -143,8 +146,20 @@ class Backend(Protocol):
     async def outcome(self, workload: Workload) -> Outcome:
         """Return the workload with the last lines of the replicas that failed, without waiting for it."""
 
-    async def logs(self, workload: Workload, watcher: Watcher) -> None:
-        """Give the watcher the lines that have been written so far."""
+    async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
+        """Give the watcher the lines that the query asks for. By default, all that were written so far."""
+
+    async def silences(self, workload: Workload) -> list[Silence]:
+        """Say what each running replica last wrote, and when. On a cluster only so many logs are read."""
+
+    async def stacks(
+        self, workload: Workload, replica: str = "", *, image: str = "", sudo: bool = False
+    ) -> list[ReplicaStacks]:
+        """Read the Python stacks of the running replicas. `replica` may be a short name.
+
+        On a cluster this adds ephemeral containers, from `image` if it is given. Locally, `sudo` runs py-spy
+        as root.
+        """
 
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
         """Give the viewer the last lines, and then each new one, until cancelled."""

@@ -6,18 +6,25 @@ from dataclasses import dataclass
 from slipway.backends import cluster_deletion, cluster_life, pod_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.chat import ProxiedModel
+from slipway.backends.cluster_logs import show_logs
+from slipway.backends.cluster_silence import cluster_silences
+from slipway.backends.cluster_stacks import cluster_stacks
 from slipway.backends.failure_logs import last_lines
 from slipway.backends.follow import WorkloadFollower
+from slipway.backends.log_query import EVERY_LINE, LogQuery
 from slipway.backends.names import Name
 from slipway.backends.orders import Copied, CopyOrder, ExecOrder
+from slipway.backends.silence import Silence
 from slipway.backends.states import shown_summary
 from slipway.backends.submit import submit
 from slipway.client.client import ApiError, Client, path_of
+from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import Summary
 from slipway.registry.bundle import Bundle
 from slipway.registry.kinds import KINDS
+from slipway.stacks.model import ReplicaStacks
 
 
 @dataclass(frozen=True)
@@ -115,11 +122,18 @@ class ClusterBackend:
             fatal_lines=await last_lines(self.client, namespace, summary.fatal_failure),
         )
 
-    async def logs(self, workload: Workload, watcher: Watcher) -> None:
-        sources = await pod_logs.list_sources(self.client, workload)
-        if not sources:
-            watcher.note(f"{workload.metadata.name} has no pod with a log ({self.summary(workload).message})")
-        await pod_logs.read_logs(self.client, workload.metadata.namespace, sources.values(), watcher)
+    async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
+        await show_logs(self.client, workload, self.summary(workload), watcher, query)
+
+    async def silences(self, workload: Workload) -> list[Silence]:
+        return await cluster_silences(self.client, workload)
+
+    async def stacks(
+        self, workload: Workload, replica: str = "", *, image: str = "", sudo: bool = False
+    ) -> list[ReplicaStacks]:
+        if sudo:
+            raise UserError("--sudo is for a local run")
+        return await cluster_stacks(self.client, workload, replica, image)
 
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
         await pod_logs.tail_logs(self.client, workload, replica, viewer)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from slipway.api.job_state import Failure
 from slipway.client.client import ApiError, Client, path_of
-from slipway.client.logs import read_log, source_of
+from slipway.client.logs import read_tail, source_of
 from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import POD, ContainerStatus, Pod
 
@@ -22,11 +22,11 @@ async def last_lines(client: Client, namespace: str, failure: Failure | None) ->
     pod = await client.get(path_of(POD, namespace, failure.replica), Pod)
     container = _container_with_log(pod, failure) if pod else None
     if pod and container:
-        previous = "true" if container.state.running else "false"
+        previous = container.state.running is not None
         source = source_of(pod, container)
         with suppress(ApiError):
-            lines = read_log(client, namespace, source, tailLines=LAST_LINES, previous=previous)
-            return [line async for line in lines]
+            lines = await read_tail(client, namespace, source, lines=LAST_LINES, previous=previous)
+            return [line.text for line in lines]
     return list(failure.last_lines)
 
 

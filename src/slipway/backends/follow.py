@@ -1,12 +1,17 @@
 """Follows a job on the cluster to its end, or a service until it is ready."""
 
 import asyncio
+from collections.abc import Mapping
 
-from slipway.backends.pod_logs import PodLogFollower
+from slipway.attribution.model import LogLine
+from slipway.backends.log_query import EVERY_LINE, LogQuery
+from slipway.backends.pod_logs import ContainerKey, PodLogFollower
 from slipway.client.client import Client
 from slipway.client.informer import Informer
+from slipway.client.log_decoder import KubeletDecoder
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import Workload
+from slipway.output.lines import Bars, show_bars
 from slipway.output.watcher import Outcome, Tails, Watcher
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
@@ -19,7 +24,18 @@ _FIRST_STATUS_SECONDS = 10
 class WorkloadFollower:
     """Watches one workload on a cluster, and tells a watcher of its pods' lines and of each new status."""
 
-    def __init__(self, client: Client, workload: Workload, watcher: Watcher, *, until_ready: bool) -> None:
+    def __init__(
+        self,
+        client: Client,
+        workload: Workload,
+        watcher: Watcher,
+        *,
+        until_ready: bool,
+        query: LogQuery = EVERY_LINE,
+        decoders: Mapping[ContainerKey, KubeletDecoder] | None = None,
+    ) -> None:
+        """`query` names its replica in full. `decoders` holds the place in logs that were read in part."""
+        self._query = query
         self._workload = workload
         self._until_ready = until_ready
         self._watcher = watcher
@@ -27,7 +43,9 @@ class WorkloadFollower:
         self._done = asyncio.Event()
         self._abandoned = ""
         self._last_message = ""
-        self._logs = PodLogFollower(client, workload, self._on_line, watcher.note)
+        self._logs = PodLogFollower(
+            client, workload, self._on_output, watcher.note, select=self._select, decoders=decoders
+        )
         self._informer = Informer(
             client,
             KINDS[workload.kind].resource,
@@ -84,9 +102,15 @@ class WorkloadFollower:
             self._last_message = summary.message
             self._watcher.note(f"{new.kind} {new.metadata.name}: {summary.message}")
 
-    def _on_line(self, source: LogSource, text: str) -> None:
-        self._tails.add(source, text)
-        self._watcher.line(str(source), text)
+    def _select(self, sources: dict[ContainerKey, LogSource]) -> list[ContainerKey]:
+        return [key for key, source in sources.items() if self._query.wants(source.pod, key.attempt)]
+
+    def _on_output(self, source: LogSource, output: LogLine | Bars) -> None:
+        if isinstance(output, Bars):
+            show_bars(self._watcher, str(source), output)
+        else:
+            self._tails.add(source, output.text)
+            self._watcher.line(str(source), self._query.text_of(output))
 
 
 def _is_serving(summary: Summary) -> bool:

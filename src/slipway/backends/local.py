@@ -10,8 +10,10 @@ from msgspec.structs import asdict
 
 from slipway.backends import local_life, pruning, recorded_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
+from slipway.backends.log_query import EVERY_LINE, LogQuery, ending_failure, latest_attempt, resolve
 from slipway.backends.names import Name, replica_order
 from slipway.backends.orders import Copied, CopyOrder, ExecOrder
+from slipway.backends.silence import Silence, local_silences, main_entrances
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.local.run_choices import RunChoices
@@ -19,6 +21,7 @@ from slipway.local.store import Run, Store, run_id
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
+from slipway.stacks.model import ReplicaStacks
 
 if TYPE_CHECKING:
     # Imported where they are used, so that no command waits for what only another needs.
@@ -106,7 +109,7 @@ class LocalBackend:
             if session.watcher is watcher and session.has(workload):
                 # The watcher that it was submitted with gets each line straight from the processes.
                 return await session.wait(workload)
-        await recorded_logs.read_logs(self._run_with_log(workload), watcher, follow=True)
+        await recorded_logs.read_logs(self._run_with_log(workload), watcher, LogQuery(follow=True))
         # Its status has changed meanwhile.
         runs = await asyncio.to_thread(self._store.runs, lambda message: None)
         return await self.outcome(dict(runs).get(self._run_of(workload), workload))
@@ -205,8 +208,28 @@ class LocalBackend:
             fatal_lines=await recorded_logs.last_lines(run, summary.fatal_failure),
         )
 
-    async def logs(self, workload: Workload, watcher: Watcher) -> None:
-        await recorded_logs.read_logs(self._run_with_log(workload), watcher, follow=False)
+    async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
+        run = self._run_with_log(workload)
+
+        async def replicas() -> list[str]:
+            others = [row.replica for row in run.log.bars()] + [each.pod for each in main_entrances(run)]
+            return [*await self.replica_names(workload), *others]
+
+        summary = self.summary(workload)
+        query = await resolve(query, workload, summary, replicas)
+        await recorded_logs.read_logs(run, watcher, query, ending_failure(summary))
+
+    async def silences(self, workload: Workload) -> list[Silence]:
+        return await asyncio.to_thread(local_silences, self._run_of(workload), latest_attempt(workload))
+
+    async def stacks(
+        self, workload: Workload, replica: str = "", *, image: str = "", sudo: bool = False
+    ) -> list[ReplicaStacks]:
+        from slipway.backends.local_stacks import local_stacks
+
+        if image:
+            raise UserError("--image is for a job on a cluster")
+        return await asyncio.to_thread(local_stacks, self._run_of(workload), replica, sudo=sudo)
 
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
         await recorded_logs.tail_logs(self._run_of(workload), replica, viewer)

@@ -1,24 +1,25 @@
 """Reads and follows the logs of all of a workload's pods on a cluster."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
+from slipway.attribution.model import LogLine
 from slipway.backends.base import LogViewer
 from slipway.backends.pods import list_pods, own_pods_in_order, pod_selector
 from slipway.client.client import STREAM, ApiError, Client, path_of
 from slipway.client.informer import Informer
-from slipway.client.logs import follow_log, has_run, may_write, read_log, source_of, split_timestamp
+from slipway.client.log_decoder import KubeletDecoder
+from slipway.client.logs import TailReader, follow_log, has_run, may_write, source_of
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, Pod, Workload
-from slipway.output.watcher import Watcher
+from slipway.output.lines import Bars, show_bars
 
 # No answer, or no right. These hold for every pod, so there is no use in trying the next one.
-_FATAL_STATUSES = (0, 401, 403)
+FATAL_STATUSES = (0, 401, 403)
 _FEWEST_TAIL_LINES = 50
 _POD_LIST_SECONDS = 10
 # Replicas that outlive the job may never stop writing.
@@ -30,12 +31,7 @@ class ContainerKey(NamedTuple):
 
     pod_uid: str
     container: str
-
-
-class _TimedLine(NamedTuple):
-    timestamp: str
-    source: str
-    text: str
+    attempt: int
 
 
 class PodLogFollower:
@@ -48,22 +44,22 @@ class PodLogFollower:
         self,
         client: Client,
         workload: Workload,
-        on_line: Callable[[LogSource, str], None],
+        on_output: Callable[[LogSource, LogLine | Bars], None],
         on_error: Callable[[str], None],
         *,
         select: Callable[[dict[ContainerKey, LogSource]], Iterable[ContainerKey]] = list,
-        shown_until: Mapping[ContainerKey, str] | None = None,
+        decoders: Mapping[ContainerKey, KubeletDecoder] | None = None,
     ) -> None:
         """`select` chooses which of the logs that exist are to be followed; by default, all.
 
-        `shown_until` holds, for a log whose start the caller has shown, the timestamp of its last line.
+        `decoders` holds the place in each log whose start the caller has already read.
         """
         self._client = client
         self._workload = workload
-        self._on_line = on_line
+        self._on_output = on_output
         self._on_error = on_error
         self._select = select
-        self._shown_until = shown_until or {}
+        self._decoders = dict(decoders or {})
         self._namespace = workload.metadata.namespace
         self._pods_changed = asyncio.Event()
         self._pods = Informer(
@@ -95,7 +91,7 @@ class PodLogFollower:
         self._start_new_streams()
         # The log of a container that has ended has an end too, so it is read whole, however long it is.
         running = {
-            ContainerKey(pod.metadata.uid, container.name)
+            ContainerKey(pod.metadata.uid, container.name, pod.attempt)
             for pod in self._pods.objects.values()
             for container in pod.containers
             if container.state.running
@@ -122,10 +118,10 @@ class PodLogFollower:
             self._client,
             self._namespace,
             source,
-            partial(self._on_line, source),
+            partial(self._on_output, source),
             more_to_come,
             self._on_error,
-            after=self._shown_until.get(key, ""),
+            self._decoders.pop(key, KubeletDecoder()),
         )
 
 
@@ -157,7 +153,7 @@ class _ViewerSelection:
 
 def _sources(pods: Iterable[Pod], replica: str = "") -> dict[ContainerKey, LogSource]:
     return {
-        ContainerKey(pod.metadata.uid, container.name): source_of(pod, container)
+        ContainerKey(pod.metadata.uid, container.name, pod.attempt): source_of(pod, container)
         for pod in pods
         for container in pod.containers
         if has_run(container) and replica in ("", pod.metadata.name)
@@ -169,18 +165,6 @@ async def list_sources(
 ) -> dict[ContainerKey, LogSource]:
     """Return the containers that have a log, in the order of their pods."""
     return _sources(await list_pods(client, workload), replica)
-
-
-async def read_logs(client: Client, namespace: str, sources: Iterable[LogSource], watcher: Watcher) -> None:
-    """Give the watcher each log as it is now, one after another."""
-    for source in sources:
-        try:
-            async for line in read_log(client, namespace, source):
-                watcher.line(str(source), line)
-        except ApiError as error:
-            if error.status in _FATAL_STATUSES:
-                raise
-            watcher.note(f"cannot read the log of {source}: {error}")
 
 
 async def log_file(client: Client, workload: Workload, replica: str) -> AsyncIterator[bytes]:
@@ -195,7 +179,7 @@ async def log_file(client: Client, workload: Workload, replica: str) -> AsyncIte
                 async for chunk in log.content.iter_any():
                     yield chunk
         except ApiError as error:
-            if error.status in _FATAL_STATUSES:
+            if error.status in FATAL_STATUSES:
                 raise
             yield f"==> cannot read the log of {source}: {error} <==\n".encode()
 
@@ -205,48 +189,58 @@ async def tail_logs(client: Client, workload: Workload, replica: str, viewer: Lo
     # A list raises if the user lacks the right. The follower's watch would only try again.
     sources = await list_sources(client, workload, replica)
     first_sources = dict(islice(sources.items(), viewer.max_logs))
-    shown_until = await _show_tails(client, workload.metadata.namespace, first_sources, viewer)
+    decoders = await _show_tails(client, workload.metadata.namespace, first_sources, viewer)
     selection = _ViewerSelection(replica, viewer)
     selection.choose(sources)
     viewer.caught_up()
     follower = PodLogFollower(
         client,
         workload,
-        lambda source, text: viewer.line(str(source), text),
+        partial(_show, viewer),
         viewer.note,
         select=selection.choose,
-        shown_until=shown_until,
+        decoders=decoders,
     )
     await follower.run()
 
 
+def _show(viewer: LogViewer, source: LogSource, output: LogLine | Bars) -> None:
+    if isinstance(output, Bars):
+        show_bars(viewer, str(source), output)
+    else:
+        viewer.line(str(source), output.text)
+
+
 async def _show_tails(
     client: Client, namespace: str, sources: Mapping[ContainerKey, LogSource], viewer: LogViewer
-) -> dict[ContainerKey, str]:
-    """Return the timestamp of the last line that was shown of each log."""
+) -> dict[ContainerKey, KubeletDecoder]:
+    """Return the place that was reached in each log."""
     count = max(viewer.max_lines // max(len(sources), 1), _FEWEST_TAIL_LINES)
     tails = await asyncio.gather(
-        *(_read_tail(client, namespace, source, count, viewer.shorten) for source in sources.values())
+        *(_read_tail(client, namespace, source, count) for source in sources.values())
     )
-    if any(len(tail) == count for tail in tails):
+    if any(len(tail.lines) == count for tail in tails):
         viewer.note_earlier_lines(count, of_each_log=True)
-    for line in sorted(chain(*tails), key=lambda line: line.timestamp):
-        viewer.line(line.source, line.text)
-    return {key: tail[-1].timestamp for key, tail in zip(sources, tails, strict=True) if tail}
+    logs = (_in_order(source, tail) for source, tail in zip(sources.values(), tails, strict=True))
+    for _, source, text in sorted(chain(*logs), key=lambda line: line[0]):
+        viewer.line(source, text)
+    return {key: tail.decoder for key, tail in zip(sources, tails, strict=True)}
 
 
-async def _read_tail(
-    client: Client, namespace: str, source: LogSource, count: int, shorten: Callable[[str], str]
-) -> deque[_TimedLine]:
-    lines = deque[_TimedLine](maxlen=count)
+def _in_order(source: LogSource, tail: TailReader) -> Iterator[tuple[str, str, str]]:
+    """Yield each line's timestamp, source and text. No timestamp is earlier than the one before it."""
     newest = ""
+    for line in tail.final_lines:
+        newest = max(newest, line.stamp)
+        yield newest, str(source), line.text
+
+
+async def _read_tail(client: Client, namespace: str, source: LogSource, count: int) -> TailReader:
+    tail = TailReader(count)
     try:
-        async for line in read_log(client, namespace, source, tailLines=count, timestamps="true"):
-            timestamp, text = split_timestamp(line)
-            newest = max(newest, timestamp)
-            lines.append(_TimedLine(newest, str(source), shorten(text)))
+        await tail.read(client, namespace, source)
     except ApiError as error:
         # Otherwise the follower will try again, and say what is wrong with this one log.
-        if error.status in _FATAL_STATUSES:
+        if error.status in FATAL_STATUSES:
             raise
-    return lines
+    return tail

@@ -9,6 +9,7 @@ from typing import Any
 from slipway import __version__
 from slipway.cli.install_arguments import add_installation_commands
 from slipway.cli.life_arguments import add_life_commands
+from slipway.cli.log_arguments import add_log_flags, add_stacks_flags
 from slipway.cli.run_arguments import FILES_HELP, CommandParser, add_request_arguments, add_run_arguments
 
 # Flags of Kubeflow's operator. They are accepted so that its Deployment's arguments can stay as they are.
@@ -93,9 +94,13 @@ def _add_reading_commands(command: Callable[..., argparse.ArgumentParser]) -> No
     logs = command("logs", "logs:logs", "print the logs of every replica", results="")
     logs.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    add_log_flags(logs)
     why = command("why", "why:why", "say why something waits or has failed")
     why.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
-    for parser in (listing, logs, why):
+    stacks = command("stacks", "stacks:stacks", "print the Python stack of every rank, to explain a hang")
+    stacks.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
+    add_stacks_flags(stacks)
+    for parser in (listing, logs, why, stacks):
         parser.add_argument("--local", action="store_true", help="read this folder's runs, not the cluster")
 
 

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from slipway.cli.bar_area import BarArea, erase_bars
 from slipway.cli.escapes import RESET, output_line, printable_json
 from slipway.cli.escapes import printable as printable
 from slipway.errors import Finding
@@ -60,6 +61,7 @@ def guard_error_output() -> None:
 
 
 def note(text: str) -> None:
+    erase_bars()
     with suppress(OSError):
         print(paint(f"slipway: {text}", DIM, sys.stderr), file=sys.stderr, flush=True)
 
@@ -88,7 +90,10 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 class Console:
-    """Prints replicas' lines, each behind its replica's name and in its colour."""
+    """Prints replicas' lines, each behind its replica's name and in its colour.
+
+    On a terminal, their progress bars move below the lines. A pipe gets only the last state of each.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         # Called when the stream can no longer be written to. If it is None, the error is raised instead.
@@ -96,12 +101,19 @@ class Console:
         self._stream = stream
         self._closed = False
         self._prefixes: dict[str, str] = {}
+        self._bar_area = BarArea(stream, self._labelled)
 
     def line(self, source: str, text: str) -> None:
+        self._print(self._labelled(source, text))
+
+    def bars(self, source: str, rows: tuple[str, ...]) -> None:
+        self._bar_area.show(source, rows)
+
+    def _labelled(self, source: str, text: str) -> str:
         if source not in self._prefixes:
             colour = _REPLICA_COLOURS[len(self._prefixes) % len(_REPLICA_COLOURS)]
             self._prefixes[source] = paint(f"[{source}]", colour, self._stream)
-        self._print(f"{self._prefixes[source]} {replica_line(text)}")
+        return f"{self._prefixes[source]} {replica_line(text)}"
 
     def ready(self, name: str, url: str) -> None:
         self._print(paint(f"Ready: {name} {url}", GREEN, self._stream))
@@ -116,6 +128,7 @@ class Console:
     def _print(self, text: str) -> None:
         try:
             if not self._closed:
+                self._bar_area.erase()
                 print(text, file=self._stream, flush=True)
         except OSError:
             if self.on_closed is None:

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from dataclasses import dataclass
 
+from slipway.backends.log_query import LogQuery
 from slipway.backends.names import Name
 from slipway.cli.backend import open_backend
 from slipway.cli.console import Console
@@ -12,11 +13,15 @@ from slipway.cli.options import CommandOptions
 
 @dataclass(frozen=True)
 class LogsOptions(CommandOptions):
-    """The arguments of `slipway logs`: whose logs to print, and whether to wait for more."""
+    """The arguments of `slipway logs`: which lines to print, and whether to wait for more."""
 
     name: str
     follow: bool
     local: bool
+    replica: str
+    attempt: int | None
+    tail: int | None
+    timestamps: bool
 
 
 def logs(options: LogsOptions) -> int:
@@ -28,7 +33,5 @@ async def _print_logs(name: Name, options: LogsOptions) -> None:
     console = Console(sys.stdout)
     async with open_backend(options, local=options.local) as backend:
         workload = await backend.find(name)
-        if options.follow:
-            await backend.follow(workload, console, until_ready=False)
-        else:
-            await backend.logs(workload, console)
+        query = LogQuery(options.replica, options.attempt, options.tail, options.timestamps, options.follow)
+        await backend.logs(workload, console, query)

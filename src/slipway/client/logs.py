@@ -1,18 +1,17 @@
 """Reads and follows the log of one container."""
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import suppress
-from datetime import datetime
+from contextlib import aclosing
 
 from slipway.attribution.model import LogLine
 from slipway.client.client import STREAM, ApiError, Client, path_of
+from slipway.client.log_decoder import KubeletDecoder, timed
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, ContainerStatus, Pod
-from slipway.output.lines import OutputDecoder, lines_of
-from slipway.output.screen import Screen, StampedLine
+from slipway.output.lines import Bars, decode_output
+from slipway.output.screen import StampedLine
 
 _FIRST_PAUSE = 0.3
 _LONGEST_PAUSE = 2.0
@@ -23,8 +22,6 @@ _SMALLEST_PIECE = 4096
 _MAX_TAIL_READS = 4
 _MAX_TAIL_GROWTH = 16
 _MAX_TAIL_BYTES = 2 * 2**20
-_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)) ")
-_LONGEST_TIMESTAMP = 36
 
 
 def has_run(container: ContainerStatus) -> bool:
@@ -37,63 +34,78 @@ def source_of(pod: Pod, container: ContainerStatus) -> LogSource:
     return LogSource(pod.metadata.name, container.name, ambiguous)
 
 
-async def read_log(
-    client: Client, namespace: str, source: LogSource, **params: str | int
-) -> AsyncIterator[str]:
-    path = path_of(POD, namespace, source.pod, "log")
-    params = {"container": source.container, **params}
-    async with client.open("GET", path, params=params, limits=STREAM) as response:
-        async for line in lines_of(response.content.iter_any()):
-            yield line
-
-
-class _KubeletDecoder(OutputDecoder):
-    """Decodes a log in which the kubelet has put a timestamp after each newline."""
-
-    def __init__(self, screen: Screen) -> None:
-        super().__init__(screen)
-        self.newlines = 0
-        self._stamp = ""
-        # The start of a line, while it is too short to tell its timestamp. None in the rest of a line.
-        self._head: str | None = ""
-
-    def _write_text(self, text: str) -> list[StampedLine]:
-        *whole, rest = text.split("\n")
-        self.newlines += len(whole)
-        lines = []
-        for piece in whole:
-            lines += self.screen.write(self._without_stamp(f"{piece}\n"), self._stamp)
-            self._head = ""
-        return lines + self.screen.write(self._without_stamp(rest), self._stamp)
-
-    def _without_stamp(self, piece: str) -> str:
-        if self._head is None:
-            return piece
-        text = self._head + piece
-        self._head = None
-        if timestamp := _TIMESTAMP.match(text):
-            self._stamp = timestamp[1]
-            return text[timestamp.end() :]
-        if len(text) < _LONGEST_TIMESTAMP and not text.endswith("\n"):
-            self._head = text
-            return ""
-        return text
-
-
-def timed(line: StampedLine) -> LogLine:
-    with suppress(ValueError):
-        return LogLine(datetime.fromisoformat(line.stamp), line.text)
-    return LogLine(None, line.text)
-
-
 async def _chunks(
     client: Client, namespace: str, source: LogSource, **params: str | int
 ) -> AsyncGenerator[bytes, None]:
     path = path_of(POD, namespace, source.pod, "log")
-    params = {"container": source.container, "timestamps": "true", **params}
+    params = {"container": source.container, **params, "timestamps": "true"}
     async with client.open("GET", path, params=params, limits=STREAM) as response:
         async for chunk in response.content.iter_chunked(2**16):
             yield chunk
+            # Decoding a large log must not hold up the caller's other work, or its deadline.
+            await asyncio.sleep(0)
+
+
+async def read_timed_log(
+    client: Client, namespace: str, source: LogSource, **params: str | int
+) -> AsyncIterator[LogLine]:
+    """Yield the lines that a terminal would be left with."""
+    decoder = KubeletDecoder()
+    async for chunk in _chunks(client, namespace, source, **params):
+        for line in decoder.write(chunk):
+            yield timed(line)
+    for line in decoder.close():
+        yield timed(line)
+
+
+async def read_log(
+    client: Client, namespace: str, source: LogSource, **params: str | int
+) -> AsyncIterator[str]:
+    async for line in read_timed_log(client, namespace, source, **params):
+        yield line.text
+
+
+class TailReader:
+    """Reads the last lines of a log, in bounded memory. Its decoder can then follow the log from there."""
+
+    def __init__(self, count: int, longest_line: int = LONGEST_TAIL_LINE) -> None:
+        self.final_lines = deque[StampedLine](maxlen=count)
+        self.decoder = KubeletDecoder(longest_line)
+        self._count = count
+        self._longest_line = longest_line
+
+    @property
+    def lines(self) -> list[LogLine]:
+        """The newest lines read so far, with any bars that are still being drawn."""
+        rows = [*self.final_lines, *self.decoder.screen.open_rows]
+        return [timed(row) for row in rows[max(len(rows) - self._count, 0) :]]
+
+    async def read(
+        self, client: Client, namespace: str, source: LogSource, *, previous: bool = False
+    ) -> None:
+        # Even for no lines, the last record is needed to know where the log ends.
+        records = max(self._count, 1)
+        reader = self
+        for _ in range(_MAX_TAIL_READS):
+            size = 0
+            chunks = _chunks(client, namespace, source, tailLines=records, previous=str(previous).lower())
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    size += len(chunk)
+                    reader.final_lines += reader.decoder.write(chunk)
+            self.final_lines = reader.final_lines
+            self.decoder = reader.decoder
+            if size and not self.decoder.newest_stamp:
+                # The kubelet says that a log has gone with status 200, and in place of the log.
+                self.final_lines.clear()
+                raise ApiError(404, " ".join(line.text for line in self.decoder.close()) or "it has gone")
+            is_whole_log = self.decoder.newlines + size // _SMALLEST_PIECE + 1 < records
+            growth = min(_MAX_TAIL_GROWTH, _MAX_TAIL_BYTES // max(size, 1))
+            if len(self.lines) == self._count or is_whole_log or growth < 2 or not size:
+                return
+            records *= growth
+            # The next read starts further back, so until its end it has only older lines than this one.
+            reader = TailReader(self._count, self._longest_line)
 
 
 async def read_tail(
@@ -104,49 +116,24 @@ async def read_tail(
     lines: int,
     previous: bool,
     into: deque[LogLine] | None = None,
-    longest_line: int = LONGEST_TAIL_LINE,
 ) -> list[LogLine]:
     """Return the last lines as a terminal would show them, oldest first. Raise ApiError if it cannot.
 
     If the call is cancelled or fails, `into` holds the newest lines that had been read.
     """
     tail = deque[LogLine]() if into is None else into
-    records = lines
-    for _ in range(_MAX_TAIL_READS):
-        decoder = _KubeletDecoder(Screen(longest_line))
-        newest = deque[StampedLine](maxlen=lines)
-        size = 0
-        is_complete = False
-        chunks = _chunks(client, namespace, source, tailLines=records, previous=str(previous).lower())
-        try:
-            async for chunk in chunks:
-                size += len(chunk)
-                newest += decoder.write(chunk)
-                # Decoding a large log must not hold up the caller's other work, or its deadline.
-                await asyncio.sleep(0)
-            is_complete = True
-        finally:
-            # A later read starts further back, so until its end it has only older lines than the first.
-            if is_complete or records == lines:
-                newest += decoder.close()
-                tail.clear()
-                tail.extend(map(timed, newest))
-            await chunks.aclose()
-        is_whole_log = decoder.newlines + size // _SMALLEST_PIECE + 1 < records
-        growth = min(_MAX_TAIL_GROWTH, _MAX_TAIL_BYTES // max(size, 1))
-        if len(newest) == lines or is_whole_log or growth < 2:
-            break
-        records *= growth
+    reader = TailReader(lines)
+    try:
+        await reader.read(client, namespace, source, previous=previous)
+    finally:
+        tail.clear()
+        tail.extend(reader.lines)
+    if lines > 1 and tail and reader.decoder.last_length > _SMALLEST_PIECE:
+        # A line in several records has the time of its first, and a bar may have begun hours ago.
+        last_record = await read_tail(client, namespace, source, lines=1, previous=previous)
+        if last_record:
+            tail[-1] = tail[-1]._replace(time=last_record[0].time)
     return list(tail)
-
-
-def split_timestamp(line: str) -> tuple[str, str]:
-    """Return the kubelet's timestamp and the text. Text after a carriage return has no timestamp."""
-    first_word, _, text = line.partition(" ")
-    # As in 2030-01-01T00:00:00.000000000Z.
-    if len(first_word) >= 30 and first_word[10] == "T" and first_word[:4].isdecimal():
-        return first_word, text
-    return "", line
 
 
 def may_write(pod: Pod | None, uid: str, container: str) -> bool:
@@ -161,28 +148,32 @@ async def follow_log(
     client: Client,
     namespace: str,
     source: LogSource,
-    emit: Callable[[str], None],
+    emit: Callable[[LogLine | Bars], None],
     more_to_come: Callable[[], bool],
     on_error: Callable[[str], None],
-    after: str = "",
+    decoder: KubeletDecoder,
 ) -> None:
-    """Emit each line whose timestamp is later than `after` once, across restarts and dropped connections.
+    """Emit each line that `decoder` has not yet seen once, across restarts and dropped connections.
 
     When `more_to_come` says no, the log is read one last time.
     """
-    newest = after
+
+    def finish_bars() -> None:
+        if decoder.bars.rows:
+            for line in decoder.clear():
+                emit(timed(line))
+            emit(Bars())
+
     pause = _FIRST_PAUSE
+    if decoder.bars.rows:
+        emit(decoder.bars)
     while True:
         last_round = not more_to_come()
-        seen = newest
-        since = {"sinceTime": seen} if seen else {}
         try:
-            async for line in read_log(client, namespace, source, follow="true", timestamps="true", **since):
-                timestamp, text = split_timestamp(line)
-                newest = max(newest, timestamp)
-                # `sinceTime` counts whole seconds, so the server sends some lines again.
-                if newest > seen:
-                    emit(text)
+            chunks = _chunks(client, namespace, source, follow="true", **decoder.resume())
+            async for output in decode_output(chunks, decoder):
+                emit(output if isinstance(output, Bars) else timed(output))
+            finish_bars()
             pause = _FIRST_PAUSE
         except ApiError as error:
             is_first_error = pause == _FIRST_PAUSE
@@ -191,6 +182,10 @@ async def follow_log(
                 on_error(f"cannot read the log of {source}: {error}")
             last_round = last_round or error.status in (401, 403)
             pause = min(pause * 2, _LONGEST_PAUSE)
+        except asyncio.CancelledError:
+            finish_bars()
+            raise
         if last_round:
+            finish_bars()
             return
         await asyncio.sleep(pause)

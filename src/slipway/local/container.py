@@ -19,6 +19,7 @@ from slipway.kube.objects import (
 )
 from slipway.local.probes import Prober
 from slipway.local.sandbox import Execution
+from slipway.output.lines import Bars
 
 _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 60
@@ -38,7 +39,7 @@ class Container:
         start: Callable[[], Awaitable[Execution]],
         prober: Prober,
         grace: float,
-        emit: Callable[[str], None],
+        emit: Callable[[str | Bars], None],
         changed: Callable[[], None],
     ) -> None:
         self.status = ContainerStatus(spec["name"], state=ContainerState(waiting=Waiting("PodInitializing")))
@@ -115,9 +116,10 @@ class Container:
             reason = KILLED_BY_PROBE
         return Terminated(code, reason, datetime.now(UTC), message, started_at)
 
-    def _line(self, text: str) -> None:
-        self._last_lines.append(text[-_MESSAGE_LENGTH:])
-        self._emit(text)
+    def _line(self, output: str | Bars) -> None:
+        if isinstance(output, str):
+            self._last_lines.append(output[-_MESSAGE_LENGTH:])
+        self._emit(output)
 
     async def _probe(self, execution: Execution) -> None:
         startup = self._spec.get("startupProbe")

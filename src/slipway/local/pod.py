@@ -14,6 +14,7 @@ from slipway.kube.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, 
 from slipway.local.container import Container
 from slipway.local.probes import Prober
 from slipway.local.sandbox import Sandbox
+from slipway.output.lines import Bars
 
 # Kubernetes waits 30 s, which is too long for someone who has just pressed Ctrl-C.
 DEFAULT_GRACE = 10
@@ -29,7 +30,7 @@ class LocalPod:
         self,
         manifest: Json,
         sandbox: Sandbox,
-        emit: Callable[[LogSource, str], None],
+        emit: Callable[[LogSource, str | Bars], None],
         changed: Callable[[], None],
     ) -> None:
         self._metadata = msgspec.convert(manifest["metadata"], ChildMetadata)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from slipway.output.lines import lines_of
+from slipway.output.lines import Bars, output_of
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 
@@ -58,11 +58,11 @@ class Process:
         """The ID of the process from which the command and all that it starts descend."""
         return self._keeper.pid
 
-    async def wait(self, emit: Callable[[str], None]) -> int:
+    async def wait(self, emit: Callable[[str | Bars], None]) -> int:
         """Pass on every line of output, then return the exit code."""
         try:
-            async for line in lines_of(self._chunks()):
-                emit(line)
+            async for output in output_of(self._chunks()):
+                emit(output)
             code = self._keeper.returncode or await self._keeper.wait()
         finally:
             self.kill()

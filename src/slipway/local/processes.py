@@ -21,6 +21,7 @@ from slipway.local.process import Launch, Process
 from slipway.local.resolved import resolve
 from slipway.local.sandbox import Execution, Exit, Sandbox, Site
 from slipway.local.variables import Rewriter, environment_of, expand
+from slipway.output.lines import Bars
 from slipway.planning.hints import IN_PLACE_VARIABLE, idle_note
 from slipway.planning.settings import PROCESSES
 
@@ -58,7 +59,7 @@ class _ProcessExecution:
     process: Process
     entrance: AbstractContextManager[None]
 
-    async def wait(self, emit: Callable[[str], None]) -> Exit:
+    async def wait(self, emit: Callable[[str | Bars], None]) -> Exit:
         with self.entrance:
             return Exit(await self.process.wait(emit))
 

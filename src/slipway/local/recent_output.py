@@ -9,6 +9,7 @@ from slipway.attribution.model import LogLine
 from slipway.kube.logs import LAST_LINES, LogSource
 from slipway.kube.objects import Pod
 from slipway.output.capture import Logs
+from slipway.output.screen import shortened
 from slipway.planning.evidence import LINES_PER_LOG, LogRequest
 
 _LONGEST_LINE = 2000
@@ -20,10 +21,18 @@ class RecentOutput:
     def __init__(self) -> None:
         # By pod, and then by container.
         self._lines = defaultdict[str, dict[str, deque[LogLine]]](dict)
+        self._bars = defaultdict[str, dict[str, list[LogLine]]](dict)
+
+    def draw(self, source: LogSource, rows: Sequence[str]) -> None:
+        """Keep a container's unfinished progress bars, so that one that is drawing does not look silent."""
+        now = datetime.now(UTC)
+        self._bars[source.pod][source.container] = [
+            LogLine(now, shortened(row, _LONGEST_LINE)) for row in rows
+        ]
 
     def add(self, source: LogSource, text: str) -> None:
         lines = self._lines[source.pod].setdefault(source.container, deque(maxlen=LINES_PER_LOG))
-        lines.append(LogLine(datetime.now(UTC), text[:_LONGEST_LINE]))
+        lines.append(LogLine(datetime.now(UTC), shortened(text, _LONGEST_LINE)))
 
     def forget(self, pod: str) -> None:
         """Call this before a new pod of that name starts."""
@@ -42,7 +51,8 @@ class RecentOutput:
 
     def _of_one_run(self, request: LogRequest, pod: Pod | None) -> list[LogLine]:
         began, ended = _span(request, pod)
-        lines = self._lines[request.pod].get(request.container, ())
+        bars = self._bars[request.pod].get(request.container, ())
+        lines = [*self._lines[request.pod].get(request.container, ()), *bars]
         return [line for line in lines if line.time and began <= line.time <= ended]
 
 

@@ -1,11 +1,14 @@
 """The files of one local run: writes its record and its log, and reads the log."""
 
+import asyncio
 import fcntl
 import io
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -13,8 +16,15 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from slipway.kube.objects import Workload
+from slipway.output.screen import LONGEST_LINE, shortened
 
 _BLOCK = 256 * 1024
+_BARS_FILE = "bars.json"
+_SAVE_BARS_SECONDS = 0.2
+# No line that was recorded is longer, in UTF-8. A longer one is damage, and is passed over.
+_LONGEST_RECORD = 5 * LONGEST_LINE
+_LONGEST_BAR = 2_000
+_LARGEST_BARS_FILE = 16 * 2**20
 
 
 def open_file(path: Path) -> BinaryIO:
@@ -32,6 +42,15 @@ class RecordedLine(NamedTuple):
     # POD, or POD/CONTAINER if the pod has several containers.
     source: str
     text: str
+    # The first release recorded neither this nor the time.
+    attempt: int | None = None
+    stamp: str = ""
+
+    @property
+    def time(self) -> datetime | None:
+        with suppress(ValueError):
+            return datetime.fromisoformat(self.stamp).astimezone(UTC)
+        return None
 
     @property
     def replica(self) -> str:
@@ -71,10 +90,25 @@ class RunLog:
         """Yield each whole line from `offset` on."""
         with self._open_log() as output:
             output.seek(offset)
-            for line in output:
-                if line.endswith(b"\n"):
-                    offset += len(line)
+            is_too_long = False
+            while line := output.readline(_LONGEST_RECORD):
+                offset += len(line)
+                is_whole = line.endswith(b"\n")
+                if is_whole and not is_too_long:
                     yield _parse(line[:-1], offset)
+                if not is_whole and len(line) < _LONGEST_RECORD:
+                    # It is still being written.
+                    return
+                is_too_long = not is_whole
+
+    def bars(self) -> list[RecordedLine]:
+        """Return the rows that containers are still drawing, or were when the run was killed."""
+        try:
+            with open_file(self.folder / _BARS_FILE) as file:
+                rows = msgspec.json.decode(file.read(_LARGEST_BARS_FILE), type=dict[str, list[RecordedLine]])
+        except (OSError, ValueError):
+            return []
+        return [row for source_rows in rows.values() for row in source_rows]
 
     def last_lines(self, count: int, sources: Collection[str]) -> list[RecordedLine]:
         """Return the last `count` lines that these sources wrote, oldest first."""
@@ -97,14 +131,23 @@ class RunLog:
                 end = start + len(whole)
                 # Unless the block starts the file, its first line may have begun in the block before.
                 rest = lines.pop(0) + b"\n" if start and lines else b""
+                if len(rest) > _LONGEST_RECORD:
+                    rest = b""
                 for line in reversed(lines):
                     yield _parse(line, end)
                     end -= len(line) + 1
 
 
 def _parse(line: bytes, end: int) -> RecordedLine:
-    source, _, text = line.decode(errors="replace").partition("\t")
-    return RecordedLine(end, source, text)
+    """Read SOURCE ATTEMPT TIME, or SOURCE alone, and then a tab and the text."""
+    label, _, text = line.decode(errors="replace").partition("\t")
+    source, _, rest = label.partition(" ")
+    attempt, _, stamp = rest.partition(" ")
+    return RecordedLine(end, source, text, int(attempt[:9]) if attempt.isdecimal() else None, stamp)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 class Recording:
@@ -116,20 +159,51 @@ class Recording:
         self._output = os.open(folder / "output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         fcntl.flock(self._output, fcntl.LOCK_EX)
         self.error: OSError | None = None
+        self._bars: dict[str, list[RecordedLine]] = {}
+        self._sources_with_saved_bars: set[str] = set()
+        self._next_save: asyncio.TimerHandle | None = None
 
     def save(self, workload: Workload) -> None:
-        draft = self._folder / "workload.json.new"
+        self._replace("workload.json", msgspec.json.format(msgspec.json.encode(workload)))
+
+    def line(self, source: str, attempt: int, text: str) -> None:
         try:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(workload)))
-            draft.replace(self._folder / "workload.json")
+            os.write(self._output, f"{source} {attempt} {_now()}\t{text}\n".encode())
         except OSError as error:
             self.error = error
 
-    def line(self, source: str, text: str) -> None:
-        try:
-            os.write(self._output, f"{source}\t{text}\n".encode())
-        except OSError as error:
-            self.error = error
+    def bars(self, source: str, attempt: int, rows: Sequence[str]) -> None:
+        """Keep what a container is drawing in a file that is overwritten, for other commands to show."""
+        self._bars[source] = [
+            RecordedLine(0, source, shortened(row, _LONGEST_BAR), attempt, _now()) for row in rows
+        ]
+        if not rows and source in self._sources_with_saved_bars:
+            # The bar is in the log now, and a reader must not find it twice.
+            self._save_bars()
+        elif rows and self._next_save is None:
+            self._next_save = asyncio.get_running_loop().call_later(_SAVE_BARS_SECONDS, self._save_bars)
 
     def close(self) -> None:
+        if self._next_save:
+            self._save_bars()
         os.close(self._output)
+
+    def _save_bars(self) -> None:
+        if self._next_save:
+            self._next_save.cancel()
+            self._next_save = None
+        self._bars = {source: rows for source, rows in self._bars.items() if rows}
+        self._sources_with_saved_bars = set(self._bars)
+        if self._bars:
+            self._replace(_BARS_FILE, msgspec.json.encode(self._bars))
+        else:
+            with suppress(OSError):
+                (self._folder / _BARS_FILE).unlink()
+
+    def _replace(self, name: str, data: bytes) -> None:
+        draft = self._folder / f"{name}.new"
+        try:
+            draft.write_bytes(data)
+            draft.replace(self._folder / name)
+        except OSError as error:
+            self.error = error

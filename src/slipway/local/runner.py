@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import DEPLOYMENT, POD, Json, Workload
+from slipway.kube.objects import ATTEMPT_LABEL, DEPLOYMENT, POD, Json, Workload
 from slipway.local import deployments
 from slipway.local.host import Host, PodContext
 from slipway.local.pod import LocalPod
@@ -18,6 +19,7 @@ from slipway.local.recent_output import RecentOutput
 from slipway.local.run_log import Recording
 from slipway.local.sandbox import Site
 from slipway.output.capture import Logs, capture_evidence
+from slipway.output.lines import Bars, show_bars
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.evidence import Evidence, LogRequest
 from slipway.planning.kind import Template
@@ -242,12 +244,18 @@ class Runner:
         sandbox = self._host.runtime.sandbox(PodContext(self._host, metadata, spec, gpus=gpus), site)
         for note in (*sandbox.notes, *gpus.notes):
             self._host.say_once(note, self._watcher)
-        pod = LocalPod(manifest, sandbox, self._emit, self.wake)
+        attempt = int(metadata.get("labels", {}).get(ATTEMPT_LABEL, 0))
+        pod = LocalPod(manifest, sandbox, partial(self._emit, attempt), self.wake)
         pod.task.add_done_callback(lambda _: self._host.gpus.take_back(gpus))
         return pod
 
-    def _emit(self, source: LogSource, text: str) -> None:
+    def _emit(self, attempt: int, source: LogSource, output: str | Bars) -> None:
         self._last_line_at[source.pod, source.container] = datetime.now(UTC)
-        self._output.add(source, text)
-        self._recording.line(str(source), text)
-        self._watcher.line(str(source), text)
+        if isinstance(output, Bars):
+            self._output.draw(source, output.rows)
+            self._recording.bars(str(source), attempt, output.rows)
+            show_bars(self._watcher, str(source), output)
+        else:
+            self._output.add(source, output)
+            self._recording.line(str(source), attempt, output)
+            self._watcher.line(str(source), output)

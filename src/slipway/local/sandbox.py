@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from slipway.kube.objects import Json, Workload
 from slipway.local.ports import LocalPeers
 from slipway.local.process import Launch
+from slipway.output.lines import Bars
 from slipway.planning.settings import Capabilities
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Exit(NamedTuple):
 class Execution(Protocol):
     """One run of one container."""
 
-    async def wait(self, emit: Callable[[str], None]) -> Exit:
+    async def wait(self, emit: Callable[[str | Bars], None]) -> Exit:
         """Pass on every line of output, then say how it ended."""
 
     def stop(self, grace: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from slipway.client.client import ApiError, Client, status_of
-from slipway.client.logs import read_log
+from slipway.client.logs import read_tail
 from slipway.kube.logs import LogSource
 from slipway.planning.observed import LogActivity
 
@@ -20,15 +20,12 @@ async def read_log_activity(client: Client, namespace: str, sources: Sequence[Lo
     try:
         for source in sources:
             async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
-                lines = [
-                    line async for line in read_log(client, namespace, source, tailLines=1, timestamps="true")
-                ]
-            if lines:
-                written_at = datetime.fromisoformat(lines[0].partition(" ")[0])
+                lines = await read_tail(client, namespace, source, lines=1, previous=False)
+            if lines and (written_at := lines[0].time):
                 newest = max(written_at, newest or written_at)
             if newest and now - newest < _JUST_NOW:
                 break
-    except (ApiError, TimeoutError, ValueError) as error:
+    except (ApiError, TimeoutError) as error:
         cause = str(error) or "timed out"
         if status_of(error) == 403:
             cause = "Slipway's role `logs` is not installed"

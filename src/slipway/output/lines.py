@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from time import monotonic
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from slipway.output.screen import Screen, StampedLine
+from slipway.output.screen import LONGEST_LINE, Screen, StampedLine
 
 # How long a bar that a newline has ended may still turn out to be the first of several nested ones.
 _SETTLE_SECONDS = 1.0
@@ -36,8 +36,9 @@ def show_bars(watcher: object, source: str, bars: Bars) -> None:
 class OutputDecoder:
     """Puts the bytes of one stream of output on a screen."""
 
-    def __init__(self, screen: Screen | None = None) -> None:
-        self.screen = screen or Screen()
+    def __init__(self, longest_line: int = LONGEST_LINE) -> None:
+        self.screen = Screen(longest_line)
+        self._longest_line = longest_line
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def write(self, chunk: bytes) -> list[StampedLine]:
@@ -45,7 +46,17 @@ class OutputDecoder:
         return self._write_text(self._decoder.decode(chunk))
 
     def close(self) -> list[StampedLine]:
-        return self._write_text(self._decoder.decode(b"", final=True)) + self.screen.close()
+        return self._write_text(self._decoder.decode(b"", final=True)) + self.clear()
+
+    def clear(self) -> list[StampedLine]:
+        """Return what is still on the screen as final, and go on with an empty one."""
+        lines = self.screen.close()
+        self.screen = Screen(self._longest_line)
+        return lines
+
+    @property
+    def bars(self) -> Bars:
+        return Bars(tuple(row.text for row in self.screen.open_rows))
 
     def _write_text(self, text: str) -> list[StampedLine]:
         return self.screen.write(text)
@@ -54,30 +65,30 @@ class OutputDecoder:
 async def decode_output(
     chunks: AsyncIterable[bytes], decoder: OutputDecoder
 ) -> AsyncIterator[StampedLine | Bars]:
-    """Yield each line once it is final, and the bars when they change. The caller closes the decoder."""
-    screen = decoder.screen
+    """Yield each line once it is final, and the bars after each chunk. The caller closes the decoder."""
     stream = aiter(chunks)
-    bars = Bars()
+    bars = decoder.bars
     settle_at = None
     reading = asyncio.ensure_future(anext(stream, None))
     try:
         while True:
             await asyncio.wait([reading], timeout=None if settle_at is None else settle_at - monotonic())
             if not reading.done():
-                lines = screen.settle()
+                lines = decoder.screen.settle()
             elif (chunk := reading.result()) is None:
                 return
             else:
                 lines = decoder.write(chunk)
                 reading = asyncio.ensure_future(anext(stream, None))
-            if not screen.can_settle:
+            if not decoder.screen.can_settle:
                 settle_at = None
             elif lines or settle_at is None:
                 settle_at = monotonic() + _SETTLE_SECONDS
             for line in lines:
                 yield line
-            if bars != (drawn := Bars(tuple(row.text for row in screen.open_rows))):
-                bars = drawn
+            # A bar that is drawn again as it was is still a sign of life.
+            if bars.rows or decoder.bars.rows:
+                bars = decoder.bars
                 yield bars
     finally:
         # Taking the error of a read that has already failed keeps asyncio from reporting it as lost.

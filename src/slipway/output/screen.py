@@ -76,6 +76,15 @@ class _Row:
         self.left_out = 0
 
 
+def shortened(text: str, longest: int) -> str:
+    """Leave out the middle of a line that is too long, and say how much that was."""
+    if len(text) <= longest:
+        return text
+    row = _Row()
+    row.append(text, longest)
+    return row.text
+
+
 class Screen:
     """The bottom of a terminal. It follows the cursor's moves, and leaves other escape sequences as text."""
 

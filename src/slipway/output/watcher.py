@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 from slipway.api.job_state import Failure
 from slipway.kube.logs import LAST_LINES, LogSource
 from slipway.kube.objects import Workload
+from slipway.output.screen import shortened
+
+_LONGEST_LINE = 2_000
 
 
 class Watcher(Protocol):
@@ -41,6 +44,7 @@ class Tails:
         self._lines: defaultdict[tuple[str, str], deque[str]] = defaultdict(lambda: deque(maxlen=LAST_LINES))
 
     def add(self, source: LogSource, text: str) -> None:
+        text = shortened(text, _LONGEST_LINE)
         self._lines[source.pod, source.container].append(text)
         self._lines[source.pod, ""].append(text)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slipway.stacks.model import ProcessStacks, ReplicaStacks, StackFrame
 
-# A process with a frame in one of these files is a launcher, unless one of its ranks was forked from it.
+# A process with a frame in one of these files is a launcher.
 _LAUNCHER_FILES = (
     "torch/distributed/launcher/api.py",
     "torch/distributed/run.py",
@@ -84,6 +84,10 @@ def _ranks(replica: ReplicaStacks) -> Iterator[tuple[ProcessStacks, Rank]]:
         for process in replica.processes
         if process.frames and not _is_in(_own_frames(process), _LOADER_FILE) and not _is_launcher(process)
     }
+    # A program that only waits for its children has left the work to them.
+    for parent in {process.parent for process in working.values()} & working.keys():
+        if _is_in(working[parent].frames[:1], "subprocess.py", "multiprocessing/popen_fork.py"):
+            del working[parent]
     # A rank's other children, such as a pool's workers or a metrics uploader, inherit its number.
     ranks = [process for process in working.values() if not _serves_a_rank(process, working)]
     numbers = [process.rank for process in ranks]
@@ -95,10 +99,7 @@ def _ranks(replica: ReplicaStacks) -> Iterator[tuple[ProcessStacks, Rank]]:
 
 def _serves_a_rank(process: ProcessStacks, working: dict[int, ProcessStacks]) -> bool:
     parent = working.get(process.parent)
-    if parent is None or parent.rank is None or parent.rank != process.rank:
-        return False
-    # A program that only waits for its children has left the work to them.
-    return not _is_in(parent.frames[:1], "subprocess.py", "multiprocessing/popen_fork.py")
+    return parent is not None and parent.rank is not None and parent.rank == process.rank
 
 
 def _is_launcher(process: ProcessStacks) -> bool:

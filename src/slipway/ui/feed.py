@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from itertools import islice
 
 from slipway.kube.objects import Json
 
@@ -9,6 +10,7 @@ from slipway.kube.objects import Json
 TAIL = 1_000
 LONGEST_LINE = 2_000
 _BATCH_CHARACTERS = 200_000
+_MAX_BARS = 64
 _BACKLOG = 3 * TAIL
 _GAP = "Lines came too fast to show, and some are left out here. Download has them."
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -33,6 +35,8 @@ class Feed:
         # A note has no source.
         self._lines: deque[tuple[str, str]] = deque(maxlen=_BACKLOG)
         self._overrun = False
+        self._bars: dict[str, tuple[str, ...]] = {}
+        self._bars_sent: list[tuple[str, str]] = []
         # Set once what the log already held is here.
         self.begun = False
 
@@ -40,6 +44,12 @@ class Feed:
         if len(self._lines) == _BACKLOG:
             self._overrun = True
         self._lines.append((source, shortened(text)))
+
+    def bars(self, source: str, rows: tuple[str, ...]) -> None:
+        if rows:
+            self._bars[source] = tuple(map(shortened, rows))
+        else:
+            self._bars.pop(source, None)
 
     def note(self, text: str) -> None:
         self.line("", text)
@@ -69,4 +79,9 @@ class Feed:
             source, text = self._lines.popleft()
             lines.append((source, plain(text)))
             room -= len(text)
-        return {"lines": lines}
+        rows = ((source, plain(row)) for source, rows in self._bars.items() for row in rows)
+        bars = list(islice(rows, _MAX_BARS))
+        if bars == self._bars_sent:
+            return {"lines": lines}
+        self._bars_sent = bars
+        return {"lines": lines, "bars": bars}

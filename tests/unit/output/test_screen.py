@@ -40,7 +40,7 @@ OUTPUTS = {
 
 
 def shown(*chunks, longest_line=10_000):
-    decoder = OutputDecoder(Screen(longest_line))
+    decoder = OutputDecoder(longest_line)
     final = [line for chunk in chunks for line in decoder.write(chunk)]
     return [line.text for line in final + decoder.close()]
 

@@ -41,7 +41,7 @@ async def _batches(context: PageContext, workload: Workload, replica: str) -> As
             if not feed.begun:
                 continue
             batch = feed.take()
-            if batch["lines"] or monotonic() - sent_at > _HEARTBEAT_SECONDS:
+            if batch["lines"] or "bars" in batch or monotonic() - sent_at > _HEARTBEAT_SECONDS:
                 # A stream must not outlive the login, or the right, that opened it.
                 if not await context.view.may_read_logs(workload.metadata.namespace):
                     raise ApiError(403, "you may not read these logs")

@@ -13,6 +13,8 @@ let current = null;
 class Panel {
   constructor(box, replica) {
     Object.assign(this, { box, replica, stop: new AbortController(), colours: new Map(), batches: [] });
+    // Progress bars stay below the lines, and are redrawn in place.
+    this.bars = element("div", "");
   }
 
   async follow() {
@@ -22,7 +24,7 @@ class Panel {
     while (!signal.aborted) {
       try {
         let first = true;
-        for await (const { lines } of messagesOf(await ask(url, { signal }))) {
+        for await (const { lines, bars } of messagesOf(await ask(url, { signal }))) {
           // Each connection begins with the end of the log.
           if (first && !signal.aborted) this.clear();
           first = false;
@@ -30,6 +32,7 @@ class Panel {
             this.add(lines.slice(start, start + LINES_AT_ONCE));
             await sleep(0);
           }
+          if (bars && !signal.aborted) this.draw(bars);
         }
       } catch (error) {
         if (!signal.aborted) this.say(`${explain(error)} Trying again.`);
@@ -50,16 +53,28 @@ class Panel {
 
   add(lines) {
     const { box } = this;
-    const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 30;
+    const atEnd = this.isAtEnd();
     const node = element("div", "");
     node.append(...lines.map(([source, text]) => this.line(source, text)));
-    box.append(node);
+    box.insertBefore(node, this.bars.parentNode ? this.bars : null);
     this.batches.push({ node, lines: lines.length, characters: node.textContent.length });
     const total = (key) => this.batches.reduce((sum, batch) => sum + batch[key], 0);
     while (this.batches.length > 1 && (total("lines") > MOST_LINES || total("characters") > MOST_CHARACTERS)) {
       this.batches.shift().node.remove();
     }
     if (atEnd) box.scrollTop = box.scrollHeight;
+  }
+
+  draw(bars) {
+    const atEnd = this.isAtEnd();
+    this.bars.replaceChildren(...bars.map(([source, text]) => this.line(source, text)));
+    if (bars.length) this.box.append(this.bars);
+    else this.bars.remove();
+    if (atEnd) this.box.scrollTop = this.box.scrollHeight;
+  }
+
+  isAtEnd() {
+    return this.box.scrollHeight - this.box.scrollTop - this.box.clientHeight < 30;
   }
 
   line(source, text) {
