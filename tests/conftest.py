@@ -61,6 +61,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "training_python": [environments.training_python],
     "more_frameworks": [environments.more_frameworks],
     "trainer_python": [environments.trainer_python],
+    "accelerate_folder": [environments.accelerate_folder],
     "open_mpi": [environments.open_mpi],
     "kserve_python": [environments.kserve_python],
 }
@@ -233,6 +234,11 @@ def more_frameworks() -> Path:
 @pytest.fixture(scope="session")
 def trainer_python() -> Path:
     return environments.trainer_python()
+
+
+@pytest.fixture(scope="session")
+def accelerate_folder() -> Path:
+    return environments.accelerate_folder()
 
 
 @pytest.fixture(scope="session")
