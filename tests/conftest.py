@@ -53,6 +53,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "azurite": [azurite_prefix],
     "image_registry": [registry_program],
     "browser": [downloads.chromium_program],
+    "shells": [downloads.shell_programs],
     "packagers": [packager_programs],
     "promtool": [promtool_program],
     "spare_plane": [downloads.control_plane_programs],
@@ -239,6 +240,11 @@ def trainer_python() -> Path:
 @pytest.fixture(scope="session")
 def accelerate_folder() -> Path:
     return environments.accelerate_folder()
+
+
+@pytest.fixture(scope="session")
+def shells() -> Path:
+    return downloads.shell_programs() / "bin"
 
 
 @pytest.fixture(scope="session")

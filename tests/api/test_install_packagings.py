@@ -25,6 +25,7 @@ EVERY_VALUE = {
     "optionalRoles": {"adoption": True},
     "userRoles": False,
     "jobSetDefinition": False,
+    "sdkNamespace": False,
     "allowManifestsFrom": ["https://a.example/?x=1&y=2", "https://b.example/"],
     "extraArgs": ["--ingress-domain=models.example"],
     "dashboardArgs": ["--profile-namespace=profiles"],

@@ -3,9 +3,11 @@ import json
 import pytest
 import yaml
 
+from slipway.api.trainer import SDK_CONFIG_MAP, SDK_NAMESPACE, TRAINER_VERSION
 from slipway.training.trainjob.layout import NAME_LABEL
 from tests.builders import exited, replicated, running, runtime_patch, train_job, training_runtime
 from tests.harness.corpus import corpus_file, corpus_files
+from tests.harness.installation import slipway
 from tests.harness.waiting import eventually
 
 JOB = "trainjob/job"
@@ -122,3 +124,23 @@ def test_every_trainjob_and_runtime_in_the_corpus_gets_its_pods_or_is_refused_by
     eventually(
         lambda: {pod["metadata"]["labels"][NAME_LABEL] for pod in team.all("pods").values()} == with_pods
     )
+
+
+def test_the_sdks_config_map_is_supplied_and_kubeflows_own_is_left_alone(plane, start_operator):
+    def stored():
+        found = plane.kubectl(
+            "get", f"configmap/{SDK_CONFIG_MAP}", "-n", SDK_NAMESPACE, "-o=json", check=False
+        )
+        return found.stdout and json.loads(found.stdout)
+
+    first = start_operator(namespace=SDK_NAMESPACE).ready()
+    assert eventually(stored)["data"] == {"kubeflow_trainer_version": TRAINER_VERSION}
+    first.kill()
+    assert f"ConfigMap {SDK_NAMESPACE}/{SDK_CONFIG_MAP}" in slipway(plane, "uninstall", "--dry-run").stdout
+
+    plane.kubectl("delete", f"configmap/{SDK_CONFIG_MAP}", "-n", SDK_NAMESPACE)
+    plane.kubectl("create", "configmap", SDK_CONFIG_MAP, "-n", SDK_NAMESPACE, "--from-literal=own=yes")
+    second = start_operator(namespace=SDK_NAMESPACE).ready()
+    eventually(lambda: f"{SDK_NAMESPACE}/configmaps?limit=" in second.log_text())
+    second.stops_writing()
+    assert stored()["data"] == {"own": "yes"}

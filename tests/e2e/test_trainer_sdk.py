@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.e2e.project import PATIENCE
@@ -64,3 +66,20 @@ def test_kubeflows_sdk_trains_a_function_on_two_nodes(project, trainer_python, t
         "events True",
         "left []",
     ]
+
+
+@pytest.mark.slow
+def test_kubeflows_sdk_starts_without_a_warning_for_a_user_with_no_role(project, trainer_python, tmp_path):
+    kubeconfig = json.loads(
+        project.kubectl("config", "view", "--raw", "--flatten", "--minify", "-o=json").stdout
+    )
+    kubeconfig["users"][0]["user"] = {"token": project.kubectl("create", "token", "default").stdout.strip()}
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+    env = project.cluster.env | {"KUBECONFIG": str(tmp_path / "config")}
+    program = "from kubeflow.trainer import TrainerClient; TrainerClient()"
+    wait = ("wait", "--for=create", "configmap/kubeflow-trainer-public", "--timeout=60s")
+    project.cluster.kubectl(*wait, "-n", "kubeflow-system")
+
+    assert run(trainer_python, "-c", program, env=env).stderr == ""
+    elsewhere = run(trainer_python, "-c", program, env=env | {"KUBEFLOW_SYSTEM_NAMESPACE": "other"})
+    assert "version info is not available" in elsewhere.stderr

@@ -51,6 +51,11 @@ def node_programs() -> Path:
     return _prefix("node", NODE_PACKAGES)
 
 
+def shell_programs() -> Path:
+    """A prefix whose bin/ has zsh and fish."""
+    return _prefix("shells", ("zsh=5.9", "fish=4.6.0"))
+
+
 def chromium_program() -> Path:
     """Debian's own. Playwright is never asked to download a browser."""
     _install_debian_packages(

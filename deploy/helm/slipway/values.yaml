@@ -40,6 +40,9 @@ userRoles: true
 # Where Kueue is and JobSet is not, add a stand-in for its CRD, or Kueue would exit.
 jobSetDefinition: true
 
+# Let the operator create kubeflow-system, for the ConfigMap that Kubeflow's SDK reads.
+sdkNamespace: true
+
 # URL prefixes that a DataScienceCluster's devFlags.manifests may name.
 allowManifestsFrom: []
 

@@ -592,6 +592,15 @@ rules:
   - patch
   resourceNames:
   - jobsets.jobset.x-k8s.io
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - create
+  - patch
+  resourceNames:
+  - kubeflow-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -21,6 +21,10 @@ TRAINING_RUNTIME = Resource(f"{GROUP}/v1alpha1", "TrainingRuntime", "trainingrun
 CLUSTER_TRAINING_RUNTIME = Resource(
     f"{GROUP}/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", namespaced=False
 )
+# The release of Kubeflow Trainer whose API this is, and where Kubeflow's SDK looks for that.
+TRAINER_VERSION = "v2.3.0"
+SDK_NAMESPACE = "kubeflow-system"
+SDK_CONFIG_MAP = "kubeflow-trainer-public"
 OWN_MANAGER = f"{GROUP}/trainjob-controller"
 STEP_LABEL = f"{GROUP}/trainjob-ancestor-step"
 FRAMEWORK_LABEL = f"{GROUP}/framework"

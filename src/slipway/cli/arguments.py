@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from slipway import __version__
+from slipway.cli.editor_arguments import add_editor_commands
 from slipway.cli.install_arguments import add_installation_commands
 from slipway.cli.life_arguments import add_life_commands
 from slipway.cli.log_arguments import add_log_flags, add_stacks_flags
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     summary = "run the controller, in a pod or from a kubeconfig"
     _add_operator(command("operator", "operator:operate", summary, results=""))
     add_installation_commands(command)
+    add_editor_commands(command)
     return parser
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import signal
 import sys
 from argparse import Namespace
@@ -12,6 +13,10 @@ from slipway.cli.arguments import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        from slipway.cli.completion import complete
+
+        complete(build_parser())
     arguments = build_parser().parse_args(argv)
     # Imported after parsing, so that --help is quick: start-up time is mostly imports.
     from slipway.cli.console import discard, guard_error_output, note, show_findings

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from slipway.api.jobset_stand_in import CRD, JOB_SETS, KUEUE_WORKLOADS
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
+from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, SDK_CONFIG_MAP, SDK_NAMESPACE
 from slipway.install.names import HOME, NAME, RBAC, labelled, manifest
 from slipway.install.template import When, any_of, unset, value
 from slipway.kube.objects import Json
@@ -18,6 +18,7 @@ _STAND_IN_RULES = [
     rule(CRD.group, [CRD.plural], "list", "watch") | {"resourceNames": [JOB_SETS, KUEUE_WORKLOADS]},
     rule(CRD.group, [CRD.plural], "create", "patch") | {"resourceNames": [JOB_SETS]},
 ]
+_SDK_NAMESPACE_RULE = rule("", ["namespaces"], "create", "patch") | {"resourceNames": [SDK_NAMESPACE]}
 
 
 def operator_roles() -> list[Any]:
@@ -28,13 +29,15 @@ def operator_roles() -> list[Any]:
     home = f"{NAME}-home"
     cluster = f"{NAME}-cluster"
     cluster_rules = _by_component(lambda component: component.cluster_rules)
-    stand_in = When(value("components.trainer"), [When(value("jobSetDefinition"), _STAND_IN_RULES)])
+    stand_in = When(value("jobSetDefinition"), _STAND_IN_RULES)
+    sdk_namespace = When(value("sdkNamespace"), [When(unset(_WATCHED), [_SDK_NAMESPACE_RULE])])
+    for_trainer = When(value("components.trainer"), [stand_in, sdk_namespace])
     return [
         manifest("v1", "ServiceAccount", NAME, HOME),
         *_role_for_watched_namespaces(NAME, _by_component(lambda component: component.rules)),
         When(
             any_of([rules.condition for rules in cluster_rules]),
-            [_cluster_role(cluster, [*cluster_rules, stand_in]), _binding("ClusterRole", cluster)],
+            [_cluster_role(cluster, [*cluster_rules, for_trainer]), _binding("ClusterRole", cluster)],
         ),
         manifest(
             f"{RBAC}/v1",
@@ -67,10 +70,14 @@ def user_roles(prefix: str = NAME) -> list[Json]:
 
 
 def runtime_readers() -> When:
-    """Let every user read ClusterTrainingRuntimes. Kubeflow's SDK needs that, and a Role cannot grant it."""
+    """Let every user read what Kubeflow's SDK needs, and a Role in their namespace cannot grant."""
     name = f"{NAME}-runtimes"
     everyone = {"apiGroup": RBAC, "kind": "Group", "name": "system:authenticated"}
-    rules = [rule(CLUSTER_TRAINING_RUNTIME.group, [CLUSTER_TRAINING_RUNTIME.plural], *READ)]
+    rules = [
+        rule(CLUSTER_TRAINING_RUNTIME.group, [CLUSTER_TRAINING_RUNTIME.plural], *READ),
+        # Not by a Role, which could not be installed before the ConfigMap's namespace exists.
+        rule("", ["configmaps"], "get") | {"resourceNames": [SDK_CONFIG_MAP]},
+    ]
     binding = _binding("ClusterRole", name) | {"subjects": [everyone]}
     return When(value("components.trainer"), [_cluster_role(name, rules), binding])
 

@@ -70,6 +70,7 @@ class Values(_Section, frozen=True):
     )
     user_roles: bool = True
     job_set_definition: bool = True
+    sdk_namespace: bool = True
     allow_manifests_from: tuple[Annotated[str, Meta(pattern="^https?://[^/]+/")], ...] = ()
     extra_args: tuple[str, ...] = ()
     dashboard_args: tuple[str, ...] = ()
@@ -95,6 +96,7 @@ DESCRIPTIONS = {
     "optionalRoles": "Rights that only one feature needs.",
     "userRoles": "Extend Kubernetes's admin, edit and view roles to jobs and services.",
     "jobSetDefinition": "Where Kueue is and JobSet is not, add a stand-in for its CRD, or Kueue would exit.",
+    "sdkNamespace": "Let the operator create kubeflow-system, for the ConfigMap that Kubeflow's SDK reads.",
     "allowManifestsFrom": "URL prefixes that a DataScienceCluster's devFlags.manifests may name.",
     "extraArgs": "More flags for `slipway operator`, such as --ingress-domain=models.example.com.",
     "dashboardArgs": "More flags for the dashboard's `slipway ui`, such as --profile-namespace=profiles.",

@@ -1,11 +1,16 @@
 """The events in which Kubernetes says why a pod has not started."""
 
+import re
+
 from msgspec.structs import force_setattr
 
 from slipway.kube.objects import Metadata, Record
 
 # Events of every pod in the cluster are held in memory, and their messages have no limit.
-_LONGEST_MESSAGE = 500
+_KEPT_AT_THE_START = 120
+_KEPT_AT_THE_END = 360
+# Without these, a failure that recurs gives the same message, and so costs no write of a status.
+_CHANGING_PARTS = re.compile(r'^\(combined from similar events\): | "[0-9a-f]{64}"')
 
 
 class InvolvedObject(Record, frozen=True):
@@ -24,7 +29,11 @@ class ObjectEvent(Record, frozen=True):
     message: str = ""
 
     def __post_init__(self) -> None:
-        force_setattr(self, "message", self.message[:_LONGEST_MESSAGE])
+        message = _CHANGING_PARTS.sub("", self.message)
+        if len(message) > _KEPT_AT_THE_START + _KEPT_AT_THE_END:
+            # Each layer of a container runtime puts its own words first, so the cause comes last.
+            message = f"{message[:_KEPT_AT_THE_START]} ... {message[-_KEPT_AT_THE_END:]}"
+        force_setattr(self, "message", message)
 
     @property
     def order(self) -> int:

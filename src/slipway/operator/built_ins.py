@@ -7,10 +7,11 @@ from contextlib import suppress
 
 from slipway.api.kserve import CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE
 from slipway.api.platform import APPLICATION, ManifestSource
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
+from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, SDK_NAMESPACE
 from slipway.client.client import ApiError, Client, path_of, status_of
 from slipway.errors import UserError
-from slipway.kube.objects import DIGEST_ANNOTATION, SUPPLIED_AS, Json, RelatedObject, Resource
+from slipway.kube.objects import CONFIG_MAP, DIGEST_ANNOTATION, SUPPLIED_AS, Json, RelatedObject, Resource
+from slipway.operator import trainer_sdk
 from slipway.operator.tarball_download import download_tarball
 from slipway.planning.settings import Settings
 from slipway.platform.application import own_application
@@ -29,7 +30,12 @@ class BuiltIns:
     """Keeps the built-in runtimes, their Templates and the installation's Application on the cluster."""
 
     def __init__(
-        self, client: Client, settings: Settings, guard: Callable[[], None], on_loaded: Callable[[], None]
+        self,
+        client: Client,
+        settings: Settings,
+        watched_namespace: str | None,
+        guard: Callable[[], None],
+        on_loaded: Callable[[], None],
     ) -> None:
         # Set after the first try, so that no service picks its runtime from half of them.
         self.tried = asyncio.Event()
@@ -37,6 +43,7 @@ class BuiltIns:
         self.errors: dict[ManifestSource, str] = {}
         self._client = client
         self._settings = settings
+        self._watched_namespace = watched_namespace
         self._guard = guard
         self._on_loaded = on_loaded
         self._sources: Sequence[ManifestSource] = ()
@@ -70,9 +77,18 @@ class BuiltIns:
             if settings.application:
                 application = own_application(settings.application, home)
                 errors.append(await self._supply(APPLICATION, home, [application], prune=False))
+            # An operator that is confined to one namespace writes to no other.
+            if "trainer" in settings.components and self._watched_namespace in (None, "", SDK_NAMESPACE):
+                await self._supply_for_the_sdk()
             seconds = _RETRY_SECONDS if any(errors) else _RECHECK_SECONDS
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), seconds)
+
+    async def _supply_for_the_sdk(self) -> None:
+        """The SDK only warns without its ConfigMap, so a failure here is no reason to retry soon."""
+        with suppress(ApiError, UserError):
+            await trainer_sdk.make_namespace(self._client, self._guard)
+        await self._supply(CONFIG_MAP, SDK_NAMESPACE, [trainer_sdk.config_map()], prune=False)
 
     async def _supply_serving_runtimes(self, home: str) -> list[str]:
         """Supply our runtimes and those of the tarballs. Return the error of each step, or an empty text."""

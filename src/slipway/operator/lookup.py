@@ -68,7 +68,7 @@ class DependencyTracker(Generic[K]):
         on_deletion: Callable[[str], None],
     ) -> None:
         self._client = client
-        self._namespace = namespace
+        self.namespace = namespace
         self._wake = wake
         self._on_deletion = on_deletion
         self._caches: dict[tuple[Resource, type], Informer[Any]] = {
@@ -130,7 +130,7 @@ class DependencyTracker(Generic[K]):
                 resource,
                 record,
                 on_change,
-                self._namespace,
+                self.namespace,
                 _SELECTORS.get(resource),
                 one_group,
             )
@@ -152,7 +152,7 @@ class DependencyTracker(Generic[K]):
                 EVENT,
                 ObjectEvent,
                 partial(self._event_changed, resource),
-                self._namespace,
+                self.namespace,
                 {"fieldSelector": ",".join(terms)},
                 _subject_of,
             )

@@ -35,7 +35,7 @@ class PlatformHooks:
         workloads: Mapping[str, Informer[Workload]],
         dependencies: DependencyTracker[WorkloadKey],
     ) -> None:
-        self.built_ins = BuiltIns(client, settings, guard, self._manifests_tried)
+        self.built_ins = BuiltIns(client, settings, dependencies.namespace, guard, self._manifests_tried)
         self._settings = settings
         self._component_of = component_of
         self._dependencies = dependencies

@@ -4,8 +4,10 @@ import re
 import signal
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from slipway.api.job_state import Failure
+from slipway.attribution.analysis import error_in
 from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
@@ -226,14 +228,18 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
     if end.reason in _START_ERRORS:
         cause = _with_start_error(cause, end.message)
     elif quote:
-        cause = quoting(cause, error_line(end.message))
+        cause = quoting(cause, error_line(end.message, end.exit_code))
     last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
     return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines)
 
 
-def error_line(termination_message: str) -> str:
-    """The line that says what went wrong."""
-    return termination_message.strip().rpartition("\n")[2].removeprefix("error: ")[:_LONGEST_QUOTE]
+# A pod in a crash loop is read again on every pass.
+@lru_cache(maxsize=256)
+def error_line(termination_message: str, exit_code: int) -> str:
+    """The error's own line, or else the program's last."""
+    found = error_in(termination_message.strip().splitlines(), exit_code or 1)
+    last_line = found.excerpt[-1] if found.excerpt else ""
+    return (found.error or last_line).removeprefix("error: ")[:_LONGEST_QUOTE]
 
 
 def _with_start_error(sentence: str, message: str) -> str:

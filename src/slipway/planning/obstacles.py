@@ -37,8 +37,6 @@ _PROVISIONED = "ProvisioningSucceeded"
 # The most telling comes first. A provisioner that keeps failing also keeps saying that it tries.
 _PROVISIONING = ("ProvisioningFailed", "Provisioning", "ExternalProvisioning")
 _BINDING_FAILURES = ("VolumeMismatch", "FailedBinding")
-# Without these, a failure that recurs gives the same message, and costs no write.
-_CHANGING_PARTS = re.compile(r'^\(combined from similar events\): | "[0-9a-f]{64}"')
 
 
 class ExaminedPods(NamedTuple):
@@ -154,4 +152,4 @@ def _newest_first(events: Iterable[ObjectEvent]) -> list[ObjectEvent]:
 
 
 def _described(sentence: str, event: ObjectEvent) -> str:
-    return diagnosis.quoting(f"{sentence} ({event.reason})", _CHANGING_PARTS.sub("", event.message))
+    return diagnosis.quoting(f"{sentence} ({event.reason})", event.message)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slipway.api.kserve import CLUSTER_RUNTIME, INFERENCE_SERVICE, OPENSHIFT_TEMPLATE
 from slipway.api.platform import APPLICATION, DATA_SCIENCE_CLUSTER
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAIN_JOB
-from slipway.kube.objects import Resource
+from slipway.kube.objects import CONFIG_MAP, Resource
 
 
 class OperatorComponent(NamedTuple):
@@ -23,7 +23,9 @@ class OperatorComponent(NamedTuple):
 # Under the names that a DataScienceCluster gives them.
 OPERATOR_COMPONENTS: Mapping[str, OperatorComponent] = {
     "trainingoperator": OperatorComponent("kubeflow.org", condition_name="TrainingOperator"),
-    "trainer": OperatorComponent(TRAIN_JOB.group, [CLUSTER_TRAINING_RUNTIME], condition_name="Trainer"),
+    "trainer": OperatorComponent(
+        TRAIN_JOB.group, [CLUSTER_TRAINING_RUNTIME, CONFIG_MAP], condition_name="Trainer"
+    ),
     "kserve": OperatorComponent(
         INFERENCE_SERVICE.group, [CLUSTER_RUNTIME, OPENSHIFT_TEMPLATE], condition_name="Kserve"
     ),

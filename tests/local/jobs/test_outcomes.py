@@ -124,3 +124,13 @@ def test_replicas_get_their_own_colours_only_when_wanted(folder):
     assert "\x1b" not in folder.run(manifest).stdout
     lines = folder.run(manifest, env=os.environ | {"FORCE_COLOR": "1"}).stdout.splitlines()
     assert len({line.partition("m[job")[0] for line in lines if line.endswith(" hi")}) == 2
+
+
+@pytest.mark.slow
+def test_with_no_backoff_limit_a_program_that_always_fails_alike_is_given_up(folder):
+    (folder.path / "train.py").write_text("open('runs', 'a').write('.'); {}['lr']")
+    result = folder.run(job(Master=role(command=["torchrun", "train.py"])), flags=["-o", "json"])
+    (report,) = json.loads(result.stdout)
+    assert (result.returncode, (folder.path / "runs").read_text()) == (1, ".....")
+    assert "failed at once in the same way 5 times" in report["message"]
+    assert "KeyError: 'lr'" in report["message"]

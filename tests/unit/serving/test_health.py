@@ -66,3 +66,14 @@ def test_a_model_that_its_probe_kills_while_it_loads_says_so():
     world = ready(service(model(storageUri="s3://a/b", livenessProbe={"tcpSocket": {"port": 8080}})))
     report(world, "a", ("Killing", ""), container=MAIN)
     assert "killed for failing its liveness or startup probe" in roll_out(world, crashed(137)).message
+
+
+def test_a_failed_models_message_has_the_errors_own_line():
+    status = crashed(3)
+    status["containerStatuses"][0]["lastState"]["terminated"]["message"] = (
+        "Traceback (most recent call last):\n"
+        '  File "server.py", line 9, in load\n'
+        "ValueError: the weights have another shape\n"
+        "INFO:     Waiting for application shutdown.\n"
+    )
+    assert roll_out(serving(), status).message.endswith("code 3: ValueError: the weights have another shape")

@@ -634,6 +634,19 @@ rules:
   resourceNames:
   - jobsets.jobset.x-k8s.io
 {{- end }}
+{{- if .Values.sdkNamespace }}
+{{- if not .Values.watchNamespace }}
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - create
+  - patch
+  resourceNames:
+  - kubeflow-system
+{{- end }}
+{{- end }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

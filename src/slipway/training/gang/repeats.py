@@ -6,6 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState, Repeats
+from slipway.attribution.wording import Meaning, meaning_of
 from slipway.kube.objects import Terminated
 from slipway.planning import diagnosis
 from slipway.training.gang.model import Gang, OnFailure, Phase, Reason, Role, Transition
@@ -17,8 +18,8 @@ MAX_REPEATS = 5
 AT_ONCE = timedelta(seconds=30)
 
 
-def are_counted(gang: Gang, role: Role) -> bool:
-    """Whether the role's failures are retried with no limit, on a backend that does not go on for ever."""
+def _are_counted(gang: Gang, role: Role) -> bool:
+    """Whether the role's failures are retried with no limit."""
     has_limit = gang.retry_limit is not None or (
         role.role_limits and role.role_limits.retry_limit is not None
     )
@@ -26,7 +27,7 @@ def are_counted(gang: Gang, role: Role) -> bool:
         OnFailure.FAIL,
         OnFailure.CARRY_ON,
     )
-    return is_retried and not has_limit and not gang.retries_for_ever
+    return is_retried and not has_limit
 
 
 def count(gang: Gang, replicas: ReplicaStates, stored: Mapping[str, Repeats]) -> dict[str, Repeats]:
@@ -34,16 +35,17 @@ def count(gang: Gang, replicas: ReplicaStates, stored: Mapping[str, Repeats]) ->
     if gang.retries_for_ever:
         return {}
     repeats = dict(stored)
+    has_peers = sum(len(role.pods) for role in gang.roles) > 1
     for name, end in _latest_failures(gang, replicas):
         before = repeats.get(name, Repeats())
         if end.finished_at != before.time:
-            repeats[name] = _after(before, end)
+            repeats[name] = _after(before, end, has_peers)
     return repeats
 
 
 def _latest_failures(gang: Gang, replicas: ReplicaStates) -> Iterator[tuple[str, Terminated]]:
     for replica, pod in (*replicas.alive, *replicas.failed):
-        if not are_counted(gang, replica.role) or diagnosis.disrupted(pod):
+        if not _are_counted(gang, replica.role) or diagnosis.disrupted(pod):
             continue
         # A sidecar may crash for ever, and the job still succeed.
         containers = [
@@ -64,10 +66,13 @@ def _has_succeeded(end: Terminated | None) -> bool:
     return end is not None and not end.failed
 
 
-def _after(before: Repeats, end: Terminated) -> Repeats:
+def _after(before: Repeats, end: Terminated, has_peers: bool) -> Repeats:
     if not (end.started_at and end.finished_at) or end.finished_at - end.started_at > AT_ONCE:
         return Repeats(time=end.finished_at)
-    error = diagnosis.error_line(end.message)
+    error = diagnosis.error_line(end.message, end.exit_code)
+    if has_peers and meaning_of(error) is not Meaning.OWN_ERROR:
+        # Many a worker crashes until the peer that it connects to is up.
+        return Repeats(time=end.finished_at)
     is_alike = (before.exit_code, before.error) == (end.exit_code, error)
     return Repeats(before.count + 1 if is_alike else 1, end.exit_code, error, end.finished_at)
 
@@ -77,7 +82,6 @@ def give_up(job_state: JobState, cause: Failure | None) -> Transition | None:
     futile = [name for name, repeats in job_state.repeats.items() if repeats.count >= MAX_REPEATS]
     if not futile:
         return None
-    # Its peers may fail just as often, only because they lose it.
     first = job_state.first_failure
     name = first.replica if first and first.replica in futile else futile[0]
     message = (

@@ -57,6 +57,7 @@ def test_a_missing_config_map_is_named_once_the_pod_has_waited():
     [
         ([NO_ATTACHMENT], "cannot attach a volume (FailedAttachVolume): Multi-Attach error"),
         ([NO_ATTACHMENT, ATTACHED], STARTING),
+        ([("FailedCreatePodSandBox", "failed to create: " * 100 + "no route")], "create: no route"),
         ([NO_CONFIG_MAP, NO_ATTACHMENT, ATTACHED], 'configmap "code" not found'),
         ([NO_CONFIG_MAP, PULLING], f'{STARTING}: Pulling image "image:1"'),
         ([("FailedToRetrieveImagePullSecret", "attempting to pull the image may not succeed")], STARTING),
@@ -181,7 +182,9 @@ def test_a_command_that_cannot_start_is_named(message, waiting_reason):
 
 def crash(at, error="KeyError: 'lr'", seconds=2, code=1):
     times = {"startedAt": (at - timedelta(seconds=seconds)).isoformat(), "finishedAt": at.isoformat()}
-    traceback = f'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n{error}\n'
+    traceback = (
+        f'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n{error}\nCleaning up\n'
+    )
     return {"terminated": {"exitCode": code, "message": traceback, **times}}
 
 
@@ -226,6 +229,7 @@ REPEATS = {
     "with a backoffLimit": ({"run_policy": {"backoffLimit": 50}}, True, lambda run: {}, False),
     "another error each time": ({}, True, lambda run: {"error": f"OSError: step {run}"}, False),
     "another exit code each time": ({}, True, lambda run: {"code": 1 + run}, False),
+    "a peer that is not up yet": ({}, True, lambda run: {"error": "OSError: Connection refused"}, False),
     "a long run in between": ({}, True, lambda run: {"seconds": 31 if run == 2 else 1}, False),
 }
 
@@ -233,7 +237,7 @@ REPEATS = {
 @pytest.mark.parametrize(("options", "is_local", "ending", "fails"), REPEATS.values(), ids=REPEATS)
 def test_only_a_local_job_that_keeps_failing_alike_is_given_up(options, is_local, ending, fails):
     settings = {"backend": PROCESSES} if is_local else {}
-    world = started(job(Worker=role(1, "OnFailure"), **options), **settings)
+    world = started(job(Worker=role(2, "OnFailure"), **options), **settings)
     for run in range(5):
         assert not world.summary.finished
         world.wait(60).set_all(backing_off(crash(world.now, **ending(run)), run)).settle()
