@@ -13,7 +13,16 @@ from typing import Any
 import pytest
 
 from tests.api.use_of_rights import UseOfRights
-from tests.harness import UnavailableError, corpus, downloads, environments, images, isolation, models
+from tests.harness import (
+    UnavailableError,
+    corpus,
+    downloads,
+    engines,
+    environments,
+    images,
+    isolation,
+    models,
+)
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import ControlPlane
 from tests.harness.dashboard import chromium, tab
@@ -29,7 +38,7 @@ TESTS = Path(__file__).parent
 TIERS = ["unit", "local", "api", "e2e"]
 
 # Every test that needs one of these is slow. The model server's image has gigabytes to build and unpack.
-SLOW_FIXTURES = {"transformers_image", "smollm_folder"}
+SLOW_FIXTURES = {"transformers_image", "smollm_folder", "python_archive"}
 CLUSTERS_OF_THEIR_OWN = {"spare_plane", "spare_node"}
 
 SPARING_OF_CORES = {
@@ -56,6 +65,8 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "shells": [downloads.shell_programs],
     "packagers": [packager_programs],
     "promtool": [promtool_program],
+    "engine_machine": [engines.install_podman, engines.docker_folders, registry_program],
+    "python_archive": [downloads.node_programs, images.mpi_layer],
     "spare_plane": [downloads.control_plane_programs],
     "spare_node": [NodeCluster.download_images, images.build_kubectl_stage, downloads.control_plane_programs],
     "mlserver_programs": [environments.mlserver_programs],

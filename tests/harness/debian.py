@@ -12,6 +12,11 @@ from tests.harness.commands import run
 
 def debian_program(program: str, *older_packages: str) -> Path:
     """From the package of its name or, on releases that lack that, the first of the others that they have."""
+    return unpacked_package(program, *older_packages) / "usr/bin" / program
+
+
+def unpacked_package(program: str, *older_packages: str) -> Path:
+    """A folder that holds the files of that package."""
     if not shutil.which("apt-get"):
         raise UnavailableError(f"{program} comes from Debian's packages")
 
@@ -24,7 +29,7 @@ def debian_program(program: str, *older_packages: str) -> Path:
             run("apt-get", "download", last, cwd=folder)
         run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
 
-    return cached(program, platform.machine(), fill) / "usr/bin" / program
+    return cached(program, platform.machine(), fill)
 
 
 def promtool_program() -> Path:

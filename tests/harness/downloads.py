@@ -47,7 +47,7 @@ def node_programs() -> Path:
         raise UnavailableError("a Kubernetes node needs Linux and root")
     if run("unshare", "--mount", "--net", "true", check=False).returncode != 0:
         raise UnavailableError("a Kubernetes node needs the right to make namespaces, which root lacks here")
-    _install_debian_packages("a Kubernetes node", DEBIAN_PACKAGES)
+    install_debian_packages("a Kubernetes node", DEBIAN_PACKAGES)
     return _prefix("node", NODE_PACKAGES)
 
 
@@ -58,7 +58,7 @@ def shell_programs() -> Path:
 
 def chromium_program() -> Path:
     """Debian's own. Playwright is never asked to download a browser."""
-    _install_debian_packages(
+    install_debian_packages(
         "a browser test", {"chromium": "chromium", "fonts-dejavu-core": "/usr/share/doc/fonts-dejavu-core"}
     )
     return Path(shutil.which("chromium"))
@@ -95,7 +95,7 @@ def _prefix(name: str, packages: tuple[str, ...]) -> Path:
     )
 
 
-def _install_debian_packages(purpose: str, packages: dict[str, str]) -> None:
+def install_debian_packages(purpose: str, packages: dict[str, str]) -> None:
     # The lock comes first, so that nobody takes a package for present while another run is unpacking it.
     with lock("apt"):
         missing = [package for package, sign in packages.items() if not _is_present(sign)]

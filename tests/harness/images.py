@@ -17,6 +17,7 @@ from tests.harness import CHECKOUT, downloads
 from tests.harness.cache import CACHE, cached, lock
 from tests.harness.commands import run
 
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), "")
 PAUSE = "localhost/pause:test"
 # The name that the examples use. On the test node it is a second name for the model server's image, which has
 # the CPU build of the same release.
@@ -135,7 +136,17 @@ def _build(target: str, tag: str, wheels: Path) -> None:
         )
 
 
-def write_archive(archive: Path, name: str, layers: Sequence[Path], *, path: str, command: list[str]) -> None:
+def write_archive(
+    archive: Path,
+    name: str,
+    layers: Sequence[Path],
+    *,
+    path: str,
+    command: list[str],
+    architecture: str = ARCHITECTURE,
+    **settings: object,
+) -> None:
+    """`settings` are further fields of the image's configuration, such as Entrypoint and User."""
     digests = []
     with tarfile.open(archive, "w", copybufsize=1 << 20) as contents:
         for layer in layers:
@@ -144,8 +155,8 @@ def write_archive(archive: Path, name: str, layers: Sequence[Path], *, path: str
             contents.add(layer, f"{digests[-1]}.tar")
         config = {
             "os": "linux",
-            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-            "config": {"Env": [f"PATH={path}"], "Cmd": command},
+            "architecture": architecture,
+            "config": {"Env": [f"PATH={path}"], "Cmd": command, **settings},
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in digests]},
             "history": [{"created": "2000-01-01T00:00:00Z"} for _ in digests],
         }

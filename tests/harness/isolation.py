@@ -34,8 +34,8 @@ QUIET = {
 
 @functools.cache
 def isolate_environment() -> None:
-    """Puts this Python environment first on PATH, hides the user's clusters and turns telemetry off."""
-    os.environ.update(QUIET, KUBECONFIG=os.devnull, KUBERC="off")
+    """Puts this environment first on PATH, hides the user's clusters and engines, and stops telemetry."""
+    os.environ.update(QUIET, KUBECONFIG=os.devnull, KUBERC="off", SLIPWAY_ENGINE="none")
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for name in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
         os.environ.pop(name, None)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class LocalBackend:
-    """Runs workloads as processes that start in `folder`, and records each run in its `.slipway/`.
+    """Runs workloads on this machine, from `folder`, and records each run in its `.slipway/`.
 
     Use it with `async with`: whatever still runs at the end of the block is stopped. See `Backend` for what
     each method does. A name that has run several times stands for its newest live run, or else its newest.
@@ -46,15 +46,17 @@ class LocalBackend:
         namespace: str = "",
         *,
         claims: Mapping[str, Path] | None = None,
+        containers: bool | None = None,
         on_damaged_run: Callable[[str], None] = lambda message: None,
     ) -> None:
         """`namespace`, if given, is the only one in which names are looked up.
 
-        For what is submitted, `claims` names folders to use for claims.
+        For what is submitted, `claims` names folders to use for claims, and `containers` says whether to run
+        images with podman or docker. None means only if a container has no command.
         """
         self.folder = folder
         self.namespace = namespace
-        self._choices = RunChoices(dict(claims or {}))
+        self._choices = RunChoices(dict(claims or {}), containers)
         self._on_damaged_run = on_damaged_run
         self._store = Store(folder)
         self._sessions: list[LocalSession] = []
@@ -86,7 +88,7 @@ class LocalBackend:
             await local_life.make_room(running, new, watcher.note, replace=replace)
 
         choices = self._choices
-        session = LocalSession(bundle, watcher, self.folder, choices.claims)
+        session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.containers)
         self._sessions.append(session)
         started = await session.start(make_room)
         self._remember(started)

@@ -12,11 +12,15 @@ from slipway.errors import UserError
 from slipway.local.store import FOLDER
 
 
-def open_local(options: CommandOptions, claims: Mapping[str, Path] | None = None) -> LocalBackend:
+def open_local(
+    options: CommandOptions, claims: Mapping[str, Path] | None = None, containers: bool | None = None
+) -> LocalBackend:
     """Return the backend for the current folder."""
     if options.names_a_cluster:
         raise UserError("--local shows this folder's runs, and needs no --kubeconfig or --context")
-    return LocalBackend(Path.cwd(), options.namespace or "", claims=claims, on_damaged_run=note)
+    return LocalBackend(
+        Path.cwd(), options.namespace or "", claims=claims, containers=containers, on_damaged_run=note
+    )
 
 
 @asynccontextmanager

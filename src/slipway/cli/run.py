@@ -18,7 +18,7 @@ from slipway.cli.signals import Interrupter
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome
-from slipway.planning.settings import CLUSTER, PROCESSES, Settings
+from slipway.planning.settings import CLUSTER, CONTAINERS, PROCESSES, Settings
 from slipway.registry.bundle import Bundle
 from slipway.registry.summaries import summarize
 
@@ -31,17 +31,25 @@ class RunOptions(RequestOptions):
     detach: bool
     replace: bool
     volume: list[str]
+    containers: bool | None
 
 
 def run(options: RunOptions) -> int:
     if options.cluster and options.volume:
         raise UserError("--volume is for local runs; on a cluster, a job mounts the claim itself")
+    if options.cluster and options.containers is not None:
+        raise UserError("--containers and --processes are for local runs; a cluster always runs the images")
     if options.names_a_cluster and not options.cluster:
         raise UserError("--context and --kubeconfig have no effect on a local run; add --cluster")
     # The files are read before connecting, so that a bad one is reported even with no cluster in reach.
     bundle = prepare_aloud(request_from(options, cluster=options.cluster))
-    show_findings(bundle.reference_warnings(Settings(CLUSTER if options.cluster else PROCESSES)), sys.stderr)
-    opening = open_cluster(options) if options.cluster else open_local(options, _claims(options.volume))
+    here = CONTAINERS if options.containers else PROCESSES
+    show_findings(bundle.reference_warnings(Settings(CLUSTER if options.cluster else here)), sys.stderr)
+    opening = (
+        open_cluster(options)
+        if options.cluster
+        else open_local(options, _claims(options.volume), options.containers)
+    )
     as_json = options.output == "json"
     return asyncio.run(
         run_bundle(bundle, opening, as_json=as_json, replace=options.replace, detach=options.detach)

@@ -31,7 +31,21 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cluster", action="store_true", help="submit to the kubeconfig's cluster and follow")
     add_start_flags(parser)
     add("--volume", action="append", default=[], metavar="CLAIM=DIR", help="use a folder for a claim")
+    add_engine_arguments(parser)
     add_request_arguments(parser)
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the two flags that set `containers`, which is None if neither is given."""
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--containers", action="store_const", const=True, help="run the images here, with podman or docker")
+    add(
+        "--processes",
+        action="store_const",
+        const=False,
+        dest="containers",
+        help="use no image here, even for a container that has no command",
+    )
 
 
 def add_request_arguments(parser: argparse.ArgumentParser) -> None:

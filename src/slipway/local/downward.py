@@ -35,7 +35,8 @@ def _field(context: PodContext, name: str, path: FieldPath) -> str | None:
     for group in ("labels", "annotations"):
         entries = sorted(metadata.get(group, {}).items())
         fields[f"metadata.{group}"] = "\n".join(f"{key}={json.dumps(value)}" for key, value in entries)
-    fields |= {f"status.{key}": LOOPBACK for key in ("podIP", "podIPs", "hostIP", "hostIPs")}
+    fields |= dict.fromkeys(("status.podIP", "status.podIPs"), context.address)
+    fields |= dict.fromkeys(("status.hostIP", "status.hostIPs"), LOOPBACK)
     fields["spec.nodeName"] = socket.gethostname()
     fields["spec.serviceAccountName"] = context.spec.get("serviceAccountName") or "default"
     if name not in fields:

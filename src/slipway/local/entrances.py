@@ -27,10 +27,11 @@ class Entrance:
     container: str
     # Whether it runs the user's program, and so is the one meant when only a replica is named.
     is_main: bool
-    # These four are for a container that runs as processes. The keeper is the parent of them all.
+    # Where a command is started on this machine.
+    folder: str = "/"
+    # These three are for a container that runs as processes. The keeper is the parent of them all.
     keeper: int = 0
     environment: dict[str, str] = field(default_factory=dict)
-    folder: str = "/"
     mounts: dict[str, str] = field(default_factory=dict)
     # These two are for a container of an engine: the path of podman or docker, and its name there.
     engine: str = ""
@@ -46,7 +47,7 @@ class Entrance:
             words.append("--interactive")
         if terminal:
             words.append("--tty")
-        return Launch([*words, self.name_in_engine, *command], dict(os.environ), "/")
+        return Launch([*words, self.name_in_engine, *command], dict(os.environ), self.folder)
 
     def process_ids(self) -> list[int]:
         """The container's processes as this machine numbers them, parents first.

@@ -9,6 +9,7 @@ from pathlib import Path
 from slipway.errors import FieldPath, Problem, quoted
 from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json
 from slipway.local.gpus import GpuLender, PodGpus
+from slipway.local.ports import LOOPBACK
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.store import Store
 from slipway.output.watcher import Watcher
@@ -96,6 +97,7 @@ class PodContext:
     problems: list[Problem] = field(default_factory=list)
     # A template that is only being checked holds none.
     gpus: PodGpus = field(default_factory=PodGpus)
+    address: str = LOOPBACK
 
     def contents(self, kind: str, reference: Json, path: FieldPath) -> dict[str, bytes] | None:
         """All the entries of a ConfigMap or a Secret, or None if there is no such object."""

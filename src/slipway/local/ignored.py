@@ -28,11 +28,15 @@ _HONOURED_IN_CONTAINER = {
 }
 
 
+def stood_in_for(source: str) -> str:
+    return f"{source} volumes (an empty folder stands in)"
+
+
 def ignored_fields(pod_spec: Json) -> set[str]:
     ignored = pod_spec.keys() - _HONOURED_IN_POD
     for volume in pod_spec.get("volumes", ()):
         for source in volume.keys() - HONOURED_SOURCES:
-            ignored.add(f"{source} volumes (an empty folder stands in)")
+            ignored.add(stood_in_for(source))
     for _, container in containers_of(pod_spec):
         ignored |= container.keys() - _HONOURED_IN_CONTAINER
         if any("grpc" in container.get(probe, ()) for probe in PROBES):

@@ -48,10 +48,12 @@ class Mounts:
 class PodFolders:
     """The folders and links that one pod needs. They are only listed until `create` is called."""
 
-    def __init__(self, context: PodContext, pod_folder: Path) -> None:
+    def __init__(self, context: PodContext, pod_folder: Path, *, really_mounted: bool = False) -> None:
+        """If they are `really_mounted`, the volumes need no links, and a subPath is made only when used."""
+        self._really_mounted = really_mounted
         self._context = context
         self._pod_folder = pod_folder
-        self._volumes = {
+        self.volumes = {
             volume["name"]: resolve_volume(context, volume, pod_folder, ("volumes", index))
             for index, volume in enumerate(context.spec.get("volumes", ()))
         }
@@ -64,17 +66,18 @@ class PodFolders:
         """Choose a folder for each of the container's `volumeMounts`."""
         folders = {}
         for index, mount in enumerate(container.get("volumeMounts", ())):
-            sub_path = mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables)
+            sub_path = sub_path_of(mount, variables)
             if escapes(sub_path):
                 where = (*path, "volumeMounts", index, "subPathExpr")
                 problem = Problem(where, "leads out of its volume", "keep it relative, without `..`")
                 self._context.problems.append(problem)
                 continue
-            folder = self._volumes[mount["name"]].folder / sub_path
-            if sub_path:
+            folder = self.volumes[mount["name"]].folder / sub_path
+            if sub_path and not self._really_mounted:
                 self.add_subfolder(folder)
-            folders[mount["mountPath"]] = _plain_name_for(folder, self._context.host.scratch)
-        self._link_nested_mounts(folders)
+            folders[mount["mountPath"]] = plain_name_for(folder, self._context.host.scratch)
+        if not self._really_mounted:
+            self._link_nested_mounts(folders)
         self._places[container["name"]] = self._places_of(container, folders)
         return Mounts(folders)
 
@@ -83,10 +86,10 @@ class PodFolders:
         self._subfolders.append(folder)
 
     def is_in_a_volume(self, folder: str) -> bool:
-        return any(Path(folder).is_relative_to(volume.folder) for volume in self._volumes.values())
+        return any(Path(folder).is_relative_to(volume.folder) for volume in self.volumes.values())
 
     def create(self) -> None:
-        for volume in self._volumes.values():
+        for volume in self.volumes.values():
             volume.materialize()
         for folder in self._subfolders:
             if not folder.exists():
@@ -144,7 +147,11 @@ class PodFolders:
         return shown
 
 
-def _plain_name_for(folder: Path, scratch: Path) -> str:
+def sub_path_of(mount: Json, variables: Mapping[str, str]) -> str:
+    return str(mount.get("subPath") or expand(mount.get("subPathExpr", ""), variables))
+
+
+def plain_name_for(folder: Path, scratch: Path) -> str:
     """A name for `folder` that stays one harmless word inside a user's shell script."""
     if _PLAIN_PATH.fullmatch(str(folder)):
         return str(folder)

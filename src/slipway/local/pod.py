@@ -44,7 +44,9 @@ class LocalPod:
 
         def make_container(spec: Json, ambiguous: bool) -> Container:
             prober = Prober(
-                partial(sandbox.answers, spec["name"]), partial(sandbox.launch_inside, spec["name"])
+                partial(sandbox.answers, spec["name"]),
+                partial(sandbox.launch_inside, spec["name"]),
+                sandbox.exec_allowance,
             )
             output = partial(emit, LogSource(name, spec["name"], ambiguous))
             return Container(spec, partial(sandbox.start, spec["name"]), prober, grace, output, changed)

@@ -38,6 +38,15 @@ class LocalPeers:
             self._ports[replica, port] = _AssignedPort(attempt, self._claim())
         return Address(LOOPBACK, self.port_of(replica, port))
 
+    def publish(self, replica: str, port: int, wanted: int | None) -> Address:
+        if (replica, port) not in self._ports:
+            self._ports[replica, port] = _AssignedPort(0, wanted or self._claim())
+        return Address(LOOPBACK, self.port_of(replica, port))
+
+    def ports_of(self, replica: str) -> dict[int, int]:
+        """Each port of the replica that has been given a number on loopback, with that number."""
+        return {port: assigned.number for (name, port), assigned in self._ports.items() if name == replica}
+
     def port_of(self, replica: str, port: int) -> int:
         """A port that no plan asked about stays what the manifest says."""
         assigned = self._ports.get((replica, port))

@@ -10,7 +10,7 @@ from slipway.errors import BlockedError, Problem, RejectedError, UserError, sugg
 from slipway.kube.objects import Json, Workload
 from slipway.local.host import Host, PodContext
 from slipway.local.ports import LocalPeers
-from slipway.local.processes import NO_PROGRAM
+from slipway.local.processes import NO_COMMAND, NO_PROGRAM
 from slipway.local.sandbox import Site
 from slipway.planning.kind import Template
 from slipway.planning.observed import Observed
@@ -71,11 +71,11 @@ class Preflight:
         for problem in context.problems:
             if not template.assembled:
                 yield replace(problem, path=template.path + problem.path)
-            elif problem.reason == NO_PROGRAM:
+            elif problem.reason in (NO_COMMAND, NO_PROGRAM):
                 remedy = problem.remedy
                 if KINDS[workload.kind].long_running:
                     remedy += "; or try another runtime, as with --runtime slipway-transformers"
-                yield Problem(template.path, f"its command: {problem.cause}", remedy)
+                yield Problem(template.path, f"its command: {problem.cause}", remedy, reason=problem.reason)
             else:
                 yield replace(problem, path=template.path)
 

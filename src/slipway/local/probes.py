@@ -19,6 +19,8 @@ class Prober:
     answers: Callable[[Json], Awaitable[bool]]
     # From the command of an `exec` probe, to how to run it.
     launch_of: Callable[[list[str]], Launch]
+    # The seconds that are added to the time limit of an `exec` probe.
+    exec_allowance: int
 
     async def verdicts(self, probe: Json, *, eager: bool) -> AsyncIterator[bool]:
         """Yield a verdict whenever the probe has passed, or failed, often enough in a row."""
@@ -44,8 +46,8 @@ class Prober:
             await asyncio.sleep(_EAGER_SECONDS if eager and "exec" not in probe else period)
 
     async def _passes(self, probe: Json) -> bool:
-        seconds = probe.get("timeoutSeconds") or 1
         if "exec" in probe:
+            seconds = (probe.get("timeoutSeconds") or 1) + self.exec_allowance
             process = await Process.start(self.launch_of(probe["exec"].get("command") or [""]))
             timer = asyncio.get_running_loop().call_later(seconds, process.kill)
             code = await process.wait(lambda line: None)

@@ -96,6 +96,11 @@ class Process:
             await asyncio.sleep(0)
 
 
+def only_lines(take: Callable[[str], None]) -> Callable[[str | Bars], None]:
+    """An `emit` that passes over progress bars until they are finished."""
+    return lambda output: take(output) if isinstance(output, str) else None
+
+
 def _kill_session(session: int) -> None:
     for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
         with suppress(OSError):

@@ -13,7 +13,7 @@ from slipway.kube.objects import Json, Workload
 from slipway.kube.rules import containers_of
 from slipway.local import ignored, loopback
 from slipway.local.entrances import Entrance, published
-from slipway.local.host import Host, PodContext
+from slipway.local.host import PodContext
 from slipway.local.mounts import Mounts, PodFolders
 from slipway.local.ports import LOOPBACK, LocalPeers
 from slipway.local.probes import answers_at, port_number
@@ -25,7 +25,8 @@ from slipway.output.lines import Bars
 from slipway.planning.hints import IN_PLACE_VARIABLE, idle_note
 from slipway.planning.settings import PROCESSES
 
-# The reason of a problem with a container's command.
+# The reasons of problems with a container's command: it has none, or one that is not installed.
+NO_COMMAND = "NoCommand"
 NO_PROGRAM = "NoProgram"
 
 
@@ -47,7 +48,7 @@ class ProcessRuntime:
             sandbox.add(container, path)
         return sandbox
 
-    async def open(self, host: Host, pod_specs: Sequence[Json], note: Callable[[str], None]) -> None:
+    async def open(self, pod_specs: Sequence[Json]) -> None:
         """There is nothing to get ready."""
 
     async def close(self) -> None:
@@ -69,6 +70,8 @@ class _ProcessExecution:
 
 class ProcessSandbox:
     """What stands in for a pod's images, mounts and network on this machine. See `Sandbox`."""
+
+    exec_allowance = 0
 
     def __init__(self, context: PodContext, site: Site, folders: PodFolders) -> None:
         self._context = context
@@ -155,14 +158,18 @@ class ProcessSandbox:
         return folder
 
     def _check_program(self, container: Json, launch: Launch, path: FieldPath) -> None:
+        remedy = "name a program that is installed here, in the file or with --command"
         if not container.get("command"):
             cause = "none is given, and with no image there is no entry point"
+            remedy += ", or run its image with podman or docker"
+            reason = NO_COMMAND
         elif self._lacks_program(container["command"][0], launch):
             cause = f"{quoted(launch.command[0])} is not a program on this machine"
+            remedy += ", or add --containers to run its image"
+            reason = NO_PROGRAM
         else:
             return
-        remedy = "name a program that is installed here, in the file or with --command"
-        self._context.problems.append(Problem((*path, "command"), cause, remedy, reason=NO_PROGRAM))
+        self._context.problems.append(Problem((*path, "command"), cause, remedy, reason=reason))
 
     def _lacks_program(self, written: str, launch: Launch) -> bool:
         program = launch.command[0]

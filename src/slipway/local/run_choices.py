@@ -13,3 +13,5 @@ class RunChoices(msgspec.Struct, frozen=True, omit_defaults=True):
 
     # The folders to use for claims, by the claims' names.
     claims: dict[str, Path] = msgspec.field(default_factory=dict)
+    # Whether to run images with an engine. None means only if a container has no command.
+    containers: bool | None = None

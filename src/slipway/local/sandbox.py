@@ -12,7 +12,7 @@ from slipway.output.lines import Bars
 from slipway.planning.settings import Capabilities
 
 if TYPE_CHECKING:
-    from slipway.local.host import Host, PodContext
+    from slipway.local.host import PodContext
 
 
 class Exit(NamedTuple):
@@ -60,6 +60,8 @@ class Sandbox(Protocol):
 
     # What the user should know about how this differs from a cluster.
     notes: list[str]
+    # The seconds that it may take to get a command into a container, which a probe does not pay for.
+    exec_allowance: int
 
     async def prepare(self) -> None:
         """Create all that the containers share. Raises OSError or UserError if that cannot be done."""
@@ -90,7 +92,7 @@ class ContainerRuntime(Protocol):
 
     def sandbox(self, context: "PodContext", site: Site) -> Sandbox: ...
 
-    async def open(self, host: "Host", pod_specs: Sequence[Json], note: Callable[[str], None]) -> None:
+    async def open(self, pod_specs: Sequence[Json]) -> None:
         """Get ready to run pods like these. Raises UserError if they cannot run."""
 
     async def close(self) -> None:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
+from slipway.errors import RejectedError
 from slipway.kube.objects import Workload
 from slipway.local.control import listening
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
-from slipway.local.processes import ProcessRuntime
 from slipway.local.runner import Runner
+from slipway.local.runtimes import first_choice, second_choice
 from slipway.local.sandbox import ContainerRuntime
 from slipway.local.scratch import scratch_folder
 from slipway.local.services import check_local_ports, with_installed_runtimes
@@ -43,6 +44,8 @@ class LocalSession:
     # Where processes start, and where `.slipway/` is kept.
     folder: Path
     claims: Mapping[str, Path] = field(default_factory=dict)
+    # Whether to use an engine. None means only if a container has no command.
+    containers: bool | None = None
     _runners: dict[_Key, Runner] = field(default_factory=dict)
     # By the workload's UID.
     _tasks: dict[str, asyncio.Task[Outcome]] = field(default_factory=dict)
@@ -54,19 +57,12 @@ class LocalSession:
 
         `make_room` stops the runs that these replace. It is called only once every check has passed.
         """
-        store = Store(self.folder)
-        runtime = ProcessRuntime()
-        others = [document.value for document in self.bundle.others]
-        lookup = FileLookup(others, self.bundle.namespace, Settings(runtime.capabilities), self._summary_of)
         scratch = self._cleanup.enter_context(scratch_folder())
+        host, preflight = self._choose_runtime(scratch)
+        runtime = host.runtime
+        host.store.prepare()
         self._cleanup.push_async_callback(runtime.close)
-        host = Host(store, scratch, lookup, self.folder, runtime, self.claims)
-        data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
-        host.add_data(data, self.bundle.namespace)
-        self.bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)
-        preflight = Preflight(self.bundle, host)
-        store.prepare()
-        await runtime.open(host, preflight.pod_specs, self.watcher.note)
+        await runtime.open(preflight.pod_specs)
         await make_room()
         check_local_ports(self.bundle)
         self._note_differences_from_a_cluster(preflight, runtime)
@@ -107,6 +103,27 @@ class LocalSession:
                 runner.record.mark_stopped()
                 runner.interrupt("was stopped")
 
+    def _choose_runtime(self, scratch: Path) -> tuple[Host, Preflight]:
+        try:
+            return self._check(first_choice(self.containers, self.watcher.note), scratch)
+        except RejectedError as refusal:
+            runtime = second_choice(refusal, self.watcher.note) if self.containers is None else None
+            if runtime is None:
+                raise
+        return self._check(runtime, scratch)
+
+    def _check(self, runtime: ContainerRuntime, scratch: Path) -> tuple[Host, Preflight]:
+        """Fit the bundle to this runtime. If it cannot run there, it is left as it was."""
+        others = [document.value for document in self.bundle.others]
+        lookup = FileLookup(others, self.bundle.namespace, Settings(runtime.capabilities), self._summary_of)
+        host = Host(Store(self.folder), scratch, lookup, self.folder, runtime, self.claims)
+        data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
+        host.add_data(data, self.bundle.namespace)
+        bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)
+        preflight = Preflight(bundle, host)
+        self.bundle = bundle
+        return host, preflight
+
     async def _run(self, runner: Runner) -> Outcome:
         metadata = runner.workload.metadata
         kind, name = predecessor(metadata.annotations) or ("", "")
@@ -137,7 +154,8 @@ class LocalSession:
             kind = document.value["kind"]
             if kind not in _READ_HERE and not definition_of(document.value):
                 note(f"passing over {kind} {document.value['metadata'].get('name', '')}: it needs a cluster")
-        note(f"running {runtime.description}; ignoring {', '.join(sorted(preflight.ignored))}")
+        ignoring = f"; ignoring {', '.join(sorted(preflight.ignored))}" if preflight.ignored else ""
+        note(f"running {runtime.description}{ignoring}")
         workloads = [workload for _, workload in self.bundle.workloads]
         jobs = [workload for workload in workloads if not KINDS[workload.kind].long_running]
         if len(jobs) < len(workloads):

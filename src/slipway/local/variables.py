@@ -54,7 +54,7 @@ def environment_of(context: PodContext, variables: Mapping[str, str]) -> dict[st
     environment = {
         "PYTHONUNBUFFERED": "1",
         "SLIPWAY_CACHE": str(context.host.store.models),
-        "OMP_NUM_THREADS": str(_threads_per_process(context, variables)),
+        "OMP_NUM_THREADS": str(threads_per_process(context, variables)),
         **os.environ,
         "HOSTNAME": context.metadata["name"],
         **{name: value for name, value in variables.items() if name not in HINT_VARIABLES},
@@ -64,7 +64,7 @@ def environment_of(context: PodContext, variables: Mapping[str, str]) -> dict[st
     return environment
 
 
-def _threads_per_process(context: PodContext, variables: Mapping[str, str]) -> int:
+def threads_per_process(context: PodContext, variables: Mapping[str, str]) -> int:
     written = variables.get(PROCESSES_VARIABLE, "")
     processes = int(written) if written.isdecimal() else 1
     return max(context.host.cores_per_pod // max(processes, 1), 1)

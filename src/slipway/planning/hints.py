@@ -16,8 +16,19 @@ PROCESSES_VARIABLE = "SLIPWAY_PROCESSES"
 IDLE_VARIABLE = "SLIPWAY_IDLE"
 # Set by a planner: `workingDir` is a folder of this machine, even if it lies under the same path as a mount.
 IN_PLACE_VARIABLE = "SLIPWAY_IN_PLACE"
+# Set by a planner: the pods, with commas between them, in which the container may run `kubectl exec`.
+# The backend puts a stand-in for kubectl in KUBECTL_FOLDER.
+EXEC_TARGETS_VARIABLE = "SLIPWAY_EXEC_TARGETS"
+KUBECTL_FOLDER = "/opt/kube"
 
-HINT_VARIABLES = (CORES_VARIABLE, DEVICES_VARIABLE, PROCESSES_VARIABLE, IDLE_VARIABLE, IN_PLACE_VARIABLE)
+HINT_VARIABLES = (
+    CORES_VARIABLE,
+    DEVICES_VARIABLE,
+    PROCESSES_VARIABLE,
+    IDLE_VARIABLE,
+    IN_PLACE_VARIABLE,
+    EXEC_TARGETS_VARIABLE,
+)
 
 
 def idle_note(container: Json) -> str:

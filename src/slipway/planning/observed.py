@@ -39,12 +39,19 @@ class Peers(Protocol):
     def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
         """Say where to reach `port` of the pod `replica`, whose DNS name on a cluster is `name`."""
 
+    def publish(self, replica: str, port: int, wanted: int | None) -> Address:
+        """Make a pod's port reachable from the user's machine, on the port `wanted` if one is given."""
+
 
 class ClusterPeers:
     """On a cluster, a pod is reached by its DNS name and its own port."""
 
     def address(self, replica: str, name: str, port: int, attempt: int) -> Address:
         return Address(name, port)
+
+    def publish(self, replica: str, port: int, wanted: int | None) -> Address:
+        """Routes do that here, so the port stays where it is."""
+        return Address(replica, port)
 
 
 class Lookup(Protocol):

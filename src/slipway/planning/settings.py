@@ -27,6 +27,13 @@ class Capabilities:
 CLUSTER = Capabilities(
     runs_images=True, has_pod_network=True, reserves_resources=True, has_control_plane=True, keeps_pods=True
 )
+CONTAINERS = Capabilities(
+    runs_images=True,
+    has_pod_network=True,
+    reserves_resources=False,
+    has_control_plane=False,
+    keeps_pods=False,
+)
 PROCESSES = Capabilities(
     runs_images=False,
     has_pod_network=False,

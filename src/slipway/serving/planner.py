@@ -16,6 +16,7 @@ from slipway.planning.plan import Plan
 from slipway.serving.checks.annotations import unused_on_runtime, unused_without_storage
 from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks.service import check_service
+from slipway.serving.containers import first_port
 from slipway.serving.deployment.children import ComponentChildren, build_children
 from slipway.serving.deployment.revisions import RecordingLookup, TemplateChange
 from slipway.serving.inference_service import InferenceService, implementations, is_true
@@ -23,6 +24,7 @@ from slipway.serving.model_sources.attach import sources_of
 from slipway.serving.plan_builder import PlanBuilder
 from slipway.serving.pod import loopback
 from slipway.serving.pod.build import ComponentPod, build_pod, point_at_predictor
+from slipway.serving.ports import front_container
 from slipway.serving.runtimes import ServingRuntime
 from slipway.serving.status.conditions import ConditionValue
 
@@ -48,7 +50,7 @@ def build_pods(
 ) -> tuple[list[ComponentPod], dict[str, Address]]:
     """Return the predictor's pod, followed by the transformer's if there is one.
 
-    Where pods share the host's network, also return the address of each, by role.
+    Without a cluster, also return the address of each, by role.
     """
     pods: list[ComponentPod] = []
     addresses: dict[str, Address] = {}
@@ -56,14 +58,29 @@ def build_pods(
         pod = build_pod(service, component, observed)
         pods.append(pod)
         if component.role == "transformer":
-            host = addresses.get("predictor") or f"{service.predictor.name}.{service.namespace}"
-            point_at_predictor(pod, service, str(host))
+            point_at_predictor(pod, service, _predictor_host(service, pods[0], addresses, observed))
+        wanted_port = service.local_port if component is service.entry else None
         if not observed.backend.has_pod_network:
-            wanted_port = service.local_port if component is service.entry else None
             addresses[component.role] = loopback.localize(pod, observed.peers, wanted_port)
+        elif not observed.backend.has_control_plane:
+            port = first_port(front_container(pod.spec))
+            addresses[component.role] = observed.peers.publish(component.name, port, wanted_port)
     if not any(_has_storage(service, pod) for pod in pods):
         pods[0].warnings.extend(unused_without_storage(service.annotations))
     return pods, addresses
+
+
+def _predictor_host(
+    service: InferenceService, predictor: ComponentPod, addresses: dict[str, Address], observed: Observed
+) -> str:
+    """Where the transformer reaches the predictor."""
+    if not observed.backend.has_pod_network:
+        return str(addresses["predictor"])
+    host = f"{service.predictor.name}.{service.namespace}"
+    if observed.backend.has_control_plane:
+        return host
+    # The name leads straight to the pod, with no Service between them to answer on port 80.
+    return f"{host}:{first_port(front_container(predictor.spec))}"
 
 
 def _has_storage(service: InferenceService, pod: ComponentPod) -> bool:

@@ -8,6 +8,7 @@ from slipway.api.kubeflow import MPIJobSpec
 from slipway.errors import Problem, quoted, suggest
 from slipway.kube.gpus import gpus_of
 from slipway.kube.objects import CONFIG_MAP, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Json
+from slipway.planning.hints import EXEC_TARGETS_VARIABLE, KUBECTL_FOLDER
 from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
@@ -19,7 +20,6 @@ from slipway.training.mpi import launching
 from slipway.training.mpi.job import BASE, LAUNCHER, WORKER, MpiJob, check_either_version, script_that_prints
 
 _AGENT = f"{launching.CONFIG_FOLDER}/kubexec.sh"
-_KUBECTL_FOLDER = "/opt/kube"
 _SSH_FIELDS = (
     "ssh_auth_mount_path",
     "run_launcher_as_worker",
@@ -105,7 +105,7 @@ class ExecJob(MpiJob):
         target = '"$pod"'
         if self.spec.main_container:
             target += f" --container {shlex.quote(self.spec.main_container)}"
-        run = f'exec {_KUBECTL_FOLDER}/kubectl exec {target} -- /bin/sh -c "$*"'
+        run = f'exec {KUBECTL_FOLDER}/kubectl exec {target} -- /bin/sh -c "$*"'
         running = [*self._launcher_hosts, *self.running_workers(observed)]
         return {
             "hostfile": launching.hostfile([*self._launcher_hosts, *self.workers], slots),
@@ -147,18 +147,26 @@ class ExecJob(MpiJob):
         else:
             self._wire_launcher(pod, settings)
 
-    def _wire_launcher(self, pod: Json, settings: Settings) -> None:
+    def _deliver_kubectl(self, pod: Json, settings: Settings) -> None:
         main = pod["containers"][0]
         pod["serviceAccountName"] = self._account
-        launching.mount(pod, main, {"name": "mpi-job-kubectl", "emptyDir": {}}, _KUBECTL_FOLDER)
+        launching.mount(pod, main, {"name": "mpi-job-kubectl", "emptyDir": {}}, KUBECTL_FOLDER)
         self.mount_config(pod, "kubexec.sh", "hostfile", "discover_hosts.sh")
         delivery = init_container("kubectl-delivery", settings.kubectl_image or settings.storage_image, main)
         # The two mounts that were just added.
         delivery["volumeMounts"] = main["volumeMounts"][-2:]
         if not settings.kubectl_image:
-            delivery["command"] = ["cp", "/opt/slipway/bin/kubectl", _KUBECTL_FOLDER]
-        add_env(delivery, {"TARGET_DIR": _KUBECTL_FOLDER, "NAMESPACE": self.workload.metadata.namespace})
+            delivery["command"] = ["cp", "/opt/slipway/bin/kubectl", KUBECTL_FOLDER]
+        add_env(delivery, {"TARGET_DIR": KUBECTL_FOLDER, "NAMESPACE": self.workload.metadata.namespace})
         pod["initContainers"] = [*pod.get("initContainers", ()), delivery]
+
+    def _wire_launcher(self, pod: Json, settings: Settings) -> None:
+        main = pod["containers"][0]
+        if settings.backend.has_control_plane:
+            self._deliver_kubectl(pod, settings)
+        else:
+            self.mount_config(pod, "kubexec.sh", "hostfile", "discover_hosts.sh")
+            add_env(main, {EXEC_TARGETS_VARIABLE: ",".join(self.workers)})
         env = {
             "OMPI_MCA_plm_rsh_agent": _AGENT,
             **launching.OPEN_MPI_HOSTFILE,

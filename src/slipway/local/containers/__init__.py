@@ -1,0 +1,1 @@
+"""Runs containers in their images, through the command line of podman or docker."""

@@ -1,0 +1,145 @@
+"""One run of one container in the engine, from its start to its removal."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from slipway.kube.objects import Json
+from slipway.local.containers.engine import ContainerEngine, complaint_in
+from slipway.local.sandbox import Exit
+from slipway.output.lines import Bars, output_of
+
+# As containerd reports a container whose program could not be started.
+START_ERROR = "StartError"
+_START_ERROR_CODE = 128
+_FIRST_LOOK_SECONDS = 0.5
+_LONGEST_LOOK_SECONDS = 2
+# If the engine has a complaint, it is among this many first lines.
+_OPENING_LINES = 10
+_CHUNK = 2**16
+# What podman's and Docker's first processes say when they cannot start the program.
+_INIT_FAILED = re.compile(
+    r"(ERROR \(catatonit:\d+\): failed to exec pid1|\[FATAL tini \(\d+\)\] exec .* failed): (.+)"
+)
+
+
+class EngineExecution:
+    """A container that an attached `run` command started. See `Execution`."""
+
+    def __init__(
+        self, engine: ContainerEngine, name: str, client: asyncio.subprocess.Process, folder: Path
+    ) -> None:
+        assert client.stdout
+        self.name = name
+        self.entrance: AbstractContextManager[None] = nullcontext()
+        # Names its command in messages.
+        self.program = "its entry point"
+        self.folder = folder
+        self._engine = engine
+        self._client = client
+        self._output = client.stdout
+        self._first_chunk = asyncio.create_task(self._output.read(_CHUNK))
+        self._signals: list[asyncio.Task[None]] = []
+
+    @classmethod
+    async def start(
+        cls,
+        engine: ContainerEngine,
+        name: str,
+        words: Sequence[str],
+        variables: Mapping[str, str],
+        folder: Path,
+    ) -> "EngineExecution":
+        """Return once the container runs, or has ended. The command starts in `folder`, a new one."""
+        attached = ["--sig-proxy=false", "--log-driver=none", "--attach=stdout", "--attach=stderr"]
+        client = await engine.spawn(
+            "run", f"--name={name}", *attached, *words, variables=variables, folder=folder
+        )
+        execution = cls(engine, name, client, folder)
+        await execution._until_started()
+        return execution
+
+    @property
+    def lacks_init(self) -> bool:
+        return self._refused(rb"container-init binary not found|lookup init binary")
+
+    @property
+    def lacks_working_folder(self) -> bool:
+        return self._refused(rb"workdir .* does not exist on container")
+
+    def _refused(self, reason: bytes) -> bool:
+        """Whether podman refused to start it for this reason."""
+        said = self._first_chunk.result() if self._first_chunk.done() else b""
+        return bool(re.match(rb"Error: .*(%s)" % reason, said))
+
+    async def wait(self, emit: Callable[[str | Bars], None]) -> Exit:
+        opening: list[str] = []
+        try:
+            with self.entrance:
+                async for output in output_of(self._chunks()):
+                    if isinstance(output, str) and len(opening) < _OPENING_LINES:
+                        opening.append(output)
+                    emit(output)
+                code = await self._client.wait()
+            return self._explain(code, await self._state(), opening) if code else Exit(0)
+        finally:
+            for signal in self._signals:
+                signal.cancel()
+            # Its address is free for the pod's next container only once this has returned.
+            await self._engine.ask("rm", "--force", "--volumes", self.name)
+
+    def stop(self, grace: float) -> None:
+        if grace and not self._signals:
+            self._signals.append(asyncio.create_task(self._signal("TERM", 0)))
+        self._signals.append(asyncio.create_task(self._signal("KILL", grace)))
+
+    async def _signal(self, name: str, delay: float) -> None:
+        await asyncio.sleep(delay)
+        # What we took for its first output may have been a warning of the engine's, before it existed.
+        while self._client.returncode is None:
+            if not (await self._engine.ask("kill", f"--signal={name}", self.name)).code:
+                return
+            await asyncio.sleep(_FIRST_LOOK_SECONDS)
+
+    async def _until_started(self) -> None:
+        """Output shows that it has started. Only about a silent container is the engine asked."""
+        pause = _FIRST_LOOK_SECONDS
+        while not (await asyncio.wait([self._first_chunk], timeout=pause))[0]:
+            looking = asyncio.create_task(self._state())
+            await asyncio.wait([self._first_chunk, looking], return_when=asyncio.FIRST_COMPLETED)
+            looking.cancel()
+            if looking.done() and _has_started(looking.result()):
+                return
+            pause = min(pause * 1.2, _LONGEST_LOOK_SECONDS)
+
+    async def _state(self) -> Json:
+        found = await self._engine.inspect("container", self.name)
+        return dict(found["State"]) if found else {}
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        chunk = await self._first_chunk
+        while chunk:
+            yield chunk
+            # A replica that floods its output must not keep the others, or Ctrl-C, waiting.
+            await asyncio.sleep(0)
+            chunk = await self._output.read(_CHUNK)
+
+    def _explain(self, code: int, state: Json, opening: list[str]) -> Exit:
+        # Some versions of podman's monitor report it only by this file, where podman does not look.
+        if state.get("OOMKilled") or (self.folder / "oom").exists():
+            return Exit(code, "OOMKilled")
+        if not _has_started(state) and code in (125, 126, 127):
+            complaint = complaint_in("\n".join(opening))
+            return Exit(_START_ERROR_CODE, START_ERROR, f"{self._engine.name} cannot start it: {complaint}")
+        if len(opening) == 1 and (failure := _INIT_FAILED.match(opening[0])):
+            return Exit(
+                _START_ERROR_CODE, START_ERROR, f"{self.program} cannot be started in its image: {failure[2]}"
+            )
+        return Exit(code if code >= 0 else 128 - code)
+
+
+def _has_started(state: Json) -> bool:
+    # Until then, the time is the first instant of the year 1.
+    return not state.get("StartedAt", "0001").startswith("0001")

@@ -1,0 +1,373 @@
+"""Real engines. The tests that ask for `any_desk` run with podman, rootless podman and Docker."""
+
+import re
+import signal
+import stat
+import sys
+import tarfile
+import urllib.request
+from functools import partial
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.builders import job, secret
+from tests.harness import CHECKOUT, images, services
+from tests.harness.daemons import free_port
+from tests.harness.image_registry import PASSWORD, USER, ImageRegistry
+from tests.harness.waiting import eventually
+from tests.local.containers.desk import APP, AS_APP, BUSYBOX, PYTHON, add_file, once, read_until
+
+CLAIM = {"name": "claim", "persistentVolumeClaim": {"claimName": "work"}}
+ON_CLAIM = {"pod": {"volumes": [CLAIM]}, "volumeMounts": [{"name": "claim", "mountPath": "/work"}]}
+WAITS = "echo up; exec sleep 600"
+
+
+def owners_in(folder):
+    return {path.lstat().st_uid for path in folder.rglob("*")}
+
+
+def test_a_pod_is_what_its_spec_says(any_desk):
+    script = """
+        echo "user $(id -u):$(id -g) in $PWD on $(hostname) at $POD_IP"
+        hostname -i
+        echo "shm $(df -k /dev/shm | awk 'END { print $2 }')"
+        echo "files $(cat /etc/app.conf) $(cat /from-init/note) $(cat /keys/token)"
+        touch /keys/new 2>&1
+        touch /tmp/new 2>&1
+        echo "sidecar says $(wget -q -O - localhost:81/weights)"
+        [ "$PEM" = "$(printf 'line one\\nline two')" ] && [ "$TOKEN" = ' hunter2 #"' ] && echo secrets whole
+    """
+    pod = {
+        "securityContext": {"runAsUser": 4321, "runAsGroup": 55},
+        "initContainers": [
+            {
+                "name": "prepare",
+                "image": AS_APP,
+                "command": ["sh", "-c", "mkdir /shared/part && echo prepared > /shared/part/note"],
+                "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+            },
+            {
+                "name": "sidecar",
+                "image": BUSYBOX,
+                "restartPolicy": "Always",
+                "command": ["sh", "-c", "sleep 1; exec httpd -f -p 81 -h /models"],
+                "startupProbe": {"httpGet": {"port": 81, "path": "/weights"}, "failureThreshold": 30},
+            },
+        ],
+        "volumes": [
+            {"name": "shared", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "200Mi"}},
+            {"name": "config", "configMap": {"name": "config"}},
+            {"name": "keys", "secret": {"secretName": "keys"}},
+        ],
+    }
+    mounts = [
+        {"name": "shared", "mountPath": "/from-init", "subPath": "part"},
+        {"name": "shm", "mountPath": "/dev/shm"},
+        {"name": "config", "mountPath": "/etc/app.conf", "subPath": "app.conf"},
+        {"name": "keys", "mountPath": "/keys"},
+    ]
+    env = [
+        {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "odd"}}},
+        {"name": "PEM", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "pem"}}},
+    ]
+    main = once(
+        script,
+        pod=pod,
+        volumeMounts=mounts,
+        env=env,
+        workingDir="/not/in/the/image",
+        securityContext={"readOnlyRootFilesystem": True},
+    )
+    config = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "config"},
+        "data": {"app.conf": "a=1"},
+    }
+    keys = secret("keys") | {
+        "stringData": {"token": "t0k", "odd": ' hunter2 #"', "pem": "line one\nline two"}
+    }
+    output = any_desk.succeed(job(Master=main), config, keys)
+    address = re.search(r"user 4321:55 in /not/in/the/image on job-master-0 at (10\.[\d.]+)\n", output)
+    assert address, output
+    assert f"] {address[1]}\n" in output
+    assert "shm 204800\n" in output
+    assert "files a=1 prepared t0k\n" in output
+    assert output.count("Read-only file system") == 2
+    assert "sidecar says from the image\n" in output
+    assert "secrets whole\n" in output
+    assert owners_in(any_desk.path / ".slipway") == {any_desk.user.uid}
+
+
+def test_without_a_command_an_engine_runs_the_entry_point(desk):
+    manifest = job(Master=once(), Worker=once(args=["--lr", "$(RANK)"]))
+    output = desk.succeed(manifest, flags=())
+    assert "running in containers, with podman" in output
+    assert "[job-master-0] entry point: default\n" in output
+    assert "[job-worker-0] entry point: --lr 1\n" in output
+    refusal = desk.run(manifest, flags=["--processes"])
+    assert (refusal.returncode, "no entry point" in refusal.stderr) == (2, True)
+
+
+def test_peers_meet_by_name_with_no_port_and_no_secret_on_the_host_and_ctrl_c_leaves_nothing(
+    any_desk, user_of
+):
+    root = user_of("podman")
+    # The machine has no route out, so another of its addresses stands for the world.
+    root.run("ip", "address", "replace", "192.0.2.1/32", "dev", "lo")
+    world = root.start("busybox", "httpd", "-f", "-p", "192.0.2.1:80", "-h", CHECKOUT)
+    any_desk.started.append(world)
+    eventually(lambda: "192.0.2.1:80" in root.run("ss", "-Hlntu").stdout, what="the server")
+    before = root.run("ss", "-Hlntu").stdout
+    worker = """
+        for name in $MASTER_ADDR $MASTER_ADDR.default.svc job-master-0.default.svc.cluster.local; do
+            until wget -q -O /dev/null $name:$MASTER_PORT/weights; do sleep 0.2; done
+        done
+        wget -q -O - 192.0.2.1/LICENSE | grep -m1 -o "Apache License"
+        trap "echo saved; exit" TERM; echo met; sleep 600 & wait
+    """
+    from_secret = {"envFrom": [{"secretRef": {"name": "keys"}}]}
+    master = once("exec httpd -f -p $MASTER_PORT -h /models", ports=[{"containerPort": 80, "hostPort": 8080}])
+    keys = secret("keys") | {"stringData": {"ONE": "hunter2", "TWO": "hunter2\nagain"}}
+    running = any_desk.start(job(Master=master, Worker=once(worker, **from_secret)), keys)
+    assert "Apache License" in read_until(running, "] met")
+    assert root.run("ss", "-Hlntu").stdout == before
+    commands = root.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout
+    assert "--env-file" in commands
+    assert "hunter2" not in commands
+    assert "] saved" in any_desk.end(running)
+    assert running.returncode == 130
+
+
+@pytest.mark.parametrize("moment", ["running in containers", "] up"])
+def test_sigkill_leaves_nothing_and_the_files_are_the_users(any_desk, moment):
+    main = once(f"mkdir -m 700 /work/private; touch /work/private/file; {WAITS}", image=AS_APP, **ON_CLAIM)
+    main["template"]["spec"]["containers"].append(
+        {"name": "beside", "image": BUSYBOX, "command": ["sleep", "600"]}
+    )
+    running = any_desk.start(job(Master=main, Worker=once("exec sleep 600")))
+    read_until(running, moment)
+    any_desk.end(running, signal.SIGKILL)
+    eventually(
+        lambda: "runpy" not in any_desk.user.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout,
+        90,
+    )
+    assert any_desk.user.leftovers() == []
+    assert owners_in(any_desk.path / ".slipway") == {any_desk.user.uid}
+    if moment == "] up":
+        assert (any_desk.path / ".slipway/claims/default/work/private/file").exists()
+
+
+def test_what_any_user_writes_to_a_claim_or_the_folder_belongs_to_the_person(any_desk):
+    (any_desk.path / "out").mkdir(mode=0o755)
+    (any_desk.path / "train.sh").write_text("echo $(id -u) >> /work/log; mkdir -p out/$1; touch out/$1/model")
+    any_desk.hand_over()
+    first = job(name="first", Master=once("sh train.sh root", **ON_CLAIM))
+    after = {"slipway.dev/after": "PyTorchJob/first"}
+    second = job(Master=once("sh -e train.sh app", image=AS_APP, **ON_CLAIM), annotations=after)
+    any_desk.succeed(first, second, flags=["--containers", "--workdir", "."])
+    assert (any_desk.path / ".slipway/claims/default/work/log").read_text() == f"0\n{APP}\n"
+    assert {path.parent.name for path in any_desk.path.glob("out/*/model")} == {"root", "app"}
+    for folder in ("out", ".slipway"):
+        assert owners_in(any_desk.path / folder) == {any_desk.user.uid}
+    assert stat.S_IMODE((any_desk.path / "out").stat().st_mode) == 0o755
+
+
+def test_a_container_over_its_limit_is_out_of_memory_and_why_says_so(any_desk):
+    limits = {"limits": {"memory": "32Mi", "cpu": "500m"}}
+    result = any_desk.run(
+        job(Master=once("exec dd if=/dev/zero of=/dev/null bs=200M count=1", resources=limits))
+    )
+    if "has no cgroup for them" in result.stdout + result.stderr:
+        assert (any_desk.user.engine, any_desk.user.uid != 0, result.returncode) == ("podman", True, 0)
+        return
+    assert result.returncode == 1
+    assert "out of memory" in result.stdout
+    assert "out of memory" in any_desk.slipway("why", "job", "--local").stdout
+
+
+def test_a_program_that_the_image_lacks_is_named(any_desk):
+    result = any_desk.run(job(Master=once(command=["python3"])))
+    assert result.returncode == 1
+    assert "'python3' cannot be started in its image: No such file" in result.stdout
+
+
+def get(machine, url):
+    return machine.inside(lambda: urllib.request.urlopen(url, timeout=30).read().decode())
+
+
+def file_server(**container):
+    runtime = services.file_runtime(AS_APP)
+    runtime["spec"]["containers"][0] |= {
+        "command": ["httpd", "-f", "-p", "8080", "-h", "/mnt/models"],
+        **container,
+    }
+    return runtime
+
+
+def test_a_service_answers_from_its_image_on_loopback_alone(any_desk, user_of, engine_machine):
+    model = any_desk.path / "model"
+    model.mkdir()
+    (model / "config").write_text("shared")
+    (model / "weights").write_text("private")
+    (model / "weights").chmod(0o600)
+    any_desk.hand_over()
+    port = free_port()
+    predictor = services.model("files", storageUri=f"file://{model}")
+    service = services.service(
+        "model", annotations={"slipway.dev/local-port": str(port)}, predictor=predictor
+    )
+    listening = partial(user_of("podman").run, "ss", "-Hlntu")
+    before = listening().stdout
+    running = any_desk.start(file_server(), service)
+    read_until(running, f"http://127.0.0.1:{port}")
+    assert get(engine_machine, f"http://127.0.0.1:{port}/config") == "shared"
+    assert get(engine_machine, f"http://127.0.0.1:{port}/weights") == "private"
+    assert set(re.findall(r"\S+:\d+", listening().stdout)) - set(before.split()) == {f"127.0.0.1:{port}"}
+    any_desk.end(running)
+    assert (running.returncode, (model / "config").stat().st_nlink) == (0, 1)
+    assert stat.S_IMODE((model / "weights").stat().st_mode) == 0o600
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["oci", "oci+native"])
+def test_a_model_in_an_image_is_served_through_a_transformer(any_desk, engine_machine, scheme):
+    relay = (
+        'until wget -q -O /tmp/index.html "http://$3/weights"; do sleep 0.2; done; httpd -f -p 8080 -h /tmp'
+    )
+    transformer = {"containers": [services.container(relay, BUSYBOX)]}
+    predictor = services.model("files", storageUri=f"{scheme}://{BUSYBOX}")
+    running = any_desk.start(
+        file_server(), services.service("model", predictor=predictor, transformer=transformer)
+    )
+    url = re.search(r"http://127\S+", read_until(running, "http://127"))[0]
+    assert get(engine_machine, url) == "from the image"
+
+
+@pytest.fixture(scope="module")
+def private_registry(engine_machine):
+    registry = engine_machine.inside(ImageRegistry().__enter__)
+    yield registry
+    registry.__exit__()
+
+
+def test_an_image_is_pulled_with_the_engines_own_credentials(any_desk, private_registry, engine_machine):
+    user = any_desk.user
+    name = f"{private_registry.host}/team/{user.engine}-{user.uid}:1"
+    registries = engine_machine.folder / "registries.conf"
+    registries.write_text(f'[[registry]]\nlocation = "{private_registry.host}"\ninsecure = true\n')
+    env = {"CONTAINERS_REGISTRIES_CONF": str(registries)}
+    engine = partial(user.run, user.engine, env=env)
+    log_in = partial(
+        engine, "login", f"--username={USER}", "--password-stdin", private_registry.host, input=PASSWORD
+    )
+    log_in()
+    engine("tag", BUSYBOX, name)
+    engine("push", name)
+    engine("rmi", name)
+    engine("logout", private_registry.host)
+    manifest = job(Master=once(image=name))
+    refusal = any_desk.run(manifest, env=env)
+    assert refusal.returncode == 2
+    assert re.search(rf"cannot pull '{name}' .*run `{user.engine} login`\n$", refusal.stderr), refusal.stderr
+    log_in()
+    output = any_desk.succeed(manifest, env=env)
+    assert f"pulling {name}" in output
+    assert "entry point: default" in output
+
+
+def refusal_of(result):
+    assert result.returncode == 2, result.stdout + result.stderr
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def test_an_image_that_cannot_run_is_refused_in_one_line(any_desk, engine_machine):
+    archive = any_desk.path / "foreign.tar"
+    layers = [engine_machine.folder / "busybox.layer"]
+    images.write_archive(
+        archive, "localhost/foreign:1", layers, path="/bin", command=["sh"], architecture="s390x"
+    )
+    any_desk.user.load(archive)
+    refusals = {
+        "is for s390x, and this machine is": once(image="localhost/foreign:1"),
+        "has no entry point; give the container a `command`": once(image=AS_APP),
+        "its imagePullPolicy is Never": once(image="absent:1", imagePullPolicy="Never"),
+        "runAsNonRoot forbids": once(securityContext={"runAsNonRoot": True}),
+    }
+    for words, worker in refusals.items():
+        assert words in refusal_of(any_desk.run(job(Master=once(WAITS), Worker=worker)))
+
+
+def test_no_engine_is_one_line(desk):
+    result = desk.run(
+        job(Master=once(WAITS)), env={"PATH": str(Path(sys.executable).parent), "SLIPWAY_ENGINE": ""}
+    )
+    assert "needs podman or docker, and neither is on PATH; install one" in refusal_of(result)
+
+
+def test_an_engine_that_is_not_running_is_one_line(any_desk):
+    nowhere = f"unix://{any_desk.user.home}/no.sock"
+    result = any_desk.run(job(Master=once(WAITS)), env={"DOCKER_HOST": nowhere, "CONTAINER_HOST": nowhere})
+    assert re.search(
+        rf"{any_desk.user.engine} does not answer \(.*no.sock.*\); .*--processes$", refusal_of(result)
+    )
+
+
+@pytest.fixture
+def python_desk(any_desk, python_archive):
+    if any_desk.user.run(any_desk.user.engine, "image", "inspect", PYTHON, check=False).returncode:
+        any_desk.user.load(python_archive)
+    return any_desk
+
+
+@pytest.mark.parametrize("version", ["v1", "v2beta1"])
+def test_open_mpi_computes_with_ranks_in_every_worker(python_desk, version):
+    manifest = yaml.safe_load((CHECKOUT / "examples/mpi-pi.yaml").read_text())
+    if version == "v1":
+        worker = manifest["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
+        del worker["command"], worker["readinessProbe"]
+    output = python_desk.succeed(manifest | {"apiVersion": f"kubeflow.org/{version}"})
+    assert "pi is 3.14159265, from 4 ranks on 2 hosts" in output
+
+
+TRAINING = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+torch.manual_seed(dist.get_rank())
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(60):
+    optimizer.zero_grad()
+    # Each rank pulls towards its own number, so only together do they end between them.
+    (model(torch.ones(1)) - 2 * dist.get_rank()).square().sum().backward()
+    optimizer.step()
+print(f"weight {model.module.weight.item():.2f}")
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.usefixtures("python_archive")
+def test_a_two_node_pytorch_job_with_no_command_trains(desk):
+    with tarfile.open(desk.path / "program.layer", "w") as contents:
+        add_file(contents, "train.py", TRAINING)
+    layers = [images.mpi_layer(), desk.path / "program.layer"]
+    entry_point = [sys.executable, "-m", "torch.distributed.run", "/train.py"]
+    archive = desk.path / "image.tar"
+    images.write_archive(
+        archive, "trainer:1", layers, path=images.DEBIAN_PATH, command=[], Entrypoint=entry_point
+    )
+    desk.user.load(archive)
+    # PyTorch is mounted, since it would take minutes to put its gigabytes in the image.
+    pytorch = {
+        "image": "trainer:1",
+        "pod": {"volumes": [{"name": "python", "hostPath": {"path": sys.prefix}}]},
+        "volumeMounts": [{"name": "python", "mountPath": sys.prefix, "readOnly": True}],
+    }
+    output = desk.succeed(job(Master=once(**pytorch), Worker=once(**pytorch)), flags=())
+    assert "[job-master-0] weight 1.00\n" in output
+    assert "[job-worker-0] weight 1.00\n" in output
