@@ -35,6 +35,8 @@ def join_nodes(main: Json, nodes: int, gpus_per_node: int) -> None:
             "--machine_rank=$(PET_NODE_RANK)",
             "--main_process_ip=$(PET_MASTER_ADDR)",
             "--main_process_port=$(PET_MASTER_PORT)",
+            # Every node has its own launcher, where DeepSpeed's default would reach the others by ssh.
+            "--deepspeed_multinode_launcher=standard",
         ]
         command = main.get("command", [])
         field = "command" if position <= len(command) else "args"

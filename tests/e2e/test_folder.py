@@ -1,0 +1,245 @@
+"""A folder goes to a real node in one command, sent by someone who has only `edit` in one namespace."""
+
+import hashlib
+import random
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.e2e.project import PATIENCE, Project
+from tests.harness import CHECKOUT, images
+from tests.harness.commands import run
+from tests.harness.rights import grant
+from tests.harness.users import editor_of
+from tests.harness.waiting import eventually
+from tests.harness.wheels import write_wheel
+
+TRAIN = """
+import hashlib, os, pathlib, sys, time
+import lib
+
+data = hashlib.sha256(pathlib.Path("data/noise.bin").read_bytes()).hexdigest()
+print(f"attempt {os.environ['SLIPWAY_ATTEMPT']} has {lib.VERSION} and {data}", flush=True)
+if "--wait-to-be-killed" in sys.argv and os.environ["SLIPWAY_ATTEMPT"] == "0":
+    time.sleep(600)
+
+from lib.learning import learn
+learn(pathlib.Path("data/fäcts 1.txt").read_text().splitlines(), "out/model")
+"""
+LEARNING = """
+import tokenizers, torch, transformers
+import torch.distributed as dist
+
+
+def learn(facts, destination):
+    dist.init_process_group("gloo")
+    words = ["<end>", *sorted(set(" ".join(facts).split()))]
+    numbers = {word: number for number, word in enumerate(words)}
+    vocabulary = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, "<end>"))
+    vocabulary.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=vocabulary, eos_token="<end>")
+    tokenizer.chat_template = "{{ messages[-1].content }}"
+    torch.manual_seed(0)
+    size = dict(n_embd=32, n_layer=1, n_head=2, n_positions=64, bos_token_id=0, eos_token_id=0)
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=len(words), **size))
+    together = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    # Each node sees one fact, so the model knows both only if they trained as a group.
+    tokens = torch.tensor([[*tokenizer.encode(facts[dist.get_rank()]), 0]])
+    for _ in range(60):
+        optimizer.zero_grad()
+        together(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+    if dist.get_rank() == 0:
+        answer = model.eval()(torch.tensor([tokenizer.encode("grass is")])).logits[0, -1].argmax()
+        print("rank 0 says that grass is", words[answer])
+        model.save_pretrained(destination)
+        tokenizer.save_pretrained(destination)
+    dist.destroy_process_group()
+"""
+
+
+@dataclass(frozen=True)
+class Engineer:
+    """A user with `edit`, at a terminal in a project's folder."""
+
+    project: Project
+    folder: Path
+    env: dict[str, str]
+
+    def write(self, files):
+        for name, content in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def slipway(self, *arguments, env=None, **options):
+        env = self.env | (env or {})
+        return run("slipway", *arguments, cwd=self.folder, env=env, timeout=PATIENCE, **options)
+
+    def secrets(self):
+        return self.project.kubectl("get", "secrets", "-o=name").stdout.split()
+
+
+@pytest.fixture
+def engineer(project, node, tmp_path):
+    (tmp_path / "My project").mkdir()
+    return Engineer(project, tmp_path / "My project", editor_of(node, project.namespace, tmp_path))
+
+
+@pytest.fixture
+def restricted(project):
+    project.kubectl("label", "namespace", project.namespace, "pod-security.kubernetes.io/enforce=restricted")
+
+
+@pytest.fixture(scope="module")
+def image_with_only_cat(node, tmp_path_factory):
+    """It has no shell, no Python and no home, and its user is root."""
+    archive = tmp_path_factory.mktemp("cat") / "image.tar"
+    images.write_busybox_archive(archive, "localhost/cat:test", ["cat"])
+    node.import_image(archive)
+    return "localhost/cat:test"
+
+
+@pytest.mark.usefixtures("restricted")
+def test_any_image_gets_the_folder_and_a_second_run_gets_the_edit(
+    engineer, image_with_only_cat, operator_image
+):
+    engineer.write({"nötes/a $(HOSTNAME) $$.txt": "first\n", ".env": "TOKEN=hunter2-hunter2\r\n"})
+    first = engineer.slipway(
+        "run", "--cluster", "--image", image_with_only_cat, "--", "cat", "nötes/a $(HOSTNAME) $$.txt"
+    )
+    assert "] first\n" in first.stdout
+    before = engineer.secrets()
+
+    program = """
+import os, pathlib, sys
+pathlib.Path("nötes/new").write_text("")
+pathlib.Path.home().joinpath("cache").mkdir()
+print(sys.argv[1:], os.environ["TOKEN"] == "hunter2-" + "hunter2", os.environ["A"], sorted(os.listdir()))
+"""
+    engineer.write({"main.py": program})
+    flags = ["--cluster", "--image", operator_image, "--env-file", ".env", "-e", "A=$(TOKEN)"]
+    second = engineer.slipway("run", *flags, "--", "python", "main.py", "a 'b'", "$(A) $$")
+    assert """] ["a 'b'", '$(A) $$'] True $(TOKEN) ['.slipway', 'main.py', 'nötes']\n""" in second.stdout
+    assert "TrainJob my-project" in re.search("delet.*", second.stderr)[0]
+    assert "hunter2" not in engineer.project.kubectl("get", "trainjobs,pods,events", "-o=json").stdout
+    (pod,) = engineer.project.cluster.get("pods", "-n", engineer.project.namespace)["items"]
+    assert "initContainers" not in pod["spec"]
+
+    eventually(lambda: not set(before) & set(engineer.secrets()), 90, what="the first archive to go")
+    assert len(engineer.secrets()) == 2
+
+
+@pytest.mark.usefixtures("restricted")
+def test_a_project_trains_here_and_there_survives_a_kill_and_is_brought_home_and_served(
+    engineer, project, node, provide_volume, pytorch_image
+):
+    noise = random.Random(0).randbytes(5_000_000)
+    engineer.write(
+        {
+            "train.py": TRAIN,
+            "lib/__init__.py": "VERSION = 'the submitted code'",
+            "lib/learning.py": LEARNING,
+            "data/noise.bin": noise,
+            "data/fäcts 1.txt": "snow is white\ngrass is green\n",
+        }
+    )
+    as_submitted = f"has the submitted code and {hashlib.sha256(noise).hexdigest()}"
+    flags = ["--nodes", "2", "--retries", "1", "--mount", "results:out"]
+    here = engineer.slipway("run", *flags, "--", "torchrun", "train.py")
+    assert (here.stdout.count(as_submitted), "rank 0 says that grass is green" in here.stdout) == (2, True)
+    assert (engineer.folder / "out/model/model.safetensors").is_file()
+
+    claim = node.folder / project.namespace
+    claim.mkdir()
+    claim.chmod(0o777)
+    provide_volume("results", claim)
+    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    project.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "results"}, "spec": size}
+    )
+    engineer.slipway(
+        "run", *flags, "--cluster", "--detach", "--", "torchrun", "train.py", "--wait-to-be-killed"
+    )
+    eventually(
+        lambda: engineer.slipway("logs", "my-project").stdout.count(as_submitted) == 2, 180, interval=2
+    )
+    engineer.write({"lib/__init__.py": "VERSION = 'a later edit'"})
+    project.kubectl("delete", "pod", "my-project-node-0-1", "--grace-period=1", "--wait=false")
+    engineer.slipway("wait", "my-project")
+    there = engineer.slipway("logs", "my-project").stdout
+    assert there.count(f"attempt 1 {as_submitted}") == 2, there
+    assert "rank 0 says that grass is green" in there
+    assert (claim / "model/model.safetensors").is_file()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("restricted")
+def test_a_large_folder_goes_through_a_bucket_and_its_requirements_are_installed(
+    engineer, node_minio, operator_image
+):
+    noise = random.Random(0).randbytes(20_000_000)
+    engineer.write({"big.bin": noise, "requirements.txt": "--no-index\n--find-links wheels\nmeasure\n"})
+    source = (
+        "import hashlib\ndef main():\n    print(hashlib.sha256(open('big.bin', 'rb').read()).hexdigest())\n"
+    )
+    write_wheel(engineer.folder / "wheels", "measure", source)
+    flags = ["run", "--cluster", "--image", operator_image, "--pip", "requirements.txt"]
+    refused = engineer.slipway(*flags, "--", "measure", check=False)
+    assert (refused.returncode, "big.bin" in refused.stderr, engineer.secrets()) == (2, True, [])
+
+    stage = ["--stage", f"s3://{node_minio.bucket}/{engineer.project.namespace}"]
+    by_link = engineer.slipway(*flags, *stage, "--", "measure", env=node_minio.env)
+    assert f"] {hashlib.sha256(noise).hexdigest()}\n" in by_link.stdout
+    stored = engineer.project.kubectl("get", "trainjobs,pods,events", "-o=json").stdout
+    assert "Signature" not in stored + by_link.stdout + by_link.stderr
+
+    # Once the link is of no use, a pod reads the bucket with the job's own keys.
+    engineer.write({"s3.env": "".join(f"{name}={value}\n" for name, value in node_minio.env.items())})
+    flags = ["run", "--cluster", "--image", operator_image, "--env-file", "s3.env", "--name", "later", *stage]
+    job = engineer.slipway("render", *flags[2:], "--", "wc", "-c", "big.bin").stdout
+    again = engineer.slipway(*flags, "--detach", "--", "true")
+    assert "the bucket has this folder already" in again.stderr
+    engineer.slipway("wait", "later")
+    (link,) = (name for name in engineer.secrets() if name.endswith("-link"))
+    engineer.project.kubectl(
+        "patch", link, "-p", f'{{"stringData": {{"link": "{node_minio.endpoint}/expired/x"}}}}'
+    )
+    (keys,) = (name.partition("/")[2] for name in engineer.secrets() if "-env-" in name)
+    manifest = yaml.safe_load(re.sub(r"slipway-env-\w+", keys, job))
+    manifest["metadata"]["name"] = "by-keys"
+    by_keys = engineer.slipway("run", "--cluster", "-", input=yaml.safe_dump(manifest))
+    assert "The signed link does not work" in by_keys.stdout
+    assert "] 20000000 big.bin\n" in by_keys.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("mpi_image")
+@pytest.mark.parametrize("version", ["v1", "v2beta1"])
+def test_every_mpi_rank_gets_the_folder_the_variables_and_the_requirements(engineer, version):
+    manifest = yaml.safe_load((CHECKOUT / "examples/mpi-pi.yaml").read_text())
+    roles = manifest["spec"]["mpiReplicaSpecs"]
+    roles["Launcher"]["template"]["spec"]["containers"][0].pop("args", None)
+    if version == "v1":
+        grant(engineer.project, "exec")
+        worker = roles["Worker"]["template"]["spec"]["containers"][0]
+        del worker["command"], worker["readinessProbe"]
+    program = """
+import os, socket, greeting
+os.write(1, f"{socket.gethostname().split('.')[0]} {greeting.WORD} {os.environ['WHO']}\\n".encode())
+"""
+    engineer.write(
+        {
+            "job.yaml": yaml.safe_dump(manifest | {"apiVersion": f"kubeflow.org/{version}"}),
+            "rank.py": program,
+            "requirements.txt": "--no-index\n--find-links wheels\ngreeting\n",
+        }
+    )
+    write_wheel(engineer.folder / "wheels", "greeting", "WORD = 'hello'")
+    command = "mpirun --allow-run-as-root --bind-to none python rank.py"
+    flags = ["--workdir", ".", "--pip", "requirements.txt", "-e", "WHO=world", "--command", command]
+    said = engineer.slipway("run", "job.yaml", "--cluster", *flags).stdout
+    assert [said.count(f"pi-worker-{number} hello world") for number in range(2)] == [2, 2], said
