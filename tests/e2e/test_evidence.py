@@ -7,7 +7,7 @@ from tests.e2e.project import PATIENCE
 from tests.harness.waiting import eventually
 
 # More than a termination message holds, as a launcher's footer is.
-CHATTER = "import atexit, sys; atexit.register(lambda: print('-' * 79 + '\\n', 'cleaning up\\n' * 200, file=sys.stderr))"
+CHATTER = "import atexit; atexit.register(print, 'cleaning up the workspace\\n' * 100)"
 
 
 def why(project, name):

@@ -153,6 +153,8 @@ class JobState(Record, frozen=True):
     suspensions: tuple[Suspension, ...] = ()
     recovery: Recovery = Recovery()
     first_failure: Failure | None = None
+    # The latest crash of a container that restarts in place, among those whose logs were read.
+    last_crash: datetime | None = None
     # The latest few after the first, which the job outlived.
     later_failures: tuple[Failure, ...] = ()
     # The one that ended the job, if that was not the first.

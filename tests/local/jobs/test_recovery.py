@@ -45,7 +45,7 @@ def test_why_names_the_first_to_fail_and_its_last_lines(folder):
         )
     )
     assert folder.slipway("why", "job", "--local").stdout.splitlines() == [
-        "PyTorchJob job is Failed: job-worker-0 failed with exit code 5",
+        "PyTorchJob job is Failed: job-worker-0 failed with exit code 5: bad shape",
         "The first replica to fail was job-worker-0, which failed with exit code 5. Its last lines:",
         "  bad shape",
     ]

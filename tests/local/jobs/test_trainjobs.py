@@ -16,6 +16,7 @@ dist.init_process_group("gloo")
 mine = torch.tensor([int(open(f"{sys.argv[1]}/part-{dist.get_rank()}.txt").read())])
 dist.all_reduce(mine)
 print("total", mine.item())
+dist.destroy_process_group()
 """
 
 

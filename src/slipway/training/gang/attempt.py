@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -14,6 +14,9 @@ from slipway.training.gang import limits, recovery, repeats
 from slipway.training.gang.model import Gang
 from slipway.training.gang.replicas import ReplicaStates, classify_replicas
 from slipway.training.gang.timing import later
+
+# Crashes that are closer together than this are one failure, and their logs are read once.
+_BETWEEN_CRASHES = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ def observe_attempt(
         succeeded=replicas.successes(),
         dismissed=tuple(sorted(pod.metadata.uid for pod in replicas.dismissed)),
         first_failure=stored.first_failure or cause or restart_cause or _first_failure(replicas),
+        last_crash=_last_crash(replicas, stored.last_crash),
         recovery=milestones,
         between_restarts=replicas.between_restarts(),
         repeats=repeats.count(gang, replicas, stored.repeats),
@@ -79,6 +83,14 @@ def observe_attempt(
         start_due=recovery.start_due(gang, milestones),
         stall_due=recovery.stall_due(gang, replicas, milestones, log_activity),
     )
+
+
+def _last_crash(replicas: ReplicaStates, stored: datetime | None) -> datetime | None:
+    times = (crash.time for _, pod in replicas.alive for crash in diagnosis.crashes(pod))
+    newest = max(filter(None, times), default=None)
+    if newest and (stored is None or newest - stored > _BETWEEN_CRASHES):
+        return newest
+    return stored
 
 
 def _first_failure(replicas: ReplicaStates) -> Failure | None:

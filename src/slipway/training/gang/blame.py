@@ -51,15 +51,15 @@ def needs_evidence(stored: JobState, decision: Decision) -> bool:
             return True
     is_first = new.first_failure is not None and stored.first_failure is None
     is_late = new.late_failure is not None and stored.late_failure is None
-    return is_first or is_late or bool(_newly_failed(decision))
+    has_crashed = new.last_crash is not None and new.last_crash != stored.last_crash
+    return is_first or is_late or has_crashed or _has_newly_failed(decision)
 
 
-def _newly_failed(decision: Decision) -> list[Failure]:
-    return [
-        diagnosis.failure_of(pod)
+def _has_newly_failed(decision: Decision) -> bool:
+    return any(
+        diagnosis.has_started(pod) and (pod.status.phase == "Failed" or diagnosis.interrupted(pod))
         for _, pod in decision.ended
-        if diagnosis.has_started(pod) and (pod.status.phase == "Failed" or diagnosis.interrupted(pod))
-    ]
+    )
 
 
 def find_blame(

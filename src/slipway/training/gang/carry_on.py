@@ -9,6 +9,7 @@ from slipway.api.job_state import Retry
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
+from slipway.planning.plan import Event
 from slipway.training.gang.attempt import Attempt
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Phase, Replica, Role
@@ -38,7 +39,7 @@ def carry_on(attempt: Attempt) -> Decision:
     gang_restart = job_state.recovery.cause if replicas.stragglers or pauses else ""
     restarting = bool(replaced or pauses or gang_restart) or _failed_pod_is_leaving(replicas, dismissed)
     hopeless = bool(gang.success) and not replicas.can_meet_one(gang.success)
-    trouble = None if restarting else replicas.trouble()
+    trouble = None if restarting else _trouble(attempt)
     stuck_times = _stuck_times(replicas)
 
     # The most pressing thing to say comes first.
@@ -53,7 +54,7 @@ def carry_on(attempt: Attempt) -> Decision:
         # What was said when the restart began still holds.
         message = job_state.message
     elif not message:
-        message = trouble.message if trouble else _progress_message(replicas)
+        message = trouble.message if trouble else _progress_message(attempt)
 
     return Decision(
         Phase.RESTARTING if restarting else Phase.ACTIVE,
@@ -68,6 +69,23 @@ def carry_on(attempt: Attempt) -> Decision:
         hopeless=hopeless,
         logs_to_check=_logs_to_check(attempt),
     )
+
+
+def _trouble(attempt: Attempt) -> Event | None:
+    trouble = attempt.replicas.trouble()
+    if trouble and attempt.replicas.between_restarts():
+        return trouble._replace(message=_cause_of_crashes(attempt) or trouble.message)
+    return trouble
+
+
+def _cause_of_crashes(attempt: Attempt) -> str:
+    """In a crash loop every replica fails, so the one that the logs showed to be at fault is named."""
+    failures = attempt.job_state.failures
+    cause = attempt.cause or (failures[-1] if failures else None)
+    if cause is None or not cause.from_log:
+        return ""
+    containers = attempt.pods[cause.replica].containers if cause.replica in attempt.pods else ()
+    return f"{cause}; restarts so far: {sum(container.restart_count for container in containers)}"
 
 
 def _count_retries(attempt: Attempt, replaced: Sequence[ReplicaPod]) -> dict[str, Retry]:
@@ -176,11 +194,12 @@ def _failure_message(attempt: Attempt, replaced: Sequence[ReplicaPod], hopeless:
     return f"{cause}; replacing {'it' if cause.replica == failure.replica else failure.replica}"
 
 
-def _progress_message(replicas: ReplicaStates) -> str:
+def _progress_message(attempt: Attempt) -> str:
     """How far a healthy attempt has come. Empty if it is simply running.
 
     It has no counts and no names that keep changing, because each change of the message costs a write.
     """
+    replicas = attempt.replicas
     for replica in replicas.missing:
         if replica.role.name in replicas.waiting_roles:
             return _dependency_message(replica.role)
@@ -192,9 +211,13 @@ def _progress_message(replicas: ReplicaStates) -> str:
         return "waiting for its pods to start"
     if not replicas.alive:
         return "no replica is left to run"
-    lost = diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in replicas.failed)
-    setback = lost or _repeated_crash(replicas)
-    return f"running, though {setback}" if setback else ""
+    if lost := diagnosis.earliest(diagnosis.failure_of(pod) for _, pod in replicas.failed):
+        known = (attempt.cause, *attempt.job_state.failures)
+        explained = (failure for failure in known if failure and failure.replica == lost.replica)
+        return f"running, though {next(explained, lost)}"
+    if crash := _repeated_crash(replicas):
+        return f"running, though {_cause_of_crashes(attempt) or crash}"
+    return ""
 
 
 def _repeated_crash(replicas: ReplicaStates) -> str:

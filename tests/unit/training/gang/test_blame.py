@@ -5,7 +5,7 @@ import json
 import pytest
 
 from slipway.planning.observed import LogActivity
-from tests.builders import exited, job, mpi_job, role, running, train_job, training_runtime
+from tests.builders import exited, job, mpi_job, role, running, train_job, training_runtime, waiting
 from tests.unit.world import NOON, World, started
 
 GANG = {"slipway.dev/restart": "gang"}
@@ -124,6 +124,22 @@ def test_a_container_that_was_restarted_is_judged_by_its_previous_log():
     world = under_way("OnFailure")
     world.set("worker-0", running(restarts=1)).step()
     assert [request.pod for request in world.logs_read if request.previous] == ["job-worker-0"]
+
+
+def test_a_crash_loop_names_its_latest_cause_and_reads_each_crash_once():
+    world = under_way("OnFailure")
+    for restarts, error in enumerate(["KeyError: 'first'", "KeyError: 'second'"]):
+        end = {"exitCode": 1, "finishedAt": world.wait(30).now.isoformat(), "message": "a launcher's footer"}
+        crashed = waiting("CrashLoopBackOff", "") | {"phase": "Running"}
+        crashed["containerStatuses"][0] |= {"lastState": {"terminated": end}, "restartCount": restarts}
+        world.logs = {"master-0": ECHO, "worker-0": ECHO, "worker-1": traceback(error)}
+        world.set_all(crashed).settle()
+        assert world.message == f"job-worker-1 failed with exit code 1: {error}; restarts so far: {restarts}"
+    assert [failure.error for failure in world.summary.failures] == [
+        "KeyError: 'first'",
+        "KeyError: 'second'",
+    ]
+    assert len(world.logs_read) == 6
 
 
 def test_a_stalled_attempt_keeps_its_last_lines_and_blames_nobody():
