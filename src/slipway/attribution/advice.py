@@ -41,8 +41,9 @@ _ADVICE = [
         ),
         (r"(?:killed by|with) (?:signal:? )?(?:sigkill|killed)|^killed$|\d killed  ", KILLED),
         (
-            r"no space left on device|disk quota exceeded",
-            "A disk is full. Write to a larger volume, or keep fewer checkpoints.",
+            r"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing"
+            r"|inline_container\.cc.{0,20}unexpected pos",
+            "A disk seems to be full. Write to a larger volume, or keep fewer checkpoints.",
         ),
         (
             r"no module named",

@@ -12,6 +12,8 @@ from slipway.attribution.wording import Meaning, seconds_waited
 MAX_CANDIDATES = 5
 # For a timeout that does not say how long it was.
 _ASSUMED_WAIT_SECONDS = 4
+_STATUS_LAG_SECONDS = 3
+_LARGE_SAMPLE = 8
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
 
@@ -23,7 +25,7 @@ def attribute(evidence: Sequence[ReplicaEvidence], now: datetime) -> Attribution
     # A container that runs on after a traceback may have handled it, so any surer cause goes first.
     sure = [each for each in own if each.failed or (each.error and each.error.is_confirmed)]
     if causes := sure or own:
-        return _among_causes(causes, own)
+        return _among_causes(causes, findings)
     timeouts = _meaning(findings, Meaning.TIMEOUT)
     doubtful = _meaning(findings, Meaning.DOUBTFUL)
     if timeouts and not (doubtful and doubtful[0].precedes(timeouts[0])):
@@ -37,7 +39,7 @@ def error_in(lines: Sequence[str], exit_code: int = 1) -> Suspect:
     return ReplicaFinding(ReplicaEvidence("", "", log, exit_code=exit_code)).suspect()
 
 
-def _among_causes(causes: Sequence[ReplicaFinding], own: Sequence[ReplicaFinding]) -> Attribution:
+def _among_causes(causes: Sequence[ReplicaFinding], findings: Sequence[ReplicaFinding]) -> Attribution:
     timed = [each for each in causes if each.period]
     earliest = min(timed, key=_latest_time, default=causes[0])
     first = [each for each in causes if not earliest.precedes(each)]
@@ -46,11 +48,41 @@ def _among_causes(causes: Sequence[ReplicaFinding], own: Sequence[ReplicaFinding
     if killed and all(each.period for each in killed):
         first = killed
     elif any(each.error for each in first):
-        first = [each for each in first if each.error or each.was_killed or each.died_of_a_signal]
+        first = _without_quiet_exits(first, findings)
     signatures = {_signature(each) for each in first}
     if len(first) > 1 and (len(signatures) > 1 or None in signatures):
         return _undecided(first)
-    return _blame(first[0], own)
+    if rivals := [each for each in findings if _may_have_just_failed(each, first[0])]:
+        return _undecided([*first, *rivals])
+    return _blame(first[0], findings)
+
+
+def _may_have_just_failed(peer: ReplicaFinding, suspect: ReplicaFinding) -> bool:
+    """A pod's status lags behind its log, so a peer whose last line is a complaint may be dead already."""
+    error = suspect.error
+    if not peer.evidence.running or peer is suspect or not suspect.period or not error or error.is_confirmed:
+        return False
+    complaint = peer.error or peer.output.final_error(1, None)
+    if complaint is None or complaint.meaning is not Meaning.OWN_ERROR:
+        return False
+    is_same = _NUMBER.sub("0", complaint.text) == _signature(suspect)
+    lead = seconds_between(peer.output.lines[complaint.position].time, suspect.period[0])
+    return not is_same and 0 < lead < _STATUS_LAG_SECONDS
+
+
+def _without_quiet_exits(
+    first: Sequence[ReplicaFinding], findings: Sequence[ReplicaFinding]
+) -> list[ReplicaFinding]:
+    with_errors = [each for each in first if each.error]
+    others = [each for each in first if not each.error]
+    # The errors may be echoes in words that are new to us, and their cause in a log that was not read.
+    # That is unlikely if this job's echoes are seen to be in known words, or if the sample is large.
+    trusts_errors = bool(_meaning(findings, Meaning.ECHO)) or len(with_errors) >= _LARGE_SAMPLE
+    return with_errors + [
+        each
+        for each in others
+        if each.was_killed or each.died_of_a_signal or (each.evidence.unread and not trusts_errors)
+    ]
 
 
 def _after_timeout(waiter: ReplicaFinding, findings: Sequence[ReplicaFinding], now: datetime) -> Attribution:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from slipway.attribution.lines import TRACEBACK
 from slipway.attribution.reports import ErrorReport
 from slipway.attribution.wording import Meaning, meaning_of
 
@@ -11,7 +12,7 @@ _ABOUT_PEERS = (Meaning.ECHO, Meaning.TIMEOUT)
 # Two processes that fail together write the pieces of their lines in turn.
 _DOUBLED_CLASS = re.compile(r"([\w.]{1,100}?(?:Error|Exception))\1{1,15}(?=:|$)")
 _REPEATED_COLON = re.compile(r"(?:: ){2,}")
-_NOT_A_DETAIL = ('File "', "Detected at node", "Traceback", "Original ", "-- Process", "^", '"""')
+_NOT_A_DETAIL = ('File "', "Detected at node", "Node: '", "Traceback", "Original ", "-- Process", "^", '"""')
 
 
 def headline(report: ErrorReport) -> tuple[str, Meaning]:
@@ -29,15 +30,21 @@ def headline(report: ErrorReport) -> tuple[str, Meaning]:
     return first, first_meaning
 
 
+def is_tangled(error: str) -> bool:
+    """Whether another process wrote into the middle of this line, or cut it short."""
+    return ": " not in error or 'File "' in error or TRACEBACK in error or error.count("Error") > 1
+
+
 def _summary(message: Sequence[str]) -> str:
     error = _untangled(message[0])
     rest = message[1:]
+    if "Last error:" in rest[1:-1]:
+        # The line above it has NCCL's name for the error, and the line below it says what happened.
+        position = rest.index("Last error:", 1)
+        return f"{rest[position - 1].partition(':')[0]}: {rest[position + 1]}".rstrip(": ")
     if error.startswith("terminate called"):
         reasons = (text.partition("what():")[2].strip() for text in rest)
         return next(filter(None, reasons), error)
-    if "Last error:" in rest[:-1]:
-        kind = error.partition(": ")[0]
-        return f"{kind}: NCCL error: {rest[rest.index('Last error:') + 1]}"
     if "ExceptionGroup: " in error:
         members = (text.lstrip(" |") for text in rest if text.startswith("    | ") and text[6:7] != " ")
         return next((text for text in members if not text.startswith(_NOT_A_DETAIL)), error)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from slipway.attribution.lines import OutputLine
@@ -27,7 +27,7 @@ _MPI_RANK = re.compile(
 _MPI_HOST = re.compile(r" on node ([\w.-]{1,253})")
 _MPI_SIGNAL = re.compile(r"exited on signal (\d{1,2})")
 _MPI_CODE = re.compile(r"(?:Exit code:|Errorcode:|with errorcode) (-?\d{1,4})")
-_MPI_WORDS = re.compile(r"mpirun|mpiexec|prterun|PRTE|ORTE|Open MPI|MPI_ABORT|Primary job")
+_MPI_WORDS = re.compile(r"mpirun|mpiexec|prterun|PRR?TE|ORTE|Open MPI|MPI_ABORT|Primary job")
 _MAX_BOX_LINES = 60
 
 
@@ -61,6 +61,8 @@ class LauncherAccount:
     exits: list[RankExit] = field(default_factory=list)
     # It stopped processes that were still running.
     stopped_some: bool = False
+    # Where it said so, if it says so beforehand. An error after that may be of its making.
+    first_stop: int | None = None
     # Earlier lines are of processes that the launcher has since replaced.
     start: int = 0
     # Its own reason for giving up, such as a lack of slots, and where that stands.
@@ -98,6 +100,8 @@ def _read_torchrun(lines: Sequence[OutputLine], account: LauncherAccount) -> Non
         elif found := _TORCHRUN_STOPS.search(text[:300]):
             account.positions.add(position)
             stopped.add(found[1])
+            if account.first_stop is None or account.first_stop < (noticed or 0):
+                account.first_stop = position
         elif found := _TORCHRUN_FAILED.search(text[:300]):
             account.positions.add(position)
             account.start = 0 if noticed is None else noticed + 1
@@ -130,7 +134,8 @@ def _read_mpirun(lines: Sequence[OutputLine], account: LauncherAccount) -> None:
             account.exits.append(ended)
             account.stopped_some = True
         elif not words.startswith(("Primary job", "WARNING")):
-            account.complaint = (top + 1, words.partition(". ")[0])
+            paragraph = takewhile(bool, (line.text for line in lines[top + 1 : bottom]))
+            account.complaint = (top + 1, " ".join(paragraph).partition(". ")[0].rstrip(":"))
 
 
 def _mpi_exit(position: int, words: str) -> RankExit | None:

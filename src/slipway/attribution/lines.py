@@ -10,6 +10,7 @@ from slipway.attribution.model import LogLine
 # These bound the work, whatever the caller has read.
 MAX_LINES = 400
 MAX_LINE_LENGTH = 2000
+_MAX_ESCAPES = 40
 
 TRACEBACK = "Traceback (most recent call last):"
 
@@ -58,9 +59,10 @@ def seconds_between(earlier: datetime | None, later: datetime | None) -> float:
 def _as_shown(text: str) -> str:
     if "\r" in text:
         text = text.rstrip("\r\n").rpartition("\r")[2]
-    text = text[:MAX_LINE_LENGTH].rstrip()
+    # Open MPI ends its messages with a null byte.
+    text = text[:MAX_LINE_LENGTH].strip("\0").rstrip()
     if "\x1b" in text:
-        text = _ESCAPE.sub("", text)
+        text = _ESCAPE.sub("", text, count=_MAX_ESCAPES)
     if text.endswith(TRACEBACK) and not text.startswith(("[", " ")):
         return _after_unfinished_line(text)
     return text

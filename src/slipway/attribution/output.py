@@ -1,10 +1,12 @@
 """Which of the errors in one container's output ended it, and which the program got over."""
 
+from bisect import bisect, bisect_left
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
-from slipway.attribution.headlines import headline
+from slipway.attribution.headlines import headline, is_tangled
 from slipway.attribution.launchers import SIGABRT, SIGKILL, SIGTERM, RankExit, read_launcher
 from slipway.attribution.lines import read_lines, seconds_between
 from slipway.attribution.model import LogLine
@@ -25,6 +27,8 @@ _LINES_AFTER_GIVING_UP = 3
 # A launcher's exceptions say only that a process of its own failed.
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _UNCAUGHT_EXIT_CODE = 1
+_MAX_EXITS = 8
+_LINES_LOOKED_BACK = 100
 
 
 class FinalError(NamedTuple):
@@ -70,7 +74,7 @@ class ContainerOutput:
         if own := _first_own(confirmed):
             return own
         explained = {error.rank for error in confirmed}
-        exits = [each for each in self.launcher.exits if each.rank not in explained]
+        exits = [each for each in self.launcher.exits if each.rank not in explained][:_MAX_EXITS]
         if confirmed:
             # Until its footer, torchrun does not say which rank it means. Code 1 is then the traceback's.
             exits = [each for each in exits if each.rank is not None or each.code not in (1, -SIGABRT)]
@@ -84,9 +88,23 @@ class ContainerOutput:
         positions = range(len(self.lines) if end is None else end)
         return [each for each in positions if each not in self._launchers_own and self.lines[each].text]
 
+    @cached_property
+    def _ordinary(self) -> list[int]:
+        """The positions of what the program wrote apart from errors, as far back as can matter."""
+        first_error = self._errors[0][1].position if self._errors else len(self.lines)
+        start = max(self.launcher.start, min([first_error, *self.launcher.positions]) - _LINES_LOOKED_BACK)
+        return [
+            position
+            for position in range(start, len(self.lines))
+            if position not in self._reported and not is_noise(self.lines[position].text)
+        ]
+
     def _error_of(self, report: ErrorReport) -> FinalError:
         text, meaning = headline(report)
         line = self.lines[report.error_position]
+        stop = self.launcher.first_stop
+        if meaning is Meaning.OWN_ERROR and stop is not None and report.positions[0] > stop:
+            meaning = Meaning.DOUBTFUL
         is_confirmed = line.marked_by_pytorch and (report.is_traceback or meaning is not Meaning.OWN_ERROR)
         return FinalError(
             text,
@@ -111,12 +129,13 @@ class ContainerOutput:
             and self._ended_a_process(report, ended.code, noticed_at, among_others=True)
         ]
         uncaught = [error for error in errors if error.looks_uncaught]
+        uncaught.sort(key=lambda error: is_tangled(error.text))
         error = _first_own(uncaught) or _first_own(errors[::-1]) or next(iter(errors), None)
         if ended.code < 0 and ended.code != -SIGABRT and error and error.meaning is not Meaning.OWN_ERROR:
             # That is what its neighbours wrote when it died.
             error = None
         if error is None and (ended.code > 0 or ended.code == -SIGABRT):
-            error = self._last_words(ended.position)
+            error = self._last_words(ended.position, among_others=True)
         if error is None:
             meaning = Meaning.DOUBTFUL if ended.code == -SIGTERM else Meaning.OWN_ERROR
             error = FinalError(str(ended), meaning, ended.position)
@@ -161,9 +180,9 @@ class ContainerOutput:
                 # The other processes work on until the launcher stops them.
                 return not any(map(says_it_carries_on, self._ordinary_lines_after(report, 1)))
             return not self._went_on(report, _LINES_AT_EXIT)
-        if report.reaches_top and code == -SIGABRT:
-            # JAX waits for its peers at exit, and aborts when they do not come.
-            return not self._went_on(report, 0)
+        if report.reaches_top and (code or 0) < 0:
+            # A process may crash as it exits. JAX first waits minutes for its peers, and then aborts.
+            return not self._went_on(report, 0) and (is_recent or self._ends_with_an_abort())
         if not report.is_traceback and among_others and code is not None and code < 0:
             return is_recent
         before = self.lines[max(report.positions[0] - 1, 0)].text
@@ -171,29 +190,31 @@ class ContainerOutput:
             return False
         return is_recent and not self._went_on(report, _LINES_AFTER_GIVING_UP)
 
+    def _ends_with_an_abort(self) -> bool:
+        report, error = self._errors[-1]
+        return not report.is_traceback and error.meaning is not Meaning.OWN_ERROR
+
     def _went_on(self, report: ErrorReport, allowed: int) -> bool:
         after = self._ordinary_lines_after(report, allowed + 1)
         return len(after) > allowed or any(map(shows_work, after))
 
     def _ordinary_lines_after(self, report: ErrorReport, most: int) -> list[str]:
-        texts: list[str] = []
-        for position in range(report.error_position + 1, len(self.lines)):
-            text = self.lines[position].text
-            if position not in self._reported and not is_noise(text):
-                texts.append(text)
-            if len(texts) == most:
-                break
-        return texts
+        start = bisect(self._ordinary, report.error_position)
+        return [self.lines[position].text for position in self._ordinary[start : start + most]]
 
-    def _last_words(self, end: int) -> FinalError | None:
-        """The program's last line before `end`, if that reads like a complaint."""
-        for position in reversed(range(self.launcher.start, end)):
+    def _last_words(self, end: int, among_others: bool = False) -> FinalError | None:
+        """The last of the program's last few lines before `end` that reads like a complaint."""
+        positions = self._ordinary[: bisect_left(self._ordinary, end)]
+        last_time = None
+        for position in reversed(positions[-_LINES_AT_EXIT:]):
             line = self.lines[position]
-            if position in self._reported or is_noise(line.text):
-                continue
-            if not is_complaint(line.text):
-                return None
-            return FinalError(line.text, meaning_of(line.text), position, rank=line.rank)
+            last_time = last_time or line.time
+            if seconds_between(line.time, last_time) > 1:
+                break
+            if is_complaint(line.text):
+                return FinalError(line.text, meaning_of(line.text), position, rank=line.rank)
+            if says_it_carries_on(line.text) or (shows_work(line.text) and not among_others):
+                break
         return None
 
 

@@ -140,12 +140,12 @@ def _extend_message(report: ErrorReport, text: str, pause: float) -> bool:
     if pause > _SAME_MESSAGE_SECONDS:
         return False
     is_indented = not text or text[0].isspace()
-    if not is_indented and (text.startswith(_ASIDES) or _is_new_error(report, text) or shows_work(text)):
+    if not is_indented and (text.startswith(_ASIDES) or _is_new_error(text) or shows_work(text)):
         return False
     report.messages[-1].append(text)
     return True
 
 
-def _is_new_error(report: ErrorReport, text: str) -> bool:
+def _is_new_error(text: str) -> bool:
     # NCCL's own name for the error, such as ncclSystemError, is the second line of PyTorch's message.
-    return _is_error(text) and not (report.is_traceback and text.startswith("nccl"))
+    return _is_error(text) and not text.startswith("nccl")

@@ -2,6 +2,9 @@
 
 import re
 from enum import Enum, auto
+from typing import Any
+
+import re2
 
 # Every pattern here is tried on the start of a line only, which bounds its cost.
 _SHORT = 200
@@ -24,7 +27,12 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns))
 
 
-_TIMEOUT = _any_of(
+def _phrases(*patterns: str) -> Any:
+    """RE2 looks for many phrases in one pass, however the text repeats itself."""
+    return re2.compile("|".join(patterns).encode())
+
+
+_TIMEOUT = _phrases(
     # Gloo, and PyTorch's barrier.
     r"timed out waiting \d+ms for",
     r"failed to pass monitoredbarrier",
@@ -42,28 +50,28 @@ _TIMEOUT = _any_of(
     r"rendezvoustimeouterror",
     # The coordination service of TensorFlow and JAX.
     r"barrier timed out",
-    r"deadline_exceeded.{0,200}(?:coordinat|barrier|getkeyvalue|registertask)",
+    r"deadline_exceeded.*(?:coordinat|barrier|getkeyvalue|registertask)",
     r"collective has timed out",
 )
-_ECHO = _any_of(
+_ECHO = _phrases(
     r"connection closed by (?:remote )?peer",
-    r"gloo.{0,300}(?:reset by peer|broken pipe|connection refused|read error|socket closed)",
+    r"gloo.*(?:reset by peer|broken pipe|connection refused|read error|socket closed)",
     r"connectfullmesh failed",
     # NCCL.
     r"ncclremoteerror",
     r"remote process exited",
     r"nccl communicator was aborted",
-    r"nccl.{0,500}(?:reset by peer|connection refused|connection abort)",
+    r"nccl.*(?:reset by peer|connection refused|connection abort)",
     r"observed flight recorder dump signal",
     r"received a dump signal",
     # PyTorch's store and rendezvous.
-    r"distnetworkerror.{0,100}(?:reset by peer|broken pipe|failed to recv|was likely closed)",
+    r"distnetworkerror.*(?:reset by peer|broken pipe|failed to recv|was likely closed)",
     r"rendezvous(?:connection|closed)error",
     r"store->get\(",
     # TensorFlow and JAX.
     r"collective ops is aborted by",
     r"error reported from /job:",
-    r"unavailableerror.{0,400}(?:/job:|socket closed|reset by peer|failed to connect)",
+    r"unavailableerror.*(?:/job:|socket closed|reset by peer|failed to connect)",
     r"coordination ?service",
     r"distributed service detected fatal errors",
     r"stopped sending heartbeats",
@@ -72,14 +80,15 @@ _ECHO = _any_of(
     r"horovod has been shut down",
     r"mpi_err_proc_(?:failed|aborted)",
 )
-_DOUBTFUL = _any_of(
+_DOUBTFUL = _phrases(
     r"connection ?(?:reset|refused|aborted|closed|lost|error)",
     r"broken ?pipe",
-    r"^eoferror(?!: ran out of input|: compressed)",
+    r"^eoferror$",
     r"lost (?:the |its )?(?:connection|contact)",
     r"\bpeer\b",
     r"signalexception",
     r"sigterm",
+    r"killed by signal: terminated",
     r"^terminated$",
     r"^keyboardinterrupt",
 )
@@ -123,7 +132,7 @@ _NOISE = _any_of(
 
 
 def meaning_of(error: str) -> Meaning:
-    words = error[:_LONG].lower()
+    words = error[:_LONG].lower().encode(errors="replace")
     if _TIMEOUT.search(words):
         return Meaning.TIMEOUT
     if _ECHO.search(words):

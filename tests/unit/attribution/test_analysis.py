@@ -28,7 +28,11 @@ CASES = {
         [raises("a", OTHER, 1, code=None), raises("b", BAD)],
         ("b", BAD),
     ),
-    "unless PyTorch marked it": (
+    "or, if it is a moment old, its status may be late": (
+        [raises("a", OTHER, 9.8, code=None), raises("b", BAD)],
+        {"a", "b"},
+    ),
+    "it was not if PyTorch marked it": (
         [replica("a", (1, traceback(OTHER, prefix="[rank0]: "))), raises("b", BAD)],
         ("a", OTHER),
     ),
@@ -65,6 +69,14 @@ CASES = {
     "an unread failure beats an echo": (
         [raises("a", CLOSED), replica("b", code=1, ended=10, unread=True)],
         ("b", ""),
+    ),
+    "and rivals an error in the same second": (
+        [raises("a", BAD), replica("b", code=1, ended=10, unread=True)],
+        {"a", "b"},
+    ),
+    "unless the job's echoes are known ones": (
+        [raises("a", BAD), replica("b", code=1, ended=10, unread=True), raises("c", CLOSED)],
+        ("a", BAD),
     ),
     "echoes alone decide nothing": ([raises("a", CLOSED, 1), raises("b", CLOSED)], {"a", "b"}),
     "a job's only replica is its culprit": ([raises("a", CLOSED)], ("a", CLOSED)),
