@@ -152,7 +152,7 @@ class EngineMachine:
         programs = self.folder / "docker-programs"
         programs.mkdir()
         for folder in docker_folders():
-            run("cp", "--dereference", *folder.iterdir(), programs)
+            run("cp", "--no-dereference", *folder.iterdir(), programs)
         path = f"{programs}:{root.variables['PATH']}"
         (self.folder / "docker.json").write_text(json.dumps({"data-root": str(self.folder / "docker")}))
         daemon = ["dockerd", f"--config-file={self.folder}/docker.json"]
