@@ -251,6 +251,8 @@ class ServiceState(Record, frozen=True):
     # The job that it came after has succeeded, and may now be deleted.
     released: bool = False
     failed_container: str = ""
+    # The error's own line, with which the message of `lastFailureInfo` ends.
+    error: str = ""
     warnings: tuple[str, ...] = ()
     # The first label of each host, by the name of the service or component that answers there.
     hosts: dict[str, str] = field(default_factory=dict)

@@ -192,11 +192,14 @@ class LocalBackend:
         return name.pick(workloads, "among this folder's runs", run_id)
 
     async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
-        for workload in reversed(await self.list_workloads(kind, all_namespaces=True)):
-            metadata = workload.metadata
-            if metadata.namespace == namespace and metadata.name == name and uid in ("", metadata.uid):
-                return workload
-        return None
+        namesakes = [
+            workload
+            for workload in reversed(await self.list_workloads(kind, all_namespaces=True))
+            if (workload.metadata.namespace, workload.metadata.name) == (namespace, name)
+            and uid in ("", workload.metadata.uid)
+        ]
+        # Of equals, max takes the first, which is the newest.
+        return max(namesakes, key=lambda each: self._run_of(each).is_live(), default=None)
 
     def summary(self, workload: Workload) -> Summary:
         return local_life.summary_of(self._run_of(workload), workload)

@@ -225,12 +225,15 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
         cause = "could not start its command"
     if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:
         cause += f" in container {container.name}"
+    error = ""
     if end.reason in _START_ERRORS:
         cause = _with_start_error(cause, end.message)
     elif quote:
-        cause = quoting(cause, error_line(end.message, end.exit_code))
+        error = error_line(end.message, end.exit_code).strip().rstrip(".")
     last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
-    return Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines)
+    return Failure(
+        pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines, error=error
+    )
 
 
 # A pod in a crash loop is read again on every pass.

@@ -21,6 +21,7 @@ from slipway.api.kserve import (
     service_schema,
     storage_container_schema,
 )
+from slipway.attribution.advice import advice_for
 from slipway.errors import BlockedError, Problem
 from slipway.kube import crds
 from slipway.kube.objects import (
@@ -130,8 +131,14 @@ class InferenceServiceKind:
         info = model.last_failure_info
         first_failure = None
         if failed and info and info.location:
+            error = stored.slipway.error
             first_failure = Failure(
-                info.location, info.message, stored.slipway.failed_container, info.exit_code
+                info.location,
+                info.message.removesuffix(f": {error}"),
+                stored.slipway.failed_container,
+                info.exit_code,
+                error=error,
+                advice=advice_for(error),
             )
         has_settled = is_current and (failed or "LatestDeploymentReady" in true_conditions)
         return Summary(

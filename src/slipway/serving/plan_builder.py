@@ -202,6 +202,7 @@ class PlanBuilder:
             model_status=model_status(self.old, reported, observed.refusal),
             slipway=ServiceState(
                 failed_container=reported.failure.container if reported.failure else "",
+                error=reported.failure.error if reported.failure else "",
                 components=self._component_states(components, frozen),
             ),
         )

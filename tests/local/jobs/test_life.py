@@ -111,3 +111,10 @@ def test_nothing_that_deletes_touches_a_claim_or_a_volume_unless_it_is_named(her
     assert "deleting the claim results" in here.slipway("delete", "job", "--claim", "results").stderr
     assert (os.listdir(store / "claims/default"), os.listdir(store / "runs")) == ([], ["not-a-run"])
     assert os.listdir(mine) == ["b"]
+
+
+def test_a_name_means_its_live_run_though_a_newer_one_has_ended(here):
+    here.start(job(Master=role(script=f"touch up; {UNTIL_TOLD}")))
+    eventually((here.path / "up").exists)
+    assert here.run(job(Master=role(policy="Never", script="exit 3"))).returncode == 1
+    assert " is Running" in here.slipway("why", "job").stdout

@@ -73,7 +73,12 @@ def test_a_failed_models_message_has_the_errors_own_line():
     status["containerStatuses"][0]["lastState"]["terminated"]["message"] = (
         "Traceback (most recent call last):\n"
         '  File "server.py", line 9, in load\n'
-        "ValueError: the weights have another shape\n"
+        "ModuleNotFoundError: No module named 'peft'\n"
         "INFO:     Waiting for application shutdown.\n"
     )
-    assert roll_out(serving(), status).message.endswith("code 3: ValueError: the weights have another shape")
+    world = roll_out(serving(), status)
+    failure = world.summary.first_failure
+    assert world.message == "a failed with exit code 3: ModuleNotFoundError: No module named 'peft'"
+    assert str(failure) == world.message
+    assert failure.error.startswith("ModuleNotFoundError")
+    assert failure.advice.startswith("A module is missing")

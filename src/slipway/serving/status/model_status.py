@@ -26,7 +26,8 @@ def model_status(old: ServiceStatus, health: ComponentHealth, refusal: Refusal |
     if health.latest is TRUE:
         return status("UpToDate", "Loaded", None)
     if failure := health.failure:
-        info = FailureInfo("ModelLoadFailed", failure.cause, failure.replica, failure.exit_code)
+        message = f"{failure.cause}: {failure.error}" if failure.error else failure.cause
+        info = FailureInfo("ModelLoadFailed", message, failure.replica, failure.exit_code)
         return status("BlockedByFailedLoad", "FailedToLoad", info)
     # While the next attempt runs, the last failure to load stays visible.
     earlier = old.model_status.last_failure_info if old.model_status else None

@@ -18,6 +18,7 @@ from slipway.planning.plan import MAX_WARNINGS, Event
 from slipway.training.gang.containers import add_env, keep_last_words
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.history import with_suspensions
+from slipway.training.gang.masking import with_masked_failures
 from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import decide
 from slipway.training.gang.probe_kills import with_probe_kills
@@ -115,6 +116,7 @@ def run_gang(
 
     warnings = _warnings(gang, decision, observed, problems, invalid)
     job_state = replace(decision.job_state, warnings=tuple(warning.message for warning in warnings))
+    job_state = with_masked_failures(job_state, progress.job_state)
     if obstacle := _obstacle(workload, observed, decision.phase, invalid):
         job_state = replace(job_state, message=obstacle)
         decision = dataclasses.replace(decision, runs_smoothly=False)

@@ -255,3 +255,16 @@ def test_a_local_gang_that_keeps_failing_alike_is_given_up():
         failed["containerStatuses"][0]["state"] = crash(world.now)
         world.set_all(failed).settle()
     assert world.summary.failed
+
+
+@pytest.mark.parametrize("policy", ["Never", "OnFailure"])
+def test_a_credential_in_a_termination_message_reaches_no_status_or_event(policy):
+    end = crash(NOON, "OSError: cannot log in with password=hunter2")
+    status = backing_off(end)
+    if policy == "Never":
+        status = exited(1)
+        status["containerStatuses"][0]["state"] = end
+    world = started(job(Worker=role(1, policy))).set_all(status)
+    world.settle()
+    assert "cannot log in" in str(world.status)
+    assert "hunter2" not in str([world.status, world.events])
