@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tests.e2e.project import Project
-from tests.failing_programs import collection, recording, scoring
+from tests.failing_programs import frameworks, recording, scoring
 from tests.failing_programs.collection import PROGRAMS, Program, Verdict
 from tests.failing_programs.record import record
 from tests.failing_programs.scoring import Score
@@ -65,7 +65,7 @@ def main() -> None:
     if unknown := set(names) - set(PROGRAMS):
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
     isolation.isolate_environment()
-    collection.download()
+    frameworks.download()
     if options.backend != "local":
         NodeCluster.download_images()
         images.build_kubectl_stage()

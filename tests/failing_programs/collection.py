@@ -21,13 +21,10 @@ from pathlib import Path
 import yaml
 
 from tests.builders import job, mpi_job, role
+from tests.failing_programs.frameworks import launchers
 from tests.harness import environments
-from tests.harness.cache import cached
-from tests.harness.commands import run
 
 FOLDER = Path(__file__).parent / "programs"
-# They use this environment's PyTorch, so they are installed without their dependencies.
-LAUNCHERS = ("accelerate==1.16.0", "deepspeed==0.20.4", "einops", "hjson", "msgpack", "ninja", "py-cpuinfo")
 
 
 class Verdict(StrEnum):
@@ -108,22 +105,6 @@ class Program:
 
     def local_environment(self) -> dict[str, str]:
         return os.environ | {"PATH": f"{self.programs_folder()}{os.pathsep}{os.environ['PATH']}"}
-
-
-def launchers() -> Path:
-    def fill(folder: Path) -> None:
-        options = ["--no-deps", "--no-build-isolation", f"--target={folder}"]
-        environment = os.environ | {"DS_ACCELERATOR": "cpu"}
-        run(sys.executable, "-m", "pip", "install", *options, *LAUNCHERS, env=environment)
-
-    return cached("launchers", (LAUNCHERS, sys.version_info[:2]), fill)
-
-
-def download() -> None:
-    """Fetches all that the programs need, so that they can run without a network."""
-    launchers()
-    environments.more_frameworks()
-    environments.open_mpi()
 
 
 def _read(path: Path) -> Program:

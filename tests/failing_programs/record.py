@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.failing_programs import collection, recording
+from tests.failing_programs import collection, frameworks, recording
 from tests.failing_programs.collection import PROGRAMS, Program
 from tests.harness import CHECKOUT, isolation
 from tests.harness.cache import CACHE
@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     names = parser.parse_args().names or list(PROGRAMS)
-    collection.download()
+    frameworks.download()
     isolation.isolate_environment()
     isolation.isolate_network()
     for name in names:

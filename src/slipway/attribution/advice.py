@@ -39,7 +39,7 @@ _ADVICE = [
             r"|oom when allocating.{0,200}cpu",
             HOST_MEMORY,
         ),
-        (r"(?:killed by|with) (?:signal:? )?(?:sigkill|killed)|^killed$|\d killed  ", KILLED),
+        (r"(?:killed by|with) (?:signal:? |<signals\.)?(?:sigkill|killed)|^killed$|\d killed  ", KILLED),
         (
             r"no space left on device|disk quota exceeded|pytorchstreamwriter failed writing"
             r"|inline_container\.cc.{0,20}unexpected pos",

@@ -97,7 +97,7 @@ def _after_timeout(waiter: ReplicaFinding, findings: Sequence[ReplicaFinding], n
     ]
     # A launcher's container may hold both the ranks that waited and the one that they waited for.
     waiters = _meaning(findings, Meaning.TIMEOUT)
-    may_hide_it = [each for each in waiters if each.output.launcher.stopped_some]
+    may_hide_it = [each for each in waiters if each.output.has_rank_without_error()]
     if len(findings) == 1:
         result = Attribution(waiter.suspect())
     elif len(peers) == 1 and silent and not may_hide_it:
@@ -130,6 +130,8 @@ def _without_a_cause(findings: Sequence[ReplicaFinding]) -> Attribution:
         if not echoes and len({_signature(each) for each in doubtful}) == 1 and doubtful[0].error:
             return _blame(doubtful[0], doubtful)
     finished = [each for each in peers if each.evidence.exit_code == 0]
+    if finished == peers and len(peers) == 1 and not doubtful:
+        return Attribution(peers[0].suspect())
     return _undecided([*finished, *doubtful, *peers[: MAX_CANDIDATES - 1], *echoes])
 
 

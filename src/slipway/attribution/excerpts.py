@@ -12,6 +12,7 @@ _MASK = "***"
 _GAP = "..."
 # Of a message longer than an excerpt, this many lines leave room for the frames above it.
 _MAX_LINES_AFTER_ERROR = 15
+_FIRST_LINES = 5
 
 _SECRET_NAME = (
     r"(?:token|secret|password|passwd|passphrase|credentials?|signature"
@@ -57,8 +58,17 @@ def excerpt(up_to_error: Sequence[str], after_error: Sequence[str] = ()) -> tupl
     after = _fitting(after_error, _MAX_LINES_AFTER_ERROR, MAX_EXCERPT_BYTES // 3)
     while after and not after[-1]:
         after.pop()
-    before = _fitting(up_to_error[::-1], MAX_EXCERPT_LINES - len(after), MAX_EXCERPT_BYTES - _size(after))
-    return (*reversed(before), *after)
+    # Python's marks under a line of code would take a third of the room.
+    texts = [text for text in up_to_error if not text or text.strip(" ^~")]
+    lines = MAX_EXCERPT_LINES - len(after)
+    size = MAX_EXCERPT_BYTES - _size(after)
+    end = _fitting(texts[::-1], lines, size)
+    start = []
+    if len(end) < len(texts):
+        # The first frames are the user's own, and the last are a library's.
+        start = [*_fitting(texts, _FIRST_LINES, MAX_EXCERPT_BYTES // 6), _GAP]
+        end = _fitting(texts[::-1], lines - len(start), size - _size(start))
+    return (*start, *reversed(end), *after)
 
 
 def _fitting(texts: Sequence[str], lines: int, size: int) -> list[str]:

@@ -59,8 +59,8 @@ class LauncherAccount:
     positions: set[int] = field(default_factory=set)
     # The first to be noticed comes first.
     exits: list[RankExit] = field(default_factory=list)
-    # It stopped processes that were still running.
-    stopped_some: bool = False
+    # How many processes it stopped that were still running. One, if it does not count them.
+    stopped: int = 0
     # Where it said so, if it says so beforehand. An error after that may be of its making.
     first_stop: int | None = None
     # Earlier lines are of processes that the launcher has since replaced.
@@ -108,7 +108,7 @@ def _read_torchrun(lines: Sequence[OutputLine], account: LauncherAccount) -> Non
             noticed = position
             exits = {found[2]: RankExit(position, int(found[1]))}
     account.exits += exits.values()
-    account.stopped_some = bool(stopped)
+    account.stopped = len(stopped)
 
 
 def _read_deepspeed(lines: Sequence[OutputLine], account: LauncherAccount) -> None:
@@ -117,7 +117,7 @@ def _read_deepspeed(lines: Sequence[OutputLine], account: LauncherAccount) -> No
             account.positions.add(position)
             if found := _DEEPSPEED_FAILED.search(line.text[-40:]):
                 account.exits.append(RankExit(position, int(found[1])))
-                account.stopped_some = True
+                account.stopped = 1
 
 
 def _read_mpirun(lines: Sequence[OutputLine], account: LauncherAccount) -> None:
@@ -132,7 +132,7 @@ def _read_mpirun(lines: Sequence[OutputLine], account: LauncherAccount) -> None:
         account.positions.update(range(top, bottom + 1))
         if ended := _mpi_exit(top, words):
             account.exits.append(ended)
-            account.stopped_some = True
+            account.stopped = 1
         elif not words.startswith(("Primary job", "WARNING")):
             paragraph = takewhile(bool, (line.text for line in lines[top + 1 : bottom]))
             account.complaint = (top + 1, " ".join(paragraph).partition(". ")[0].rstrip(":"))

@@ -61,6 +61,8 @@ def _as_shown(text: str) -> str:
         text = text.rstrip("\r\n").rpartition("\r")[2]
     # Open MPI ends its messages with a null byte.
     text = text[:MAX_LINE_LENGTH].strip("\0").rstrip()
+    # Keras rubs out its progress bar with backspaces.
+    text = text.rpartition("\b")[2] or text.rstrip("\b")
     if "\x1b" in text:
         text = _ESCAPE.sub("", text, count=_MAX_ESCAPES)
     if text.endswith(TRACEBACK) and not text.startswith(("[", " ")):

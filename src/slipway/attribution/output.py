@@ -16,6 +16,7 @@ from slipway.attribution.wording import (
     is_complaint,
     is_noise,
     meaning_of,
+    meaning_of_last_words,
     says_it_carries_on,
     shows_work,
 )
@@ -27,6 +28,7 @@ _LINES_AFTER_GIVING_UP = 3
 # A launcher's exceptions say only that a process of its own failed.
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _UNCAUGHT_EXIT_CODE = 1
+_FLUSH_SECONDS = 0.05
 _MAX_EXITS = 8
 _LINES_LOOKED_BACK = 100
 
@@ -82,6 +84,11 @@ class ContainerOutput:
         if errors:
             return min(errors, key=lambda error: error.meaning.value)
         return self._error_of_one_process(code, ended_at)
+
+    def has_rank_without_error(self) -> bool:
+        """Whether a launcher stopped a process that had reported nothing."""
+        reported = {error.rank for _, error in self._errors if error.is_confirmed}
+        return self.launcher.stopped > 0 and self.launcher.stopped >= len(reported)
 
     def programs_own(self, end: int | None = None) -> list[int]:
         """The positions of the lines that no launcher wrote."""
@@ -166,7 +173,11 @@ class ContainerOutput:
 
     def _is_long_after(self, error: FinalError, words: FinalError) -> bool:
         pause = seconds_between(self.lines[error.position].time, self.lines[words.position].time)
-        return pause > (_SECONDS_TO_EXIT if error.looks_uncaught else 1)
+        if not error.looks_uncaught:
+            return pause > 1
+        # A script may add a complaint of its own to its program's, but seldom after other output.
+        between = bisect_left(self._ordinary, words.position) - bisect(self._ordinary, error.position)
+        return pause > (1 if between else _SECONDS_TO_EXIT)
 
     def _ended_a_process(
         self, report: ErrorReport, code: int | None, ended_at: datetime | None, among_others: bool = False
@@ -175,20 +186,30 @@ class ContainerOutput:
             # It gives no time for last words, but a shell reports it.
             return "Killed" in report.messages[0][0] and report.error_position == len(self.lines) - 1
         is_recent = seconds_between(self.lines[report.positions[-1]].time, ended_at) < _SECONDS_TO_EXIT
+        before = self.lines[max(report.positions[0] - 1, 0)].text
         if report.reaches_top and code in (_UNCAUGHT_EXIT_CODE, None):
             if among_others and is_recent:
                 # The other processes work on until the launcher stops them.
                 return not any(map(says_it_carries_on, self._ordinary_lines_after(report, 1)))
-            return not self._went_on(report, _LINES_AT_EXIT)
+            if self._only_a_buffer_follows(report):
+                return True
+            return not self._went_on(report, 0 if says_it_carries_on(before) else _LINES_AT_EXIT)
         if report.reaches_top and (code or 0) < 0:
             # A process may crash as it exits. JAX first waits minutes for its peers, and then aborts.
             return not self._went_on(report, 0) and (is_recent or self._ends_with_an_abort())
         if not report.is_traceback and among_others and code is not None and code < 0:
             return is_recent
-        before = self.lines[max(report.positions[0] - 1, 0)].text
         if report.is_traceback and (says_it_carries_on(before) or (code or 0) < 0):
             return False
         return is_recent and not self._went_on(report, _LINES_AFTER_GIVING_UP)
+
+    def _only_a_buffer_follows(self, report: ErrorReport) -> bool:
+        """Standard output may be flushed as a process dies, and so come after its traceback, or inside it."""
+        first = bisect(self._ordinary, report.positions[0])
+        after = self._ordinary[first:]
+        if not after or not (report.passes_runpy or after[0] < report.error_position):
+            return False
+        return seconds_between(self.lines[after[0]].time, self.lines[after[-1]].time) < _FLUSH_SECONDS
 
     def _ends_with_an_abort(self) -> bool:
         report, error = self._errors[-1]
@@ -212,7 +233,7 @@ class ContainerOutput:
             if seconds_between(line.time, last_time) > 1:
                 break
             if is_complaint(line.text):
-                return FinalError(line.text, meaning_of(line.text), position, rank=line.rank)
+                return FinalError(line.text, meaning_of_last_words(line.text), position, rank=line.rank)
             if says_it_carries_on(line.text) or (shows_work(line.text) and not among_others):
                 break
         return None

@@ -30,7 +30,8 @@ _LINKS = ("During handling of the above exception", _DIRECT_CAUSE)
 # Python goes on after these.
 _ASIDES = ("Exception ignored ", "--- Logging error ---", "Error in atexit")
 _NESTED = ("Original Traceback", "-- Process ")
-_OUTERMOST_FRAMES = ("in <module>", "in _run_module_as_main")
+_RUNPY_FRAME = "in _run_module_as_main"
+_OUTERMOST_FRAMES = ("in <module>", _RUNPY_FRAME)
 _FRAME = '  File "'
 
 
@@ -45,6 +46,8 @@ class ErrorReport:
     is_traceback: bool = False
     # An exception that nothing caught has passed through the program's outermost frame.
     reaches_top: bool = False
+    # No `try` of the program's lies outside the frame that `python -m` adds.
+    passes_runpy: bool = False
     is_aside: bool = False
     has_direct_cause: bool = False
     in_frames: bool = False
@@ -112,6 +115,7 @@ def _extend_frames(report: ErrorReport, text: str, position: int) -> bool:
     if report.awaits_first_frame and text.startswith(_FRAME):
         report.awaits_first_frame = False
         report.reaches_top |= text.endswith(_OUTERMOST_FRAMES)
+        report.passes_runpy |= text.endswith(_RUNPY_FRAME)
     if not text or text[0].isspace() or text.endswith(TRACEBACK):
         return True
     if not _ANY_EXCEPTION.match(text) or "%|" in text:

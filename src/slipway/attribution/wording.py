@@ -92,15 +92,23 @@ _DOUBTFUL = _phrases(
     r"^terminated$",
     r"^keyboardinterrupt",
 )
+# Peers do not talk to each other through these.
+_OTHER_SERVICE = _phrases(r"https?(?:://|connection)", r"^(?:urllib|requests|botocore|psycopg|redis|pymongo)")
+# How programs put it in their own words when a collective fails.
+_BLAMES_OTHERS = re.compile(
+    r"collective|all.?(?:reduce|gather)|barrier|communicat"
+    r"|\b(?:an)?other (?:rank|worker|process|node|replica)"
+)
 _WAIT = re.compile(r"(?:waiting |timeout\(ms\)=|monitoredbarrier in |after )(\d{1,9}) ?(ms|s)?")
 
 _PROGRESS = _any_of(
     r"\b(?:step|epoch|iter|iteration|batch|round|it)\b[ :=#\[']{1,4}\d",
     r"\bloss'?[ :=]{1,3}\d",
     r"\d%\|",
+    r"\d/\d{1,9} [\[━]",
 )
 _CARRYING_ON = re.compile(
-    r"\b(?:retrying|skipping|skipped|continuing|ignoring|falling back|resuming|recovered"
+    r"\b(?:retrying|skipping|skipped|continuing|ignoring|falling back|fallback|resuming|recovered"
     r"|will retry|carrying on)"
 )
 _COMPLAINT = re.compile(
@@ -114,7 +122,9 @@ _WARNING = re.compile(r"warn(?:ing)?\b|\binfo\b|\bdebug\b")
 _NOISE = _any_of(
     r"\s",
     r"$",
-    r"\[?[IWE]\d{3,4} \d\d:\d\d",
+    # Python programs that log with absl use this form too, and theirs is no noise.
+    r"\[?[IWE]\d{3,4} \d\d:\d\d(?![^\]]{0,120}\.py:\d)",
+    r"[IWE]\d{3,4} \d\d:\d\d[^\]]{0,200}torch/",
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: [IWE] ",
     r"\[[IWE] \w{1,50}\.cpp",
     r"wandb:",
@@ -137,9 +147,16 @@ def meaning_of(error: str) -> Meaning:
         return Meaning.TIMEOUT
     if _ECHO.search(words):
         return Meaning.ECHO
-    if _DOUBTFUL.search(words):
+    if _DOUBTFUL.search(words) and not _OTHER_SERVICE.search(words):
         return Meaning.DOUBTFUL
     return Meaning.OWN_ERROR
+
+
+def meaning_of_last_words(text: str) -> Meaning:
+    meaning = meaning_of(text)
+    if meaning is Meaning.OWN_ERROR and _BLAMES_OTHERS.search(text[:_SHORT].lower()):
+        return Meaning.DOUBTFUL
+    return meaning
 
 
 def seconds_waited(timeout: str) -> float | None:

@@ -8,6 +8,7 @@ from tests.unit.attribution.evidence import CLOSED, TIMED_OUT, at, replica, trac
 BAD = "ValueError: bad batch"
 OTHER = "KeyError: 'label'"
 RESET = "ConnectionResetError: [Errno 104] Connection reset by peer"
+WEB = "requests.exceptions.ConnectionError: HTTPSConnectionPool(host='data.example', port=443)"
 LINK = "\n\nDuring handling of the above exception, another exception occurred:\n\n"
 
 
@@ -87,6 +88,28 @@ CASES = {
     "an echo raised while handling an error does not hide it": (
         [replica("a", (11, traceback(BAD) + LINK + traceback(CLOSED)), code=1), raises("b", CLOSED)],
         ("a", BAD),
+    ),
+    "the only peer has finished": ([raises("a", CLOSED), replica("b", code=0, ended=10)], ("b", "")),
+    "an echo in the program's own words": (
+        [replica("a", (10.5, "all_reduce failed, giving up"), code=1), replica("b", code=1, ended=10)],
+        ("b", ""),
+    ),
+    "a web server is no peer": ([raises("a", WEB), replica("b")], ("a", WEB)),
+    "a message long after a traceback and more output": (
+        [replica("a", (1, traceback(OTHER)), (2, "loading"), (4, "No data"), code=1)],
+        ("a", "No data"),
+    ),
+    "a buffer that is flushed inside a traceback": (
+        [replica("a", (1, traceback(BAD).replace("\n", "\nstep 1\n", 1)), (1.01, "step 2"), code=1)],
+        ("a", BAD),
+    ),
+    "or at exit, under python -m": (
+        [replica("a", (1, traceback(BAD, "_run_module_as_main")), (2, "step 1\nstep 2"), code=1)],
+        ("a", BAD),
+    ),
+    "absl's lines show work too": (
+        [replica("a", (1, traceback(OTHER)), (2, "I0101 12:00:02.000 7 train.py:9] step 5"), code=1)],
+        ("a", ""),
     ),
     "a hang shows nothing": ([replica("a", (1, "step 1")), replica("b")], set()),
     "unless one raised and cannot exit": ([replica("a"), raises("b", BAD, code=None)], ("b", BAD)),

@@ -148,6 +148,12 @@ def test_a_launcher_that_stopped_a_rank_may_have_held_the_stuck_one():
     assert verdict(waiter, replica("b", (11, "step 7"))) == {"a", "b"}
 
 
+def test_but_not_if_that_rank_had_timed_out_too():
+    both = f"{NCCL_TIMEOUT}\n{NCCL_TIMEOUT.replace('rank0', 'rank1')}"
+    waiter = replica("a", (70, both), (71, STOPS), (71, failed(-6)), code=1)
+    assert verdict(waiter, replica("b", (11, "step 7"))) == ("b", "")
+
+
 def test_the_excerpt_is_one_ranks_traceback_from_among_two():
     cause = lines(traceback(BAD, prefix="[rank1]: "))
     echo = lines(traceback(CLOSED, prefix="[rank0]: "))
@@ -212,10 +218,11 @@ def test_a_huge_line_gives_a_short_answer():
     assert_bounded(suspect)
 
 
-def test_a_deep_traceback_keeps_its_error():
-    frames = ['  File "a.py", line 1, in f' + "x" * 200] * 1000
-    suspect = error_in([*frames, BAD, *["more " * 50] * 100])
-    assert (suspect.error, BAD in suspect.excerpt) == (BAD, True)
+def test_a_deep_traceback_keeps_its_first_frame_and_its_error():
+    frames = ['  File "a.py", line 1, in f' + "x" * 200] * 300
+    start = lines(traceback(BAD))[:3]
+    suspect = error_in([*start, *frames, BAD, *["more " * 50] * 50])
+    assert (suspect.error, BAD in suspect.excerpt, list(suspect.excerpt[:3])) == (BAD, True, start)
     assert_bounded(suspect)
 
 

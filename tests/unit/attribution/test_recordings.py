@@ -49,8 +49,9 @@ def test_no_moment_of_reading_gives_a_wrong_answer(program, seconds):
 @each_program
 def test_an_unread_log_or_a_late_status_gives_no_wrong_answer(program):
     evidence = evidence_of(program, 1)
-    # With no log to say that it timed out, a replica that failed alone is simply the one that failed.
-    for changed in [each for each in evidence if each.running or not program.silent]:
+    # With no log to say that it only waited, a replica that failed alone is simply the one that failed.
+    culprit_fails = not program.silent and not program.advice.startswith("It finished")
+    for changed in [each for each in evidence if culprit_fails or not each.exit_code]:
         for change in ({"lines": (), "unread": True}, {"exit_code": None, "ended_at": None}):
             partial = [each._replace(**change) if each is changed else each for each in evidence]
             result, verdict = answer(partial, program)
