@@ -1,5 +1,7 @@
 # Any image with Python 3.11 or later, venv, sh and getent. PyTorch workers wait for their master with the last two.
 ARG BASE=python:3.11.17-slim
+# What the model server is built on: the stage below or, for a GPU, an image with PyTorch for CUDA or ROCm.
+ARG PYTORCH=pytorch
 
 # The CPU build from conda-forge, since pip's brings gigabytes of CUDA. It has a Python of its own.
 FROM ${BASE} AS pytorch
@@ -16,7 +18,9 @@ RUN set -e; cd /usr/src/scripts; \
     bin/python -m compileall -q -j0 -x /tests/ lib/python3.??/site-packages/sympy
 ENV PATH=/opt/conda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
-FROM pytorch AS transformers-dependencies
+FROM ${PYTORCH} AS transformers-dependencies
+# Some images keep PyTorch in the system's own Python.
+ENV PIP_BREAK_SYSTEM_PACKAGES=1
 COPY pyproject.toml constraints.txt /usr/src/slipway/
 RUN set -e; cd /usr/src/slipway; \
     python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \

@@ -21,6 +21,7 @@ from tests.harness import (
     environments,
     images,
     isolation,
+    llama_cpp,
     models,
 )
 from tests.harness.cluster import Cluster
@@ -56,6 +57,9 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "wheelhouse": [downloads.wheelhouse],
     "gpt2_folder": [models.gpt2],
     "chat_folder": [models.chatty_gpt2],
+    "minilm_folder": [models.minilm],
+    "llama_programs": [llama_cpp.programs],
+    "tiny_gguf": [llama_cpp.tiny_model],
     "smollm_folder": [models.smollm],
     "control_plane": [downloads.control_plane_programs],
     "minio": [minio_program],
@@ -221,6 +225,21 @@ def gpt2_folder() -> Path:
 @pytest.fixture(scope="session")
 def chat_folder() -> Path:
     return models.chatty_gpt2()
+
+
+@pytest.fixture(scope="session")
+def minilm_folder() -> Path:
+    return models.minilm()
+
+
+@pytest.fixture(scope="session")
+def llama_programs() -> Path:
+    return llama_cpp.programs()
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf() -> Path:
+    return llama_cpp.tiny_model()
 
 
 @pytest.fixture(scope="session")

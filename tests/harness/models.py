@@ -10,6 +10,7 @@ from tests.harness.commands import run
 
 GPT2 = "openai-community/gpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 # The repositories hold the same weights in several other formats too.
 FILES = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json", "special_*.json"]
@@ -64,19 +65,24 @@ def smollm() -> Path:
     return model_folder(SMOLLM)
 
 
-def model_folder(name: str) -> Path:
+def minilm() -> Path:
+    return model_folder(MINILM, [*FILES, "modules.json", "*sentence*.json", "1_Pooling/config.json"])
+
+
+def model_folder(name: str, files: list[str] = FILES) -> Path:
     """A folder of plain files that anyone may read."""
 
     def fill(folder: Path) -> None:
         # In a child, because the download starts threads, which would stay behind in the host's network.
-        arguments = {"repo_id": name, "allow_patterns": FILES, "cache_dir": str(folder / "hub")}
+        arguments = {"repo_id": name, "allow_patterns": files, "cache_dir": str(folder / "hub")}
         snapshot = Path(run(sys.executable, "-c", DOWNLOAD, json.dumps(arguments)).stdout.strip())
-        (folder / "model").mkdir()
-        for link in snapshot.iterdir():
-            link.resolve().rename(folder / "model" / link.name).chmod(0o644)
+        for link in filter(Path.is_symlink, snapshot.rglob("*")):
+            file = folder / "model" / link.relative_to(snapshot)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            link.resolve().rename(file).chmod(0o644)
         shutil.rmtree(folder / "hub")
 
-    return cached(name.partition("/")[2].lower(), (name, FILES), fill) / "model"
+    return cached(name.partition("/")[2].lower(), (name, files), fill) / "model"
 
 
 def fill_hub_cache(hf_home: Path, source: Path) -> None:

@@ -32,8 +32,20 @@ class KeyNeededError(ApiError):
         super().__init__(403, "the model asks for an API key")
 
 
+class EmbeddingModelError(UserError):
+    """The model makes embeddings, so there is no chatting with it."""
+
+    def __init__(self, model: str, route: str) -> None:
+        super().__init__(f"{model} is an embedding model, which writes no text; send it a POST at {route}")
+        self.model = model
+        self.route = route
+
+
 class _Model(Record, frozen=True):
     id: str
+    owned_by: str | None = msgspec.field(default=None, name="owned_by")
+    # Only slipway-transformers says this.
+    task: str = ""
 
 
 class _Models(Record, frozen=True):
@@ -119,12 +131,26 @@ async def discover(opener: Opener, name: str, api_key: str = "") -> tuple[str, s
     """Return the prefix of OpenAI's routes, and the name by which the server knows its model."""
     for prefix in _PREFIXES:
         if models := await _list_models(opener, prefix, api_key):
-            model = name if name in models else models[0]
-            return prefix, model
+            model = next((model for model in models if model.id == name), models[0])
+            if model.task == "embed":
+                raise EmbeddingModelError(model.id, f"{prefix}/embeddings")
+            if model.owned_by == "llamacpp":
+                await _try_key_on_llama_cpp(opener, api_key)
+            return prefix, model.id
     raise UserError(f"{name} does not have OpenAI's routes, so there is nothing to chat with")
 
 
-async def _list_models(opener: Opener, prefix: str, api_key: str) -> list[str]:
+async def _try_key_on_llama_cpp(opener: Opener, api_key: str) -> None:
+    """llama.cpp lists its models for anyone, so another route must show whether it wants a key."""
+    try:
+        async with opener("/props", None, api_key):
+            pass
+    except ApiError as error:
+        if error.status not in _NO_SUCH_ROUTE:
+            raise
+
+
+async def _list_models(opener: Opener, prefix: str, api_key: str) -> list[_Model]:
     """Return nothing if OpenAI's routes are not under this prefix."""
     try:
         async with opener(f"{prefix}/models", None, api_key) as response:
@@ -135,7 +161,7 @@ async def _list_models(opener: Opener, prefix: str, api_key: str) -> list[str]:
         if error.status not in _NO_SUCH_ROUTE:
             raise
         return []
-    return [model.id for model in listing.data]
+    return list(listing.data)
 
 
 async def answer(opener: Opener, prefix: str, body: Json, api_key: str) -> AsyncIterator[str]:

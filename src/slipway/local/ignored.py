@@ -1,5 +1,6 @@
 """Names the fields of a pod that have no effect on this machine, so that none is dropped in silence."""
 
+from slipway.kube.gpus import gpus_of
 from slipway.kube.merging import PROBES
 from slipway.kube.objects import Json
 from slipway.kube.rules import containers_of
@@ -22,6 +23,7 @@ _HONOURED_IN_CONTAINER = {
     "workingDir",
     "volumeMounts",
     "ports",
+    "resources",
     "restartPolicy",
     "terminationMessagePolicy",
     *PROBES,
@@ -39,6 +41,10 @@ def ignored_fields(pod_spec: Json) -> set[str]:
             ignored.add(stood_in_for(source))
     for _, container in containers_of(pod_spec):
         ignored |= container.keys() - _HONOURED_IN_CONTAINER
+        if gpus_of(container):
+            ignored.add("resources other than GPUs")
+        elif "resources" in container:
+            ignored.add("resources")
         if any("grpc" in container.get(probe, ()) for probe in PROBES):
             ignored.add("grpc probes")
         if any(mount.get("readOnly") for mount in container.get("volumeMounts", ())):

@@ -10,6 +10,7 @@ from slipway.api.annotations import predecessor
 from slipway.errors import RejectedError
 from slipway.kube.objects import Workload
 from slipway.local.control import listening
+from slipway.local.gpus import GpuLender
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
 from slipway.local.runner import Runner
@@ -112,11 +113,19 @@ class LocalSession:
                 raise
         return self._check(runtime, scratch)
 
+    def _has_a_service(self) -> bool:
+        return any(KINDS[workload.kind].long_running for _, workload in self.bundle.workloads)
+
     def _check(self, runtime: ContainerRuntime, scratch: Path) -> tuple[Host, Preflight]:
         """Fit the bundle to this runtime. If it cannot run there, it is left as it was."""
         others = [document.value for document in self.bundle.others]
-        lookup = FileLookup(others, self.bundle.namespace, Settings(runtime.capabilities), self._summary_of)
-        host = Host(Store(self.folder), scratch, lookup, self.folder, runtime, self.claims)
+        gpus = GpuLender()
+        settings = Settings(runtime.capabilities)
+        # Looking for GPUs can take seconds, and decides only which image a service gets.
+        if runtime.capabilities.runs_images and self._has_a_service():
+            settings = Settings(runtime.capabilities, has_gpus=bool(gpus.pool.gpus))
+        lookup = FileLookup(others, self.bundle.namespace, settings, self._summary_of)
+        host = Host(Store(self.folder), scratch, lookup, self.folder, runtime, self.claims, gpus=gpus)
         data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
         host.add_data(data, self.bundle.namespace)
         bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)

@@ -48,6 +48,8 @@ class Settings:
     """The operator's flags, as far as they change a plan."""
 
     backend: Capabilities = CLUSTER
+    # False on one machine that has no GPU, where a service that asks for one gets the image for a CPU.
+    has_gpus: bool = True
     # For jobs that set none. Empty means that pods are stopped once they have nothing left to do.
     clean_pod_policy: str = ""
     # Annotations that a job has unless it says otherwise.

@@ -1,4 +1,4 @@
-"""The `slipway-transformers` model server: OpenAI's routes in front of the transformers library, on a CPU."""
+"""The `slipway-transformers` model server: OpenAI's routes in front of the transformers library."""
 
 
 class LoadError(Exception):

@@ -28,15 +28,16 @@ def check_libraries() -> None:
     if not importlib.util.find_spec("transformers"):
         raise LoadError("the model server needs the `serve` extra: in a clone, pip install '.[serve]'")
     if not importlib.util.find_spec("torch"):
-        raise LoadError("the model server needs PyTorch: install the CPU build of `torch`")
+        raise LoadError("the model server needs PyTorch: install `torch`, in the build for your CPU or GPU")
 
 
 def load(server: Server, options: ModelServerOptions) -> None:
     try:
         # Imported here, since it takes seconds, during which /health must already answer.
+        from slipway.runtime.embedder import Embedder, is_for_embeddings
         from slipway.runtime.model import Model
 
-        model = Model(options)
+        model = Embedder(options) if is_for_embeddings(options) else Model(options)
     except LoadError:
         raise
     except Exception as error:  # The libraries have no common type for a file that they cannot read.
@@ -56,7 +57,7 @@ async def load_and_watch(server: Server, options: ModelServerOptions) -> str:
         return str(error)
     assert server.model
     log.info("serving %s on %s port %d", options.names[0], options.host, options.port)
-    return f"generation has stopped: {await asyncio.wrap_future(server.model.engine.failure)}"
+    return f"generation has stopped: {await asyncio.wrap_future(server.model.failure)}"
 
 
 def is_worth_logging(record: logging.LogRecord) -> bool:

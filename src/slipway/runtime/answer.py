@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 
-from slipway.runtime.engines import Engine, GenerationTask
 from slipway.runtime.protocol import RequestError
 from slipway.runtime.sampling import Sampler
 from slipway.runtime.stops import StopFilter
+from slipway.runtime.tasks import Engine, GenerationTask
 
 
 class Answer:
@@ -31,24 +31,20 @@ class Answer:
         self._decode = decode
         self._trim_start = trim_start
         self._stops = StopFilter(stops)
-        self._arrivals: asyncio.Queue[int | Exception] = asyncio.Queue()
-        self._task = GenerationTask(prompt, max_tokens, end_tokens, sampler, self._deliver)
+        self._arrivals: asyncio.Queue[list[int] | Exception] = asyncio.Queue()
+        self._task = GenerationTask(prompt, max_tokens, end_tokens, sampler, self._arrivals.put_nowait)
 
     async def pieces(self) -> AsyncGenerator[str]:
-        """Yields text, perhaps empty, for each token. Closing the generator stops the generation."""
-        self._loop = asyncio.get_running_loop()
+        """Yields text, perhaps empty, as tokens arrive. Closing the generator stops the generation."""
         self._engine.start(self._task)
         try:
             while not self.finish_reason:
-                token = await self._arrivals.get()
-                if isinstance(token, Exception):
-                    raise RequestError(500, f"Generation failed: {token}") from token
-                yield self._read(token)
+                arrival = await self._arrivals.get()
+                if isinstance(arrival, Exception):
+                    raise RequestError(500, f"Generation failed: {arrival}") from arrival
+                yield "".join(self._read(token) for token in arrival if not self.finish_reason)
         finally:
             self._engine.finish(self._task)
-
-    def _deliver(self, arrival: int | Exception) -> None:
-        self._loop.call_soon_threadsafe(self._arrivals.put_nowait, arrival)
 
     def _read(self, token: int) -> str:
         """Count the token, and return the text that may now be sent."""

@@ -44,6 +44,8 @@ def is_folder(model: str) -> bool:
         raise LoadError(f"cannot read the model folder {model}: {error.strerror}") from error
     if not names:
         raise LoadError(f"the model folder {model} is empty")
+    if "config.json" not in names and any(name.endswith(".gguf") for name in names):
+        raise LoadError(f"the model in {model} is a GGUF file: serve it with the format gguf, on llama-cpp")
     if "config.json" not in names:
         raise LoadError(f"the model folder {model} has no config.json; it holds {', '.join(names[:5])}")
     return True

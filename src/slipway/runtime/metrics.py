@@ -15,7 +15,7 @@ class Metrics:
         self.ready = Gauge("slipway_model_ready", "1 once the model is loaded.", registry=registry)
         self.requests = Counter(
             "slipway_model_requests",
-            "Requests for completions, by HTTP status; 499 if the client left first.",
+            "Requests for completions or embeddings, by HTTP status; 499 if the client left first.",
             ["code"],
             registry=registry,
         )

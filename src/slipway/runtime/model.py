@@ -1,35 +1,35 @@
-"""Loads a model, and turns requests into its tokens."""
+"""A language model: turns requests into its tokens, and starts their answers."""
 
 import functools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import jinja2
 import torch
 import transformers
 from tokenizers.decoders import DecodeStream
 
-from slipway.runtime import LoadError
 from slipway.runtime.answer import Answer
+from slipway.runtime.devices import describe
 from slipway.runtime.engines import start_engine
+from slipway.runtime.loading import limited_length, load_network, load_tokenizer
 from slipway.runtime.options import ModelServerOptions
 from slipway.runtime.protocol import ChatRequest, CompletionRequest, Message, RequestError
 from slipway.runtime.sampling import Sampler
 from slipway.runtime.templates import PLAIN_STOPS, PLAIN_TEMPLATE, read_template
+from slipway.runtime.tokens import check_tokens, enough_of
 
 log = logging.getLogger(__name__)
 
 # The cache for a whole context is allocated at the start, and the longest contexts would need gigabytes.
 DEFAULT_CONTEXT = 8192
 DEFAULT_ANSWER_TOKENS = 1024
-# Of a longer text, only this much is tokenized at first, to see whether it can fit.
-FIRST_TRIAL_CHARACTERS = 16_384
-# Cutting a text inside a word changes the tokens near the cut, but never this many.
-CUT_TOKENS = 256
 
 
 class Model:
     """A loaded language model, with its tokenizer and the engine that runs it."""
+
+    task = "generate"
 
     def __init__(self, options: ModelServerOptions) -> None:
         self._tokenizer = load_tokenizer(options)
@@ -42,16 +42,18 @@ class Model:
             self._chat_text([Message("user", "A mistake in the template is best found now.")])
 
         network = load_network(options)
+        if network.device.type == "cpu":
+            arrange_for_the_cpu(network)
         self._defaults = network.generation_config
         self._vocabulary = network.get_input_embeddings().num_embeddings
         ends = self._defaults.eos_token_id
         ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
         self._end_tokens = sorted(ends - {None})
-        self.context = context_length(network.config, options.max_model_len)
-        self.engine = start_engine(network, self.context)
-        log.info(
-            "%s, context of %d tokens, threads: %d", options.dtype, self.context, torch.get_num_threads()
-        )
+        longest = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+        self.context = limited_length(longest, options.max_model_len, DEFAULT_CONTEXT)
+        self.engine = start_engine(network, self.context, options.gpu_memory_share)
+        self.failure = self.engine.failure
+        log.info("context of %d tokens, %s", self.context, describe(network))
 
     def prepare(self, request: ChatRequest | CompletionRequest) -> Answer:
         """Checks a request against the model. A long prompt takes a while, so call this in a thread."""
@@ -76,8 +78,8 @@ class Model:
                 param=field,
                 code="context_length_exceeded",
             )
-        self._check_tokens(prompt, field)
-        self._check_tokens(request.logit_bias, "logit_bias")
+        check_tokens(prompt, self._vocabulary, field)
+        check_tokens(request.logit_bias, self._vocabulary, "logit_bias")
         is_plain_chat = is_chat and self._plain_chat
         return Answer(
             self.engine,
@@ -103,33 +105,18 @@ class Model:
         return str(text)
 
     def _tokens(self, text: str, field: str, *, add_special_tokens: bool) -> list[int]:
-        """Tokenize `text`, or refuse it as soon as its beginning overflows the context.
-
-        The tokenizer takes some 200 times a text's size in memory, so it is given no more than could fit.
-        """
-        length = FIRST_TRIAL_CHARACTERS
-        while True:
-            tokens = self._tokenizer.encode(
-                text[:length], add_special_tokens=add_special_tokens, verbose=False
-            )
-            if length >= len(text):
-                return list(tokens)
-            if len(tokens) > self.context + CUT_TOKENS:
-                raise RequestError(
-                    400,
-                    f"The model's context is {self.context} tokens, but the first {length} of the prompt's"
-                    f" {len(text)} characters already make {len(tokens)}.",
-                    param=field,
-                    code="context_length_exceeded",
-                )
-            length *= 2
-
-    def _check_tokens(self, tokens: Iterable[int], field: str) -> None:
-        # Left to the engine, one of these would end every request in its batch.
-        if not all(0 <= token < self._vocabulary for token in tokens):
+        """Tokenize `text`, or refuse it as soon as its beginning overflows the context."""
+        beginning = enough_of(text, self._tokenizer, self.context)
+        tokens = self._tokenizer.encode(beginning, add_special_tokens=add_special_tokens, verbose=False)
+        if len(beginning) < len(text):
             raise RequestError(
-                400, f"`{field}` has a token outside 0 to {self._vocabulary - 1}.", param=field
+                400,
+                f"The model's context is {self.context} tokens, but the first {len(beginning)} of the"
+                f" prompt's {len(text)} characters already make {len(tokens)}.",
+                param=field,
+                code="context_length_exceeded",
             )
+        return list(tokens)
 
     def _decoder(self, prompt: list[int]) -> Callable[[int], str | None]:
         """A function that turns each new token into text, or into None while a character is incomplete."""
@@ -142,34 +129,7 @@ class Model:
         return functools.partial(stream.step, self._tokenizer.backend_tokenizer)
 
 
-def load_tokenizer(options: ModelServerOptions) -> transformers.PreTrainedTokenizerFast:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        options.tokenizer or options.model,
-        revision=options.tokenizer_revision or options.revision,
-        code_revision=options.code_revision,
-        trust_remote_code=options.trust_remote_code,
-    )
-    # Given no files, the library makes a tokenizer that knows only its special tokens.
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.added_tokens_decoder):
-        raise LoadError(
-            f"{options.tokenizer or options.model} has no usable tokenizer: add its tokenizer.json"
-        )
-    return tokenizer
-
-
-def load_network(options: ModelServerOptions) -> transformers.PreTrainedModel:
-    """Load the weights. Raises LoadError if some are missing."""
-    network, report = transformers.AutoModelForCausalLM.from_pretrained(
-        options.model,
-        revision=options.revision,
-        code_revision=options.code_revision,
-        dtype=getattr(torch, options.dtype),
-        trust_remote_code=options.trust_remote_code,
-        output_loading_info=True,
-    )
-    # The library fills these with random numbers, and the model would be ready and write nonsense.
-    if missing := sorted(report["missing_keys"]):
-        raise LoadError(f"{options.model} lacks {len(missing)} of the model's weights, such as {missing[0]}")
+def arrange_for_the_cpu(network: transformers.PreTrainedModel) -> None:
     for layer in network.base_model.modules():
         if (
             type(layer) is torch.nn.Linear
@@ -179,15 +139,3 @@ def load_network(options: ModelServerOptions) -> transformers.PreTrainedModel:
             # The same matrix, stored along its longer side. A lone request's products are then about a
             # third faster, and a batch's much the same; for the output layer a batch's would be slower.
             layer.weight.data = layer.weight.data.t().contiguous().t()
-    return network
-
-
-def context_length(config: transformers.PreTrainedConfig, asked: int | None) -> int:
-    """The length that was asked for, or the default, but no more than the model allows."""
-    longest: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
-    wanted = asked or DEFAULT_CONTEXT
-    if longest is None or longest < 1 or wanted <= longest:
-        return wanted
-    if asked:
-        log.warning("--max-model-len is %d, but the model's context is only %d tokens", asked, longest)
-    return longest

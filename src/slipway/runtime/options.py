@@ -10,14 +10,23 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
-# Most CPUs have no 16-bit arithmetic, and emulating it halves the speed of a batch.
 DTYPES = {
-    "auto": "float32",
+    "auto": "auto",
     "float": "float32",
     "float32": "float32",
     "bfloat16": "bfloat16",
     "half": "float16",
     "float16": "float16",
+}
+# The words of vLLM's --task and --runner, and of KServe's --task.
+TASKS = {
+    "auto": "auto",
+    "generate": "generate",
+    "text_generation": "generate",
+    "embed": "embed",
+    "embedding": "embed",
+    "pooling": "embed",
+    "text_embedding": "embed",
 }
 
 # The shapes of flags: `--max-num-seqs`, `--limit-mm-per-prompt.image`, `-tp`, `-O3`.
@@ -32,6 +41,8 @@ REFUSED = {
 }
 UNREADABLE_FLAG = "--..."
 KEY_VARIABLE = "VLLM_API_KEY"
+# The planner sets it to `required` or `wanted` in a container that asks for a GPU.
+GPU_VARIABLE = "SLIPWAY_GPU"
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,12 @@ class ModelServerOptions:
     names: Sequence[str]
     host: str = "127.0.0.1"
     port: int = 8080
-    dtype: str = "float32"
+    task: str = "auto"
+    # `cuda` refuses to start without a GPU. `auto` falls back to the CPU, and says so if `wants_gpu`.
+    device: str = "auto"
+    wants_gpu: bool = False
+    gpu_memory_share: float | None = None
+    dtype: str = "auto"
     max_model_len: int | None = None
     chat_template: str | None = None
     trust_remote_code: bool = False
@@ -69,6 +85,12 @@ def port(text: str) -> int:
     if not 0 < int(text) < 65536:
         raise ValueError(text)
     return int(text)
+
+
+def share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
 
 
 def refusal(word: str) -> str | None:
@@ -106,7 +128,7 @@ def _make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
     """Return the parser, and every spelling of the flags that it knows."""
     parser = argparse.ArgumentParser(
         prog="python -m slipway.runtime",
-        description="Serves a Hugging Face language model on the CPU, with OpenAI's routes.",
+        description="Serves a Hugging Face language or embedding model, with OpenAI's routes.",
         allow_abbrev=False,
     )
     known: set[str] = set()
@@ -119,7 +141,10 @@ def _make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
     option("name", "served-model-name", "model-name", nargs="+", help="what requests call the model")
     option("host", default=ModelServerOptions.host)
     option("port", "http-port", type=port, default=ModelServerOptions.port)
-    option("dtype", choices=DTYPES, default="auto", help="auto is float32")
+    option("dtype", choices=DTYPES, default="auto", help="auto is the model's own on a GPU, else float32")
+    option("task", "runner", choices=TASKS, default="auto", help="auto goes by the model's files")
+    option("device", choices=["auto", "cpu", "cuda"], default="auto", help="cuda is any GPU, AMD's too")
+    option("gpu-memory-utilization", type=share, help="the cache's share of free GPU memory; default: 0.9")
     option("max-model-len", type=token_count, help="the most tokens in a prompt and its answer together")
     option("chat-template", help="a Jinja file, or the template itself")
     option("trust-remote-code", action="store_true", help="run the Python code that comes with the model")
@@ -165,11 +190,16 @@ def parse_options(arguments: Sequence[str]) -> ModelServerOptions:
         # Only the flags are shown, since a value may be a secret.
         flags = [word for word in others if FLAG.fullmatch(word) or word == UNREADABLE_FLAG]
         log.warning("ignoring arguments that this server lacks: %s", " ".join(flags) or "words with no flag")
+    need = os.environ.get(GPU_VARIABLE)
     return ModelServerOptions(
         model=given.model,
         names=given.name or [given.model],
         host=given.host,
         port=given.port,
+        task=TASKS[given.task],
+        device="cuda" if given.device == "auto" and need == "required" else given.device,
+        wants_gpu=bool(need),
+        gpu_memory_share=given.gpu_memory_utilization,
         dtype=DTYPES[given.dtype],
         max_model_len=given.max_model_len,
         chat_template=given.chat_template,

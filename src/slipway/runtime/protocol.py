@@ -133,7 +133,7 @@ class ChatRequest(Request, kw_only=True):
         self.max_tokens = self.max_completion_tokens or self.max_tokens
 
 
-R = TypeVar("R", bound=Request)
+R = TypeVar("R", bound=Struct)
 
 
 def parse_request(body: bytes, kind: type[R]) -> R:

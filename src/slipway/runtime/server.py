@@ -1,48 +1,53 @@
 """The HTTP routes."""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-import msgspec
 import prometheus_client
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from slipway.runtime import clients
+from slipway.runtime.embedding_protocol import EmbeddingRequest, embeddings_reply
 from slipway.runtime.keys import ApiKeys
 from slipway.runtime.metrics import Metrics
 from slipway.runtime.protocol import (
     ChatRequest,
     CompletionRequest,
     RequestError,
-    StreamOptions,
     parse_request,
 )
 from slipway.runtime.replies import Json, Reply
+from slipway.runtime.responses import error_response, errors_as_json, stream, usage
 
 if TYPE_CHECKING:
     from slipway.runtime.answer import Answer
+    from slipway.runtime.embedder import Embedder
     from slipway.runtime.model import Model
-
-log = logging.getLogger(__name__)
 
 MAX_REQUESTS = 256
 CLIENT_LEFT = 499
 # The kubelet and Prometheus have no key.
 OPEN_PATHS = ("/health", "/metrics")
+_OTHER_ROUTES = {
+    "embed": "This is an embedding model, which writes no text. Use /v1/embeddings.",
+    "generate": "This model makes text, not embeddings. Use /v1/chat/completions or /v1/completions.",
+}
+
+# From a request and its body, to the response and the status to count it under. A stream may fail after 200.
+_Responder = Callable[[web.Request, bytes], Awaitable[tuple[web.StreamResponse, int]]]
 
 
 class Server:
     """OpenAI's routes, /health and /metrics. It answers before `model` is set, with 503 where it must."""
 
     def __init__(self, names: Sequence[str], api_keys: Sequence[str] = ()) -> None:
-        self.model: Model | None = None
+        self.model: Model | Embedder | None = None
         # The connections whose request has arrived whole. Each carries one request at a time.
         self.answering: set[web.RequestHandler] = set()
         self._names = names
@@ -59,12 +64,17 @@ class Server:
         app = web.Application(middlewares=[errors_as_json, self._require_key])
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._report_metrics)
+        responders: dict[str, _Responder] = {
+            "completions": partial(self._answer, CompletionRequest),
+            "chat/completions": partial(self._answer, ChatRequest),
+            "embeddings": self._embed,
+        }
         # vLLM's clients use the first prefix, and KServe's the second.
         for prefix in ("/v1", "/openai/v1"):
             app.router.add_get(f"{prefix}/models", self._list_models)
             app.router.add_get(f"{prefix}/models/{{name:.+}}", self._show_model)
-            app.router.add_post(f"{prefix}/completions", partial(self._complete, CompletionRequest))
-            app.router.add_post(f"{prefix}/chat/completions", partial(self._complete, ChatRequest))
+            for route, respond in responders.items():
+                app.router.add_post(f"{prefix}/{route}", partial(self._counted, respond))
         return app
 
     @web.middleware
@@ -94,12 +104,19 @@ class Server:
             "created": self._started,
             "owned_by": "slipway",
             "max_model_len": self._loaded_model().context,
+            "task": self._loaded_model().task,
         }
 
-    def _loaded_model(self) -> "Model":
+    def _loaded_model(self) -> "Model | Embedder":
         if self.model is None:
             raise RequestError(503, "The model is still loading.", code="model_not_ready")
         return self.model
+
+    def _model_for(self, task: str) -> "Model | Embedder":
+        model = self._loaded_model()
+        if model.task != task:
+            raise RequestError(400, _OTHER_ROUTES[model.task], param="model", code="wrong_route")
+        return model
 
     def _known_name(self, name: str | None) -> str:
         if name is not None and name not in self._names:
@@ -107,12 +124,10 @@ class Server:
             raise RequestError(404, message, param="model", code="model_not_found")
         return name or self._names[0]
 
-    async def _complete(
-        self, kind: type[ChatRequest | CompletionRequest], http: web.Request
-    ) -> web.StreamResponse:
+    async def _counted(self, respond: _Responder, http: web.Request) -> web.StreamResponse:
         status = CLIENT_LEFT
         try:
-            response, status = await self._answer(kind, http)
+            response, status = await respond(http, await self._admit(http))
         except ConnectionError:
             response = web.Response(status=status)
         except Exception as error:
@@ -123,16 +138,32 @@ class Server:
             self._metrics.requests.labels(status).inc()
         return response
 
-    async def _answer(
-        self, kind: type[ChatRequest | CompletionRequest], http: web.Request
-    ) -> tuple[web.StreamResponse, int]:
-        """Return the response, and the status to count it under. A stream may fail after it has sent 200."""
-        arrived = time.monotonic()
+    async def _admit(self, http: web.Request) -> bytes:
         body = await self._uploads.read(http)
         # A request counts only once its body has arrived, so that stalled uploads keep nobody out.
         if len(self.answering) >= MAX_REQUESTS:
             raise RequestError(429, f"The server already has {MAX_REQUESTS} requests.", code="server_busy")
         self.answering.add(http.protocol)
+        return body
+
+    async def _embed(self, http: web.Request, body: bytes) -> tuple[web.StreamResponse, int]:
+        arrived = time.monotonic()
+        in_a_thread = partial(asyncio.get_running_loop().run_in_executor, self._reader)
+        request = await in_a_thread(parse_request, body, EmbeddingRequest)
+        name = self._known_name(request.model)
+        model = cast("Embedder", self._model_for("embed"))
+        inputs = await in_a_thread(model.prepare, request)
+        tokens = sum(map(len, inputs))
+        self._metrics.prompt_tokens.inc(tokens)
+        vectors = await model.embed(inputs, request.dimensions)
+        reply = await in_a_thread(lambda: embeddings_reply(name, request, vectors.tolist(), tokens))
+        self._metrics.duration.observe(time.monotonic() - arrived)
+        return web.Response(body=reply, content_type="application/json"), 200
+
+    async def _answer(
+        self, kind: type[ChatRequest | CompletionRequest], http: web.Request, body: bytes
+    ) -> tuple[web.StreamResponse, int]:
+        arrived = time.monotonic()
         loop = asyncio.get_running_loop()
         request, reply, answer = await loop.run_in_executor(self._reader, self._prepare, kind, body)
         async with aclosing(self._measured(answer, arrived)) as pieces:
@@ -146,85 +177,17 @@ class Server:
     ) -> tuple[ChatRequest | CompletionRequest, Reply, "Answer"]:
         request = parse_request(body, kind)
         reply = Reply(self._known_name(request.model), chat=kind is ChatRequest, stream=request.stream)
-        return request, reply, self._loaded_model().prepare(request)
+        return request, reply, cast("Model", self._model_for("generate")).prepare(request)
 
     async def _measured(self, answer: "Answer", arrived: float) -> AsyncGenerator[str]:
         """The answer's text, piece by piece, while the metrics are updated."""
         self._metrics.prompt_tokens.inc(answer.prompt_tokens)
+        counted = 0
         async with aclosing(answer.pieces()) as pieces:
             async for piece in pieces:
-                self._metrics.generated_tokens.inc()
-                if answer.completion_tokens == 1:
+                if not counted:
                     self._metrics.first_token.observe(time.monotonic() - arrived)
+                self._metrics.generated_tokens.inc(answer.completion_tokens - counted)
+                counted = answer.completion_tokens
                 yield piece
         self._metrics.duration.observe(time.monotonic() - arrived)
-
-
-async def stream(
-    http: web.Request, reply: Reply, answer: "Answer", pieces: AsyncGenerator[str], options: StreamOptions
-) -> tuple[web.StreamResponse, int]:
-    """Send the answer as server-sent events. Returns the response, and the status to count it under."""
-
-    async def send(event: Json) -> None:
-        await clients.write(http, response, b"data: " + msgspec.json.encode(event) + b"\n\n")
-
-    def running_usage() -> Json:
-        return usage(answer) if options.include_usage and options.continuous_usage_stats else {}
-
-    # The last header stops an nginx ingress from holding the tokens back.
-    headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    response = web.StreamResponse(headers=headers)
-    status = 200
-    await response.prepare(http)
-    try:
-        async for piece in pieces:
-            if piece:
-                await send(reply.with_text(piece) | running_usage())
-        await send(reply.with_text("", answer.finish_reason) | running_usage())
-        if options.include_usage:
-            await send(reply.with_no_choice() | usage(answer))
-    except ConnectionError:
-        raise
-    except Exception as error:
-        problem = as_api_error(error)
-        status = problem.status
-        await send(problem.body)
-    await clients.write(http, response, b"data: [DONE]\n\n")
-    return response, status
-
-
-def usage(answer: "Answer") -> Json:
-    read = answer.prompt_tokens
-    written = answer.completion_tokens
-    return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
-
-
-def as_api_error(error: Exception) -> RequestError:
-    if isinstance(error, RequestError):
-        return error
-    if isinstance(error, web.HTTPException):
-        return RequestError(
-            error.status, f"{error.reason}. The routes are models, completions, chat/completions."
-        )
-    if isinstance(error, web.RequestPayloadError):
-        return RequestError(400, "The body does not match its Content-Encoding or Transfer-Encoding.")
-    log.error("a request failed", exc_info=error)
-    return RequestError(500, f"The server failed with {type(error).__name__}; its log has the details.")
-
-
-def error_response(error: Exception) -> web.Response:
-    problem = as_api_error(error)
-    response = web.json_response(problem.body, status=problem.status)
-    if problem.status == 401:
-        response.headers["WWW-Authenticate"] = "Bearer"
-    if problem.status == 408:
-        response.force_close()
-    return response
-
-
-@web.middleware
-async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except Exception as error:
-        return error_response(error)

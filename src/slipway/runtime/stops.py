@@ -13,6 +13,8 @@ class StopFilter:
 
     def feed(self, piece: str) -> str:
         """The text that is now safe to send. An ending that may grow into a stop string waits in `held`."""
+        if not self._stops:
+            return piece
         text = self.held + piece
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.held = ""

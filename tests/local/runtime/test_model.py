@@ -6,6 +6,7 @@ The libraries are imported inside the tests: at collection, their threads would 
 import asyncio
 import shutil
 from contextlib import aclosing
+from dataclasses import replace
 
 import pytest
 
@@ -103,6 +104,49 @@ async def test_answers_that_overflow_the_cache_together_still_complete(save, loa
     assert together == [await text_of(model.prepare(request)) for request in requests]
 
 
+async def test_answers_are_the_same_with_a_gpus_settings_and_padded_batches(save, load, monkeypatch):
+    """The library pads each batch for its CUDA graphs, which adds rows that belong to no request."""
+    from slipway.runtime import batching, engines
+
+    save("llama")
+    ways = [{}, {"temperature": 1, "seed": 1}, {"repetition_penalty": 5.0}]
+    requests = [
+        CompletionRequest(prompt=[n] * (n + 1), max_tokens=9 - n, **way) for n, way in enumerate(ways)
+    ]
+    alone = load()
+    expected = [await text_of(alone.prepare(request)) for request in requests]
+
+    settings = replace(batching.gpu_settings(None), num_blocks=9, kv_padding_interval_size=64)
+    monkeypatch.setattr(engines, "cpu_settings", lambda context: settings)
+    monkeypatch.setitem(batching.DELIVERY_SECONDS, "cpu", 600)
+    model = load()
+    model.engine._manager.batch_processor.model_runner.pad_inputs = True
+    assert await asyncio.gather(*(text_of(model.prepare(request)) for request in requests)) == expected
+    # The first token comes at once, and the others together. A stop among those still ends the text.
+    whole = [piece async for piece in model.prepare(requests[0]).pieces()]
+    stop = whole[1][5:9]
+    stopped = model.prepare(CompletionRequest(prompt=[0], max_tokens=9, stop=stop))
+    assert (len(whole), await text_of(stopped)) == (2, expected[0].partition(stop)[0])
+    assert stopped.completion_tokens < 9
+    assert not model.engine._manager.output_router.result_handlers
+
+    settings.num_blocks = 2
+    with pytest.raises(LoadError, match="the context is 2048: lower --max-model-len"):
+        load()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+async def test_the_network_goes_on_from_the_token_that_was_sampled(save, load, architecture):
+    import torch
+
+    network, tokenizer = save(architecture)
+    prompt = torch.tensor([[64]])
+    likeliest = int(network(prompt).logits[0, -1].argmax())
+    expected = network.generate(prompt, max_new_tokens=8, suppress_tokens=[likeliest])[0, 1:]
+    answer = load().prepare(CompletionRequest(prompt=[64], max_tokens=8, logit_bias={likeliest: -100}))
+    assert await text_of(answer) == tokenizer.decode(expected)
+
+
 async def test_a_dead_engine_fails_its_requests_and_says_so(save, load):
     save("llama")
     model = load()
@@ -138,7 +182,7 @@ def test_weights_of_a_smaller_network_are_refused(save, load, tmp_path):
 
 
 def test_a_pinned_revision_is_the_one_that_is_loaded(save, tmp_path, tmp_path_factory, monkeypatch):
-    from slipway.runtime.model import load_network, load_tokenizer
+    from slipway.runtime.loading import load_network, load_tokenizer
 
     network, tokenizer = save()
     # The hub's cache has this one commit, so `main` would not be found.

@@ -247,7 +247,7 @@ def test_clients_that_stall_keep_nobody_out_and_the_oldest_are_dropped(gpt2, sen
 
 def test_an_unknown_route_is_an_openai_error(gpt2):
     with pytest.raises(openai.NotFoundError, match="chat/completions"):
-        gpt2.client.embeddings.create(model="gpt2", input="a")
+        gpt2.client.moderations.create(model="gpt2", input="a")
 
 
 def test_metrics_count_requests_and_tokens(gpt2):
@@ -292,3 +292,8 @@ def test_too_many_requests_at_once_are_turned_away(chatty):
             chunks.close()
     eventually(lambda: chatty.metric("slipway_model_requests_in_flight") == 0)
     assert chatty.complete("a", 1).usage.completion_tokens == 1
+
+
+def test_a_request_for_embeddings_is_pointed_to_the_right_routes(gpt2):
+    with pytest.raises(openai.BadRequestError, match=r"not embeddings.*/v1/chat/completions"):
+        gpt2.client.embeddings.create(model="gpt2", input="Hi")

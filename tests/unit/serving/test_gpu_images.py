@@ -40,6 +40,13 @@ def test_on_one_machine_a_gpu_is_only_wanted():
     assert env_of(deployment_of(world)["spec"]["template"])["SLIPWAY_GPU"] == "wanted"
 
 
+def test_a_machine_with_no_gpu_gets_the_image_for_a_cpu():
+    world = planned(service(model("gguf", **NVIDIA)), has_gpus=False)
+    assert deployment_of(world)["spec"]["template"]["spec"]["containers"][0]["image"].endswith(
+        ":server-b9660"
+    )
+
+
 def test_an_accelerator_that_no_build_uses_is_warned_of():
     (warning,) = warnings_of(planned(service(model("gguf", resources={"limits": {"google.com/tpu": 1}}))))
     assert "no image that uses google.com/tpu" in warning

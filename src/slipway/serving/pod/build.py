@@ -57,9 +57,10 @@ def build_pod(service: InferenceService, component: Component, observed: Observe
         pod.labels |= apply_profiles(service, spec, observed, pod.warnings)
     if served and pod.runtime:
         # After the profiles, which may have brought a GPU.
-        spec["containers"][0]["image"] = image_for(spec["containers"][0], served, pod.runtime)
-        pod.warnings += check_accelerators(spec["containers"][0], served, pod.runtime)
-        insist_on_gpus(spec["containers"][0], pod.runtime, observed.backend)
+        server = spec["containers"][0]
+        server["image"] = image_for(server, served, pod.runtime, observed.settings.has_gpus)
+        pod.warnings += check_accelerators(server, served, pod.runtime)
+        insist_on_gpus(server, pod.runtime, observed.backend)
     else:
         spec["containers"] = [with_default_resources(container) for container in spec["containers"]]
     adapt_built_in(service, pod.runtime, spec, observed)

@@ -25,7 +25,7 @@ _READ_GPU_VARIABLE = ("slipway-transformers", "llama-cpp")
 _GPU_VARIABLE = "SLIPWAY_GPU"
 
 
-def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> str:
+def image_for(container: Json, served: ServedModel, runtime: ServingRuntime, has_gpus: bool) -> str:
     """The container's image, with the tag or repository that its `runtimeVersion` and GPUs call for."""
     image: str = container.get("image", "")
     if "@" in image or not image:
@@ -35,6 +35,8 @@ def image_for(container: Json, served: ServedModel, runtime: ServingRuntime) -> 
     # Only the runtime's own image is known to have other builds.
     is_stock = bool(tag) and "image" not in served.container
     version = served.model.runtime_version
+    if not has_gpus:
+        container = container | {"resources": {}}
 
     # A version is taken as it is written, but CUDA's build cannot start on AMD's GPUs.
     if is_stock and runtime.server_type == "vllmserver" and (not version or gpus_of(container, AMD)):

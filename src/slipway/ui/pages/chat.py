@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
+from slipway.backends.chat import EmbeddingModelError, KeyNeededError, answer, checked_key, discover
 from slipway.client.client import ApiError
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Record, Workload, to_json
@@ -101,6 +101,9 @@ async def _probe_model(context: PageContext, workload: Workload) -> WaysToAsk:
     try:
         prefix, model = await _discover(context, workload, _PROBE_SECONDS)
         return WaysToAsk(chats=True, request=_chat_request(workload, prefix, model))
+    except EmbeddingModelError as error:
+        body = {"model": error.model, "input": "Hello"}
+        return WaysToAsk(request=_curl(_address(workload) + error.route, body))
     except UserError:
         return WaysToAsk(request=await _prediction_request(context, workload))
     except KeyNeededError:
