@@ -8,6 +8,8 @@ from slipway.api.annotations import PREFIX, Annotation
 _DIGEST = "[0-9a-f]{64}"
 # The fetcher would unpack a name that ends in .tar.gz, by its rules for models, which allow no links.
 STAGED_SUFFIX = ".workdir"
+# A service's storageUri may be this scheme and a reference to Secrets, which then hold its model.
+ARCHIVE_SCHEME = "archive"
 _IN_SECRETS = re.compile(rf"sha256:({_DIGEST})/([1-9][0-9]?)")
 _IN_BUCKET = re.compile(rf"[a-z0-9]+://[^$]+/({_DIGEST})\{STAGED_SUFFIX}")
 

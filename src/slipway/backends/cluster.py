@@ -1,5 +1,6 @@
 """The backend for a Kubernetes cluster."""
 
+import socket
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from slipway.backends.cluster_silence import cluster_silences
 from slipway.backends.cluster_stacks import cluster_stacks
 from slipway.backends.failure_logs import last_lines
 from slipway.backends.follow import WorkloadFollower
+from slipway.backends.forwarding import forward
 from slipway.backends.log_query import EVERY_LINE, LogQuery
 from slipway.backends.names import Name
 from slipway.backends.orders import Copied, CopyOrder, ExecOrder
@@ -143,3 +145,7 @@ class ClusterBackend:
 
     def open_model(self, workload: Workload) -> Opener:
         return ProxiedModel(self.client, workload).open
+
+    async def forward(self, workload: Workload, listener: socket.socket, note: Note) -> None:
+        """Lead each connection of the listener to a service, until cancelled."""
+        await forward(self.client, workload, listener, note)

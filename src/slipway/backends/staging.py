@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from slipway.api.run_annotations import LINK_KEY
+from slipway.api.run_annotations import LINK_KEY, STAGED_SUFFIX
 from slipway.errors import UserError
 from slipway.kube.objects import Json
 from slipway.registry.bundle import Upload
@@ -25,7 +25,8 @@ async def stage(upload: Upload, note: Callable[[str], None]) -> list[Json]:
         else:
             note(f"sending the folder: {amount(upload.size)} to {uri}")
             await stored.write(upload.file, upload.size, _Progress(upload.size, note).add)
-        link = await stored.signed_link()
+        # A served model is read with its service's own credentials.
+        link = await stored.signed_link() if uri.endswith(STAGED_SUFFIX) else ""
     except FetchError as error:
         raise UserError(f"--stage: {redact(str(error), env)}") from None
     finally:

@@ -12,6 +12,7 @@ from slipway.cli.install_arguments import add_installation_commands
 from slipway.cli.life_arguments import add_life_commands
 from slipway.cli.log_arguments import add_log_flags, add_stacks_flags
 from slipway.cli.run_arguments import FILES_HELP, CommandParser, add_request_arguments, add_run_arguments
+from slipway.cli.serve_arguments import add_serve_arguments
 
 # Flags of Kubeflow's operator. They are accepted so that its Deployment's arguments can stay as they are.
 IGNORED_FLAGS = (
@@ -43,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = partial(_add_command, commands)
     _add_file_commands(command)
+    add_serve_arguments(command("serve", "serve:serve", "serve a model, here or on a cluster"))
     _add_chat(command("chat", "chat:chat", "talk to a served model", results=""))
     _add_reading_commands(command)
     add_life_commands(command)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from slipway.backends.base import Backend
 from slipway.backends.local import LocalBackend
@@ -10,6 +11,9 @@ from slipway.cli.console import note
 from slipway.cli.options import CommandOptions
 from slipway.errors import UserError
 from slipway.local.store import FOLDER
+
+if TYPE_CHECKING:
+    from slipway.backends.cluster import ClusterBackend
 
 
 def open_local(
@@ -24,7 +28,7 @@ def open_local(
 
 
 @asynccontextmanager
-async def open_cluster(options: CommandOptions) -> AsyncIterator[Backend]:
+async def open_cluster(options: CommandOptions) -> AsyncIterator["ClusterBackend"]:
     """Connect to the kubeconfig's cluster. An ApiError that ends the block becomes a UserError."""
     # Imported late: these take longer to import than a local command takes to run.
     from slipway.backends.cluster import ClusterBackend

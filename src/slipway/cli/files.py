@@ -60,7 +60,7 @@ def render(options: RenderOptions) -> int:
     bundle = prepare_aloud(request)
     if request.shapes_manifests:
         show_findings(bundle.reference_warnings(settings_from(options)), sys.stderr)
-        show_objects(_as_submitted(bundle), options.output)
+        show_objects(as_submitted(bundle), options.output)
         return 0
     observed = bundle.observed(settings_from(options))
     findings = bundle.check_references(observed)
@@ -80,7 +80,7 @@ def render(options: RenderOptions) -> int:
     return 0
 
 
-def _as_submitted(bundle: Bundle) -> list[Json]:
+def as_submitted(bundle: Bundle) -> list[Json]:
     """The manifests that `run --cluster` would send, less those that belong on no screen and in no log."""
     shown = []
     for manifest in (document.value for document in bundle.others):

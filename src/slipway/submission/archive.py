@@ -61,12 +61,18 @@ class Archive:
         return f"{_describe(self.entries)} ({amount(self.size)} compressed)"
 
 
-def pack(folder: Path, entries: Iterable[FolderEntry], limits: ArchiveLimits) -> Archive:
-    """Pack those entries of a resolved folder. Raise UserError as soon as they pass a limit."""
-    if Path.home().resolve().is_relative_to(folder):
+def pack(
+    folder: Path, entries: Iterable[FolderEntry], limits: ArchiveLimits, *, only: Path | None = None
+) -> Archive:
+    """Pack those entries of a resolved folder. Raise UserError as soon as they pass a limit.
+
+    `only` is the one file that the user named, if they named no folder.
+    """
+    subject = only or folder
+    if Path.home().resolve().is_relative_to(subject):
         seen = list(islice(entries, IN_SECRETS.entries))
         cause = "holds your whole home folder, keys and all"
-        raise _refusal(folder, cause, seen, "run from the project's own folder, or name it with --workdir")
+        raise _refusal(subject, cause, seen, "run from the project's own folder, or name it with --workdir")
     chosen = sorted(islice(entries, limits.entries + 1))
     if len(chosen) > limits.entries:
         raise _refusal(
@@ -74,14 +80,14 @@ def pack(folder: Path, entries: Iterable[FolderEntry], limits: ArchiveLimits) ->
         )
     if sum(entry.size for entry in chosen) > limits.unpacked_bytes:
         cause = f"holds {_describe(chosen)}, past the limit of {amount(limits.unpacked_bytes)}"
-        raise _refusal(folder, cause, chosen, limits.remedy)
+        raise _refusal(subject, cause, chosen, limits.remedy)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         outside = _write(folder, chosen, _LimitedWriter(file, limits.packed_bytes))
     except OverflowError:
         file.close()
         cause = f"holds {_describe(chosen)}, past the limit of {amount(limits.packed_bytes)} compressed"
-        raise _refusal(folder, cause, chosen, limits.remedy) from None
+        raise _refusal(subject, cause, chosen, limits.remedy) from None
     size = file.tell()
     file.seek(0)
     return Archive(file, hashlib.file_digest(file, "sha256").hexdigest(), size, chosen, outside)

@@ -43,12 +43,12 @@ class ClaimMount(NamedTuple):
         return cls(claim, whole)
 
 
-def name_from(folder_name: str) -> str:
-    """The nearest valid name for a job."""
+def name_from(folder_name: str, noun: str = "job") -> str:
+    """The nearest valid name for a workload. `noun` goes before one that would not begin with a letter."""
     plain = unicodedata.normalize("NFKD", folder_name).encode("ascii", "ignore").decode().lower()
     name = "-".join(re.findall("[a-z0-9]+", plain))
     if not name[:1].isalpha():
-        name = f"job-{name}"
+        name = f"{noun}-{name}"
     return name[:_LONGEST_NAME].rstrip("-")
 
 
@@ -63,7 +63,7 @@ def job_for(request: RunRequest, folder_name: str) -> Json:
     trainer: Json = {}
     if request.nodes:
         trainer["numNodes"] = request.nodes
-    if resources := _resources(request):
+    if resources := resources_for(request.cpu, request.memory, request.gpus):
         trainer["resourcesPerNode"] = resources
     spec: Json = {"runtimeRef": _runtime_reference(request.runtime or DEFAULT_RUNTIME), "trainer": trainer}
     mounts = [ClaimMount.parse(text) for text in request.mount]
@@ -89,15 +89,15 @@ def _runtime_reference(runtime: str) -> Json:
     return {"name": name, "kind": kind} if kind else {"name": name}
 
 
-def _resources(request: RunRequest) -> Json:
+def resources_for(cpu: str | float | None, memory: str | None, gpus: int | None) -> Json:
     """Limits equal requests, since a quota may demand both."""
     amounts: Json = {}
-    if request.cpu is not None:
-        amounts["cpu"] = _quantity("--cpu", str(request.cpu), "4 or 500m", least=0.001)
-    if request.memory is not None:
-        amounts["memory"] = _quantity("--memory", str(request.memory), "16Gi or 512Mi", least=_LEAST_MEMORY)
-    if request.gpus:
-        amounts["nvidia.com/gpu"] = request.gpus
+    if cpu is not None:
+        amounts["cpu"] = _quantity("--cpu", str(cpu), "4 or 500m", least=0.001)
+    if memory is not None:
+        amounts["memory"] = _quantity("--memory", str(memory), "16Gi or 512Mi", least=_LEAST_MEMORY)
+    if gpus:
+        amounts["nvidia.com/gpu"] = gpus
     return {"requests": amounts, "limits": dict(amounts)} if amounts else {}
 
 

@@ -19,7 +19,7 @@ def record_of(request: RunRequest, variables: JobVariables, digest: str = "") ->
     env = {name: shortened(value, _LONGEST_VALUE) for name, value in variables.shown.items()}
     env |= dict.fromkeys(variables.secret, HIDDEN)
     flags: Json = {
-        "command": _without_secrets(request.command)[:_MAX_VALUES],
+        "command": without_secrets(request.command)[:_MAX_VALUES],
         "env": dict(list(env.items())[:_MAX_VALUES]),
         "image": request.image,
         "runtime": request.runtime,
@@ -36,7 +36,7 @@ def record_of(request: RunRequest, variables: JobVariables, digest: str = "") ->
     return json.dumps({flag: value for flag, value in flags.items() if value})
 
 
-def _without_secrets(command: Sequence[str]) -> list[str]:
+def without_secrets(command: Sequence[str]) -> list[str]:
     """Hide what follows a flag such as --api-key."""
     words = []
     previous = ""

@@ -10,7 +10,7 @@ from slipway.cli.main import command_for
 COMMANDS = [
     *("wait x", "stop x", "resume x", "delete x", "exec x -- y", "cp x:y z", "prune"),
     *("completion zsh", "schema"),
-    *(f"{name} x" for name in ("run", "check", "render", "convert", "chat", "logs", "why")),
+    *(f"{name} x" for name in ("run", "serve", "check", "render", "convert", "chat", "logs", "why")),
     *("list", "ui", "operator", "install", "uninstall", "manifests"),
 ]
 

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from slipway.api.kserve import MODEL_PATH, ODH, Storage, StorageSource
+from slipway.api.run_annotations import ARCHIVE_SCHEME
 from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json, RelatedObject
@@ -18,6 +19,7 @@ from slipway.serving.model_sources.fetcher import (
     INITIALIZER,
     Download,
     add_fetcher,
+    add_unpacker,
     asked_user,
     choose_fetcher,
 )
@@ -117,7 +119,7 @@ def _check_lengths(sources: Sequence[StorageSource], path: FieldPath) -> None:
 
 
 def _try_to_mount(pod: ModelPod, source: StorageSource, path: FieldPath, observed: Observed) -> bool:
-    """Mount a claim or an image. Returns False for any other source, which has to be downloaded."""
+    """Mount a claim, an image or Secrets. Returns False for any other source, which has to be downloaded."""
     scheme, _, rest = source.uri.partition("://")
     if scheme == "pvc":
         claim, _, folder = rest.partition("/")
@@ -129,6 +131,8 @@ def _try_to_mount(pod: ModelPod, source: StorageSource, path: FieldPath, observe
         pod.mount(volume, source.mount_path, subPath="models", readOnly=True)
     elif scheme == "oci" and observed.backend.runs_images:
         add_modelcar(pod, rest, PurePosixPath(source.mount_path), path, observed)
+    elif scheme == ARCHIVE_SCHEME:
+        add_unpacker(pod, rest, source.mount_path, path, observed)
     else:
         return False
     return True

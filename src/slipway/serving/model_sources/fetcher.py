@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slipway.api.kserve import KSERVE, StorageSource
+from slipway.api.run_annotations import ArchiveReference
 from slipway.errors import BlockedError, FieldPath, Problem, quoted
 from slipway.kube.objects import Json
 from slipway.kube.pod_security import restricted, under_the_users_choices
+from slipway.planning import archives
 from slipway.planning.observed import Observed
 from slipway.serving.containers import merge_container
 from slipway.serving.inference_service import Component, InferenceService
@@ -143,6 +145,24 @@ def add_fetcher(
     container = merge_container(container, fields)
     container["securityContext"] = _security_context(pod, fetcher, user, observed)
     pod.add_init_container(container)
+
+
+def add_unpacker(pod: ModelPod, written: str, mount_path: str, path: FieldPath, observed: Observed) -> None:
+    """In the fetcher's place, unpack a model that `slipway serve` has sent in Secrets."""
+    reference = ArchiveReference.parse(written)
+    if reference is None or reference.uri:
+        raise BlockedError(path, "names no archive in Secrets", "let `slipway serve --cluster` write it")
+    volume = pod.add_volume(MODEL_VOLUME, {"emptyDir": {}})
+    pod.mount(volume, mount_path)
+    pod.spec["volumes"].append(archives.archive_volume(reference))
+    container = {
+        "name": INITIALIZER,
+        "image": observed.settings.storage_image,
+        "imagePullPolicy": "IfNotPresent",
+        "resources": _RESOURCES,
+        "securityContext": _security_context(pod, Fetcher({}, is_ours=True), None, observed),
+    }
+    pod.add_init_container(container | archives.unpacker(reference, volume))
 
 
 def _argument(uri: str, download: Download, fetcher: Fetcher) -> str:
