@@ -41,6 +41,11 @@ def slipway(*arguments: str) -> Iterator[Iterator[str]]:
             print(process.communicate()[0], end="")
 
 
+def example(name: str) -> list[str]:
+    """The arguments that run an example's manifest in its own folder."""
+    return [str(EXAMPLES / name / "job.yaml"), "--workdir", str(EXAMPLES / name)]
+
+
 def text_after(marker: str, lines: Iterator[str]) -> str:
     for line in lines:
         if marker in line:
@@ -49,10 +54,10 @@ def text_after(marker: str, lines: Iterator[str]) -> str:
 
 
 def main() -> None:
-    with slipway("run", str(EXAMPLES / "pytorch-digits.yaml")) as lines:
+    with slipway("run", *example("pytorch-digits")) as lines:
         accuracy = text_after("held-out accuracy: ", iter(list(lines)))
 
-    with slipway("run", str(EXAMPLES / "train-then-serve.yaml")) as lines:
+    with slipway("run", *example("train-then-serve")) as lines:
         before = text_after("before training: ", lines)
         text_after("Ready: tutor ", lines)
         with slipway("chat", "tutor", "--local", "--temperature", "0", QUESTION) as answer:

@@ -16,14 +16,18 @@ from tests.harness.waiting import eventually
 PAGE = (CHECKOUT / "docs/tutorial.md").read_text()
 LOCAL_PART, CLUSTER_PART = PAGE.split("\n## On a cluster\n")
 
-_FILE = re.compile(r"Save\s+this\s+as\s+`([^`]+)`:\n\n```yaml\n(.*?)^```", re.S | re.M)
+_FILE = re.compile(r"Save\s+this\s+as\s+`([^`]+)`:\n\n```\w+\n(.*?)^```", re.S | re.M)
 _CONSOLE_BLOCK = re.compile(r"^```console\n(.*?)^```", re.S | re.M)
 _TIMEOUT = 420
 
 
-def save_files(folder: Path) -> None:
+def make_folder(parent: Path) -> Path:
+    """The reader's folder, after which jobs are named, with the page's files."""
+    folder = parent / "tutorial"
+    folder.mkdir()
     for name, text in _FILE.findall(PAGE):
         (folder / name).write_text(text)
+    return folder
 
 
 def commands(part: str) -> list[tuple[str, str]]:
@@ -53,9 +57,9 @@ def _single_spaced(text: str) -> str:
     return re.sub(" +", " ", text)
 
 
-def follow(part: str, folder: Path, env: Mapping[str, str] | None = None) -> None:
+def follow(part: str, parent: Path, env: Mapping[str, str] | None = None) -> None:
     """Runs the commands in order. One that is marked as such keeps running until the last has ended."""
-    save_files(folder)
+    folder = make_folder(parent)
     steps = commands(part)
     assert steps
     with ExitStack() as first_terminal:
@@ -87,7 +91,7 @@ def _run(command: str, shown: str, folder: Path, env: Mapping[str, str] | None) 
 
 @contextmanager
 def _running(command: str, shown: str, folder: Path, env: Mapping[str, str] | None) -> Iterator[None]:
-    log = folder / "first-terminal.log"
+    log = folder.parent / "first-terminal.log"
     with log.open("w") as stream:
         process = subprocess.Popen(
             ["sh", "-c", f"exec {command}"], cwd=folder, env=env, stdout=stream, stderr=stream

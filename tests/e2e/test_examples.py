@@ -4,12 +4,11 @@ import re
 
 import pytest
 
+from tests import examples
 from tests.e2e.project import Project
-from tests.harness import CHECKOUT, models
+from tests.harness import models
 
 pytestmark = pytest.mark.usefixtures("pytorch_image")
-
-EXAMPLES = CHECKOUT / "examples"
 
 
 def held_out_accuracy(log: str) -> float:
@@ -19,7 +18,8 @@ def held_out_accuracy(log: str) -> float:
 
 
 def test_digits_trains_when_applied_with_kubectl(project: Project):
-    project.kubectl("apply", "-f", EXAMPLES / "pytorch-digits.yaml")
+    rendered = project.slipway("render", *examples.arguments("pytorch-digits")).stdout
+    project.kubectl("create", "-f", "-", input=rendered)
 
     assert project.outcome("digits") == "Succeeded"
     assert held_out_accuracy(project.kubectl("logs", "digits-master-0").stdout) > 0.93
@@ -27,7 +27,7 @@ def test_digits_trains_when_applied_with_kubectl(project: Project):
 
 
 def test_the_elastic_job_trains_through_slipway_run(project: Project):
-    result = project.slipway("run", "--cluster", EXAMPLES / "pytorch-elastic.yaml")
+    result = project.slipway("run", "--cluster", *examples.arguments("pytorch-elastic"))
 
     for replica in ("worker-0", "worker-1"):
         assert re.search(rf"^\W*\S*{replica}\b.*rank \d of 2: step 60/60", result.stdout, re.M), result.stdout
@@ -45,7 +45,7 @@ def test_a_model_is_trained_then_served_and_knows_the_fact(
     claim.chmod(0o777)
     provide_volume("models", claim)
 
-    result = project.slipway("run", "--cluster", EXAMPLES / "train-then-serve.yaml")
+    result = project.slipway("run", "--cluster", *examples.arguments("train-then-serve"))
 
     assert "Marrowgate" not in re.findall(r"before training: .+", result.stdout)[0]
     assert "rank 1: step 20/20" in result.stdout

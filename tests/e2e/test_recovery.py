@@ -1,11 +1,11 @@
+import json
 import re
 
 import pytest
-import yaml
 
+from tests import examples
 from tests.builders import job, role
 from tests.e2e.project import PATIENCE
-from tests.harness import CHECKOUT
 from tests.harness.rights import grant
 from tests.harness.waiting import eventually
 
@@ -27,24 +27,28 @@ def test_a_stalled_job_is_restarted_and_why_quotes_the_failure_that_ends_it(proj
 def test_a_killed_worker_restarts_the_gang_once_and_the_weights_come_out_the_same(
     project, provide_volume, tmp_path
 ):
-    training, claim, program = yaml.safe_load_all((CHECKOUT / "examples/pytorch-recovery.yaml").read_text())
+    training, claim = examples.manifests("pytorch-recovery")
     # There is one node.
     claim["spec"]["accessModes"] = ["ReadWriteOnce"]
     tmp_path.chmod(0o777)
     provide_volume("checkpoints", tmp_path)
-    project.apply(claim, program)
+    project.apply(claim)
+
+    def start(name):
+        flags = ["--cluster", "--detach", "--name", name, *examples.workdir("pytorch-recovery")]
+        project.slipway("run", "-", *flags, input=json.dumps(training))
 
     def log(pod):
         return project.kubectl("logs", pod, "-c", "pytorch", check=False).stdout
 
-    project.apply(training)
+    start("recovery")
     eventually(lambda: (tmp_path / "recovery.pt").exists(), PATIENCE)
     project.kubectl("delete", "pod/recovery-worker-1", "--grace-period=0", "--force")
     assert project.outcome("recovery") == "Succeeded"
     disturbed = log("recovery-master-0")
     assert re.search(r"attempt 1: process \d+ starts at step [1-9]", disturbed)
 
-    project.apply(training | {"metadata": training["metadata"] | {"name": "calm"}})
+    start("calm")
     assert project.outcome("calm") == "Succeeded"
     (weights,) = re.findall(r"weights: \w+", log("calm-master-0"))
     assert weights in disturbed

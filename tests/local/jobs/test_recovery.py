@@ -3,17 +3,16 @@ import os
 import re
 import signal
 
-import yaml
-
+from tests import examples
 from tests.builders import job, role
-from tests.harness import CHECKOUT
 
 
 def test_a_killed_worker_restarts_the_gang_once_and_the_weights_come_out_the_same(folder):
-    documents = list(yaml.safe_load_all((CHECKOUT / "examples/pytorch-recovery.yaml").read_text()))
-    (undisturbed,) = re.findall(r"weights: (\w+)", folder.run(*documents).stdout)
+    documents = examples.manifests("pytorch-recovery")
+    flags = examples.workdir("pytorch-recovery")
+    (undisturbed,) = re.findall(r"weights: (\w+)", folder.run(*documents, flags=flags).stdout)
 
-    process = folder.start(*documents)
+    process = folder.start(*documents, flags=flags)
     before = ""
     while "checkpoint at step 10" not in before or "[recovery-worker-1]" not in before:
         before += next(process.stdout)

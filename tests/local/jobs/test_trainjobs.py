@@ -3,13 +3,11 @@ import os
 import re
 
 import pytest
-import yaml
 
+from tests import examples
 from tests.builders import job, replicated, role, train_job, training_runtime
-from tests.harness import CHECKOUT
 from tests.local.jobs.more_frameworks import CASES
 
-EXAMPLE = CHECKOUT / "examples/trainjob-finetune.yaml"
 SUM = """
 import os, sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -24,8 +22,8 @@ def test_two_nodes_train_on_what_a_model_initializer_fetched(folder, minio, tmp_
     (source := tmp_path / "model").mkdir()
     for rank in range(2):
         (source / f"part-{rank}.txt").write_text(str(10**rank))
-    train, runtime = yaml.safe_load_all(EXAMPLE.read_text())
-    train["spec"]["trainer"]["args"] = [SUM, "/workspace/model"]
+    train, runtime = examples.manifests("trainjob-finetune")
+    (folder.path / "finetune.py").write_text(SUM)
     settings = [{"name": "ENDPOINT", "value": minio.env["AWS_ENDPOINT_URL"]}]
     model = {
         "storageUri": minio.upload_folder(source, "parts"),
@@ -46,9 +44,9 @@ def test_two_nodes_train_on_what_a_model_initializer_fetched(folder, minio, tmp_
 
 @pytest.mark.slow
 def test_the_example_fine_tunes_a_real_model(folder, smollm_folder):
-    train, runtime = yaml.safe_load_all(EXAMPLE.read_text())
+    train, runtime = examples.manifests("trainjob-finetune")
     train["spec"]["initializer"]["model"]["storageUri"] = f"file://{smollm_folder}"
-    result = folder.run(train, runtime)
+    result = folder.run(train, runtime, flags=examples.workdir("trainjob-finetune"))
     assert result.returncode == 0, result.stdout + result.stderr
     losses = [float(each) for each in re.findall(r"node 1 of 2, step \d: loss ([\d.]+)", result.stdout)]
     assert losses[-1] < losses[0] / 2
@@ -110,8 +108,9 @@ def converted(folder, file):
 
 
 def test_a_converted_pytorchjob_trains_to_the_same_result(folder):
-    example = CHECKOUT / "examples/pytorch-digits.yaml"
-    runs = folder.slipway("run", example), folder.run(*converted(folder, example))
+    example = examples.EXAMPLES / "pytorch-digits"
+    flags = examples.workdir("pytorch-digits")
+    runs = folder.slipway("run", example, *flags), folder.run(*converted(folder, example), flags=flags)
     before, after = (sorted(re.findall(r"\] (.*(?:loss|accuracy).*)", each.stdout)) for each in runs)
     assert "TrainJob digits Succeeded" in runs[1].stdout
     assert before == after
@@ -126,8 +125,9 @@ def test_the_other_kinds_still_work_when_converted(folder, open_mpi, more_framew
         folder.save(job(name, **CASES[name][1]))
     programs = {"mpi-pi": open_mpi} | dict.fromkeys(CASES, more_frameworks)
     env = os.environ | ({"PATH": f"{programs[name]}:{os.environ['PATH']}"} if name in programs else {})
-    file = "job.yaml" if name in CASES else CHECKOUT / f"examples/{name}.yaml"
-    result = folder.run(*converted(folder, file), env=env)
+    files = {"tensorflow-iris": examples.EXAMPLES / name, "mpi-pi": examples.EXAMPLES / "mpi-pi.yaml"}
+    flags = examples.workdir(name) if name == "tensorflow-iris" else []
+    result = folder.run(*converted(folder, files.get(name, "job.yaml")), flags=flags, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"total 111|accuracy: (0\.9|1)|pi is 3.14159265, from 4 ranks", result.stdout)
 

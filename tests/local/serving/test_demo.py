@@ -1,4 +1,4 @@
-"""`make demo`, and so examples/train-then-serve.yaml."""
+"""`make demo`, and so examples/train-then-serve."""
 
 import json
 import re
@@ -10,6 +10,7 @@ import pytest
 
 from tests.harness import CHECKOUT, models
 from tests.harness.commands import run
+from tests.harness.waiting import eventually
 
 DEMO = [sys.executable, CHECKOUT / "scripts/demo.py"]
 
@@ -44,7 +45,7 @@ def test_the_demo_with_its_own_model(folder, smollm_folder):
 
 def test_ctrl_c_ends_the_demo_and_what_it_started(folder):
     with subprocess.Popen(DEMO, cwd=folder.path, stderr=subprocess.PIPE, text=True) as demo:
-        next(line for line in demo.stderr if "is rewritten to" in line)
+        eventually(lambda: states(folder) == {"digits": "Running"})
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 130
         assert states(folder) == {"digits": "Interrupted"}

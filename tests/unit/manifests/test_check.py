@@ -170,7 +170,7 @@ def test_a_secrets_value_is_never_shown(cli):
 
 @pytest.mark.parametrize(
     "file",
-    [*job_files(), *sorted(CHECKOUT.glob("examples/*.yaml"))],
+    [*job_files(), *sorted(CHECKOUT.glob("examples/*.yaml")), *sorted(CHECKOUT.glob("examples/*/"))],
     ids=lambda file: file.name,
 )
 def test_real_manifests_pass(file, capsys):
