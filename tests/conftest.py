@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from tests.api.use_of_rights import UseOfRights
+from tests.failing_programs import frameworks
 from tests.harness import (
     UnavailableError,
     corpus,
@@ -79,6 +80,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "trainer_python": [environments.trainer_python],
     "accelerate_folder": [environments.accelerate_folder],
     "open_mpi": [environments.open_mpi],
+    "failing_programs": [frameworks.download],
     "kserve_python": [environments.kserve_python],
 }
 if not EXISTING_CLUSTER:
@@ -87,6 +89,7 @@ if not EXISTING_CLUSTER:
         "node_cluster": [downloads.node_programs, downloads.control_plane_programs],
         "operator_image": [downloads.node_programs, images.build_kubectl_stage],
         "mpi_image": [downloads.node_programs, images.mpi_layer],
+        "failing_programs_image": [downloads.node_programs, images.mpi_layer],
         "transformers_image": [downloads.node_programs, images.build_pytorch_stage, downloads.wheelhouse],
         "node_minio": [minio_program],
     } | DOWNLOADS
@@ -280,6 +283,11 @@ def shells() -> Path:
 @pytest.fixture(scope="session")
 def open_mpi() -> Path:
     return environments.open_mpi()
+
+
+@pytest.fixture(scope="session")
+def failing_programs() -> None:
+    frameworks.download()
 
 
 @pytest.fixture(scope="session")

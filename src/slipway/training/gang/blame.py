@@ -142,7 +142,8 @@ def _as_failure(attribution: Attribution, involved: Sequence[Involved], evidence
 
 def _with_output(involved: Involved, suspect: Suspect, evidence: Evidence) -> Failure:
     # Its launcher may still be shutting down, or its process may hang as it exits.
-    failure = involved.failure or Failure(involved.replica, "failed", suspect.container)
+    cause = "finished before its peers" if involved.end else "failed"
+    failure = involved.failure or Failure(involved.replica, cause, suspect.container)
     from_log = involved.log is not None and evidence.logs.get(involved.log) is not None
     return replace(
         failure,

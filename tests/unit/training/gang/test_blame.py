@@ -49,6 +49,14 @@ def test_the_cause_is_named_though_only_its_echo_has_ended():
     assert "ValueError: bad batch" in world.events[-1].message
 
 
+def test_a_replica_that_finished_while_it_was_needed_is_not_said_to_have_failed():
+    world = under_way(workers=1)
+    fail(world, "worker-0", ["done"], code=0)
+    fail(world, "master-0", ECHO)
+    world.step()
+    assert (world.state, world.message) == ("Failed", "job-worker-0 finished before its peers")
+
+
 def test_the_logs_change_the_blame_and_never_the_verdict():
     world = under_way("ExitCode")
     # An exit code below 128 would have failed the job, had this replica ended yet.
