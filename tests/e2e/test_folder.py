@@ -1,8 +1,10 @@
 """A folder goes to a real node in one command, sent by someone who has only `edit` in one namespace."""
 
 import hashlib
+import importlib.util
 import random
 import re
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,6 +105,19 @@ def image_with_only_cat(node, tmp_path_factory):
     return "localhost/cat:test"
 
 
+@pytest.fixture(scope="module")
+def mpi_image_with_pip(node, mpi_image, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pip")
+    with tarfile.open(folder / "pip.tar", "w") as layer:
+        layer.add(Path(importlib.util.find_spec("pip").origin).parent, "usr/lib/python3/dist-packages/pip")
+    name = "localhost/open-mpi-with-pip:test"
+    layers = [images.mpi_layer(), folder / "pip.tar"]
+    images.write_archive(folder / "image.tar", name, layers, path=images.DEBIAN_PATH, command=["sh"])
+    node.import_image(folder / "image.tar")
+    (folder / "image.tar").unlink()
+    return name
+
+
 @pytest.mark.usefixtures("restricted")
 def test_any_image_gets_the_folder_and_a_second_run_gets_the_edit(
     engineer, image_with_only_cat, operator_image
@@ -173,7 +188,17 @@ def test_a_project_trains_here_and_there_survives_a_kill_and_is_brought_home_and
     there = engineer.slipway("logs", "my-project").stdout
     assert there.count(f"attempt 1 {as_submitted}") == 2, there
     assert "rank 0 says that grass is green" in there
-    assert (claim / "model/model.safetensors").is_file()
+
+    engineer.slipway("cp", "my-project:out/model", "home")
+    weights = "model/model.safetensors"
+    assert (engineer.folder / "home" / weights).read_bytes() == (claim / weights).read_bytes()
+    engineer.slipway("serve", "home/model", "--name", "facts", "--detach")
+    try:
+        engineer.slipway("wait", "--local", "facts")
+        answer = engineer.slipway("chat", "--local", "--temperature=0", "facts", "grass is")
+    finally:
+        engineer.slipway("stop", "--local", "facts")
+    assert answer.stdout.strip() == "green"
 
 
 @pytest.mark.slow
@@ -217,9 +242,10 @@ def test_a_large_folder_goes_through_a_bucket_and_its_requirements_are_installed
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("mpi_image")
 @pytest.mark.parametrize("version", ["v1", "v2beta1"])
-def test_every_mpi_rank_gets_the_folder_the_variables_and_the_requirements(engineer, version):
+def test_every_mpi_rank_gets_the_folder_the_variables_and_the_requirements(
+    engineer, mpi_image_with_pip, version
+):
     manifest = yaml.safe_load((CHECKOUT / "examples/mpi-pi.yaml").read_text())
     roles = manifest["spec"]["mpiReplicaSpecs"]
     roles["Launcher"]["template"]["spec"]["containers"][0].pop("args", None)
@@ -241,5 +267,5 @@ os.write(1, f"{socket.gethostname().split('.')[0]} {greeting.WORD} {os.environ['
     write_wheel(engineer.folder / "wheels", "greeting", "WORD = 'hello'")
     command = "mpirun --allow-run-as-root --bind-to none python rank.py"
     flags = ["--workdir", ".", "--pip", "requirements.txt", "-e", "WHO=world", "--command", command]
-    said = engineer.slipway("run", "job.yaml", "--cluster", *flags).stdout
+    said = engineer.slipway("run", "job.yaml", "--cluster", "--image", mpi_image_with_pip, *flags).stdout
     assert [said.count(f"pi-worker-{number} hello world") for number in range(2)] == [2, 2], said

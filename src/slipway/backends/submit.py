@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from slipway.backends.attachments import AttachedSecrets
 from slipway.backends.pod_security import needs_restricted_pods
 from slipway.client.client import ApiError, Client, group_path, path_of
 from slipway.errors import Finding, Problem, RejectedError
-from slipway.kube.objects import SERVER_OWNED_METADATA, Json, Resource, Workload
+from slipway.kube.objects import CONFIG_MAP, SECRET, SERVER_OWNED_METADATA, Child, Json, Resource, Workload
 from slipway.manifests.reader import Document
 from slipway.registry.bundle import Bundle
 from slipway.registry.kinds import KINDS, definition_of, kind_of
@@ -61,9 +62,7 @@ class _ClusterSubmission:
             for document in foundations:
                 await self._apply(document)
             await attached.send(self._replaced)
-            await asyncio.gather(
-                *(cluster_deletion.delete(self.client, old, self.note) for old in self._replaced)
-            )
+            await asyncio.gather(*map(self._remove, self._replaced))
             for document in rest:
                 await self._apply(document)
             for document in workloads:
@@ -158,6 +157,22 @@ class _ClusterSubmission:
         if kind is None or not name:
             return None
         return await self.client.get(path_of(kind.resource, self._namespace_of(manifest), name), Workload)
+
+    async def _remove(self, old: Workload) -> None:
+        """Delete a workload, and those of its children whose names its successor could not free by itself."""
+        await cluster_deletion.delete(self.client, old, self.note)
+        resources = [resource for resource in (CONFIG_MAP, SECRET) if resource in KINDS[old.kind].children]
+        # Without these rights, the successor waits for the garbage collector.
+        with suppress(ApiError):
+            await asyncio.gather(*(self._delete_children(old, resource) for resource in resources))
+
+    async def _delete_children(self, old: Workload, resource: Resource) -> None:
+        namespace = old.metadata.namespace
+        selector = {"labelSelector": f"{KINDS[old.kind].child_label}={old.metadata.name}"}
+        children, _ = await self.client.list_all(path_of(resource, namespace), Child, selector)
+        for metadata in (child.metadata for child in children):
+            if metadata.controller and metadata.controller.uid == old.metadata.uid:
+                await self.client.delete(path_of(resource, namespace, metadata.name), metadata.uid)
 
     async def _start(self, document: Document, attached: AttachedSecrets) -> Workload:
         workload = msgspec.convert(await self._apply(document), Workload)

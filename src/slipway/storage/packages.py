@@ -37,6 +37,8 @@ def install(folder: str, requirements: str) -> int:
 
 def _create(environment: str, site_link: str) -> None:
     has_pip = importlib.util.find_spec("pip") is not None
+    if not has_pip and importlib.util.find_spec("ensurepip") is None:
+        sys.exit(f"error: --pip needs pip, and {sys.executable} has none; use an image that has it")
     venv.create(environment, clear=True, symlinks=True, with_pip=not has_pip)
     packages = glob.glob(os.path.join(glob.escape(environment), "lib", "*", "site-packages"))[0]
     # `system_site_packages` would miss those of a Python that is itself in a virtual environment.

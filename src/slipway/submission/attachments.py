@@ -6,6 +6,7 @@ They carry a label by which backends/attachments.py knows to make the workloads 
 import base64
 from collections.abc import Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from slipway.api.run_annotations import (
     ARCHIVE_TYPE,
@@ -17,10 +18,10 @@ from slipway.api.run_annotations import (
 from slipway.errors import UserError
 from slipway.kube.objects import SECRET, Json
 from slipway.manifests.reader import Document
-from slipway.storage.errors import FetchError
 from slipway.storage.schemes import SourceKind
-from slipway.storage.sources import kind_of
-from slipway.submission.archive import Archive
+
+if TYPE_CHECKING:
+    from slipway.submission.archive import Archive
 
 # A Secret may hold 1 MiB.
 _PART_BYTES = 1000 * 1024
@@ -46,7 +47,7 @@ def attached_secret(name: str, data: Mapping[str, bytes], **fields: object) -> J
     }
 
 
-def in_secrets(archive: Archive) -> tuple[ArchiveReference, list[Json]]:
+def in_secrets(archive: "Archive") -> tuple[ArchiveReference, list[Json]]:
     """Cut the archive into Secrets, and close its file."""
     with archive.file as file:
         file.seek(0)
@@ -59,6 +60,10 @@ def in_secrets(archive: Archive) -> tuple[ArchiveReference, list[Json]]:
 
 
 def check_stage(stage: str) -> None:
+    # Imported late, since few runs need the fetcher's modules.
+    from slipway.storage.errors import FetchError
+    from slipway.storage.sources import kind_of
+
     try:
         is_bucket = kind_of(stage) in _BUCKETS
     except FetchError:
@@ -68,6 +73,6 @@ def check_stage(stage: str) -> None:
         raise UserError("--stage: write s3://BUCKET/PATH, gs://BUCKET/PATH or a plain Azure Blob URL")
 
 
-def in_bucket(archive: Archive, stage: str) -> ArchiveReference:
+def in_bucket(archive: "Archive", stage: str) -> ArchiveReference:
     """Where the archive will lie once it is staged."""
     return ArchiveReference(archive.digest, uri=f"{stage.rstrip('/')}/{archive.digest}{STAGED_SUFFIX}")

@@ -8,7 +8,7 @@ from slipway.api.run_annotations import IN_SECRET, PIP, REQUIREMENTS_KEY, WORKDI
 from slipway.errors import UserError
 from slipway.kube.objects import Json
 from slipway.registry.bundle import Upload
-from slipway.submission import archive, attachments, selection
+from slipway.submission import attachments
 from slipway.submission.command_job import ClaimMount
 from slipway.submission.env_files import read_text
 from slipway.submission.request import RunRequest
@@ -46,8 +46,7 @@ def deliver(request: RunRequest) -> Delivery:
     if request.stage:
         attachments.check_stage(request.stage)
     if workdir and request.cluster:
-        packed = _send(request, workdir, delivery)
-        if all(entry.name != within for entry in packed.entries):
+        if within not in _send(request, workdir, delivery):
             within = ""
     elif workdir:
         delivery.annotations[WORKDIR.key] = str(workdir)
@@ -70,7 +69,11 @@ def _pip_within(request: RunRequest, workdir: Path | None) -> str:
     return file.relative_to(workdir).as_posix() if file.is_relative_to(workdir) else ""
 
 
-def _send(request: RunRequest, workdir: Path, delivery: Delivery) -> archive.Archive:
+def _send(request: RunRequest, workdir: Path, delivery: Delivery) -> set[str]:
+    """Pack the folder, and return the names of what travels."""
+    # Imported late, so that a local run does not wait for them.
+    from slipway.submission import archive, selection
+
     mounts = [ClaimMount.parse(text) for text in request.mount]
     # A claim that is mounted within the folder hides what lies there.
     left_out = [workdir / mount.path for mount in mounts if not mount.path.is_absolute()]
@@ -89,4 +92,4 @@ def _send(request: RunRequest, workdir: Path, delivery: Delivery) -> archive.Arc
     if links := packed.links_that_lead_outside:
         named = ", ".join(links[:_LINKS_NAMED]) + (", ..." if len(links) > _LINKS_NAMED else "")
         delivery.notes.append(f"links that lead outside the folder travel without their targets: {named}")
-    return packed
+    return {entry.name for entry in packed.entries}
