@@ -34,7 +34,6 @@ RETRIES = Annotation(f"{PREFIX}retries", "[0-9]{1,6}", "write a whole number, su
 ATTACHED_LABEL = f"{PREFIX}attached"
 ARCHIVE_TYPE = f"{PREFIX}archive"
 PART_KEY = "part"
-LINK_KEY = "link"
 # The manager of a runtime patch that applies to every replicated job that trains, whatever its name.
 RUN_MANAGER = f"{PREFIX}run"
 

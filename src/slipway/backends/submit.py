@@ -92,7 +92,7 @@ class _ClusterSubmission:
             from slipway.backends.staging import stage
 
             namespaces = {self._namespace_of(document.value) for document, _ in bundle.workloads}
-            for link in await stage(bundle.upload, self.note):
+            if link := await stage(bundle.upload, self.note):
                 placed += (_in_namespace(link, namespace) for namespace in namespaces)
         return placed
 

@@ -74,7 +74,7 @@ def request_from(options: RequestOptions, *, cluster: bool) -> RunRequest:
 
 def prepare_aloud(request: RunRequest) -> Bundle:
     """Prepare the request, and print its warnings and notes."""
-    bundle = prepare(request)
+    bundle = prepare(request, note)
     show_findings(bundle.findings, sys.stderr)
     for text in bundle.notes:
         note(text)

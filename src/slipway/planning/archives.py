@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from slipway.api.run_annotations import LINK_KEY, PART_KEY, ArchiveReference
+from slipway.api.run_annotations import PART_KEY, ArchiveReference
 from slipway.kube.objects import Json
 
 # Not /workspace, where Kubeflow's initializers put models and data.
@@ -28,8 +28,7 @@ def archive_volume(reference: ArchiveReference) -> Json:
         for index, name in enumerate(reference.secret_names)
     ]
     if reference.uri:
-        items = [{"key": LINK_KEY, "path": LINK_KEY}]
-        sources = [{"secret": {"name": reference.link_secret_name, "items": items, "optional": True}}]
+        sources = [{"secret": {"name": reference.link_secret_name, "optional": True}}]
     return {"name": _ARCHIVE_VOLUME, "projected": {"sources": sources}}
 
 

@@ -43,7 +43,7 @@ class Upload:
     # Whoever uploads it closes it.
     file: IO[bytes]
     size: int
-    # The job's, which may name the bucket's address and keys. The user's own environment outranks them.
+    # The job's, which may name the bucket's address and keys.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 

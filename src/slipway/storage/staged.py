@@ -15,12 +15,19 @@ from slipway.storage.program import run_to_the_end
 from slipway.storage.report import say
 from slipway.storage.workdir import unpack
 
+# The files that LINK_FOLDER may hold.
+LINK_KEY = "link"
+AUTHORITIES_KEY = "ca.crt"
+
 
 def fetch_and_unpack(arguments: list[str]) -> None:
     uri, downloads, link_folder, digest, folder = arguments
     download = Path(downloads, "archive")
-    link = next(Path(link_folder).glob("[!.]*"), None)
-    if not (link and _follow(link, download)):
+    link = Path(link_folder, LINK_KEY)
+    authorities = Path(link_folder, AUTHORITIES_KEY)
+    if authorities.exists():
+        os.environ["AWS_CA_BUNDLE"] = str(authorities)
+    if not (link.exists() and _follow(link, download)):
         asyncio.run(fetch_all([(uri, download)]))
     # The job's image may have another user, who must be able to write here.
     os.umask(0)

@@ -7,7 +7,8 @@ import stat
 import tarfile
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import IO, NamedTuple
 
 from slipway.errors import UserError
 from slipway.storage.report import amount
+from slipway.submission.progress import ByteProgress
 from slipway.submission.selection import IGNORE_FILE, FolderEntry, unreadable
 
 _MIB = 2**20
@@ -62,7 +64,12 @@ class Archive:
 
 
 def pack(
-    folder: Path, entries: Iterable[FolderEntry], limits: ArchiveLimits, *, only: Path | None = None
+    folder: Path,
+    entries: Iterable[FolderEntry],
+    limits: ArchiveLimits,
+    on_progress: Callable[[str], None] = lambda text: None,
+    *,
+    only: Path | None = None,
 ) -> Archive:
     """Pack those entries of a resolved folder. Raise UserError as soon as they pass a limit.
 
@@ -70,7 +77,11 @@ def pack(
     """
     subject = only or folder
     if Path.home().resolve().is_relative_to(subject):
-        seen = list(islice(entries, IN_SECRETS.entries))
+        seen = []
+        # A part that cannot be read is not why it is refused.
+        with suppress(UserError, OSError):
+            for entry in islice(entries, IN_SECRETS.entries):
+                seen.append(entry)
         cause = "holds your whole home folder, keys and all"
         raise _refusal(subject, cause, seen, "run from the project's own folder, or name it with --workdir")
     chosen = sorted(islice(entries, limits.entries + 1))
@@ -82,8 +93,9 @@ def pack(
         cause = f"holds {_describe(chosen)}, past the limit of {amount(limits.unpacked_bytes)}"
         raise _refusal(subject, cause, chosen, limits.remedy)
     file = tempfile.TemporaryFile()  # noqa: SIM115
+    progress = ByteProgress("packing the folder: {} so far", on_progress)
     try:
-        outside = _write(folder, chosen, _LimitedWriter(file, limits.packed_bytes))
+        outside = _write(folder, chosen, _LimitedWriter(file, limits.packed_bytes, progress))
     except OverflowError:
         file.close()
         cause = f"holds {_describe(chosen)}, past the limit of {amount(limits.packed_bytes)} compressed"
@@ -96,7 +108,8 @@ def pack(
 class _LimitedWriter:
     """Raises OverflowError at the first write past the limit, and drops what callers write as they close."""
 
-    def __init__(self, file: IO[bytes], limit: int) -> None:
+    def __init__(self, file: IO[bytes], limit: int, progress: ByteProgress) -> None:
+        self._progress = progress
         self._file = file
         self._room = limit
 
@@ -106,6 +119,7 @@ class _LimitedWriter:
         self._room -= len(data)
         if self._room < 0:
             raise OverflowError
+        self._progress.add(len(data))
         return self._file.write(data)
 
     def flush(self) -> None:

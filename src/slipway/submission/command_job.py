@@ -60,7 +60,8 @@ def job_for(request: RunRequest, folder_name: str) -> Json:
     if request.queue:
         metadata["labels"] = {KUEUE_LABEL: request.queue}
     metadata["annotations"] = {RESTART.key: "gang", RETRIES.key: str(request.retries or 0)}
-    trainer: Json = {}
+    # Otherwise a pod's log would show what Python prints only in blocks, and lose the last one in a crash.
+    trainer: Json = {"env": [{"name": "PYTHONUNBUFFERED", "value": "1"}]}
     if request.nodes:
         trainer["numNodes"] = request.nodes
     if resources := resources_for(request.cpu, request.memory, request.gpus):
@@ -70,8 +71,13 @@ def job_for(request: RunRequest, folder_name: str) -> Json:
     if not request.cluster:
         # The folder is used in place, so what is written within it is kept already.
         mounts = [mount for mount in mounts if mount.path.is_absolute()]
-    if mounts:
-        spec["runtimePatches"] = [_mounting_patch(mounts)]
+    volumes, volume_mounts = _claim_volumes(mounts)
+    # A container has 64 MiB there, too little for a DataLoader's workers. Another runtime may have its own.
+    if request.cluster and request.runtime in (None, DEFAULT_RUNTIME):
+        volumes.append({"name": "shared-memory", "emptyDir": {"medium": "Memory"}})
+        volume_mounts.append({"name": "shared-memory", "mountPath": "/dev/shm"})
+    if volumes:
+        spec["runtimePatches"] = [_mounting_patch(volumes, volume_mounts)]
     return {"apiVersion": TRAIN_JOB.api_version, "kind": TRAIN_JOB.kind, "metadata": metadata, "spec": spec}
 
 
@@ -108,19 +114,24 @@ def _quantity(flag: str, text: str, examples: str, *, least: float) -> str:
     return text
 
 
-def _mounting_patch(mounts: list[ClaimMount]) -> Json:
+def _claim_volumes(mounts: list[ClaimMount]) -> tuple[list[Json], list[Json]]:
+    """A pod's `volumes`, and its container's `volumeMounts`."""
     paths = [mount.path for mount in mounts]
     if len(set(paths)) < len(paths):
         raise UserError("--mount names one path twice; give each claim its own")
     # A pod that lists one claim as two volumes may never start.
     claims = dict.fromkeys(mount.claim for mount in mounts)
     volume_names = {claim: f"claim-{index}" for index, claim in enumerate(claims)}
-    volumes = [
+    volumes: list[Json] = [
         {"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in volume_names.items()
     ]
-    volume_mounts = [
+    volume_mounts: list[Json] = [
         {"name": volume_names[mount.claim], "mountPath": str(WORKDIR_PATH / mount.path)} for mount in mounts
     ]
+    return volumes, volume_mounts
+
+
+def _mounting_patch(volumes: list[Json], volume_mounts: list[Json]) -> Json:
     pod = {"volumes": volumes, "containers": [{"name": NODE, "volumeMounts": volume_mounts}]}
     job = {"name": NODE, "template": {"spec": {"template": {"spec": pod}}}}
     return {"manager": RUN_MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}}

@@ -1,6 +1,7 @@
 """Decides how a job gets its folder and its requirements: in place, in Secrets, or through a bucket."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def workdir_of(request: RunRequest) -> Path | None:
     return workdir
 
 
-def deliver(request: RunRequest) -> Delivery:
+def deliver(request: RunRequest, on_progress: Callable[[str], None]) -> Delivery:
     delivery = Delivery()
     workdir = workdir_of(request)
     requirements = read_text(request.path_to(request.pip), "--pip") if request.pip else ""
@@ -46,7 +47,7 @@ def deliver(request: RunRequest) -> Delivery:
     if request.stage:
         attachments.check_stage(request.stage)
     if workdir and request.cluster:
-        if within not in _send(request, workdir, delivery):
+        if within not in _send(request, workdir, delivery, on_progress):
             within = ""
     elif workdir:
         delivery.annotations[WORKDIR.key] = str(workdir)
@@ -69,7 +70,9 @@ def _pip_within(request: RunRequest, workdir: Path | None) -> str:
     return file.relative_to(workdir).as_posix() if file.is_relative_to(workdir) else ""
 
 
-def _send(request: RunRequest, workdir: Path, delivery: Delivery) -> set[str]:
+def _send(
+    request: RunRequest, workdir: Path, delivery: Delivery, on_progress: Callable[[str], None]
+) -> set[str]:
     """Pack the folder, and return the names of what travels."""
     # Imported late, so that a local run does not wait for them.
     from slipway.submission import archive, selection
@@ -79,7 +82,7 @@ def _send(request: RunRequest, workdir: Path, delivery: Delivery) -> set[str]:
     left_out = [workdir / mount.path for mount in mounts if not mount.path.is_absolute()]
     left_out += (request.path_to(file).resolve() for file in request.env_file)
     limits = archive.IN_A_BUCKET if request.stage else archive.IN_SECRETS
-    packed = archive.pack(workdir, selection.walk(workdir, left_out), limits)
+    packed = archive.pack(workdir, selection.walk(workdir, left_out), limits, on_progress)
     if request.stage:
         reference = attachments.in_bucket(packed, request.stage)
         delivery.upload = Upload(reference, packed.file, packed.size)

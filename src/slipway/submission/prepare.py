@@ -1,7 +1,7 @@
 """Turns a request into a bundle that any backend can be given."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from slipway.api.kserve import INFERENCE_SERVICE
@@ -12,6 +12,7 @@ from slipway.kube.objects import Json
 from slipway.kube.validate import validate
 from slipway.manifests.files import read_manifests
 from slipway.manifests.reader import Document
+from slipway.planning.settings import Settings
 from slipway.registry.bundle import Bundle, gather
 from slipway.registry.kinds import KINDS, definition_of, kind_of
 from slipway.serving.inference_service import swap_runtime
@@ -31,22 +32,26 @@ from slipway.submission.overrides import (
 from slipway.submission.request import RunRequest
 from slipway.submission.variables import JobVariables, check_text
 from slipway.training.gang.workload import copy_of
+from slipway.training.trainjob.runtimes import NOT_FOUND
 
 _ONLY_FOR_A_COMMAND = ("nodes", "gpus", "cpu", "memory", "retries", "mount", "queue")
 
 
-def prepare(request: RunRequest) -> Bundle:
+def prepare(request: RunRequest, on_progress: Callable[[str], None] = lambda text: None) -> Bundle:
     """Read, shape and check all that the request names. Nothing is printed, sent or started.
 
     The bundle is valid. Its `findings` are warnings and its `notes` are remarks, both for the caller to show.
+    `on_progress` gets a note every few seconds while a large folder is packed.
     Raises RejectedError for faults in manifests, and UserError for any other.
     """
     _check_flags(request)
     documents, findings = _read(request)
     if request.shapes_manifests and not findings and all(map(_fits_its_schema, documents)):
-        bundle = _shape(request, documents)
+        bundle = _shape(request, documents, on_progress)
     else:
         bundle = gather(documents, findings, request.namespace)
+    if bundle.valid and not request.files:
+        bundle.findings += _errors_on_a_built_in_runtime(bundle)
     if not bundle.valid:
         raise RejectedError(bundle.findings)
     # A cluster can use a runtime by itself.
@@ -54,6 +59,12 @@ def prepare(request: RunRequest) -> Bundle:
     if not bundle.workloads and not has_definitions:
         raise _nothing_to_run(documents)
     return bundle
+
+
+def _errors_on_a_built_in_runtime(bundle: Bundle) -> list[Finding]:
+    """A cluster would take such a job, and never start it. Only the cluster knows its other runtimes."""
+    findings = bundle.check_references(bundle.observed(Settings()))
+    return [each for each in findings if not each.problem.warning and each.problem.reason != NOT_FOUND]
 
 
 def _nothing_to_run(documents: Sequence[Document]) -> UserError:
@@ -97,7 +108,7 @@ def _fits_its_schema(document: Document) -> bool:
     return definition is None or not validate(manifest, definition.schema()).problems
 
 
-def _shape(request: RunRequest, documents: list[Document]) -> Bundle:
+def _shape(request: RunRequest, documents: list[Document], on_progress: Callable[[str], None]) -> Bundle:
     # YAML's aliases let a main container share its fields with another container.
     documents = [replace(document, value=copy_of(document.value)) for document in documents]
     workloads = [document.value for document in documents if kind_of(document.value)]
@@ -123,7 +134,7 @@ def _shape(request: RunRequest, documents: list[Document]) -> Bundle:
     for job in jobs:
         pass_to_mpi_ranks(job, for_ranks)
 
-    delivery = deliver(request)
+    delivery = deliver(request, on_progress)
     annotations = delivery.annotations | {FLAGS.key: record_of(request, variables, delivery.digest)}
     for job in jobs:
         metadata = job.setdefault("metadata", {})

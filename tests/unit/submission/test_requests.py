@@ -138,7 +138,8 @@ def test_a_commands_flags_reach_its_pods(folder):
     assert container["resources"]["limits"] == {"cpu": "4", "memory": "16Gi", "nvidia.com/gpu": 8}
     assert pod["initContainers"][0]["resources"]["limits"] == {"cpu": "4", "memory": "16Gi"}
     assert mounts(container)["/workdir/out"] == mounts(container)["/data"]
-    assert "RANK" not in variables(container)
+    assert {"name": mounts(container)["/dev/shm"], "emptyDir": {"medium": "Memory"}} in pod["volumes"]
+    assert ("RANK" in variables(container), variables(container)["PYTHONUNBUFFERED"]) == (False, "1")
 
 
 def test_a_claim_is_mounted_in_an_mpi_launcher_too(folder):
@@ -244,6 +245,8 @@ BAD_FLAGS = [
     (["--memory", "16", "--", "go"], "such as 16Gi"),
     (["--memory", "16GB", "--", "go"], "such as 16Gi"),
     (["--name", "My Job", "--", "go"], "metadata.name"),
+    (["--name", "a" * 60, "--", "go"], "63"),
+    (["-e", "PET_NNODES=2", "--", "go"], "set by the runtime"),
     (["--mount", "/data", "--", "go"], "CLAIM:PATH"),
     (["--mount", "c:.", "--", "go"], "subfolder"),
     (["-e", "LR", "--", "go"], "KEY=VALUE"),
