@@ -47,7 +47,7 @@ CRASH = "import atexit; atexit.register(print, 'bye'); {}['lr']"
 # For each job, its one role and words of its message.
 JOBS = {
     "no-program": ({"policy": "Never", "command": ["pyton"]}, 'could not start its command: exec: "pyton"'),
-    "no-program-again": ({"command": ["/no/such"]}, "no such file or directory; check the command"),
+    "no-program-again": ({"command": ["/no/such"]}, 'its command: exec: "/no/such": stat /no/such'),
     "no-config-map": (
         mounting(configMap={"name": "code"}),
         'configmap "code" not found; create what it names',
@@ -96,6 +96,7 @@ def test_list_and_why_name_each_cause(project, operator_image):
     expected |= {"no-secret": 'secret "key" not found', "slow": "killed for failing its liveness"}
     rows = wait_for_messages(project, expected)
     print(*(f"{row['state']} {row['replicas']} {row['message']}" for row in rows.values()), sep="\n")
+    assert rows["no-program"]["message"].count("pyton") == 1
     assert expected["no-config-map"] in project.slipway("why", "no-config-map").stdout.splitlines()[0]
     eventually(
         lambda: (

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from slipway.api.job_state import Failure
 from slipway.attribution.analysis import error_in
+from slipway.attribution.excerpts import shown
 from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
@@ -39,7 +42,7 @@ _RUNTIME_WRAPPING = re.compile(
 _SIGNALS = {128 + each.value: each.name for each in signal.Signals if each.value < 16}
 _LONGEST_QUOTE = 500
 _LONGEST_MESSAGE = 2000
-_CHECK_THE_COMMAND = "check the command, and that the image has that program"
+_CHECK_THE_COMMAND = "Check the command, and that the image has that program and may run it."
 # The advice that ends a message, by a word in the kubelet's reason or the scheduler's message.
 _ADVICE = {
     "runasnonroot": "give the container a runAsUser, or use an image with a numeric user other than root",
@@ -204,7 +207,7 @@ def _condition(pod: Pod, condition_type: str) -> Condition | None:
 
 
 def _repeats_a_start_error(waiting: Waiting, last_end: Terminated | None) -> bool:
-    return waiting.reason == "RunContainerError" and last_end is not None and last_end.reason in _START_ERRORS
+    return waiting.reason == "RunContainerError" and last_end is not None and could_not_start(last_end)
 
 
 def with_restarts(pod: Pod, container: ContainerStatus, end: Terminated) -> str:
@@ -220,20 +223,18 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
         cause = f"was killed for failing its liveness or startup probe, and {cause}"
     if any(details):
         cause += f" ({', '.join(filter(None, details))})"
-    if end.reason in _START_ERRORS:
+    if could_not_start(end):
         # Its exit code is the runtime's own invention.
         cause = "could not start its command"
     if container in pod.status.init_container_statuses or len(pod.status.container_statuses) > 1:
         cause += f" in container {container.name}"
-    error = ""
-    if end.reason in _START_ERRORS:
-        cause = _with_start_error(cause, end.message)
-    elif quote:
-        error = error_line(end.message, end.exit_code).strip().rstrip(".")
+    failure = Failure(pod.metadata.name, cause, container.name, end.exit_code, end.finished_at)
+    if could_not_start(end):
+        error = _start_error(end.message)
+        return replace(failure, error=error, advice=_CHECK_THE_COMMAND if error.startswith("exec") else "")
+    error = error_line(end.message, end.exit_code).strip().rstrip(".") if quote else ""
     last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
-    return Failure(
-        pod.metadata.name, cause, container.name, end.exit_code, end.finished_at, last_lines, error=error
-    )
+    return replace(failure, last_lines=last_lines, error=error)
 
 
 # A pod in a crash loop is read again on every pass.
@@ -245,10 +246,13 @@ def error_line(termination_message: str, exit_code: int) -> str:
     return (found.error or last_line).removeprefix("error: ")[:_LONGEST_QUOTE]
 
 
-def _with_start_error(sentence: str, message: str) -> str:
-    error = _RUNTIME_WRAPPING.sub("", " ".join(message[:_LONGEST_MESSAGE].split()).removesuffix(":"))
-    sentence = quoting(sentence, error)
-    return f"{sentence}; {_CHECK_THE_COMMAND}" if error.startswith("exec") else sentence
+def could_not_start(end: Terminated) -> bool:
+    """Whether the command never ran. The end's message is then the runtime's, and no output of a program."""
+    return end.reason in _START_ERRORS
+
+
+def _start_error(message: str) -> str:
+    return shown(_RUNTIME_WRAPPING.sub("", " ".join(message[:_LONGEST_MESSAGE].split()).removesuffix(":")))
 
 
 def _evidence(waiting: Waiting) -> str:

@@ -141,7 +141,7 @@ def replica_evidence(involved: Involved, evidence: Evidence) -> ReplicaEvidence:
     failure = involved.failure
     end = involved.end
     lines = evidence.logs.get(involved.log) if involved.log else None
-    if not lines and end and end.message:
+    if not lines and end and end.message and not diagnosis.could_not_start(end):
         lines = [LogLine(None, text) for text in end.message.splitlines()]
     out_of_memory = end is not None and end.reason == "OOMKilled"
     killed_by_probe = end is not None and end.reason == KILLED_BY_PROBE

@@ -77,9 +77,18 @@ def _late_successes(
 
 
 def _with_fatal_failure(job_state: JobState, fatal: Failure) -> JobState:
-    if job_state.first_failure == fatal:
-        return replace(job_state, message=str(fatal))
+    first = job_state.first_failure
+    # The kubelet may report a container's end a moment before its pod's. The stored failure has the log.
+    if first and (first == fatal or _is_one_exit(first, fatal)):
+        return replace(job_state, message=str(first))
     return replace(job_state, message=f"{fatal}; before that, {job_state.first_failure}", fatal_failure=fatal)
+
+
+def _is_one_exit(one: Failure, other: Failure) -> bool:
+    return bool(one.time) and all(
+        getattr(one, field) == getattr(other, field)
+        for field in ("replica", "container", "exit_code", "time")
+    )
 
 
 def deadline_message(seconds: int | None, replicas: ReplicaStates, job_state: JobState) -> str:

@@ -175,9 +175,10 @@ def test_a_command_that_cannot_start_is_named(message, waiting_reason):
         status["containerStatuses"][0]["lastState"] = end
     world = started(job(Worker=role(1, "OnFailure" if waiting_reason else "Never"))).set_all(status)
     world.settle()
-    assert world.message.startswith(
-        f"job-worker-0 could not start its command: {NOT_FOUND}; check the command"
+    assert (
+        world.message.partition("; restarts")[0] == f"job-worker-0 could not start its command: {NOT_FOUND}"
     )
+    assert world.summary.first_failure.advice.startswith("Check the command")
 
 
 def crash(at, error="KeyError: 'lr'", seconds=2, code=1):
@@ -268,3 +269,12 @@ def test_a_credential_in_a_termination_message_reaches_no_status_or_event(policy
     world.settle()
     assert "cannot log in" in str(world.status)
     assert "hunter2" not in str([world.status, world.events])
+
+
+def test_an_exit_that_is_reported_before_its_pods_end_is_one_failure():
+    status = exited(1)
+    status["containerStatuses"][0]["state"] = crash(NOON)
+    world = started(job(Worker=role(1, "Never")))
+    world.set_all(status | {"phase": "Running"}).settle()
+    world.set_all(status).settle()
+    assert (world.state, world.message) == ("Failed", "job-worker-0 failed with exit code 1: KeyError: 'lr'")
