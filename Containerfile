@@ -1,7 +1,8 @@
 # Any image with Python 3.11 or later, venv, sh and getent. PyTorch workers wait for their master with the last two.
 ARG BASE=python:3.11.17-slim
-# What the model server is built on: the stage below or, for a GPU, an image with PyTorch for CUDA or ROCm.
-ARG PYTORCH=pytorch
+# For --target=transformers-gpu: an image that has PyTorch for CUDA or ROCm. The default only spares the other
+# targets that download, under builders that run every stage.
+ARG GPU_BASE=python:3.11.17-slim
 
 # The CPU build from conda-forge, since pip's brings gigabytes of CUDA. It has a Python of its own.
 FROM ${BASE} AS pytorch
@@ -18,9 +19,7 @@ RUN set -e; cd /usr/src/scripts; \
     bin/python -m compileall -q -j0 -x /tests/ lib/python3.??/site-packages/sympy
 ENV PATH=/opt/conda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
-FROM ${PYTORCH} AS transformers-dependencies
-# Some images keep PyTorch in the system's own Python.
-ENV PIP_BREAK_SYSTEM_PACKAGES=1
+FROM pytorch AS transformers-dependencies
 COPY pyproject.toml constraints.txt /usr/src/slipway/
 RUN set -e; cd /usr/src/slipway; \
     python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
@@ -32,6 +31,15 @@ FROM transformers-dependencies AS transformers
 COPY . /usr/src/slipway/
 RUN PIP_CONSTRAINT=/usr/src/slipway/constraints.txt PIP_BUILD_CONSTRAINT=/usr/src/slipway/constraints.txt \
     pip install --no-cache-dir --root-user-action=ignore --no-deps /usr/src/slipway
+USER 65532:65532
+ENTRYPOINT ["python", "-m", "slipway.runtime"]
+CMD ["--model=/mnt/models", "--host=0.0.0.0"]
+
+# The same server for a GPU. Such a base may keep PyTorch in the system's own Python.
+FROM ${GPU_BASE} AS transformers-gpu
+COPY . /usr/src/slipway/
+RUN PIP_CONSTRAINT=/usr/src/slipway/constraints.txt PIP_BUILD_CONSTRAINT=/usr/src/slipway/constraints.txt \
+    PIP_BREAK_SYSTEM_PACKAGES=1 python -m pip install --no-cache-dir --root-user-action=ignore '/usr/src/slipway[serve]'
 USER 65532:65532
 ENTRYPOINT ["python", "-m", "slipway.runtime"]
 CMD ["--model=/mnt/models", "--host=0.0.0.0"]
