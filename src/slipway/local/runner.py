@@ -148,7 +148,9 @@ class Runner:
         if plan.evidence_wanted is None:
             return plan
         return plan_with(
-            await capture_evidence(plan_with, lambda: self._observe().pods, read, one_clock=True)
+            await capture_evidence(
+                plan.evidence_wanted.seconds, plan_with, lambda: self._observe().pods, read, one_clock=True
+            )
         )
 
     def _observe(self) -> Observed:

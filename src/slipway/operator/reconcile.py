@@ -110,7 +110,7 @@ class ReconcilePass:
         try:
             plan = self._plan(children, self._state.evidence)
             if plan.evidence_wanted and not self._state.evidence:
-                self._state.evidence = await self._capture_evidence(children)
+                self._state.evidence = await self._capture_evidence(plan.evidence_wanted.seconds, children)
                 plan = self._plan(children, self._state.evidence)
         except NotListedError as not_listed:
             return await self._wait_for_list(not_listed.cache)
@@ -164,9 +164,10 @@ class ReconcilePass:
             children[POD] |= ended_pods
         return children, ended_pods
 
-    async def _capture_evidence(self, children: ChildrenByKind) -> Evidence:
+    async def _capture_evidence(self, seconds: float, children: ChildrenByKind) -> Evidence:
         """Each workload's passes run in a task of their own, so this wait holds up no other."""
         return await capture_evidence(
+            seconds,
             partial(self._plan, children),
             lambda: cast(Mapping[str, Pod], self._observe()[0][POD]),
             partial(self._shared.log_capture.read, self._key.namespace),

@@ -10,25 +10,24 @@ from slipway.planning.plan import Plan
 
 Logs = Mapping[LogRequest, Sequence[LogLine] | None]
 
-# So that a restart waits for less than 2 seconds, with the time that the plans take.
-_CAPTURE_SECONDS = 1.7
 # The replica at fault may still be writing its traceback, or its node may not have reported its end.
 _PAUSES_BEFORE_EACH_LOOK = (0, 0.4, 0.7)
 
 
 async def capture_evidence(
+    seconds: float,
     plan_with: Callable[[Evidence], Plan],
     current_pods: Callable[[], Mapping[str, Pod]],
     read: Callable[[Sequence[LogRequest], float], Awaitable[Logs]],
     *,
     one_clock: bool = False,
 ) -> Evidence:
-    """Look at the pods and their logs until the planner can tell the cause, or the time is up.
+    """Look at the pods and their logs until the planner can tell the cause, or `seconds` have passed.
 
     `read` is given a deadline, by the event loop's clock.
     """
     clock = asyncio.get_running_loop().time
-    deadline = clock() + _CAPTURE_SECONDS
+    deadline = clock() + seconds
     evidence = Evidence({}, current_pods(), one_clock)
     for pause in _PAUSES_BEFORE_EACH_LOOK:
         if clock() + pause >= deadline:
@@ -37,7 +36,7 @@ async def capture_evidence(
         # The pods are looked at first, so that the log of one that has ended is known to be whole.
         evidence = evidence._replace(pods=current_pods())
         wanted = plan_with(evidence).evidence_wanted
-        if wanted is None:
+        if wanted is None or not wanted.logs:
             break
         evidence = evidence._replace(logs={**evidence.logs, **await read(wanted.logs, deadline)})
         wanted = plan_with(evidence).evidence_wanted

@@ -8,6 +8,9 @@ from slipway.kube.objects import Pod
 
 # A backend reads this many lines from the end of each log.
 LINES_PER_LOG = 400
+# A failure is captured once, and perhaps revised once. Together they delay a restart by less than 2 seconds.
+SECONDS_TO_CAPTURE = 1.6
+SECONDS_TO_REVISE = 0.3
 
 
 class LogRequest(NamedTuple):
@@ -29,6 +32,8 @@ class EvidenceWanted(NamedTuple):
     logs: Sequence[LogRequest]
     # Another look at the pods and their logs would tell no more.
     is_settled: bool = False
+    # How long the backend may take.
+    seconds: float = SECONDS_TO_CAPTURE
 
 
 class Evidence(NamedTuple):

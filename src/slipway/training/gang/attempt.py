@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -11,12 +11,10 @@ from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
 from slipway.training.gang import limits, recovery, repeats
+from slipway.training.gang.evidence import ONE_FAILURE
 from slipway.training.gang.model import Gang
 from slipway.training.gang.replicas import ReplicaStates, classify_replicas
 from slipway.training.gang.timing import later
-
-# Crashes that are closer together than this are one failure, and their logs are read once.
-_BETWEEN_CRASHES = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ def observe_attempt(
 def _last_crash(replicas: ReplicaStates, stored: datetime | None) -> datetime | None:
     times = (crash.time for _, pod in replicas.alive for crash in diagnosis.crashes(pod))
     newest = max(filter(None, times), default=None)
-    if newest and (stored is None or newest - stored > _BETWEEN_CRASHES):
+    if newest and (stored is None or newest - stored > ONE_FAILURE):
         return newest
     return stored
 

@@ -15,10 +15,11 @@ from slipway.attribution.model import Attribution, Suspect
 from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import Pod
 from slipway.planning import diagnosis
-from slipway.planning.evidence import Evidence, EvidenceWanted
+from slipway.planning.evidence import SECONDS_TO_CAPTURE, SECONDS_TO_REVISE, Evidence, EvidenceWanted
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.evidence import (
-    SAME_FAILURE,
+    LATEST_ECHO,
+    ONE_FAILURE,
     Involved,
     involved_replicas,
     logs_to_read,
@@ -31,6 +32,7 @@ _LATER_FAILURES = 3
 _CANDIDATES = 3
 _LINES_PER_CANDIDATE = 8
 _SILENT_PEERS = 8
+_NOTHING = EvidenceWanted((), is_settled=True)
 
 
 class Blame(NamedTuple):
@@ -40,6 +42,8 @@ class Blame(NamedTuple):
     wanted: EvidenceWanted
     # For a stall that no error explains: one replica's last lines, which a restart would take.
     silence: Failure | None = None
+    # A failure in the status of which `cause` is a better account.
+    revises: Failure | None = None
 
 
 def needs_evidence(stored: JobState, decision: Decision) -> bool:
@@ -71,32 +75,57 @@ def find_blame(
     now: datetime,
 ) -> Blame:
     """`decision` was made on `pods`, without the evidence."""
-    noticed = decision.noticed
     if evidence:
         # A pod that had already ended is taken as the decision saw it, since it may have gone meanwhile.
         ended = {name: pod for name, pod in pods.items() if pod.ended or pod.metadata.deletion_timestamp}
         pods = {**pods, **evidence.pods, **ended}
-    involved = involved_replicas(gang, stored, pods, noticed)
+    involved = involved_replicas(gang, stored, pods, decision.noticed)
+    failures = [each.failure for each in involved if each.failure]
     has_stalled = decision.transition is not None and decision.transition.has_stalled
-    if not involved or not (involved[0].failure or has_stalled):
-        return Blame(None, EvidenceWanted((), is_settled=True))
+    if not involved or not (failures or has_stalled):
+        return Blame(None, _NOTHING)
+    known = None if has_stalled else _recorded_a_moment_ago(stored, failures)
+    if known and not _may_be_improved(known):
+        return Blame(known, _NOTHING)
     logs = logs_to_read(involved, evidence)
     if evidence is None:
-        return Blame(None, EvidenceWanted(logs))
+        return Blame(known, EvidenceWanted(logs, seconds=SECONDS_TO_REVISE if known else SECONDS_TO_CAPTURE))
+
     attribution = attribute([replica_evidence(each, evidence) for each in involved], now)
     cause = _as_failure(attribution, involved, evidence)
+    settled = EvidenceWanted(logs, is_settled=True)
     if cause is None:
-        return Blame(None, EvidenceWanted(logs, is_settled=True), _silence(stored, involved[0], evidence))
+        return Blame(None, settled, silence=_silence(stored, involved[0], evidence))
     # A replica that has yet to end has no time of its own.
     cause = replace(cause, attempt=stored.attempt, time=cause.time or now.replace(microsecond=0))
-    if known := _already_recorded(stored, cause):
-        return Blame(known, EvidenceWanted(logs, is_settled=True))
+    if known:
+        # The restart has waited once already, so there is only this one look.
+        return Blame(known, settled) if cause.candidates else Blame(cause, settled, revises=known)
+    if earlier := _earlier_cause(stored, cause):
+        return Blame(earlier, settled)
     # A traceback in a container that runs on may have been handled, so its end is waited for.
-    has_ended = {each.replica for each in involved if each.failure}
     culprit = attribution.culprit
-    is_decided = bool(attribution.timed_out) or (culprit is not None and culprit.replica in has_ended)
+    has_ended = culprit is not None and any(failure.replica == culprit.replica for failure in failures)
     is_unreadable = all(lines is None for lines in evidence.logs.values())
-    return Blame(cause, EvidenceWanted(logs, is_settled=is_decided or is_unreadable or not logs))
+    is_settled = has_ended or bool(attribution.timed_out) or is_unreadable or not logs
+    return Blame(cause, EvidenceWanted(logs, is_settled))
+
+
+def _recorded_a_moment_ago(stored: JobState, failures: Sequence[Failure]) -> Failure | None:
+    """One failure shows in several passes: a container's exit, its pod's end, and its peers' ends."""
+    known = stored.failures[-1] if stored.failures else None
+    if known is None or known.time is None or known.attempt != stored.attempt:
+        return None
+    for failure in failures:
+        has_failed_again = failure.replica == known.replica and known.exit_code and failure.time != known.time
+        if has_failed_again or failure.time is None or failure.time - known.time > ONE_FAILURE:
+            return None
+    return known
+
+
+def _may_be_improved(known: Failure) -> bool:
+    is_incomplete = bool(known.candidates) or known.exit_code is None
+    return known.from_log and is_incomplete and not known.silent
 
 
 def _silence(stored: JobState, involved: Involved, evidence: Evidence) -> Failure:
@@ -156,10 +185,10 @@ def _with_output(involved: Involved, suspect: Suspect, evidence: Evidence) -> Fa
     )
 
 
-def _already_recorded(stored: JobState, cause: Failure) -> Failure | None:
-    """A replica's end may be noticed a pass after the failure that it is part of was recorded."""
+def _earlier_cause(stored: JobState, cause: Failure) -> Failure | None:
+    """A failure that is recorded already, and of which `cause` is only a late echo or the end."""
     for known in reversed(stored.failures):
-        is_old = known.time and cause.time and cause.time - known.time > SAME_FAILURE
+        is_old = known.time and cause.time and cause.time - known.time > LATEST_ECHO
         if is_old or known.attempt != cause.attempt:
             continue
         is_its_end = known.exit_code is None and (known.replica, known.error) == (cause.replica, cause.error)
@@ -167,6 +196,15 @@ def _already_recorded(stored: JobState, cause: Failure) -> Failure | None:
         if is_its_end or is_an_echo:
             return known
     return None
+
+
+def without(job_state: JobState, revised: Failure | None) -> JobState:
+    """Take a failure out of the status, so that a better account of it can take its place."""
+    if revised is None:
+        return job_state
+    first = None if job_state.first_failure == revised else job_state.first_failure
+    later = tuple(failure for failure in job_state.later_failures if failure != revised)
+    return replace(job_state, first_failure=first, later_failures=later)
 
 
 def with_history(job_state: JobState, cause: Failure | None) -> JobState:

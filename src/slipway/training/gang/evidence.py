@@ -16,8 +16,10 @@ from slipway.training.gang.replicas import main_status
 _LOGS_PER_LOOK = 24
 # A third of them is kept for replicas that still run: the one at fault may be among those.
 _RUNNING_LOGS_PER_LOOK = 8
-# In a job that has had a failure before, an end that is older than this belongs to that one.
-SAME_FAILURE = timedelta(seconds=60)
+# Ends that are closer together than this are parts of one failure.
+ONE_FAILURE = timedelta(seconds=10)
+# A peer may take this long to notice a failure. An older end explains nothing new.
+LATEST_ECHO = timedelta(seconds=60)
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
 
 
@@ -47,17 +49,18 @@ def involved_replicas(
     }
     failed = {name: each for name, pod in current.items() if (each := _failed(pod))}
     times = [each.failure.time for each in failed.values() if each.failure and each.failure.time]
-    since = max(times) - SAME_FAILURE if times and job_state.first_failure else None
+    newest = max(times, default=None)
 
-    def is_new(failure: Failure | None) -> bool:
-        if failure is None or failure.time is None:
+    def is_current(failure: Failure | None) -> bool:
+        if not (failure and failure.time and newest and job_state.first_failure):
             return True
-        return (failure.replica, failure.time) not in recorded and not (since and failure.time < since)
+        is_recorded = (failure.replica, failure.time) in recorded
+        return newest - failure.time <= (ONE_FAILURE if is_recorded else LATEST_ECHO)
 
     involved = []
     for replica in gang.replicas():
         name = replica.name
-        if name in failed and is_new(failed[name].failure):
+        if name in failed and is_current(failed[name].failure):
             involved.append(failed[name])
         elif noticed and noticed.replica == name and name not in failed:
             involved.append(Involved(name, None, noticed))

@@ -15,7 +15,7 @@ from slipway.planning.evidence import Evidence
 from slipway.planning.observed import LogActivity
 from slipway.training.gang import limits, recovery, repeats
 from slipway.training.gang.attempt import Attempt, observe_attempt
-from slipway.training.gang.blame import find_blame, needs_evidence, with_history
+from slipway.training.gang.blame import find_blame, needs_evidence, with_history, without
 from slipway.training.gang.carry_on import carry_on
 from slipway.training.gang.clean_up import clean_up
 from slipway.training.gang.decision import Decision
@@ -40,6 +40,7 @@ def decide(
         return decision
     blame = find_blame(gang, stored, decision, pods, evidence, now)
     if blame.cause:
+        progress = dataclasses.replace(progress, job_state=without(stored, blame.revises))
         decision = _decide(gang, progress, pods, now, log_activity, blame.cause)
     job_state = with_history(decision.job_state, blame.cause or blame.silence)
     return dataclasses.replace(decision, job_state=job_state, evidence_wanted=blame.wanted)

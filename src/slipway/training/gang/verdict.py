@@ -41,7 +41,10 @@ def reach_verdict(
             return Transition(Phase.SUCCEEDED, replace(job_state, message=SUCCEEDED))
     deadline_came_first = deadline and failed_at and failed_at > deadline
     if fatal and not deadline_came_first:
-        return Transition(Phase.FAILED, _with_fatal_failure(job_state, cause or fatal), Reason.REPLICA)
+        # A cause that would itself have been retried does not say why the job ends.
+        if cause and _response_of(gang, cause) is _response_of(gang, fatal):
+            fatal = cause
+        return Transition(Phase.FAILED, _with_fatal_failure(job_state, fatal), Reason.REPLICA)
     if restart_cause is None and _out_of_retries(gang, replicas, job_state):
         message = f"reached the backoff limit of {gang.retry_limit}{failure_clause(job_state, cause)}"
         last = cause if cause != job_state.first_failure else None
@@ -62,6 +65,10 @@ def _fatal_failure(replicas: ReplicaStates, restart_cause: Failure | None) -> Fa
         failed = [(replica, pod) for replica, pod in failed if replica.name == restart_cause.replica]
     fatal = (pod for replica, pod in failed if response_to(replica, pod) is OnFailure.FAIL)
     return diagnosis.earliest(map(diagnosis.failure_of, fatal))
+
+
+def _response_of(gang: Gang, failure: Failure) -> OnFailure | None:
+    return next((role.on_failure for role in gang.roles if failure.replica in role.pods), None)
 
 
 def _late_successes(

@@ -76,6 +76,29 @@ def test_an_echo_that_ends_a_pass_later_is_no_second_failure():
     assert [failure.replica for failure in world.summary.failures] == ["job-worker-1"]
 
 
+def test_a_containers_exit_and_then_its_pods_end_are_one_failure():
+    world = under_way()
+    world.logs["worker-1"] = CAUSE
+    world.set("worker-1", exited(1, at=NOON) | {"phase": "Running"}).step()
+    assert world.summary.first_failure.error == "ValueError: bad batch"
+    reads = len(world.logs_read)
+    fail(world.wait(1), "master-0", traceback("OSError: an echo in unknown words"))
+    world.set("worker-1", exited(1, at=NOON)).step()
+    assert world.state == "Failed"
+    assert world.message == "job-worker-1 failed with exit code 1: ValueError: bad batch"
+    assert (len(world.summary.failures), len(world.logs_read)) == (1, reads)
+
+
+def test_a_cause_that_was_unclear_is_revised_when_the_culprits_end_is_reported():
+    world = under_way()
+    world.logs["master-0"] = ECHO
+    world.set("master-0", exited(1, at=NOON) | {"phase": "Running"}).step()
+    assert world.summary.first_failure.candidates
+    world.set("worker-1", exited(137, at=NOON, reason="OOMKilled")).step()
+    assert world.message == "job-worker-1 failed with exit code 137 (SIGKILL, out of memory)"
+    assert [failure.replica for failure in world.summary.failures] == ["job-worker-1"]
+
+
 def test_each_failure_keeps_its_own_attempts_lines_and_the_status_stays_small():
     world = under_way(annotations=GANG, backoffLimit=7)
     for attempt in range(8):
