@@ -5,8 +5,9 @@ where nothing marks pods, that is the first replica to exit in a second run of t
 """
 
 import argparse
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tests.e2e.project import Project
@@ -33,7 +34,19 @@ def scores_on_node(names: Sequence[str]) -> list[Score]:
     with NodeCluster() as node:
         install_operator(node, node.import_operator_image())
         scoring.import_image(node)
-        return scoring.score_all(names, partial(scoring.score_on_node, Project(node, "default")))
+        return score_aloud(names, partial(scoring.score_on_node, Project(node, "default")))
+
+
+def score_aloud(names: Sequence[str], score: Callable[[Program, str], Score]) -> list[Score]:
+    """Shows each miss as it comes, since a whole run is long."""
+    scores = []
+    for name in names:
+        print(f"running {name}", file=sys.stderr, flush=True)
+        for each in scoring.score_all([name], score):
+            scores.append(each)
+            if each.verdict is not Verdict.RIGHT:
+                print(each, file=sys.stderr, flush=True)
+    return scores
 
 
 def counted(scores: Sequence[Score]) -> str:
@@ -42,9 +55,6 @@ def counted(scores: Sequence[Score]) -> str:
 
 
 def show(backend: str, ours: Sequence[Score]) -> None:
-    for score in ours:
-        if score.verdict is not Verdict.RIGHT:
-            print(score)
     tail = [score._replace(verdict=score.baseline) for score in ours]
     names = list(dict.fromkeys(score.program.name for score in ours))
     print(f"{backend:34}{'slipway why':34}tail of the first failed pod")
@@ -72,7 +82,7 @@ def main() -> None:
         images.mpi_layer()
     isolation.isolate_network()
     if options.backend != "node":
-        show("local", scoring.score_all(names, score_locally))
+        show("local", score_aloud(names, score_locally))
     if options.backend != "local":
         show("node", scores_on_node(names))
 

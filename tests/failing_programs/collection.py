@@ -81,7 +81,8 @@ class Program:
             return role(count, "Never", command=command, pod=pod, **container)
 
         if self.kind == "MPIJob":
-            sshd = "mkdir -p /run/sshd && exec /usr/sbin/sshd -De -o StrictModes=no"
+            # With -e it would log each probe, and so never stall.
+            sshd = "mkdir -p /run/sshd && exec /usr/sbin/sshd -D -o StrictModes=no"
             ready = {"tcpSocket": {"port": 22}, "periodSeconds": 1}
             workers = role(2, script=sshd, pod=pod, readinessProbe=ready, **container)
             options |= {"spec": {"slotsPerWorker": 2}, "run_policy": {"backoffLimit": 0}}

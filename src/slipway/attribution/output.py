@@ -1,6 +1,5 @@
 """Which of the errors in one container's output ended it, and which the program got over."""
 
-from bisect import bisect, bisect_left
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
@@ -10,25 +9,14 @@ from slipway.attribution.headlines import headline, is_tangled
 from slipway.attribution.launchers import SIGABRT, SIGKILL, SIGTERM, RankExit, read_launcher
 from slipway.attribution.lines import read_lines, seconds_between
 from slipway.attribution.model import LogLine
+from slipway.attribution.ordinary_lines import LINES_AT_EXIT, SECONDS_TO_EXIT, OrdinaryLines
 from slipway.attribution.reports import ErrorReport, find_reports
-from slipway.attribution.wording import (
-    Meaning,
-    is_complaint,
-    is_noise,
-    meaning_of,
-    meaning_of_last_words,
-    says_it_carries_on,
-    shows_work,
-)
+from slipway.attribution.wording import Meaning, meaning_of, meaning_of_last_words, says_it_carries_on
 
-# A process that has loaded a framework takes seconds to exit, and writes a little meanwhile.
-_SECONDS_TO_EXIT = 10
-_LINES_AT_EXIT = 8
 _LINES_AFTER_GIVING_UP = 3
 # A launcher's exceptions say only that a process of its own failed.
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _UNCAUGHT_EXIT_CODE = 1
-_FLUSH_SECONDS = 0.05
 _MAX_EXITS = 8
 _LINES_LOOKED_BACK = 100
 
@@ -96,15 +84,11 @@ class ContainerOutput:
         return [each for each in positions if each not in self._launchers_own and self.lines[each].text]
 
     @cached_property
-    def _ordinary(self) -> list[int]:
-        """The positions of what the program wrote apart from errors, as far back as can matter."""
+    def _ordinary(self) -> OrdinaryLines:
+        """They are sought only as far back as can matter."""
         first_error = self._errors[0][1].position if self._errors else len(self.lines)
         start = max(self.launcher.start, min([first_error, *self.launcher.positions]) - _LINES_LOOKED_BACK)
-        return [
-            position
-            for position in range(start, len(self.lines))
-            if position not in self._reported and not is_noise(self.lines[position].text)
-        ]
+        return OrdinaryLines(self.lines, start, self._reported)
 
     def _error_of(self, report: ErrorReport) -> FinalError:
         text, meaning = headline(report)
@@ -142,7 +126,10 @@ class ContainerOutput:
             # That is what its neighbours wrote when it died.
             error = None
         if error is None and (ended.code > 0 or ended.code == -SIGABRT):
-            error = self._last_words(ended.position, among_others=True)
+            # What a rank wrote may reach mpirun later than its request to abort.
+            end = len(self.lines) if ended.called_abort else ended.position
+            position = self._ordinary.last_complaint(end, noticed_at, among_others=True, rank=ended.rank)
+            error = self._last_words(position)
         if error is None:
             meaning = Meaning.DOUBTFUL if ended.code == -SIGTERM else Meaning.OWN_ERROR
             error = FinalError(str(ended), meaning, ended.position)
@@ -166,7 +153,7 @@ class ContainerOutput:
         if self.launcher.complaint and error is None:
             position, text = self.launcher.complaint
             return FinalError(text, meaning_of(text), position, range(position, len(self.lines)))
-        words = self._last_words(len(self.lines))
+        words = self._last_words(self._ordinary.last_complaint(len(self.lines), ended_at))
         if words and (error is None or self._is_long_after(error, words)):
             return words
         return error or next((error for _, error in reversed(self._errors) if _is_launchers(error)), None)
@@ -176,8 +163,8 @@ class ContainerOutput:
         if not error.looks_uncaught:
             return pause > 1
         # A script may add a complaint of its own to its program's, but seldom after other output.
-        between = bisect_left(self._ordinary, words.position) - bisect(self._ordinary, error.position)
-        return pause > (1 if between else _SECONDS_TO_EXIT)
+        between = self._ordinary.count_between(error.position, words.position)
+        return pause > (1 if between else SECONDS_TO_EXIT)
 
     def _ended_a_process(
         self, report: ErrorReport, code: int | None, ended_at: datetime | None, among_others: bool = False
@@ -185,58 +172,37 @@ class ContainerOutput:
         if code == -SIGKILL:
             # It gives no time for last words, but a shell reports it.
             return "Killed" in report.messages[0][0] and report.error_position == len(self.lines) - 1
-        is_recent = seconds_between(self.lines[report.positions[-1]].time, ended_at) < _SECONDS_TO_EXIT
+        is_recent = seconds_between(self.lines[report.positions[-1]].time, ended_at) < SECONDS_TO_EXIT
         before = self.lines[max(report.positions[0] - 1, 0)].text
+        if among_others and is_recent and (code or 0) > 0:
+            # Where PyTorch marks the uncaught exceptions, one without a mark has been caught.
+            has_marks = any(error.is_confirmed for _, error in self._errors)
+            was_caught = has_marks or not report.reaches_top or code != _UNCAUGHT_EXIT_CODE
+            if was_caught and (says_it_carries_on(before) or self._ordinary.took_another_step(report)):
+                return False
+            return not self._ordinary.went_on_among_others(report)
         if report.reaches_top and code in (_UNCAUGHT_EXIT_CODE, None):
-            if among_others and is_recent:
-                # The other processes work on until the launcher stops them.
-                return not any(map(says_it_carries_on, self._ordinary_lines_after(report, 1)))
-            if self._only_a_buffer_follows(report):
+            if self._ordinary.only_a_buffer_follows(report):
                 return True
-            return not self._went_on(report, 0 if says_it_carries_on(before) else _LINES_AT_EXIT)
+            return not self._ordinary.went_on(report, 0 if says_it_carries_on(before) else LINES_AT_EXIT)
         if report.reaches_top and (code or 0) < 0:
             # A process may crash as it exits. JAX first waits minutes for its peers, and then aborts.
-            return not self._went_on(report, 0) and (is_recent or self._ends_with_an_abort())
+            return not self._ordinary.went_on(report, 0) and (is_recent or self._ends_with_an_abort())
         if not report.is_traceback and among_others and code is not None and code < 0:
             return is_recent
         if report.is_traceback and (says_it_carries_on(before) or (code or 0) < 0):
             return False
-        return is_recent and not self._went_on(report, _LINES_AFTER_GIVING_UP)
-
-    def _only_a_buffer_follows(self, report: ErrorReport) -> bool:
-        """Standard output may be flushed as a process dies, and so come after its traceback, or inside it."""
-        first = bisect(self._ordinary, report.positions[0])
-        after = self._ordinary[first:]
-        if not after or not (report.passes_runpy or after[0] < report.error_position):
-            return False
-        return seconds_between(self.lines[after[0]].time, self.lines[after[-1]].time) < _FLUSH_SECONDS
+        return is_recent and not self._ordinary.went_on(report, _LINES_AFTER_GIVING_UP)
 
     def _ends_with_an_abort(self) -> bool:
         report, error = self._errors[-1]
         return not report.is_traceback and error.meaning is not Meaning.OWN_ERROR
 
-    def _went_on(self, report: ErrorReport, allowed: int) -> bool:
-        after = self._ordinary_lines_after(report, allowed + 1)
-        return len(after) > allowed or any(map(shows_work, after))
-
-    def _ordinary_lines_after(self, report: ErrorReport, most: int) -> list[str]:
-        start = bisect(self._ordinary, report.error_position)
-        return [self.lines[position].text for position in self._ordinary[start : start + most]]
-
-    def _last_words(self, end: int, among_others: bool = False) -> FinalError | None:
-        """The last of the program's last few lines before `end` that reads like a complaint."""
-        positions = self._ordinary[: bisect_left(self._ordinary, end)]
-        last_time = None
-        for position in reversed(positions[-_LINES_AT_EXIT:]):
-            line = self.lines[position]
-            last_time = last_time or line.time
-            if seconds_between(line.time, last_time) > 1:
-                break
-            if is_complaint(line.text):
-                return FinalError(line.text, meaning_of_last_words(line.text), position, rank=line.rank)
-            if says_it_carries_on(line.text) or (shows_work(line.text) and not among_others):
-                break
-        return None
+    def _last_words(self, position: int | None) -> FinalError | None:
+        if position is None:
+            return None
+        line = self.lines[position]
+        return FinalError(line.text, meaning_of_last_words(line.text), position, rank=line.rank)
 
 
 def _is_launchers(error: FinalError) -> bool:

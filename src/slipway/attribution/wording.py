@@ -101,8 +101,9 @@ _BLAMES_OTHERS = re.compile(
 )
 _WAIT = re.compile(r"(?:waiting |timeout\(ms\)=|monitoredbarrier in |after )(\d{1,9}) ?(ms|s)?")
 
+_STEP = re.compile(r"\b(?:step|epoch|iter|iteration|batch|round|it)\b[ :=#\[']{1,4}\d{1,12}")
 _PROGRESS = _any_of(
-    r"\b(?:step|epoch|iter|iteration|batch|round|it)\b[ :=#\[']{1,4}\d",
+    _STEP.pattern,
     r"\bloss'?[ :=]{1,3}\d",
     r"\d%\|",
     r"\d/\d{1,9} [\[━]",
@@ -128,6 +129,7 @@ _NOISE = _any_of(
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: [IWE] ",
     r"\[[IWE] \w{1,50}\.cpp",
     r"wandb:",
+    r"Failed to add the host to the list of known hosts",
     r"frame #\d",
     r"Exception raised from ",
     r"Exception ignored ",
@@ -180,6 +182,11 @@ def shows_work(text: str) -> bool:
     if _CARRYING_ON.search(words):
         return True
     return _PROGRESS.search(words) is not None and not _COMPLAINT.search(words)
+
+
+def step_in(text: str) -> tuple[str, ...]:
+    """Such as ("epoch 1", "step 20"). Ranks that are at one step agree on it."""
+    return tuple(_STEP.findall(text[:_SHORT].lower()))
 
 
 def is_complaint(text: str) -> bool:

@@ -94,6 +94,10 @@ CASES = {
         [replica("a", (10.5, "all_reduce failed, giving up"), code=1), replica("b", code=1, ended=10)],
         ("b", ""),
     ),
+    "an old complaint is not the reason for an exit": (
+        [replica("a", (1, "No cache was found"), code=1, ended=60)],
+        ("a", ""),
+    ),
     "a web server is no peer": ([raises("a", WEB), replica("b")], ("a", WEB)),
     "a message long after a traceback and more output": (
         [replica("a", (1, traceback(OTHER)), (2, "loading"), (4, "No data"), code=1)],

@@ -36,6 +36,8 @@ NCCL_TIMEOUT = (
     " operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE, NumelIn=1, NumelOut=1, Timeout(ms)=60000)"
     " ran for 60012 milliseconds before timing out."
 )
+RULE = "-" * 74
+MPI_ABORT = f"{RULE}\nMPI_ABORT was invoked on rank 2 in communicator WORLD\nwith errorcode 3.\n{RULE}"
 TORCHRUN = "E0101 12:00:00.000000 7 torch/distributed/elastic/multiprocessing/api.py:1002] "
 STOPS = TORCHRUN + "Sending process 12 closing signal SIGTERM"
 
@@ -100,6 +102,22 @@ ERRORS = {
         [traceback("KeyError: 1", prefix="[rank1]: "), failed(1), traceback(BAD), failed(1)],
         BAD,
     ),
+    "of the rank that called MPI_Abort, even if it comes late": (
+        [MPI_ABORT, "[1,2]<stdout>:No solution", "[1,0]<stdout>:No reply"],
+        "No solution",
+    ),
+    "MPI_Abort, when ssh had grumbled": (
+        ["Failed to add the host to the list of known hosts (/root/.ssh/known_hosts).", MPI_ABORT],
+        "Rank 2 called MPI_Abort with code 3",
+    ),
+    "logged by a rank that then exited, while a peer reported that step": (
+        [traceback(BAD, "main"), "step 3 on rank 0", "step 3 on rank 1", failed(1)],
+        BAD,
+    ),
+    "logged by a rank that then took more steps": (
+        [traceback(BAD, "main"), "step 3", "step 4", failed(1)],
+        "A process exited with code 1",
+    ),
     "C++": (["terminate called after throwing an instance of 'x'", "  what():  no room"], "no room"),
     "NCCL's reason": ([traceback(NCCL_USAGE, prefix="[rank1]: ")], f"ncclInvalidUsage: {DUPLICATE}"),
 }
@@ -152,6 +170,12 @@ def test_but_not_if_that_rank_had_timed_out_too():
     both = f"{NCCL_TIMEOUT}\n{NCCL_TIMEOUT.replace('rank0', 'rank1')}"
     waiter = replica("a", (70, both), (71, STOPS), (71, failed(-6)), code=1)
     assert verdict(waiter, replica("b", (11, "step 7"))) == ("b", "")
+
+
+@pytest.mark.parametrize(("seconds", "error"), [(1.5, BAD), (4, "A process exited with code 1")])
+def test_under_a_launcher_only_lasting_work_shows_that_a_traceback_was_handled(seconds, error):
+    written = [(1, traceback(BAD)), (seconds, "step 9"), (seconds, failed(1))]
+    assert verdict(replica("a", *written, code=1)) == ("a", error)
 
 
 def test_the_excerpt_is_one_ranks_traceback_from_among_two():
