@@ -44,7 +44,8 @@ def test_bars_and_the_flags_of_logs(project: Project, operator_image: str):
     wait_for_lines(project, "job", "[job-master-0]", 1)
 
     def lines(*flags):
-        return project.slipway("logs", "job", *flags).stdout.replace("[job-worker-0] ", "").splitlines()
+        printed = project.slipway("logs", "job", *flags).stdout.replace("[job-worker-0] ", "")
+        return [line for line in printed.splitlines() if "/init-pytorch]" not in line]
 
     assert lines("-r", "master-0") == ["[job-master-0] 163"]
     assert lines("-r", "worker-0", "--tail=3") == ["starting", "epoch 0/2", "batch 199/300"]
@@ -53,12 +54,21 @@ def test_bars_and_the_flags_of_logs(project: Project, operator_image: str):
 
     command = ["slipway", "logs", "job", "-n", project.namespace, "-f", "--tail=9", "-r", "worker-0"]
     with subprocess.Popen(command, env=project.cluster.env, stdout=subprocess.PIPE, text=True) as following:
-        assert following.stdout.readline() == "[job-worker-0] starting\n"
+        assert "[job-worker-0] starting\n" in following.stdout
         project.tell_to_finish("job-worker-0")
         assert following.stdout.read() == "[job-worker-0] epoch 2/2\n[job-worker-0] the loss is NaN\n"
     assert lines("-r", "worker-0") == ["starting", "epoch 2/2", "the loss is NaN"]
     (last,) = lines("-r", "worker-0", "--tail=1", "--timestamps")
     assert re.fullmatch(r"20\S+Z the loss is NaN", last)
+
+
+def test_a_tail_that_begins_within_a_huge_line_says_so(project: Project, operator_image: str):
+    script = r"head -c 5000000 /dev/zero | tr '\0' x; printf 'Error\n\377\n'; exit 3"
+    project.apply(job(Master=role(policy="Never", image=operator_image, script=script)))
+    assert project.outcome("job") == "Failed"
+    huge, binary = project.slipway("logs", "job", "--tail=2").stdout.splitlines()
+    assert (huge[:17], huge[-6:], binary) == ("[job-master-0] …x", "xError", "[job-master-0] \ufffd")
+    assert len(project.slipway("why", "job").stdout) < 5000
 
 
 def test_logs_shows_what_failed_after_a_restart(project: Project, operator_image: str):

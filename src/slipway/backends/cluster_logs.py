@@ -37,6 +37,8 @@ class KubeletLog(NamedTuple):
         """Whether this is the run that failed."""
         if failure.replica != self.pod.metadata.name or failure.container not in ("", self.container.name):
             return False
+        if failure.attempt not in (None, self.pod.attempt):
+            return False
         state = self.container.state
         end = self.container.last_state.terminated if self.previous or state.waiting else state.terminated
         if end and end.finished_at == failure.time:

@@ -6,7 +6,7 @@ from datetime import datetime
 from slipway.backends.main_containers import RunningMain, running_mains
 from slipway.backends.silence import Silence, silence_since
 from slipway.client.client import ApiError, Client
-from slipway.client.logs import read_tail
+from slipway.client.logs import last_output
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import Workload
 
@@ -37,11 +37,11 @@ async def cluster_silences(client: Client, workload: Workload) -> list[Silence]:
         source = LogSource(main.pod, main.spec["name"])
         try:
             async with asyncio.timeout(_READ_SECONDS):
-                lines = await read_tail(client, workload.metadata.namespace, source, lines=1, previous=False)
+                last = await last_output(client, workload.metadata.namespace, source)
         except (ApiError, TimeoutError) as error:
             return Silence(main.pod, unread=str(error) or "its node did not answer in time")
         started_at = main.status["state"]["running"].get("startedAt")
         started = datetime.fromisoformat(started_at) if started_at else None
-        return silence_since(main.pod, started, lines[0] if lines else None)._replace(may_hide_a_bar=True)
+        return silence_since(main.pod, started, last)._replace(may_hide_a_bar=True)
 
     return await asyncio.gather(*(silence_of(index, main) for index, main in enumerate(mains)))

@@ -141,7 +141,9 @@ def _tail(run: Run, query: LogQuery, count: int, failure: Failure | None) -> _Ba
 
 def _follows(line: RecordedLine, failure: Failure | None) -> bool:
     """Whether the container that failed wrote the line in a later run, which the job's end cut short."""
-    if failure is None or failure.time is None or line.source not in _sources_of(failure):
+    if failure is None or failure.time is None or failure.exit_code is None:
+        return False
+    if line.source not in _sources_of(failure):
         return False
     # A status keeps whole seconds.
     return line.time is not None and line.time >= failure.time + timedelta(seconds=1)

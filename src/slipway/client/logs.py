@@ -18,6 +18,7 @@ _LONGEST_PAUSE = 2.0
 LONGEST_TAIL_LINE = 2_000
 # The kubelet's `tailLines` counts a runtime's records. Each is a line, or a piece of at least this size.
 _SMALLEST_PIECE = 4096
+_LONGEST_BAR = 1_000
 # A tail that is mostly progress bars is read again from further back, within these limits.
 _MAX_TAIL_READS = 4
 _MAX_TAIL_GROWTH = 16
@@ -73,6 +74,8 @@ class TailReader:
         self.decoder = KubeletDecoder(longest_line)
         self._count = count
         self._longest_line = longest_line
+        self._lines_read = 0
+        self._bytes_read = 0
 
     @property
     def lines(self) -> list[LogLine]:
@@ -83,29 +86,54 @@ class TailReader:
     async def read(
         self, client: Client, namespace: str, source: LogSource, *, previous: bool = False
     ) -> None:
-        # Even for no lines, the last record is needed to know where the log ends.
-        records = max(self._count, 1)
+        # One line more is read, since the first record may be the middle of a line.
+        records = self._count + 1
         reader = self
         for _ in range(_MAX_TAIL_READS):
-            size = 0
-            chunks = _chunks(client, namespace, source, tailLines=records, previous=str(previous).lower())
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    size += len(chunk)
-                    reader.final_lines += reader.decoder.write(chunk)
+            await reader.read_records(client, namespace, source, records, previous=previous)
             self.final_lines = reader.final_lines
             self.decoder = reader.decoder
-            if size and not self.decoder.newest_stamp:
-                # The kubelet says that a log has gone with status 200, and in place of the log.
-                self.final_lines.clear()
-                raise ApiError(404, " ".join(line.text for line in self.decoder.close()) or "it has gone")
-            is_whole_log = self.decoder.newlines + size // _SMALLEST_PIECE + 1 < records
-            growth = min(_MAX_TAIL_GROWTH, _MAX_TAIL_BYTES // max(size, 1))
-            if len(self.lines) == self._count or is_whole_log or growth < 2 or not size:
+            has_enough = reader._lines_read + len(self.decoder.bars.rows) > self._count
+            most_records = self.decoder.newlines + reader._bytes_read // _SMALLEST_PIECE + 1
+            if has_enough or most_records < records or not reader._bytes_read:
                 return
+            growth = min(_MAX_TAIL_GROWTH, _MAX_TAIL_BYTES // reader._bytes_read)
+            if growth < 2:
+                break
             records *= growth
             # The next read starts further back, so until its end it has only older lines than this one.
             reader = TailReader(self._count, self._longest_line)
+        if self.final_lines and len((first := self.final_lines[0]).text) > _LONGEST_BAR:
+            # Its start was not reached.
+            self.final_lines[0] = first._replace(text=f"…{first.text[1:]}")
+
+    async def read_records(
+        self, client: Client, namespace: str, source: LogSource, records: int, *, previous: bool
+    ) -> None:
+        """Make one request."""
+        chunks = _chunks(client, namespace, source, tailLines=records, previous=str(previous).lower())
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                lines = self.decoder.write(chunk)
+                self.final_lines += lines
+                self._lines_read += len(lines)
+                self._bytes_read += len(chunk)
+        if self._bytes_read and not self.decoder.newest_stamp:
+            # The kubelet says that a log has gone with status 200, and in place of the log.
+            said = [*self.final_lines, *self.decoder.close()]
+            self.final_lines.clear()
+            raise ApiError(404, " ".join(line.text for line in said))
+
+
+async def last_output(
+    client: Client, namespace: str, source: LogSource, *, previous: bool = False
+) -> LogLine | None:
+    """Return the end of a log's last line, and when that was written, with one short request."""
+    reader = TailReader(1)
+    await reader.read_records(client, namespace, source, 1, previous=previous)
+    if not reader.decoder.last_stamp:
+        return None
+    return timed(StampedLine(reader.decoder.last_stamp, "".join(line.text for line in reader.lines)))
 
 
 async def read_tail(
@@ -128,11 +156,10 @@ async def read_tail(
     finally:
         tail.clear()
         tail.extend(reader.lines)
-    if lines > 1 and tail and reader.decoder.last_length > _SMALLEST_PIECE:
-        # A line in several records has the time of its first, and a bar may have begun hours ago.
-        last_record = await read_tail(client, namespace, source, lines=1, previous=previous)
-        if last_record:
-            tail[-1] = tail[-1]._replace(time=last_record[0].time)
+    # A line in several records has the time of its first, and a bar may have begun hours ago.
+    is_in_pieces = bool(tail) and reader.decoder.last_length > _SMALLEST_PIECE
+    if is_in_pieces and (last := await last_output(client, namespace, source, previous=previous)):
+        tail[-1] = tail[-1]._replace(time=last.time)
     return list(tail)
 
 

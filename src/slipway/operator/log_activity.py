@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from slipway.client.client import ApiError, Client, status_of
-from slipway.client.logs import read_tail
+from slipway.client.logs import last_output
 from slipway.kube.logs import LogSource
 from slipway.planning.observed import LogActivity
 
@@ -20,8 +20,8 @@ async def read_log_activity(client: Client, namespace: str, sources: Sequence[Lo
     try:
         for source in sources:
             async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
-                lines = await read_tail(client, namespace, source, lines=1, previous=False)
-            if lines and (written_at := lines[0].time):
+                last = await last_output(client, namespace, source)
+            if last and (written_at := last.time):
                 newest = max(written_at, newest or written_at)
             if newest and now - newest < _JUST_NOW:
                 break

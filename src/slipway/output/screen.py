@@ -56,7 +56,8 @@ class _Row:
 
     @property
     def text(self) -> str:
-        notice = f" [{self.left_out:,} characters left out] " if self.left_out else ""
+        # The output may have been read from the middle of the line.
+        notice = f" [at least {self.left_out:,} characters left out] " if self.left_out else ""
         text = self.start + notice + self.end
         # A bar pads itself with spaces, to cover what it drew before.
         return text.rstrip(" ") if self.is_bar else text

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slipway.api.job_state import Failure
 from slipway.attribution.analysis import error_in
 from slipway.attribution.excerpts import shown
-from slipway.kube.logs import LAST_LINES
+from slipway.kube.logs import LAST_LINES, message_lines
 from slipway.kube.objects import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
 
@@ -233,7 +233,7 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
         error = _start_error(end.message)
         return replace(failure, error=error, advice=_CHECK_THE_COMMAND if error.startswith("exec") else "")
     error = error_line(end.message, end.exit_code).strip().rstrip(".") if quote else ""
-    last_lines = tuple(end.message[-_LONGEST_MESSAGE:].splitlines()[-LAST_LINES:])
+    last_lines = tuple(message_lines(end.message[-_LONGEST_MESSAGE:])[-LAST_LINES:])
     return replace(failure, last_lines=last_lines, error=error)
 
 
@@ -241,7 +241,7 @@ def exit_of(pod: Pod, container: ContainerStatus, end: Terminated, *, quote: boo
 @lru_cache(maxsize=256)
 def error_line(termination_message: str, exit_code: int) -> str:
     """The error's own line, or else the program's last."""
-    found = error_in(termination_message.strip().splitlines(), exit_code or 1)
+    found = error_in(message_lines(termination_message.strip()), exit_code or 1)
     last_line = found.excerpt[-1] if found.excerpt else ""
     return (found.error or last_line).removeprefix("error: ")[:_LONGEST_QUOTE]
 

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from slipway.errors import UserError
 from slipway.stacks.model import ProcessStacks, StackFrame, ThreadStack
 
-# As torchrun, Open MPI, MPICH and a JAXJob set them.
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK", "PROCESS_ID")
+# As Open MPI, MPICH, torchrun and the jobs for JAX set them.
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK", "JAX_PROCESS_ID", "PROCESS_ID")
 # Processes that only serve others, by a part of their command line. PyTorch starts dozens to compile.
 _SERVANTS = ("multiprocessing.resource_tracker", "torch/_inductor/compile_worker", "slipway.stacks")
 _READS_AT_ONCE = 4

@@ -121,7 +121,7 @@ def test_a_huge_line_and_binary_output_leave_a_short_record(folder):
     script = r"head -c 200000000 /dev/zero | tr '\0' x; printf 'Error\n\377\376\0\n'; exit 3"
     assert folder.run(job(Master=role(policy="Never", script=script))).returncode == 1
     huge, binary = folder.slipway("logs", "--local", "job").stdout.splitlines()
-    assert re.fullmatch(r"\[job-master-0\] x+ \[199,000,\d+ characters left out\] x+Error", huge)
+    assert re.fullmatch(r"\[job-master-0\] x+ \[at least 199,000,\d+ characters left out\] x+Error", huge)
     assert binary == "[job-master-0] \ufffd\ufffd"
     assert len(folder.slipway("why", "--local", "job").stdout) < 5000
 

@@ -84,7 +84,7 @@ def test_a_message_above_a_bar_is_final_at_once():
 
 def test_a_huge_line_keeps_its_ends_and_counts_the_rest():
     line, after = shown(b"start", *[b"x" * 2**16] * 3200, b"Error\nafter", longest_line=2000)
-    start, _, rest = line.partition(" [")
+    start, _, rest = line.partition(" [at least ")
     count, _, end = rest.partition(" characters left out] ")
     assert (start[:6], end[-6:], after) == ("startx", "xError", "after")
     assert len(start) + int(count.replace(",", "")) + len(end) == 3200 * 2**16 + 10

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slipway.api.job_state import Failure, JobState
 from slipway.attribution.model import LogLine, ReplicaEvidence
+from slipway.kube.logs import message_lines
 from slipway.kube.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
 from slipway.planning import diagnosis
 from slipway.planning.evidence import Evidence, LogRequest
@@ -145,7 +146,7 @@ def replica_evidence(involved: Involved, evidence: Evidence) -> ReplicaEvidence:
     end = involved.end
     lines = evidence.logs.get(involved.log) if involved.log else None
     if not lines and end and end.message and not diagnosis.could_not_start(end):
-        lines = [LogLine(None, text) for text in end.message.splitlines()]
+        lines = [LogLine(None, text) for text in message_lines(end.message)]
     out_of_memory = end is not None and end.reason == "OOMKilled"
     killed_by_probe = end is not None and end.reason == KILLED_BY_PROBE
     # Only a failure that a container's exit explains has an exit code.
