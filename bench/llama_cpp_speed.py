@@ -2,6 +2,8 @@
 
 All serve SmolLM2-135M-Instruct on the CPU, with the same threads, and take turns as in bench.serving_speed.
 llama.cpp gets the weights in float32, as our server does, and also quantized.
+
+conda-forge's build for x86-64 uses no vector instructions past SSE3. Give --programs to measure another.
 """
 
 import argparse
@@ -32,6 +34,7 @@ def commands(model: Path, threads: int) -> dict[str, list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=os.path.abspath, help="a folder with llama-server")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--tokens", type=int, default=32, help="in each answer")
     parser.add_argument("--rounds", type=int, default=5)
@@ -40,7 +43,7 @@ def main() -> None:
     isolation.isolate_environment()
     model = models.smollm()
     servers = commands(model, options.threads)
-    path = f"{llama_cpp.programs()}:{os.environ['PATH']}"
+    path = f"{options.programs or llama_cpp.programs()}:{os.environ['PATH']}"
     isolation.isolate_network()
     env = os.environ | {"OMP_NUM_THREADS": str(options.threads), "PATH": path}
     with Daemons() as daemons:
@@ -50,7 +53,9 @@ def main() -> None:
             daemons.start(name, *command, "--host=127.0.0.1", f"--port={port}", env=env)
             urls[name] = f"http://127.0.0.1:{port}"
         daemons.wait_until(lambda: all(map(is_ready, urls.values())), "the servers")
-        print(f"{models.SMOLLM}, {llama_cpp.PACKAGE}, threads: {options.threads}, ", end="")
+        print(
+            f"{models.SMOLLM}, {options.programs or llama_cpp.PACKAGE}, threads: {options.threads}, ", end=""
+        )
         print(f"{options.tokens} tokens an answer, {options.rounds} rounds\n")
         print("| Clients | Server | Tokens/s, median | Range | Against our server |\n|---|---|---|---|---|")
         for clients in CLIENTS:
