@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAIN_JOB, TRAINING_RUNTIME
 from slipway.backends.base import Note
 from slipway.backends.cluster_life import until_gone, until_pods_have_ended
-from slipway.backends.pods import list_pods
+from slipway.backends.pods import CLAIM_READER, list_pods, pods_that_use
 from slipway.backends.removals import announce_removal
 from slipway.client.client import ApiError, Client, path_of
 from slipway.errors import UserError
-from slipway.kube.objects import CLAIM, POD, Json, Metadata, Record, Workload
+from slipway.kube.objects import CLAIM, Json, Metadata, Record, Workload
 from slipway.registry.kinds import KINDS
 
 
@@ -64,14 +65,14 @@ async def _claim_to_delete(client: Client, workload: Workload, name: str) -> _Cl
     if claim is None:
         raise UserError(f"there is no claim named {name!r} in namespace {namespace}; nothing was deleted")
     own = {pod.metadata.uid for pod in await list_pods(client, workload)}
-    unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-    pods, _ = await client.list_all(path_of(POD, namespace), Json, unfinished)
-    for pod in pods:
-        sources = (volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ()))
-        if pod["metadata"]["uid"] not in own and any(source.get("claimName") == name for source in sources):
-            raise UserError(
-                f"the claim {name} is in use by the pod {pod['metadata']['name']}; nothing was deleted"
-            )
+    for pod in await pods_that_use(client, namespace, [name]):
+        metadata = pod["metadata"]
+        # Kubernetes keeps the claim until such a pod has gone.
+        is_leaving = (
+            "deletionTimestamp" in metadata or CLAIM_READER.items() <= metadata.get("labels", {}).items()
+        )
+        if metadata["uid"] not in own and not is_leaving:
+            raise UserError(f"the claim {name} is in use by the pod {metadata['name']}; nothing was deleted")
     await client.delete(path, claim.metadata.uid, dry_run=True)
     return claim
 
@@ -81,12 +82,23 @@ async def _owned_claims(client: Client, workload: Workload) -> list[_Claim]:
     try:
         claims, _ = await client.list_all(path_of(CLAIM, workload.metadata.namespace), _Claim, {})
     except ApiError as error:
-        # Someone who may not see claims can still delete a kind that is never given any.
-        if error.status != 403 or CLAIM in KINDS[workload.kind].children:
+        # Someone who may not see claims can still delete a workload that was given none.
+        if error.status != 403 or await _is_given_claims(client, workload):
             raise
         return []
     uid = workload.metadata.uid
     return [claim for claim in claims if any(owner.uid == uid for owner in claim.metadata.owner_references)]
+
+
+async def _is_given_claims(client: Client, workload: Workload) -> bool:
+    if workload.kind != TRAIN_JOB.kind:
+        return False
+    reference = workload.spec["runtimeRef"]
+    resource = (
+        TRAINING_RUNTIME if reference.get("kind") == TRAINING_RUNTIME.kind else CLUSTER_TRAINING_RUNTIME
+    )
+    runtime = await client.get(path_of(resource, workload.metadata.namespace, reference["name"]), Json) or {}
+    return "volumeClaimPolicies" in runtime.get("spec", {}).get("template", {}).get("spec", {})
 
 
 async def _disown(client: Client, claim: _Claim, workload: Workload) -> None:

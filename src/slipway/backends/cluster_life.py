@@ -1,6 +1,8 @@
 """Waits for, stops and resumes a workload on a cluster."""
 
+import asyncio
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from slipway.backends.base import Note
 from slipway.backends.pods import own_pods_in_order, pod_selector
@@ -12,6 +14,8 @@ from slipway.kube.objects import POD, Pod, Workload
 from slipway.planning.summary import State
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize
+
+_FIRST_STATUS_SECONDS = 10
 
 
 async def wait(client: Client, workload: Workload, note: Note) -> tuple[Workload, str]:
@@ -28,7 +32,13 @@ async def wait(client: Client, workload: Workload, note: Note) -> tuple[Workload
             note(f"{current.kind} {current.metadata.name}: {message}")
         return False
 
-    latest = await _watch(client, workload, is_done)
+    def note_if_no_status() -> None:
+        if not (last_message or workload.status):
+            note(f"no operator has looked at {workload.metadata.name} yet; is Slipway running?")
+
+    with ExitStack() as stack:
+        stack.callback(asyncio.get_running_loop().call_later(_FIRST_STATUS_SECONDS, note_if_no_status).cancel)
+        latest = await _watch(client, workload, is_done)
     if latest is None:
         return workload, "was deleted before it finished"
     return latest, "" if _has_arrived(latest) else "was stopped"
@@ -47,7 +57,11 @@ def _is_stopped(workload: Workload) -> bool:
 
 
 async def stop(client: Client, workload: Workload, *, wait: bool) -> None:
-    if summarize(workload).finished:
+    summary = summarize(workload)
+    if summary.lingering:
+        name = workload.metadata.name
+        raise UserError(f"{name} has succeeded, and cannot be suspended; `slipway delete` ends its last pods")
+    if summary.finished:
         return
     await _set_suspended(client, workload, True)
     if not wait:

@@ -1,17 +1,19 @@
 """Hands a local run to a process of its own, which outlives the caller and its terminal.
 
-The caller starts a fresh interpreter on this module, and so never forks inside its own event loop. The order
-goes through a pipe, which keeps Secrets off the disk. Both ends are this same program, so pickle is safe.
+The caller starts a fresh interpreter on this module, and so never forks inside its own event loop. They talk
+through a socket pair, which keeps Secrets off the disk. Both ends are this same program, so pickle is safe.
 """
 
 import asyncio
 import os
 import pickle
 import signal
+import socket
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from slipway.backends.base import Note
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 
 # `-P` keeps a user's own `random.py` or `slipway/` from being imported in place of ours.
 _COMMAND = (sys.executable, "-P", "-c", f"import {__name__} as detach; detach.main()", "slipway-detached-run")
-_POLL_SECONDS = 0.02
+_PAUSE_SECONDS = 0.02
+_SIZE_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,60 @@ class DetachOrder:
     replace: bool
 
 
-@dataclass
-class _Report:
-    """What the new process tells the caller, before it lets go of the pipes. It is that run's watcher too."""
+@dataclass(frozen=True)
+class _Verdict:
+    """The new process's last word to the caller. Before it come notes, as plain strings."""
 
-    notes: list[str] = field(default_factory=list)
-    workloads: list[Workload] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    workloads: Sequence[Workload] = ()
+    findings: Sequence[Finding] = ()
     error: str = ""
-    is_sent: bool = False
+
+
+async def detach(order: DetachOrder, note: Note) -> list[Workload]:
+    """Start the workloads, or raise what `submit` would have raised. If cancelled, leave none running."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs, tempfile.TemporaryFile() as complaints:
+        first = await asyncio.create_subprocess_exec(
+            *_COMMAND, stdin=theirs.fileno(), stdout=complaints, stderr=complaints, start_new_session=True
+        )
+        theirs.close()
+        reader, writer = await asyncio.open_unix_connection(sock=ours.dup())
+        try:
+            writer.write(pickle.dumps(order))
+            await first.wait()
+            verdict = await _hear(reader, note)
+        finally:
+            writer.transport.abort()
+        if verdict is None:
+            complaints.seek(0)
+            last_line = complaints.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise UserError(f"the process that was to run this ended at once: {last_line or 'it was killed'}")
+    if verdict.findings:
+        raise RejectedError(verdict.findings)
+    if verdict.error:
+        raise UserError(verdict.error)
+    return list(verdict.workloads)
+
+
+async def _hear(reader: asyncio.StreamReader, note: Note) -> _Verdict | None:
+    with suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            size = int.from_bytes(await reader.readexactly(_SIZE_BYTES))
+            message = pickle.loads(await reader.readexactly(size))
+            if isinstance(message, _Verdict):
+                return message
+            note(message)
+    return None
+
+
+class _Caller:
+    """The new process's view of who started it, and its run's watcher.
+
+    If the caller has gone too soon, telling it anything raises. So a run that nobody was told of is stopped.
+    """
+
+    def __init__(self) -> None:
+        self._is_there = True
 
     def line(self, source: str, text: str) -> None:
         """The run's log has it."""
@@ -53,31 +101,27 @@ class _Report:
         """The run's status has it."""
 
     def note(self, text: str) -> None:
-        if not self.is_sent:
-            self.notes.append(text)
+        if self._is_there:
+            self._tell(text)
             return
         with suppress(OSError):
             print(text, file=sys.stderr, flush=True)
 
+    def part(self, verdict: _Verdict, notes_file: str) -> None:
+        """Give the verdict. Whatever is said later goes to the file."""
+        self._tell(verdict)
+        self._is_there = False
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        # A full disk stops no job.
+        with suppress(OSError), open(notes_file, "ab") as notes:
+            os.dup2(notes.fileno(), 1)
+            os.dup2(notes.fileno(), 2)
 
-async def detach(order: DetachOrder, note: Note) -> list[Workload]:
-    """Start the workloads, or raise what `submit` would have raised."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *_COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-    )
-    answer, complaints = await process.communicate(pickle.dumps(order))
-    if not answer:
-        last_line = complaints.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UserError(f"the process that was to run this ended at once: {last_line or 'it was killed'}")
-    report: _Report = pickle.loads(answer)
-    for text in report.notes:
-        note(text)
-    if report.findings:
-        raise RejectedError(report.findings)
-    if report.error:
-        raise UserError(report.error)
-    return report.workloads
+    def _tell(self, message: str | _Verdict) -> None:
+        data = pickle.dumps(message)
+        with open(0, "wb", closefd=False) as connection:
+            connection.write(len(data).to_bytes(_SIZE_BYTES) + data)
 
 
 def main() -> None:
@@ -89,34 +133,24 @@ def main() -> None:
 
 
 async def _run(order: DetachOrder) -> None:
-    report = _Report()
+    caller = _Caller()
     async with order.open_backend() as backend:
         try:
-            report.workloads = await backend.submit(order.bundle, report, replace=order.replace)
+            workloads = await backend.submit(order.bundle, caller, replace=order.replace)
         except RejectedError as error:
-            report.findings = error.findings
+            caller.part(_Verdict(findings=error.findings), os.devnull)
+            return
         except (UserError, OSError) as error:
-            report.error = str(error)
+            caller.part(_Verdict(error=str(error)), os.devnull)
+            return
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, backend.interrupt)
         # A handler, since the jobs would inherit a signal that is ignored.
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: None)
-        runs = [backend.record_of(workload) for workload in report.workloads]
-        # So that the caller hears the notes of the first pods, and the next command finds a status.
-        while any(run.is_live() and not run.read().status for run in runs):  # noqa: ASYNC110
-            await asyncio.sleep(_POLL_SECONDS)
-        await asyncio.sleep(_POLL_SECONDS)
-        # If the caller has gone, this raises, and the run that nobody was told of is stopped.
-        _send(report, str(runs[0].notes_file) if runs else os.devnull)
-        await asyncio.gather(*(backend.follow(workload, report) for workload in report.workloads))
-
-
-def _send(report: _Report, notes_file: str) -> None:
-    """Send the report, and let go of the caller's pipes. Whatever is said later goes to the file."""
-    sys.stdout.buffer.write(pickle.dumps(report))
-    sys.stdout.buffer.flush()
-    report.is_sent = True
-    with open(os.devnull, "r+b") as nothing, open(notes_file, "ab") as notes:
-        os.dup2(nothing.fileno(), 0)
-        os.dup2(notes.fileno(), 1)
-        os.dup2(notes.fileno(), 2)
+        runs = [backend.record_of(workload) for workload in workloads]
+        # Each runner makes its first plan, and starts its pods, before it waits for anything. So after this
+        # pause the caller has heard their notes, and the next command finds a status.
+        await asyncio.sleep(0)
+        await asyncio.sleep(_PAUSE_SECONDS)
+        caller.part(_Verdict(workloads), str(runs[0].notes_file))
+        await asyncio.gather(*(backend.follow(workload, caller) for workload in workloads))

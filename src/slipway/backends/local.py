@@ -82,14 +82,10 @@ class LocalBackend:
         from slipway.backends.resubmission import save_submission
         from slipway.local.session import LocalSession
 
-        async def make_room() -> None:
-            running = await asyncio.to_thread(self._store.live_runs)
-            new = [workload for _, workload in bundle.workloads]
-            await local_life.make_room(running, new, watcher.note, replace=replace)
-
         choices = self._choices
         session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.containers)
         self._sessions.append(session)
+        make_room = partial(local_life.make_room, self._store, bundle, watcher.note, replace=replace)
         started = await session.start(make_room)
         self._remember(started)
         for run, workload in started:

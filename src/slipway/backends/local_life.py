@@ -1,8 +1,10 @@
 """Waits for, stops and deletes the runs that a folder keeps, whichever process runs them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from slipway.backends.base import Note
 from slipway.backends.removals import announce_removal
@@ -14,6 +16,9 @@ from slipway.local.places import places_of
 from slipway.local.store import Run, Store, remove_folder, run_id
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
+
+if TYPE_CHECKING:
+    from slipway.registry.bundle import Bundle
 
 _POLL_SECONDS = 0.1
 
@@ -51,31 +56,46 @@ async def stop(run: Run, workload: Workload, *, wait: bool = True) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def make_room(
-    running: Sequence[tuple[Run, Workload]], new: Sequence[Workload], note: Note, *, replace: bool
-) -> None:
+async def make_room(store: Store, bundle: "Bundle", note: Note, *, replace: bool) -> None:
     """Stop the runs whose names the new workloads have, or else only say that they are there."""
-    references = {workload.reference for workload in new}
-    stops = []
-    for run, workload in running:
-        if workload.reference not in references:
-            continue
-        title = f"run {run_id(workload)} of {workload.kind} {workload.metadata.name}"
-        if replace:
-            note(f"stopping {title}; its log and its claims stay")
-            stops.append(stop(run, workload))
-        else:
-            note(f"{title} is still going, and shares its claims with this one; --replace would stop it")
-    await asyncio.gather(*stops)
+    references = {workload.reference for _, workload in bundle.workloads}
+    running = await asyncio.to_thread(store.live_runs)
+    namesakes = [(run, workload) for run, workload in running if workload.reference in references]
+    if not replace:
+        for _, workload in namesakes:
+            note(
+                f"{title_of(workload)} is still going, and shares this one's claims; --replace would stop it"
+            )
+        return
+    _check_other_ports(bundle, [workload for _, workload in namesakes])
+    for _, workload in namesakes:
+        note(f"stopping {title_of(workload)}; its log and its claims stay")
+    await asyncio.gather(*(stop(run, workload) for run, workload in namesakes))
+
+
+def _check_other_ports(bundle: "Bundle", replaced: Sequence[Workload]) -> None:
+    """A port that would still be taken must be found out before the old service is stopped."""
+    from slipway.local.services import listen_on_loopback
+    from slipway.serving.inference_service import InferenceService
+
+    def ports_of(workloads: Iterable[Workload]) -> set[int | None]:
+        return {InferenceService.read(each).local_port for each in workloads if KINDS[each.kind].long_running}
+
+    freed = ports_of(replaced) | {urlsplit(shown_summary(each).url).port for each in replaced}
+    for port in filter(None, ports_of(workload for _, workload in bundle.workloads) - freed):
+        listen_on_loopback(port).close()
+
+
+def title_of(workload: Workload) -> str:
+    return f"run {run_id(workload)} of {workload.kind} {workload.metadata.name}"
 
 
 async def delete(
     store: Store, run: Run, workload: Workload, note: Note, claims: Sequence[str], *, dry_run: bool
 ) -> None:
     folders = [claim_to_delete(store, workload.metadata.namespace, name, but=run) for name in claims]
-    title = f"run {run_id(workload)} of {workload.kind} {workload.metadata.name}"
-    parts = "its processes and its log" if run.is_live() else "its log"
-    announce_removal(f"{title}, with {parts}", note, dry_run=dry_run)
+    parts = "its processes, log and emptyDir volumes" if run.is_live() else "its log and emptyDir volumes"
+    announce_removal(f"{title_of(workload)}, with {parts}", note, dry_run=dry_run)
     for folder in folders:
         announce_removal(f"the claim {folder.name}, with all that {folder} holds", note, dry_run=dry_run)
     if dry_run:

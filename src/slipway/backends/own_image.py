@@ -11,7 +11,7 @@ _BUILT_IN = {"labelSelector": "app.kubernetes.io/managed-by=slipway"}
 _INITIALIZER = "slipway.storage.initializer"
 
 
-async def own_image(client: Client) -> str:
+async def own_image(client: Client, *, otherwise: str = OWN_IMAGE) -> str:
     """The operator writes it into the initializers of its built-in runtimes, which everyone may read."""
     runtimes: list[RelatedObject] = []
     with suppress(ApiError):
@@ -22,4 +22,4 @@ async def own_image(client: Client) -> str:
                 for container in job["template"]["spec"]["template"]["spec"]["containers"]:
                     if _INITIALIZER in container.get("command", ()):
                         return str(container["image"])
-    return OWN_IMAGE
+    return otherwise

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slipway.backends.base import Note
-from slipway.backends.local_life import claim_to_delete
+from slipway.backends.local_life import claim_to_delete, title_of
 from slipway.backends.removals import announce_removal
 from slipway.errors import UserError
-from slipway.local.store import Run, Store, remove_folder, run_id
+from slipway.local.store import Run, Store, remove_folder
 from slipway.storage.report import amount
 
 
@@ -61,7 +61,7 @@ def _runs_to_remove(store: Store, namespace: str, *, newest: bool) -> list[tuple
             is_wanted = not namespace
             has_a_newer = run.workload_name in newer_names
         else:
-            title = f"run {run_id(workload)} of {workload.kind} {workload.metadata.name}"
+            title = title_of(workload)
             is_wanted = namespace in ("", workload.metadata.namespace)
             has_a_newer = workload.reference in newer_references
             newer_references.add(workload.reference)

@@ -87,7 +87,7 @@ async def _templates(client: Client, workload: Workload) -> list[Template]:
     namespace = workload.metadata.namespace
     runtimes: list[Json] = []
     for resource in _runtime_kinds(workload):
-        runtimes += await list_if_allowed(client, resource, namespace)
+        runtimes += await _list_if_allowed(client, resource, namespace)
     observed = Observed(datetime.now(UTC), FileLookup(runtimes, namespace, Settings()))
     with suppress(BlockedError, msgspec.ValidationError):
         return list(kind.templates(workload, observed))
@@ -100,7 +100,7 @@ def _runtime_kinds(workload: Workload) -> Sequence[Resource]:
     return (TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME) if workload.kind == TRAIN_JOB.kind else ()
 
 
-async def list_if_allowed(client: Client, resource: Resource, namespace: str) -> list[Json]:
+async def _list_if_allowed(client: Client, resource: Resource, namespace: str) -> list[Json]:
     """There are none if the user may not see the kind, or the cluster lacks it."""
     try:
         found, _ = await client.list_all(path_of(resource, namespace), Json, {})

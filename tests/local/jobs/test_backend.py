@@ -15,6 +15,7 @@ from slipway.planning.summary import State
 from slipway.registry.bundle import gather
 from tests.builders import job, role
 from tests.harness.commands import run
+from tests.harness.waiting import eventually
 
 
 def signal_handlers():
@@ -121,3 +122,18 @@ async def test_a_library_detaches_replaces_stops_resumes_and_deletes(folder):
         await backend.delete(second)
         left = [each.metadata.uid for each in await backend.list_workloads()]
     assert left == [first.metadata.uid, outcome.workload.metadata.uid]
+
+
+async def test_a_detached_start_that_is_cancelled_leaves_nothing_running(folder, tmp_path, monkeypatch):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    listener = Listener()
+    async with LocalBackend(folder.path) as backend:
+        starting = asyncio.create_task(backend.submit(bundle("exec sleep 60"), listener, detach=True))
+        listener.note = lambda text: starting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await starting
+    # The process removes its private folder last of all.
+    await asyncio.to_thread(eventually, lambda: not os.listdir(scratch))
+    assert await backend.list_running() == []

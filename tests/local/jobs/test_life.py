@@ -3,12 +3,17 @@
 import json
 import os
 import signal
+import socket
 import subprocess
+import urllib.request
 
 import pytest
 
+from slipway.api.annotations import LOCAL_PORT
 from tests.builders import job, role, secret
+from tests.harness import services
 from tests.harness.commands import run
+from tests.harness.daemons import free_port
 from tests.harness.waiting import eventually
 
 ON_A_CLAIM = {
@@ -118,3 +123,25 @@ def test_a_name_means_its_live_run_though_a_newer_one_has_ended(here):
     eventually((here.path / "up").exists)
     assert here.run(job(Master=role(policy="Never", script="exit 3"))).returncode == 1
     assert " is Running" in here.slipway("why", "job").stdout
+
+
+@pytest.mark.slow
+def test_a_service_is_replaced_on_its_own_port_but_not_for_one_that_is_taken(here):
+    def start(port, *flags):
+        server = services.container("exec python -m http.server $(PORT) --bind=127.0.0.1")
+        annotations = {LOCAL_PORT.key: str(port)}
+        manifest = services.service("files", annotations=annotations, predictor={"containers": [server]})
+        return here.run(manifest, flags=["--detach", *flags])
+
+    port = free_port()
+    try:
+        start(port)
+        assert start(port, "--replace").returncode == 0
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            assert "cannot listen on port" in start(other.getsockname()[1], "--replace").stderr
+        assert here.slipway("wait", "files").stdout == f"Ready: files http://127.0.0.1:{port}\n"
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/job.yaml") as response:
+            assert response.status == 200
+    finally:
+        here.slipway("stop", *(each["id"] for each in runs(here)))
+    assert [each["state"] for each in runs(here)][-1] == "Stopped"

@@ -11,14 +11,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME
 from slipway.backends.base import Note
-from slipway.backends.replica_pods import ReplicaPod, list_if_allowed
+from slipway.backends.own_image import own_image
+from slipway.backends.pods import CLAIM_READER, pods_that_use
+from slipway.backends.replica_pods import ReplicaPod
 from slipway.backends.watching import watch_until
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.remote_command import ContainerAddress
 from slipway.errors import UserError
-from slipway.kube.objects import BATCH_JOB, POD, SUPPLIED_AS, Child, Json, Metadata, Pod, Workload
+from slipway.kube.objects import BATCH_JOB, POD, Child, Json, Metadata, Pod, Workload
 from slipway.kube.pod_security import restricted
 from slipway.planning import diagnosis
 
@@ -54,8 +55,8 @@ async def reader_of(
     """Yield a running container that has the claims at the same paths. `owner` is its user and group."""
     namespace = workload.metadata.namespace
     claims = {volume["persistentVolumeClaim"]["claimName"] for volume in reading.volumes}
-    image = await _own_image(client) or reading.container["image"]
-    spec = reader_spec(reading, image, owner, await _node_that_holds(client, namespace, claims))
+    image = await own_image(client, otherwise=reading.container["image"])
+    spec = _reader_spec(reading, image, owner, await _node_that_holds(client, namespace, claims))
     metadata = {"generateName": f"{workload.metadata.name[:40].rstrip('-.')}-cp-", "namespace": namespace}
     # The Job would be accepted even if its pod never is.
     trial = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -75,7 +76,7 @@ async def reader_of(
             await client.delete(path_of(BATCH_JOB, namespace, job.name), job.uid)
 
 
-def reader_spec(reading: ClaimReading, image: str, owner: tuple[int, int] | None, node: str) -> Json:
+def _reader_spec(reading: ClaimReading, image: str, owner: tuple[int, int] | None, node: str) -> Json:
     """The pod's spec. It has the job's user and groups, and no token, Secret or GPU."""
     written = reading.replica.spec
     chosen = written.get("securityContext", {}) | reading.container.get("securityContext", {})
@@ -132,16 +133,16 @@ def _expanded(expression: str, reading: ClaimReading) -> str:
 
 
 def _job(metadata: Json, spec: Json) -> Json:
-    labels = {"app.kubernetes.io/managed-by": "slipway", "app.kubernetes.io/component": "claim-reader"}
+    pod_labels = CLAIM_READER | {"sidecar.istio.io/inject": "false"}
     return {
         "apiVersion": BATCH_JOB.api_version,
         "kind": BATCH_JOB.kind,
-        "metadata": metadata | {"labels": labels},
+        "metadata": metadata | {"labels": CLAIM_READER},
         "spec": {
             "activeDeadlineSeconds": _LEASE_SECONDS,
             "ttlSecondsAfterFinished": 0,
             "backoffLimit": 0,
-            "template": {"metadata": {"labels": labels | {"sidecar.istio.io/inject": "false"}}, "spec": spec},
+            "template": {"metadata": {"labels": pod_labels}, "spec": spec},
         },
     }
 
@@ -182,26 +183,5 @@ async def _running_pod(client: Client, job: Metadata, note: Note) -> str:
 
 async def _node_that_holds(client: Client, namespace: str, claims: set[str]) -> str:
     """Most volumes can be attached to one node only, so a claim that is in use is read beside its user."""
-    running, _ = await client.list_all(
-        path_of(POD, namespace), Json, {"fieldSelector": "status.phase=Running"}
-    )
-    for pod in running:
-        sources = (volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ()))
-        if any(source.get("claimName") in claims for source in sources):
-            return str(pod["spec"]["nodeName"])
-    return ""
-
-
-async def _own_image(client: Client) -> str:
-    """Return the image that Slipway was installed with, or "" if it cannot be found out.
-
-    Users may not read the operator's Deployment, but all may read the built-in runtimes, which name it too.
-    """
-    for runtime in await list_if_allowed(client, CLUSTER_TRAINING_RUNTIME, ""):
-        if runtime["metadata"].get("annotations", {}).get(SUPPLIED_AS) != runtime["metadata"]["name"]:
-            continue
-        for job in runtime["spec"]["template"]["spec"]["replicatedJobs"]:
-            container = job["template"]["spec"]["template"]["spec"]["containers"][0]
-            if "slipway.storage.initializer" in container.get("command", ()):
-                return str(container["image"])
-    return ""
+    users = await pods_that_use(client, namespace, claims)
+    return next((pod["spec"]["nodeName"] for pod in users if pod["status"]["phase"] == "Running"), "")

@@ -46,12 +46,14 @@ class StagedCopy:
         self._place(name).mkdir(parents=True, exist_ok=True)
 
     @contextmanager
-    def add_file(self, name: str, *, executable: bool) -> Iterator[Callable[[bytes], None]]:
+    def add_file(self, name: str, mode: int) -> Iterator[Callable[[bytes], None]]:
         """Yield the function that takes the file's contents, a piece at a time."""
         place = self._place(name)
         place.parent.mkdir(parents=True, exist_ok=True)
+        # As with cp, a private file stays private, the umask applies, and no setuid bit is copied.
+        permissions = mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR
         # A name that is there already is refused, as where this disk does not tell A from a.
-        descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666)
+        descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions)
         with open(descriptor, "wb") as file:
 
             def write(chunk: bytes) -> None:
@@ -99,7 +101,7 @@ class StagedCopy:
             shutil.copy2(self._place(member.linkname), self._place(name))
             self._files += 1
         elif member.isfile() and (content := archive.extractfile(member)):
-            with self.add_file(name, executable=bool(member.mode & stat.S_IXUSR)) as write:
+            with self.add_file(name, member.mode) as write:
                 while chunk := content.read(_CHUNK):
                     write(chunk)
             with suppress(OverflowError, ValueError):

@@ -161,7 +161,7 @@ async def _receive_file_by_file(run: RunInside, source: str, copy: StagedCopy) -
         elif letter == "l":
             copy.add_link(name, target)
         else:
-            with copy.add_file(name, executable=letter == "x") as write:
+            with copy.add_file(name, 0o777 if letter == "x" else 0o666) as write:
                 await _run_to_success(run, ["cat", source + name.removeprefix(".")], write)
 
 
