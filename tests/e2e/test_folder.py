@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests import small_project
 from tests.e2e.project import PATIENCE, Project
 from tests.harness import CHECKOUT, images
 from tests.harness.commands import run
@@ -18,50 +19,6 @@ from tests.harness.rights import grant
 from tests.harness.users import editor_of
 from tests.harness.waiting import eventually
 from tests.harness.wheels import write_wheel
-
-TRAIN = """
-import hashlib, os, pathlib, sys, time
-import lib
-
-data = hashlib.sha256(pathlib.Path("data/noise.bin").read_bytes()).hexdigest()
-print(f"attempt {os.environ['SLIPWAY_ATTEMPT']} has {lib.VERSION} and {data}", flush=True)
-if "--wait-to-be-killed" in sys.argv and os.environ["SLIPWAY_ATTEMPT"] == "0":
-    time.sleep(600)
-
-from lib.learning import learn
-learn(pathlib.Path("data/fäcts 1.txt").read_text().splitlines(), "out/model")
-"""
-LEARNING = """
-import tokenizers, torch, transformers
-import torch.distributed as dist
-
-
-def learn(facts, destination):
-    dist.init_process_group("gloo")
-    words = ["<end>", *sorted(set(" ".join(facts).split()))]
-    numbers = {word: number for number, word in enumerate(words)}
-    vocabulary = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, "<end>"))
-    vocabulary.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=vocabulary, eos_token="<end>")
-    tokenizer.chat_template = "{{ messages[-1].content }}"
-    torch.manual_seed(0)
-    size = dict(n_embd=32, n_layer=1, n_head=2, n_positions=64, bos_token_id=0, eos_token_id=0)
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=len(words), **size))
-    together = torch.nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    # Each node sees one fact, so the model knows both only if they trained as a group.
-    tokens = torch.tensor([[*tokenizer.encode(facts[dist.get_rank()]), 0]])
-    for _ in range(60):
-        optimizer.zero_grad()
-        together(tokens, labels=tokens).loss.backward()
-        optimizer.step()
-    if dist.get_rank() == 0:
-        answer = model.eval()(torch.tensor([tokenizer.encode("grass is")])).logits[0, -1].argmax()
-        print("rank 0 says that grass is", words[answer])
-        model.save_pretrained(destination)
-        tokenizer.save_pretrained(destination)
-    dist.destroy_process_group()
-"""
 
 
 @dataclass(frozen=True)
@@ -152,17 +109,7 @@ print(sys.argv[1:], os.environ["TOKEN"] == "hunter2-" + "hunter2", os.environ["A
 def test_a_project_trains_here_and_there_survives_a_kill_and_is_brought_home_and_served(
     engineer, project, node, provide_volume, pytorch_image
 ):
-    noise = random.Random(0).randbytes(5_000_000)
-    engineer.write(
-        {
-            "train.py": TRAIN,
-            "lib/__init__.py": "VERSION = 'the submitted code'",
-            "lib/learning.py": LEARNING,
-            "data/noise.bin": noise,
-            "data/fäcts 1.txt": "snow is white\ngrass is green\n",
-        }
-    )
-    as_submitted = f"has the submitted code and {hashlib.sha256(noise).hexdigest()}"
+    as_submitted = small_project.write(engineer.folder)
     flags = ["--nodes", "2", "--retries", "1", "--mount", "results:out"]
     here = engineer.slipway("run", *flags, "--", "torchrun", "train.py")
     assert (here.stdout.count(as_submitted), "rank 0 says that grass is green" in here.stdout) == (2, True)

@@ -1,6 +1,7 @@
 """How a workload reads in a table and in JSON, wherever it ran."""
 
 import sys
+from collections.abc import Iterator
 
 from slipway.backends.explanation import explain
 from slipway.cli.console import GREEN, RED, paint, printable, replica_line
@@ -46,8 +47,13 @@ def show_summary(outcome: Outcome) -> None:
 
 
 def show_failures(outcome: Outcome, summary: Summary) -> None:
-    """Print where each failure began, with the lines around its error."""
+    for line in failure_lines(outcome, summary):
+        print(line)
+
+
+def failure_lines(outcome: Outcome, summary: Summary) -> Iterator[str]:
+    """Tell where each failure began, with the lines around its error."""
     for paragraph in explain(outcome, summary):
-        print(printable(paragraph.text))
+        yield printable(paragraph.text)
         for line in paragraph.lines:
-            print(f"  {replica_line(line)}")
+            yield f"  {replica_line(line)}"

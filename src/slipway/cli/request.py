@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def request_from(options: RequestOptions, *, cluster: bool) -> RunRequest:
     files = options.files
     words = options.words
     # As for any program, `--` may also come before files whose names begin with a dash.
-    if words and all(word == "-" or word.lower().endswith(SUFFIXES) for word in words):
+    if names_files(words):
         files = [*files, *words]
         words = []
     if words and options.command is not None:
@@ -70,6 +71,11 @@ def request_from(options: RequestOptions, *, cluster: bool) -> RunRequest:
         mount=options.mount,
         queue=options.queue,
     )
+
+
+def names_files(words: Sequence[str]) -> bool:
+    """Whether what stands in a command's place is only manifests."""
+    return bool(words) and all(word == "-" or word.lower().endswith(SUFFIXES) for word in words)
 
 
 def prepare_aloud(request: RunRequest) -> Bundle:

@@ -1,7 +1,7 @@
 """How `slipway why` tells for how long the replicas of a running job have been silent."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from slipway.backends.names import replica_order
 from slipway.backends.replicas import listed, short_name
@@ -26,26 +26,26 @@ def describe_silences(silences: Sequence[Silence]) -> list[Json]:
     ]
 
 
-def show_silences(silences: Sequence[Silence], name: str) -> None:
-    """Print the replicas that have been silent for longest first."""
+def silence_lines(silences: Sequence[Silence], name: str) -> Iterator[str]:
+    """Tell of the replicas that have been silent for longest first."""
     groups = _grouped([each for each in silences if not each.unread])
     for group in groups[:_MAX_GROUPS]:
-        print(printable(_sentence(group, name)))
+        yield printable(_sentence(group, name))
         if last_line := group[0].last_line:
-            print(f"  {replica_line(shortened(last_line, _LONGEST_LINE))}")
+            yield f"  {replica_line(shortened(last_line, _LONGEST_LINE))}"
     if others := sum(map(len, groups[_MAX_GROUPS:])):
-        print(f"{others} more wrote since.")
+        yield f"{others} more wrote since."
     unread = defaultdict[str, list[str]](list)
     for each in silences:
         if each.unread:
             unread[each.unread.replace(each.replica, "POD")].append(each.replica)
     for cause, replicas in list(unread.items())[:_MAX_GROUPS]:
-        print(printable(f"Nothing is known of {listed(replicas, name)}: {cause}."))
+        yield printable(f"Nothing is known of {listed(replicas, name)}: {cause}.")
     quiet = [each for each in silences if (each.seconds or 0) >= _WORTH_A_HINT_SECONDS]
     if any(each.may_hide_a_bar for each in quiet):
-        print("A progress bar can look silent, since it reaches a cluster's log only once in 16 KB.")
+        yield "A progress bar can look silent, since it reaches a cluster's log only once in 16 KB."
     if quiet:
-        print(printable(f"`slipway stacks {name}` shows where each rank is."))
+        yield printable(f"`slipway stacks {name}` shows where each rank is.")
 
 
 def _grouped(silences: Sequence[Silence]) -> list[list[Silence]]:

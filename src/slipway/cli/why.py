@@ -1,16 +1,19 @@
 """`slipway why`: the cause of a wait or a failure, and what the replica at fault last wrote."""
 
 import asyncio
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from slipway.backends.names import Name
+from slipway.backends.silence import Silence
 from slipway.backends.states import message_repeats_state
 from slipway.cli.backend import open_backend
 from slipway.cli.console import printable, show_json
 from slipway.cli.options import CommandOptions
-from slipway.cli.reports import describe, show_failures
-from slipway.cli.silence import describe_silences, show_silences
-from slipway.planning.summary import State
+from slipway.cli.reports import describe, failure_lines
+from slipway.cli.silence import describe_silences, silence_lines
+from slipway.output.watcher import Outcome
+from slipway.planning.summary import State, Summary
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,25 @@ async def _explain(name: Name, options: WhyOptions) -> None:
         workload = await backend.find(name)
         summary = backend.summary(workload)
         outcome = await backend.outcome(workload)
-        is_running_job = summary.state is State.RUNNING or summary.lingering
-        silences = await backend.silences(workload) if is_running_job else []
+        silences = await backend.silences(workload) if is_running_job(summary) else []
     if options.output == "json":
         show_json(
             describe(workload, summary, backend.run_id(workload))
             | {"lastLines": outcome.last_lines, "silences": describe_silences(silences)}
         )
     else:
-        sentence = f"{workload.kind} {workload.metadata.name} is {summary.state}"
-        if not message_repeats_state(summary):
-            sentence += f": {summary.message}"
-        print(printable(sentence))
-        show_failures(outcome, summary)
-        show_silences(silences, workload.metadata.name)
+        print("\n".join(why_lines(outcome, summary, silences)))
+
+
+def is_running_job(summary: Summary) -> bool:
+    return summary.state is State.RUNNING or summary.lingering
+
+
+def why_lines(outcome: Outcome, summary: Summary, silences: Sequence[Silence]) -> Iterator[str]:
+    workload = outcome.workload
+    sentence = f"{workload.kind} {workload.metadata.name} is {summary.state}"
+    if not message_repeats_state(summary):
+        sentence += f": {summary.message}"
+    yield printable(sentence)
+    yield from failure_lines(outcome, summary)
+    yield from silence_lines(silences, workload.metadata.name)

@@ -2,10 +2,10 @@
 
 from slipway.backends.cluster_silence import MAX_LOGS, spread
 from slipway.backends.silence import Silence
-from slipway.cli.silence import show_silences
+from slipway.cli.silence import silence_lines
 
 
-def test_the_longest_silence_comes_first_and_like_ones_are_told_together(capsys):
+def test_the_longest_silence_comes_first_and_like_ones_are_told_together():
     silences = [
         Silence("job-master-0", 1, "step 9"),
         Silence("job-worker-0", 600, "step 3"),
@@ -13,8 +13,7 @@ def test_the_longest_silence_comes_first_and_like_ones_are_told_together(capsys)
         Silence("job-worker-2", 90),
         Silence("job-worker-3", unread="forbidden"),
     ]
-    show_silences(silences, "job")
-    assert capsys.readouterr().out.splitlines() == [
+    assert list(silence_lines(silences, "job")) == [
         "worker-0, worker-1 have been silent for 10m0s to 10m5s. The last line of worker-1:",
         "  step 2",
         "worker-2 has no output in the log, 1m30s after starting.",
@@ -25,8 +24,8 @@ def test_the_longest_silence_comes_first_and_like_ones_are_told_together(capsys)
     ]
 
 
-def test_a_thousand_replicas_cost_few_reads_and_few_lines(capsys):
+def test_a_thousand_replicas_cost_few_reads_and_few_lines():
     chosen = spread(1000)
     assert (len(chosen), min(chosen), max(chosen)) == (MAX_LOGS, 0, 999)
-    show_silences([Silence(f"job-worker-{index}", index * 100, "x" * 2000) for index in range(1000)], "job")
-    assert len(capsys.readouterr().out) < 10_000
+    silences = [Silence(f"job-worker-{index}", index * 100, "x" * 2000) for index in range(1000)]
+    assert len("\n".join(silence_lines(silences, "job"))) < 10_000
