@@ -62,6 +62,7 @@ def test_bars_and_the_flags_of_logs(project: Project, operator_image: str):
     assert re.fullmatch(r"20\S+Z the loss is NaN", last)
 
 
+@pytest.mark.slow
 def test_a_tail_that_begins_within_a_huge_line_says_so(project: Project, operator_image: str):
     script = r"head -c 5000000 /dev/zero | tr '\0' x; printf 'Error\n\377\n'; exit 3"
     project.apply(job(Master=role(policy="Never", image=operator_image, script=script)))
@@ -71,6 +72,7 @@ def test_a_tail_that_begins_within_a_huge_line_says_so(project: Project, operato
     assert len(project.slipway("why", "job").stdout) < 5000
 
 
+@pytest.mark.slow
 def test_logs_shows_what_failed_after_a_restart(project: Project, operator_image: str):
     in_place = "if [ -e /state/ran ]; then echo again; sleep 600; fi; touch /state/ran; echo broke; exit 3"
     state = {"volumes": [{"name": "state", "emptyDir": {}}]} | QUICK
@@ -102,6 +104,7 @@ def test_logs_shows_what_failed_after_a_restart(project: Project, operator_image
     assert project.slipway("logs", "gang", "--tail=5").stdout == "[gang-master-0] broke in 1\n"
 
 
+@pytest.mark.slow
 def test_stacks_takes_the_least_rights_and_says_why_it_is_refused(
     project: Project, operator_image: str, tmp_path
 ):

@@ -117,6 +117,7 @@ def test_the_flags_choose_a_replica_an_attempt_and_a_tail(folder):
         assert (refused.returncode, remedy in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_huge_line_and_binary_output_leave_a_short_record(folder):
     script = r"head -c 200000000 /dev/zero | tr '\0' x; printf 'Error\n\377\376\0\n'; exit 3"
     assert folder.run(job(Master=role(policy="Never", script=script))).returncode == 1
