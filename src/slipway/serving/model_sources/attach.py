@@ -126,7 +126,7 @@ def _try_to_mount(pod: ModelPod, source: StorageSource, path: FieldPath, observe
         volume = pod.add_volume("kserve-pvc-source", {"persistentVolumeClaim": {"claimName": claim}})
         options = {"subPath": folder.strip("/")} if folder.strip("/") else {}
         pod.mount(volume, source.mount_path, **options)
-    elif scheme == "oci+native" and observed.backend.runs_images:
+    elif _is_an_image_volume(scheme, observed):
         volume = pod.add_volume("kserve-oci-model", {"image": {"reference": rest}})
         pod.mount(volume, source.mount_path, subPath="models", readOnly=True)
     elif scheme == "oci" and observed.backend.runs_images:
@@ -136,6 +136,12 @@ def _try_to_mount(pod: ModelPod, source: StorageSource, path: FieldPath, observe
     else:
         return False
     return True
+
+
+def _is_an_image_volume(scheme: str, observed: Observed) -> bool:
+    # A server may start before its sidecar has linked the model, and only a cluster would then restart it.
+    schemes = ("oci+native",) if observed.backend.has_control_plane else ("oci+native", "oci")
+    return observed.backend.runs_images and scheme in schemes
 
 
 def _auto_version(service: InferenceService, component: Component) -> str:
