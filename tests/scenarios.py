@@ -1,4 +1,4 @@
-"""Jobs that must end the same way on this machine and on a cluster. The local and e2e tiers both run them."""
+"""Jobs that must end the same way as processes, in containers and on a cluster."""
 
 import copy
 import json
@@ -179,20 +179,20 @@ SCENARIOS = {
 }
 
 
-def _pod_specs(value):
+def pod_specs(value):
     if isinstance(value, dict) and "containers" in value:
         yield value
     elif isinstance(value, dict):
-        yield from _pod_specs(list(value.values()))
+        yield from pod_specs(list(value.values()))
     elif isinstance(value, list):
         for each in value:
-            yield from _pod_specs(each)
+            yield from pod_specs(each)
 
 
 def manifest_of(scenario, image, out):
     """The scenario's file, for pods of that image that share the folder `out`."""
     documents = copy.deepcopy(scenario.documents)
-    for pod in _pod_specs(documents):
+    for pod in pod_specs(documents):
         pod["terminationGracePeriodSeconds"] = 5
         pod.setdefault("volumes", []).append({"name": "out", "hostPath": {"path": str(out)}})
         for container in pod["containers"]:

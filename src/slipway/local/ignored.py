@@ -6,6 +6,8 @@ from slipway.kube.objects import Json
 from slipway.kube.rules import containers_of
 from slipway.local.volumes import HONOURED_SOURCES
 
+ALL_BUT_GPUS = "resources other than GPUs"
+
 _HONOURED_IN_POD = {
     "containers",
     "initContainers",
@@ -42,7 +44,7 @@ def ignored_fields(pod_spec: Json) -> set[str]:
     for _, container in containers_of(pod_spec):
         ignored |= container.keys() - _HONOURED_IN_CONTAINER
         if gpus_of(container):
-            ignored.add("resources other than GPUs")
+            ignored.add(ALL_BUT_GPUS)
         elif "resources" in container:
             ignored.add("resources")
         if any("grpc" in container.get(probe, ()) for probe in PROBES):

@@ -63,3 +63,19 @@ def desk(user_of):
 @pytest.fixture(params=ENGINES)
 def any_desk(user_of, request):
     yield from _desk_of(user_of(request.param))
+
+
+def _with_python(desk, archive):
+    if desk.user.run(desk.user.engine, "image", "inspect", PYTHON, check=False).returncode:
+        desk.user.load(archive)
+    return desk
+
+
+@pytest.fixture
+def python_desk(desk, python_archive):
+    return _with_python(desk, python_archive)
+
+
+@pytest.fixture
+def any_python_desk(any_desk, python_archive):
+    return _with_python(any_desk, python_archive)

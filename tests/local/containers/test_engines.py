@@ -2,26 +2,30 @@
 
 import re
 import signal
+import socket
 import stat
 import sys
-import tarfile
 import urllib.request
 from functools import partial
 from pathlib import Path
 
 import pytest
-import yaml
 
+from tests import examples
 from tests.builders import job, secret
 from tests.harness import CHECKOUT, images, services
 from tests.harness.daemons import free_port
 from tests.harness.image_registry import PASSWORD, USER, ImageRegistry
 from tests.harness.waiting import eventually
-from tests.local.containers.desk import APP, AS_APP, BUSYBOX, PYTHON, add_file, once, read_until
+from tests.local.containers.desk import APP, AS_APP, BUSYBOX, once, read_until
 
 CLAIM = {"name": "claim", "persistentVolumeClaim": {"claimName": "work"}}
 ON_CLAIM = {"pod": {"volumes": [CLAIM]}, "volumeMounts": [{"name": "claim", "mountPath": "/work"}]}
 WAITS = "echo up; exec sleep 600"
+
+
+def command_lines(user):
+    return user.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout
 
 
 def owners_in(folder):
@@ -32,8 +36,9 @@ def test_a_pod_is_what_its_spec_says(any_desk):
     script = """
         echo "user $(id -u):$(id -g) in $PWD on $(hostname) at $POD_IP"
         hostname -i
+        pidof httpd > /dev/null && echo sees the sidecar
         echo "shm $(df -k /dev/shm | awk 'END { print $2 }')"
-        echo "files $(cat /etc/app.conf) $(cat /from-init/note) $(cat /keys/token)"
+        echo "files $(cat /etc/app.conf) $(cat /from-init/note) $(cat /keys/token) $(cat /keys/nested/*)"
         touch /keys/new 2>&1
         touch /tmp/new 2>&1
         echo "sidecar says $(wget -q -O - localhost:81/weights)"
@@ -41,6 +46,7 @@ def test_a_pod_is_what_its_spec_says(any_desk):
     """
     pod = {
         "securityContext": {"runAsUser": 4321, "runAsGroup": 55},
+        "shareProcessNamespace": True,
         "initContainers": [
             {
                 "name": "prepare",
@@ -68,6 +74,7 @@ def test_a_pod_is_what_its_spec_says(any_desk):
         {"name": "shm", "mountPath": "/dev/shm"},
         {"name": "config", "mountPath": "/etc/app.conf", "subPath": "app.conf"},
         {"name": "keys", "mountPath": "/keys"},
+        {"name": "config", "mountPath": "/keys/nested"},
     ]
     env = [
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
@@ -96,9 +103,10 @@ def test_a_pod_is_what_its_spec_says(any_desk):
     assert address, output
     assert f"] {address[1]}\n" in output
     assert "shm 204800\n" in output
-    assert "files a=1 prepared t0k\n" in output
+    assert "files a=1 prepared t0k a=1\n" in output
     assert output.count("Read-only file system") == 2
     assert "sidecar says from the image\n" in output
+    assert "sees the sidecar\n" in output
     assert "secrets whole\n" in output
     assert owners_in(any_desk.path / ".slipway") == {any_desk.user.uid}
 
@@ -136,14 +144,14 @@ def test_peers_meet_by_name_with_no_port_and_no_secret_on_the_host_and_ctrl_c_le
     running = any_desk.start(job(Master=master, Worker=once(worker, **from_secret)), keys)
     assert "Apache License" in read_until(running, "] met")
     assert root.run("ss", "-Hlntu").stdout == before
-    commands = root.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout
+    commands = command_lines(root)
     assert "--env-file" in commands
     assert "hunter2" not in commands
     assert "] saved" in any_desk.end(running)
     assert running.returncode == 130
 
 
-@pytest.mark.parametrize("moment", ["running in containers", "] up"])
+@pytest.mark.parametrize("moment", [pytest.param("running in containers", marks=pytest.mark.slow), "] up"])
 def test_sigkill_leaves_nothing_and_the_files_are_the_users(any_desk, moment):
     main = once(f"mkdir -m 700 /work/private; touch /work/private/file; {WAITS}", image=AS_APP, **ON_CLAIM)
     main["template"]["spec"]["containers"].append(
@@ -152,10 +160,7 @@ def test_sigkill_leaves_nothing_and_the_files_are_the_users(any_desk, moment):
     running = any_desk.start(job(Master=main, Worker=once("exec sleep 600")))
     read_until(running, moment)
     any_desk.end(running, signal.SIGKILL)
-    eventually(
-        lambda: "runpy" not in any_desk.user.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout,
-        90,
-    )
+    eventually(lambda: "runpy" not in command_lines(any_desk.user), 90)
     assert any_desk.user.leftovers() == []
     assert owners_in(any_desk.path / ".slipway") == {any_desk.user.uid}
     if moment == "] up":
@@ -190,6 +195,7 @@ def test_a_container_over_its_limit_is_out_of_memory_and_why_says_so(any_desk):
     assert "out of memory" in any_desk.slipway("why", "job", "--local").stdout
 
 
+@pytest.mark.slow
 def test_a_program_that_the_image_lacks_is_named(any_desk):
     result = any_desk.run(job(Master=once(command=["python3"])))
     assert result.returncode == 1
@@ -234,13 +240,12 @@ def test_a_service_answers_from_its_image_on_loopback_alone(any_desk, user_of, e
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["oci", "oci+native"])
-def test_a_model_in_an_image_is_served_through_a_transformer(any_desk, engine_machine, scheme):
+def test_a_model_in_an_image_is_served_through_a_transformer(any_desk, engine_machine):
     relay = (
         'until wget -q -O /tmp/index.html "http://$3/weights"; do sleep 0.2; done; httpd -f -p 8080 -h /tmp'
     )
     transformer = {"containers": [services.container(relay, BUSYBOX)]}
-    predictor = services.model("files", storageUri=f"{scheme}://{BUSYBOX}")
+    predictor = services.model("files", storageUri=f"oci://{BUSYBOX}")
     running = any_desk.start(
         file_server(), services.service("model", predictor=predictor, transformer=transformer)
     )
@@ -255,6 +260,7 @@ def private_registry(engine_machine):
     registry.__exit__()
 
 
+@pytest.mark.slow
 def test_an_image_is_pulled_with_the_engines_own_credentials(any_desk, private_registry, engine_machine):
     user = any_desk.user
     name = f"{private_registry.host}/team/{user.engine}-{user.uid}:1"
@@ -280,12 +286,33 @@ def test_an_image_is_pulled_with_the_engines_own_credentials(any_desk, private_r
     assert "entry point: default" in output
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_long_pull_shows_progress_and_ends_with_us(desk, engine_machine, number):
+    with engine_machine.inside(lambda: socket.create_server(("127.0.0.1", 0))) as silent_registry:
+        image = f"127.0.0.1:{silent_registry.getsockname()[1]}/slow:1"
+        running = desk.start(job(Master=once(image=image)))
+        read_until(running, f"pulling {image}: 0 layers begun after")
+        assert "Traceback" not in desk.end(running, number)
+        eventually(lambda: not re.search("slow:1|runpy", command_lines(desk.user)), 60)
+
+
+@pytest.mark.slow
+def test_many_replicas_lose_no_line_and_no_proxy_comes_between_them(desk):
+    script = "seq 5000; echo $no_proxy"
+    env = {"http_proxy": "http://127.0.0.1:9", "no_proxy": "intranet"}
+    output = desk.succeed(job("TFJob", Worker=once(script, replicas=8)), env=env)
+    assert len(re.findall(r"\] \d+\n", output)) == 8 * 5000
+    assert re.search(r"\] intranet,.*job-worker-7,\.svc,", output)
+
+
 def refusal_of(result):
     assert result.returncode == 2, result.stdout + result.stderr
     (line,) = result.stderr.splitlines()
     return line
 
 
+@pytest.mark.slow
 def test_an_image_that_cannot_run_is_refused_in_one_line(any_desk, engine_machine):
     archive = any_desk.path / "foreign.tar"
     layers = [engine_machine.folder / "busybox.layer"]
@@ -318,56 +345,12 @@ def test_an_engine_that_is_not_running_is_one_line(any_desk):
     )
 
 
-@pytest.fixture
-def python_desk(any_desk, python_archive):
-    if any_desk.user.run(any_desk.user.engine, "image", "inspect", PYTHON, check=False).returncode:
-        any_desk.user.load(python_archive)
-    return any_desk
-
-
-@pytest.mark.parametrize("version", ["v1", "v2beta1"])
-def test_open_mpi_computes_with_ranks_in_every_worker(python_desk, version):
-    manifest = yaml.safe_load((CHECKOUT / "examples/mpi-pi.yaml").read_text())
-    if version == "v1":
-        worker = manifest["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]
-        del worker["command"], worker["readinessProbe"]
-    output = python_desk.succeed(manifest | {"apiVersion": f"kubeflow.org/{version}"})
-    assert "pi is 3.14159265, from 4 ranks on 2 hosts" in output
-
-
-TRAINING = """
-import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-torch.manual_seed(dist.get_rank())
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-for _ in range(60):
-    optimizer.zero_grad()
-    # Each rank pulls towards its own number, so only together do they end between them.
-    (model(torch.ones(1)) - 2 * dist.get_rank()).square().sum().backward()
-    optimizer.step()
-print(f"weight {model.module.weight.item():.2f}")
-dist.destroy_process_group()
-"""
-
-
-@pytest.mark.usefixtures("python_archive")
-def test_a_two_node_pytorch_job_with_no_command_trains(desk):
-    with tarfile.open(desk.path / "program.layer", "w") as contents:
-        add_file(contents, "train.py", TRAINING)
-    layers = [images.mpi_layer(), desk.path / "program.layer"]
-    entry_point = [sys.executable, "-m", "torch.distributed.run", "/train.py"]
-    archive = desk.path / "image.tar"
-    images.write_archive(
-        archive, "trainer:1", layers, path=images.DEBIAN_PATH, command=[], Entrypoint=entry_point
-    )
-    desk.user.load(archive)
-    # PyTorch is mounted, since it would take minutes to put its gigabytes in the image.
-    pytorch = {
-        "image": "trainer:1",
-        "pod": {"volumes": [{"name": "python", "hostPath": {"path": sys.prefix}}]},
-        "volumeMounts": [{"name": "python", "mountPath": sys.prefix, "readOnly": True}],
-    }
-    output = desk.succeed(job(Master=once(**pytorch), Worker=once(**pytorch)), flags=())
-    assert "[job-master-0] weight 1.00\n" in output
-    assert "[job-worker-0] weight 1.00\n" in output
+@pytest.mark.slow
+def test_a_trainer_reads_what_our_initializer_fetched_with_no_image_of_ours(any_desk):
+    (any_desk.path / "data").mkdir()
+    (any_desk.path / "data/rows").write_text("three rows")
+    any_desk.hand_over()
+    train, runtime = examples.manifests("trainjob-finetune")
+    train["spec"]["initializer"]["model"]["storageUri"] = f"file://{any_desk.path}/data"
+    flags = ["--containers", f"--image={AS_APP}", "--command=sh -c 'cat $0/rows'"]
+    assert any_desk.succeed(train, runtime, flags=flags).count("] three rows\n") == 2

@@ -19,6 +19,7 @@ _STEERS_THE_ENGINE = re.compile(
 _ALSO_HONOURED = {
     *("image", "resources", "securityContext", "readOnly", "imagePullPolicy"),
     *("hostname", "subdomain", "hostAliases", "shareProcessNamespace", "dnsConfig"),
+    ignored.ALL_BUT_GPUS,
     ignored.stood_in_for("image"),
 }
 _HONOURED_IN_SECURITY = {
@@ -40,6 +41,8 @@ def ignored_fields(pod_spec: Json) -> set[str]:
         resources = container.get("resources", {})
         if resources.get("requests", {}).keys() & {"cpu", "memory"}:
             names.add("requests of cpu and memory")
+        if "ephemeral-storage" in resources.get("limits", {}):
+            names.add("limits of ephemeral-storage")
         if container.get("imagePullPolicy") == "Always":
             names.add("imagePullPolicy: Always")
         if any("hostPort" in port for port in container.get("ports", ())):

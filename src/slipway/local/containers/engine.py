@@ -82,6 +82,8 @@ class ContainerEngine:
         self.traits = Traits(
             rootless=self.name == PODMAN and os.geteuid() != 0, in_virtual_machine=sys.platform != "linux"
         )
+        # Many containers that start at once must not keep it busy with questions about whether they have.
+        self.polling = asyncio.Semaphore(2)
         # Each command holds this as its input. See `Janitor.lifeline`.
         self.lifeline = asyncio.subprocess.DEVNULL
 

@@ -19,6 +19,8 @@ _LONGEST_LOOK_SECONDS = 2
 # If the engine has a complaint, it is among this many first lines.
 _OPENING_LINES = 10
 _CHUNK = 2**16
+# The engine's own messages share a stream with the container's output.
+_ENGINE_SPEAKS = re.compile(rb"time=|WARNING: |Error: |docker: |failed to connect to syslog")
 # What podman's and Docker's first processes say when they cannot start the program.
 _INIT_FAILED = re.compile(
     r"(ERROR \(catatonit:\d+\): failed to exec pid1|\[FATAL tini \(\d+\)\] exec .* failed): (.+)"
@@ -40,7 +42,8 @@ class EngineExecution:
         self._engine = engine
         self._client = client
         self._output = client.stdout
-        self._first_chunk = asyncio.create_task(self._output.read(_CHUNK))
+        self._early_output = b""
+        self._next_chunk = asyncio.create_task(self._output.read(_CHUNK))
         self._signals: list[asyncio.Task[None]] = []
 
     @classmethod
@@ -71,8 +74,8 @@ class EngineExecution:
 
     def _refused(self, reason: bytes) -> bool:
         """Whether podman refused to start it for this reason."""
-        said = self._first_chunk.result() if self._first_chunk.done() else b""
-        return bool(re.match(rb"Error: .*(%s)" % reason, said))
+        has_ended = self._next_chunk.done() and not self._next_chunk.result()
+        return has_ended and bool(re.search(rb"(?m)^Error: .*(%s)" % reason, self._early_output))
 
     async def wait(self, emit: Callable[[str | Bars], None]) -> Exit:
         opening: list[str] = []
@@ -81,6 +84,7 @@ class EngineExecution:
                 async for output in output_of(self._chunks()):
                     if isinstance(output, str) and len(opening) < _OPENING_LINES:
                         opening.append(output)
+                        output = self._failure_to_start(output) or output
                     emit(output)
                 code = await self._client.wait()
             return self._explain(code, await self._state(), opening) if code else Exit(0)
@@ -105,13 +109,26 @@ class EngineExecution:
 
     async def _until_started(self) -> None:
         """Output shows that it has started. Only about a silent container is the engine asked."""
-        pause = _FIRST_LOOK_SECONDS
-        while not (await asyncio.wait([self._first_chunk], timeout=pause))[0]:
-            looking = asyncio.create_task(self._state())
-            await asyncio.wait([self._first_chunk, looking], return_when=asyncio.FIRST_COMPLETED)
+        looking = asyncio.create_task(self._look_until_started())
+        try:
+            while not looking.done():
+                await asyncio.wait([self._next_chunk, looking], return_when=asyncio.FIRST_COMPLETED)
+                if not self._next_chunk.done():
+                    continue
+                if not _ENGINE_SPEAKS.match(self._next_chunk.result()):
+                    return
+                self._early_output += self._next_chunk.result()
+                self._next_chunk = asyncio.create_task(self._output.read(_CHUNK))
+        finally:
             looking.cancel()
-            if looking.done() and _has_started(looking.result()):
-                return
+
+    async def _look_until_started(self) -> None:
+        pause = _FIRST_LOOK_SECONDS
+        while True:
+            await asyncio.sleep(pause)
+            async with self._engine.polling:
+                if _has_started(await self._state()):
+                    return
             pause = min(pause * 1.2, _LONGEST_LOOK_SECONDS)
 
     async def _state(self) -> Json:
@@ -119,12 +136,18 @@ class EngineExecution:
         return dict(found["State"]) if found else {}
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        chunk = await self._first_chunk
+        yield self._early_output
+        chunk = await self._next_chunk
         while chunk:
             yield chunk
             # A replica that floods its output must not keep the others, or Ctrl-C, waiting.
             await asyncio.sleep(0)
             chunk = await self._output.read(_CHUNK)
+
+    def _failure_to_start(self, line: str) -> str:
+        """If the line is the init process's complaint, say the same with the program's name."""
+        failure = _INIT_FAILED.match(line)
+        return f"{self.program} cannot be started in its image: {failure[2]}" if failure else ""
 
     def _explain(self, code: int, state: Json, opening: list[str]) -> Exit:
         # Some versions of podman's monitor report it only by this file, where podman does not look.
@@ -133,10 +156,8 @@ class EngineExecution:
         if not _has_started(state) and code in (125, 126, 127):
             complaint = complaint_in("\n".join(opening))
             return Exit(_START_ERROR_CODE, START_ERROR, f"{self._engine.name} cannot start it: {complaint}")
-        if len(opening) == 1 and (failure := _INIT_FAILED.match(opening[0])):
-            return Exit(
-                _START_ERROR_CODE, START_ERROR, f"{self.program} cannot be started in its image: {failure[2]}"
-            )
+        if opening and (failure := self._failure_to_start(opening[-1])):
+            return Exit(_START_ERROR_CODE, START_ERROR, failure)
         return Exit(code if code >= 0 else 128 - code)
 
 

@@ -107,9 +107,9 @@ class RunImages:
         lacks = f"{engine.name} has no image {quoted(name)}"
         if pull_policy == "Never":
             raise UserError(f"{lacks}, and its imagePullPolicy is Never; build or load it")
-        if name == _MODEL_SERVER:
-            build = f"{engine.name} build --target=transformers --tag={name} ."
-            raise UserError(f"{lacks}, which no registry has; run `{build}` in a clone, or use --processes")
+        if name.startswith(_MODEL_SERVER):
+            remedy = "build it as docs/transformers-runtime.md says, or use --processes"
+            raise UserError(f"{lacks}, which no registry has; {remedy}")
         self._note(f"pulling {name}")
         # With the transport named, podman takes no name for a path of this machine.
         source = f"docker://{full_name(name)}" if engine.name == PODMAN else name

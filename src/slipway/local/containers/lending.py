@@ -1,7 +1,7 @@
 """Lets containers of any user write to a folder, and makes what they wrote the user's own afterwards.
 
 Several pods, even of several runs, may have one folder at once. Each adds a line to the folder's ledger and
-holds a shared lock on it, and the last to leave gives the folder back. `sweep.py` imports this module, so it
+holds a shared lock on it, and the last to leave gives the folder back. `sweep.py` loads this module, so it
 uses only the standard library.
 """
 

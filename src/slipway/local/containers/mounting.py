@@ -86,6 +86,7 @@ class PodMounts:
             read_only = bool(mount.get("readOnly")) or self._is_read_only(mount["name"])
             target = os.path.join("/", mount["mountPath"])
             binds.append(Bind(plain_name_for(source, self._context.host.scratch), target, read_only))
+        self._make_mount_points(container, binds)
         return binds
 
     def sub_paths_of(self, volume: str) -> list[str]:
@@ -125,6 +126,23 @@ class PodMounts:
         for name, spec in self._specs.items():
             if "image" in spec:
                 await asyncio.to_thread(shutil.rmtree, self.folders.volumes[name].folder, ignore_errors=True)
+
+    def _make_mount_points(self, container: Json, binds: list[Bind]) -> None:
+        """The engine cannot make one inside a ConfigMap's or a Secret's volume, which is read-only."""
+        mounts = zip(self.mounts_of(container), binds, strict=True)
+        for outer in (bind for mount, bind in mounts if self._is_read_only(mount["name"])):
+            for inner in binds:
+                if Path(outer.target) not in Path(inner.target).parents:
+                    continue
+                point = Path(outer.source, os.path.relpath(inner.target, outer.target))
+                # An image's volume may hold links.
+                if point.exists() or not point.resolve().is_relative_to(Path(outer.source).resolve()):
+                    continue
+                point.parent.mkdir(parents=True, exist_ok=True)
+                if os.path.isdir(inner.source):
+                    point.mkdir()
+                else:
+                    point.touch()
 
     def _is_read_only(self, volume: str) -> bool:
         return not _READ_ONLY_SOURCES.isdisjoint(self._specs[volume])

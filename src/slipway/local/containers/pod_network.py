@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from slipway.errors import UserError
@@ -12,6 +12,7 @@ from slipway.local.containers.engine import PODMAN
 from slipway.local.containers.facilities import Facilities
 from slipway.local.containers.flags import Bind, shared_memory_flags
 from slipway.local.containers.images import StoredImage
+from slipway.local.containers.network import CLUSTER_DOMAIN
 from slipway.local.host import PodContext
 from slipway.local.ports import LOOPBACK, LocalPeers
 from slipway.local.probes import answers_at
@@ -50,6 +51,22 @@ class PodNetwork:
 
     def join(self) -> None:
         self._facilities.network.join(self._pod, self._context.host.services, self._hosts_file)
+
+    def proxy_exceptions(self, replicas: Collection[str]) -> dict[str, str]:
+        """podman passes this machine's proxy on to containers, and no proxy can reach their peers."""
+        has_proxy = any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ)
+        if self._facilities.engine.name != PODMAN or not has_proxy:
+            return {}
+        hosts = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "localhost", LOOPBACK, *replicas]
+        domains = [
+            "svc",
+            CLUSTER_DOMAIN,
+            self._context.metadata["namespace"],
+            self._context.spec.get("subdomain"),
+        ]
+        hosts += [f".{domain}" for domain in domains if domain]
+        hosts.append(str(self._facilities.network.subnet))
+        return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, hosts)))
 
     def leave(self) -> None:
         self._facilities.network.leave(self._hosts_file)

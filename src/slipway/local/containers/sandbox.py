@@ -153,6 +153,7 @@ class EngineSandbox:
         threads = threads_per_process(self._context, container.variables)
         defaults = {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": str(threads)}
         variables = {name: value for name, value in defaults.items() if name not in image.variable_names}
+        variables |= self._network.proxy_exceptions(self._site.replicas)
         variables["HOSTNAME"] = hostname_of({"metadata": self._context.metadata, "spec": self._context.spec})
         return variables | {
             name: value for name, value in container.variables.items() if name not in HINT_VARIABLES

@@ -6,6 +6,7 @@ that containers have borrowed. It prints what it could not do.
 
 import json
 import os
+import runpy
 import select
 import signal
 import subprocess
@@ -41,10 +42,12 @@ def _remove_containers(engine: str, label: str, lifeline: int) -> bool:
 
 
 def _give_back(loans: list[str]) -> list[str]:
-    sys.path.insert(0, os.path.normpath(os.path.join(os.environ["SWEEP"], "../../../..")))
-    from slipway.local.containers.lending import Loan, give_back
-
-    return [trouble for line in loans if (trouble := give_back(Loan(**json.loads(line))))]
+    if not loans:
+        return []
+    # By its path, since the package may need site packages.
+    lending = runpy.run_path(os.path.join(os.path.dirname(os.environ["SWEEP"]), "lending.py"))
+    troubles = (lending["give_back"](lending["Loan"](**json.loads(line))) for line in loans)
+    return [trouble for trouble in troubles if trouble]
 
 
 def main() -> None:
