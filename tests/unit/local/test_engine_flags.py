@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slipway.kube.gpus import AMD
 from slipway.local.containers import flags
 from slipway.local.containers.checks import ignored_fields
 from slipway.local.containers.engine import Traits, complaint_in
 from slipway.local.containers.images import full_name, remedy_for
 from slipway.local.containers.network import RunNetwork, free_subnet
+from slipway.local.gpu_pool import Gpu
+from slipway.local.gpus import GpuGrant
 
 
 @pytest.mark.parametrize(
@@ -114,3 +117,11 @@ def test_each_pod_resolves_the_names_that_its_search_domains_would(tmp_path):
     }
     assert names_in("far") == anywhere
     assert names_in("near") == anywhere | {"late", "late.job", "front"}
+
+
+@pytest.mark.parametrize(("rootless", "groups"), [(True, ["keep-groups"]), (False, ["1000", "44"])])
+def test_podman_is_never_told_both_to_keep_groups_and_to_add_some(rootless, groups):
+    grant = GpuGrant(1, [Gpu("0", "/dev/dri/renderD128", group=44)], AMD)
+    words = flags.with_gpus(["--group-add=1000"], grant, "podman", Traits(rootless=rootless))
+    assert [word for word in words if "group" in word] == [f"--group-add={group}" for group in groups]
+    assert "--device=/dev/dri/renderD128" in words

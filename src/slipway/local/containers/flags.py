@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from slipway.kube.objects import Json
 from slipway.kube.quantities import parse_quantity
-from slipway.local.containers.engine import PODMAN, Traits
+from slipway.local.containers.engine import DOCKER, PODMAN, Traits
+from slipway.local.gpus import GpuGrant
 
 SHARED_MEMORY = "/dev/shm"
 # containerd grants these and podman does not. sshd needs them.
@@ -16,6 +17,7 @@ _MISSING_IN_PODMAN = ("AUDIT_WRITE", "SYS_CHROOT")
 # The engines refuse less.
 _LEAST_MEMORY = 6 * 2**20
 _LEAST_CORES = 0.01
+_KEEP_GROUPS = "--group-add=keep-groups"
 _LONGEST_LINE = 60_000
 
 
@@ -77,6 +79,17 @@ def security_flags(security: Json, engine: str, *, is_root: bool) -> list[str]:
             # Otherwise /tmp would be writable here, and not on a cluster.
             flags.append("--read-only-tmpfs=false")
     return flags
+
+
+def with_gpus(flags: list[str], grant: GpuGrant, engine: str, traits: Traits) -> list[str]:
+    """podman cannot both keep the user's groups, which AMD's devices need, and add others."""
+    for_gpus = grant.engine_flags(engine)
+    if _KEEP_GROUPS not in for_gpus:
+        return [*flags, *for_gpus]
+    if not traits.rootless:
+        # With root, the devices' groups can be named by number, as for Docker.
+        return [*flags, *grant.engine_flags(DOCKER)]
+    return [*(flag for flag in flags if not flag.startswith("--group-add=")), *for_gpus]
 
 
 def limits_of(container: Json) -> Json:

@@ -135,7 +135,8 @@ def _written_by_containers(loan: Loan, since: float, users: set[int | None]) -> 
         path for path, status in foreign.items() if status.st_ctime < since or status.st_uid in accounts
     }
     # A new entry renews its folder's time too. A folder with someone else's files in it was there before.
-    others |= {str(parent) for path in others for parent in Path(path).parents}
+    folders = set(map(os.path.dirname, others))
+    others |= folders | {str(parent) for folder in folders for parent in Path(folder).parents}
     return [path for path in foreign if path not in others]
 
 

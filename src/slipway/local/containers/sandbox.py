@@ -141,11 +141,11 @@ class EngineSandbox:
             words.append(f"--workdir={os.path.join('/', folder)}")
         words += flags.security_flags(security, engine.name, is_root=user_id == 0)
         words += flags.limit_flags(spec, engine.traits, self._context.host.cores)
-        words += self._context.gpus.of(spec).engine_flags(engine.name)
         binds = [*self._mounts.binds(spec, container.variables), *self._kubectl_binds(container)]
         if all(bind.target != self._network.hosts.target for bind in binds):
             binds.append(self._network.hosts)
         words += self._mounts.lend(spec, Identity(image, user_id, security), facilities)
+        words = flags.with_gpus(words, self._context.gpus.of(spec), engine.name, engine.traits)
         return list(dict.fromkeys([*words, *(bind.flag for bind in binds)]))
 
     def _variables(self, container: ResolvedContainer, image: StoredImage) -> dict[str, str]:
