@@ -14,10 +14,11 @@ def test_run_logs_and_why_pass_on_colours_only(folder):
     logs = folder.slipway("logs", "--local", "job").stdout
     why = folder.slipway("why", "--local", "job").stdout
 
-    # The run shows the line as it is written, and again in its summary.
-    assert [each.count(SHOWN) for each in (ran, logs, why)] == [2, 1, 1]
+    # The run shows the line as it is written. A failure's lines are kept in the status, as plain text.
+    assert [each.count(SHOWN) for each in (ran, logs, why)] == [1, 1, 0]
+    assert why.endswith("\n  the loss is NaN\n")
     assert (ran + logs + why).replace(SHOWN, "").replace("\n", "").isprintable()
 
     report = folder.slipway("why", "--local", "job", "-o", "json").stdout
     assert report.replace("\n", "").isprintable()
-    assert json.loads(report)["lastLines"] == [WRITTEN]
+    assert json.loads(report)["lastLines"] == ["the loss is NaN"]
