@@ -13,8 +13,9 @@ import pytest
 
 from slipway.backends.copying import sender
 from slipway.backends.copying.local import run_here
+from slipway.backends.copying.programs import Ended
 from slipway.backends.copying.staging import staged_copy
-from slipway.backends.copying.transfer import Ended, NoSenderError, transfer
+from slipway.backends.copying.transfer import NoSenderError, transfer
 from slipway.backends.orders import CopyOrder
 from slipway.errors import UserError
 from slipway.local.process import Launch
@@ -113,12 +114,31 @@ async def test_a_bad_archive_changes_nothing(data, code, tmp_path):
     before = tree(tmp_path)
 
     async def run(command, pass_on):
-        await pass_on(data)
+        await pass_on(data + command[-1].encode())
         return Ended(code, "")
 
     with pytest.raises(UserError):
         await transfer(run, "/out", CopyOrder("/out", tmp_path / "home"))
     assert tree(tmp_path) == before
+
+
+async def test_output_that_is_lost_although_cat_succeeded_is_noticed(tmp_path):
+    (tmp_path / "model.pt").write_bytes(bytes(1000))
+    run = image_with(IMAGES["only a shell"], tmp_path)
+
+    async def lossy(command, receive):
+        output = bytearray()
+
+        async def collect(chunk):
+            output.extend(chunk)
+
+        ended = await run(command, collect)
+        await receive(bytes(output[:500]))
+        return ended
+
+    with pytest.raises(UserError, match="its end was lost"):
+        await transfer(lossy, "model.pt", CopyOrder("model.pt", tmp_path / "home"))
+    assert not (tmp_path / "home").exists()
 
 
 async def test_a_cancelled_copy_leaves_nothing(tmp_path):

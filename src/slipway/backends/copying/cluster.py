@@ -1,13 +1,14 @@
 """Finds where a path can be read on a cluster: in a running replica, or else on a claim."""
 
 import posixpath
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
 
+from slipway.backends.copying.programs import MAX_COMPLAINT, Ended, Receiver
 from slipway.backends.copying.reader import ClaimReading, reader_of
-from slipway.backends.copying.transfer import MAX_COMPLAINT, Ended, NoSenderError, ReadDeniedError, transfer
+from slipway.backends.copying.transfer import NoSenderError, ReadDeniedError, transfer
 from slipway.backends.orders import Copied, CopyOrder
 from slipway.backends.replica_pods import ReplicaPod, read_replicas, running_container
 from slipway.client.client import Client
@@ -103,7 +104,7 @@ async def _run(
     client: Client,
     address: ContainerAddress,
     command: Sequence[str],
-    pass_on: Callable[[bytes], Awaitable[None]],
+    receive: Receiver,
 ) -> Ended:
     complaint = b""
 
@@ -112,7 +113,12 @@ async def _run(
         complaint = (complaint + chunk)[-MAX_COMPLAINT:]
 
     try:
-        async with remote_command(client, address, command) as running:
+        async with remote_command(client, address, command, with_input=True) as running:
+
+            async def pass_on(chunk: bytes) -> None:
+                if await receive(chunk):
+                    await running.close_input()
+
             code = await running.wait(pass_on, keep_the_end)
     except NotStartedError as error:
         return Ended(_NOT_STARTED, str(error).rpartition("exec: ")[2])

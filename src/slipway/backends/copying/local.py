@@ -4,12 +4,13 @@ import asyncio
 import os
 import posixpath
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from slipway.backends.copying.transfer import MAX_COMPLAINT, Ended, target_of, transfer
+from slipway.backends.copying.programs import MAX_COMPLAINT, Ended, Receiver
+from slipway.backends.copying.transfer import target_of, transfer
 from slipway.backends.local_exec import find_entrance
 from slipway.backends.names import replica_order
 from slipway.backends.orders import Copied, CopyOrder
@@ -79,13 +80,14 @@ def _is_in_place(source: Path, order: CopyOrder) -> bool:
 async def run_here(
     launch_of: Callable[[Sequence[str]], Launch],
     command: Sequence[str],
-    pass_on: Callable[[bytes], Awaitable[None]],
+    receive: Receiver,
 ) -> Ended:
     launch = launch_of(command)
     process = await asyncio.create_subprocess_exec(
         *launch.command,
         env=launch.environment,
         cwd=launch.folder,
+        # A pipe loses nothing, so the program need not wait for us.
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -96,7 +98,7 @@ async def run_here(
     complaining = asyncio.create_task(_end_of(process.stderr))
     try:
         while chunk := await process.stdout.read(_CHUNK):
-            await pass_on(chunk)
+            await receive(chunk)
         return Ended(await process.wait(), await complaining)
     except BaseException:
         with suppress(ProcessLookupError):

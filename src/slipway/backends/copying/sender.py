@@ -1,4 +1,4 @@
-"""Writes the file or folder that its argument names to standard output, as a tar archive.
+"""Writes the file or folder that its first argument names to standard output, as a tar archive.
 
 Its source is sent to a container, to run under any Python from 3.6 on. So it imports nothing of Slipway's.
 """
@@ -115,4 +115,8 @@ def main(root: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    code = main(sys.argv[1])
+    # See programs.py for why the output ends with a mark, and for the wait.
+    print(sys.argv[2], end="", flush=True)
+    sys.stdin.read()
+    sys.exit(code)

@@ -1,60 +1,32 @@
 """Has a container send a path, with whichever programs its image has: Python, tar, or only a shell."""
 
 import asyncio
-import inspect
 import os
 import posixpath
 import re
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from slipway.backends.copying import sender
+from slipway.backends.copying.programs import (
+    CAT,
+    LIST,
+    NO_TAR,
+    TAR,
+    Ended,
+    RunInside,
+    python_program,
+    run_program,
+    shell_program,
+)
 from slipway.backends.copying.staging import CutShortError, StagedCopy, staged_copy
 from slipway.backends.orders import Copied, CopyOrder
 from slipway.errors import UserError, shortened
 
 PYTHONS = ("python3", "python")
-_NO_TAR = 69
-_TAR = f"""
-[ -e "$1" ] || {{ echo "$1: No such file or directory" >&2; exit {sender.FAILED}; }}
-command -v tar >/dev/null || exit {_NO_TAR}
-if [ -d "$1" ]; then cd "$1" && exec tar -cf - --exclude=./lost+found .; else exec tar -chf - "$1"; fi
-"""
-# Prints a letter for the type, the name and a link's target, each with a zero byte after it.
-_LIST = r"""
-list() {
-  if [ -L "$1" ] && [ "$2" != . ]; then printf 'l\0%s\0%s\0' "$2" "$(readlink "$1" || echo /)"
-  elif [ -d "$1" ]; then
-    [ -r "$1" ] && [ -x "$1" ] || { echo "$1: Permission denied" >&2; exit 1; }
-    printf 'd\0%s\0\0' "$2"
-    for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-      [ "$2/${entry##*/}" = ./lost+found ] && continue
-      if [ -e "$entry" ] || [ -L "$entry" ]; then list "$entry" "$2/${entry##*/}"; fi
-    done
-  elif [ -f "$1" ] && [ -x "$1" ]; then printf 'x\0%s\0\0' "$2"
-  elif [ -f "$1" ]; then printf 'f\0%s\0\0' "$2"
-  fi
-}
-list "$1" .
-"""
 _LARGEST_LISTING = 64 * 2**20
-MAX_COMPLAINT = 4096
-
-
-class Ended(NamedTuple):
-    """How a program in a container ended."""
-
-    code: int
-    # The end of its standard error.
-    complaint: str
-
-
-# Runs a command in a container, and passes on its standard output a piece at a time. A program that is not
-# there ends with a code other than 0.
-RunInside = Callable[[Sequence[str], Callable[[bytes], Awaitable[None]]], Awaitable[Ended]]
 
 
 class NoSenderError(UserError):
@@ -91,16 +63,15 @@ async def transfer(run: RunInside, source: str, order: CopyOrder, pythons: Seque
 
 async def _receive(run: RunInside, source: str, copy: StagedCopy, pythons: Sequence[str]) -> None:
     for python in pythons:
-        # `-I` keeps a tarfile.py of the job's own from being imported.
-        ended = await _receive_archive(run, [python, "-I", "-c", inspect.getsource(sender), source], copy)
+        ended = await _receive_archive(run, python_program(python, source), copy)
         if ended is None:
             return
         if ended.code in (sender.FAILED, sender.DENIED):
             raise _failure(ended)
-    ended = await _receive_archive(run, ["sh", "-c", _TAR, "sh", source], copy)
+    ended = await _receive_archive(run, shell_program(TAR, source), copy)
     if ended is None:
         return
-    if ended.code == _NO_TAR:
+    if ended.code == NO_TAR:
         await _receive_file_by_file(run, source, copy)
     elif ended.code in (1, 2, sender.FAILED):
         raise _failure(ended)
@@ -124,7 +95,7 @@ async def _receive_archive(run: RunInside, command: Sequence[str], copy: StagedC
 
     async def pass_on(chunk: bytes) -> None:
         nonlocal has_sent
-        has_sent = has_sent or bool(chunk)
+        has_sent = True
         await loop.sock_sendall(ours, chunk)
 
     unpacking = loop.run_in_executor(None, unpack)
@@ -132,7 +103,7 @@ async def _receive_archive(run: RunInside, command: Sequence[str], copy: StagedC
     try:
         # The socket breaks if the thread gives up. Its own error, below, says why.
         with ours, suppress(BrokenPipeError, ConnectionResetError):
-            ended = await run(command, pass_on)
+            ended = await run_program(run, command, pass_on)
     finally:
         await asyncio.wait([unpacking])
         error = unpacking.exception()
@@ -153,7 +124,7 @@ async def _receive_file_by_file(run: RunInside, source: str, copy: StagedCopy) -
         if len(listing) > _LARGEST_LISTING:
             raise UserError(f"{source} holds too many files to copy without Python or tar")
 
-    await _run_to_success(run, ["sh", "-c", _LIST, "sh", source], add_to_listing)
+    await _run_to_success(run, shell_program(LIST, source), add_to_listing)
     fields = os.fsdecode(bytes(listing)).split("\0")
     for letter, name, target in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         if letter == "d":
@@ -162,14 +133,14 @@ async def _receive_file_by_file(run: RunInside, source: str, copy: StagedCopy) -
             copy.add_link(name, target)
         else:
             with copy.add_file(name, 0o777 if letter == "x" else 0o666) as write:
-                await _run_to_success(run, ["cat", source + name.removeprefix(".")], write)
+                await _run_to_success(run, shell_program(CAT, source + name.removeprefix(".")), write)
 
 
 async def _run_to_success(run: RunInside, command: Sequence[str], write: Callable[[bytes], None]) -> None:
     async def pass_on(chunk: bytes) -> None:
         write(chunk)
 
-    ended = await run(command, pass_on)
+    ended = await run_program(run, command, pass_on)
     if ended.code:
         raise _failure(ended)
 
