@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from slipway.attribution.model import LogLine
+from slipway.kube.escapes import ESCAPE_SEQUENCE
 
 # These bound the work, whatever the caller has read.
 MAX_LINES = 400
@@ -14,7 +15,6 @@ _MAX_ESCAPES = 40
 
 TRACEBACK = "Traceback (most recent call last):"
 
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _PREFIX = re.compile(
     # torchrun with --tee.
     r"(?:\[default\d{1,4}\]:)?"
@@ -64,7 +64,7 @@ def _as_shown(text: str) -> str:
     # Keras rubs out its progress bar with backspaces.
     text = text.rpartition("\b")[2] or text.rstrip("\b")
     if "\x1b" in text:
-        text = _ESCAPE.sub("", text, count=_MAX_ESCAPES)
+        text = ESCAPE_SEQUENCE.sub("", text, count=_MAX_ESCAPES)
     if text.endswith(TRACEBACK) and not text.startswith(("[", " ")):
         return _after_unfinished_line(text)
     return text

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from slipway.kube.escapes import ESCAPE_SEQUENCE
+
 RESET = "\x1b[0m"
 
 # These break a line, or reverse what follows them, though Unicode does not call them controls.
@@ -12,18 +14,13 @@ _CONTROLS = rf"\x00-\x08\x0a-\x1f\x7f-\x9f{_LAYOUT}"
 _CONTROL = re.compile(f"[{_CONTROLS}]")
 _CONTROL_THAT_JSON_ALLOWS = re.compile(rf"[\x7f-\x9f{_LAYOUT}]")
 
-# The grammar is ECMA-48's. What is left of a sequence that a line's end has cut is ordinary text.
 _TOKEN = re.compile(
     rf"""
       (?P<text> [^{_CONTROLS}]+ )
     | \x1b\[ (?P<style> [0-9;:]{{0,100}} ) m
     | (?P<line_start> \r | \x1b\[[01]?G )
     | (?P<backspace> \x08 )
-    # A control string, such as a window's title or text for the clipboard.
-    | (?: \x1b[]PX^_] | [\x90\x98\x9d-\x9f] ) [^\x07\x1b\x80-\x9f]*+ (?: \x07 | \x1b\\ | \x9c )
-    # A control sequence, such as a move of the cursor.
-    | (?: \x1b\[ | \x9b ) [0-?]* [ -/]* [@-~]?
-    | \x1b [ -/]* [0-~]?
+    | {ESCAPE_SEQUENCE.pattern}
     | [{_CONTROLS}]
     """,
     re.VERBOSE,

@@ -1,9 +1,9 @@
 """Log lines on their way to a browser. However fast they come, memory and the browser's work are bounded."""
 
-import re
 from collections import deque
 from itertools import islice
 
+from slipway.kube.escapes import ESCAPE_SEQUENCE
 from slipway.kube.objects import Json
 
 # How far back a view begins, and the most that one batch brings.
@@ -13,7 +13,6 @@ _BATCH_CHARACTERS = 200_000
 _MAX_BARS = 64
 _BACKLOG = 3 * TAIL
 _GAP = "Lines came too fast to show, and some are left out here. Download has them."
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def shortened(text: str) -> str:
@@ -21,7 +20,7 @@ def shortened(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    return shortened(_TERMINAL_CODES.sub("", text))
+    return shortened(ESCAPE_SEQUENCE.sub("", text))
 
 
 class Feed:
