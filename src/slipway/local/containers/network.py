@@ -80,11 +80,11 @@ class RunNetwork:
     def flags(self, engine: ContainerEngine, pod: Json, services: Services) -> list[str]:
         """The flags for the container that holds a pod's network."""
         address = self.address_of(pod["metadata"])
-        # Peers remember the hardware address, so it too must outlast a restart.
-        hardware = bytes([2, 0, *IPv4Address(address).packed]).hex(":")
-        flags = [f"--network={self.name}", f"--ip={address}", f"--mac-address={hardware}"]
-        flags.append(f"--hostname={hostname_of(pod)}")
+        flags = [f"--network={self.name}", f"--ip={address}", f"--hostname={hostname_of(pod)}"]
         if engine.name == PODMAN:
+            # Peers remember the hardware address, so it too must outlast a restart. Docker sees to that.
+            hardware = bytes([2, 0, *IPv4Address(address).packed]).hex(":")
+            flags.append(f"--mac-address={hardware}")
             # As under containerd and Docker.
             flags.append("--sysctl=net.ipv4.ip_unprivileged_port_start=0")
         if _has_private_name_server(engine):
