@@ -46,3 +46,16 @@ def test_a_refusal_leaves_the_old_job_alone(team):
     assert "Kueue suspends and resumes it" in team.slipway("resume", "queued").stderr
     assert team.slipway("wait", "queued", "--timeout", "0.2").returncode == 124
     assert (team.all("pytorchjobs").keys(), team.uids()) == ({"job", "queued"}, before)
+
+
+def test_serve_updates_its_own_service_and_not_one_that_only_has_the_same_name(team):
+    def serve(source, *flags):
+        result = team.slipway("serve", source, "--cluster", "--detach", *flags)
+        return result.returncode, team.get("inferenceservice/smol")["spec"]["predictor"]["model"][
+            "storageUri"
+        ]
+
+    assert serve("hf://ours/smol") == (0, "hf://ours/smol")
+    assert serve("hf://ours/smol", "--memory=4Gi") == (0, "hf://ours/smol")
+    assert serve("hf://theirs/smol") == (2, "hf://ours/smol")
+    assert serve("hf://theirs/smol", "--name=smol") == (0, "hf://theirs/smol")

@@ -30,6 +30,8 @@ RUN_ANNOTATIONS = (WORKDIR, PIP, POD_SECURITY, FLAGS)
 # Only for a TrainJob, since the other kinds have a backoffLimit.
 RETRIES = Annotation(f"{PREFIX}retries", "[0-9]{1,6}", "write a whole number, such as 3")
 
+# On a service that `slipway serve` has named by itself: a digest of the source that the name was made from.
+NAMED_AFTER_LABEL = f"{PREFIX}named-after"
 # Marks a Secret that the workloads which were submitted with it are to own.
 ATTACHED_LABEL = f"{PREFIX}attached"
 ARCHIVE_TYPE = f"{PREFIX}archive"

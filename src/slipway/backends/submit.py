@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from slipway.api.run_annotations import FLAGS, PIP, POD_SECURITY, WORKDIR
+from slipway.api.run_annotations import FLAGS, NAMED_AFTER_LABEL, PIP, POD_SECURITY, WORKDIR
 from slipway.backends import cluster_deletion
 from slipway.backends.attachments import AttachedSecrets
 from slipway.backends.pod_security import needs_restricted_pods
@@ -117,6 +117,9 @@ class _ClusterSubmission:
             await self._try_in_place_of(existing, manifest)
             self._replaced.append(existing)
             return
+        if existing and _only_shares_a_name(existing, manifest):
+            remedy = "add --name to choose a name or to update that one, or --replace"
+            raise ApiError(409, f"{existing.metadata.name} serves another model ({remedy})")
         if existing is None or KINDS[existing.kind].long_running:
             await self._send(manifest, {"dryRun": "All"})
         elif reason := await self._why_not_the_same_run(existing, manifest):
@@ -210,6 +213,12 @@ class _ClusterSubmission:
 
     def _namespace_of(self, manifest: Json) -> str:
         return manifest["metadata"].get("namespace") or self.namespace
+
+
+def _only_shares_a_name(existing: Workload, manifest: Json) -> bool:
+    """Many models lie in a folder named `out`, and a name that nobody chose must not take over a service."""
+    source = manifest["metadata"].get("labels", {}).get(NAMED_AFTER_LABEL)
+    return source is not None and source != existing.metadata.labels.get(NAMED_AFTER_LABEL)
 
 
 def _is_an_earlier_run(existing: Workload, manifest: Json) -> bool:

@@ -1,13 +1,16 @@
 """Turns a request to serve a model into an InferenceService, in a bundle that any backend can be given."""
 
+import hashlib
+import os
 import posixpath
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from slipway.api.annotations import LOCAL_PORT
 from slipway.api.kserve import INFERENCE_SERVICE, MODEL_PATH
+from slipway.api.run_annotations import NAMED_AFTER_LABEL
 from slipway.errors import RejectedError, UserError
 from slipway.kube.objects import Json
 from slipway.registry.bundle import Bundle, gather
@@ -73,7 +76,8 @@ def prepare_service(request: ServeRequest) -> Bundle:
         data = {name: value.encode() for name, value in variables.secret.items()}
         attached.append(attached_secret(secret_name, data, immutable=True))
     bundle.others += map(generated, attached)
-    bundle.upload = delivery.upload
+    if delivery.upload:
+        bundle.upload = replace(delivery.upload, variables=request.env)
     bundle.notes += delivery.notes
     return bundle
 
@@ -126,6 +130,9 @@ def _metadata(request: ServeRequest, files: ModelFiles, delivery: ModelDelivery)
     metadata: Json = {"name": request.name or _default_name(request, files)}
     if request.namespace:
         metadata["namespace"] = request.namespace
+    if request.cluster and not request.name:
+        digest = hashlib.sha256(os.fsencode(_whole_source(request))).hexdigest()
+        metadata["labels"] = {NAMED_AFTER_LABEL: digest[:16]}
     annotations = {}
     if request.port and not request.cluster:
         annotations[LOCAL_PORT.key] = str(request.port)
@@ -135,12 +142,20 @@ def _metadata(request: ServeRequest, files: ModelFiles, delivery: ModelDelivery)
     return metadata | {"annotations": annotations} if annotations else metadata
 
 
-def _default_name(request: ServeRequest, files: ModelFiles) -> str:
+def _whole_source(request: ServeRequest) -> str:
+    """An absolute path, or a URI without its login."""
     source = str(request.source).strip()
     if "://" in source:
-        last_part = PurePosixPath(without_credentials(source)).name.partition(":")[0]
-    else:
-        last_part = Path(posixpath.normpath(request.folder / Path(source).expanduser())).name
+        return without_credentials(source).rstrip("/")
+    return posixpath.normpath(request.folder / Path(source).expanduser())
+
+
+def _default_name(request: ServeRequest, files: ModelFiles) -> str:
+    source = _whole_source(request)
+    last_part = PurePosixPath(source).name
+    if "://" in source:
+        # What follows is a revision or a tag.
+        last_part = last_part.partition(":")[0]
     if last_part == files.file:
         last_part = PurePosixPath(last_part).stem
     return name_from(last_part, "model")
