@@ -59,7 +59,8 @@ def scrubbed(text: str, scratch: str) -> str:
         text = text.replace(str(private), public)
     for name in {socket.getfqdn(), socket.gethostname()} - {"localhost"}:
         text = re.sub(rf"\b{re.escape(name)}\b", "host", text)
-    return text[:MAX_LINE_LENGTH].rstrip()
+    # A record in JSON may hold a whole traceback.
+    return text if text.startswith("| {") else text[:MAX_LINE_LENGTH].rstrip()
 
 
 def main() -> None:

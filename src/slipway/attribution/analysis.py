@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from slipway.attribution.findings import ReplicaFinding
 from slipway.attribution.lines import seconds_between
 from slipway.attribution.model import Attribution, LogLine, ReplicaEvidence, Suspect
-from slipway.attribution.wording import Meaning, seconds_waited
+from slipway.attribution.wording import Meaning, seconds_waited, without_incidentals
 
 MAX_CANDIDATES = 5
 # For a timeout that does not say how long it was.
@@ -65,7 +65,7 @@ def _may_have_just_failed(peer: ReplicaFinding, suspect: ReplicaFinding) -> bool
     complaint = peer.error or peer.output.final_error(1, None)
     if complaint is None or complaint.meaning is not Meaning.OWN_ERROR:
         return False
-    is_same = _NUMBER.sub("0", complaint.text) == _signature(suspect)
+    is_same = _likeness(complaint.line) == _signature(suspect)
     lead = seconds_between(peer.output.lines[complaint.position].time, suspect.period[0])
     return not is_same and 0 < lead < _STATUS_LAG_SECONDS
 
@@ -157,7 +157,11 @@ def _signature(finding: ReplicaFinding) -> str | None:
     """The same for errors that differ only in a rank, a size or an address."""
     if finding.evidence.out_of_memory:
         return "out of memory"
-    return _NUMBER.sub("0", finding.error.text) if finding.error else None
+    return _likeness(finding.error.line) if finding.error else None
+
+
+def _likeness(error: str) -> str:
+    return _NUMBER.sub("0", without_incidentals(error))
 
 
 def _meaning(findings: Sequence[ReplicaFinding], meaning: Meaning) -> list[ReplicaFinding]:

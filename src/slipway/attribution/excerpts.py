@@ -42,14 +42,14 @@ _CREDENTIALS = [
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def shown(text: str) -> str:
+def shown(text: str, length: int = MAX_SHOWN_LENGTH) -> str:
     """One line: short, printable, and without what looks like a credential."""
     is_cut = len(text) > _MASKED_LENGTH
     text = _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text[:_MASKED_LENGTH])
     for credential in _CREDENTIALS:
         text = credential.sub(_masked, text)
-    if is_cut or len(text) > MAX_SHOWN_LENGTH:
-        return text[: MAX_SHOWN_LENGTH - len(_GAP)] + _GAP
+    if is_cut or len(text) > length:
+        return text[: length - len(_GAP)] + _GAP
     return text
 
 

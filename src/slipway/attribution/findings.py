@@ -5,9 +5,10 @@ from functools import cached_property
 
 from slipway.attribution.advice import FINISHED_EARLY, HOST_MEMORY, KILLED, advice_for
 from slipway.attribution.excerpts import excerpt, shown
+from slipway.attribution.final_error import FinalError
 from slipway.attribution.launchers import SIGKILL, SIGNALS, SIGTERM
 from slipway.attribution.model import ReplicaEvidence, Suspect
-from slipway.attribution.output import ContainerOutput, FinalError
+from slipway.attribution.output import ContainerOutput
 from slipway.attribution.wording import Meaning, is_noise
 from slipway.kube.logs import LAST_LINES
 
@@ -98,7 +99,7 @@ class ReplicaFinding:
             lines = excerpt(texts[:split], texts[split:])
         else:
             lines = self._last_lines(error.position + 1)
-        return suspect._replace(error=shown(error.text), excerpt=lines, rank=error.rank, host=error.host)
+        return suspect._replace(error=shown(error.line), excerpt=lines, rank=error.rank, host=error.host)
 
     def _last_lines(self, end: int | None) -> tuple[str, ...]:
         positions = self.output.programs_own(end)[-LAST_LINES:]

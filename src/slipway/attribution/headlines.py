@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
-from slipway.attribution.lines import TRACEBACK
+from slipway.attribution.model import TRACEBACK
 from slipway.attribution.reports import ErrorReport
 from slipway.attribution.wording import Meaning, meaning_of
 
@@ -17,7 +18,7 @@ _NOT_A_DETAIL = ('File "', "Detected at node", "Node: '", "Traceback", "Original
 
 def headline(report: ErrorReport) -> tuple[str, Meaning]:
     """That of the last exception, unless that came of a peer's failure or hides an earlier error."""
-    first = _summary(report.messages[0])
+    first = _first_error(report)
     first_meaning = meaning_of(first)
     if len(report.messages) == 1 or first_meaning in _ABOUT_PEERS:
         return first, first_meaning
@@ -26,13 +27,41 @@ def headline(report: ErrorReport) -> tuple[str, Meaning]:
         meaning = meaning_of(error)
         # Clean-up after an error often runs a collective, which then fails too.
         if meaning not in _ABOUT_PEERS or first_meaning is not Meaning.OWN_ERROR:
-            return error, meaning
+            is_wrapper = report.has_direct_cause and first_meaning is Meaning.DOUBTFUL
+            return error, meaning_of(f"{error} {first}") if is_wrapper else meaning
     return first, first_meaning
+
+
+def origin(report: ErrorReport, error: str) -> str:
+    """The exception with which a chain began, unless `error` tells it already."""
+    first = _first_error(report)
+    if adds_nothing(first, error):
+        return ""
+    return f"caused by {first}" if report.has_direct_cause else f"while handling {first}"
+
+
+def adds_nothing(earlier: str, error: str) -> bool:
+    message = earlier.partition(": ")[2] or earlier
+    # JAX chains a copy of the exception, under a class of its own.
+    return message in error or error in earlier
 
 
 def is_tangled(error: str) -> bool:
     """Whether another process wrote into the middle of this line, or cut it short."""
     return ": " not in error or 'File "' in error or TRACEBACK in error or error.count("Error") > 1
+
+
+def _first_error(report: ErrorReport) -> str:
+    message = report.messages[0]
+    if not report.wrapped_at:
+        return _summary(message)
+    parts = [message[0]]
+    for text in takewhile(bool, message[1:]):
+        would_have_fitted = len(parts[-1]) + len(text.partition(" ")[0]) + 1 < report.wrapped_at
+        if would_have_fitted:
+            break
+        parts.append(text)
+    return _summary([" ".join(parts), *message[len(parts) :]])
 
 
 def _summary(message: Sequence[str]) -> str:

@@ -1,19 +1,19 @@
 """A container's output as a terminal would show it, without the prefixes that launchers add."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import NamedTuple
 
-from slipway.attribution.model import LogLine
+from slipway.attribution.loggers import unfolded, without_repeated_prefix
+from slipway.attribution.model import TRACEBACK, LogLine
 from slipway.kube.escapes import ESCAPE_SEQUENCE
 
 # These bound the work, whatever the caller has read.
 MAX_LINES = 400
 MAX_LINE_LENGTH = 2000
 _MAX_ESCAPES = 40
-
-TRACEBACK = "Traceback (most recent call last):"
 
 _PREFIX = re.compile(
     # torchrun with --tee.
@@ -38,15 +38,16 @@ class OutputLine(NamedTuple):
 
 
 def read_lines(log: Sequence[LogLine]) -> list[OutputLine]:
-    log = log[-MAX_LINES:]
-    texts = [_as_shown(line.text) for line in log]
+    latest = list(islice(_latest_first(log), MAX_LINES))[::-1]
+    texts = [_as_shown(line.text) for line in latest]
     hosts = tuple({found[1] for text in texts if (found := _HOST_BEFORE_TRACEBACK.match(text))})
     lines = []
-    for line, text in zip(log, texts, strict=True):
+    for line, text in zip(latest, texts, strict=True):
         if text.startswith(hosts):
             text = text.partition(": ")[2]
-        lines.append(_without_prefix(line.time, text))
-    return lines
+        lines.append(_without_prefix(line._replace(text=text)))
+    texts = list(without_repeated_prefix([line.text for line in lines]))
+    return [line._replace(text=text) for line, text in zip(lines, texts, strict=True)]
 
 
 def seconds_between(earlier: datetime | None, later: datetime | None) -> float:
@@ -54,6 +55,12 @@ def seconds_between(earlier: datetime | None, later: datetime | None) -> float:
     if earlier is None or later is None:
         return 0
     return (later - earlier).total_seconds()
+
+
+def _latest_first(log: Sequence[LogLine]) -> Iterator[OutputLine]:
+    for record in reversed(log):
+        lines, rank = unfolded(record)
+        yield from (OutputLine(line.time, line.text, rank) for line in reversed(lines))
 
 
 def _as_shown(text: str) -> str:
@@ -78,9 +85,10 @@ def _after_unfinished_line(text: str) -> str:
     return text[start:]
 
 
-def _without_prefix(time: datetime | None, text: str) -> OutputLine:
-    prefix = _PREFIX.match(text) if text.startswith("[") else None
+def _without_prefix(line: OutputLine) -> OutputLine:
+    prefix = _PREFIX.match(line.text) if line.text.startswith("[") else None
     if prefix is None:
-        return OutputLine(time, text)
+        return line
     rank = prefix["torch"] or prefix["mpi"]
-    return OutputLine(time, text[prefix.end() :], int(rank) if rank else None, bool(prefix["torch"]))
+    text = line.text[prefix.end() :]
+    return OutputLine(line.time, text, int(rank) if rank else line.rank, bool(prefix["torch"]))

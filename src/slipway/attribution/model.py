@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+TRACEBACK = "Traceback (most recent call last):"
+
 
 class LogLine(NamedTuple):
     """One line of a container's output."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect, bisect_left
 from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
 
 from slipway.attribution.lines import OutputLine, seconds_between
@@ -28,8 +29,17 @@ class OrdinaryLines:
             if position not in reported and not is_noise(lines[position].text)
         ]
 
+    def including(self, positions: Sequence[int]) -> "OrdinaryLines":
+        more = copy(self)
+        added = (each for each in positions if not is_noise(self._lines[each].text))
+        more._positions = sorted({*self._positions, *added})
+        return more
+
     def count_between(self, earlier: int, later: int) -> int:
         return bisect_left(self._positions, later) - bisect(self._positions, earlier)
+
+    def count_carrying_on(self, position: int) -> int:
+        return sum(says_it_carries_on(line.text) for line in self._after(position))
 
     def went_on(self, report: ErrorReport, allowed: int) -> bool:
         """Whether the report is followed by work, or by more than `allowed` lines of any kind."""

@@ -1,11 +1,12 @@
 """Which of the errors in one container's output ended it, and which the program got over."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
 
-from slipway.attribution.headlines import headline, is_tangled
+from slipway.attribution.final_error import FinalError
+from slipway.attribution.headlines import adds_nothing, headline, is_tangled, origin
 from slipway.attribution.launchers import SIGABRT, SIGKILL, SIGTERM, RankExit, read_launcher
 from slipway.attribution.lines import read_lines, seconds_between
 from slipway.attribution.model import LogLine
@@ -19,25 +20,9 @@ _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _UNCAUGHT_EXIT_CODE = 1
 _MAX_EXITS = 8
 _LINES_LOOKED_BACK = 100
-
-
-class FinalError(NamedTuple):
-    """The error with which a process ended."""
-
-    text: str
-    meaning: Meaning
-    # Of its own line, and of the lines to show with it.
-    position: int
-    positions: Sequence[int] = ()
-    rank: int | None = None
-    host: str = ""
-    # PyTorch or a launcher confirms that the process did not get over it.
-    is_confirmed: bool = False
-    # It has the form of an exception that nothing caught.
-    looks_uncaught: bool = False
-    signal: int | None = None
-    # The exceptions that led to it.
-    wrapped: Sequence[str] = ()
+# A program works through what a thread had queued, or waits for it, before it misses that thread.
+_LINES_TO_MISS_A_THREAD = 20
+_SECONDS_TO_MISS_A_THREAD = 120
 
 
 class ContainerOutput:
@@ -60,6 +45,10 @@ class ContainerOutput:
 
     def final_error(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         """`code` is negative for a signal, and None if the container still runs."""
+        error = self._final_error(code, ended_at)
+        return error and self._with_dead_thread(error)
+
+    def _final_error(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         confirmed = [error for _, error in self._errors if error.is_confirmed]
         if own := _first_own(confirmed):
             return own
@@ -72,6 +61,26 @@ class ContainerOutput:
         if errors:
             return min(errors, key=lambda error: error.meaning.value)
         return self._error_of_one_process(code, ended_at)
+
+    def _with_dead_thread(self, error: FinalError) -> FinalError:
+        """An empty queue is all that a program sees of an error in the thread that filled it."""
+        if error.meaning is not Meaning.OWN_ERROR or error.signal:
+            return error
+        positions = error.positions or [error.position]
+        for report, death in self._errors:
+            is_before = report.in_background and report.positions[-1] < positions[0]
+            if (
+                not is_before
+                or death.meaning is not Meaning.OWN_ERROR
+                or adds_nothing(death.text, error.text)
+            ):
+                continue
+            pause = seconds_between(self.lines[death.position].time, self.lines[error.position].time)
+            between = self._ordinary.count_between(death.position, error.position)
+            if pause < _SECONDS_TO_MISS_A_THREAD and between < _LINES_TO_MISS_A_THREAD:
+                after = f"after an error in the background: {death.text}"
+                return error._replace(origin=after, positions=[*report.positions, *positions])
+        return error
 
     def has_rank_without_error(self) -> bool:
         """Whether a launcher stopped a process that had reported nothing."""
@@ -90,6 +99,23 @@ class ContainerOutput:
         start = max(self.launcher.start, min([first_error, *self.launcher.positions]) - _LINES_LOOKED_BACK)
         return OrdinaryLines(self.lines, start, self._reported)
 
+    @cached_property
+    def _handled_by_all(self) -> set[str]:
+        """The errors that several ranks wrote at once, and after which as many said that they carry on."""
+        copies = defaultdict[str, list[int]](list)
+        for _, error in self._errors:
+            copies[error.text].append(error.position)
+        return {
+            text
+            for text, positions in copies.items()
+            if 1 < len(positions) <= self._ordinary.count_carrying_on(positions[0])
+        }
+
+    def _after_handled_errors(self) -> list[int]:
+        """What follows an error at once is taken for the rest of its message, but may be the program's."""
+        handled = (report for report, error in self._errors if error.text in self._handled_by_all)
+        return [each for report in handled for each in report.positions if each > report.error_position]
+
     def _error_of(self, report: ErrorReport) -> FinalError:
         text, meaning = headline(report)
         line = self.lines[report.error_position]
@@ -106,6 +132,7 @@ class ContainerOutput:
             is_confirmed=is_confirmed,
             looks_uncaught=report.reaches_top or not report.is_traceback,
             wrapped=[message[0] for message in report.messages[:-1]] if report.has_direct_cause else (),
+            origin=origin(report, text) if meaning in (Meaning.OWN_ERROR, Meaning.DOUBTFUL) else "",
         )
 
     def _error_behind(self, ended: RankExit) -> FinalError:
@@ -116,6 +143,7 @@ class ContainerOutput:
             for report, error in self._errors
             if not error.is_confirmed
             and not _is_launchers(error)
+            and error.text not in self._handled_by_all
             and (error.rank is None or ended.rank is None or error.rank == ended.rank)
             and self._ended_a_process(report, ended.code, noticed_at, among_others=True)
         ]
@@ -128,14 +156,21 @@ class ContainerOutput:
         if error is None and (ended.code > 0 or ended.code == -SIGABRT):
             # What a rank wrote may reach mpirun later than its request to abort.
             end = len(self.lines) if ended.called_abort else ended.position
-            position = self._ordinary.last_complaint(end, noticed_at, among_others=True, rank=ended.rank)
+            ordinary = self._ordinary.including(self._after_handled_errors())
+            position = ordinary.last_complaint(end, noticed_at, among_others=True, rank=ended.rank)
             error = self._last_words(position)
         if error is None:
             meaning = Meaning.DOUBTFUL if ended.code == -SIGTERM else Meaning.OWN_ERROR
             error = FinalError(str(ended), meaning, ended.position)
         signal = -ended.code if ended.code < 0 else None
         rank = error.rank if ended.rank is None else ended.rank
+        if len({each.meaning for each in errors}) > 1 and self._others_exited_like(ended):
+            # Nothing tells which of those ranks wrote the error, and which the echo.
+            rank = error.rank
         return error._replace(rank=rank, host=ended.host, is_confirmed=True, signal=signal)
+
+    def _others_exited_like(self, ended: RankExit) -> bool:
+        return sum(each.code == ended.code for each in self.launcher.exits) > 1
 
     def _error_of_one_process(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         standing = [

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from slipway.attribution.lines import TRACEBACK, OutputLine, seconds_between
+from slipway.attribution.lines import OutputLine, seconds_between
+from slipway.attribution.model import TRACEBACK
 from slipway.attribution.wording import shows_work
 
 # The lines of one message are written at once.
@@ -29,6 +30,8 @@ _DIRECT_CAUSE = "The above exception was the direct cause"
 _LINKS = ("During handling of the above exception", _DIRECT_CAUSE)
 # Python goes on after these.
 _ASIDES = ("Exception ignored ", "--- Logging error ---", "Error in atexit")
+# The headings of threading, of multiprocessing and of asyncio. The first may stand behind a progress bar.
+_BACKGROUND = re.compile(r"Exception in (?:thread|background) |^Process \S{1,100}:$|^future: <Task finished")
 _NESTED = ("Original Traceback", "-- Process ")
 _RUNPY_FRAME = "in _run_module_as_main"
 _OUTERMOST_FRAMES = ("in <module>", _RUNPY_FRAME)
@@ -49,12 +52,16 @@ class ErrorReport:
     # No `try` of the program's lies outside the frame that `python -m` adds.
     passes_runpy: bool = False
     is_aside: bool = False
+    # It ended a thread or a child process, and not the program.
+    in_background: bool = False
     has_direct_cause: bool = False
     in_frames: bool = False
     awaits_first_frame: bool = False
     awaits_traceback: bool = False
     # The next traceback is another process's, quoted in this exception's message.
     quotes: bool = False
+    # The width at which its message was broken into lines, if it was.
+    wrapped_at: int = 0
 
 
 def find_reports(lines: Sequence[OutputLine], skipped: set[int]) -> list[ErrorReport]:
@@ -77,16 +84,37 @@ def find_reports(lines: Sequence[OutputLine], skipped: set[int]) -> list[ErrorRe
 def _start(lines: Sequence[OutputLine], position: int) -> ErrorReport | None:
     text = lines[position].text
     if text.endswith(TRACEBACK):
-        is_aside = position > 0 and lines[position - 1].text.startswith(_ASIDES)
-        return ErrorReport(
-            [position], is_traceback=True, is_aside=is_aside, in_frames=True, awaits_first_frame=True
-        )
+        report = ErrorReport([position], is_traceback=True, in_frames=True, awaits_first_frame=True)
+        before = lines[position - 1].text if position > 0 else ""
+        report.is_aside = before.startswith(_ASIDES)
+        report.in_background = _BACKGROUND.search(before) is not None
+        return report
     if text.startswith(_FRAME):
         # A syntax error has no heading, and that of a long traceback may not have been read.
         return ErrorReport([position], is_traceback=True, reaches_top=True, in_frames=True)
+    if frames := _frames_in_box(lines, position):
+        width = len(lines[position - 1].text)
+        return ErrorReport([*frames, position], [[text]], error_position=position, wrapped_at=width)
     if _is_error(text):
         return ErrorReport([position], [[text]], error_position=position)
     return None
+
+
+def _frames_in_box(lines: Sequence[OutputLine], position: int) -> list[int]:
+    """Rich draws the frames in a box above the exception's line, with much code around each."""
+    is_below_box = position > 0 and lines[position - 1].text.startswith("╰─")
+    if not is_below_box or not _ANY_EXCEPTION.match(lines[position].text):
+        return []
+    frames: list[int] = []
+    for each in reversed(range(position - 1)):
+        text = lines[each].text
+        if text.startswith("╭─"):
+            return frames[::-1] if "Traceback" in text else []
+        if not text.startswith("│"):
+            break
+        if not text.startswith(("│  ", "│ │", "│ ╭", "│ ╰")):
+            frames.append(each)
+    return frames[::-1]
 
 
 def _is_error(text: str) -> bool:

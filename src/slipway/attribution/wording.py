@@ -141,6 +141,19 @@ _NOISE = _any_of(
     r"\*\*\* ",
     r"[-=]{10}",
 )
+# The name of a temporary file, a date, a time of day, a process id and an address in memory.
+_INCIDENTAL = _any_of(
+    r"\btmp\w{8}\b",
+    r"\d{4}-\d\d-\d\d",
+    r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?",
+    r"\bpid(?:\(s\))?[ :=]{1,2}\d{1,9}",
+    r"\b0x[0-9a-f]{6,16}",
+)
+
+
+def without_incidentals(error: str) -> str:
+    """The same each time that a program fails in the same way."""
+    return _INCIDENTAL.sub("", error)
 
 
 def meaning_of(error: str) -> Meaning:

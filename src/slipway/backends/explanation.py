@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slipway.api.job_state import Failure
+from slipway.attribution.wording import without_incidentals
 from slipway.output.watcher import Outcome
 from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
@@ -44,9 +45,13 @@ def _of_a_job(failures: Sequence[Failure], outcome: Outcome, summary: Summary) -
             lines = outcome.fatal_lines
             sentence = f"The job ended{when} when {_subject(failure)} {failure.cause}."
         else:
-            sentence = f"{_subject(failure)} {failure.cause}{when}."
-        if failure.error in errors_shown:
-            paragraphs.append(Paragraph(f"{sentence} The error was the same."))
+            sentence = f"{_subject(failure)} {failure.cause}{when or ' later'}."
+        error = without_incidentals(failure.error)
+        if error in errors_shown:
+            repeat = Paragraph(f"{sentence} The error was the same.")
+            if repeat in paragraphs:
+                continue
+            paragraphs.append(repeat)
         elif failure.silent or not failure.candidates:
             paragraphs.append(_with_lines(sentence, lines))
         if failure.same_on:
@@ -55,8 +60,8 @@ def _of_a_job(failures: Sequence[Failure], outcome: Outcome, summary: Summary) -
             paragraphs += _undecided(failure, when)
         if failure.silent:
             paragraphs.append(Paragraph(_silent_peers(failure)))
-        if failure.error:
-            errors_shown.add(failure.error)
+        if error:
+            errors_shown.add(error)
     return paragraphs
 
 

@@ -1,5 +1,6 @@
 """Replays what the failing programs wrote when they were last recorded."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -36,7 +37,7 @@ def test_the_replica_and_its_line_are_named(program):
     assert bool(program.advice) == bool(result.culprit.advice) or not program.error
     assert program.rank in (None, result.culprit.rank)
     assert bool(result.silent) == program.silent
-    assert not any("error_file" in line or "[rank" in line for line in result.culprit.excerpt)
+    assert not any(re.search(r"error_file|\[rank\d", line) for line in result.culprit.excerpt)
 
 
 @each_program

@@ -4,7 +4,7 @@ The verdict on a job rests on its pods' exit codes alone. The logs only change w
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from slipway.api.job_state import Candidate, Failure, JobState
 from slipway.attribution.analysis import attribute, error_in
 from slipway.attribution.model import Attribution, Suspect
 from slipway.kube.logs import LAST_LINES
-from slipway.kube.objects import Pod
+from slipway.kube.objects import Pod, Terminated
 from slipway.planning import diagnosis
 from slipway.planning.evidence import SECONDS_TO_CAPTURE, SECONDS_TO_REVISE, Evidence, EvidenceWanted
 from slipway.training.gang.decision import Decision
@@ -32,6 +32,8 @@ _LATER_FAILURES = 3
 _CANDIDATES = 3
 _LINES_PER_CANDIDATE = 8
 _SILENT_PEERS = 8
+# How late a failure may be noticed.
+_NOTICING = timedelta(seconds=3)
 _NOTHING = EvidenceWanted((), is_settled=True)
 
 
@@ -84,7 +86,7 @@ def find_blame(
     has_stalled = decision.transition is not None and decision.transition.has_stalled
     if not involved or not (failures or has_stalled):
         return Blame(None, _NOTHING)
-    known = None if has_stalled else _recorded_a_moment_ago(stored, failures)
+    known = None if has_stalled else _recorded_a_moment_ago(stored, involved)
     if known and not _may_be_improved(known):
         return Blame(known, _NOTHING)
     logs = logs_to_read(involved, evidence)
@@ -111,16 +113,25 @@ def find_blame(
     return Blame(cause, EvidenceWanted(logs, is_settled))
 
 
-def _recorded_a_moment_ago(stored: JobState, failures: Sequence[Failure]) -> Failure | None:
+def _recorded_a_moment_ago(stored: JobState, involved: Sequence[Involved]) -> Failure | None:
     """One failure shows in several passes: a container's exit, its pod's end, and its peers' ends."""
     known = stored.failures[-1] if stored.failures else None
     if known is None or known.time is None or known.attempt != stored.attempt:
         return None
-    for failure in failures:
+    if any(_ran_after(each.end, known.time) for each in involved if each.failure):
+        return None
+    for failure in (each.failure for each in involved if each.failure):
         has_failed_again = failure.replica == known.replica and known.exit_code and failure.time != known.time
         if has_failed_again or failure.time is None or failure.time - known.time > ONE_FAILURE:
             return None
     return known
+
+
+def _ran_after(end: Terminated | None, noticed: datetime) -> bool:
+    """A container that is restarted at once may fail again within the span of one failure."""
+    if not (end and end.started_at and end.finished_at):
+        return False
+    return noticed - _NOTICING < end.started_at and noticed + _NOTICING < end.finished_at
 
 
 def _may_be_improved(known: Failure) -> bool:

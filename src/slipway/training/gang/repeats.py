@@ -6,7 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState, Repeats
-from slipway.attribution.wording import Meaning, meaning_of
+from slipway.attribution.wording import Meaning, meaning_of, without_incidentals
 from slipway.kube.objects import Terminated
 from slipway.planning import diagnosis
 from slipway.training.gang.model import Gang, OnFailure, Phase, Reason, Role, Transition
@@ -69,7 +69,7 @@ def _has_succeeded(end: Terminated | None) -> bool:
 def _after(before: Repeats, end: Terminated, has_peers: bool) -> Repeats:
     if not (end.started_at and end.finished_at) or end.finished_at - end.started_at > AT_ONCE:
         return Repeats(time=end.finished_at)
-    error = diagnosis.error_line(end.message, end.exit_code)
+    error = without_incidentals(diagnosis.error_line(end.message, end.exit_code))
     if has_peers and meaning_of(error) is not Meaning.OWN_ERROR:
         # Many a worker crashes until the peer that it connects to is up.
         return Repeats(time=end.finished_at)

@@ -173,6 +173,20 @@ def test_a_crash_loop_names_its_latest_cause_and_reads_each_crash_once():
     assert len(world.logs_read) == 6
 
 
+def test_a_quick_second_crash_does_not_take_the_place_of_the_first():
+    world = under_way("OnFailure", workers=1)
+    for restarts, error in enumerate(["KeyError: 'first'", "KeyError: 'second'"]):
+        end = {"exitCode": 1, "startedAt": world.now.isoformat(), "finishedAt": world.wait(9).now.isoformat()}
+        crashed = waiting("CrashLoopBackOff", "") | {"phase": "Running"}
+        crashed["containerStatuses"][0] |= {"lastState": {"terminated": end}, "restartCount": restarts}
+        world.logs = {"master-0": ECHO, "worker-0": traceback(error)}
+        world.wait(2).set("master-0", crashed).settle()
+    assert [failure.error for failure in world.summary.failures] == [
+        "KeyError: 'first'",
+        "KeyError: 'second'",
+    ]
+
+
 def test_a_stalled_attempt_keeps_its_last_lines_and_blames_nobody():
     world = under_way(annotations=GANG | {"slipway.dev/stall-timeout": "1m"})
     world.wait(61)

@@ -226,6 +226,7 @@ def test_a_probes_kill_is_named_whatever_the_exit_code():
 # For each: the job's options, whether it runs locally, how its nth run ends, and whether that ends the job.
 REPEATS = {
     "the same failure": ({}, True, lambda run: {}, True),
+    "the same but for a process id": ({}, True, lambda run: {"error": f"OSError: pid {run} died"}, True),
     "on a cluster": ({}, False, lambda run: {}, False),
     "with a backoffLimit": ({"run_policy": {"backoffLimit": 50}}, True, lambda run: {}, False),
     "another error each time": ({}, True, lambda run: {"error": f"OSError: step {run}"}, False),

@@ -1,0 +1,124 @@
+"""Errors that a wrapper, a logger or the output of other ranks would hide."""
+
+import json
+
+import pytest
+
+from slipway.attribution.analysis import error_in
+from slipway.attribution.wording import without_incidentals
+from slipway.output.screen import shortened
+from tests.unit.attribution.evidence import CLOSED, replica, traceback, verdict
+from tests.unit.attribution.test_output import BAD, MPI_ABORT, SECRET, failed, lines
+
+CAUSED = "\nThe above exception was the direct cause of the following exception:\n"
+DURING = "\nDuring handling of the above exception, another exception occurred:\n"
+WRAPPER = "train.StepError: step failed"
+THREAD = ["Exception in thread Thread-1 (read):", traceback(BAD, "run")]
+EMPTY = "_queue.Empty"
+AFTER_THREAD = f"{EMPTY} (after an error in the background: {BAD})"
+STEPS = [f"step {number}" for number in range(30)]
+
+
+def wrapped(cause, wrapper=WRAPPER, link=CAUSED):
+    return "\n".join([traceback(cause, "step"), link, traceback(wrapper)])
+
+
+def record(text, **fields):
+    return json.dumps({"level": "ERROR", "exc_info": text, **fields})
+
+
+def boxed(*message):
+    top = "╭" + " Traceback (most recent call last) ".center(38, "─") + "╮"
+    return [top, "│ a.py:2 in f", "│", "│   1 def f():", "│ ❱ 2   step()", "╰" + "─" * 38 + "╯", *message]
+
+
+ERRORS = {
+    "wrapped": ([wrapped(BAD)], f"{WRAPPER} (caused by {BAD})"),
+    "wrapped twice": ([wrapped(BAD), CAUSED, traceback("Stop: now")], f"Stop: now (caused by {BAD})"),
+    "quoted by its wrapper": ([wrapped(BAD, "Stop: bad batch")], "Stop: bad batch"),
+    "hidden by clean-up": ([wrapped(BAD, "OSError: busy", DURING)], f"OSError: busy (while handling {BAD})"),
+    "before a collective in clean-up": ([wrapped(BAD, CLOSED, DURING)], BAD),
+    "in a thread": ([*THREAD, "step 1", traceback(EMPTY)], AFTER_THREAD),
+    "in a child process": (["Process Process-2:", THREAD[1], traceback(EMPTY)], AFTER_THREAD),
+    "in a thread that was not missed": ([*THREAD, *STEPS, traceback(EMPTY)], EMPTY),
+    "in a thread, before an echo": ([*THREAD, traceback(CLOSED)], CLOSED),
+    "in JSON": ([record(traceback('KeyError: "é\\n"'), at=1)], 'KeyError: "é\\n"'),
+    "in JSON, and handled": ([record(traceback(BAD, "load")), '{"message": "step 2"}'], ""),
+    "in logfmt": ([f"level=error exception={json.dumps(traceback(BAD))} logger=root"], BAD),
+    "behind a prefix on each line": ([traceback(BAD, prefix="ERROR 01-01 12:00:00 [core.py:58] ")], BAD),
+    "wrapped by Rich": (
+        boxed("ValueError: the batch has eleven rows", "and no labels", "Goodbye"),
+        "ValueError: the batch has eleven rows and no labels",
+    ),
+    "after one that each rank handled": (
+        [traceback("KeyError: 1"), *["Falling back"] * 2, traceback("KeyError: 1"), "No data", MPI_ABORT],
+        "No data",
+    ),
+    "the last of several tries": ([traceback(BAD), "retrying"] * 2 + [traceback(BAD), failed(1)], BAD),
+}
+
+
+@pytest.mark.parametrize(("texts", "error"), ERRORS.values(), ids=ERRORS)
+def test_the_errors_line(texts, error):
+    assert error_in(lines(*texts)).error == error
+
+
+def test_a_long_wrapper_leaves_room_for_its_cause_and_both_are_masked():
+    wrapper = f"Stop: {'x' * 170} postgres://sam:{SECRET}@db {'x' * 900}"
+    error = error_in(lines(wrapped(f"OSError: token={SECRET}", wrapper))).error
+    assert "... (caused by OSError: token=***" in error
+    assert SECRET[:3] not in error
+
+
+def test_the_excerpt_has_the_threads_traceback_and_the_programs():
+    excerpt = error_in(lines(*THREAD, "step 1", traceback(EMPTY))).excerpt
+    assert list(excerpt) == lines(THREAD[1], traceback(EMPTY))
+
+
+def test_the_excerpt_has_the_frames_from_richs_box():
+    assert error_in(boxed(BAD)).excerpt == ("│ a.py:2 in f", "│", "│ ❱ 2   step()", BAD)
+
+
+@pytest.mark.parametrize("length", range(1960, 2040, 3))
+def test_a_record_that_lost_its_middle_still_gives_its_error(length):
+    frames = '  File "a.py", line 1, in f\n    f()\n' * 90
+    assert error_in([shortened(record(traceback(frames + BAD)), length)]).error == BAD
+
+
+def test_a_wrapped_loss_of_a_connection_yields_to_a_later_error():
+    lost = replica("a", (1, wrapped("ConnectionResetError: [Errno 104]")), code=1)
+    assert verdict(lost, replica("b", (2, traceback(BAD)), code=1)) == ("b", BAD)
+
+
+def test_one_wrapper_around_different_causes_is_not_the_same_error():
+    first = replica("a", (1, wrapped(BAD)), code=1)
+    assert verdict(first, replica("b", (1, wrapped("KeyError: 'x'")), code=1)) == {"a", "b"}
+
+
+def footer(*ranks):
+    exits = (f"  rank  : {rank} (local_rank: {rank})\n  exitcode  : 1 (pid: 1{rank})" for rank in ranks)
+    return "\n".join([traceback("torch.ChildFailedError:"), *exits, "===="])
+
+
+def test_a_record_tells_which_of_two_failed_ranks_wrote_the_error():
+    records = record(traceback(CLOSED), rank=0), record(traceback(BAD), rank=1)
+    suspect = error_in(lines(*records, failed(1), footer(0, 1)))
+    assert (suspect.error, suspect.rank) == (BAD, 1)
+
+
+def test_no_rank_is_named_if_nothing_tells_which():
+    suspect = error_in(lines(traceback(BAD), traceback(CLOSED), failed(1), footer(0, 1)))
+    assert (suspect.error, suspect.rank) == (BAD, None)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("no /tmp/tmpa1_b2c3d/x", "no /tmp/tmpzzzzzzzz/x", True),
+        ("2030-01-01 23:59:59,120 no data", "2030-01-02 00:00:09,004 no data", True),
+        ("worker (pid 41) died", "worker (pid 977) died", True),
+        ("diverged at step 100", "diverged at step 200", False),
+    ],
+)
+def test_what_differs_each_time_is_no_part_of_an_error(one, other, is_same):
+    assert (without_incidentals(one) == without_incidentals(other)) is is_same
