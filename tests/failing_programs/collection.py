@@ -41,6 +41,8 @@ class Program:
     replica: str
     # Part of the error's line. Empty if the replica writes none.
     error: str
+    # If `error` is in Slipway's words: those in which the log tells the same.
+    in_the_log: str = ""
     report: str = ""
     # PyTorchJob (a master, and workers), TFJob or JAXJob (workers), or MPIJob (two workers of two slots).
     kind: str = "PyTorchJob"

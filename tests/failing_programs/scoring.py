@@ -85,7 +85,7 @@ def judge_why(program: Program, output: str) -> Score:
 
 def judge_tail(program: Program, replica: str | None, lines: Sequence[str]) -> Verdict:
     """Generous: the reader is taken to pick out the error's line if it is anywhere in the tail."""
-    has_line = any(program.error in line for line in lines[-TAIL_LINES:])
+    has_line = any((program.in_the_log or program.error) in line for line in lines[-TAIL_LINES:])
     return program.judge(replica, program.error if has_line else "")
 
 

@@ -5,6 +5,7 @@ command: python -m deepspeed.launcher.launch --world_info=eyJsb2NhbGhvc3QiOiBbMC
 replicas: 1
 replica: master-0
 error: was killed by SIGKILL
+in_the_log: return code = -9
 advice: memory
 """
 

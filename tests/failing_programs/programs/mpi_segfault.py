@@ -5,6 +5,7 @@ kind: MPIJob
 command: mpirun --allow-run-as-root --bind-to none python PROGRAM
 replica: launcher
 error: was killed by SIGSEGV
+in_the_log: Segmentation fault
 rank: 2
 """
 

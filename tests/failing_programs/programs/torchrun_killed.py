@@ -4,6 +4,7 @@ report: https://github.com/ZhehengJiangLancaster/AMVUR/issues/2
 command: torchrun --nproc-per-node=2 PROGRAM
 replica: worker-0
 error: was killed by SIGKILL
+in_the_log: SIGKILL
 advice: memory
 """
 

@@ -4,6 +4,7 @@ report: https://github.com/NVIDIA/Megatron-LM/issues/1880
 command: torchrun --nproc-per-node=2 PROGRAM
 replica: master-0
 error: was killed by SIGSEGV
+in_the_log: SIGSEGV
 """
 
 import ctypes
