@@ -18,6 +18,7 @@ _TORCHRUN_FAILED = re.compile(r"failed \(exitcode: (-?\d{1,4})\) local_rank: \d{
 _TORCHRUN_STOPS = re.compile(r"Sending process (\d{1,9}) closing signal")
 _FOOTER_RANK = re.compile(r"  rank +: (\d{1,7}) \(local_rank")
 _FOOTER_EXIT = re.compile(r"  exitcode +: (-?\d{1,4}) \(pid: (\d{1,9})\)")
+_FOOTER_LAST_FIELD = "  traceback : "
 _DEEPSPEED_FAILED = re.compile(r"exits with return code = (-?\d{1,4})$")
 
 _MPI_RULE = "-" * 74
@@ -82,19 +83,22 @@ def _read_torchrun(lines: Sequence[OutputLine], account: LauncherAccount) -> Non
     stopped = set()
     noticed = None
     rank = None
-    in_footer = False
+    has_seen_failure = False
+    # A termination message is only the end of a log, and may begin anywhere in the footer.
+    in_footer = _begins_in_footer(lines)
     for position, line in enumerate(lines):
         text = line.text
         if in_footer:
             account.positions.add(position)
+            has_seen_failure |= text.startswith(_FOOTER_LAST_FIELD)
             if found := _FOOTER_RANK.match(text):
                 rank = int(found[1])
             elif (found := _FOOTER_EXIT.match(text)) and found[2] not in stopped:
                 exits[found[2]] = RankExit(position if noticed is None else noticed, int(found[1]), rank)
-            in_footer = not (text.startswith("====") and rank is not None)
+            in_footer = not (text.startswith("====") and has_seen_failure)
         elif text.endswith("ChildFailedError:"):
             in_footer = True
-            rank = None
+            has_seen_failure = False
         elif "elastic" not in text[:120]:
             continue
         elif found := _TORCHRUN_STOPS.search(text[:300]):
@@ -109,6 +113,15 @@ def _read_torchrun(lines: Sequence[OutputLine], account: LauncherAccount) -> Non
             exits = {found[2]: RankExit(position, int(found[1]))}
     account.exits += exits.values()
     account.stopped = len(stopped)
+
+
+def _begins_in_footer(lines: Sequence[OutputLine]) -> bool:
+    for line in lines:
+        if line.text.endswith("ChildFailedError:"):
+            return False
+        if line.text.startswith(_FOOTER_LAST_FIELD):
+            return True
+    return False
 
 
 def _read_deepspeed(lines: Sequence[OutputLine], account: LauncherAccount) -> None:

@@ -185,6 +185,13 @@ def test_the_excerpt_is_one_ranks_traceback_from_among_two():
     assert (suspect.rank, list(suspect.excerpt)) == (1, lines(traceback(BAD)))
 
 
+def test_no_part_of_torchruns_footer_is_taken_for_the_error():
+    log = [line.text for line in next(recording.replay(recording.read("torchrun_segfault"), 9)).lines]
+    footer = next(number for number, text in enumerate(log) if text.endswith("ChildFailedError:"))
+    errors = {error_in(log[start:]).error for start in range(footer, len(log))}
+    assert errors == {"Rank 1 was killed by SIGSEGV", "A process was killed by SIGSEGV", ""}
+
+
 SECRET = "s3cr3tS3CR3Ts3cr3tS3CR3T"
 
 
