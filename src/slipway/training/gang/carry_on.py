@@ -163,8 +163,10 @@ def _logs_to_check(attempt: Attempt) -> Sequence[LogSource]:
     """Logs are read only once the gang may have stalled."""
     if not attempt.stall_due or attempt.now < attempt.stall_due:
         return ()
-    running = (replica for replica, pod in attempt.replicas.alive if pod.status.phase == "Running")
-    return [LogSource(replica.name, replica.role.main_container) for replica in running]
+    running = [replica for replica, pod in attempt.replicas.alive if pod.status.phase == "Running"]
+    # A server's output is no progress: sshd logs every probe.
+    working = [replica for replica in running if replica.role.ends_by_itself]
+    return [LogSource(replica.name, replica.role.main_container) for replica in working or running]
 
 
 def _next_timer(attempt: Attempt, pod_timers: Sequence[datetime]) -> datetime | None:

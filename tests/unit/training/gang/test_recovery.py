@@ -151,6 +151,12 @@ def test_the_end_of_the_only_replica_that_logs_is_no_stall():
     assert world.plan().wake_at == world.now + timedelta(minutes=15)
 
 
+def test_what_a_server_logs_hides_no_stall():
+    world = started(job("TFJob", PS=role(1), Worker=role(1), annotations=STALL))
+    world.set_all(running("tensorflow")).settle()
+    assert [source.pod for source in world.wait(901).plan().logs_to_check] == ["job-worker-0"]
+
+
 def test_a_pod_that_nodes_keep_turning_away_is_paced_and_spends_no_retry():
     world = started(job(Master=role(), run_policy={"backoffLimit": 1}))
     pauses = []
