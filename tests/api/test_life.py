@@ -59,3 +59,53 @@ def test_serve_updates_its_own_service_and_not_one_that_only_has_the_same_name(t
     assert serve("hf://ours/smol", "--memory=4Gi") == (0, "hf://ours/smol")
     assert serve("hf://theirs/smol") == (2, "hf://ours/smol")
     assert serve("hf://theirs/smol", "--name=smol") == (0, "hf://theirs/smol")
+
+
+def test_a_mistyped_runtime_or_claim_is_refused_before_the_old_workload_goes(team, tmp_path):
+    size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "results"},
+        "spec": size,
+    }
+    team.apply(claim, training_runtime(replicated()), train_job())
+    team.pods(1)
+    before = team.uids()
+    (tmp_path / "project").mkdir()
+    replace = ["run", "--cluster", "--detach", "--replace"]
+
+    from_a_file = team.slipway(*replace, "-", input=json.dumps(train_job("torch-distribute")))
+    assert (from_a_file.returncode, "did you mean 'torch-distributed'?" in from_a_file.stderr) == (2, True)
+    flags = ["--name=job", f"--workdir={tmp_path / 'project'}", "--mount=reslts:out", "--runtime=absent"]
+    said = team.slipway(*replace, *flags, "--", "true").stderr
+    assert "did you mean 'results'?" in said
+    assert "no ClusterTrainingRuntime named 'absent'" in said
+    served = team.slipway("serve", "hf://ours/smol", "--cluster", "--detach", "--runtime=absent")
+    assert (served.returncode, "no runtime named 'absent'" in served.stderr) == (2, True)
+    assert (team.all("trainjobs,inferenceservices,secrets").keys(), team.uids()) == ({"job"}, before)
+
+
+def test_a_command_that_was_stopped_runs_again_and_errors_say_only_what_helps(team, tmp_path):
+    (tmp_path / "project/.slipway").mkdir(parents=True)
+
+    def slipway(*arguments):
+        return team.slipway(*arguments, cwd=tmp_path / "project")
+
+    command = ["run", "--cluster", "--detach", "--name=job", "--", "true"]
+    slipway(*command)
+    first = team.get("trainjob/job")["metadata"]["uid"]
+    assert "add --local" in slipway("exec", "other", "--", "true").stderr
+    said = slipway("exec", "job", "--", "true").stderr
+    assert ("is not running" in said, "add --local" in said) == (True, False)
+    slipway("stop", "job")
+    assert "has no Kueue" in slipway("run", "--queue=gpus", *command[1:]).stderr
+    second = team.get("trainjob/job")
+    assert (second["metadata"]["uid"] == first, second["spec"].get("suspend", False)) == (False, False)
+
+
+def test_cp_does_not_wait_for_a_claim_that_is_not_there(team, tmp_path):
+    pod = {"volumes": [{"name": "out", "persistentVolumeClaim": {"claimName": "absent"}}]}
+    team.apply(job(Master=role(pod=pod, volumeMounts=[{"name": "out", "mountPath": "/out"}])))
+    result = team.slipway("cp", "job:/out", tmp_path)
+    assert (result.returncode, "there is no claim named 'absent'" in result.stderr) == (2, True)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from slipway.backends.base import Note
 from slipway.backends.pods import own_pods_in_order, pod_selector
-from slipway.backends.suspension import is_suspended, queue_of
+from slipway.backends.suspension import is_stopped, is_suspended, queue_of
 from slipway.backends.watching import by_name, watch_until
 from slipway.client.client import FIELD_MANAGER, ApiError, Client, path_of
 from slipway.errors import UserError
@@ -24,7 +24,7 @@ async def wait(client: Client, workload: Workload, note: Note) -> tuple[Workload
 
     def is_done(current: Workload) -> bool:
         nonlocal last_message
-        if _has_arrived(current) or _is_stopped(current):
+        if _has_arrived(current) or is_stopped(current):
             return True
         message = summarize(current).message
         if current.status and message != last_message:
@@ -49,11 +49,6 @@ def _has_arrived(workload: Workload) -> bool:
     if KINDS[workload.kind].long_running:
         return bool(summary.url or summary.failed) and not is_suspended(workload)
     return summary.settled
-
-
-def _is_stopped(workload: Workload) -> bool:
-    """A job in a queue is suspended too, but only until its turn comes."""
-    return is_suspended(workload) and not queue_of(workload)
 
 
 async def stop(client: Client, workload: Workload, *, wait: bool) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime
 
-from slipway.backends.main_containers import RunningMain, running_mains
+from slipway.backends.replica_pods import RunningMain, running_mains
 from slipway.backends.silence import Silence, silence_since
 from slipway.client.client import ApiError, Client
 from slipway.client.logs import last_output

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.backends.main_containers import RunningMain, running_mains
 from slipway.backends.own_image import own_image
+from slipway.backends.replica_pods import RunningMain, running_mains
 from slipway.backends.replicas import pick_replica
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.logs import read_log

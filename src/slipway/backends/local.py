@@ -10,17 +10,18 @@ from msgspec.structs import asdict
 
 from slipway.backends import local_life, pruning, recorded_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
-from slipway.backends.log_query import EVERY_LINE, LogQuery, ending_failure, latest_attempt, resolve
-from slipway.backends.names import Name, replica_order
+from slipway.backends.local_index import RunIndex
+from slipway.backends.local_logs import LocalLogs, follow_log, outcome_with_lines
+from slipway.backends.log_query import EVERY_LINE, LogQuery, latest_attempt
+from slipway.backends.names import Name
 from slipway.backends.orders import Copied, CopyOrder, ExecOrder
-from slipway.backends.silence import Silence, local_silences, main_entrances
+from slipway.backends.silence import Silence, local_silences
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.local.run_choices import RunChoices
 from slipway.local.store import Run, Store, run_id
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import State, Summary
-from slipway.registry.kinds import KINDS
 from slipway.stacks.model import ReplicaStacks
 
 if TYPE_CHECKING:
@@ -57,13 +58,10 @@ class LocalBackend:
         self.folder = folder
         self.namespace = namespace
         self._choices = RunChoices(dict(claims or {}), containers)
-        self._on_damaged_run = on_damaged_run
         self._store = Store(folder)
+        self._index = RunIndex(self._store, on_damaged_run)
+        self._logs = LocalLogs()
         self._sessions: list[LocalSession] = []
-        # The record of each workload that this backend has returned.
-        self._runs: dict[tuple[str, ...], Run] = {}
-        # For each run, how far its log has been searched for replicas' names, and the names found.
-        self._replica_names: dict[Run, tuple[int, frozenset[str]]] = {}
         self._http: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
@@ -87,7 +85,7 @@ class LocalBackend:
         self._sessions.append(session)
         make_room = partial(local_life.make_room, self._store, bundle, watcher.note, replace=replace)
         started = await session.start(make_room)
-        self._remember(started)
+        self._index.remember(started)
         for run, workload in started:
             save_submission(run, workload, bundle, choices)
         return [workload for _, workload in started]
@@ -99,7 +97,7 @@ class LocalBackend:
 
         open_backend = partial(LocalBackend, self.folder, self.namespace, **asdict(choices))
         workloads = await detach(DetachOrder(open_backend, bundle, replace), note)
-        self._remember(await asyncio.to_thread(self._store.runs, ignore_note))
+        self._index.remember(await asyncio.to_thread(self._store.runs, ignore_note))
         return workloads
 
     async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
@@ -107,25 +105,25 @@ class LocalBackend:
             if session.watcher is watcher and session.has(workload):
                 # The watcher that it was submitted with gets each line straight from the processes.
                 return await session.wait(workload)
-        await recorded_logs.read_logs(self._run_with_log(workload), watcher, LogQuery(follow=True))
+        await follow_log(self.record_of(workload), workload, watcher)
         # Its status has changed meanwhile.
         runs = await asyncio.to_thread(self._store.runs, lambda message: None)
-        return await self.outcome(dict(runs).get(self._run_of(workload), workload))
+        return await self.outcome(dict(runs).get(self.record_of(workload), workload))
 
     def interrupt(self) -> None:
         for session in self._sessions:
             session.interrupt()
 
     async def wait(self, workload: Workload, note: Note = ignore_note) -> Outcome:
-        workload = await local_life.wait(self._run_of(workload), workload, note)
+        workload = await local_life.wait(self.record_of(workload), workload, note)
         summary = self.summary(workload)
         if summary.state in (State.INTERRUPTED, State.STOPPED):
-            why = "was stopped" if self._run_of(workload).was_stopped else "was interrupted"
+            why = "was stopped" if self.record_of(workload).was_stopped else "was interrupted"
             return Outcome(workload, abandoned=why)
         return await self.outcome(workload)
 
     async def stop(self, workload: Workload, *, wait: bool = True) -> None:
-        await local_life.stop(self._run_of(workload), workload, wait=wait)
+        await local_life.stop(self.record_of(workload), workload, wait=wait)
 
     async def resume(self, workload: Workload, note: Note = ignore_note) -> Workload:
         from slipway.backends.resubmission import load_submission
@@ -133,7 +131,7 @@ class LocalBackend:
         for other in await self.list_running():
             if other.reference == workload.reference:
                 return other
-        bundle, choices = load_submission(self._run_of(workload))
+        bundle, choices = load_submission(self.record_of(workload))
         (resumed,) = await self._detach(bundle, choices, note)
         return resumed
 
@@ -146,17 +144,19 @@ class LocalBackend:
         dry_run: bool = False,
         wait: bool = True,
     ) -> None:
-        await local_life.delete(self._store, self._run_of(workload), workload, note, claims, dry_run=dry_run)
+        await local_life.delete(
+            self._store, self.record_of(workload), workload, note, claims, dry_run=dry_run
+        )
 
     async def execute(self, workload: Workload, order: ExecOrder) -> int:
         from slipway.backends.local_exec import execute
 
-        return await execute(self._run_of(workload), workload.metadata.name, order)
+        return await execute(self.record_of(workload), workload.metadata.name, order)
 
     async def copy(self, workload: Workload, order: CopyOrder) -> Copied:
         from slipway.backends.copying.local import copy_from_run
 
-        return await copy_from_run(self._run_of(workload), workload, order)
+        return await copy_from_run(self.record_of(workload), workload, order)
 
     async def prune(self, order: pruning.PruneOrder, note: Note = ignore_note) -> int:
         """Say what will go from `.slipway/`, remove it, and return the bytes freed."""
@@ -167,61 +167,29 @@ class LocalBackend:
 
     async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
         """Return one workload for each run, oldest first."""
-        runs = await asyncio.to_thread(self._store.runs, self._on_damaged_run)
-        self._remember(runs)
-        kinds = [kind] if kind else list(KINDS)
-        namespace = "" if all_namespaces else self.namespace
-        return [
-            workload
-            for _, workload in runs
-            if workload.kind in kinds and namespace in ("", workload.metadata.namespace)
-        ]
+        return await self._index.workloads(kind, "" if all_namespaces else self.namespace)
 
     async def list_running(self) -> list[Workload]:
         """Return the workloads that some process is running from this folder now."""
-        return [workload for workload in await self.list_workloads() if self._run_of(workload).is_live()]
+        return [workload for workload in await self.list_workloads() if self.record_of(workload).is_live()]
 
     async def find(self, name: Name) -> Workload:
-        workloads = await self.list_workloads()
-        # The sort is stable, so the last of a name is its newest live run, or else its newest.
-        workloads.sort(key=lambda each: name.matches(each) and self._run_of(each).is_live())
-        return name.pick(workloads, "among this folder's runs", run_id)
+        return await self._index.find(name, self.namespace)
 
     async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
-        namesakes = [
-            workload
-            for workload in reversed(await self.list_workloads(kind, all_namespaces=True))
-            if (workload.metadata.namespace, workload.metadata.name) == (namespace, name)
-            and uid in ("", workload.metadata.uid)
-        ]
-        # Of equals, max takes the first, which is the newest.
-        return max(namesakes, key=lambda each: self._run_of(each).is_live(), default=None)
+        return await self._index.get(kind, namespace, name, uid)
 
     def summary(self, workload: Workload) -> Summary:
-        return local_life.summary_of(self._run_of(workload), workload)
+        return local_life.summary_of(self.record_of(workload), workload)
 
     async def outcome(self, workload: Workload) -> Outcome:
-        run = self._run_of(workload)
-        summary = self.summary(workload)
-        return Outcome(
-            workload,
-            last_lines=await recorded_logs.last_lines(run, summary.first_failure),
-            fatal_lines=await recorded_logs.last_lines(run, summary.fatal_failure),
-        )
+        return await outcome_with_lines(self.record_of(workload), workload, self.summary(workload))
 
     async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
-        run = self._run_with_log(workload)
-
-        async def replicas() -> list[str]:
-            others = [row.replica for row in run.log.bars()] + [each.pod for each in main_entrances(run)]
-            return [*await self.replica_names(workload), *others]
-
-        summary = self.summary(workload)
-        query = await resolve(query, workload, summary, replicas)
-        await recorded_logs.read_logs(run, watcher, query, ending_failure(summary))
+        await self._logs.show(self.record_of(workload), workload, self.summary(workload), watcher, query)
 
     async def silences(self, workload: Workload) -> list[Silence]:
-        return await asyncio.to_thread(local_silences, self._run_of(workload), latest_attempt(workload))
+        return await asyncio.to_thread(local_silences, self.record_of(workload), latest_attempt(workload))
 
     async def stacks(
         self, workload: Workload, replica: str = "", *, image: str = "", sudo: bool = False
@@ -230,13 +198,13 @@ class LocalBackend:
 
         if image:
             raise UserError("--image is for a job on a cluster")
-        return await asyncio.to_thread(local_stacks, self._run_of(workload), replica, sudo=sudo)
+        return await asyncio.to_thread(local_stacks, self.record_of(workload), replica, sudo=sudo)
 
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
-        await recorded_logs.tail_logs(self._run_of(workload), replica, viewer)
+        await recorded_logs.tail_logs(self.record_of(workload), replica, viewer)
 
     def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
-        return recorded_logs.log_file(self._run_of(workload), replica)
+        return recorded_logs.log_file(self.record_of(workload), replica)
 
     def open_model(self, workload: Workload) -> Opener:
         from slipway.backends.chat import direct_session, open_direct
@@ -247,35 +215,8 @@ class LocalBackend:
 
     def record_of(self, workload: Workload) -> Run:
         """Return where `.slipway/` keeps a workload that this backend has returned."""
-        return self._run_of(workload)
+        return self._index.record_of(workload)
 
     async def replica_names(self, workload: Workload) -> list[str]:
         """Return the replicas that have written a line. A run keeps no other record of its pods."""
-        return await asyncio.to_thread(self._search_log_for_replicas, self._run_of(workload))
-
-    def _search_log_for_replicas(self, run: Run) -> list[str]:
-        offset, known = self._replica_names.get(run, (0, frozenset()))
-        names = set(known)
-        for line in run.log.lines(offset):
-            offset = line.end
-            names.add(line.replica)
-        self._replica_names[run] = (offset, frozenset(names))
-        return sorted(names, key=replica_order)
-
-    def _remember(self, runs: Sequence[tuple[Run, Workload]]) -> None:
-        for run, workload in runs:
-            self._runs[_identity(workload)] = run
-
-    def _run_of(self, workload: Workload) -> Run:
-        return self._runs[_identity(workload)]
-
-    def _run_with_log(self, workload: Workload) -> Run:
-        run = self._run_of(workload)
-        if error := run.log_error():
-            raise UserError(f"cannot read the log of {workload.metadata.name} in {run.folder}: {error}")
-        return run
-
-
-def _identity(workload: Workload) -> tuple[str, ...]:
-    metadata = workload.metadata
-    return workload.kind, metadata.namespace, metadata.name, metadata.uid
+        return await self._logs.replica_names(self.record_of(workload))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from slipway.api.run_annotations import FLAGS
 from slipway.backends.base import Note
 from slipway.backends.removals import announce_removal
 from slipway.backends.states import shown_summary
@@ -57,12 +58,19 @@ async def stop(run: Run, workload: Workload, *, wait: bool = True) -> None:
 
 
 async def make_room(store: Store, bundle: "Bundle", note: Note, *, replace: bool) -> None:
-    """Stop the runs whose names the new workloads have, or else only say that they are there."""
-    references = {workload.reference for _, workload in bundle.workloads}
+    """Stop the runs whose names the new workloads have, or else only say that they are there.
+
+    A job that flags have shaped is refused instead, as on a cluster: both would write to one folder.
+    """
+    new = {workload.reference: workload for _, workload in bundle.workloads}
     running = await asyncio.to_thread(store.live_runs)
-    namesakes = [(run, workload) for run, workload in running if workload.reference in references]
+    namesakes = [(run, workload) for run, workload in running if workload.reference in new]
     if not replace:
         for _, workload in namesakes:
+            if FLAGS.key in new[workload.reference].metadata.annotations:
+                raise UserError(
+                    f"{title_of(workload)} is still going; add --replace, or give this one another --name"
+                )
             note(
                 f"{title_of(workload)} is still going, and shares this one's claims; --replace would stop it"
             )

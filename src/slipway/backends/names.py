@@ -9,6 +9,10 @@ from slipway.kube.objects import Workload
 from slipway.registry.kinds import KINDS
 
 
+class NoSuchWorkloadError(UserError):
+    """A name matches nothing where it was looked for."""
+
+
 class Name(NamedTuple):
     """A workload as a user names it: NAME, or KIND/NAME as for kubectl."""
 
@@ -47,7 +51,9 @@ class Name(NamedTuple):
             other_names = {workload.metadata.name for workload in workloads} - {self.name}
             near = closest(self.name, other_names)
             remedy = f"did you mean {near!r}?" if near else "`slipway list` shows what there is"
-            raise UserError(f"there is no {self.kind or 'workload'} named {self.name!r} {where}; {remedy}")
+            raise NoSuchWorkloadError(
+                f"there is no {self.kind or 'workload'} named {self.name!r} {where}; {remedy}"
+            )
         kinds = sorted({workload.kind for workload in matches})
         if len(kinds) > 1:
             choices = " or ".join(f"{kind}/{self.name}" for kind in kinds)

@@ -3,22 +3,18 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 
-from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
-from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAIN_JOB, TRAINING_RUNTIME
+from slipway.backends.cluster_references import observed_with, read_runtimes
 from slipway.backends.pods import own_pods_in_order, pod_selector
 from slipway.backends.replicas import pick_replica
-from slipway.client.client import ApiError, Client, path_of
+from slipway.client.client import Client, path_of
 from slipway.client.remote_command import ContainerAddress
 from slipway.errors import BlockedError, UserError
-from slipway.kube.objects import POD, Json, Pod, Resource, Workload
+from slipway.kube.objects import POD, Json, Pod, Workload
 from slipway.planning.kind import Template
-from slipway.planning.observed import Observed
-from slipway.planning.settings import Settings
-from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize
 
@@ -33,6 +29,7 @@ class ReplicaPod:
     # The name of the container that runs the user's program.
     main: str
     running_containers: Sequence[str] = field(default_factory=list)
+    status: Json = field(default_factory=dict)
 
     def container(self, name: str) -> Json | None:
         """Return the container of this name, or the main one if the name is empty."""
@@ -40,11 +37,20 @@ class ReplicaPod:
         return next((each for each in containers if each["name"] == (name or self.main)), None)
 
 
+class RunningMain(NamedTuple):
+    """A main container that is running."""
+
+    pod: str
+    pod_spec: Json
+    spec: Json
+    status: Json
+
+
 async def read_replicas(client: Client, workload: Workload, replica: str) -> list[ReplicaPod]:
     """Return the replica that a user named. If they named none, return every pod and then every template."""
     path = path_of(POD, workload.metadata.namespace)
     manifests, _ = await client.list_all(path, Json, pod_selector(workload))
-    specs = {manifest["metadata"]["name"]: manifest["spec"] for manifest in manifests}
+    by_name = {manifest["metadata"]["name"]: manifest for manifest in manifests}
     pods = own_pods_in_order(msgspec.convert(manifests, list[Pod]), workload)
     # While a service is being updated, its new pod is the one that is meant.
     pods.sort(key=lambda pod: pod.metadata.deletion_timestamp is not None)
@@ -52,13 +58,24 @@ async def read_replicas(client: Client, workload: Workload, replica: str) -> lis
     main_names = {template.main_container for template in templates}
     found = []
     for pod in pods:
-        spec = specs[pod.metadata.name]
+        spec = by_name[pod.metadata.name]["spec"]
+        status = by_name[pod.metadata.name].get("status", {})
         running = [each.name for each in pod.containers if each.state.running and not pod.ended]
-        found.append(ReplicaPod(pod.metadata.name, spec, _main_of(spec, main_names), running))
+        found.append(ReplicaPod(pod.metadata.name, spec, _main_of(spec, main_names), running, status))
     if replica:
         chosen = pick_replica(replica, workload.metadata.name, (each.pod for each in found))
         return [each for each in found if each.pod == chosen]
     return found + [ReplicaPod("", each.spec, _main_of(each.spec, main_names)) for each in templates]
+
+
+async def running_mains(client: Client, workload: Workload) -> list[RunningMain]:
+    mains = []
+    for replica in await read_replicas(client, workload, ""):
+        spec = replica.container("")
+        if spec and replica.main in replica.running_containers:
+            statuses = {each["name"]: each for each in replica.status["containerStatuses"]}
+            mains.append(RunningMain(replica.pod, replica.spec, spec, statuses[replica.main]))
+    return mains
 
 
 def running_container(workload: Workload, replicas: Sequence[ReplicaPod], container: str) -> ContainerAddress:
@@ -83,29 +100,8 @@ def _main_of(spec: Json, main_names: set[str]) -> str:
 
 
 async def _templates(client: Client, workload: Workload) -> list[Template]:
-    kind = KINDS[workload.kind]
-    namespace = workload.metadata.namespace
-    runtimes: list[Json] = []
-    for resource in _runtime_kinds(workload):
-        runtimes += await _list_if_allowed(client, resource, namespace)
-    observed = Observed(datetime.now(UTC), FileLookup(runtimes, namespace, Settings()))
+    runtimes, _ = await read_runtimes(client, workload)
+    observed = observed_with(runtimes, workload.metadata.namespace)
     with suppress(BlockedError, msgspec.ValidationError):
-        return list(kind.templates(workload, observed))
+        return list(KINDS[workload.kind].templates(workload, observed))
     return []
-
-
-def _runtime_kinds(workload: Workload) -> Sequence[Resource]:
-    if KINDS[workload.kind].long_running:
-        return RUNTIME, CLUSTER_RUNTIME
-    return (TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME) if workload.kind == TRAIN_JOB.kind else ()
-
-
-async def _list_if_allowed(client: Client, resource: Resource, namespace: str) -> list[Json]:
-    """There are none if the user may not see the kind, or the cluster lacks it."""
-    try:
-        found, _ = await client.list_all(path_of(resource, namespace), Json, {})
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-        return []
-    return found

@@ -12,7 +12,9 @@ import msgspec
 from slipway.api.run_annotations import FLAGS, NAMED_AFTER_LABEL, PIP, POD_SECURITY, WORKDIR
 from slipway.backends import cluster_deletion
 from slipway.backends.attachments import AttachedSecrets
+from slipway.backends.cluster_references import check_references
 from slipway.backends.pod_security import needs_restricted_pods
+from slipway.backends.suspension import is_stopped
 from slipway.client.client import ApiError, Client, group_path, path_of
 from slipway.errors import Finding, Problem, RejectedError
 from slipway.kube.objects import CONFIG_MAP, SECRET, SERVER_OWNED_METADATA, Child, Json, Resource, Workload
@@ -55,6 +57,7 @@ class _ClusterSubmission:
         foundations = [document for document in others if document.value["kind"] in _FOUNDATIONS]
         rest = [document for document in others if document.value["kind"] not in _FOUNDATIONS]
         await self._try_all([*foundations, *rest, *workloads], brings_foundations=bool(foundations))
+        await check_references(self.client, bundle, self.namespace, self._replaced, self.note)
 
         attached = AttachedSecrets(self.client, await self._attached_secrets(bundle), self.note)
         stored = []
@@ -222,11 +225,11 @@ def _only_shares_a_name(existing: Workload, manifest: Json) -> bool:
 
 
 def _is_an_earlier_run(existing: Workload, manifest: Json) -> bool:
-    """Whether flags made both jobs, and the stored one is over. Running a command again then replaces it."""
+    """Whether flags made both jobs, and the stored one is over or stopped. Running again then replaces it."""
     if KINDS[existing.kind].long_running or FLAGS.key not in manifest["metadata"].get("annotations", {}):
         return False
     is_over = summarize(existing).settled or existing.metadata.deletion_timestamp is not None
-    return is_over and FLAGS.key in existing.metadata.annotations
+    return (is_over or is_stopped(existing)) and FLAGS.key in existing.metadata.annotations
 
 
 def _in_namespace(manifest: Json, namespace: str) -> Json:

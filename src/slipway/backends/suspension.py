@@ -12,6 +12,11 @@ def is_suspended(workload: Workload) -> bool:
     return _already_has(to_json(workload), KINDS[workload.kind].suspension(workload, True))
 
 
+def is_stopped(workload: Workload) -> bool:
+    """A job in a queue is suspended too, but only until its turn comes."""
+    return is_suspended(workload) and not queue_of(workload)
+
+
 def queue_of(workload: Workload) -> str:
     """Return a job's Kueue queue. Kueue would undo the suspension of a job, but not the stop of a model."""
     return "" if KINDS[workload.kind].long_running else workload.metadata.labels.get(KUEUE_LABEL, "")

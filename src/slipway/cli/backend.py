@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from slipway.backends.base import Backend
 from slipway.backends.local import LocalBackend
+from slipway.backends.names import NoSuchWorkloadError
 from slipway.cli.console import note
 from slipway.cli.options import CommandOptions
 from slipway.errors import UserError
@@ -48,12 +49,17 @@ async def open_cluster(options: CommandOptions) -> AsyncIterator["ClusterBackend
 async def open_backend(options: CommandOptions, *, local: bool) -> AsyncIterator[Backend]:
     """For the commands that read the cluster, or this folder's runs if they are given --local."""
     local = local or knows_no_cluster(options)
+    is_about_a_workload = False
     try:
         async with open_local(options) if local else open_cluster(options) as backend:
-            yield backend
+            try:
+                yield backend
+            except UserError as error:
+                is_about_a_workload = not isinstance(error, NoSuchWorkloadError)
+                raise
     except UserError as error:
         # The flag is easily forgotten after a local run.
-        if not local and _has_local_runs():
+        if not local and not is_about_a_workload and _has_local_runs():
             raise UserError(f"{error} (for this folder's runs, add --local)") from None
         raise
 

@@ -1,12 +1,14 @@
 """The grammar of `run` and `render`. It imports almost nothing, so that --help is quick."""
 
 import argparse
+import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from slipway.cli.life_arguments import add_start_flags
 
 FILES_HELP = "YAML or JSON: a file, a folder of them, or - for standard input"
+_SCRIPT_SUFFIXES = (".py", ".sh")
 _USAGE = "%(prog)s [flags] -- COMMAND [ARGUMENT ...]\n       %(prog)s [flags] FILE [FILE ...]"
 
 
@@ -19,11 +21,38 @@ class CommandParser(argparse.ArgumentParser):
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         given = list(args or ())
         if self.get_default("words") is None or "--" not in given:
-            return super().parse_known_args(given, namespace)
-        separator = given.index("--")
-        parsed, unknown = super().parse_known_args(given[:separator], namespace)
-        parsed.words = given[separator + 1 :]
+            parsed, unknown = super().parse_known_args(given, namespace)
+            self._check_for_a_forgotten_separator(parsed)
+        else:
+            separator = given.index("--")
+            parsed, unknown = super().parse_known_args(given[:separator], namespace)
+            parsed.words = given[separator + 1 :]
+        if unknown:
+            self._refuse_unknown(unknown)
         return parsed, unknown
+
+    def _check_for_a_forgotten_separator(self, parsed: argparse.Namespace) -> None:
+        if self.get_default("words") is None or not getattr(parsed, "files", None):
+            return
+        import shutil
+
+        first = parsed.files[0]
+        is_a_program = not os.path.exists(first) and shutil.which(first)
+        if is_a_program or first.endswith(_SCRIPT_SUFFIXES):
+            example = f"{self.prog} [flags] -- python train.py"
+            self._refuse(f"{first!r} is not a manifest; put -- before a command, as in `{example}`")
+
+    def _refuse_unknown(self, unknown: list[str]) -> NoReturn:
+        """Left to the parser of `slipway` itself, this would show the usage of no command."""
+        from slipway.errors import closest
+
+        flag = unknown[0].partition("=")[0]
+        near = closest(flag, self._option_string_actions, cutoff=0.8) if flag.startswith("--") else None
+        remedy = f"did you mean {near}?" if near else f"see `{self.prog} --help`"
+        self._refuse(f"unrecognized arguments: {' '.join(unknown)}; {remedy}")
+
+    def _refuse(self, message: str) -> NoReturn:
+        self.exit(2, f"slipway: error: {message}\n")
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

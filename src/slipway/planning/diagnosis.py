@@ -189,7 +189,13 @@ def trouble(pod: Pod) -> Event | None:
             )
             return Event(waiting.reason, _advise(message, _evidence(waiting)), warning=True)
         if end and end.failed:
-            message = with_restarts(pod, container, end)
+            # A pod that is never restarted passes through this state too, just before it is called Failed.
+            is_restarted = waiting or container.restart_count
+            message = (
+                with_restarts(pod, container, end)
+                if is_restarted
+                else str(exit_of(pod, container, end, quote=True))
+            )
             return Event(waiting.reason if waiting else end.reason or "Error", message, warning=True)
     if added := _condition(pod, OBSTACLE) or _condition(pod, DELAY):
         return Event(added.reason, added.message, warning=added.type == OBSTACLE)

@@ -25,12 +25,17 @@ if TYPE_CHECKING:
 
 # A Secret may hold 1 MiB.
 _PART_BYTES = 1000 * 1024
+_NO_FILE = "<command line>"
 _BUCKETS = (SourceKind.S3, SourceKind.GCS, SourceKind.AZURE)
 
 
 def generated(manifest: Json) -> Document:
     """A manifest that comes from no file."""
-    return Document("<command line>", manifest, {(): 0})
+    return Document(_NO_FILE, manifest, {(): 0})
+
+
+def is_generated(document: Document) -> bool:
+    return document.file == _NO_FILE
 
 
 def is_attached(manifest: Json) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slipway.api.run_annotations import IN_SECRET, PIP, REQUIREMENTS_KEY, WORKDIR
-from slipway.errors import UserError
+from slipway.errors import UserError, quoted
 from slipway.kube.objects import Json
 from slipway.registry.bundle import Upload
 from slipway.submission import attachments
@@ -60,6 +60,21 @@ def deliver(request: RunRequest, on_progress: Callable[[str], None]) -> Delivery
         delivery.secrets.append(attachments.attached_secret(name, data, immutable=True))
         delivery.annotations[PIP.key] = IN_SECRET + name
     return delivery
+
+
+def make_mounted_folders(request: RunRequest) -> None:
+    """In a pod the path of a `--mount` always exists, so a program need not make it."""
+    workdir = workdir_of(request) or request.folder
+    for text in request.mount:
+        path = ClaimMount.parse(text).path
+        if path.is_absolute():
+            continue
+        try:
+            (workdir / path).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"--mount {quoted(text)}: cannot make the folder {path}: {error.strerror}"
+            ) from None
 
 
 def _pip_within(request: RunRequest, workdir: Path | None) -> str:

@@ -19,9 +19,10 @@ from slipway.serving.inference_service import swap_runtime
 from slipway.submission.advice import notes_on
 from slipway.submission.attachments import attached_secret, generated
 from slipway.submission.command_job import job_for
+from slipway.submission.command_words import check_program
 from slipway.submission.env_files import read_env_file
 from slipway.submission.flags import record_of
-from slipway.submission.folders import deliver, workdir_of
+from slipway.submission.folders import deliver, make_mounted_folders, workdir_of
 from slipway.submission.overrides import (
     Overrides,
     apply_overrides,
@@ -40,6 +41,7 @@ _ONLY_FOR_A_COMMAND = ("nodes", "gpus", "cpu", "memory", "retries", "mount", "qu
 def prepare(request: RunRequest, on_progress: Callable[[str], None] = lambda text: None) -> Bundle:
     """Read, shape and check all that the request names. Nothing is printed, sent or started.
 
+    For a local run, the subfolders that stand in for claims are made.
     The bundle is valid. Its `findings` are warnings and its `notes` are remarks, both for the caller to show.
     `on_progress` gets a note every few seconds while a large folder is packed.
     Raises RejectedError for faults in manifests, and UserError for any other.
@@ -58,6 +60,8 @@ def prepare(request: RunRequest, on_progress: Callable[[str], None] = lambda tex
     has_definitions = request.cluster and any(definition_of(other.value) for other in bundle.others)
     if not bundle.workloads and not has_definitions:
         raise _nothing_to_run(documents)
+    if not request.cluster:
+        make_mounted_folders(request)
     return bundle
 
 
@@ -81,13 +85,13 @@ def _check_flags(request: RunRequest) -> None:
             raise UserError(f"--{flag} is for a command after --; with a file, set it in the file")
     if request.stage and request.files and not request.workdir:
         raise UserError("--stage has no folder to send; add --workdir")
-    if request.command and not request.command[0].strip():
-        raise UserError("the command is empty; name a program")
     for flag in ("name", "image", "workdir", "pip"):
         if getattr(request, flag) == "":
             raise UserError(f"--{flag} is empty; give it a value, or leave it out")
     for word in request.command:
         check_text(word, "an argument of the command")
+    if request.command:
+        check_program(request.command, workdir_of(request) or request.folder)
 
 
 def _read(request: RunRequest) -> tuple[list[Document], list[Finding]]:

@@ -6,6 +6,7 @@ import stat
 import subprocess
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -14,9 +15,11 @@ from pathspec import GitIgnoreSpec
 from slipway.errors import UserError
 
 IGNORE_FILE = ".slipwayignore"
+# Where re2 or Hyperscan is installed, pathspec would choose it, and fail at a name that is not UTF-8.
+_patterns = partial(GitIgnoreSpec.from_lines, backend="simple")
 # No rule brings these back.
-_NEVER = GitIgnoreSpec.from_lines([".git", ".slipway", ".envrc"])
-_NEVER_FILES = GitIgnoreSpec.from_lines([".env", ".env.*", "*.env"])
+_NEVER = _patterns([".git", ".slipway", ".envrc"])
+_NEVER_FILES = _patterns([".env", ".env.*", "*.env"])
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 # Running the program here rewrites these, and an unchanged folder would then look changed.
 _CACHES = ("__pycache__/", ".ipynb_checkpoints/", ".DS_Store")
@@ -111,14 +114,14 @@ def _read_rules(file: Path, base: Path) -> list[_Rules]:
         # Read as it is, it would ignore nothing, and files that should stay here would travel.
         raise UserError(f"{file} is not UTF-8 text, and may be UTF-16; save it as UTF-8")
     try:
-        return [_Rules(os.path.join(base, ""), GitIgnoreSpec.from_lines(text.splitlines()))]
+        return [_Rules(os.path.join(base, ""), _patterns(text.splitlines()))]
     except ValueError as error:
         raise UserError(f"{file}: {error}; mend that line") from None
 
 
 def _inherited_rules(folder: Path, repository: Path | None) -> list[_Rules]:
     """The rules that apply from outside the folder, the weakest first."""
-    caches = [_Rules(os.path.join(folder, ""), GitIgnoreSpec.from_lines(_CACHES))]
+    caches = [_Rules(os.path.join(folder, ""), _patterns(_CACHES))]
     if repository is None:
         return caches
     configuration = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"

@@ -145,3 +145,13 @@ def test_a_service_is_replaced_on_its_own_port_but_not_for_one_that_is_taken(her
     finally:
         here.slipway("stop", *(each["id"] for each in runs(here)))
     assert [each["state"] for each in runs(here)][-1] == "Stopped"
+
+
+def test_a_command_finds_its_mounted_folder_and_does_not_run_twice_at_once(here):
+    flags = ["run", "--detach", "--name=job", "--mount=results:out/deep"]
+    command = ["--", "sh", "-c", f"echo step >> out/deep/log; {UNTIL_TOLD}"]
+    here.slipway(*flags, *command)
+    eventually((here.path / "out/deep/log").exists)
+    second = here.slipway(*flags, *command)
+    assert (second.returncode, "is still going; add --replace" in second.stderr) == (2, True)
+    assert len(runs(here)) == 1

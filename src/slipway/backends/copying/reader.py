@@ -19,7 +19,7 @@ from slipway.backends.watching import watch_until
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.remote_command import ContainerAddress
 from slipway.errors import UserError
-from slipway.kube.objects import BATCH_JOB, POD, Child, Json, Metadata, Pod, Workload
+from slipway.kube.objects import BATCH_JOB, CLAIM, POD, Child, Json, Metadata, Pod, Workload
 from slipway.kube.pod_security import restricted
 from slipway.planning import diagnosis
 
@@ -55,6 +55,8 @@ async def reader_of(
     """Yield a running container that has the claims at the same paths. `owner` is its user and group."""
     namespace = workload.metadata.namespace
     claims = {volume["persistentVolumeClaim"]["claimName"] for volume in reading.volumes}
+    for claim in sorted(claims):
+        await _require_claim(client, namespace, claim)
     image = await own_image(client, otherwise=reading.container["image"])
     spec = _reader_spec(reading, image, owner, await _node_that_holds(client, namespace, claims))
     metadata = {"generateName": f"{workload.metadata.name[:40].rstrip('-.')}-cp-", "namespace": namespace}
@@ -74,6 +76,14 @@ async def reader_of(
         renewing.cancel()
         with suppress(ApiError):
             await client.delete(path_of(BATCH_JOB, namespace, job.name), job.uid)
+
+
+async def _require_claim(client: Client, namespace: str, name: str) -> None:
+    """A pod would wait for a missing claim until its time ran out."""
+    # Someone who may not see claims can still read one.
+    with suppress(ApiError):
+        if await client.get(path_of(CLAIM, namespace, name), Child) is None:
+            raise UserError(f"there is no claim named {name!r} in namespace {namespace}, so nothing to copy")
 
 
 def _reader_spec(reading: ClaimReading, image: str, owner: tuple[int, int] | None, node: str) -> Json:

@@ -94,6 +94,8 @@ def _remedy_for_missing(resource: Resource, namespace: str, name: str, observed:
     )
     if near := closest(name, names, cutoff=0.9):
         return f"did you mean {near!r}? If not, {remedy}"
+    if names and not observed.backend.has_control_plane:
+        return f"{remedy}, or use one of: {', '.join(sorted(names))}"
     return remedy
 
 

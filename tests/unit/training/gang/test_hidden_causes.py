@@ -213,6 +213,12 @@ def test_a_crash_loop_is_not_listed_as_running(kind):
     assert world.message.endswith("failed with exit code 1; restarts so far: 3")
 
 
+def test_a_pod_that_is_about_to_be_called_failed_promises_no_restart():
+    world = started(job(Worker=role(1, "Never")))
+    world.set_all(exited(3) | {"phase": "Running"}).settle()
+    assert world.message == "job-worker-0 failed with exit code 3"
+
+
 def test_a_probes_kill_is_named_whatever_the_exit_code():
     world = started(job(Worker=role(1, "OnFailure", livenessProbe={"exec": {"command": ["check"]}})))
     report(world, "job-worker-0", ("Killing", ""), container="pytorch")
