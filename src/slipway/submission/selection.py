@@ -1,5 +1,6 @@
 """Chooses the files of a folder that travel: what git would add, less what `.slipwayignore` names."""
 
+import codecs
 import os
 import shutil
 import stat
@@ -107,7 +108,8 @@ def _read_rules(file: Path, base: Path) -> list[_Rules]:
     if not os.path.isfile(file):
         return []
     try:
-        text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        # As the names are, so that the two match byte for byte in any locale.
+        text = os.fsdecode(file.read_bytes().removeprefix(codecs.BOM_UTF8))
     except OSError as error:
         raise UserError(f"{file} cannot be read: {error.strerror}; check its permissions") from None
     if "\0" in text:
