@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from slipway.backends.copying.programs import MAX_COMPLAINT, Ended, Receiver
-from slipway.backends.copying.transfer import target_of, transfer
+from slipway.backends.copying.transfer import ReadDeniedError, target_of, transfer
 from slipway.backends.local_exec import find_entrance
 from slipway.backends.names import replica_order
 from slipway.backends.orders import Copied, CopyOrder
@@ -27,9 +27,9 @@ _CHUNK = 256 * 1024
 async def copy_from_run(run: Run, workload: Workload, order: CopyOrder) -> Copied:
     name = workload.metadata.name
     candidates = _candidates(run, name, order)
-    mounted = (places.on_a_volume(order.path) for places in candidates)
-    if source := next(filter(None, mounted), None):
-        return await _copy_from_here(source, order)
+    for places in candidates:
+        if source := places.on_a_volume(order.path):
+            return await _copy_from_volume(run, name, places, source, order)
     if not candidates[0].in_an_image:
         return await _copy_from_here(Path(candidates[0].working_folder, order.path), order)
     if not run.is_live():
@@ -51,6 +51,19 @@ def _candidates(run: Run, name: str, order: CopyOrder) -> list[ContainerPlaces]:
         choices = ", ".join(sorted({places.container for places in found}))
         raise UserError(f"{name} has no container {order.container!r}; there are {choices}")
     return chosen
+
+
+async def _copy_from_volume(
+    run: Run, name: str, places: ContainerPlaces, source: Path, order: CopyOrder
+) -> Copied:
+    try:
+        return await _copy_from_here(source, order)
+    except (ReadDeniedError, PermissionError):
+        if not (places.in_an_image and run.is_live()):
+            raise
+    # What a container writes becomes the user's only when it ends. Until then it can read that itself.
+    entrance = find_entrance(run, name, places.pod, places.container)
+    return await transfer(partial(run_here, entrance.launch), order.path, order)
 
 
 async def _copy_from_here(source: Path, order: CopyOrder) -> Copied:

@@ -14,10 +14,15 @@ from slipway.backends.copying import sender
 from slipway.backends.copying.staging import CutShortError
 
 NO_TAR = 69
+# Some builds of BusyBox have no --exclude.
 TAR = f"""
 [ -e "$1" ] || {{ echo "$1: No such file or directory" >&2; exit {sender.FAILED}; }}
 command -v tar >/dev/null || exit {NO_TAR}
-if [ -d "$1" ]; then cd "$1" && exec tar -cf - --exclude=./lost+found .; else exec tar -chf - "$1"; fi
+[ -d "$1" ] || exec tar -chf - "$1"
+cd "$1" || exit 1
+[ -e lost+found ] || exec tar -cf - .
+tar --exclude=x -cf /dev/null /dev/null 2>/dev/null || exit {NO_TAR}
+exec tar -cf - --exclude=./lost+found .
 """
 # Prints a letter for the type, the name and a link's target, each with a zero byte after it.
 LIST = r"""
