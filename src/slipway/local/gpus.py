@@ -40,6 +40,16 @@ class GpuGrant:
             names = [by_number[number] for number in names_in(own[0]) if number in by_number]
         return dict.fromkeys(keys, ",".join(names))
 
+    def notes(self, written: Mapping[str, str]) -> list[str]:
+        """Say so if the container's own variable hides its GPUs by naming the machine's."""
+        for key, value in self.variables(written).items():
+            if not value and names_in(written.get(key, "")):
+                return [
+                    f"a container's own {key} leaves it no GPU, since it counts from 0 among those that it"
+                    " was given; to choose among this machine's, set it for `slipway` itself"
+                ]
+        return []
+
     def engine_flags(self, engine: str) -> list[str]:
         """The flags of `podman run` or `docker run`. Inside, the GPUs are numbered from 0."""
         devices = [gpu.device for gpu in self.gpus]

@@ -95,7 +95,13 @@ class ProcessSandbox:
         self.notes += self._folders.notes(resolved.mounts)
         self.notes += loopback.notes(resolved.variables)
         environment = loopback.on_loopback(environment_of(self._context, resolved.variables), command)
-        environment |= self._context.gpus.of(container).variables(resolved.variables)
+        grant = self._context.gpus.of(container)
+        environment |= grant.variables(resolved.variables)
+        self.notes += grant.notes(resolved.variables)
+        if "llama_cpp.sh" in command:
+            # With these, it can start `origin_guard.py`.
+            environment["SLIPWAY_PYTHON"] = sys.executable
+            environment["SLIPWAY_SOCKETS"] = str(self._context.host.scratch)
         launch = Launch(command, environment, folder)
         self._check_program(container, launch, path)
         self._specs[container["name"]] = container

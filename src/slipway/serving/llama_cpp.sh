@@ -96,4 +96,8 @@ if [ "$cache" -lt 8192 ]; then
   export LLAMA_ARG_CACHE_RAM="${LLAMA_ARG_CACHE_RAM:-$cache}"
 fi
 
+# Only a process of the user's own machine has these variables.
+if [ "${SLIPWAY_PYTHON-}" ] && [ ! "$key" ] && ! llama-server --help 2>&1 | grep -q -e --cors-origins; then
+  exec "$SLIPWAY_PYTHON" -P -m slipway.local.origin_guard "$SLIPWAY_SOCKETS" llama-server "$@"
+fi
 exec llama-server "$@"

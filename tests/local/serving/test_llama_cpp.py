@@ -162,6 +162,17 @@ def test_what_cannot_be_served_is_explained(tmp_path, llama_programs, files, var
     assert cause in result.stderr.splitlines()[-1]
 
 
+def check_that_only_local_pages_are_answered(url):
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
+        whole = chat(client, max_tokens=5, extra_headers={"Origin": "http://localhost:3000"})
+        chunks = chat(client, max_tokens=5, stream=True)
+        streamed = "".join(each.choices[0].delta.content or "" for each in chunks)
+        assert streamed == whole.choices[0].message.content
+        for origin in ("https://site.example", "http://localhost.site.example", "null"):
+            with pytest.raises(openai.PermissionDeniedError):
+                chat(client, max_tokens=1, extra_headers={"Origin": origin})
+
+
 def test_one_file_among_several_is_served_and_a_broken_one_ends_the_run(
     folder, serve, llama_programs, tiny_gguf
 ):
@@ -171,6 +182,7 @@ def test_one_file_among_several_is_served_and_a_broken_one_ends_the_run(
     options = {"flags": ["--volume", "models=claim"], "env": with_programs(llama_programs)}
     good = serve(service(model("gguf", storageUri="pvc://models/good.gguf")), **options)
     assert json.loads(good.fetch("model", "/v1/completions", b'{"prompt": "a", "max_tokens": 2}'))["choices"]
+    check_that_only_local_pages_are_answered(good.url("model"))
     good.interrupt()
     cut = serve(service(model("gguf", storageUri="pvc://models/cut.gguf")), **options)
     assert cut.process.wait(60) == 1

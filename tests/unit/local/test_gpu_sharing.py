@@ -167,3 +167,9 @@ FLAGS = {
 def test_an_engines_flags(vendor, engine):
     grant = GpuGrant(2, TWO if vendor == NVIDIA else THREE[1:], vendor)
     assert grant.engine_flags(engine) == FLAGS[vendor, engine].split()
+
+
+@pytest.mark.parametrize(("own", "is_noted"), [("5", True), ("0", False), ("", False), ("-1", False)])
+def test_a_variable_that_hides_a_containers_gpus_by_mistake_is_noted(own, is_noted):
+    assert bool(GpuGrant(1, [Gpu("5", "5")]).notes({CUDA: own})) == is_noted
+    assert GpuGrant(1).notes({CUDA: own}) == []
