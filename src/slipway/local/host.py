@@ -33,7 +33,7 @@ class Host:
     claims: Mapping[str, Path] = field(default_factory=dict)
     # The contents of ConfigMaps and Secrets, by kind, namespace and name.
     data: dict[tuple[str, str, str], dict[str, bytes]] = field(default_factory=dict)
-    # The selectors of the Services that plans have asked for, by namespace and name.
+    # The specs of the Services that plans have asked for, by namespace and name.
     services: dict[tuple[str, str], Json] = field(default_factory=dict)
     # How many pods each workload now wants, by its UID.
     demand: dict[str, int] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Host:
             if is_new_secret or child.resource == CONFIG_MAP:
                 self.add_data([child.build()], namespace)
             elif child.resource == SERVICE and (namespace, child.name) not in self.services:
-                self.services[namespace, child.name] = child.build()["spec"].get("selector", {})
+                self.services[namespace, child.name] = child.build()["spec"]
 
     @property
     def cores(self) -> int:

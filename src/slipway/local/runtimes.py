@@ -13,9 +13,9 @@ def first_choice(containers: bool | None, note: Callable[[str], None]) -> Contai
         return ProcessRuntime()
     if runtime := _engine_runtime(note):
         return runtime
-    raise UserError(
-        "--containers needs podman or docker, and neither is on PATH; install one, or omit the flag"
-    )
+    from slipway.local.containers.engine import why_there_is_none
+
+    raise UserError(f"--containers needs podman or docker, and {why_there_is_none()}, or omit the flag")
 
 
 def second_choice(refusal: RejectedError, note: Callable[[str], None]) -> ContainerRuntime | None:

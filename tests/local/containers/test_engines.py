@@ -17,7 +17,7 @@ from tests.harness import CHECKOUT, images, services
 from tests.harness.daemons import free_port
 from tests.harness.image_registry import PASSWORD, USER, ImageRegistry
 from tests.harness.waiting import eventually
-from tests.local.containers.desk import APP, AS_APP, BUSYBOX, once, read_until
+from tests.local.containers.desk import APP, AS_APP, BUSYBOX, PYTHON, once, read_until
 
 CLAIM = {"name": "claim", "persistentVolumeClaim": {"claimName": "work"}}
 ON_CLAIM = {"pod": {"volumes": [CLAIM]}, "volumeMounts": [{"name": "claim", "mountPath": "/work"}]}
@@ -251,6 +251,57 @@ def test_a_model_in_an_image_is_served_through_a_transformer(any_desk, engine_ma
     )
     url = re.search(r"http://127\S+", read_until(running, "http://127"))[0]
     assert get(engine_machine, url) == "from the image"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("any_desk", ["podman", "rootless_podman"], indirect=True)
+def test_a_job_reaches_a_model_on_its_services_port(any_desk):
+    asks = "until wget -q -O - http://model-predictor.default.svc/weights; do sleep 0.2; done; echo ' came'"
+    predictor = services.model("files", storageUri=f"oci://{BUSYBOX}")
+    running = any_desk.start(
+        file_server(), services.service("model", predictor=predictor), job(Master=once(asks))
+    )
+    read_until(running, "from the image came")
+    any_desk.end(running, signal.SIGKILL)
+    eventually(lambda: not any_desk.user.leftovers() and "forwarder" not in command_lines(any_desk.user))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("any_desk", ["rootless_podman"], indirect=True)
+def test_without_root_an_image_with_no_shell_is_probed_and_private_files_are_copied(any_desk):
+    archive = any_desk.path / "bare.tar"
+    images.write_busybox_archive(archive, "localhost/bare:1", ["httpd"])
+    any_desk.user.load(archive)
+    sidecar = {
+        "name": "web",
+        "image": "localhost/bare:1",
+        "restartPolicy": "Always",
+        "command": ["httpd", "-f", "-p", "8080", "-h", "/bin"],
+        "startupProbe": {"httpGet": {"path": "/httpd", "port": 8080}},
+        "readinessProbe": {"tcpSocket": {"port": 8080}},
+    }
+    script = f"umask 077; mkdir /work/step /work/lost+found; echo saved > /work/step/weights; {WAITS}"
+    pod = {"volumes": [CLAIM], "initContainers": [sidecar]}
+    running = any_desk.start(job(Master=once(script, image=AS_APP, **(ON_CLAIM | {"pod": pod}))))
+    output = read_until(running, "] up")
+    assert "probe" not in output
+    assert "syslog" not in output
+    for path in ("/work/step/.", "/work/step/weights"):
+        copied = any_desk.slipway("cp", "--local", f"job:{path}", "home")
+        assert copied.returncode == 0, copied.stderr
+        assert (any_desk.path / "home/weights").read_text() == "saved\n"
+    assert any_desk.slipway("cp", "--local", "job:/work", "all").returncode == 0
+    assert [path.name for path in (any_desk.path / "all/work").rglob("*")] == ["step", "weights"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("any_desk", ["rootless_podman"], indirect=True)
+def test_without_root_the_stacks_of_any_user_are_read(any_python_desk):
+    program = "import time\ndef train(): print('up'); time.sleep(600)\ntrain()"
+    master = once(image=PYTHON, command=["python", "-c", program], securityContext={"runAsUser": APP})
+    read_until(any_python_desk.start(job(Master=master)), "] up")
+    stacks = any_python_desk.slipway("stacks", "--local", "job")
+    assert "train" in stacks.stdout, stacks.stderr
 
 
 @pytest.fixture(scope="module")

@@ -6,14 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slipway.errors import UserError
 from slipway.kube.gpus import AMD
 from slipway.local.containers import flags
 from slipway.local.containers.checks import ignored_fields
-from slipway.local.containers.engine import Traits, complaint_in
+from slipway.local.containers.engine import Traits, complaint_in, with_remedy
 from slipway.local.containers.images import full_name, remedy_for
 from slipway.local.containers.network import RunNetwork, free_subnet
+from slipway.local.containers.visits import forwarded_ports
 from slipway.local.gpu_pool import Gpu
 from slipway.local.gpus import GpuGrant
+from slipway.local.runtimes import first_choice
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,7 @@ def test_each_pod_resolves_the_names_that_its_search_domains_would(tmp_path):
 
     network = RunNetwork("test")
     late = pod("late", "a", subdomain="job")
-    services = {("a", "front"): {"app": "late"}, ("b", "elsewhere"): {"app": "late"}}
+    services = {key: {"selector": {"app": "late"}} for key in (("a", "front"), ("b", "elsewhere"))}
     network.join(
         pod("near", "a", dnsConfig={"searches": ["job.a.svc.cluster.local"]}), services, tmp_path / "near"
     )
@@ -125,3 +128,31 @@ def test_podman_is_never_told_both_to_keep_groups_and_to_add_some(rootless, grou
     words = flags.with_gpus(["--group-add=1000"], grant, "podman", Traits(rootless=rootless))
     assert [word for word in words if "group" in word] == [f"--group-add={group}" for group in groups]
     assert "--device=/dev/dri/renderD128" in words
+
+
+@pytest.mark.parametrize(
+    ("service", "forwarded"),
+    [
+        ({"ports": [{"port": 80, "targetPort": 8080}]}, {80: 8080}),
+        ({"ports": [{"port": 80, "targetPort": "http"}, {"port": 81, "targetPort": "unknown"}]}, {80: 8080}),
+        ({"ports": [{"port": 7000}, {"port": 8080, "targetPort": 9000}]}, {}),
+        ({"ports": [{"port": 80, "targetPort": 8080}], "clusterIP": "None"}, {}),
+        ({"ports": [{"port": 80, "targetPort": 8080}], "selector": {"app": "other"}}, {}),
+    ],
+)
+def test_a_services_port_is_forwarded_unless_the_pod_needs_it(service, forwarded):
+    containers = [{"ports": [{"name": "http", "containerPort": 8080}]}]
+    pod = {"metadata": {"labels": {"app": "model"}}, "spec": {"containers": containers}}
+    assert forwarded_ports(pod, [{"selector": {"app": "model"}} | service]) == forwarded
+
+
+def test_an_engine_without_nvidias_toolkit_is_told_how_to_get_gpus():
+    assert "nvidia-ctk" in with_remedy("setting up CDI devices: unresolvable CDI devices nvidia.com/gpu=3")
+    assert "toolkit" in with_remedy('could not select device driver "" with capabilities: [[gpu]]')
+    assert with_remedy("no space left") == "no space left"
+
+
+def test_an_engine_that_is_switched_off_is_not_called_missing(monkeypatch):
+    monkeypatch.setenv("SLIPWAY_ENGINE", "none")
+    with pytest.raises(UserError, match="SLIPWAY_ENGINE is none; unset it"):
+        first_choice(containers=True, note=print)

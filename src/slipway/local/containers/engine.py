@@ -24,6 +24,10 @@ _NO_ENGINE = "none"
 _ANSWER_SECONDS = 30
 _PREAMBLE = re.compile(r"^(docker: |Error: |ERROR: |Error response from daemon: )+")
 _ADVICE = re.compile(r"(See|Run) 'docker .*--help'|errors pretty printing|time=|WARN")
+_NO_GPU_SUPPORT = {
+    "unresolvable CDI devices": "install NVIDIA's container toolkit, and run `nvidia-ctk cdi generate`",
+    "could not select device driver": "install NVIDIA's container toolkit, and restart Docker",
+}
 
 
 def find_engine() -> str:
@@ -39,6 +43,13 @@ def find_engine() -> str:
         cause = f"{ENGINE_VARIABLE} is {quoted(chosen)}, which is not an installed podman or docker"
         raise UserError(f"{cause}; install it, or unset the variable")
     return os.path.abspath(found)
+
+
+def why_there_is_none() -> str:
+    """Why `find_engine` has found no engine, and what to do about it."""
+    if os.environ.get(ENGINE_VARIABLE, "").strip() == _NO_ENGINE:
+        return f"{ENGINE_VARIABLE} is {_NO_ENGINE}; unset it"
+    return "neither is on PATH; install one"
 
 
 class EngineReply(NamedTuple):
@@ -57,6 +68,11 @@ def complaint_in(text: str) -> str:
     """The engine's last word, without its preamble and its pointer to `--help`."""
     lines = [line.strip() for line in text.splitlines() if line.strip() and not _ADVICE.match(line)]
     return shortened(_PREAMBLE.sub("", lines[-1]).rstrip(".")) if lines else "it gave no reason"
+
+
+def with_remedy(complaint: str) -> str:
+    remedies = (remedy for sign, remedy in _NO_GPU_SUPPORT.items() if sign in complaint)
+    return "; ".join([complaint, *remedies])
 
 
 @dataclass(frozen=True)

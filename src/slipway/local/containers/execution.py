@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from slipway.kube.objects import Json
-from slipway.local.containers.engine import ContainerEngine, complaint_in
+from slipway.local.containers.engine import ContainerEngine, complaint_in, with_remedy
 from slipway.local.sandbox import Exit
 from slipway.output.lines import Bars, output_of
 
@@ -21,6 +21,8 @@ _OPENING_LINES = 10
 _CHUNK = 2**16
 # The engine's own messages share a stream with the container's output.
 _ENGINE_SPEAKS = re.compile(rb"time=|WARNING: |Error: |docker: |failed to connect to syslog")
+# podman's name server says this on a machine with no system log. It is no line of the container's.
+_NO_SYSLOG = "failed to connect to syslog: Initialization"
 # What podman's and Docker's first processes say when they cannot start the program.
 _INIT_FAILED = re.compile(
     r"(ERROR \(catatonit:\d+\): failed to exec pid1|\[FATAL tini \(\d+\)\] exec .* failed): (.+)"
@@ -36,6 +38,8 @@ class EngineExecution:
         assert client.stdout
         self.name = name
         self.entrance: AbstractContextManager[None] = nullcontext()
+        # Runs for as long as the container does.
+        self.companion: Callable[[], Coroutine[None, None, None]] | None = None
         # Names its command in messages.
         self.program = "its entry point"
         self.folder = folder
@@ -79,18 +83,21 @@ class EngineExecution:
 
     async def wait(self, emit: Callable[[str | Bars], None]) -> Exit:
         opening: list[str] = []
+        companions = [asyncio.create_task(self.companion())] if self.companion else []
         try:
             with self.entrance:
                 async for output in output_of(self._chunks()):
                     if isinstance(output, str) and len(opening) < _OPENING_LINES:
+                        if output == _NO_SYSLOG:
+                            continue
                         opening.append(output)
                         output = self._failure_to_start(output) or output
                     emit(output)
                 code = await self._client.wait()
             return self._explain(code, await self._state(), opening) if code else Exit(0)
         finally:
-            for signal in self._signals:
-                signal.cancel()
+            for task in (*self._signals, *companions):
+                task.cancel()
             # Its address is free for the pod's next container only once this has returned.
             await self._engine.ask("rm", "--force", "--volumes", self.name)
 
@@ -154,7 +161,7 @@ class EngineExecution:
         if state.get("OOMKilled") or (self.folder / "oom").exists():
             return Exit(code, "OOMKilled")
         if not _has_started(state) and code in (125, 126, 127):
-            complaint = complaint_in("\n".join(opening))
+            complaint = with_remedy(complaint_in("\n".join(opening)))
             return Exit(_START_ERROR_CODE, START_ERROR, f"{self._engine.name} cannot start it: {complaint}")
         if opening and (failure := self._failure_to_start(opening[-1])):
             return Exit(_START_ERROR_CODE, START_ERROR, failure)

@@ -23,7 +23,7 @@ _POOL = IPv4Network("10.208.0.0/12")
 _PREFIX_LENGTH = 23
 _TRIES = 4
 
-# The selector of each Service, by its namespace and name.
+# The spec of each Service, by its namespace and name.
 Services = Mapping[tuple[str, str], Json]
 
 
@@ -148,7 +148,8 @@ def full_names(pod: Json, services: Services) -> Iterator[str]:
     if subdomain := pod["spec"].get("subdomain"):
         yield f"{hostname_of(pod)}.{subdomain}.{suffix}"
     labels = metadata.get("labels", {})
-    for (namespace, name), selector in services.items():
+    for (namespace, name), service in services.items():
+        selector = service.get("selector")
         if namespace == metadata["namespace"] and selector and selector.items() <= labels.items():
             yield f"{name}.{suffix}"
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from slipway.errors import UserError
 from slipway.kube.objects import Json
-from slipway.local.containers import probing
+from slipway.local.containers import probing, visits
 from slipway.local.containers.engine import PODMAN
 from slipway.local.containers.facilities import Facilities
 from slipway.local.containers.flags import Bind, shared_memory_flags
 from slipway.local.containers.images import StoredImage
 from slipway.local.containers.network import CLUSTER_DOMAIN
+from slipway.local.entrances import Entrance
 from slipway.local.host import PodContext
 from slipway.local.ports import LOOPBACK, LocalPeers
 from slipway.local.probes import answers_at
@@ -102,19 +103,31 @@ class PodNetwork:
             await self._facilities.engine.ask("rm", "--force", "--volumes", self._holder)
             self._holder = ""
 
-    async def answers(self, probe: Json, port: int, inside: Launch) -> bool:
-        """`inside` runs `probing.command_for` in the container, for a port that we cannot reach."""
+    async def forward_service_ports(self, entrance: Entrance) -> None:
+        """Answer on the ports of the pod's Services, until cancelled."""
+        metadata = self._context.metadata
+        services = self._context.host.services.items()
+        own = [service for (namespace, _), service in services if namespace == metadata["namespace"]]
+        if not (ports := visits.forwarded_ports(self._pod, own)):
+            return
+        command = visits.forwarding_command(self._facilities.network.address_of(metadata), ports)
+        if visit := await visits.on_network_of(entrance, self._facilities.engine, command):
+            forwarder = await Process.start(visit)
+            await forwarder.wait(lambda line: None)
+
+    async def answers(self, probe: Json, port: int, entrance: Entrance) -> bool:
         network = self._facilities.network
         if network.is_reachable():
             return await answers_at(network.address_of(self._context.metadata), port, probe)
         # The engine accepts a connection to a published port even while nothing listens behind it.
         if port in self._published and "httpGet" in probe:
             return await answers_at(LOOPBACK, self._published[port], probe)
-        process = await Process.start(inside)
-        seconds = (probe.get("timeoutSeconds") or 1) + EXEC_ALLOWANCE_SECONDS
-        timer = asyncio.get_running_loop().call_later(seconds, process.kill)
-        code = await process.wait(lambda line: None)
-        timer.cancel()
+        command = probing.command_for(probe, port)
+        code = await _exit_code(entrance.launch(command), probe)
+        if code == probing.NO_CLIENT and (
+            visit := await visits.on_network_of(entrance, self._facilities.engine, command)
+        ):
+            code = await _exit_code(visit, probe)
         if code == probing.NO_CLIENT:
             needs = "sh and one of curl, python3 and wget"
             self._facilities.note(f"a probe cannot pass: with this engine, it needs {needs} in its image")
@@ -126,3 +139,12 @@ class PodNetwork:
         flags += [f"--publish={LOOPBACK}:{outer}:{inner}" for inner, outer in self._published.items()]
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         return [*flags, *shared_memory_flags(self._context.spec, memory)]
+
+
+async def _exit_code(launch: Launch, probe: Json) -> int:
+    process = await Process.start(launch)
+    seconds = (probe.get("timeoutSeconds") or 1) + EXEC_ALLOWANCE_SECONDS
+    timer = asyncio.get_running_loop().call_later(seconds, process.kill)
+    code = await process.wait(lambda line: None)
+    timer.cancel()
+    return code

@@ -3,12 +3,13 @@
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from slipway.errors import UserError, quoted
 from slipway.kube.objects import Json
 from slipway.kube.rules import containers_of
-from slipway.local.containers import checks, flags, probing
+from slipway.local.containers import checks, flags
 from slipway.local.containers.execution import EngineExecution
 from slipway.local.containers.facilities import Facilities
 from slipway.local.containers.images import StoredImage
@@ -96,6 +97,8 @@ class EngineSandbox:
         )
         self._entrances[container] = entrance
         execution.entrance = published(entrance, self._site.run_folder, self._context.host.scratch)
+        if resolved.path == ("containers", 0):
+            execution.companion = partial(self._network.forward_service_ports, entrance)
         return execution
 
     def launch_inside(self, container: str, command: list[str]) -> Launch:
@@ -110,8 +113,7 @@ class EngineSandbox:
         if container not in self._containers:
             return await self._own_programs.processes.answers(container, probe)
         port = port_number(self._containers[container].spec, probe)
-        inside = self._entrances[container].launch(probing.command_for(probe, port))
-        return await self._network.answers(probe, port, inside)
+        return await self._network.answers(probe, port, self._entrances[container])
 
     async def remove(self) -> None:
         if self._kubectl:
