@@ -12,7 +12,12 @@ TWO_GPUS = {"limits": {"nvidia.com/gpu": 2}}
 
 @pytest.mark.parametrize(
     ("asked", "resources", "told"),
-    [("auto", {}, "1"), ("auto", TWO_GPUS, "2"), ("cpu", TWO_GPUS, "$(SLIPWAY_CORES)"), ("3", {}, "3")],
+    [
+        ("auto", {}, "1"),
+        ("auto", TWO_GPUS, "$(SLIPWAY_DEVICES)"),
+        ("cpu", TWO_GPUS, "$(SLIPWAY_CORES)"),
+        ("3", {}, "3"),
+    ],
 )
 def test_torchrun_is_told_a_number_of_processes(asked, resources, told):
     master = role(env=[{"name": "PET_NPROC_PER_NODE", "value": asked}], resources=resources)
