@@ -202,6 +202,14 @@ def test_a_program_that_the_image_lacks_is_named(any_desk):
     assert "'python3' cannot be started in its image: No such file" in result.stdout
 
 
+@pytest.mark.slow
+def test_an_engine_that_cannot_give_a_gpu_gets_the_remedy(any_desk):
+    master = once("true", resources={"limits": {"nvidia.com/gpu": 1}})
+    result = any_desk.run(job(Master=master), env={"CUDA_VISIBLE_DEVICES": "999"})
+    assert result.returncode == 1
+    assert "install NVIDIA's container toolkit" in result.stdout + result.stderr
+
+
 def get(machine, url):
     return machine.inside(lambda: urllib.request.urlopen(url, timeout=30).read().decode())
 

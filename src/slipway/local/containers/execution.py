@@ -91,7 +91,7 @@ class EngineExecution:
                         if output == _NO_SYSLOG:
                             continue
                         opening.append(output)
-                        output = self._failure_to_start(output) or output
+                        output = self._failure_to_start(output) or with_remedy(output)
                     emit(output)
                 code = await self._client.wait()
             return self._explain(code, await self._state(), opening) if code else Exit(0)
