@@ -90,18 +90,16 @@ def _after_timeout(waiter: ReplicaFinding, findings: Sequence[ReplicaFinding], n
     gave_up_at = waiter.period[0] if waiter.period else now
     waited = seconds_waited(waiter.error.text) or _ASSUMED_WAIT_SECONDS
     peers = _unharmed_peers(findings)
-    silent = [
-        each
-        for each in peers
-        if each.evidence.running and not each.evidence.unread and _is_silent(each, gave_up_at, waited)
-    ]
+    running = [each for each in peers if each.evidence.running and not each.evidence.unread]
+    silent = [each for each in running if _is_silent(each, gave_up_at, waited)]
     # A launcher's container may hold both the ranks that waited and the one that they waited for.
     waiters = _meaning(findings, Meaning.TIMEOUT)
     may_hide_it = [each for each in waiters if each.output.has_rank_without_error()]
     if len(findings) == 1:
         result = Attribution(waiter.suspect())
-    elif len(peers) == 1 and silent and not may_hide_it:
-        result = Attribution(silent[0].suspect())
+    elif len(peers) == 1 and running and not may_hide_it:
+        # It is the only one that did not wait, whether it was stuck or busy with something else.
+        result = Attribution(running[0].suspect())
     else:
         result = _undecided([*silent, *may_hide_it, *peers, *waiters])
     names = tuple(dict.fromkeys(each.evidence.replica for each in silent))

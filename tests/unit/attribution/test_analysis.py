@@ -137,6 +137,18 @@ def test_a_timeout_blames_the_only_peer_if_it_was_silent():
     assert (result.culprit.replica, result.timed_out.replica, result.silent) == ("b", "a", ("b",))
 
 
+def test_a_timeout_blames_the_only_peer_that_did_not_wait_though_it_wrote():
+    busy = replica("b", (9.9, "Validating:   6%|"))
+    result = attribute([raises("a", TIMED_OUT), busy, raises("c", TIMED_OUT)], at(11))
+    assert (result.culprit.replica, result.timed_out.error, result.silent) == ("b", TIMED_OUT, ())
+
+
+@pytest.mark.parametrize("others", [[], [replica("c", (9, "step 2"))]])
+def test_a_timeout_blames_no_peer_that_is_unread_or_one_of_several(others):
+    peer = replica("b", (9, "step 2")) if others else replica("b", unread=True)
+    assert attribute([raises("a", TIMED_OUT), peer, *others], at(11)).culprit is None
+
+
 def test_a_timeout_names_only_peers_that_were_read_and_wrote_nothing():
     peers = [replica("busy", (9, "saving")), replica("unread", unread=True), replica("b"), replica("c")]
     result = attribute([raises("a", TIMED_OUT), *peers], at(11))

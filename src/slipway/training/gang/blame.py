@@ -169,6 +169,11 @@ def _as_failure(attribution: Attribution, involved: Sequence[Involved], evidence
             silent_count=len(attribution.silent),
             candidates=candidates,
         )
+    waiter = attribution.timed_out
+    culprit = attribution.culprit
+    if waiter and culprit and waiter.replica != culprit.replica:
+        cause = f"was still at work when {waiter.replica} timed out waiting for it"
+        return replace(failure_of(culprit), cause=cause, error=waiter.error)
     if attribution.culprit:
         return replace(failure_of(attribution.culprit), same_on=attribution.same_on)
     first = involved[0]

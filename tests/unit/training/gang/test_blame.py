@@ -57,6 +57,17 @@ def test_a_replica_that_finished_while_it_was_needed_is_not_said_to_have_failed(
     assert (world.state, world.message) == ("Failed", "job-worker-0 finished before its peers")
 
 
+def test_a_replica_that_kept_its_peer_waiting_is_not_said_to_have_failed_or_been_silent():
+    world = under_way(workers=1)
+    timeout = "RuntimeError: Timed out waiting 8000ms for recv operation to complete"
+    world.logs["master-0"] = ["Validating: 6%|"]
+    fail(world, "worker-0", traceback(timeout))
+    world.step()
+    cause = "job-master-0 was still at work when job-worker-0 timed out waiting for it"
+    assert (world.state, world.message) == ("Failed", f"{cause}: {timeout}")
+    assert world.summary.first_failure.last_lines == ("Validating: 6%|",)
+
+
 def test_the_logs_change_the_blame_and_never_the_verdict():
     world = under_way("ExitCode")
     # An exit code below 128 would have failed the job, had this replica ended yet.
