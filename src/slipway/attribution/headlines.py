@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from slipway.attribution.model import TRACEBACK
-from slipway.attribution.reports import ErrorReport
+from slipway.attribution.reports import MPI_CALL_FAILED, ErrorReport
 from slipway.attribution.wording import Meaning, meaning_of
 
 _MAX_CHAIN = 6
@@ -14,6 +14,8 @@ _ABOUT_PEERS = (Meaning.ECHO, Meaning.TIMEOUT)
 _DOUBLED_CLASS = re.compile(r"([\w.]{1,100}?(?:Error|Exception))\1{1,15}(?=:|$)")
 _REPEATED_COLON = re.compile(r"(?:: ){2,}")
 _NOT_A_DETAIL = ('File "', "Detected at node", "Node: '", "Traceback", "Original ", "-- Process", "^", '"""')
+# TensorFlow writes these where it has no stack to show, and around the name of a node.
+_PLACEHOLDERS = ("<stack traces unavailable>", "[[")
 
 
 def headline(report: ErrorReport) -> tuple[str, Meaning]:
@@ -74,6 +76,10 @@ def _summary(message: Sequence[str]) -> str:
     if error.startswith("terminate called"):
         reasons = (text.partition("what():")[2].strip() for text in rest)
         return next(filter(None, reasons), error)
+    if (call := MPI_CALL_FAILED.match(error)) and call["open_mpi"]:
+        heading = error[call.start("open_mpi") :]
+        reasons = (text.partition("*** ")[2] for text in rest if "*** MPI_ERR_" in text)
+        return f"{heading}: {next(reasons, '')}".rstrip(": ")
     if "ExceptionGroup: " in error:
         members = (text.lstrip(" |") for text in rest if text.startswith("    | ") and text[6:7] != " ")
         return next((text for text in members if not text.startswith(_NOT_A_DETAIL)), error)
@@ -90,7 +96,8 @@ def _detail(rest: Sequence[str]) -> str:
             continue
         words = text.strip()
         in_frame = words.startswith('File "')
-        if words and not words.startswith(_NOT_A_DETAIL) and not words.endswith("root error(s) found."):
+        is_filler = words.startswith(_NOT_A_DETAIL + _PLACEHOLDERS) or words.endswith("root error(s) found.")
+        if words and not is_filler:
             return words
     return ""
 

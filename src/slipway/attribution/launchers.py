@@ -41,11 +41,15 @@ class RankExit(NamedTuple):
     rank: int | None = None
     host: str = ""
     called_abort: bool = False
+    # If the launcher tells none, `code` only stands for a failure.
+    code_is_known: bool = True
 
     def __str__(self) -> str:
         who = "A process" if self.rank is None else f"Rank {self.rank}"
         if self.host:
             who += f" on {self.host}"
+        if not self.code_is_known:
+            return f"{who} aborted the job" if self.called_abort else f"{who} ended before its peers"
         if self.called_abort:
             return f"{who} called MPI_Abort with code {self.code}"
         if self.code < 0:
@@ -161,4 +165,5 @@ def _mpi_exit(position: int, words: str) -> RankExit | None:
     elif found := _MPI_CODE.search(words):
         code = int(found[1])
     host = _MPI_HOST.search(words)
-    return RankExit(position, code, int(rank[1]), host[1] if host else "", "MPI_ABORT was" in words)
+    called_abort = "MPI_ABORT was" in words or 'calling "abort"' in words
+    return RankExit(position, code, int(rank[1]), host[1] if host else "", called_abort, found is not None)

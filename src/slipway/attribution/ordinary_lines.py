@@ -46,6 +46,15 @@ class OrdinaryLines:
         after = self._after(report.error_position)
         return len(after) > allowed or any(shows_work(line.text) for line in after)
 
+    def was_quiet_until(self, report: ErrorReport, abort: ErrorReport) -> bool:
+        """A library that gives up after a wait explains itself at length, and a shell may add a line."""
+        after = self._after(report.error_position)
+        if not after:
+            return True
+        waited = seconds_between(self._lines[report.error_position].time, after[0].time)
+        lead = seconds_between(after[0].time, self._lines[abort.error_position].time)
+        return waited > _LAST_WORDS_SECONDS > lead and not any(shows_work(line.text) for line in after)
+
     def went_on_among_others(self, report: ErrorReport) -> bool:
         """Likewise, where other processes work on until their launcher stops them."""
         after = self._after(report.error_position)

@@ -181,9 +181,7 @@ class ContainerOutput:
         # Only one exception can leave a process's outermost frame, and what follows it is clean-up.
         uncaught = [error for report, error in standing if report.reaches_top]
         error = next(reversed(uncaught or [error for _, error in standing]), None)
-        if code is None:
-            return error
-        if code < 0 and code != -SIGABRT:
+        if code is None or (code < 0 and (code != -SIGABRT or uncaught)):
             return error
         if self.launcher.complaint and error is None:
             position, text = self.launcher.complaint
@@ -216,22 +214,25 @@ class ContainerOutput:
             if was_caught and (says_it_carries_on(before) or self._ordinary.took_another_step(report)):
                 return False
             return not self._ordinary.went_on_among_others(report)
+        if report.reaches_top and (code or 0) <= 0 and (abort := self._abort_for_peers()):
+            # As it exits, JAX waits minutes for its peers, and then aborts.
+            return self._ordinary.was_quiet_until(report, abort)
         if report.reaches_top and code in (_UNCAUGHT_EXIT_CODE, None):
             if self._ordinary.only_a_buffer_follows(report):
                 return True
             return not self._ordinary.went_on(report, 0 if says_it_carries_on(before) else LINES_AT_EXIT)
         if report.reaches_top and (code or 0) < 0:
-            # A process may crash as it exits. JAX first waits minutes for its peers, and then aborts.
-            return not self._ordinary.went_on(report, 0) and (is_recent or self._ends_with_an_abort())
+            # A process may crash as it exits.
+            return is_recent and not self._ordinary.went_on(report, 0)
         if not report.is_traceback and among_others and code is not None and code < 0:
             return is_recent
         if report.is_traceback and (says_it_carries_on(before) or (code or 0) < 0):
             return False
         return is_recent and not self._ordinary.went_on(report, _LINES_AFTER_GIVING_UP)
 
-    def _ends_with_an_abort(self) -> bool:
+    def _abort_for_peers(self) -> ErrorReport | None:
         report, error = self._errors[-1]
-        return not report.is_traceback and error.meaning is not Meaning.OWN_ERROR
+        return None if report.is_traceback or error.meaning is Meaning.OWN_ERROR else report
 
     def _last_words(self, position: int | None) -> FinalError | None:
         if position is None:

@@ -17,6 +17,11 @@ _MAX_REPORTS = 24
 # After a traceback's frames, any class will do.
 _ANY_EXCEPTION = re.compile(r"(?:(?:[\w<>]{1,60}\.){1,12}\w{1,80}|_?[A-Z]{1,12}[a-z]\w{0,200})(?::(?: |$)|$)")
 _EXCEPTION = re.compile(r"[\w.]{1,200}(?:Error|Exception)(?::(?: |$)|$)")
+# How Open MPI and MPICH begin when a call fails and errors are fatal, as they are by default in C.
+MPI_CALL_FAILED = re.compile(
+    r"(?:\[[\w.-]{1,100}:\d{1,8}\] )?\*\*\* (?P<open_mpi>An error occurred in |The MPI_\w{1,40}\(\) function)"
+    r"|(?:Abort\(.{1,100}: )?Fatal error in (?:P?MPI|internal)_"
+)
 _FATAL = re.compile(
     r"terminate called |Fatal Python error: |panic: |LLVM ERROR: |OMP: Error "
     r"|\[?F\d{3,4} \d\d:\d\d|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: F "
@@ -118,7 +123,7 @@ def _frames_in_box(lines: Sequence[OutputLine], position: int) -> list[int]:
 
 
 def _is_error(text: str) -> bool:
-    return bool(_EXCEPTION.match(text) or _FATAL.match(text))
+    return bool(_EXCEPTION.match(text) or _FATAL.match(text) or MPI_CALL_FAILED.match(text))
 
 
 def _extend(report: ErrorReport, lines: Sequence[OutputLine], position: int) -> bool:

@@ -3,7 +3,7 @@
 report: https://github.com/isikdogan/deep_learning_tutorials/issues/2
 kind: TFJob
 replica: worker-1
-error: Cannot batch tensors with different shapes in component 0
+error: Cannot add tensor to the batch
 """
 
 import tensorflow as tf

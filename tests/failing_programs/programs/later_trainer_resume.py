@@ -4,7 +4,7 @@ report: https://github.com/axolotl-ai-cloud/axolotl/issues/884
 command: torchrun --nproc-per-node=1 PROGRAM
 replica: worker-0
 rank: 1
-error: No valid checkpoint found in output directory
+error: Can't find a valid checkpoint at
 """
 
 import tempfile

@@ -32,7 +32,40 @@ def boxed(*message):
     return [top, "│ a.py:2 in f", "│", "│   1 def f():", "│ ❱ 2   step()", "╰" + "─" * 38 + "╯", *message]
 
 
+def from_open_mpi(*message, prefix="[host:00000] "):
+    return [f"{prefix}*** {text}" for text in (*message, "MPI_ERRORS_ARE_FATAL (will now abort)")]
+
+
+def from_mpirun(words):
+    return ["-" * 74, f"mpirun has exited due to process rank 3 with PID 0 on node h {words}", "-" * 74]
+
+
+ABORTED = from_mpirun('calling "abort".')
+BAD_RANK = ("An error occurred in MPI_Send", "on communicator MPI_COMM_WORLD", "MPI_ERR_RANK: invalid rank")
+BAD_RANK_LINE = "An error occurred in MPI_Send: MPI_ERR_RANK: invalid rank"
+TOO_EARLY = "The MPI_Comm_rank() function was called before MPI_INIT was invoked."
+NO_STACK = [
+    "errors_impl.InvalidArgumentError: Graph execution error:",
+    "",
+    "Detected at node Next defined at (most recent call last):",
+    "<stack traces unavailable>",
+    "Shapes differ",
+    "\t [[{{node Next}}]]",
+]
+GAVE_UP = "F1229 15:00:46.262606 68 client.h:80] The JAX distributed service detected fatal errors."
+
 ERRORS = {
+    "of Open MPI": ([*from_open_mpi(*BAD_RANK), *ABORTED], BAD_RANK_LINE),
+    "of Open MPI, after mpirun's words": ([*ABORTED, *from_open_mpi(*BAD_RANK)], BAD_RANK_LINE),
+    "of Open MPI, with no launcher": (from_open_mpi(*BAD_RANK), BAD_RANK_LINE),
+    "of Open MPI, before it began": (from_open_mpi(TOO_EARLY, prefix=""), TOO_EARLY),
+    "of MPICH": (
+        ["Fatal error in PMPI_Send: Invalid rank, error stack:", "PMPI_Send(1): failed"],
+        "Fatal error in PMPI_Send: Invalid rank, error stack: PMPI_Send(1): failed",
+    ),
+    "an abort with no code": (ABORTED, "Rank 3 on h aborted the job"),
+    "an exit with no code": (from_mpirun("exiting improperly."), "Rank 3 on h ended before its peers"),
+    "in a graph with no stack": ([traceback(NO_STACK[0]), *NO_STACK[1:]], f"{NO_STACK[0]} Shapes differ"),
     "wrapped": ([wrapped(BAD)], f"{WRAPPER} (caused by {BAD})"),
     "wrapped twice": ([wrapped(BAD), CAUSED, traceback("Stop: now")], f"Stop: now (caused by {BAD})"),
     "quoted by its wrapper": ([wrapped(BAD, "Stop: bad batch")], "Stop: bad batch"),
@@ -61,6 +94,20 @@ ERRORS = {
 @pytest.mark.parametrize(("texts", "error"), ERRORS.values(), ids=ERRORS)
 def test_the_errors_line(texts, error):
     assert error_in(lines(*texts)).error == error
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "expected"),
+    [
+        ((299.9, "Barrier timed out.\n# of tasks that reached the barrier: 1/2.\n1"), ("a", BAD)),
+        ((300.5, "Aborted (core dumped)"), ("a", BAD)),
+        ((2, "Compiling"), {"a", "b"}),
+        ((299.9, "step 1"), {"a", "b"}),
+    ],
+)
+def test_an_exception_stands_if_only_the_account_of_an_abort_follows(meanwhile, expected):
+    first = replica("a", (1, traceback(BAD)), *sorted([meanwhile, (300, GAVE_UP)]), code=134)
+    assert verdict(first, replica("b", (300, GAVE_UP), code=134)) == expected
 
 
 def test_a_long_wrapper_leaves_room_for_its_cause_and_both_are_masked():
