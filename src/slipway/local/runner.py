@@ -120,12 +120,14 @@ class Runner:
                 self._log_activity = self._activity_in(plan.logs_to_check)
                 self.wake()
             new_pods = self._converge(plan)
+            # Asked before the pause, in which a pod may end without yet having said so.
+            has_live_pods = bool(new_pods) or any(not pod.task.done() for pod in self._pods.values())
             # Lets the workloads that start together all state their demand before cores are shared out.
             await asyncio.sleep(0)
             if not self._abandoned:
                 for manifest in new_pods:
                     self._pods[manifest["metadata"]["name"]] = self._start(manifest)
-            busy = self._changed.is_set() or any(not pod.task.done() for pod in self._pods.values())
+            busy = has_live_pods or self._changed.is_set()
             if plan.hopeless or not (plan.wake_at or busy or waits_for_predecessor()):
                 # On a cluster someone could still edit the workload. Here nothing more can happen.
                 self._abandoned = f"cannot go on: {summary.message}"
