@@ -174,7 +174,8 @@ class JobState(Record, frozen=True):
     def failures(self) -> tuple[Failure, ...]:
         """Every failure that is kept, oldest first."""
         kept = (self.first_failure, *self.later_failures, self.fatal_failure, self.late_failure)
-        return tuple(dict.fromkeys(filter(None, kept)))
+        # A stall is nobody's failure, so its record may be older than the first.
+        return tuple(sorted(dict.fromkeys(filter(None, kept)), key=lambda failure: failure.attempt or 0))
 
 
 def format_indexes(indexes: set[int]) -> str:

@@ -44,8 +44,10 @@ def _of_a_job(failures: Sequence[Failure], outcome: Outcome, summary: Summary) -
         elif failure == summary.fatal_failure:
             lines = outcome.fatal_lines
             sentence = f"The job ended{when} when {_subject(failure)} {failure.cause}."
+        elif has_restarted or failure == failures[0]:
+            sentence = f"In attempt {failure.attempt}, {_subject(failure)} {failure.cause}."
         else:
-            sentence = f"{_subject(failure)} {failure.cause}{when or ' later'}."
+            sentence = f"Later, {_subject(failure)} {failure.cause}."
         error = without_incidentals(failure.error)
         if error in errors_shown:
             repeat = Paragraph(f"{sentence} The error was the same.")
