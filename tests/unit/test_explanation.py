@@ -22,5 +22,5 @@ def test_a_crash_loop_is_told_once_though_its_temporary_files_differ():
     outcome = Outcome(msgspec.convert(world.manifest, Workload), ["its lines"])
     assert [paragraph.text for paragraph in explain(outcome, world.summary)] == [
         "The first replica to fail was job-master-0, which failed with exit code 1. Its last lines:",
-        "job-master-0 failed with exit code 1 later. The error was the same.",
+        "Later, job-master-0 failed with exit code 1. The error was the same.",
     ]
