@@ -165,7 +165,7 @@ def test_from_a_bucket_to_a_reply_and_from_a_failed_job_to_its_cause(
         # The first attempt's log went with its pod, and the second's must not pass for it.
         expect(page.locator("#why pre")).to_contain_text(["the loss is NaN"])
         expect(page.locator("#why pre")).to_have_count(1)
-        expect(page.locator("#timeline")).to_contain_text("Attempt 2 began")
+        expect(page.locator("#timeline")).to_contain_text("Attempt 1 began")
         log = page.get_by_role("region", name="Log lines")
         expect(log).to_contain_text("doomed-master-0 waiting")
         expect(log).to_contain_text(f"doomed-worker-0 {MARKUP}")

@@ -70,7 +70,7 @@ def _events(workload: Workload, status: _Status, detail: Detail) -> Iterator[Tim
         yield TimelineEvent(restart.time, _RESTARTING, restart.detail, warning=True)
     if recovery.restarts:
         cause = "" if restarts else recovery.cause
-        yield TimelineEvent(recovery.began_at, f"Attempt {recovery.restarts + 1} began", cause)
+        yield TimelineEvent(recovery.began_at, f"Attempt {job_state.attempt} began", cause)
     yield TimelineEvent(recovery.running_at, "All replicas were running")
     if fatal := job_state.fatal_failure:
         yield TimelineEvent(fatal.time or last_change, "Last failure", str(fatal), warning=True)

@@ -85,7 +85,7 @@ def test_a_jobs_page_tells_its_attempts_and_shows_messages_as_text(team, operato
 
     page = editor.get(f"/jobs/{team.namespace}/PyTorchJob/job")
     assert team.slipway("why", "job").stdout.splitlines()[0] in page.text
-    assert "The first replica to fail was job-worker-0, which failed with exit code 137" in page.text
+    assert "first replica to fail in attempt 0 was job-worker-0, which failed with exit code 137" in page.text
     steps = [
         each for each in re.findall(r"<li[^>]*><b>([^<]*)", page.body) if each != "All replicas were running"
     ]
@@ -94,7 +94,7 @@ def test_a_jobs_page_tells_its_attempts_and_shows_messages_as_text(team, operato
         "Started",
         "First failure",
         "Restarting",
-        "Attempt 2 began",
+        "Attempt 1 began",
         "Last failure",
         "Failed",
     ]
