@@ -19,6 +19,8 @@ _LINES_AFTER_GIVING_UP = 3
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _UNCAUGHT_EXIT_CODE = 1
 _MAX_EXITS = 8
+# In seconds, from a rank to mpirun's own output.
+_OUTPUT_LAG = 0.3
 _LINES_LOOKED_BACK = 100
 # A program works through what a thread had queued, or waits for it, before it misses that thread.
 _LINES_TO_MISS_A_THREAD = 20
@@ -154,11 +156,7 @@ class ContainerOutput:
             # That is what its neighbours wrote when it died.
             error = None
         if error is None and (ended.code > 0 or ended.code == -SIGABRT):
-            # What a rank wrote may reach mpirun later than its request to abort.
-            end = len(self.lines) if ended.called_abort else ended.position
-            ordinary = self._ordinary.including(self._after_handled_errors())
-            position = ordinary.last_complaint(end, noticed_at, among_others=True, rank=ended.rank)
-            error = self._last_words(position)
+            error = self._last_words(self._complaint_before(ended))
         if error is None:
             meaning = Meaning.DOUBTFUL if ended.code == -SIGTERM else Meaning.OWN_ERROR
             error = FinalError(str(ended), meaning, ended.position)
@@ -168,6 +166,21 @@ class ContainerOutput:
             # Nothing tells which of those ranks wrote the error, and which the echo.
             rank = error.rank
         return error._replace(rank=rank, host=ended.host, is_confirmed=True, signal=signal)
+
+    def _complaint_before(self, ended: RankExit) -> int | None:
+        noticed_at = self.lines[ended.position].time
+        ends = [ended.position]
+        if ended.called_abort:
+            # What a rank wrote may reach mpirun later than its request to abort, and the other ranks write
+            # on until they are killed. So the search begins just after the request, and widens.
+            after = range(ended.position, len(self.lines))
+            late = (
+                each for each in after if seconds_between(noticed_at, self.lines[each].time) > _OUTPUT_LAG
+            )
+            ends = [next(late, len(self.lines)), len(self.lines), ended.position]
+        ordinary = self._ordinary.including(self._after_handled_errors())
+        found = (ordinary.last_complaint(end, noticed_at, among_others=True, rank=ended.rank) for end in ends)
+        return next((position for position in found if position is not None), None)
 
     def _others_exited_like(self, ended: RankExit) -> bool:
         return sum(each.code == ended.code for each in self.launcher.exits) > 1

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from slipway.attribution.analysis import error_in
+from slipway.attribution.analysis import attribute, error_in
 from slipway.attribution.wording import without_incidentals
 from slipway.output.screen import shortened
-from tests.unit.attribution.evidence import CLOSED, replica, traceback, verdict
+from tests.unit.attribution.evidence import CLOSED, at, replica, traceback, verdict
 from tests.unit.attribution.test_output import BAD, MPI_ABORT, SECRET, failed, lines
 
 CAUSED = "\nThe above exception was the direct cause of the following exception:\n"
@@ -169,3 +169,11 @@ def test_no_rank_is_named_if_nothing_tells_which():
 )
 def test_what_differs_each_time_is_no_part_of_an_error(one, other, is_same):
     assert (without_incidentals(one) == without_incidentals(other)) is is_same
+
+
+@pytest.mark.parametrize("reason_arrives_at", [9.99, 10.01, 11.5])
+def test_ranks_that_write_on_after_an_abort_do_not_hide_its_reason(reason_arrives_at):
+    reason = "Rank 0 failed: expecting 4 items, got 5"
+    written = [(reason_arrives_at, reason), (10, MPI_ABORT), (11.2, "Rank 2: waiting for work")]
+    launcher = replica("launcher", *sorted(written), code=1, ended=12)
+    assert attribute([launcher], at(13)).culprit.error == reason
