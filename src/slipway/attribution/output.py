@@ -1,5 +1,6 @@
 """Which of the errors in one container's output ended it, and which the program got over."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,6 +18,7 @@ from slipway.attribution.wording import Meaning, meaning_of, meaning_of_last_wor
 _LINES_AFTER_GIVING_UP = 3
 # A launcher's exceptions say only that a process of its own failed.
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
+_LOADER_CRASH = re.compile(r"Unexpected [a-z -]{1,30} encountered in worker\..{0,100}")
 _UNCAUGHT_EXIT_CODE = 1
 _MAX_EXITS = 8
 # In seconds, from a rank to mpirun's own output.
@@ -48,7 +50,7 @@ class ContainerOutput:
     def final_error(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         """`code` is negative for a signal, and None if the container still runs."""
         error = self._final_error(code, ended_at)
-        return error and self._with_dead_thread(error)
+        return error and self._with_dead_thread(self._with_dead_loader(error))
 
     def _final_error(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         confirmed = [error for _, error in self._errors if error.is_confirmed]
@@ -63,6 +65,22 @@ class ContainerOutput:
         if errors:
             return min(errors, key=lambda error: error.meaning.value)
         return self._error_of_one_process(code, ended_at)
+
+    def _with_dead_loader(self, error: FinalError) -> FinalError:
+        """A program that is fetching a batch when its DataLoader's worker crashes sees a broken socket."""
+        positions = error.positions or [error.position]
+        was_fetching = any("rebuild_storage_fd" in self.lines[each].text for each in positions)
+        if not was_fetching or "DataLoader worker" in error.text:
+            return error
+        for position in range(max(positions[0] - _LINES_TO_MISS_A_THREAD, 0), error.position):
+            if crash := _LOADER_CRASH.search(self.lines[position].text):
+                return error._replace(
+                    meaning=Meaning.OWN_ERROR,
+                    origin=f"after a DataLoader worker crashed: {crash[0]}",
+                    positions=sorted({position, *positions}),
+                    wrapped=[*error.wrapped, crash[0]],
+                )
+        return error
 
     def _with_dead_thread(self, error: FinalError) -> FinalError:
         """An empty queue is all that a program sees of an error in the thread that filled it."""

@@ -2,7 +2,7 @@
 
 report: https://github.com/pytorch/pytorch/issues/16979
 replica: worker-0
-error: 'RuntimeError: DataLoader worker'
+error: DataLoader worker
 advice: /dev/shm
 """
 

@@ -177,3 +177,19 @@ def test_ranks_that_write_on_after_an_abort_do_not_hide_its_reason(reason_arrive
     written = [(reason_arrives_at, reason), (10, MPI_ABORT), (11.2, "Rank 2: waiting for work")]
     launcher = replica("launcher", *sorted(written), code=1, ended=12)
     assert attribute([launcher], at(13)).culprit.error == reason
+
+
+def test_a_broken_socket_is_traced_to_the_loaders_worker_that_crashed():
+    crash = (
+        "ERROR: Unexpected bus error encountered in worker."
+        " This might be caused by insufficient shared memory (shm)."
+    )
+    reset = traceback(
+        "ConnectionResetError: [Errno 104] Connection reset by peer", "rebuild_storage_fd", "[rank1]: "
+    )
+    loading = replica("worker-0", (10, crash), (10.1, reset), code=1)
+    others = [replica("master-0", (11, traceback(CLOSED)), code=1), replica("worker-1", (9, "step 1"))]
+    culprit = attribute([*others, loading], at(12)).culprit
+    assert culprit.replica == "worker-0"
+    assert "DataLoader worker crashed: Unexpected bus error" in culprit.error
+    assert "/dev/shm" in culprit.advice
