@@ -28,7 +28,11 @@ _MPI_RANK = re.compile(
 _MPI_HOST = re.compile(r" on node ([\w.-]{1,253})")
 _MPI_SIGNAL = re.compile(r"exited on signal (\d{1,2})")
 _MPI_CODE = re.compile(r"(?:Exit code:|Errorcode:|with errorcode) (-?\d{1,4})")
-_MPI_WORDS = re.compile(r"mpirun|mpiexec|prterun|PRR?TE|ORTE|Open MPI|MPI_ABORT|Primary job")
+_MPI_WORDS = re.compile(
+    r"mpirun|mpiexec|prterun|PRR?TE|ORTE|Open MPI|Primary job|MPI_ABORT|MPI_FINALIZE|MPI process"
+)
+# These messages only follow from another, or end nothing.
+_MPI_ASIDES = ("Primary job", "WARNING", "An MPI communication peer")
 _MAX_BOX_LINES = 60
 
 
@@ -150,7 +154,7 @@ def _read_mpirun(lines: Sequence[OutputLine], account: LauncherAccount) -> None:
         if ended := _mpi_exit(top, words):
             account.exits.append(ended)
             account.stopped = 1
-        elif not words.startswith(("Primary job", "WARNING")):
+        elif not words.startswith(_MPI_ASIDES):
             paragraph = takewhile(bool, (line.text for line in lines[top + 1 : bottom]))
             account.complaint = (top + 1, " ".join(paragraph).partition(". ")[0].rstrip(":"))
 

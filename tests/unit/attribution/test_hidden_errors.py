@@ -193,3 +193,18 @@ def test_a_broken_socket_is_traced_to_the_loaders_worker_that_crashed():
     assert culprit.replica == "worker-0"
     assert "DataLoader worker crashed: Unexpected bus error" in culprit.error
     assert "/dev/shm" in culprit.advice
+
+
+@pytest.mark.parametrize("abort_arrives_at", [10.01, 10.03])
+def test_open_mpis_notice_of_a_lost_peer_is_not_the_programs_complaint(abort_arrives_at):
+    reason = "[rank 0] giving up: MPI_ERR_TRUNCATE: message truncated"
+    notice = [
+        "-" * 74,
+        "An MPI communication peer process has unexpectedly disconnected.  This",
+        "otherwise exiting without calling MPI_FINALIZE first).",
+        "generally: such peer hangups are frequently caused by application bugs",
+        "-" * 74,
+    ]
+    written = [(10, reason), (10.02, "\n".join(notice)), (abort_arrives_at, MPI_ABORT)]
+    launcher = replica("launcher", *sorted(written), code=1, ended=12)
+    assert attribute([launcher], at(13)).culprit.error == reason
