@@ -187,7 +187,8 @@ class Runner:
         self.workload = replace(self.workload, status=plan.status)
         self._recording.save(self.workload)
         summary = self.summary()
-        if (first := summary.first_failure) and self._last_lines is None:
+        # A failure that brings its own lines may be a revision of the one that was stored first.
+        if (first := summary.first_failure) and (first.from_log or self._last_lines is None):
             self._last_lines = self._output.last_lines(first)
         if summary.lingering and not before.lingering:
             asyncio.get_running_loop().call_later(_QUIET_LINGER_SECONDS, self._explain_the_wait)
