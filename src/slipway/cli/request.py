@@ -81,10 +81,14 @@ def names_files(words: Sequence[str]) -> bool:
 def prepare_aloud(request: RunRequest) -> Bundle:
     """Prepare the request, and print its warnings and notes."""
     bundle = prepare(request, note)
+    show_warnings_and_notes(bundle)
+    return bundle
+
+
+def show_warnings_and_notes(bundle: Bundle) -> None:
     show_findings(bundle.findings, sys.stderr)
     for text in bundle.notes:
         note(text)
-    return bundle
 
 
 def _split(command: str | None) -> list[str]:

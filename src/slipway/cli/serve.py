@@ -2,16 +2,16 @@
 
 import asyncio
 import socket
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from slipway.backends.names import Name
 from slipway.cli.backend import open_cluster, open_local
-from slipway.cli.console import note, show_findings, show_objects
+from slipway.cli.console import note, show_objects
 from slipway.cli.files import as_submitted
 from slipway.cli.options import CommandOptions
+from slipway.cli.request import show_warnings_and_notes
 from slipway.cli.run import run_bundle
 from slipway.errors import UserError
 from slipway.local.services import listen_on_loopback
@@ -47,9 +47,7 @@ class ServeOptions(CommandOptions):
 def serve(options: ServeOptions) -> int:
     _check_flags(options)
     bundle = prepare_service(_request(options))
-    show_findings(bundle.findings, sys.stderr)
-    for text in bundle.notes:
-        note(text)
+    show_warnings_and_notes(bundle)
     if options.dry_run:
         show_objects(as_submitted(bundle), options.output)
         return 0
