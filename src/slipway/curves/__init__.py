@@ -1,0 +1,1 @@
+"""Metrics and progress, read from the lines that training programs print."""
