@@ -43,6 +43,7 @@ from slipway.ui.pages import (
     deploy,
     lists,
     logs,
+    model,
     platform,
     runtimes,
     sign_in,
@@ -175,7 +176,7 @@ def _application(access: Access, preferences: Preferences) -> web.Application:
     app.on_response_prepare.append(_add_headers)
     app.router.add_static(STATIC_PATH, STATIC_FOLDER, name="static")
     app.router.add_get("/healthz", _health, name="health")
-    for part in (lists, workload, logs, chat, submit, deploy, runtimes, connections, platform):
+    for part in (lists, workload, model, logs, chat, submit, deploy, runtimes, connections, platform):
         app.add_routes(part.routes)
     if isinstance(access, Callers):
         app[CALLERS] = access

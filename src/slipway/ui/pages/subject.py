@@ -1,11 +1,20 @@
 """The workload that a page's path names."""
 
+from collections.abc import Iterable
+
 from slipway.kube.objects import Workload
 from slipway.registry.kinds import KINDS
 from slipway.ui.access import RequestRefusedError
 from slipway.ui.page_context import NAME, PageContext
 
-PATH = f"/{{section:jobs|models}}/{{namespace:{NAME}}}/{{kind:{'|'.join(KINDS)}}}/{{name:{NAME}}}"
+
+def _path(section: str, kinds: Iterable[str]) -> str:
+    return f"/{{section:{section}}}/{{namespace:{NAME}}}/{{kind:{'|'.join(kinds)}}}/{{name:{NAME}}}"
+
+
+PATH = _path("jobs|models", KINDS)
+JOB_PATH = _path("jobs", [name for name, kind in KINDS.items() if not kind.long_running])
+MODEL_PATH = _path("models", [name for name, kind in KINDS.items() if kind.long_running])
 
 
 async def subject_of(context: PageContext) -> Workload:

@@ -1,20 +1,20 @@
-"""The page of one job or model, and what can be done to it there."""
+"""The page of one job, and what can be done to a job or a model on its page."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
 from slipway.backends.suspension import is_suspended, queue_of
-from slipway.kube.objects import Pod
+from slipway.kube.objects import Pod, Workload
 from slipway.planning import diagnosis
 from slipway.registry.kinds import KINDS
 from slipway.ui.access import RequestRefusedError
 from slipway.ui.page_context import PageContext, read_form
-from slipway.ui.pages.chat import ways_to_ask
-from slipway.ui.pages.subject import PATH, subject_of
+from slipway.ui.pages.subject import JOB_PATH, PATH, subject_of
 from slipway.ui.timeline import timeline
+from slipway.ui.view import Detail
 
 _MOST_REPLICAS = 64
 _MOST_EVENTS = 50
@@ -33,29 +33,33 @@ class ReplicaRow(NamedTuple):
     note: str
 
 
-@routes.get(PATH)
+@routes.get(JOB_PATH)
 async def show(request: web.Request) -> web.Response:
     context = await PageContext.of(request)
     workload = await subject_of(context)
-    kind = KINDS[workload.kind]
-    metadata = workload.metadata
-    view = context.view
-    detail = await view.detail(workload)
+    detail = await context.view.detail(workload)
     return context.render(
         "workload.html",
-        workload=workload,
-        is_service=kind.long_running,
-        detail=detail,
-        run=metadata.uid if context.local else "",
-        replicas=_replicas(detail.pods or ()),
-        timeline=() if kind.long_running else timeline(workload, detail),
-        events=list(reversed(detail.events or ()))[:_MOST_EVENTS],
-        asking=await ways_to_ask(context, workload, detail.summary) if kind.long_running else None,
-        suspended=is_suspended(workload),
-        queue=queue_of(workload),
-        may_edit=await view.may("patch", kind.resource, metadata.namespace, metadata.name),
-        may_delete=await view.may("delete", kind.resource, metadata.namespace, metadata.name),
+        **await common_values(context, workload, detail),
+        timeline=timeline(workload, detail),
     )
+
+
+async def common_values(context: PageContext, workload: Workload, detail: Detail) -> dict[str, Any]:
+    """Return what the pages of a job and of a model both show: the heading, replicas, logs and events."""
+    resource = KINDS[workload.kind].resource
+    metadata = workload.metadata
+    return {
+        "workload": workload,
+        "detail": detail,
+        "run": metadata.uid if context.local else "",
+        "replicas": _replicas(detail.pods or ()),
+        "events": list(reversed(detail.events or ()))[:_MOST_EVENTS],
+        "suspended": is_suspended(workload),
+        "queue": queue_of(workload),
+        "may_edit": await context.view.may("patch", resource, metadata.namespace, metadata.name),
+        "may_delete": await context.view.may("delete", resource, metadata.namespace, metadata.name),
+    }
 
 
 @routes.post(PATH + "/{action:suspend|resume|delete}")
