@@ -13,7 +13,7 @@ from slipway.backends.server_sent_events import event_data
 from slipway.client.client import STREAM, ApiError, Client, error_from, group_path, read_short
 from slipway.errors import UserError
 from slipway.kube.objects import SERVICE, Json, Record, Workload
-from slipway.serving.inference_service import entry_name
+from slipway.serving.workloads import entry_of
 
 # vLLM serves OpenAI's routes under the first prefix, and KServe under the second.
 _PREFIXES = ("/v1", "/openai/v1")
@@ -75,8 +75,8 @@ class ProxiedModel:
     @asynccontextmanager
     async def open(self, path: str, body: Json | None, api_key: str) -> AsyncIterator[aiohttp.ClientResponse]:
         namespace = self.workload.metadata.namespace
-        name = entry_name(self.workload)
-        proxy = f"{group_path(SERVICE.api_version)}/namespaces/{namespace}/services/{name}:80/proxy"
+        entry = entry_of(self.workload)
+        proxy = f"{group_path(SERVICE.api_version)}/namespaces/{namespace}/services/{entry}/proxy"
         headers = {"X-Api-Key": api_key} if api_key else {}
         try:
             async with self.client.open(

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
+from slipway.api.kserve import CLUSTER_RUNTIME, INFERENCE_SERVICE, RUNTIME
 from slipway.api.run_annotations import FLAGS
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAIN_JOB, TRAINING_RUNTIME
 from slipway.backends.base import Note
@@ -109,7 +109,7 @@ async def _mount_problems(client: Client, workload: Workload) -> list[Problem]:
 
 
 def _runtime_kinds(workload: Workload) -> Sequence[Resource]:
-    if KINDS[workload.kind].long_running:
+    if workload.kind == INFERENCE_SERVICE.kind:
         return RUNTIME, CLUSTER_RUNTIME
     return (TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME) if workload.kind == TRAIN_JOB.kind else ()
 

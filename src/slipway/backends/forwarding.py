@@ -8,7 +8,7 @@ from slipway.backends.base import Note
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.port_forward import relay
 from slipway.kube.objects import POD, SERVICE, Json, Pod, Workload
-from slipway.serving.inference_service import entry_name
+from slipway.serving.workloads import entry_of
 
 
 async def forward(client: Client, workload: Workload, listener: socket.socket, note: Note) -> None:
@@ -37,7 +37,7 @@ async def forward(client: Client, workload: Workload, listener: socket.socket, n
 async def _ready_pod(client: Client, workload: Workload) -> tuple[str, int]:
     """A pod and a port that the service's Service would send a request to."""
     namespace = workload.metadata.namespace
-    service = await client.request("GET", path_of(SERVICE, namespace, entry_name(workload)), Json)
+    service = await client.request("GET", path_of(SERVICE, namespace, entry_of(workload).host), Json)
     selector = ",".join(f"{key}={value}" for key, value in service["spec"]["selector"].items())
     pods, _ = await client.list_all(path_of(POD, namespace), Pod, {"labelSelector": selector})
     ready = [pod.metadata.name for pod in pods if pod.ready and not pod.metadata.deletion_timestamp]

@@ -84,10 +84,10 @@ async def make_room(store: Store, bundle: "Bundle", note: Note, *, replace: bool
 def _check_other_ports(bundle: "Bundle", replaced: Sequence[Workload]) -> None:
     """A port that would still be taken must be found out before the old service is stopped."""
     from slipway.local.services import listen_on_loopback
-    from slipway.serving.inference_service import InferenceService
+    from slipway.serving.workloads import local_port_of
 
     def ports_of(workloads: Iterable[Workload]) -> set[int | None]:
-        return {InferenceService.read(each).local_port for each in workloads if KINDS[each.kind].long_running}
+        return {local_port_of(each) for each in workloads if KINDS[each.kind].long_running}
 
     freed = ports_of(replaced) | {urlsplit(shown_summary(each).url).port for each in replaced}
     for port in filter(None, ports_of(workload for _, workload in bundle.workloads) - freed):

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from slipway.api.kserve import INFERENCE_SERVICE
 from slipway.errors import UserError, closest
 from slipway.kube.objects import Workload
-from slipway.registry.kinds import KINDS
+from slipway.registry.kinds import KINDS, SERVING_KINDS
 
 
 class NoSuchWorkloadError(UserError):
@@ -23,7 +22,7 @@ class Name(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Name":
         written_kind, _, name = text.rpartition("/")
-        spellings = {"isvc": INFERENCE_SERVICE.kind}
+        spellings = {kind.short_name: kind.resource.kind for kind in SERVING_KINDS.values()}
         for kind in KINDS.values():
             spellings[kind.resource.kind.lower()] = kind.resource.kind
             spellings[kind.resource.plural] = kind.resource.kind
@@ -36,7 +35,11 @@ class Name(NamedTuple):
         return workload.metadata.name == self.name and self.kind in ("", workload.kind)
 
     def pick(
-        self, workloads: Sequence[Workload], where: str, id_of: Callable[[Workload], str] | None = None
+        self,
+        workloads: Sequence[Workload],
+        where: str,
+        id_of: Callable[[Workload], str] | None = None,
+        noun: str = "workload",
     ) -> Workload:
         """Return the last workload that matches. `where` tells a user, in the error, where we looked.
 
@@ -52,13 +55,17 @@ class Name(NamedTuple):
             near = closest(self.name, other_names)
             remedy = f"did you mean {near!r}?" if near else "`slipway list` shows what there is"
             raise NoSuchWorkloadError(
-                f"there is no {self.kind or 'workload'} named {self.name!r} {where}; {remedy}"
+                f"there is no {self.kind or noun} named {self.name!r} {where}; {remedy}"
             )
         kinds = sorted({workload.kind for workload in matches})
         if len(kinds) > 1:
             choices = " or ".join(f"{kind}/{self.name}" for kind in kinds)
             raise UserError(f"{self.name!r} is ambiguous; write {choices}")
         return matches[-1]
+
+
+def only_services(workloads: Sequence[Workload]) -> list[Workload]:
+    return [workload for workload in workloads if workload.kind in SERVING_KINDS]
 
 
 def replica_order(name: str) -> tuple[str, int, str]:

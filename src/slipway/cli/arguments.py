@@ -200,7 +200,7 @@ def _add_profile_namespace(parser: argparse.ArgumentParser) -> None:
 
 def _add_chat(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "name", metavar="NAME", help="an InferenceService running from this folder, or else on the cluster"
+        "name", metavar="NAME", help="a service running from this folder, or else on the cluster"
     )
     message = parser.add_argument(
         "message",

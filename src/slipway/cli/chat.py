@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import aiohttp
 import msgspec
 
-from slipway.api.kserve import INFERENCE_SERVICE
 from slipway.backends.base import Backend, Opener
 from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
-from slipway.backends.names import Name
+from slipway.backends.names import Name, only_services
 from slipway.cli.backend import open_cluster, open_local
 from slipway.cli.console import note, printable_lines
 from slipway.cli.options import CommandOptions
@@ -40,7 +39,7 @@ class ChatOptions(CommandOptions):
 
 
 def chat(options: ChatOptions) -> int:
-    name = Name.parse(options.name)._replace(kind=INFERENCE_SERVICE.kind)
+    name = Name.parse(options.name)
     history = [{"role": "system", "content": options.system}] if options.system else []
     sampling = {"max_tokens": options.max_tokens, "temperature": options.temperature}
     api_key = checked_key(os.environ.get(KEY_VARIABLE, ""))
@@ -91,17 +90,17 @@ async def _find_model(options: ChatOptions, name: Name, stack: AsyncExitStack) -
     only_cluster = options.cluster or options.names_a_cluster
     if options.local or not only_cluster:
         local = await stack.enter_async_context(open_local(options))
-        running = await local.list_running()
+        running = only_services(await local.list_running())
         if options.local or any(name.matches(workload) for workload in running):
-            return local, name.pick(running, "running from this folder")
+            return local, name.pick(running, "running from this folder", noun="service")
     try:
         cluster = await stack.enter_async_context(open_cluster(options))
-        services = await cluster.list_workloads(name.kind)
+        services = only_services(await cluster.list_workloads(name.kind))
     except (ApiError, UserError) as error:
         if only_cluster:
             raise UserError(str(error)) from None
         raise UserError(f"{name.name!r} is not running from this folder, and {error}") from None
-    return cluster, name.pick(services, f"in namespace {cluster.namespace}")
+    return cluster, name.pick(services, f"in namespace {cluster.namespace}", noun="service")
 
 
 async def _open_if_ready(backend: Backend, workload: Workload) -> Opener:

@@ -6,8 +6,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
-from slipway.api.kserve import INFERENCE_SERVICE
-from slipway.backends.names import Name
+from slipway.backends.names import Name, only_services
 from slipway.cli.backend import open_backend
 from slipway.cli.options import CommandOptions
 
@@ -34,12 +33,14 @@ async def _find_names(names: dict[str, str], prefix: str, typed: Namespace) -> N
     kind = Name.parse(prefix).kind
     written_kind, slash, _ = prefix.rpartition("/")
     is_local = [getattr(typed, "local", False)]
-    if typed.handler == "chat:chat":
-        kind = INFERENCE_SERVICE.kind
-        if not (typed.local or typed.cluster or options.names_a_cluster):
-            is_local = [True, False]
+    is_chat = typed.handler == "chat:chat"
+    if is_chat and not (typed.local or typed.cluster or options.names_a_cluster):
+        is_local = [True, False]
     for local in is_local:
         async with open_backend(options, local=local) as backend:
-            for workload in await backend.list_workloads(kind):
+            workloads = await backend.list_workloads(kind)
+            if is_chat:
+                workloads = only_services(workloads)
+            for workload in workloads:
                 description = f"{workload.kind}, {backend.summary(workload).state}"
                 names[f"{written_kind}{slash}{workload.metadata.name}"] = description

@@ -16,6 +16,8 @@ H = TypeVar("H", bound=Hashable)
 
 ATTEMPT_LABEL = "slipway.dev/attempt"
 SERVICE_LABEL = "serving.kserve.io/inferenceservice"
+LLM_SERVICE_LABEL = "serving.kserve.io/llminferenceservice"
+GRAPH_LABEL = "serving.kserve.io/inferencegraph"
 AUTOSCALER_CLASS = "serving.kserve.io/autoscalerClass"
 DIGEST_ANNOTATION = "slipway.dev/digest"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
@@ -238,6 +240,13 @@ class ChildLabels(Record, frozen=True):
 
     attempt: str = field(default="0", name=ATTEMPT_LABEL)
     service: str = field(default="", name=SERVICE_LABEL)
+    llm_service: str = field(default="", name=LLM_SERVICE_LABEL)
+    graph: str = field(default="", name=GRAPH_LABEL)
+
+    def served_workload(self, child_label: str) -> str:
+        """The name that stands in the `child_label` of one of the kinds that serve."""
+        names = {SERVICE_LABEL: self.service, LLM_SERVICE_LABEL: self.llm_service, GRAPH_LABEL: self.graph}
+        return names[child_label]
 
 
 class ChildAnnotations(Record, frozen=True):

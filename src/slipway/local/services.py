@@ -18,9 +18,11 @@ from slipway.local.model_servers import needs_of
 from slipway.local.ports import LOOPBACK
 from slipway.planning.observed import Observed
 from slipway.registry.bundle import Bundle
+from slipway.registry.kinds import SERVING_KINDS
 from slipway.serving.inference_service import InferenceService, ServedModel, swap_runtime
 from slipway.serving.pod.built_in import is_built_in
 from slipway.serving.runtimes import DEFAULT_PROTOCOL, ServingRuntime, capable_runtimes, choose_runtime
+from slipway.serving.workloads import local_port_of
 
 # The reason of the problem that no server on this machine can load a model.
 NOT_INSTALLED = "RuntimeNotInstalled"
@@ -46,9 +48,7 @@ def check_local_ports(bundle: Bundle) -> None:
     """Refuse a port that is taken. The server that has it would pass the probes, and get the requests."""
     with ExitStack() as listeners:
         for _, workload in bundle.workloads:
-            if workload.kind != INFERENCE_SERVICE.kind:
-                continue
-            if port := InferenceService.read(workload).local_port:
+            if workload.kind in SERVING_KINDS and (port := local_port_of(workload)):
                 listeners.enter_context(listen_on_loopback(port))
 
 

@@ -120,9 +120,9 @@ class Controller:
                 client, resource, tracked_record(resource), on_change, namespace, selectors
             )
         if kind.long_running:
-            on_change = partial(self._service_pod_changed, kind.resource)
+            on_change = partial(self._service_pod_changed, kind)
             self._children[POD, label] = Informer(
-                client, POD, Pod, on_change, namespace, selectors, _service_of
+                client, POD, Pod, on_change, namespace, selectors, partial(_service_of, label)
             )
 
     async def run(self) -> None:
@@ -192,9 +192,10 @@ class Controller:
                 return
         self._queue.wake(key)
 
-    def _service_pod_changed(self, service: Resource, old: Child | None, new: Child | None) -> None:
+    def _service_pod_changed(self, kind: Controlled, old: Child | None, new: Child | None) -> None:
         for pod in filter(None, (old, new)):
-            self._queue.wake(WorkloadKey(service.kind, pod.metadata.namespace, _service_of(pod)))
+            name = _service_of(kind.child_label, pod)
+            self._queue.wake(WorkloadKey(kind.resource.kind, pod.metadata.namespace, name))
 
     def _child_changed(self, resource: Resource, old: Child | None, new: Child | None) -> None:
         if old is None and new is None:
@@ -292,8 +293,8 @@ async def _start_and_list(tasks: asyncio.TaskGroup, caches: Collection[Informer[
         await cache.tried.wait()
 
 
-def _service_of(pod: Child) -> str:
-    return pod.metadata.labels.service
+def _service_of(child_label: str, pod: Child) -> str:
+    return pod.metadata.labels.served_workload(child_label)
 
 
 def _is_edited(old: Workload | None, new: Workload | None) -> bool:

@@ -80,3 +80,17 @@ class Kind(Controlled, Protocol):
 
     def summarize(self, workload: Workload) -> Summary:
         """Put the stored status in the terms that commands and the dashboard show."""
+
+
+class ServingKind(Kind, Protocol):
+    """A kind that answers requests until it is stopped. Its status names its Service in `address.url`."""
+
+    @property
+    def short_name(self) -> str:
+        """What kubectl also calls it, such as isvc."""
+
+    def swap_runtime(self, manifest: Json, runtime: str) -> None:
+        """Edit an unchecked manifest so that this runtime serves its model, if it has one."""
+
+    def servers(self, spec: Json) -> Iterator[Json]:
+        """The containers of a valid spec that `--image`, `--command` and `-e` are to edit in place."""

@@ -11,7 +11,6 @@ from typing import IO
 
 import msgspec
 
-from slipway.api.kserve import INFERENCE_SERVICE
 from slipway.api.run_annotations import ArchiveReference
 from slipway.errors import MAX_PROBLEMS, Finding, Problem, closest, quoted
 from slipway.kube.limits import MAX_SPEC_VALUES, TOO_MANY_VALUES, count_values
@@ -25,8 +24,7 @@ from slipway.planning.kind import Definition
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
 from slipway.registry.file_lookup import FileLookup
-from slipway.registry.kinds import DEFINITIONS, KINDS, definition_of, kind_of
-from slipway.serving.inference_service import swap_runtime
+from slipway.registry.kinds import DEFINITIONS, KINDS, definition_of, kind_of, swap_runtime
 
 # The API server's own alphabet and lengths for `generateName`.
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -116,7 +114,7 @@ def gather(
     for document in documents:
         if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
             break
-        if runtime and document.value["kind"] == INFERENCE_SERVICE.kind:
+        if runtime:
             swap_runtime(document.value, runtime)
         # Names must be unique within a scope: all the files, or each file by itself.
         scope = "" if together else document.file

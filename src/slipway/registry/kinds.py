@@ -1,7 +1,7 @@
 """The tables of the kinds that Slipway knows, each by the kind's name.
 
-Code that treats all kinds alike finds them here. A feature that exists for one kind only, such as swapping a
-service's runtime, imports that kind from `slipway.api`. To add a kind, add it to one of the lists below.
+Code that treats all kinds alike finds them here. A feature that exists for one kind only imports that kind
+from `slipway.api`. To add a kind, add it to one of the lists below.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import TypeVar
 from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAINING_RUNTIME
 from slipway.kube.objects import Json
-from slipway.planning.kind import Controlled, Definition, Kind
+from slipway.planning.kind import Controlled, Definition, Kind, ServingKind
 from slipway.platform.application import ApplicationKind
 from slipway.platform.data_science_cluster import DataScienceClusterKind
 from slipway.serving.kinds import InferenceServiceKind, RuntimeDefinition, StorageContainerDefinition
@@ -25,6 +25,10 @@ from slipway.training.trainjob.kinds import TrainingRuntimeDefinition, TrainJobK
 
 D = TypeVar("D", bound=Definition)
 
+# Kinds that answer requests until they are stopped.
+_SERVING: list[ServingKind] = [
+    InferenceServiceKind(),
+]
 # Jobs and services, which have pods.
 _RUNNABLE: list[Kind] = [
     KubeflowKind(PYTORCH),
@@ -34,7 +38,7 @@ _RUNNABLE: list[Kind] = [
     KubeflowKind(PADDLE),
     MPIJobKind(),
     TrainJobKind(),
-    InferenceServiceKind(),
+    *_SERVING,
 ]
 # Kinds that only describe how others are to run.
 _SUPPORTING: list[Definition] = [
@@ -54,6 +58,8 @@ _PLATFORM: list[Controlled] = [
 
 # The kinds that can be run, on a cluster or on one machine.
 KINDS: Mapping[str, Kind] = {kind.resource.kind: kind for kind in _RUNNABLE}
+# Those among them that answer requests.
+SERVING_KINDS: Mapping[str, ServingKind] = {kind.resource.kind: kind for kind in _SERVING}
 # The kinds that the operator plans.
 CONTROLLED: Mapping[str, Controlled] = {kind.resource.kind: kind for kind in (*_RUNNABLE, *_PLATFORM)}
 # Every kind whose CRD Slipway installs.
@@ -68,6 +74,12 @@ def kind_of(manifest: Json) -> Kind | None:
 
 def definition_of(manifest: Json) -> Definition | None:
     return _match(manifest, DEFINITIONS)
+
+
+def swap_runtime(manifest: Json, runtime: str) -> None:
+    """Do what `--runtime` asks for, if the manifest is of a kind that serves."""
+    if kind := SERVING_KINDS.get(manifest["kind"]):
+        kind.swap_runtime(manifest, runtime)
 
 
 def _match(manifest: Json, table: Mapping[str, D]) -> D | None:

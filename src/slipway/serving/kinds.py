@@ -46,7 +46,7 @@ from slipway.serving import planner
 from slipway.serving.checks.annotations import unused_on_runtime
 from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks.service import check_environment, check_service
-from slipway.serving.inference_service import InferenceService, is_true
+from slipway.serving.inference_service import ROLES, InferenceService, implementations, is_true, swap_runtime
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class InferenceServiceKind:
     children: Sequence[Resource] = (SERVICE, DEPLOYMENT, AUTOSCALER, INGRESS, HTTP_ROUTE, ROUTE)
     child_label: str = SERVICE_LABEL
     long_running: bool = True
+    short_name: str = "isvc"
 
     def schema(self) -> Schema:
         room = f"{MAX_NAME} - (has(self.spec.transformer) ? size('-transformer') : size('-predictor'))"
@@ -79,7 +80,7 @@ class InferenceServiceKind:
             crds.AGE_COLUMN,
             crds.WHY_COLUMN,
         ]
-        return crds.definition(self.resource, self.schema(), columns, short_names=["isvc"])
+        return crds.definition(self.resource, self.schema(), columns, short_names=[self.short_name])
 
     def check(self, workload: Workload) -> Iterator[Problem]:
         yield from check_service(InferenceService.read(workload))
@@ -100,6 +101,17 @@ class InferenceServiceKind:
 
     def written_as(self, workload: Workload) -> Resource:
         return self.resource
+
+    def swap_runtime(self, manifest: Json, runtime: str) -> None:
+        swap_runtime(manifest, runtime)
+
+    def servers(self, spec: Json) -> Iterator[Json]:
+        for role in ROLES:
+            component = spec.get(role, {})
+            if model := next(implementations(component), None):
+                yield component[model]
+            elif containers := component.get("containers"):
+                yield next((each for each in containers if each.get("name") == MAIN_CONTAINER), containers[0])
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         pods, _ = planner.build_pods(InferenceService.read(workload), observed)

@@ -5,16 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slipway.api.kserve import INFERENCE_SERVICE
 from slipway.api.trainer import DATASET, MODEL, NODE, STEP_LABEL, TRAIN_JOB, TRAINER
 from slipway.kube.merging import merge
 from slipway.kube.objects import Json
-from slipway.registry.kinds import KINDS
-from slipway.serving.inference_service import ROLES, implementations
+from slipway.registry.kinds import KINDS, SERVING_KINDS
 from slipway.submission.variables import literal
 from slipway.training.kubeflow.kind import KubeflowKind
-
-_SERVER_CONTAINER = "kserve-container"
 
 
 @dataclass(frozen=True)
@@ -94,23 +90,14 @@ def _main_containers(manifest: Json) -> Iterator[MainContainer]:
     kind = KINDS[manifest["kind"]]
     if manifest["kind"] == TRAIN_JOB.kind:
         yield MainContainer(spec.setdefault("trainer", {}))
-    elif manifest["kind"] == INFERENCE_SERVICE.kind:
-        yield from _servers(spec)
+    elif serving := SERVING_KINDS.get(manifest["kind"]):
+        yield from map(MainContainer, serving.servers(spec))
     elif isinstance(kind, KubeflowKind):
         framework = kind.framework
         for name, role in spec.get(framework.roles_key, {}).items():
             if containers := role.get("template", {}).get("spec", {}).get("containers"):
                 only_waits = framework.wiring is None and name in framework.servers
                 yield MainContainer(_named_or_first(containers, framework.main_container), only_waits)
-
-
-def _servers(spec: Json) -> Iterator[MainContainer]:
-    for role in ROLES:
-        component = spec.get(role, {})
-        if model := next(implementations(component), None):
-            yield MainContainer(component[model])
-        elif containers := component.get("containers"):
-            yield MainContainer(_named_or_first(containers, _SERVER_CONTAINER))
 
 
 def _named_or_first(containers: list[Json], name: str) -> Json:

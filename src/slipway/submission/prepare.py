@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from slipway.api.kserve import INFERENCE_SERVICE
 from slipway.api.run_annotations import FLAGS
 from slipway.api.trainer import CLUSTER_TRAINING_RUNTIME, TRAIN_JOB
 from slipway.errors import Finding, RejectedError, UserError
@@ -14,8 +13,7 @@ from slipway.manifests.files import read_manifests
 from slipway.manifests.reader import Document
 from slipway.planning.settings import Settings
 from slipway.registry.bundle import Bundle, gather
-from slipway.registry.kinds import KINDS, definition_of, kind_of
-from slipway.serving.inference_service import swap_runtime
+from slipway.registry.kinds import KINDS, definition_of, kind_of, swap_runtime
 from slipway.submission.advice import notes_on
 from slipway.submission.attachments import attached_secret, generated
 from slipway.submission.command_job import job_for
@@ -100,7 +98,7 @@ def _read(request: RunRequest) -> tuple[list[Document], list[Finding]]:
         return [generated(job_for(request, workdir.name))], []
     documents, findings = read_manifests([str(file) for file in request.files], request.folder)
     for document in documents:
-        if request.runtime and document.value["kind"] == INFERENCE_SERVICE.kind:
+        if request.runtime:
             swap_runtime(document.value, request.runtime)
     return documents, findings
 

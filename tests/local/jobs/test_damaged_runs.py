@@ -77,7 +77,7 @@ def test_every_command_shows_the_sound_run_and_says_what_is_wrong_with_the_rest(
         assert {main([command, "--local", name]) for command in ("why", "logs")} <= {0, 2}
     assert "cannot read the log of no-log" in capsys.readouterr().err
     assert main(["chat", "--local", "model", "hello"]) == 2
-    assert "no InferenceService named 'model'" in capsys.readouterr().err
+    assert "no service named 'model'" in capsys.readouterr().err
 
 
 def test_the_dashboard_shows_the_sound_run_and_a_page_for_each_that_it_lists(damaged):
