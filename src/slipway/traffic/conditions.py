@@ -199,13 +199,18 @@ def _find(path: tuple[_Part, ...], value: Raw) -> Raw | None:
     rest = path[1:]
     if isinstance(part, _Wrap):
         return _find(rest, Raw(msgspec.json.encode([value])))
-    opening = memoryview(value)[:1]
+    opening = _opening(value)
     if opening == b"[":
         return _find_in_array(part, rest, _ARRAY.decode(value))
     if opening == b"{" and isinstance(part, _Key):
         member = _OBJECT.decode(value).get(part.name)
         return None if member is None else _find(rest, member)
     return None
+
+
+def _opening(value: Raw) -> bytes:
+    """The first byte, which tells the value's type."""
+    return bytes(memoryview(value)[:1])
 
 
 def _find_in_array(part: _Key | _Each | _Query, rest: tuple[_Part, ...], elements: list[Raw]) -> Raw | None:
@@ -227,7 +232,7 @@ def _passes(query: _Query, element: Raw) -> bool:
         return False
     if not query.operator:
         return True
-    if memoryview(found)[:1] in (b"{", b"[", b"n"):
+    if _opening(found) in (b"{", b"[", b"n"):
         return False
     text = bytes(found)
     if text.startswith(b'"'):
