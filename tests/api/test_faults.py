@@ -60,7 +60,7 @@ def test_an_end_counts_though_the_pod_has_gone_before_any_pass_could_see_it(team
     eventually(lambda: proxy.held)
     team.report(exited(0), "job-worker-1")
     team.report(exited(137), "job-worker-2")
-    team.kubectl("delete", "pod/job-worker-1", "pod/job-worker-2")
+    team.kubectl("delete", "pod/job-worker-1", "pod/job-worker-2", "--wait=false")
     proxy.holds = ""
     assert team.pods(2).keys() == {"job-worker-0", "job-worker-2"}
     job_state = team.status()["slipway"]
@@ -87,7 +87,7 @@ def test_a_late_deletion_spares_a_pod_that_has_since_taken_the_name(team, start_
     proxy.holds = "DELETE"
     team.patch("pytorchjob/job", {"spec": {"runPolicy": {"suspend": True}}})
     eventually(lambda: proxy.held)
-    team.kubectl("delete", "pod/job-master-0")
+    team.kubectl("delete", "pod/job-master-0", "--wait=false")
     team.kubectl("run", "job-master-0", "--image=theirs")
     proxy.holds = ""
     eventually(lambda: operator.metric("slipway_api_requests_total", method="DELETE") == 2)
@@ -184,7 +184,7 @@ async def test_deleting_the_lease_does_not_make_a_second_leader(team):
     async with connect(Login(str(team.plane.kubeconfig))) as client:
         leader, standby = (Lease(client, team.namespace, "lease") for _ in range(2))
         assert [await leader.renew(), await standby.renew()] == [True, False]
-        team.kubectl("delete", "lease/lease")
+        team.kubectl("delete", "lease/lease", "--wait=false")
         assert [await standby.renew(), await leader.renew()] == [False, True]
 
 

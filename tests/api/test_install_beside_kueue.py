@@ -44,13 +44,17 @@ def job_sets(cluster):
     return json.loads(found.stdout or "{}")
 
 
+def is_going(crd):
+    return "deletionTimestamp" in crd["metadata"]
+
+
 def is_real(crd):
-    return crd["spec"]["versions"] == REAL["spec"]["versions"] and "deletionTimestamp" not in crd["metadata"]
+    return crd["spec"]["versions"] == REAL["spec"]["versions"] and not is_going(crd)
 
 
 def is_replaceable(cluster):
     found = job_sets(cluster)
-    return found and "f:spec" not in json.dumps(found["metadata"]["managedFields"])
+    return found and not is_going(found) and "f:spec" not in json.dumps(found["metadata"]["managedFields"])
 
 
 def test_after_kubectl_apply_the_operator_supplies_it_and_gives_way_to_the_real_one(cluster, start_operator):
@@ -67,7 +71,8 @@ def test_after_kubectl_apply_the_operator_supplies_it_and_gives_way_to_the_real_
         apply(cluster, REAL, way)
         assert is_real(job_sets(cluster))
         # As when JobSet is removed. Kueue needs the stand-in again.
-        cluster.kubectl("delete", "crd", JOB_SETS)
+        # kubectl would wait by name, and for ever if the stand-in is back before its watch begins.
+        cluster.kubectl("delete", "crd", JOB_SETS, "--wait=false")
 
     eventually(lambda: is_replaceable(cluster))
     apply(cluster, REAL, "--server-side")

@@ -177,7 +177,7 @@ def test_a_gang_restarts_together_and_why_says_what_it_then_waits_for(team, star
     team.report(running(), *team.pods(3))
     team.says("running")
     before = team.uids()
-    team.kubectl("delete", "pod/job-worker-1")
+    team.kubectl("delete", "pod/job-worker-1", "--wait=false")
     eventually(lambda: len(uids := set(team.uids().values())) == 3 and not uids & set(before.values()), 60)
     assert team.status()["slipway"]["recovery"]["restarts"] == 1
     team.report(waiting("ImagePullBackOff", "not found"), "job-worker-0")

@@ -204,7 +204,7 @@ def test_a_pod_may_name_any_kind_as_its_controller(team, operator):
         spec = {"containers": [{"name": "a", "image": "a"}]}
         team.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     a_small_job_starts(team, "beside")
-    team.kubectl("delete", "pods", f"--selector={JOB_NAME_LABEL}=forged")
+    team.kubectl("delete", "pods", f"--selector={JOB_NAME_LABEL}=forged", "--wait=false")
     assert [each for each in operator.log() if each["level"] == "error"] == []
 
 

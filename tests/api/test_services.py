@@ -86,7 +86,7 @@ def test_an_exported_service_applies_and_a_deleted_built_in_runtime_comes_back(t
         | {"status": {"components": {"predictor": {"latestReadyRevision": "a", "traffic": []}}}}
     )
     eventually(lambda: image_of(team))
-    team.kubectl("delete", "clusterservingruntime/kserve-sklearnserver")
+    team.kubectl("delete", "clusterservingruntime/kserve-sklearnserver", "--wait=false")
     eventually(lambda: "kserve-sklearnserver" in team.all("clusterservingruntimes"))
 
 

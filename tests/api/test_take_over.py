@@ -142,7 +142,7 @@ def test_a_take_over_waits_until_it_is_safe_survives_an_interruption_and_can_be_
     spec = old.get("pytorchjob/job")["spec"]
     old.kubectl("scale", "deployments", "--all", "--replicas=0")
     assert "has not stopped" in refusal(old, "--take-over", "--timeout=1", code=1).stderr
-    old.kubectl("delete", "pods", "--all", "--force")
+    old.kubectl("delete", "pods", "--all", "--force", "--wait=false")
 
     command = ["slipway", *INSTALL, "--take-over"]
     with subprocess.Popen(command, env=old.plane.env, stdout=subprocess.PIPE) as process:

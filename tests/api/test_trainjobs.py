@@ -30,11 +30,11 @@ def test_it_waits_for_its_runtime_goes_by_its_copy_and_never_runs_again(team):
 
     team.kubectl("delete", "trainingruntime/mine")
     old = team.uids()
-    team.kubectl("delete", "pod/job-node-0-1")
+    team.kubectl("delete", "pod/job-node-0-1", "--wait=false")
     eventually(lambda: team.uids().get("job-node-0-1") not in (None, old["job-node-0-1"]))
     team.report(exited(0, "node"), *old)
     assert team.reaches("Complete", JOB).keys() >= {"startTime", "completionTime"}
-    team.kubectl("delete", "pods,configmaps", "-l", NAME_LABEL)
+    team.kubectl("delete", "pods,configmaps", "-l", NAME_LABEL, "--wait=false")
     team.apply(training_runtime(), train_job(name="next"))
     assert list(team.pods(1)) == ["next-node-0-0"]
 
@@ -84,7 +84,7 @@ def test_the_built_in_runtimes_are_kept_supplied_and_any_user_may_read_them(team
     stale = training_runtime(name="gone") | {"kind": "ClusterTrainingRuntime"}
     stale["metadata"]["annotations"] = {"slipway.dev/supplied-as": "gone"}
     team.apply(stale)
-    team.kubectl("delete", "clustertrainingruntime/jax-distributed", "--ignore-not-found")
+    team.kubectl("delete", "clustertrainingruntime/jax-distributed", "--ignore-not-found", "--wait=false")
     start_operator()
     eventually(
         lambda: (
@@ -138,7 +138,7 @@ def test_the_sdks_config_map_is_supplied_and_kubeflows_own_is_left_alone(plane, 
     first.kill()
     assert f"ConfigMap {SDK_NAMESPACE}/{SDK_CONFIG_MAP}" in slipway(plane, "uninstall", "--dry-run").stdout
 
-    plane.kubectl("delete", f"configmap/{SDK_CONFIG_MAP}", "-n", SDK_NAMESPACE)
+    plane.kubectl("delete", f"configmap/{SDK_CONFIG_MAP}", "-n", SDK_NAMESPACE, "--wait=false")
     plane.kubectl("create", "configmap", SDK_CONFIG_MAP, "-n", SDK_NAMESPACE, "--from-literal=own=yes")
     second = start_operator(namespace=SDK_NAMESPACE).ready()
     eventually(lambda: f"{SDK_NAMESPACE}/configmaps?limit=" in second.log_text())

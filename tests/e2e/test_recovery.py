@@ -43,7 +43,7 @@ def test_a_killed_worker_restarts_the_gang_once_and_the_weights_come_out_the_sam
 
     start("recovery")
     eventually(lambda: (tmp_path / "recovery.pt").exists(), PATIENCE)
-    project.kubectl("delete", "pod/recovery-worker-1", "--grace-period=0", "--force")
+    project.kubectl("delete", "pod/recovery-worker-1", "--grace-period=0", "--force", "--wait=false")
     assert project.outcome("recovery") == "Succeeded"
     disturbed = log("recovery-master-0")
     assert re.search(r"attempt 1: process \d+ starts at step [1-9]", disturbed)

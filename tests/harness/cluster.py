@@ -8,6 +8,9 @@ from typing import Any
 
 from tests.harness.commands import run
 
+# A kubectl that hangs should fail its own test, and not use up the time of the whole run.
+KUBECTL_SECONDS = 240
+
 
 class Cluster:
     """A cluster that is known only by its kubeconfig, and is used through kubectl."""
@@ -26,7 +29,7 @@ class Cluster:
         input: str | None = None,  # noqa: A002 (named as in subprocess)
         check: bool = True,
     ) -> subprocess.CompletedProcess[str]:
-        return run("kubectl", *args, input=input, check=check, env=self.env)
+        return run("kubectl", *args, input=input, check=check, env=self.env, timeout=KUBECTL_SECONDS)
 
     def get(self, *args: object) -> Any:
         """`kubectl get`, parsed."""
