@@ -1,6 +1,7 @@
 """From the evidence of a job's replicas to the one whose failure caused the others'."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -20,7 +21,7 @@ _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
 
 def attribute(evidence: Sequence[ReplicaEvidence], now: datetime) -> Attribution:
     """`now` is when the evidence was read. The result is empty if nothing shows a failure, as in a hang."""
-    findings = sorted(map(ReplicaFinding, evidence), key=_order_in_time)
+    findings = sorted(_findings(evidence, now), key=_order_in_time)
     own = _meaning(findings, Meaning.OWN_ERROR)
     # A container that runs on after a traceback may have handled it, so any surer cause goes first.
     sure = [each for each in own if each.failed or (each.error and each.error.is_confirmed)]
@@ -37,6 +38,14 @@ def error_in(lines: Sequence[str], exit_code: int = 1) -> Suspect:
     """Why one container failed, from its log or its termination message. The suspect has no names."""
     log = [LogLine(None, text) for text in lines]
     return ReplicaFinding(ReplicaEvidence("", "", log, exit_code=exit_code)).suspect()
+
+
+def _findings(evidence: Sequence[ReplicaEvidence], now: datetime) -> list[ReplicaFinding]:
+    findings = [ReplicaFinding(each, now) for each in evidence]
+    survived = Counter[str]()
+    for finding in findings:
+        survived |= finding.tracebacks_survived()
+    return [finding.discounting(survived) for finding in findings]
 
 
 def _among_causes(causes: Sequence[ReplicaFinding], findings: Sequence[ReplicaFinding]) -> Attribution:

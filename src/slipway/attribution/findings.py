@@ -1,5 +1,7 @@
 """What one container's output and end say about it, before it is compared with its peers."""
 
+from collections import Counter
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -24,8 +26,12 @@ _READING_DELAY = timedelta(seconds=0.02)
 class ReplicaFinding:
     """One container, and how it ended if it did."""
 
-    def __init__(self, evidence: ReplicaEvidence) -> None:
+    def __init__(
+        self, evidence: ReplicaEvidence, read_at: datetime | None = None, handled: Collection[str] = ()
+    ) -> None:
         self.evidence = evidence
+        self._read_at = read_at
+        self._handled = handled
         self.was_killed = evidence.ended_from_outside or evidence.out_of_memory
         self.failed = bool(evidence.exit_code) or self.was_killed
         self._code = evidence.exit_code
@@ -34,7 +40,7 @@ class ReplicaFinding:
 
     @cached_property
     def output(self) -> ContainerOutput:
-        return ContainerOutput(self.evidence.lines)
+        return ContainerOutput(self.evidence.lines, self._read_at, self._handled)
 
     @cached_property
     def error(self) -> FinalError | None:
@@ -58,6 +64,24 @@ class ReplicaFinding:
         if not self.failed:
             return None
         return Meaning.DOUBTFUL if self._code == -SIGTERM else Meaning.OWN_ERROR
+
+    def tracebacks_survived(self) -> Counter[str]:
+        """Those after which it still ran, to find that a peer had gone."""
+        error = self.error
+        if error is None or not error.is_confirmed or error.meaning not in (Meaning.ECHO, Meaning.TIMEOUT):
+            return Counter()
+        return self.output.tracebacks_until(error.position - 1)
+
+    def discounting(self, survived: Counter[str]) -> "ReplicaFinding":
+        """The finding without the tracebacks that a peer survived at least as often.
+
+        A runtime reads standard output and standard error apart, so a handled traceback can be logged last.
+        """
+        if self.error is None or self.error.is_confirmed:
+            return self
+        written = self.output.tracebacks_until(self.error.position)
+        handled = {text for text, count in written.items() if count <= survived[text]}
+        return ReplicaFinding(self.evidence, self._read_at, handled) if handled else self
 
     @property
     def died_of_a_signal(self) -> bool:

@@ -1,8 +1,8 @@
 """Which of the errors in one container's output ended it, and which the program got over."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import cached_property
 
@@ -19,6 +19,8 @@ _LINES_AFTER_GIVING_UP = 3
 # A launcher's exceptions say only that a process of its own failed.
 _LAUNCHER_ERRORS = ("ChildFailedError", "CalledProcessError")
 _LOADER_CRASH = re.compile(r"Unexpected [a-z -]{1,30} encountered in worker\..{0,100}")
+# C++ says this of a thread that still runs as its process exits, so it does not tell why the process did.
+_THREAD_AT_EXIT = "terminate called without an active exception"
 _UNCAUGHT_EXIT_CODE = 1
 _MAX_EXITS = 8
 # In seconds, from a rank to mpirun's own output.
@@ -30,16 +32,21 @@ _SECONDS_TO_MISS_A_THREAD = 120
 
 
 class ContainerOutput:
-    """The last lines of one container."""
+    """The last lines of one container. `handled` has the tracebacks that are known to have ended nothing."""
 
-    def __init__(self, log: Sequence[LogLine]) -> None:
+    def __init__(
+        self, log: Sequence[LogLine], read_at: datetime | None = None, handled: Collection[str] = ()
+    ) -> None:
+        self._read_at = read_at
         self.lines = read_lines(log)
         self.launcher = read_launcher(self.lines)
         reports = find_reports(self.lines, self.launcher.positions)
         self._errors = [
             (report, self._error_of(report))
             for report in reports
-            if report.error_position >= self.launcher.start and not report.is_aside
+            if report.error_position >= self.launcher.start
+            and not report.is_aside
+            and self._text_of(report) not in handled
         ]
         self._reported = self.launcher.positions.union(*(report.positions for report in reports))
         self._launchers_own = set(self.launcher.positions)
@@ -50,7 +57,28 @@ class ContainerOutput:
     def final_error(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         """`code` is negative for a signal, and None if the container still runs."""
         error = self._final_error(code, ended_at)
-        return error and self._with_dead_thread(self._with_dead_loader(error))
+        return error and self._with_dead_thread(self._with_dead_loader(self._reason_for_exit(error)))
+
+    def tracebacks_until(self, position: int) -> Counter[str]:
+        """The whole text of each traceback whose error's line is at that position or before it."""
+        reports = (report for report, _ in self._errors if report.error_position <= position)
+        return Counter(self._text_of(report) for report in reports if report.is_traceback)
+
+    def _text_of(self, report: ErrorReport) -> str:
+        return "\n".join(self.lines[each].text for each in report.positions if each <= report.error_position)
+
+    def _reason_for_exit(self, error: FinalError) -> FinalError:
+        if not error.text.startswith(_THREAD_AT_EXIT):
+            return error
+        aborted_at = self.lines[error.position].time
+        words = self._last_words(
+            self._ordinary.last_complaint(
+                error.position, aborted_at, among_others=error.is_confirmed, rank=error.rank
+            )
+        )
+        if words is None:
+            return error
+        return words._replace(rank=error.rank, host=error.host, is_confirmed=error.is_confirmed)
 
     def _final_error(self, code: int | None, ended_at: datetime | None) -> FinalError | None:
         confirmed = [error for _, error in self._errors if error.is_confirmed]
@@ -251,6 +279,8 @@ class ContainerOutput:
         if report.reaches_top and code in (_UNCAUGHT_EXIT_CODE, None):
             if self._ordinary.only_a_buffer_follows(report):
                 return True
+            if code is None and not says_it_carries_on(before) and self._hangs_since(report):
+                return True
             return not self._ordinary.went_on(report, 0 if says_it_carries_on(before) else LINES_AT_EXIT)
         if report.reaches_top and (code or 0) < 0:
             # A process may crash as it exits.
@@ -260,6 +290,16 @@ class ContainerOutput:
         if report.is_traceback and (says_it_carries_on(before) or (code or 0) < 0):
             return False
         return is_recent and not self._ordinary.went_on(report, _LINES_AFTER_GIVING_UP)
+
+    def _hangs_since(self, report: ErrorReport) -> bool:
+        """A failed rank's peers report the step that they were at, and then wait for it."""
+        last_written = self.lines[-1].time
+        return (
+            seconds_between(self.lines[report.error_position].time, last_written) < _OUTPUT_LAG
+            and seconds_between(last_written, self._read_at) > SECONDS_TO_EXIT
+            and not self._ordinary.took_another_step(report)
+            and not self._ordinary.count_carrying_on(report.error_position)
+        )
 
     def _abort_for_peers(self) -> ErrorReport | None:
         report, error = self._errors[-1]

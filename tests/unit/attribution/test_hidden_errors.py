@@ -208,3 +208,49 @@ def test_open_mpis_notice_of_a_lost_peer_is_not_the_programs_complaint(abort_arr
     written = [(10, reason), (10.02, "\n".join(notice)), (abort_arrives_at, MPI_ABORT)]
     launcher = replica("launcher", *sorted(written), code=1, ended=12)
     assert attribute([launcher], at(13)).culprit.error == reason
+
+
+AT_EXIT = "terminate called without an active exception"
+NAN = "Loss is nan, stopping training"
+
+
+def test_an_abort_at_exit_does_not_hide_the_programs_reason_to_exit():
+    alone = replica("worker-0", (10, "step 3"), (10, NAN), (11.5, AT_EXIT), code=134)
+    assert verdict(alone) == ("worker-0", NAN)
+    written = [(10, "step 3"), (10, NAN), (10, "step 3"), (11.5, AT_EXIT), (12, failed(-6))]
+    assert verdict(replica("worker-0", *written, code=1)) == ("worker-0", NAN)
+
+
+def test_an_abort_at_exit_is_the_error_of_a_program_that_had_no_complaint():
+    assert verdict(replica("worker-0", (10, "step 49"), (11, AT_EXIT), code=134)) == ("worker-0", AT_EXIT)
+
+
+@pytest.mark.parametrize(
+    ("workers_traceback", "copies", "error"),
+    [(traceback(BAD), 1, ""), (traceback(BAD), 2, BAD), (traceback(BAD).replace("line 9", "line 5"), 1, BAD)],
+    ids=["the same", "once more", "from another line"],
+)
+def test_a_traceback_that_a_peer_survived_is_not_blamed_for_being_logged_last(
+    workers_traceback, copies, error
+):
+    steps = (10, "step 1\nstep 2\nstep 3")
+    lost = (10.5, traceback(CLOSED, prefix="[rank0]: "))
+    master = replica("master-0", steps, (10.01, traceback(BAD)), lost, code=1)
+    worker = replica("worker-0", steps, *[(10.01, workers_traceback)] * copies, code=1)
+    assert verdict(master, worker) == ("worker-0", error)
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "read_at", "is_blamed"),
+    [
+        ((10.02, "step 3 total 4"), 25, True),
+        ((10.02, "step 3 total 4"), 11, False),
+        ((10.02, "step 3 total 4\nstep 4 total 4"), 25, False),
+        ((10.02, "skipping this batch"), 25, False),
+        ((12, "step 3 total 4"), 25, False),
+    ],
+)
+def test_a_peers_last_step_does_not_hide_the_exception_behind_a_hang(afterwards, read_at, is_blamed):
+    launcher = replica("launcher", (10, traceback(BAD)), afterwards)
+    culprit = attribute([launcher], at(read_at)).culprit
+    assert (culprit and culprit.error) == (BAD if is_blamed else None)
