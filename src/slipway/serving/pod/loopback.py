@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import takewhile
 
@@ -61,6 +61,16 @@ def localize(pod: ComponentPod, peers: Peers, wanted_port: int | None = None) ->
     return address
 
 
+def move_ports(pod_spec: Json, moved: Mapping[int, int]) -> None:
+    """Tell a further copy of a pod that has been localized to listen on other ports, in place."""
+
+    def move(match: re.Match[str]) -> str:
+        return f"{match[1]}{moved.get(int(match[2]), match[2])}"
+
+    for container in pod_spec["containers"]:
+        _rewrite(container, partial(_PORT.sub, move))
+
+
 def _supply_command(container: Json, words: list[str]) -> None:
     """As in a shell, NAME=VALUE may come first. The container's own command and variables win."""
     settings = [word.partition("=") for word in takewhile(_ASSIGNMENT.match, words)]
@@ -70,14 +80,14 @@ def _supply_command(container: Json, words: list[str]) -> None:
     env += [{"name": name, "value": value} for name, _, value in settings if name not in given]
 
 
-def _rewrite(container: Json, move_ports: Callable[[str], str]) -> None:
+def _rewrite(container: Json, with_ports_moved: Callable[[str], str]) -> None:
     """Rewrite the ports and the address 0.0.0.0 in the container's command, arguments and variables."""
 
     def local(label: str, text: str) -> str:
         # `label` is the word before `text`, or the variable's name. With it, the one pattern also finds
         # the port in `--port 8080` and in PORT=8080.
         prefix = "port " if label.lower().endswith("port") else ""
-        return _EVERY_INTERFACE.sub(_LOOPBACK, move_ports(prefix + text).removeprefix(prefix))
+        return _EVERY_INTERFACE.sub(_LOOPBACK, with_ports_moved(prefix + text).removeprefix(prefix))
 
     for key in container.keys() & {"command", "args"}:
         words = container[key]
