@@ -6,6 +6,9 @@ import msgspec
 
 from slipway.errors import UserError
 from slipway.kube.objects import Record
+from slipway.traffic.batches import BatchRule
+from slipway.traffic.graph import Graph
+from slipway.traffic.log_events import LogRule
 
 # Raised when a gateway that ignored a new field would do harm. Other new fields need only a default.
 TABLE_VERSION = 1
@@ -73,6 +76,10 @@ class Upstream(Record, frozen=True):
     health_paths: tuple[str, ...] = ()
     # The name in the pods' certificate. If it is empty, they are dialled without TLS.
     tls_server_name: str = ""
+    logger: LogRule | None = None
+    batcher: BatchRule | None = None
+    # An upstream with a graph has no targets. The graph's steps answer its requests.
+    graph: Graph | None = None
 
 
 class PathRoute(Record, frozen=True):
