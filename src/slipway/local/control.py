@@ -23,12 +23,16 @@ _LONGEST_FOLDER = 70
 _LONGEST_MESSAGE = 200
 
 
+def socket_folder(scratch: Path) -> tempfile.TemporaryDirectory[str]:
+    """A folder that only this user can enter, with a path short enough for a socket."""
+    return tempfile.TemporaryDirectory(dir=scratch if len(bytes(scratch)) <= _LONGEST_FOLDER else "/tmp")
+
+
 @contextmanager
 def listening(runs: Iterable[Run], scratch: Path, stop: Callable[[str], None]) -> Iterator[None]:
     """Call `stop` with the UID in each request, in the running event loop, until the block ends."""
     loop = asyncio.get_running_loop()
-    parent = scratch if len(bytes(scratch)) <= _LONGEST_FOLDER else "/tmp"
-    with tempfile.TemporaryDirectory(dir=parent) as folder, closing(_datagram_socket()) as listener:
+    with socket_folder(scratch) as folder, closing(_datagram_socket()) as listener:
         address = os.path.join(folder, "control")
         listener.bind(address)
         for run in runs:

@@ -11,10 +11,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import ATTEMPT_LABEL, DEPLOYMENT, POD, Json, Workload
-from slipway.local import deployments
+from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
+from slipway.local.children import ServiceChildren
+from slipway.local.gateway import is_gateway
 from slipway.local.host import Host, PodContext
-from slipway.local.pod import LocalPod
+from slipway.local.pod import DEFAULT_GRACE, LocalPod
+from slipway.local.processes import ProcessRuntime
 from slipway.local.recent_output import RecentOutput
 from slipway.local.run_log import Recording
 from slipway.local.sandbox import Site
@@ -31,6 +33,7 @@ from slipway.registry.kinds import KINDS
 
 # Workers normally outlive a successful lead by a moment, which is worth no note.
 _QUIET_LINGER_SECONDS = 3
+_RETRY_SECONDS = 10
 
 
 class Runner:
@@ -45,6 +48,8 @@ class Runner:
         self.workload = workload
         # True once its last process has gone.
         self.over = False
+        # Is called when a service's status has changed, since another may call that service.
+        self.on_new_status: Callable[[], None] = lambda: None
         self._kind = KINDS[workload.kind]
         self._host = host
         self._watcher = watcher
@@ -54,7 +59,7 @@ class Runner:
         self._peers = host.runtime.new_peers(workload)
         self._output = RecentOutput()
         self._pods: dict[str, LocalPod] = {}
-        self._deployments: dict[str, Json] = {}
+        self._children = ServiceChildren(host, self.record, self._peers, self._say_once, self.wake)
         # By pod and container.
         self._last_line_at: dict[tuple[str, str], datetime] = {}
         self._log_activity: LogActivity | None = None
@@ -77,6 +82,9 @@ class Runner:
         """Ask the processes to stop. Asked a second time, kill them."""
         for pod in self._pods.values():
             pod.delete(at_once=bool(self._abandoned))
+            if self._children.gateway:
+                # Its grace period is made to outlast the longest request, which is too long for Ctrl-C.
+                asyncio.get_running_loop().call_later(DEFAULT_GRACE, partial(pod.delete, at_once=True))
         self._abandoned = why
         self.wake()
 
@@ -95,6 +103,7 @@ class Runner:
                 for pod in self._pods.values():
                     pod.delete()
                 await asyncio.gather(*(pod.task for pod in self._pods.values()))
+                await self._children.close()
                 self._host.demand.pop(self.workload.metadata.uid, None)
                 self.over = True
         if error := self._recording.error:
@@ -119,6 +128,9 @@ class Runner:
             if plan.logs_to_check:
                 self._log_activity = self._activity_in(plan.logs_to_check)
                 self.wake()
+            if cause := self._why_a_service_cannot_start():
+                self._abandoned = f"cannot go on: {cause}"
+                return
             new_pods = self._converge(plan)
             # Asked before the pause, in which a pod may end without yet having said so.
             has_live_pods = bool(new_pods) or any(not pod.task.done() for pod in self._pods.values())
@@ -132,8 +144,23 @@ class Runner:
                 # On a cluster someone could still edit the workload. Here nothing more can happen.
                 self._abandoned = f"cannot go on: {summary.message}"
                 return
+            pauses = [plan.seconds_to_wake(datetime.now(UTC)), self._children.seconds_to_wake()]
+            pause = min((seconds for seconds in pauses if seconds is not None), default=None)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), plan.seconds_to_wake(datetime.now(UTC)))
+                await asyncio.wait_for(self._changed.wait(), pause)
+
+    def _why_a_service_cannot_start(self) -> str:
+        """A service's pod ends only if it could not be set up. If the service has served, try it again."""
+        if not self._kind.long_running:
+            return ""
+        for name, pod in self._observe_pods().items():
+            if pod.ended and not pod.metadata.deletion_timestamp:
+                cause = f"{name} cannot start: {pod.status.message}"
+                if not self._has_served:
+                    return cause
+                self._say_once(cause)
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._pods[name].delete)
+        return ""
 
     async def _plan(self) -> Plan:
         """Plan, with the replicas' last output if the plan records a failure."""
@@ -155,19 +182,18 @@ class Runner:
             )
         )
 
-    def _observe(self) -> Observed:
+    def _observe_pods(self) -> dict[str, Pod]:
         self._pods = {name: pod for name, pod in self._pods.items() if not pod.gone}
-        pods = {name: pod.observe() for name, pod in self._pods.items()}
-        rollouts = {
-            name: deployments.observe(self._deployments[name], pods[name])
-            for name in pods.keys() & self._deployments
-        }
+        return {name: pod.observe() for name, pod in self._pods.items()}
+
+    def _observe(self) -> Observed:
+        pods = self._observe_pods()
         lookup = self._host.lookup
         now = datetime.now(UTC)
         return Observed(
             now,
             lookup,
-            {POD: pods, DEPLOYMENT: rollouts},
+            {POD: pods, **self._children.observe(pods)},
             None,
             self._peers,
             lookup.settings,
@@ -186,6 +212,8 @@ class Runner:
             return before
         self.workload = replace(self.workload, status=plan.status)
         self._recording.save(self.workload)
+        if self._kind.long_running:
+            self.on_new_status()
         summary = self.summary()
         # A failure that brings its own lines may be a revision of the one that was stored first.
         if (first := summary.first_failure) and (first.from_log or self._last_lines is None):
@@ -214,29 +242,27 @@ class Runner:
 
     def _converge(self, plan: Plan) -> list[Json]:
         """Delete what is not wanted, and return the pods to start."""
-        if plan.children is None:
+        if plan.children is not None:
+            self._host.add_children(plan.children, self.workload.metadata.namespace)
+        if self._kind.long_running:
+            if plan.children is not None and self._children.apply(plan.children):
+                self.wake()
+            pods = self._children.wanted_pods(self._observe_pods())
+        elif plan.children is None:
             return []
-        wanted = {child.name: child for child in plan.children if child.resource in (POD, DEPLOYMENT)}
-        self._host.demand[self.workload.metadata.uid] = len(wanted)
-        self._replicas = wanted.keys()
-        self._host.add_children(plan.children, self.workload.metadata.namespace)
+        else:
+            pods = [child for child in plan.children if child.resource == POD]
+        wanted = {child.name: child for child in pods}
+        # A gateway needs no core of its own.
+        self._host.demand[self.workload.metadata.uid] = len(wanted) - (1 if self._children.gateway else 0)
+        self._replicas = list(dict.fromkeys([*wanted, *self._children.names]))
         for name in self._pods.keys() - wanted.keys():
             self._pods[name].delete()
         for name, child in wanted.items():
             if child.stopped:
                 self._pods[name].stop()
         # All are built before any starts, since building gives out the ports that a command may name.
-        new = {
-            name: child.build() for name, child in wanted.items() if child.build and name not in self._pods
-        }
-        pods = []
-        for name, manifest in new.items():
-            if manifest["kind"] == DEPLOYMENT.kind:
-                self._deployments[name] = manifest
-                pods.append(deployments.pod_of(manifest))
-            else:
-                pods.append(manifest)
-        return pods
+        return [child.build() for name, child in wanted.items() if child.build and name not in self._pods]
 
     def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
@@ -246,13 +272,18 @@ class Runner:
         spec = manifest["spec"]
         site = Site(self.record.folder, self._peers, self._replicas, main_containers)
         gpus = self._host.gpus.lend(spec, self._templates)
-        sandbox = self._host.runtime.sandbox(PodContext(self._host, metadata, spec, gpus=gpus), site)
+        # No registry has Slipway's image, and the gateway needs none.
+        runtime = ProcessRuntime() if self._children.gateway and is_gateway(manifest) else self._host.runtime
+        sandbox = runtime.sandbox(PodContext(self._host, metadata, spec, gpus=gpus), site)
         for note in (*sandbox.notes, *gpus.notes):
-            self._host.say_once(note, self._watcher)
+            self._say_once(note)
         attempt = int(metadata.get("labels", {}).get(ATTEMPT_LABEL, 0))
         pod = LocalPod(manifest, sandbox, partial(self._emit, attempt), self.wake)
         pod.task.add_done_callback(lambda _: self._host.gpus.take_back(gpus))
         return pod
+
+    def _say_once(self, note: str) -> None:
+        self._host.say_once(note, self._watcher)
 
     def _emit(self, attempt: int, source: LogSource, output: str | Bars) -> None:
         self._last_line_at[source.pod, source.container] = datetime.now(UTC)

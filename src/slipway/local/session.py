@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
@@ -71,6 +72,7 @@ class LocalSession:
             templates = preflight.templates[workload.metadata.uid]
             self._runners[_key(workload)] = Runner(workload, templates, host, self.watcher)
         for runner in self._runners.values():
+            runner.on_new_status = partial(self._wake_all_but, runner)
             self._tasks[runner.workload.metadata.uid] = asyncio.create_task(self._run(runner))
         runs = [runner.record for runner in self._runners.values()]
         self._cleanup.enter_context(listening(runs, scratch, self._stop))
@@ -138,19 +140,32 @@ class LocalSession:
         kind, name = predecessor(metadata.annotations) or ("", "")
         before = self._runners.get((kind, metadata.namespace, name))
         outcome = await runner.run(lambda: before is not None and not before.over)
-        # One of the others may have been waiting for this one.
-        for other in self._runners.values():
-            other.wake()
+        self._wake_all_but(runner)
         return outcome
+
+    def _wake_all_but(self, runner: Runner) -> None:
+        """One of the others may have been waiting for this one."""
+        for other in self._runners.values():
+            if other is not runner:
+                other.wake()
 
     def _summary_of(self, kind: str, namespace: str, name: str) -> Summary | None:
         """Summarize a workload that another waits for: one of this session's, or else its newest past run."""
         key = (kind, namespace, name)
+        if kind in KINDS and KINDS[kind].long_running:
+            return self._summary_of_service(key)
         if runner := self._runners.get(key):
             # It counts as running until its last process has gone, and with it the last write to a claim.
             return runner.summary() if runner.over else Summary(State.RUNNING, "", "")
         workload = Store(self.folder).newest_run(kind, namespace, name, self._note_once)
         return summarize(workload) if workload and kind in KINDS else None
+
+    def _summary_of_service(self, key: _Key) -> Summary | None:
+        """A service exists only while it runs, in this session or in another of this folder."""
+        if runner := self._runners.get(key):
+            return None if runner.over else runner.summary()
+        live = [workload for _, workload in Store(self.folder).live_runs() if _key(workload) == key]
+        return summarize(live[-1]) if live else None
 
     def _note_once(self, text: str) -> None:
         if text not in self._noted:
@@ -168,7 +183,9 @@ class LocalSession:
         workloads = [workload for _, workload in self.bundle.workloads]
         jobs = [workload for workload in workloads if not KINDS[workload.kind].long_running]
         if len(jobs) < len(workloads):
-            note("a service gets one replica, and no autoscaler or route")
+            note(
+                "a service gets one replica unless it has a gateway, and no HorizontalPodAutoscaler or route"
+            )
         sizes = [sum(template.replicas for template in preflight.templates[job.metadata.uid]) for job in jobs]
         if any(size > 1 for size in sizes) and not runtime.capabilities.has_pod_network:
             note("peers talk over loopback, but most frameworks open their meeting port on every interface")

@@ -186,6 +186,18 @@ class Run:
             (self.folder / "stopped").touch()
 
     @property
+    def gateway_port(self) -> int | None:
+        """Where its gateway serves metrics, on loopback, while the run is live."""
+        with suppress(OSError, ValueError), open_file(self.folder / "gateway-port") as file:
+            return int(file.read(10))
+        return None
+
+    def save_gateway_port(self, port: int) -> None:
+        # A full disk stops no service.
+        with suppress(OSError):
+            (self.folder / "gateway-port").write_text(str(port))
+
+    @property
     def notes_file(self) -> Path:
         """Holds what Slipway had to say about a detached run, which has no terminal."""
         return self.folder / "notes.log"
