@@ -10,6 +10,7 @@ from tests.harness.commands import run
 MLSERVER = ("mlserver==1.7.1", "mlserver-sklearn==1.7.1")
 # The newest Kubernetes client refuses the SDK's own objects, before any request is made.
 KSERVE_SDK = ("kserve==0.21.0", "kubernetes==35.0.0")
+SCIKIT_LEARN = "scikit-learn==1.9.1"
 TRAINING_SDK = ("kubeflow-training==1.9.4", "kubernetes==35.0.0")
 # Paddle imports setuptools, and does not ask for it.
 MORE_FRAMEWORKS = ("jax==0.10.2", "xgboost-cpu==3.2.0", "paddlepaddle==3.3.1", "setuptools")
@@ -49,6 +50,10 @@ def mlserver_programs() -> Path:
 
 def kserve_python() -> Path:
     return _environment("kserve-sdk", KSERVE_SDK) / "bin/python"
+
+
+def kserve_with_scikit_learn() -> Path:
+    return _environment("kserve-scikit-learn", (*KSERVE_SDK, SCIKIT_LEARN)) / "bin/python"
 
 
 def _environment(name: str, packages: tuple[str, ...]) -> Path:
