@@ -139,8 +139,12 @@ class Client:
         more_headers: Mapping[str, str] | None = None,
         limits: aiohttp.ClientTimeout = _TIMEOUT,
         guard: Callable[[], None] | None = None,
+        waits_out_errors: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Yield a successful response. `guard` runs just before each try, and may raise to stop it."""
+        """Yield a successful response. `guard` runs just before each try, and may raise to stop it.
+
+        Without `waits_out_errors`, a 5xx is final even with Retry-After, as suits a model behind the proxy.
+        """
         data = None if body is None else msgspec.json.encode(body)
         reloaded = False
         try:
@@ -167,7 +171,7 @@ class Client:
                         yield response
                         return
                     error = error_from(response.status, await read_short(response))
-                    pause = _retry_after(response)
+                    pause = _retry_after(response) if waits_out_errors or response.status < 500 else None
                 if retries_left and error.status == 401 and not reloaded:
                     reloaded = True
                     await self._reload(used)
