@@ -167,5 +167,20 @@ class Backend(Protocol):
     def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
         """Yield the logs as one text file, a piece at a time."""
 
-    def open_model(self, workload: Workload) -> Opener:
-        """Return a way to send requests to a service that is ready."""
+    def open_model(self, workload: Workload, token: str = "") -> Opener:
+        """Return a way to send requests to a service that is ready. One that sleeps is woken by them.
+
+        A protected service is sent `token`, or else one from `caller_token`, and never the user's own login.
+        """
+
+    async def caller_token(self, workload: Workload, seconds: int = 600) -> str:
+        """Return a token that opens a protected service, or raise NoTokenError. A local one never expires."""
+
+    def token_command(self, workload: Workload) -> str:
+        """Return the shell command that prints such a token."""
+
+    async def allow_callers(self, workload: Workload, note: Note = ignore_note) -> None:
+        """Make the account of which `caller_token` gives tokens, with its one right, unless they exist."""
+
+    async def gateway_metrics(self, workload: Workload) -> dict[str, str]:
+        """Return each ready gateway replica's metrics as Prometheus's text, by name. No model is woken."""

@@ -9,11 +9,14 @@ import msgspec
 
 from slipway import __version__
 from slipway.backends.base import Opener
+from slipway.backends.callers import request_token
 from slipway.backends.server_sent_events import event_data
+from slipway.backends.service_facts import facts_of
 from slipway.client.client import STREAM, ApiError, Client, error_from, group_path, read_short
 from slipway.errors import UserError
 from slipway.kube.objects import SERVICE, Json, Record, Workload
 from slipway.serving.workloads import entry_of
+from slipway.traffic.table import TOKEN_HEADER
 
 # vLLM serves OpenAI's routes under the first prefix, and KServe under the second.
 _PREFIXES = ("/v1", "/openai/v1")
@@ -23,6 +26,7 @@ _KEY_THROUGH_PROXY = (
     " vLLM does, which the API server's proxy removes; ask such a model at its own address, or through"
     " `kubectl port-forward`"
 )
+_REFUSED_TOKEN = "the token is refused; if it is right, the model itself lacks its API key"
 
 
 class KeyNeededError(ApiError):
@@ -71,16 +75,28 @@ class ProxiedModel:
 
     client: Client
     workload: Workload
+    # One that the user chose. Otherwise a protected model is sent a short-lived one of its callers' account.
+    token: str = ""
 
     @asynccontextmanager
     async def open(self, path: str, body: Json | None, api_key: str) -> AsyncIterator[aiohttp.ClientResponse]:
         namespace = self.workload.metadata.namespace
-        entry = entry_of(self.workload)
+        has_tls = self.workload.status.get("address", {}).get("url", "").startswith("https:")
+        entry = f"https:{entry_of(self.workload)}" if has_tls else entry_of(self.workload)
         proxy = f"{group_path(SERVICE.api_version)}/namespaces/{namespace}/services/{entry}/proxy"
         headers = {"X-Api-Key": api_key} if api_key else {}
+        is_protected = facts_of(self.workload).protected
+        if is_protected:
+            # A new one each time, since it is checked again after a long wait for a model that wakes.
+            headers[TOKEN_HEADER] = self.token or await request_token(self.client, self.workload)
         try:
             async with self.client.open(
-                "POST" if body else "GET", proxy + path, body=body, more_headers=headers, limits=STREAM
+                "POST" if body else "GET",
+                proxy + path,
+                body=body,
+                more_headers=headers,
+                limits=STREAM,
+                waits_out_errors=False,
             ) as response:
                 yield response
         except ApiError as error:
@@ -88,6 +104,8 @@ class ProxiedModel:
                 raise
             # The refusal is the model's only if the API server still accepts our login. This raises if not.
             await self.client.request("GET", "/api", msgspec.Raw)
+            if is_protected and self.token:
+                raise ApiError(403, _REFUSED_TOKEN) from None
             if api_key:
                 raise ApiError(403, _KEY_THROUGH_PROXY) from None
             raise KeyNeededError from None
@@ -106,24 +124,29 @@ def direct_session() -> aiohttp.ClientSession:
 
 @asynccontextmanager
 async def open_direct(
-    session: aiohttp.ClientSession, url: str, path: str, body: Json | None, api_key: str
+    session: aiohttp.ClientSession, url: str, path: str, body: Json | None, api_key: str, *, token: str = ""
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """Send a request to a model at its own address. Bound to a session and a URL, this is an `Opener`."""
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-    async with session.request("POST" if body else "GET", url + path, json=body, headers=headers) as response:
+    if token:
+        headers[TOKEN_HEADER] = token
+    # A redirect would take the token elsewhere.
+    async with session.request(
+        "POST" if body else "GET", url + path, json=body, headers=headers, allow_redirects=not token
+    ) as response:
         if response.status == 401 and api_key:
             raise ApiError(403, "the model refuses the API key")
         if response.status == 401:
             raise KeyNeededError
-        if not response.ok:
+        if response.status >= 300:
             raise error_from(response.status, await read_short(response))
         yield response
 
 
-def checked_key(given: str) -> str:
+def checked_key(given: str, what: str = "API key") -> str:
     key = given.strip()
     if not (key.isascii() and key.isprintable()):
-        raise UserError("the API key has a character that a header cannot carry")
+        raise UserError(f"the {what} has a character that a header cannot carry")
     return key
 
 

@@ -1,10 +1,11 @@
 """The backend for a Kubernetes cluster."""
 
+import dataclasses
 import socket
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from slipway.backends import cluster_deletion, cluster_life, pod_logs
+from slipway.backends import callers, cluster_deletion, cluster_life, gateway_metrics, pod_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.chat import ProxiedModel
 from slipway.backends.cluster_logs import show_logs
@@ -27,6 +28,7 @@ from slipway.planning.summary import Summary
 from slipway.registry.bundle import Bundle
 from slipway.registry.kinds import KINDS
 from slipway.stacks.model import ReplicaStacks
+from slipway.submission.callers import is_caller_object
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,25 @@ class ClusterBackend:
     async def submit(
         self, bundle: Bundle, watcher: Watcher, *, replace: bool = False, detach: bool = False
     ) -> list[Workload]:
-        return await submit(self.client, bundle, self.namespace, watcher.note, replace=replace)
+        if not replace:
+            await callers.refuse_to_open(self.client, bundle, self.namespace)
+        others = [document for document in bundle.others if not is_caller_object(document)]
+        rest = dataclasses.replace(bundle, others=others)
+        workloads = await submit(self.client, rest, self.namespace, watcher.note, replace=replace)
+        if len(others) < len(bundle.others):
+            await self._welcome_callers(workloads[0], watcher.note)
+        return workloads
+
+    async def _welcome_callers(self, workload: Workload, note: Note) -> None:
+        """The service is protected whether or not this succeeds, so a lack of rights is no failure."""
+        try:
+            await self.allow_callers(workload, note)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            note(f"callers need the token of someone who may `get` this {workload.kind}, since {error}")
+        else:
+            note(f'callers need the header "Authorization: Bearer $({self.token_command(workload)})"')
 
     async def follow(self, workload: Workload, watcher: Watcher, *, until_ready: bool = True) -> Outcome:
         return await WorkloadFollower(self.client, workload, watcher, until_ready=until_ready).run()
@@ -143,8 +163,20 @@ class ClusterBackend:
     def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
         return pod_logs.log_file(self.client, workload, replica)
 
-    def open_model(self, workload: Workload) -> Opener:
-        return ProxiedModel(self.client, workload).open
+    def open_model(self, workload: Workload, token: str = "") -> Opener:
+        return ProxiedModel(self.client, workload, token).open
+
+    async def caller_token(self, workload: Workload, seconds: int = callers.TOKEN_SECONDS) -> str:
+        return await callers.request_token(self.client, workload, seconds)
+
+    def token_command(self, workload: Workload) -> str:
+        return callers.token_command(workload)
+
+    async def allow_callers(self, workload: Workload, note: Note = ignore_note) -> None:
+        await callers.allow_callers(self.client, workload, note)
+
+    async def gateway_metrics(self, workload: Workload) -> dict[str, str]:
+        return await gateway_metrics.of_pods(self.client, workload)
 
     async def forward(self, workload: Workload, listener: socket.socket, note: Note) -> None:
         """Lead each connection of the listener to a service, until cancelled."""

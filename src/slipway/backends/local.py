@@ -1,6 +1,7 @@
 """The backend for this machine: it runs workloads as processes, and reads the runs that a folder keeps."""
 
 import asyncio
+import shlex
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,13 @@ from slipway.backends.local_logs import LocalLogs, follow_log, outcome_with_line
 from slipway.backends.log_query import EVERY_LINE, LogQuery, latest_attempt
 from slipway.backends.names import Name
 from slipway.backends.orders import Copied, CopyOrder, ExecOrder
+from slipway.backends.service_facts import facts_of
 from slipway.backends.silence import Silence, local_silences
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.local.run_choices import RunChoices
 from slipway.local.store import Run, Store, run_id
+from slipway.local.tokens import read_token, token_file
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import State, Summary
 from slipway.stacks.model import ReplicaStacks
@@ -206,12 +209,37 @@ class LocalBackend:
     def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
         return recorded_logs.log_file(self.record_of(workload), replica)
 
-    def open_model(self, workload: Workload) -> Opener:
+    def open_model(self, workload: Workload, token: str = "") -> Opener:
         from slipway.backends.chat import direct_session, open_direct
 
         if self._http is None:
             self._http = direct_session()
-        return partial(open_direct, self._http, workload.status["url"])
+        # Every local model of a folder has the one token, so a user's own could only be refused.
+        token = self._token() if facts_of(workload).protected else ""
+        return partial(open_direct, self._http, workload.status["url"], token=token)
+
+    async def caller_token(self, workload: Workload, seconds: int = 0) -> str:
+        return self._token()
+
+    def token_command(self, workload: Workload) -> str:
+        return f"cat {shlex.quote(str(token_file(self._store)))}"
+
+    async def allow_callers(self, workload: Workload, note: Note = ignore_note) -> None:
+        """The run has made the token."""
+
+    async def gateway_metrics(self, workload: Workload) -> dict[str, str]:
+        from slipway.backends.gateway_metrics import of_run
+
+        return await of_run(self.record_of(workload))
+
+    def _token(self) -> str:
+        from slipway.backends.callers import NoTokenError
+
+        if token := read_token(self._store):
+            return token
+        raise NoTokenError(
+            f"{token_file(self._store)} is missing, or not private to you; start the model again"
+        )
 
     def record_of(self, workload: Workload) -> Run:
         """Return where `.slipway/` keeps a workload that this backend has returned."""

@@ -1,5 +1,6 @@
 """The states that no status holds: Deleting, Interrupted, and Stopped for a local run that is over."""
 
+from slipway.backends.service_facts import facts_of, in_short
 from slipway.kube.objects import Workload
 from slipway.planning.summary import State, Summary
 from slipway.registry.summaries import summarize
@@ -27,6 +28,8 @@ def shown_summary(
         # Stopping is the normal end of a service that was answering.
         state = State.STOPPED if summary.url else State.INTERRUPTED
         return summary._replace(state=state, message="`slipway run` has ended", url="")
+    if summary.url and (more := in_short(facts_of(workload))):
+        return summary._replace(message="; ".join([summary.message, *more]))
     return summary
 
 

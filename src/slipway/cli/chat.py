@@ -11,8 +11,10 @@ import aiohttp
 import msgspec
 
 from slipway.backends.base import Backend, Opener
+from slipway.backends.callers import NoTokenError
 from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
 from slipway.backends.names import Name, only_services
+from slipway.backends.service_facts import facts_of
 from slipway.cli.backend import open_cluster, open_local
 from slipway.cli.console import note, printable_lines
 from slipway.cli.options import CommandOptions
@@ -21,8 +23,9 @@ from slipway.errors import UserError
 from slipway.kube.objects import Json, Workload
 from slipway.planning.summary import State
 
-# Not a flag, which the list of processes would show.
+# Not flags, which the list of processes would show.
 KEY_VARIABLE = "SLIPWAY_API_KEY"
+TOKEN_VARIABLE = "SLIPWAY_TOKEN"
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,13 @@ def chat(options: ChatOptions) -> int:
     history = [{"role": "system", "content": options.system}] if options.system else []
     sampling = {"max_tokens": options.max_tokens, "temperature": options.temperature}
     api_key = checked_key(os.environ.get(KEY_VARIABLE, ""))
+    token = checked_key(os.environ.get(TOKEN_VARIABLE, ""), "token")
     # One loop, run a step at a time, so that Ctrl-C at the prompt works as it does in any program.
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
             backend, workload = runner.run(_find_model(options, name, stack))
-            opener = runner.run(_open_if_ready(backend, workload))
+            opener = runner.run(_open_if_ready(backend, workload, token))
             prefix, model = runner.run(discover(opener, name.name, api_key))
             for question in _questions(options.message):
                 history.append({"role": "user", "content": question})
@@ -58,6 +62,11 @@ def chat(options: ChatOptions) -> int:
                 history.append({"role": "assistant", "content": reply})
         except KeyNeededError:
             note(f"error: {name.name} asks for an API key; put it in the variable {KEY_VARIABLE}")
+            return 1
+        except NoTokenError as error:
+            note(f"error: cannot ask {name.name}: {error}")
+            if not backend.runs_in_this_process:
+                note(f"put a token that may `get` it in {TOKEN_VARIABLE}; the model's owner could read it")
             return 1
         except (ApiError, aiohttp.ClientError, msgspec.DecodeError) as error:
             note(f"error: {name.name} did not answer: {error}")
@@ -103,12 +112,15 @@ async def _find_model(options: ChatOptions, name: Name, stack: AsyncExitStack) -
     return cluster, name.pick(services, f"in namespace {cluster.namespace}", noun="service")
 
 
-async def _open_if_ready(backend: Backend, workload: Workload) -> Opener:
+async def _open_if_ready(backend: Backend, workload: Workload, token: str) -> Opener:
     """A coroutine, since a backend makes its connections within the event loop."""
     summary = backend.summary(workload)
     if summary.state is not State.READY:
         raise ApiError(503, f"it is not ready: {summary.message}")
-    return backend.open_model(workload)
+    facts = facts_of(workload)
+    if facts.asleep or facts.waking:
+        note(f"waiting for {workload.metadata.name} to wake")
+    return backend.open_model(workload, token)
 
 
 async def _print_answer(opener: Opener, prefix: str, body: Json, api_key: str) -> str:

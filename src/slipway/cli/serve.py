@@ -5,6 +5,7 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from slipway.backends.names import Name
 from slipway.cli.backend import open_cluster, open_local
@@ -35,6 +36,7 @@ class ServeOptions(CommandOptions):
     gpus: int | None
     cpu: str | None
     memory: str | None
+    auth: bool
     cluster: bool
     stage: str | None
     detach: bool
@@ -88,6 +90,7 @@ def _request(options: ServeOptions) -> ServeRequest:
         cpu=options.cpu,
         memory=options.memory,
         stage=options.stage,
+        auth=options.auth,
     )
 
 
@@ -104,5 +107,6 @@ async def _forward(bundle: Bundle, listener: socket.socket, options: ServeOption
     name = submitted.metadata.name
     async with open_cluster(options) as backend:
         workload = await backend.find(Name(submitted.kind, name))
-        note(f"http://127.0.0.1:{options.port} leads to {name} until Ctrl-C, which leaves it running")
+        scheme = urlsplit(workload.status["address"]["url"]).scheme
+        note(f"{scheme}://127.0.0.1:{options.port} leads to {name} until Ctrl-C, which leaves it running")
         await backend.forward(workload, listener, note)

@@ -20,6 +20,7 @@ def add_serve_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gpus", type=int, metavar="N", help="for the server")
     add("--cpu", metavar="CORES", help="such as 4 or 500m")
     add("--memory", metavar="SIZE", help="such as 16Gi")
+    add("--auth", action="store_true", help="answer only callers with a token, and say how to get one")
     add(
         "--cluster", action="store_true", help="serve on the kubeconfig's cluster, and wait until it is ready"
     )

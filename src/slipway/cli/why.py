@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from slipway.backends.names import Name
+from slipway.backends.service_facts import facts_of, in_full
 from slipway.backends.silence import Silence
 from slipway.backends.states import message_repeats_state
 from slipway.cli.backend import open_backend
@@ -14,6 +15,7 @@ from slipway.cli.reports import describe, failure_lines
 from slipway.cli.silence import describe_silences, silence_lines
 from slipway.output.watcher import Outcome
 from slipway.planning.summary import State, Summary
+from slipway.registry.summaries import summarize
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,14 @@ def is_running_job(summary: Summary) -> bool:
 def why_lines(outcome: Outcome, summary: Summary, silences: Sequence[Silence]) -> Iterator[str]:
     workload = outcome.workload
     sentence = f"{workload.kind} {workload.metadata.name} is {summary.state}"
+    facts = facts_of(workload)
+    if summary.url:
+        # The sentences below say more than what was added for a table.
+        summary = summary._replace(message=summarize(workload).message)
     if not message_repeats_state(summary):
         sentence += f": {summary.message}"
     yield printable(sentence)
     yield from failure_lines(outcome, summary)
+    if summary.state not in (State.STOPPED, State.INTERRUPTED):
+        yield from map(printable, in_full(facts, failed=summary.failed))
     yield from silence_lines(silences, workload.metadata.name)

@@ -100,6 +100,7 @@ def serve(
     gpus: int | None = None,
     cpu: str | float | None = None,
     memory: str | None = None,
+    auth: bool = False,
     stage: str | None = None,
     replace: bool = False,
     containers: bool | None = None,
@@ -127,6 +128,7 @@ def serve(
         cpu=cpu,
         memory=memory,
         stage=stage,
+        auth=auth,
     )
     with public_errors():
         bundle = prepare_service(request)

@@ -17,6 +17,7 @@ from slipway.registry.bundle import Bundle, gather
 from slipway.serving.catalog import cluster_runtimes
 from slipway.storage.report import without_credentials
 from slipway.submission.attachments import attached_secret, generated
+from slipway.submission.callers import AUTH_ANNOTATION, caller_objects
 from slipway.submission.command_job import name_from, resources_for
 from slipway.submission.model_delivery import ModelDelivery, deliver_model
 from slipway.submission.model_formats import ModelFiles, recognize_path, recognize_uri
@@ -51,6 +52,7 @@ class ServeRequest:
     cpu: str | float | None = None
     memory: str | None = None
     stage: str | None = None
+    auth: bool = False
 
 
 def prepare_service(request: ServeRequest) -> Bundle:
@@ -76,6 +78,9 @@ def prepare_service(request: ServeRequest) -> Bundle:
         data = {name: value.encode() for name, value in variables.secret.items()}
         attached.append(attached_secret(secret_name, data, immutable=True))
     bundle.others += map(generated, attached)
+    if request.auth and request.cluster:
+        ((_, workload),) = bundle.workloads
+        bundle.others += map(generated, caller_objects(workload, request.namespace))
     if delivery.upload:
         bundle.upload = replace(delivery.upload, variables=request.env)
     bundle.notes += delivery.notes
@@ -134,6 +139,8 @@ def _metadata(request: ServeRequest, files: ModelFiles, delivery: ModelDelivery)
         digest = hashlib.sha256(os.fsencode(_whole_source(request))).hexdigest()
         metadata["labels"] = {NAMED_AFTER_LABEL: digest[:16]}
     annotations = {}
+    if request.auth:
+        annotations[AUTH_ANNOTATION] = "true"
     if request.port and not request.cluster:
         annotations[LOCAL_PORT.key] = str(request.port)
     if files.format == "tensorflow" and delivery.is_fetched:

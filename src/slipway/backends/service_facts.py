@@ -1,0 +1,116 @@
+"""Words what a service's status says of its sleep, its canaries and its protection, whatever its kind."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from slipway.kube.objects import Condition, Record, Workload
+
+_PROTECTIONS = {
+    "Loopback": "A guard in each pod checks it, and the server listens on loopback alone.",
+    "LocalGateway": "The gateway checks it. A model's own port stays open to this machine's users.",
+    "NetworkPolicyOnly": (
+        "A guard in each pod checks it. Only a NetworkPolicy closes the server's own port, and some"
+        " networks ignore those."
+    ),
+}
+
+
+class _Traffic(Record, frozen=True):
+    revision_name: str = ""
+    percent: int = 0
+    latest_revision: bool = False
+
+
+class _Component(Record, frozen=True):
+    traffic: tuple[_Traffic, ...] = ()
+
+
+class _Canary(Record, frozen=True):
+    name: str = ""
+    ready: bool = False
+    traffic_percent: int = 0
+
+
+class _States(Record, frozen=True):
+    active_model_state: str = ""
+
+
+class _Model(Record, frozen=True):
+    states: _States = _States()
+
+
+class _Status(Record, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    components: dict[str, _Component] = msgspec.field(default_factory=dict)
+    canary_statuses: tuple[_Canary, ...] = ()
+    model_status: _Model = _Model()
+
+
+class ServiceFacts(NamedTuple):
+    """What callers of a service should know. All of it is empty for a job."""
+
+    # It has no pod, and the next request starts one.
+    asleep: bool = False
+    # A pod is starting, and requests wait for it.
+    waking: bool = False
+    # Only a gateway holds requests while no pod can start, and can say so.
+    has_gateway: bool = False
+    # The condition AuthEnforced, if callers need a token.
+    protection: Condition | None = None
+    # Such as "10% to the canary small", for each share that is not the stable model's.
+    canaries: tuple[str, ...] = ()
+
+    @property
+    def protected(self) -> bool:
+        return self.protection is not None
+
+
+def facts_of(workload: Workload) -> ServiceFacts:
+    try:
+        status = msgspec.convert(workload.status, _Status)
+    except msgspec.ValidationError:
+        return ServiceFacts()
+    conditions = {condition.type: condition for condition in status.conditions}
+    is_ready = "Ready" in conditions and conditions["Ready"].status == "True"
+    state = status.model_status.states.active_model_state if is_ready else ""
+    canaries = [_share_of(canary) for canary in status.canary_statuses]
+    for component in status.components.values():
+        if len(component.traffic) > 1:
+            newest = [share for share in component.traffic if share.latest_revision]
+            canaries += (f"{share.percent}% to the canary {share.revision_name}" for share in newest)
+    return ServiceFacts(
+        asleep=state == "Standby",
+        waking=state == "Loading",
+        has_gateway="GatewayReady" in conditions,
+        protection=conditions.get("AuthEnforced"),
+        canaries=tuple(canaries),
+    )
+
+
+def in_short(facts: ServiceFacts) -> list[str]:
+    """What a table has room for. The status's own message already tells of sleep."""
+    return [*facts.canaries, "needs a token"] if facts.protected else list(facts.canaries)
+
+
+def in_full(facts: ServiceFacts, *, failed: bool) -> list[str]:
+    """Sentences that follow the status's own message."""
+    sentences = []
+    if facts.asleep:
+        sentences.append("It has no pod. The gateway holds the next request while one starts.")
+    elif facts.waking:
+        sentences.append("The gateway holds requests until a pod is ready.")
+    elif failed and facts.has_gateway:
+        sentences.append("While it has no pod that is ready, the gateway answers 503 with this cause.")
+    if facts.canaries:
+        sentences.append(f"Of its requests, it sends {', '.join(facts.canaries)}.")
+    if protection := facts.protection:
+        how = _PROTECTIONS.get(protection.reason) or protection.message
+        sentences.append(f"Callers need a token. {how[:1].upper()}{how[1:]}".strip())
+    return sentences
+
+
+def _share_of(canary: _Canary) -> str:
+    if canary.ready:
+        return f"{canary.traffic_percent}% to the canary {canary.name}"
+    return f"none to the canary {canary.name}, which is not ready"
