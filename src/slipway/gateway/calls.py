@@ -5,15 +5,20 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
+from aiohttp import ClientWebSocketResponse
 from multidict import CIMultiDict
 
-MAX_BODY_BYTES = 16 * 2**20
+from slipway.gateway.limits import MAX_BODY_BYTES
+
+# The status under which a request is counted if its caller left before the end of the answer.
+CALLER_LEFT = 499
 
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
     408: "timeout_error",
+    500: "server_error",
     502: "upstream_error",
     503: "unavailable_error",
     504: "timeout_error",
@@ -21,10 +26,13 @@ _ERROR_TYPES = {
 
 
 class ArrivingBody(Protocol):
-    """The body of a request that the caller may still be sending. Both methods may raise GatewayError."""
+    """The body of a request that the caller may still be sending. Each method may raise GatewayError."""
 
     async def read(self) -> bytes:
         """Return all of it. It counts against the gateway's limits until the request has been answered."""
+
+    async def read_ahead(self, limit: int) -> bytes | None:
+        """Wait for about this many bytes of it, and return it if that was all."""
 
     def pieces(self) -> AsyncIterator[bytes]:
         """Yield it as it arrives, with no limit on its size."""
@@ -44,6 +52,8 @@ class GatewayCall:
     port_name: str = "http"
     # Whether the caller asks to switch to the WebSocket protocol. Such a call skips the steps.
     upgrade: bool = False
+    # The revision that was chosen for it, once one has been.
+    revision: str = ""
 
     async def read(self) -> bytes:
         """Return the whole body, which can still be sent afterwards."""
@@ -62,6 +72,11 @@ class GatewayAnswer:
     body: bytes | AsyncIterator[bytes] = b""
     # Called once, when the answer has been sent or given up. They free the connection and the pod's slot.
     on_close: list[Callable[[], None]] = field(default_factory=list)
+    # The pod's end of a WebSocket, if the status is 101.
+    websocket: ClientWebSocketResponse | None = None
+    # Set while the answer is sent: when a stream's first piece came, and what stands for it if it broke off.
+    first_byte_time: float = 0
+    broken_status: int = 0
 
     async def read(self, limit: int = MAX_BODY_BYTES) -> bytes:
         """Return the whole body, and close the answer. It can still be passed on."""
