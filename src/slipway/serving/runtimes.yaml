@@ -73,6 +73,7 @@ vllm-cpu-runtime:
   accelerators: []
 kserve-vllm:
   <<: *vllm
+  title: vLLM for NVIDIA GPUs, alias
   template: null
   chosen: []
   offered: [vLLM]
@@ -169,6 +170,7 @@ mlserver-runtime: &mlserver
 # KServe's stock names, which users' services refer to.
 kserve-mlserver:
   <<: *mlserver
+  title: KServe's MLServer
   image: kserve-mlserver
   template: null
   sized: true

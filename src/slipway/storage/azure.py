@@ -9,7 +9,7 @@ from obstore.store import AzureStore
 
 from slipway.storage.buckets import RETRIES, Location, client_options
 from slipway.storage.errors import FetchError
-from slipway.storage.settings import Env, first
+from slipway.storage.settings import Env, first, in_its_secret
 
 if TYPE_CHECKING:
     from obstore.store import AzureCredential
@@ -51,5 +51,7 @@ def from_uri(uri: str, env: Env) -> Location:
             credential_provider=(lambda: token) if token else None,
         )
 
+    if not url.query:
+        remedy += in_its_secret(env, *_CREDENTIALS, "AZURE_ACCESS_TOKEN", "AZURE_CLIENT_ID")
     signed = True if token or first(env, *_CREDENTIALS) else None
     return Location(endpoint, container, key, open_store, signed, remedy)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from slipway.storage.errors import CHANGED, FetchError, RefusedError, TransientError, UntrustedError
 from slipway.storage.names import Patterns, safe_name
-from slipway.storage.obstore_errors import STORE_ERRORS, http_status, translate
+from slipway.storage.obstore_errors import STORE_ERRORS, cannot_open, http_status, translate
 from slipway.storage.settings import Env, flag, private_authorities
 from slipway.storage.snapshot import Snapshot
 from slipway.storage.transfer import CHUNK, STREAMS, RemoteFile, snapshot_of
@@ -47,6 +47,8 @@ class Location:
     open_through: Callable[[str, bool], ObjectStore] | None = None
     # Whether an object's `Content-Encoding: gzip` is undone, as this store's own clients do.
     decodes_gzip: bool = False
+    # The data connection, in words, that holds the endpoint, the bucket and the region. Empty if none does.
+    origin: str = ""
 
 
 def split_uri(uri: str) -> tuple[str, str]:
@@ -107,10 +109,7 @@ class _Bucket:
         try:
             self._store = location.open(signed)
         except STORE_ERRORS as error:
-            # Not quoted: a parser's message may show the part of a key that it stopped at.
-            raise FetchError(
-                f"its credentials or settings are malformed; check {location.credentials}"
-            ) from error
+            raise cannot_open(error, location.credentials) from error
 
     async def snapshot(self, env: Env) -> Snapshot:
         location = self._location
@@ -197,4 +196,5 @@ class _Bucket:
             bucket=location.bucket,
             signed=self._signed,
             credentials=location.credentials,
+            origin=location.origin,
         )

@@ -10,6 +10,7 @@ from slipway.storage.report import say
 
 CHANGED = "changed during the download; fetch again once its upload has finished"
 UNTRUSTED = "has a certificate that is not trusted; name its CA's bundle in AWS_CA_BUNDLE"
+NO_AUTHORITIES = "there are no CA certificates here; install ca-certificates, or set SSL_CERT_FILE"
 MAKE_ROOM = "free some space or use a larger volume"
 
 # Twice the Hub's rate-limit window. If a server asks for a longer wait, we try again after this anyway.

@@ -10,7 +10,7 @@ from obstore.store import GCSStore
 
 from slipway.storage.buckets import RETRIES, Location, client_options, split_uri
 from slipway.storage.google_federation import ExternalAccount, external_account
-from slipway.storage.settings import Env, first
+from slipway.storage.settings import Env, first, in_its_secret
 
 if TYPE_CHECKING:
     from obstore.store import GCSConfig, GCSCredential
@@ -36,7 +36,8 @@ def from_uri(uri: str, env: Env) -> Location:
         )
 
     signed = True if first(env, *_CREDENTIALS) else None
-    return Location(endpoint, bucket, key, open_store, signed, _CREDENTIALS[0], decodes_gzip=True)
+    remedy = _CREDENTIALS[0] + in_its_secret(env, *_CREDENTIALS)
+    return Location(endpoint, bucket, key, open_store, signed, remedy, decodes_gzip=True)
 
 
 def _provider(account: ExternalAccount) -> Callable[[], GCSCredential]:

@@ -9,7 +9,14 @@ import re
 
 from obstore.exceptions import BaseError
 
-from slipway.storage.errors import UNTRUSTED, FetchError, RefusedError, TransientError, UntrustedError
+from slipway.storage.errors import (
+    NO_AUTHORITIES,
+    UNTRUSTED,
+    FetchError,
+    RefusedError,
+    TransientError,
+    UntrustedError,
+)
 
 # obstore raises built-in errors for a missing object and a malformed key.
 STORE_ERRORS = (BaseError, FileNotFoundError, ValueError)
@@ -22,8 +29,18 @@ def http_status(error: Exception) -> int:
     return 404 if isinstance(error, FileNotFoundError) else 0
 
 
-def translate(error: Exception, *, endpoint: str, bucket: str, signed: bool, credentials: str) -> FetchError:
-    """`credentials` names the settings that the user should check if access is refused.
+def cannot_open(error: Exception, credentials: str) -> FetchError:
+    """Explain why a store's client could not be made, before any request."""
+    if "No CA certificates" in str(error):
+        return FetchError(NO_AUTHORITIES)
+    # Not quoted: a parser's message may show the part of a key that it stopped at.
+    return FetchError(f"its credentials or settings are malformed; check {credentials}")
+
+
+def translate(
+    error: Exception, *, endpoint: str, bucket: str, signed: bool, credentials: str, origin: str = ""
+) -> FetchError:
+    """`credentials` names the settings to check if access is refused, and `origin` what holds the others.
 
     Only the status and the code are quoted, since the rest of an error's body may echo the signed request.
     """
@@ -31,12 +48,14 @@ def translate(error: Exception, *, endpoint: str, bucket: str, signed: bool, cre
     status = http_status(error)
     found = re.search(r"<Code>(\w+)</Code>", text)
     code = found[1] if found else f"HTTP {status}"
+    there = f" in {origin}" if origin else ""
     if code in {"NoSuchBucket", "ContainerNotFound", "InvalidBucketName"}:
-        return FetchError(f"{endpoint} has no bucket {bucket!r}; check its name and the endpoint")
+        return FetchError(f"{endpoint} has no bucket {bucket!r}; check its name and the endpoint{there}")
     if "configured region" in text or code == "AuthorizationHeaderMalformed":
-        return FetchError(f"bucket {bucket!r} is in another region; set AWS_DEFAULT_REGION to its own")
+        setting = f"the region{there}" if origin else "AWS_DEFAULT_REGION"
+        return FetchError(f"bucket {bucket!r} is in another region; set {setting} to its own")
     if "HTTPS server" in text or "InvalidContentType" in text or "wrong version number" in text:
-        return FetchError(f"{endpoint} is served with the other of http:// and https://; use that one")
+        return FetchError(f"{endpoint} is served with the other of http:// and https://; use that one{there}")
     if 400 <= status < 500 and status != 429:
         who = "the credentials" if signed else "anonymous access"
         verb = "check" if signed else "set"
@@ -50,8 +69,10 @@ def translate(error: Exception, *, endpoint: str, bucket: str, signed: bool, cre
     if "token response" in text:
         return RefusedError(f"no token was granted for {endpoint}; check {credentials}")
     if re.search("invalid list response|Invalid.*Response", text):
-        return FetchError(f"{endpoint} does not answer as an object store; check the endpoint and port")
+        return FetchError(
+            f"{endpoint} does not answer as an object store; check the endpoint and port{there}"
+        )
     # The request that failed may have been for a token, and to another host.
     found = re.search(r"performing \w+ (https?://[^/\s]+)", text)
     target = found[1] if found else endpoint
-    return TransientError(f"{target} cannot be reached; check the endpoint and the network")
+    return TransientError(f"{target} cannot be reached; check the endpoint{there} and the network")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from obstore.store import S3Store
@@ -10,7 +11,7 @@ from obstore.store import S3Store
 from slipway.storage.buckets import RETRIES, Location, client_options, split_uri
 from slipway.storage.errors import FetchError
 from slipway.storage.report import without_credentials
-from slipway.storage.settings import Env, first, flag, json_object
+from slipway.storage.settings import Env, first, flag, in_its_secret, json_object, secret_behind
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Config, S3Credential
@@ -77,7 +78,8 @@ def from_uri(uri: str, env: Env) -> Location:
         signed = False
     elif keys or has_role:
         signed = True
-    remedy = "the pod's role and what it may read" if has_role else " and ".join(_KEYS)
+    named_keys = " and ".join(_KEYS) + in_its_secret(env, _KEYS[1])
+    remedy = "the pod's role and what it may read" if has_role else named_keys
     # A role's keys come from another server, to which the proxy does not lead.
     return Location(endpoint, bucket, key, open_store, signed, remedy, None if has_role else open_through)
 
@@ -85,7 +87,11 @@ def from_uri(uri: str, env: Env) -> Location:
 def from_connection(path: str, env: Env) -> Location:
     """`path` in the bucket of a storage-config entry or, without one, of a data connection."""
     entry = json_object(env, "STORAGE_CONFIG")
+    secret = secret_behind(env, "STORAGE_CONFIG")
+    origin = f"its entry in the Secret {secret}" if secret else ""
     if not entry and first(env, "AWS_S3_BUCKET", "AWS_S3_ENDPOINT"):
+        secret = secret_behind(env, _KEYS[1])
+        origin = f"the data connection {secret}" if secret else ""
         entry = {"type": "s3", "bucket": env.get("AWS_S3_BUCKET", "")}
         if "AWS_S3_ENDPOINT" in env:
             entry["endpoint_url"] = env["AWS_S3_ENDPOINT"]
@@ -101,7 +107,12 @@ def from_connection(path: str, env: Env) -> Location:
     if "access_key_id" in entry:
         settings.pop("AWS_SESSION_TOKEN", None)
     settings |= {name: entry[field] for field, name in _ENTRY_FIELDS.items() if field in entry}
-    return from_uri(f"s3://{bucket}/{path}", settings)
+    location = from_uri(f"s3://{bucket}/{path}", settings)
+    if not origin:
+        return location
+    # Whoever filled in a connection never saw the names of the variables.
+    credentials = f"the keys of {origin}" if first(settings, *_KEYS) else location.credentials
+    return replace(location, credentials=credentials, origin=origin)
 
 
 def _keys(env: Env) -> S3Credential | None:

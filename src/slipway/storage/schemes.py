@@ -45,6 +45,8 @@ SCHEMES = {
 
 # What KServe puts before `storage.path`, in place of the scheme and the bucket that only a Secret holds.
 BUCKET_PLACEHOLDER = "<scheme-placeholder>://"
+# The variable that tells the fetcher, in JSON, which Secret each of its credentials comes from.
+ORIGINS = "SLIPWAY_ORIGINS"
 
 _AZURE_FILES_OR_GIT = re.compile(r"https?://([^/]*\.file\.(core|storage)\.|[^?]*\.git/?$)")
 

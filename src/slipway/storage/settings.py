@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from slipway.storage.errors import FetchError
+from slipway.storage.schemes import ORIGINS
 
 Env = Mapping[str, str]
 
@@ -29,6 +30,17 @@ def json_object(env: Env, name: str) -> dict[str, str]:
         raise FetchError(f"{name} is not a JSON object; correct the Secret or setting that it comes from")
     texts = {key: str(value).strip() for key, value in entries.items() if value is not None}
     return {key: text for key, text in texts.items() if text}
+
+
+def secret_behind(env: Env, *names: str) -> str:
+    """The name of the Secret that the first of these variables comes from. Empty if that is not known."""
+    return first(json_object(env, ORIGINS), *names) or ""
+
+
+def in_its_secret(env: Env, *names: str) -> str:
+    """The words that tell a user where to mend one of these variables, to follow its name in a message."""
+    secret = secret_behind(env, *names)
+    return f" in the Secret {secret}" if secret else ""
 
 
 def private_authorities(env: Env) -> str | None:

@@ -9,8 +9,7 @@ from obstore.store import S3Store
 
 from slipway.storage import azure, gcs, s3
 from slipway.storage.buckets import Location
-from slipway.storage.errors import FetchError
-from slipway.storage.obstore_errors import STORE_ERRORS, translate
+from slipway.storage.obstore_errors import STORE_ERRORS, cannot_open, translate
 from slipway.storage.schemes import SourceKind
 from slipway.storage.settings import Env, flag
 from slipway.storage.sources import kind_of
@@ -33,8 +32,7 @@ class BucketFile:
         try:
             self._store = self._location.open(self._signed)
         except STORE_ERRORS as error:
-            remedy = f"check {self._location.credentials}"
-            raise FetchError(f"its credentials or settings are malformed; {remedy}") from error
+            raise cannot_open(error, self._location.credentials) from error
 
     async def has_size(self, size: int) -> bool:
         try:

@@ -155,6 +155,27 @@ def test_a_refusal_is_one_line_without_secrets(fetch, minio, small, uri, env, ex
     assert list(fetch.dest.iterdir()) == []
 
 
+MISTAKES = {
+    "AWS_SECRET_ACCESS_KEY": "check the keys of the data connection minio",
+    "AWS_S3_BUCKET": "check its name and the endpoint in the data connection minio",
+}
+
+
+@pytest.mark.parametrize(("variable", "expected"), MISTAKES.items(), ids=MISTAKES)
+def test_a_mistake_in_a_data_connection_names_that_connection(fetch, minio, small, variable, expected):
+    origins = {"SLIPWAY_ORIGINS": '{"AWS_SECRET_ACCESS_KEY": "minio"}'}
+    env = minio.data_connection | origins | {variable: "mistaken"}
+    output = fetch.fails("<scheme-placeholder>://small", env=env)
+    assert expected in output
+    assert "AWS_" not in output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the system's CAs are not in files")
+def test_a_machine_with_no_ca_certificates_is_not_blamed_on_the_keys(fetch, minio, small):
+    env = minio.env | {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/nonexistent"}
+    assert "there are no CA certificates here; install" in fetch.fails(small, env=env)
+
+
 def test_an_object_that_is_replaced_between_two_ranges_is_refused(fetch, minio, web):
     versions = itertools.count()
     dated = {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}

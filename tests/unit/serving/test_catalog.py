@@ -113,3 +113,9 @@ def test_the_vllm_sample_yields_a_vllm_deployment(capsys):
     ] * 3
     annotations = template["metadata"]["annotations"]
     assert (annotations["prometheus.io/port"], annotations["prometheus.io/path"]) == ("8080", "/metrics")
+
+
+def test_no_two_runtimes_have_the_same_title():
+    runtimes = catalog.cluster_runtimes({})
+    titles = [each["metadata"]["annotations"]["openshift.io/display-name"] for each in runtimes]
+    assert len(set(titles)) == len(titles)

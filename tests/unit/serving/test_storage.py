@@ -123,7 +123,13 @@ def fetcher_of(manifest, *others):
 
 
 def variables_of(container):
-    return {each["name"]: each.get("value") or each["valueFrom"] for each in container["env"]}
+    given = [each for each in container["env"] if each["name"] != "SLIPWAY_ORIGINS"]
+    return {each["name"]: each.get("value") or each["valueFrom"] for each in given}
+
+
+def test_the_fetcher_is_told_which_connection_its_keys_come_from():
+    fetcher = fetcher_of(service(IN_BUCKET), secret("s", *S3))
+    assert {"name": "SLIPWAY_ORIGINS", "value": '{"AWS_SECRET_ACCESS_KEY":"s"}'} in fetcher["env"]
 
 
 def reference(name, key):

@@ -58,6 +58,14 @@ AZURE_VARIABLES = tuple(f"AZURE_{key}" for key in _AZURE_NEW)
 _AZURE_KEYS = {f"AZ_{key}": f"AZURE_{key}" for key in _AZURE_OLD} | {name: name for name in AZURE_VARIABLES}
 _AZURE_IDENTITIES = ("AZ_CLIENT_ID", "AZURE_CLIENT_ID", "AZURE_ACCESS_TOKEN", "AZURE_STORAGE_ACCESS_KEY")
 _GOOGLE_KEY = "gcloud-application-credentials.json"
+_GOOGLE_FOLDER = "/var/secrets"
+_CREDENTIALS = (
+    "AWS_SECRET_ACCESS_KEY",
+    "STORAGE_CONFIG",
+    "AZURE_ACCESS_TOKEN",
+    "AZURE_CLIENT_ID",
+    "AZURE_STORAGE_ACCESS_KEY",
+)
 
 
 def literal(text: str) -> str:
@@ -98,6 +106,16 @@ class FetcherAccess:
             if key in secret.data:
                 self.refer(name, secret.metadata.name, key)
 
+    def origins(self) -> dict[str, str]:
+        """By variable, the Secret that holds a store's credentials, so that an error can say what to mend."""
+        origins = {}
+        for name in _CREDENTIALS:
+            if reference := self.env.get(name, {}).get("valueFrom", {}).get("secretKeyRef"):
+                origins[name] = reference["name"]
+        if _GOOGLE_FOLDER in self.volumes and (secret := self.volumes[_GOOGLE_FOLDER][1].get("secret")):
+            origins["GOOGLE_APPLICATION_CREDENTIALS"] = secret["secretName"]
+        return origins
+
     def add_secret(self, secret: RelatedObject) -> None:
         """Pass on the Secret's credentials. As in KServe, its keys tell which kind of store they are for."""
         name = secret.metadata.name
@@ -107,8 +125,8 @@ class FetcherAccess:
             self.trust_named_in(secret, CONFIG_MAP_KEY)
             self.add_s3_options(secret)
         elif _GOOGLE_KEY in keys:
-            self.volumes["/var/secrets"] = ("user-gcp-sa", {"secret": {"secretName": name}})
-            self.set("GOOGLE_APPLICATION_CREDENTIALS", f"/var/secrets/{_GOOGLE_KEY}")
+            self.volumes[_GOOGLE_FOLDER] = ("user-gcp-sa", {"secret": {"secretName": name}})
+            self.set("GOOGLE_APPLICATION_CREDENTIALS", f"{_GOOGLE_FOLDER}/{_GOOGLE_KEY}")
         elif any(key in keys for key in _AZURE_IDENTITIES):
             self.refer_to(secret, _AZURE_KEYS)
         elif "https-host" in keys:

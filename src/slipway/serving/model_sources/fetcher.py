@@ -1,5 +1,6 @@
 """The init container that downloads a model: Slipway's own program, or a ClusterStorageContainer's."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from slipway.serving.model_sources.credentials import HEADERS, FetcherAccess, li
 from slipway.serving.model_sources.model_pod import MODEL_VOLUME, ModelPod
 from slipway.serving.model_sources.storage_containers import choose_storage_container
 from slipway.serving.openshift import assigns_users
-from slipway.storage.schemes import BUCKET_PLACEHOLDER, SCHEMES, can_fetch, has_known_scheme
+from slipway.storage.schemes import BUCKET_PLACEHOLDER, ORIGINS, SCHEMES, can_fetch, has_known_scheme
 
 INITIALIZER = "storage-initializer"
 INITIALIZER_UID = f"{KSERVE}storage-initializer-uid"
@@ -188,6 +189,8 @@ def _environment(access: FetcherAccess, fetcher: Fetcher) -> list[Json]:
     if not fetcher.is_ours and "AWS_S3_ENDPOINT" in env and "AWS_ENDPOINT_URL" not in env:
         # A data connection's name for it is not the one that AWS's libraries read.
         env["AWS_ENDPOINT_URL"] = env["AWS_S3_ENDPOINT"] | {"name": "AWS_ENDPOINT_URL"}
+    if fetcher.is_ours and (origins := access.origins()):
+        env[ORIGINS] = {"name": ORIGINS, "value": json.dumps(origins, separators=(",", ":"))}
     return list(env.values())
 
 
