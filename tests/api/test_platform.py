@@ -284,7 +284,8 @@ def test_every_platform_file_in_the_corpus_applies_and_gets_a_true_status(team, 
         team.kubectl("apply", "-f", file)
         manifest = yaml.safe_load(file.read_text())
         target = f"{manifest['kind']}/{manifest['metadata']['name']}"
-        status = team.has(target, "Ready", "True")
+        # None of an Application's members has been applied.
+        status = team.has(target, "Ready", str(manifest["kind"] != "Application"))
         if manifest["kind"] == "Application":
             unknown = file.stem != "wordpress"
             assert (status["componentsReady"], condition_of(status, "Error")["status"]) == (

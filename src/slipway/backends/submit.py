@@ -13,6 +13,14 @@ from slipway.api.run_annotations import FLAGS, NAMED_AFTER_LABEL, PIP, POD_SECUR
 from slipway.backends import cluster_deletion
 from slipway.backends.attachments import AttachedSecrets
 from slipway.backends.cluster_references import check_references
+from slipway.backends.foundations import (
+    FOUNDATIONS,
+    NAMESPACE,
+    brings_namespace,
+    is_wrong_anywhere,
+    require_namespace,
+    scope_of_brought_kind,
+)
 from slipway.backends.pod_security import needs_restricted_pods
 from slipway.backends.suspension import is_stopped
 from slipway.client.client import ApiError, Client, group_path, path_of
@@ -26,9 +34,6 @@ from slipway.submission.attachments import is_attached
 from slipway.training.kubeflow.restricted import USER
 
 T = TypeVar("T")
-
-# Other objects cannot be tried, or made, until these exist.
-_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 
 
 async def submit(
@@ -54,9 +59,9 @@ class _ClusterSubmission:
         others = [document for document in bundle.others if not is_attached(document.value)]
         workloads = [await self._fitted(document) for document, _ in bundle.workloads]
         # Workloads go last, so that whatever they need exists when they start.
-        foundations = [document for document in others if document.value["kind"] in _FOUNDATIONS]
-        rest = [document for document in others if document.value["kind"] not in _FOUNDATIONS]
-        await self._try_all([*foundations, *rest, *workloads], brings_foundations=bool(foundations))
+        foundations = [document for document in others if document.value["kind"] in FOUNDATIONS]
+        rest = [document for document in others if document.value["kind"] not in FOUNDATIONS]
+        await self._try_all([*foundations, *rest, *workloads], [each.value for each in foundations])
         await check_references(self.client, bundle, self.namespace, self._replaced, self.note)
 
         attached = AttachedSecrets(self.client, await self._attached_secrets(bundle), self.note)
@@ -99,20 +104,44 @@ class _ClusterSubmission:
                 placed += (_in_namespace(link, namespace) for namespace in namespaces)
         return placed
 
-    async def _try_all(self, documents: Sequence[Document], *, brings_foundations: bool) -> None:
+    async def _try_all(self, documents: Sequence[Document], foundations: Sequence[Json]) -> None:
         findings: list[Finding] = []
         for document in documents:
             try:
-                await self._try(document.value)
+                await self._try_before(document.value, foundations)
             except ApiError as error:
                 if error.status in (0, 401):
                     raise
-                # A namespace or a kind that is not found may be one that these very documents create.
-                if not (error.status == 404 and brings_foundations):
-                    problem = Problem((), f"the cluster refuses this: {error}", "nothing was changed")
-                    findings.append(document.locate(problem))
+                problem = Problem((), f"the cluster refuses this: {error}", "nothing was changed")
+                findings.append(document.locate(problem))
         if findings:
             raise RejectedError(findings)
+
+    async def _try_before(self, manifest: Json, foundations: Sequence[Json]) -> None:
+        """Try a manifest, as far as that can be done before its namespace and its kind have been made."""
+        namespace = self._namespace_of(manifest)
+        try:
+            await self._try(manifest)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            if error.details.get("kind") == NAMESPACE.plural and brings_namespace(foundations, namespace):
+                await self._try_elsewhere(manifest)
+                return
+            scope = scope_of_brought_kind(foundations, manifest)
+            if not scope:
+                raise
+            if scope == "Namespaced" and not brings_namespace(foundations, namespace):
+                await require_namespace(self.client, namespace)
+
+    async def _try_elsewhere(self, manifest: Json) -> None:
+        """Have the server validate an object of a namespace that has yet to be made, in one that exists."""
+        elsewhere = "default" if self._namespace_of(manifest) == self.namespace else self.namespace
+        try:
+            await self._send(_in_namespace(manifest, elsewhere), {"dryRun": "All"}, as_new=True)
+        except ApiError as error:
+            if is_wrong_anywhere(manifest, error):
+                raise
 
     async def _try(self, manifest: Json) -> None:
         existing = await self._existing_workload(manifest)

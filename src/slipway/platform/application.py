@@ -157,7 +157,7 @@ class ApplicationKind:
             messages.append(observed.refusal.message)
         errors = "; ".join(messages)
         if valid:
-            ready = _readiness(spec, listed)
+            ready = _readiness(spec, listed, errors)
         else:
             ready = PlatformCondition("Ready", "Unknown", "ComponentsReadyUnknown", errors)
         if errors:
@@ -207,7 +207,7 @@ class ApplicationKind:
         return FAILED if summary and summary.failed else IN_PROGRESS
 
 
-def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> PlatformCondition:
+def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus], errors: str) -> PlatformCondition:
     if spec.assembly_phase not in ("", "Succeeded"):
         return PlatformCondition(
             "Ready",
@@ -215,6 +215,9 @@ def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> Platfor
             f"Assembly{spec.assembly_phase}",
             f"its installer says that assembly is {spec.assembly_phase}",
         )
+    if not listed:
+        cause = errors or _why_nothing_is_selected(spec)
+        return PlatformCondition("Ready", "False", "NoComponents", f"it selects nothing: {cause}")
     if not_ready := [member for member in listed if member.status != READY]:
         names = ", ".join(f"{member.kind} {member.name} ({member.status})" for member in not_ready[:5])
         return PlatformCondition(
@@ -224,6 +227,14 @@ def _readiness(spec: ApplicationSpec, listed: Sequence[MemberStatus]) -> Platfor
             f"{len(not_ready)} of {len(listed)} components are not ready: {names}",
         )
     return PlatformCondition("Ready", "True", "ComponentsReady", f"all {len(listed)} components are ready")
+
+
+def _why_nothing_is_selected(spec: ApplicationSpec) -> str:
+    if spec.selector is None:
+        return "it has no selector"
+    if not spec.component_kinds:
+        return "it lists no componentKinds"
+    return "no object of its componentKinds matches its selector"
 
 
 def _adopt(application: Workload, kind: MemberKind, member: SelectedObject) -> Iterator[Adoption]:

@@ -13,6 +13,9 @@ from slipway.api.platform import (
     INSTALLATION_LABEL,
     ApplicationSpec,
     ApplicationStatus,
+    ClusterSpec,
+    ClusterStatus,
+    PlatformCondition,
     StoredCluster,
 )
 from slipway.client.client import group_path
@@ -47,11 +50,44 @@ class Application(Record, frozen=True):
     @property
     def readiness(self) -> tuple[str, str]:
         """Its state, and the message that goes with it."""
-        for condition in self.status.conditions:
-            if condition.type == "Ready":
-                state = "Ready" if condition.status == "True" else "NotReady"
-                return state, condition.message
-        return "New", "no operator has looked at it yet"
+        state, message = _readiness(self.status.conditions)
+        # Members of a kind that is not looked at may be in any state.
+        return "Incomplete" if state == "Ready" and self.error else state, message
+
+    @property
+    def error(self) -> str:
+        conditions = self.status.conditions
+        return next(
+            (each.message for each in conditions if (each.type, each.status) == ("Error", "True")), ""
+        )
+
+
+class SwitchesRow(NamedTuple):
+    """A DataScienceCluster, and whether what it switches on is there."""
+
+    name: str
+    state: str
+    message: str
+    # The `managementState` of each component that it names.
+    components: dict[str, str]
+
+
+def _readiness(conditions: Sequence[PlatformCondition]) -> tuple[str, str]:
+    for condition in conditions:
+        if condition.type == "Ready":
+            return "Ready" if condition.status == "True" else "NotReady", condition.message
+    return "New", "no operator has looked at it yet"
+
+
+def _switches_row(cluster: StoredCluster) -> SwitchesRow:
+    name = cluster.metadata.name
+    try:
+        spec = msgspec.convert(cluster.spec, ClusterSpec)
+        status = msgspec.convert(cluster.status, ClusterStatus)
+    except msgspec.ValidationError as error:
+        return SwitchesRow(name, "Unreadable", str(error), {})
+    components = {key: switch.management_state or "Removed" for key, switch in spec.components.items()}
+    return SwitchesRow(name, *_readiness(status.conditions), components)
 
 
 @routes.get("/platform")
@@ -70,7 +106,7 @@ async def show(request: web.Request) -> web.Response:
         kubernetes=(kubernetes or {}).get("gitVersion", ""),
         installation=installations[0] if installations else None,
         components=[_component(name, served, switches or ()) for name in COMPONENTS],
-        sees_switches=switches is not None,
+        switches=None if switches is None else list(map(_switches_row, switches)),
         applications=applications,
     )
 
