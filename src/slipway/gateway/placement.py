@@ -94,7 +94,7 @@ class PodClaim:
         if not pool.has_pods:
             # Even a model that could not start is woken, since its cause may have been mended.
             self._state.wake(pool)
-            if reason := why_no_pod_will_come(pool.target):
+            if reason := why_no_pod_will_come(pool.target) or pool.wake_problem:
                 raise GatewayError(503, reason)
         if self._hold_deadline is None:
             if self._state.held >= self._state.limits.held_requests:

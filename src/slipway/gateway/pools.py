@@ -44,6 +44,7 @@ class TargetPool:
         self.target = target
         self.load = LoadCounter()
         self.in_flight = 0
+        self.wake_problem = ""
         self._pods: dict[str, PooledPod] = {}
         # Pods that are not ready but still have requests. One that comes back must not get a second full set.
         self._absent: dict[str, PooledPod] = {}

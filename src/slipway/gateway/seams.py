@@ -91,3 +91,6 @@ class LoadView(Protocol):
 
     def report_wanted(self, target: Target, replicas: int) -> None:
         """Record the loop's latest answer, for the metrics."""
+
+    def report_wake_problem(self, target: Target, problem: str) -> None:
+        """While this is not empty, a request that finds no ready pod gets it with a 503, and is not held."""

@@ -100,6 +100,12 @@ class GatewayState:
         if pool := self.pools.get(target.deployment):
             metrics.WANTED.labels(*pool.series.labels).set(replicas)
 
+    def report_wake_problem(self, target: Target, problem: str) -> None:
+        if pool := self.pools.get(target.deployment):
+            pool.wake_problem = problem
+            if problem and not pool.has_pods:
+                pool.turn_away_waiting()
+
     def wake(self, pool: TargetPool) -> None:
         pool.note_cold_start()
         for hook in self.wake_hooks:
