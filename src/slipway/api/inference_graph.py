@@ -17,7 +17,6 @@ from slipway.kube.schema import (
 )
 
 INFERENCE_GRAPH = Resource("serving.kserve.io/v1alpha1", "InferenceGraph", "inferencegraphs")
-GRAPH_LABEL = "serving.kserve.io/inferencegraph"
 # Names of headers, separated by commas, that the steps get from the caller.
 PROPAGATE_HEADERS = "slipway.dev/propagate-headers"
 # These fields of the spec go to the router's pod as they are.

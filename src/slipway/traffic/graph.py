@@ -10,6 +10,8 @@ from slipway.kube.objects import Record
 from slipway.traffic.conditions import holds
 
 ROOT = "root"
+# As long as a sleeping model's own gateway holds a request, and then waits for the answer.
+DEFAULT_STEP_SECONDS = 900
 # Those of W3C Trace Context, Zipkin, Jaeger and the large clouds.
 TRACE_HEADERS = frozenset(
     (
@@ -71,7 +73,9 @@ class Graph(Record, frozen=True):
     # In lower case. Steps get these of the caller's headers, beside TRACE_HEADERS.
     propagated_headers: tuple[str, ...] = ()
     # Bounds the wait for a step's answer to begin, and each silence in it.
-    step_timeout_seconds: float = 300
+    step_timeout_seconds: float = DEFAULT_STEP_SECONDS
+    # Bounds the wait for the whole graph's answer to begin.
+    timeout_seconds: float | None = None
 
 
 def as_document(body: bytes) -> Raw | None:
@@ -84,6 +88,12 @@ def as_document(body: bytes) -> Raw | None:
 
 def is_success(status: int) -> bool:
     return 200 <= status < 300
+
+
+def splitter_round(node: GraphNode) -> list[GraphStep]:
+    """The order in which a Splitter takes its steps. Each comes up as often as its weight, evenly spread."""
+    turns = [((turn + 0.5) / step.weight, step) for step in node.steps for turn in range(step.weight)]
+    return [step for _, step in sorted(turns, key=lambda turn: turn[0])]
 
 
 def switch_step(node: GraphNode, document: Raw) -> GraphStep | None:

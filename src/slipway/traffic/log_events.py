@@ -13,6 +13,7 @@ from slipway.kube.objects import Record
 MAX_LOGGED_ANSWER_BYTES = 2**20
 # These are never logged, even if they are listed.
 SECRET_HEADERS = frozenset(("authorization", "proxy-authorization", "x-slipway-token", "cookie"))
+_EMPTY_EVENT_BYTES = 1024
 _TYPE = "org.kubeflow.serving.inference."
 _DESCRIBING_THE_BODY = ("content-type", "content-encoding")
 
@@ -39,7 +40,8 @@ class LogEvent:
 
     @property
     def size(self) -> int:
-        return len(self.body) + sum(len(name) + len(value) for name, value in self.headers.items())
+        """About the memory that it takes."""
+        return _EMPTY_EVENT_BYTES + len(self.body) + sum(map(len, self.headers.values()))
 
 
 def is_logged(method: str) -> bool:
