@@ -52,7 +52,7 @@ extraArgs: []
 # More flags for the dashboard's `slipway ui`, such as --profile-namespace=profiles.
 dashboardArgs: []
 
-# A PodMonitor, a PrometheusRule, a dashboard for Grafana, and labels for the first two.
+# PodMonitors, a PrometheusRule, a dashboard for Grafana, and labels for the first two.
 monitoring:
   podMonitor: false
   alerts: false

@@ -66,3 +66,53 @@ groups:
     annotations:
       summary: The API server refuses the pods or other children of {{ $value }} workloads.
       description: '`slipway list` shows which, and `slipway why NAME` the reason, such as a quota.'
+- name: slipway-gateways
+  rules:
+  - alert: SlipwayGatewayDown
+    expr: max by (namespace, slipway_dev_gateway) (up{slipway_dev_gateway!=""}) == 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: No replica of the gateway {{ $labels.namespace }}/{{ $labels.slipway_dev_gateway }} answers.
+      description: Its model gets no requests meanwhile. If its pods are ready, a NetworkPolicy may keep Prometheus from port 9090.
+  - alert: SlipwayModelNotWaking
+    expr: max by (namespace, service_name, revision) (slipway_gateway_ready_replicas) == 0 and (max by (namespace, service_name, revision) (slipway_gateway_wanted_replicas) > 0 or sum by (namespace, service_name, revision) (slipway_gateway_requests_held) > 0)
+    for: 15m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.namespace }}/{{ $labels.service_name }} is wanted, but its revision {{ $labels.revision }} has no pod that is ready.'
+      description: '`slipway why {{ $labels.service_name }} -n {{ $labels.namespace }}` gives the cause, such as a lack of GPUs or a model that does not load.'
+  - alert: SlipwayModelFailing
+    expr: sum by (namespace, service_name) (rate(slipway_gateway_requests_total{code=~"5.."}[5m])) / sum by (namespace, service_name) (rate(slipway_gateway_requests_total[5m])) > 0.05
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $value | humanizePercentage }} of the requests to {{ $labels.namespace }}/{{ $labels.service_name }} fail.'
+      description: 502 is a pod that failed, 503 a full queue or a model that cannot start, and 504 a time limit. If one revision has them all, roll that canary back.
+  - alert: SlipwayRequestsQueueing
+    expr: sum by (namespace, service_name, revision) (slipway_gateway_requests_held) > 0 and max by (namespace, service_name, revision) (slipway_gateway_ready_replicas) > 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Requests to {{ $labels.namespace }}/{{ $labels.service_name }} keep waiting for a pod with room.
+      description: Each pod is at its containerConcurrency. Raise that, or maxReplicas.
+  - alert: SlipwayGatewayOverloaded
+    expr: max by (namespace, service_name) (slipway_gateway_event_loop_lag_seconds) > 0.25
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: The gateway of {{ $labels.namespace }}/{{ $labels.service_name }} delays requests by {{ $value | humanizeDuration }}.
+      description: A replica uses one core at most. Add some with the annotation slipway.dev/gateway-replicas.
+  - alert: SlipwayLogEventsDropped
+    expr: sum by (namespace, service_name) (rate(slipway_gateway_log_events_dropped_total[5m])) > 0
+    for: 10m
+    labels:
+      severity: info
+    annotations:
+      summary: The logger of {{ $labels.namespace }}/{{ $labels.service_name }} drops events.
+      description: The logger's sink is down or too slow. Requests are still answered.

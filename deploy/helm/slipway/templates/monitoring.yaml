@@ -18,6 +18,34 @@ spec:
       app.kubernetes.io/name: slipway
   podMetricsEndpoints:
   - port: metrics
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: slipway-gateways
+  namespace: {{ .Release.Namespace | toJson }}
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  namespaceSelector:
+    any: true
+  selector:
+    matchExpressions:
+    - key: slipway.dev/gateway
+      operator: Exists
+  podTargetLabels:
+  - slipway.dev/gateway
+  podMetricsEndpoints:
+  - port: admin
+    metricRelabelings:
+    - action: keep
+      sourceLabels:
+      - __name__
+      regex: slipway_gateway_.+
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

@@ -24,6 +24,11 @@ replacements:
     fieldPaths:
     - metadata.namespace
   - select:
+      kind: PodMonitor
+      name: slipway-gateways
+    fieldPaths:
+    - metadata.namespace
+  - select:
       kind: PrometheusRule
       name: slipway
     fieldPaths:

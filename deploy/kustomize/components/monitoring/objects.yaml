@@ -15,6 +15,31 @@ spec:
   - port: metrics
 ---
 apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: slipway-gateways
+  namespace: slipway-system
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+spec:
+  namespaceSelector:
+    any: true
+  selector:
+    matchExpressions:
+    - key: slipway.dev/gateway
+      operator: Exists
+  podTargetLabels:
+  - slipway.dev/gateway
+  podMetricsEndpoints:
+  - port: admin
+    metricRelabelings:
+    - action: keep
+      sourceLabels:
+      - __name__
+      regex: slipway_gateway_.+
+---
+apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: slipway
@@ -90,6 +115,56 @@ spec:
       annotations:
         summary: The API server refuses the pods or other children of {{ $value }} workloads.
         description: '`slipway list` shows which, and `slipway why NAME` the reason, such as a quota.'
+  - name: slipway-gateways
+    rules:
+    - alert: SlipwayGatewayDown
+      expr: max by (namespace, slipway_dev_gateway) (up{slipway_dev_gateway!=""}) == 0
+      for: 5m
+      labels:
+        severity: critical
+      annotations:
+        summary: No replica of the gateway {{ $labels.namespace }}/{{ $labels.slipway_dev_gateway }} answers.
+        description: Its model gets no requests meanwhile. If its pods are ready, a NetworkPolicy may keep Prometheus from port 9090.
+    - alert: SlipwayModelNotWaking
+      expr: max by (namespace, service_name, revision) (slipway_gateway_ready_replicas) == 0 and (max by (namespace, service_name, revision) (slipway_gateway_wanted_replicas) > 0 or sum by (namespace, service_name, revision) (slipway_gateway_requests_held) > 0)
+      for: 15m
+      labels:
+        severity: critical
+      annotations:
+        summary: '{{ $labels.namespace }}/{{ $labels.service_name }} is wanted, but its revision {{ $labels.revision }} has no pod that is ready.'
+        description: '`slipway why {{ $labels.service_name }} -n {{ $labels.namespace }}` gives the cause, such as a lack of GPUs or a model that does not load.'
+    - alert: SlipwayModelFailing
+      expr: sum by (namespace, service_name) (rate(slipway_gateway_requests_total{code=~"5.."}[5m])) / sum by (namespace, service_name) (rate(slipway_gateway_requests_total[5m])) > 0.05
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ $value | humanizePercentage }} of the requests to {{ $labels.namespace }}/{{ $labels.service_name }} fail.'
+        description: 502 is a pod that failed, 503 a full queue or a model that cannot start, and 504 a time limit. If one revision has them all, roll that canary back.
+    - alert: SlipwayRequestsQueueing
+      expr: sum by (namespace, service_name, revision) (slipway_gateway_requests_held) > 0 and max by (namespace, service_name, revision) (slipway_gateway_ready_replicas) > 0
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: Requests to {{ $labels.namespace }}/{{ $labels.service_name }} keep waiting for a pod with room.
+        description: Each pod is at its containerConcurrency. Raise that, or maxReplicas.
+    - alert: SlipwayGatewayOverloaded
+      expr: max by (namespace, service_name) (slipway_gateway_event_loop_lag_seconds) > 0.25
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: The gateway of {{ $labels.namespace }}/{{ $labels.service_name }} delays requests by {{ $value | humanizeDuration }}.
+        description: A replica uses one core at most. Add some with the annotation slipway.dev/gateway-replicas.
+    - alert: SlipwayLogEventsDropped
+      expr: sum by (namespace, service_name) (rate(slipway_gateway_log_events_dropped_total[5m])) > 0
+      for: 10m
+      labels:
+        severity: info
+      annotations:
+        summary: The logger of {{ $labels.namespace }}/{{ $labels.service_name }} drops events.
+        description: The logger's sink is down or too slow. Requests are still answered.
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -608,6 +683,297 @@ data:
               "refId": "A",
               "expr": "process_resident_memory_bytes and slipway_leader",
               "legendFormat": "{{instance}}",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 14,
+          "type": "timeseries",
+          "title": "Requests to models",
+          "gridPos": {
+            "x": 0,
+            "y": 28,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "reqps",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "sum by (namespace, service_name, revision) (rate(slipway_gateway_requests_total[$__rate_interval]))",
+              "legendFormat": "{{namespace}}/{{revision}}",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 15,
+          "type": "timeseries",
+          "title": "Requests to models that were refused or failed",
+          "gridPos": {
+            "x": 8,
+            "y": 28,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "reqps",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "sum by (namespace, service_name, code) (rate(slipway_gateway_requests_total{code=~\"[45]..\"}[$__rate_interval]))",
+              "legendFormat": "{{namespace}}/{{service_name}} {{code}}",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 16,
+          "type": "timeseries",
+          "title": "Requests in flight, and held",
+          "gridPos": {
+            "x": 16,
+            "y": 28,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "short",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "sum by (namespace, service_name) (slipway_gateway_requests_in_flight)",
+              "legendFormat": "{{namespace}}/{{service_name}} in flight",
+              "instant": false
+            },
+            {
+              "refId": "B",
+              "expr": "sum by (namespace, service_name) (slipway_gateway_requests_held)",
+              "legendFormat": "{{namespace}}/{{service_name}} held",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 17,
+          "type": "timeseries",
+          "title": "Time to the first byte",
+          "gridPos": {
+            "x": 0,
+            "y": 36,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "s",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "histogram_quantile(0.5, sum by (namespace, service_name, revision, le) (rate(slipway_gateway_first_byte_seconds_bucket[$__rate_interval])))",
+              "legendFormat": "{{namespace}}/{{revision}} median",
+              "instant": false
+            },
+            {
+              "refId": "B",
+              "expr": "histogram_quantile(0.99, sum by (namespace, service_name, revision, le) (rate(slipway_gateway_first_byte_seconds_bucket[$__rate_interval])))",
+              "legendFormat": "{{namespace}}/{{revision}} p99",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 18,
+          "type": "timeseries",
+          "title": "Time to the last byte",
+          "gridPos": {
+            "x": 8,
+            "y": 36,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "s",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "histogram_quantile(0.5, sum by (namespace, service_name, revision, le) (rate(slipway_gateway_request_duration_seconds_bucket[$__rate_interval])))",
+              "legendFormat": "{{namespace}}/{{revision}} median",
+              "instant": false
+            },
+            {
+              "refId": "B",
+              "expr": "histogram_quantile(0.99, sum by (namespace, service_name, revision, le) (rate(slipway_gateway_request_duration_seconds_bucket[$__rate_interval])))",
+              "legendFormat": "{{namespace}}/{{revision}} p99",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 19,
+          "type": "timeseries",
+          "title": "Time to wake",
+          "gridPos": {
+            "x": 16,
+            "y": 36,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "s",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "histogram_quantile(0.5, sum by (namespace, service_name, revision, le) (rate(slipway_gateway_cold_start_seconds_bucket[$__rate_interval])))",
+              "legendFormat": "{{namespace}}/{{revision}} median",
+              "instant": false
+            },
+            {
+              "refId": "B",
+              "expr": "histogram_quantile(0.99, sum by (namespace, service_name, revision, le) (rate(slipway_gateway_cold_start_seconds_bucket[$__rate_interval])))",
+              "legendFormat": "{{namespace}}/{{revision}} p99",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 20,
+          "type": "timeseries",
+          "title": "Replicas of models",
+          "gridPos": {
+            "x": 0,
+            "y": 44,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "short",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "max by (namespace, service_name, revision) (slipway_gateway_ready_replicas)",
+              "legendFormat": "{{namespace}}/{{revision}} ready",
+              "instant": false
+            },
+            {
+              "refId": "B",
+              "expr": "max by (namespace, service_name, revision) (slipway_gateway_wanted_replicas)",
+              "legendFormat": "{{namespace}}/{{revision}} wanted",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 21,
+          "type": "timeseries",
+          "title": "Lag of gateways",
+          "gridPos": {
+            "x": 8,
+            "y": 44,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "s",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "max by (namespace, service_name) (slipway_gateway_event_loop_lag_seconds)",
+              "legendFormat": "{{namespace}}/{{service_name}}",
+              "instant": false
+            }
+          ]
+        },
+        {
+          "id": 22,
+          "type": "timeseries",
+          "title": "Log events dropped",
+          "gridPos": {
+            "x": 16,
+            "y": 44,
+            "w": 8,
+            "h": 8
+          },
+          "datasource": {
+            "type": "prometheus",
+            "uid": "${source}"
+          },
+          "fieldConfig": {
+            "defaults": {
+              "unit": "ops",
+              "min": 0
+            }
+          },
+          "targets": [
+            {
+              "refId": "A",
+              "expr": "sum by (namespace, service_name) (rate(slipway_gateway_log_events_dropped_total[$__rate_interval]))",
+              "legendFormat": "{{namespace}}/{{service_name}}",
               "instant": false
             }
           ]
