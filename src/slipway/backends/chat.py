@@ -130,6 +130,9 @@ async def open_direct(
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     if token:
         headers[TOKEN_HEADER] = token
+    if token and api_key:
+        # The gateway removes Authorization.
+        headers["X-Api-Key"] = api_key
     # A redirect would take the token elsewhere.
     async with session.request(
         "POST" if body else "GET", url + path, json=body, headers=headers, allow_redirects=not token

@@ -270,10 +270,12 @@ class Runner:
         self._output.forget(metadata["name"])
         main_containers = {template.main_container for template in self._templates}
         spec = manifest["spec"]
-        site = Site(self.record.folder, self._peers, self._replicas, main_containers)
+        gateway = self._children.gateway
+        gateway_ports = [listener.port for listener in gateway.table.listeners] if gateway else []
+        site = Site(self.record.folder, self._peers, self._replicas, main_containers, gateway_ports)
         gpus = self._host.gpus.lend(spec, self._templates)
         # No registry has Slipway's image, and the gateway needs none.
-        runtime = ProcessRuntime() if self._children.gateway and is_gateway(manifest) else self._host.runtime
+        runtime = ProcessRuntime() if gateway and is_gateway(manifest) else self._host.runtime
         sandbox = runtime.sandbox(PodContext(self._host, metadata, spec, gpus=gpus), site)
         for note in (*sandbox.notes, *gpus.notes):
             self._say_once(note)

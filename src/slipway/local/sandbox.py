@@ -45,6 +45,8 @@ class Site:
     replicas: Collection[str] = ()
     # The names of the containers that run the user's program.
     main_containers: Collection[str] = ()
+    # The ports of this machine's loopback on which the workload's gateway listens.
+    gateway_ports: Collection[int] = ()
 
     def volumes_of(self, metadata: Json) -> Path:
         """The folder that holds the pod's own volumes."""

@@ -1,6 +1,7 @@
 """Passes connections on to another port, as a Service does: python forwarder.py ADDRESS 80:8080 ...
 
-It is started on a pod's network, and uses only the standard library.
+A target may also be the path of a Unix socket. It is started on a pod's network, and uses only the standard
+library.
 """
 
 import asyncio
@@ -13,16 +14,19 @@ _CHUNK = 2**16
 
 async def main(address: str, *pairs: str) -> None:
     for pair in pairs:
-        port, target = map(int, pair.split(":"))
-        await asyncio.start_server(partial(_forward, address, target), address, port)
+        port, _, target = pair.partition(":")
+        await asyncio.start_server(partial(forward, address, target), address, int(port))
     await asyncio.Event().wait()
 
 
-async def _forward(
-    address: str, target: int, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter
+async def forward(
+    address: str, target: str, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter
 ) -> None:
     with suppress(OSError), closing(to_client):
-        from_server, to_server = await asyncio.open_connection(address, target)
+        if target.isdecimal():
+            from_server, to_server = await asyncio.open_connection(address, int(target))
+        else:
+            from_server, to_server = await asyncio.open_unix_connection(target)
         with closing(to_server):
             await asyncio.gather(_copy(from_client, to_server), _copy(from_server, to_client))
 

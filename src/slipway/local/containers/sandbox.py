@@ -1,5 +1,6 @@
 """One pod in an engine."""
 
+import asyncio
 import os
 import shutil
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from slipway.errors import UserError, quoted
 from slipway.kube.objects import Json
 from slipway.kube.rules import containers_of
-from slipway.local.containers import checks, flags
+from slipway.local.containers import checks, flags, gateway_relay
 from slipway.local.containers.execution import EngineExecution
 from slipway.local.containers.facilities import Facilities
 from slipway.local.containers.images import StoredImage
@@ -98,8 +99,15 @@ class EngineSandbox:
         self._entrances[container] = entrance
         execution.entrance = published(entrance, self._site.run_folder, self._context.host.scratch)
         if resolved.path == ("containers", 0):
-            execution.companion = partial(self._network.forward_service_ports, entrance)
+            execution.companion = partial(self._forward_ports, entrance)
         return execution
+
+    async def _forward_ports(self, entrance: Entrance) -> None:
+        called = gateway_relay.ports_called(self._context.spec, self._site.gateway_ports)
+        await asyncio.gather(
+            self._network.forward_service_ports(entrance),
+            gateway_relay.relay(called, entrance, self._facilities, self._context.host.scratch),
+        )
 
     def launch_inside(self, container: str, command: list[str]) -> Launch:
         if container not in self._containers:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from slipway.kube.objects import Json
@@ -30,7 +30,7 @@ async def on_network_of(entrance: Entrance, engine: ContainerEngine, command: Se
     return Launch(words, {**os.environ, "PATH": path}, "/")
 
 
-def forwarding_command(address: str, ports: dict[int, int]) -> list[str]:
+def forwarding_command(address: str, ports: Mapping[int, int | str]) -> list[str]:
     pairs = (f"{port}:{target}" for port, target in ports.items())
     return [sys.executable, "-I", "-S", _FORWARDER, address, *pairs]
 
