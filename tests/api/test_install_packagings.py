@@ -91,7 +91,9 @@ def test_components_follow_the_operator_into_an_overlay(packagers, tmp_path, bel
     placed = [it for each in built for it in (each["metadata"], *each.get("subjects", ()))]
     assert {each.get("namespace") for each in placed} == {None, namespace}
     # With two monitors, every sum would count the operator twice.
-    (monitor,) = (each["spec"] for each in built if each["kind"] == "PodMonitor")
+    monitors = {each["metadata"]["name"]: each["spec"] for each in built if each["kind"] == "PodMonitor"}
+    assert "matchLabels" not in monitors.pop("slipway-gateways")["selector"]
+    (monitor,) = monitors.values()
     pods = [each["spec"]["template"] for each in built if each["kind"] == "Deployment"]
     wanted = monitor["selector"]["matchLabels"].items()
     (scraped,) = (pod for pod in pods if wanted <= pod["metadata"]["labels"].items())

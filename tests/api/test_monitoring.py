@@ -1,9 +1,11 @@
 """The alerts and the Grafana dashboard, against a running operator and real promtool."""
 
+import importlib
 import json
 import re
 
 import pytest
+from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
 from slipway.install import alerts, grafana
@@ -13,7 +15,7 @@ from tests.harness.commands import run
 from tests.harness.debian import promtool_program
 from tests.harness.waiting import eventually
 
-RULES = {each["alert"]: each for each in alerts.rules()["groups"][0]["rules"]}
+RULES = {each["alert"]: each for group in alerts.rules()["groups"] for each in group["rules"]}
 QUERIES = [target["expr"] for panel in grafana.dashboard()["panels"] for target in panel["targets"]]
 METRIC = r"\b(?:slipway|training_operator|process)_\w+"
 
@@ -21,6 +23,31 @@ METRIC = r"\b(?:slipway|training_operator|process)_\w+"
 @pytest.fixture
 def promtool():
     return promtool_program()
+
+
+EXPRESSIONS = [*QUERIES, *(each["expr"] for each in RULES.values())]
+OF_GATEWAYS = [each for each in EXPRESSIONS if re.search("slipway_(dev_)?gateway", each)]
+
+
+def check_names_and_labels(expression, exported, added_by_prometheus):
+    names = set(re.findall(METRIC, expression)) - added_by_prometheus
+    assert names or "(up{" in expression
+    assert names <= exported.keys(), expression
+    grouped = (label for each in re.findall(r"by \((.*?)\)", expression) for label in each.split(", "))
+    labels = {*grouped, *re.findall(r"\{(\w+)[=!]", expression)} - added_by_prometheus
+    assert labels <= {label for name in names for label in exported[name]}, expression
+
+
+def test_a_gateway_exports_all_that_they_name():
+    for module in ("metrics", "request_logger"):
+        importlib.import_module(f"slipway.gateway.{module}")
+    exported = {}
+    for collector, names in REGISTRY._collector_to_names.items():
+        labels = {*getattr(collector, "_labelnames", ())}
+        exported |= {name: labels | {"le"} if name.endswith("_bucket") else labels for name in names}
+    assert OF_GATEWAYS
+    for expression in OF_GATEWAYS:
+        check_names_and_labels(expression, exported, {"namespace", "slipway_dev_gateway"})
 
 
 def test_the_operator_exports_all_that_they_name(operator, team):
@@ -32,13 +59,8 @@ def test_the_operator_exports_all_that_they_name(operator, team):
         # A counter with labels has no sample until it first counts.
         exported |= {f"{family.name}_total": set()} if family.type == "counter" else {}
         exported |= {each.name: set(each.labels) for each in family.samples}
-    for expression in (*QUERIES, *(each["expr"] for each in RULES.values())):
-        names = set(re.findall(METRIC, expression))
-        assert names
-        assert names <= exported.keys(), expression
-        grouped = (label for each in re.findall(r"by \((.*?)\)", expression) for label in each.split(", "))
-        labels = {*grouped, *re.findall(r"\{(\w+)[=!]", expression)} - {"instance"}
-        assert labels <= {label for name in names for label in exported[name]}, expression
+    for expression in set(EXPRESSIONS).difference(OF_GATEWAYS):
+        check_names_and_labels(expression, exported, {"instance"})
     manual = (CHECKOUT / "docs/operator.md").read_text()
     ours = {
         re.sub("_(bucket|count|sum|created)$", "", name) for name in exported if name.startswith("slipway_")
@@ -69,6 +91,7 @@ def test_a_watch_without_its_right_and_a_refused_child_are_counted(start_operato
     eventually(lambda: operator.metric("slipway_refused_workloads") == 0, 60)
 
 
+MODEL = 'namespace="n",service_name="m",revision="m-predictor-00001"'
 # For an hour, a sample a minute, as promtool writes them.
 HEALTHY = {
     'slipway_leader{instance="a"}': "1+0x60",
@@ -83,6 +106,18 @@ HEALTHY = {
     'slipway_reconciles_total{kind="TFJob",result="stale"}': "0+5x60",
     "slipway_longest_reconcile_seconds": "20+0x60",
     "slipway_refused_workloads": "0+0x50 1+0x9",
+    'up{namespace="n",slipway_dev_gateway="m-gateway",pod="a"}': "1+0x60",
+    'up{namespace="n",slipway_dev_gateway="m-gateway",pod="b"}': "0+0x60",
+    'up{job="another program"}': "0+0x60",
+    # It slept, and has been waking for five minutes.
+    f"slipway_gateway_ready_replicas{{{MODEL}}}": "0+0x60",
+    f"slipway_gateway_wanted_replicas{{{MODEL}}}": "0+0x55 1+0x4",
+    f"slipway_gateway_requests_held{{{MODEL}}}": "0+0x55 9+0x4",
+    f'slipway_gateway_requests_total{{{MODEL},code="200"}}': "0+100x60",
+    f'slipway_gateway_requests_total{{{MODEL},code="401"}}': "0+100x60",
+    f'slipway_gateway_requests_total{{{MODEL},code="502"}}': "0+1x60",
+    f"slipway_gateway_event_loop_lag_seconds{{{MODEL}}}": "0.01+0x60",
+    f"slipway_gateway_log_events_dropped_total{{{MODEL}}}": "7+0x60",
 }
 TROUBLES = {
     "SlipwayNoLeader": {'slipway_leader{instance="a"}': "1+0x40 stale"},
@@ -93,6 +128,15 @@ TROUBLES = {
     "SlipwayPassesFailing": {'slipway_reconciles_total{kind="TFJob",result="error"}': "0+2x60"},
     "SlipwayFallingBehind": {"slipway_longest_reconcile_seconds": "0+60x60"},
     "SlipwayWorkloadsRefused": {"slipway_refused_workloads": "2+0x60"},
+    "SlipwayGatewayDown": {'up{namespace="n",slipway_dev_gateway="m-gateway",pod="a"}': "0+0x60"},
+    "SlipwayModelNotWaking": {f"slipway_gateway_wanted_replicas{{{MODEL}}}": "1+0x60"},
+    "SlipwayModelFailing": {f'slipway_gateway_requests_total{{{MODEL},code="502"}}': "0+50x60"},
+    "SlipwayRequestsQueueing": {
+        f"slipway_gateway_ready_replicas{{{MODEL}}}": "2+0x60",
+        f"slipway_gateway_requests_held{{{MODEL}}}": "9+0x60",
+    },
+    "SlipwayGatewayOverloaded": {f"slipway_gateway_event_loop_lag_seconds{{{MODEL}}}": "0.5+0x60"},
+    "SlipwayLogEventsDropped": {f"slipway_gateway_log_events_dropped_total{{{MODEL}}}": "0+5x60"},
 }
 
 

@@ -1,4 +1,4 @@
-"""Prometheus's rules for the operator's metrics."""
+"""Prometheus's rules for the metrics of the operator and of gateways."""
 
 from slipway.kube.objects import Json
 
@@ -17,7 +17,12 @@ def _alert(name: str, severity: str, expression: str, lasting: str, summary: str
 
 
 def rules() -> Json:
-    alerts = [
+    groups = {"slipway": operator_alerts(), "slipway-gateways": gateway_alerts()}
+    return {"groups": [{"name": name, "rules": alerts} for name, alerts in groups.items()]}
+
+
+def operator_alerts() -> list[Json]:
+    return [
         _alert(
             "NoLeader",
             "critical",
@@ -87,4 +92,65 @@ def rules() -> Json:
             "`slipway list` shows which, and `slipway why NAME` the reason, such as a quota.",
         ),
     ]
-    return {"groups": [{"name": "slipway", "rules": alerts}]}
+
+
+def gateway_alerts() -> list[Json]:
+    service = "{{ $labels.namespace }}/{{ $labels.service_name }}"
+    why = "`slipway why {{ $labels.service_name }} -n {{ $labels.namespace }}`"
+    by_service = "by (namespace, service_name)"
+    by_revision = "by (namespace, service_name, revision)"
+    ready = f"max {by_revision} (slipway_gateway_ready_replicas)"
+    held = f"sum {by_revision} (slipway_gateway_requests_held)"
+    return [
+        _alert(
+            "GatewayDown",
+            "critical",
+            'max by (namespace, slipway_dev_gateway) (up{slipway_dev_gateway!=""}) == 0',
+            "5m",
+            "No replica of the gateway {{ $labels.namespace }}/{{ $labels.slipway_dev_gateway }} answers.",
+            "Its model gets no requests meanwhile. If its pods are ready, a NetworkPolicy may keep "
+            "Prometheus from port 9090.",
+        ),
+        _alert(
+            "ModelNotWaking",
+            "critical",
+            f"{ready} == 0 and (max {by_revision} (slipway_gateway_wanted_replicas) > 0 or {held} > 0)",
+            "15m",
+            f"{service} is wanted, but its revision {{{{ $labels.revision }}}} has no pod that is ready.",
+            f"{why} gives the cause, such as a lack of GPUs or a model that does not load.",
+        ),
+        _alert(
+            "ModelFailing",
+            "warning",
+            f'sum {by_service} (rate(slipway_gateway_requests_total{{code=~"5.."}}[5m]))'
+            f" / sum {by_service} (rate(slipway_gateway_requests_total[5m])) > 0.05",
+            "10m",
+            f"{{{{ $value | humanizePercentage }}}} of the requests to {service} fail.",
+            "502 is a pod that failed, 503 a full queue or a model that cannot start, and 504 a time limit. "
+            "If one revision has them all, roll that canary back.",
+        ),
+        _alert(
+            "RequestsQueueing",
+            "warning",
+            f"{held} > 0 and {ready} > 0",
+            "10m",
+            f"Requests to {service} keep waiting for a pod with room.",
+            "Each pod is at its containerConcurrency. Raise that, or maxReplicas.",
+        ),
+        _alert(
+            "GatewayOverloaded",
+            "warning",
+            f"max {by_service} (slipway_gateway_event_loop_lag_seconds) > 0.25",
+            "10m",
+            f"The gateway of {service} delays requests by {{{{ $value | humanizeDuration }}}}.",
+            "A replica uses one core at most. Add some with the annotation slipway.dev/gateway-replicas.",
+        ),
+        _alert(
+            "LogEventsDropped",
+            "info",
+            f"sum {by_service} (rate(slipway_gateway_log_events_dropped_total[5m])) > 0",
+            "10m",
+            f"The logger of {service} drops events.",
+            "The logger's sink is down or too slow. Requests are still answered.",
+        ),
+    ]

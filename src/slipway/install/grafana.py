@@ -1,4 +1,4 @@
-"""A Grafana dashboard of the operator's metrics."""
+"""A Grafana dashboard of the metrics of the operator and of gateways."""
 
 from typing import NamedTuple
 
@@ -70,6 +70,57 @@ _GRAPHS = [
     _Panel("CPU cores", {"{{instance}}": _ours("rate(process_cpu_seconds_total[$__rate_interval])")}),
     _Panel("Memory", {"{{instance}}": _ours("process_resident_memory_bytes")}, "bytes"),
 ]
+_SERVICE = "namespace, service_name"
+_REVISION = f"{_SERVICE}, revision"
+_OF_SERVICE = "{{namespace}}/{{service_name}}"
+_OF_REVISION = "{{namespace}}/{{revision}}"
+
+
+def _percentiles(histogram: str) -> dict[str, str]:
+    buckets = _rate(f"slipway_gateway_{histogram}_seconds_bucket", f"{_REVISION}, le")
+    quantiles = {"median": 0.5, "p99": 0.99}
+    return {
+        f"{_OF_REVISION} {name}": f"histogram_quantile({each}, {buckets})" for name, each in quantiles.items()
+    }
+
+
+_GATEWAY_GRAPHS = [
+    _Panel("Requests to models", {_OF_REVISION: _rate("slipway_gateway_requests_total", _REVISION)}, "reqps"),
+    _Panel(
+        "Requests to models that were refused or failed",
+        {
+            f"{_OF_SERVICE} {{{{code}}}}": _rate(
+                'slipway_gateway_requests_total{code=~"[45].."}', f"{_SERVICE}, code"
+            )
+        },
+        "reqps",
+    ),
+    _Panel(
+        "Requests in flight, and held",
+        {
+            f"{_OF_SERVICE} in flight": f"sum by ({_SERVICE}) (slipway_gateway_requests_in_flight)",
+            f"{_OF_SERVICE} held": f"sum by ({_SERVICE}) (slipway_gateway_requests_held)",
+        },
+    ),
+    _Panel("Time to the first byte", _percentiles("first_byte"), "s"),
+    _Panel("Time to the last byte", _percentiles("request_duration"), "s"),
+    _Panel("Time to wake", _percentiles("cold_start"), "s"),
+    _Panel(
+        "Replicas of models",
+        {
+            f"{_OF_REVISION} {which}": f"max by ({_REVISION}) (slipway_gateway_{which}_replicas)"
+            for which in ("ready", "wanted")
+        },
+    ),
+    _Panel(
+        "Lag of gateways", {_OF_SERVICE: f"max by ({_SERVICE}) (slipway_gateway_event_loop_lag_seconds)"}, "s"
+    ),
+    _Panel(
+        "Log events dropped",
+        {_OF_SERVICE: _rate("slipway_gateway_log_events_dropped_total", _SERVICE)},
+        "ops",
+    ),
+]
 
 
 def _panel(panel: _Panel, position: Json) -> Json:
@@ -95,7 +146,7 @@ def _panel(panel: _Panel, position: Json) -> Json:
 def dashboard() -> Json:
     panels: list[Json] = []
     top = 0
-    for group, across, height in ((_FIGURES, 4, 4), (_GRAPHS, 3, 8)):
+    for group, across, height in ((_FIGURES, 4, 4), (_GRAPHS, 3, 8), (_GATEWAY_GRAPHS, 3, 8)):
         width = _GRID // across
         for number, panel in enumerate(group):
             row, column = divmod(number, across)

@@ -98,13 +98,10 @@ def _from_operator(field: str, *targets: Json) -> Json:
 def _monitoring() -> dict[str, str]:
     chosen = values.choose({"monitoring": dict.fromkeys(("podMonitor", "alerts", "grafana"), True)})
     objects = fill(model.parts()["monitoring"], HelmRelease(NAMESPACE, chosen))
-    targets = {
-        manifest["kind"]: {"kind": manifest["kind"], "name": manifest["metadata"]["name"]}
-        for manifest in objects
-    }
+    targets = [{"kind": manifest["kind"], "name": manifest["metadata"]["name"]} for manifest in objects]
     copies = [
-        _from_operator("metadata.namespace", *targets.values()),
-        _from_operator("spec.selector.matchLabels", targets["PodMonitor"]),
+        _from_operator("metadata.namespace", *targets),
+        _from_operator("spec.selector.matchLabels", {"kind": "PodMonitor", "name": NAME}),
     ]
     # Beside an overlay's own monitor, every sum would count the operator twice.
     others = {"kind": "PodMonitor", "name": RHOAI_MONITOR}

@@ -30,7 +30,7 @@ def parts() -> dict[str, list[Any]]:
         "deployment": [deployment.deployment()],
         "dashboard": [When(value("components.dashboard"), dashboard.objects())],
         "monitoring": [
-            When(value("monitoring.podMonitor"), [deployment.pod_monitor()]),
+            When(value("monitoring.podMonitor"), [deployment.pod_monitor(), monitoring.gateway_monitor()]),
             When(value("monitoring.alerts"), [monitoring.prometheus_rule()]),
             When(value("monitoring.grafana"), [monitoring.grafana_config_map()]),
         ],

@@ -100,7 +100,7 @@ DESCRIPTIONS = {
     "allowManifestsFrom": "URL prefixes that a DataScienceCluster's devFlags.manifests may name.",
     "extraArgs": "More flags for `slipway operator`, such as --ingress-domain=models.example.com.",
     "dashboardArgs": "More flags for the dashboard's `slipway ui`, such as --profile-namespace=profiles.",
-    "monitoring": "A PodMonitor, a PrometheusRule, a dashboard for Grafana, and labels for the first two.",
+    "monitoring": "PodMonitors, a PrometheusRule, a dashboard for Grafana, and labels for the first two.",
     "replicas": "One leads, and the others stand by.",
     "resources": "From here on, the operator's pod. The dashboard's shares nodeSelector and tolerations.",
 }
