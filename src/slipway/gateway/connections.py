@@ -8,7 +8,7 @@ import time
 import traceback
 from typing import Any, cast
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 from aiohttp.http_exceptions import LineTooLong
 
 from slipway.gateway.calls import GatewayError
@@ -41,6 +41,7 @@ class CallerConnection(web.RequestHandler):
         )
         self._limits = limits
         self._siblings = siblings
+        self._body: StreamReader | None = None
         self.is_busy = False
         self.idle_since = time.monotonic()
         # What has arrived since the last request was answered, and when that began.
@@ -65,9 +66,21 @@ class CallerConnection(web.RequestHandler):
                 self._head_began = time.monotonic()
             self.head_bytes += len(data)
         super().data_received(data)
+        self._fail_a_broken_body()
+
+    def become_busy(self, request: web.BaseRequest) -> None:
+        self.is_busy = True
+        self._body = request.content
+        self._fail_a_broken_body()
+
+    def _fail_a_broken_body(self) -> None:
+        """aiohttp queues its complaint about a broken chunk behind the request that waits for that chunk."""
+        if self._messages and self._body is not None and not self._body.is_eof():
+            self._body.set_exception(web.RequestPayloadError())
 
     def become_idle(self) -> None:
         self.is_busy = False
+        self._body = None
         self.idle_since = time.monotonic()
         self.head_bytes = 0
 

@@ -1,6 +1,7 @@
 """The HTTP server that callers reach. It turns each request into a call, and sends back the answer."""
 
 import asyncio
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -18,6 +19,9 @@ from slipway.gateway.websockets import asks_for_websocket, relay_websocket
 BACKLOG = 2048
 # A caller who was never told to close may send another request straight after an answer.
 QUIET_SECONDS = 1.0
+
+# What aiohttp makes of the bytes that it cannot decode.
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 
 class HttpFront:
@@ -90,7 +94,7 @@ class HttpFront:
 
     async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(CallerConnection, request.protocol)
-        connection.is_busy = True
+        connection.become_busy(request)
         body: bytes | CallerBody
         if request.content.is_eof():
             body = request.content.read_nowait()
@@ -149,6 +153,10 @@ def _call_for(
         and sum(len(name) + len(value) for name, value in request.raw_headers) > MAX_HEAD_BYTES
     ):
         raise GatewayError(431, HEAD_TOO_LARGE)
+    values = "".join(request.headers.values())
+    if not values.isascii() and _NOT_UTF_8.search(values):
+        # aiohttp would send the header on without those bytes.
+        raise GatewayError(400, "a header of the request is not UTF-8")
     path = request.raw_path
     if not path.startswith("/"):
         if request.method == hdrs.METH_CONNECT or "://" not in path:

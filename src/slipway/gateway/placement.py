@@ -23,7 +23,7 @@ class PodClaim:
         self._wanted = revision
         self._pool: TargetPool | None = None
         self._pod: PooledPod | None = None
-        self._failures = 0
+        self._failures: list[NotSentError] = []
         self._hold_deadline: float | None = None
 
     @property
@@ -47,8 +47,8 @@ class PodClaim:
         self._pool.skip(self._pod)
         self._pool.give_back(self._pod)
         self._pod = None
-        self._failures += 1
-        if self._failures > MAX_RETRIES:
+        self._failures.append(error)
+        if len(self._failures) > MAX_RETRIES:
             raise error
 
     def release(self) -> None:
@@ -102,8 +102,10 @@ class PodClaim:
             self._hold_deadline = time.monotonic() + upstream.hold_seconds
         try:
             async with asyncio.timeout(self._hold_deadline - time.monotonic()):
-                return await pool.wait(self._need, is_retry=self._failures > 0)
+                return await pool.wait(self._need, is_retry=bool(self._failures))
         except TimeoutError:
+            if self._failures and pool.has_pods and not pool.reachable_pods(self._need.port_name):
+                raise GatewayError(502, str(self._failures[-1])) from None
             lack = "had room" if pool.has_pods else "became ready"
             raise GatewayError(
                 504, f"no pod of the model {lack} within {upstream.hold_seconds:g} s"
