@@ -8,6 +8,7 @@ from typing import Any
 
 from slipway import __version__
 from slipway.cli.editor_arguments import add_editor_commands
+from slipway.cli.gateway_arguments import add_gateway_arguments
 from slipway.cli.install_arguments import add_installation_commands
 from slipway.cli.life_arguments import add_life_commands
 from slipway.cli.log_arguments import add_log_flags, add_stacks_flags
@@ -51,6 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_ui(command("ui", "ui:ui", "open the dashboard", results=""))
     summary = "run the controller, in a pod or from a kubeconfig"
     _add_operator(command("operator", "operator:operate", summary, results=""))
+    summary = "stand in front of a served model; the operator and `run` start this themselves"
+    add_gateway_arguments(command("gateway", "gateway:gateway", summary, results=""), _port)
     add_installation_commands(command)
     add_editor_commands(command)
     return parser
