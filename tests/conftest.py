@@ -33,6 +33,7 @@ from tests.harness.image_registry import ImageRegistry, registry_program
 from tests.harness.node_cluster import NodeCluster
 from tests.harness.object_stores import Azurite, MinIO, azurite_prefix, minio_program
 from tests.harness.packagers import Packagers, packager_programs
+from tests.harness.traefik import traefik_program
 
 pytest.register_assert_rewrite("tests.scenarios")
 
@@ -69,6 +70,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "browser": [downloads.chromium_program],
     "shells": [downloads.shell_programs],
     "packagers": [packager_programs],
+    "traefik": [traefik_program],
     "promtool": [promtool_program],
     "engine_machine": [engines.install_podman, engines.docker_folders, registry_program],
     "python_archive": [downloads.node_programs, images.mpi_layer],
