@@ -1,0 +1,168 @@
+"""Reads one replica's lines, one at a time, into series and progress."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from slipway.curves.layouts import NUMBER, LineLayout, layout_of
+from slipway.curves.model import Axis, Progress
+from slipway.curves.names import NameKind, kind_of_name
+from slipway.curves.progress import ProgressTracker, count_in
+from slipway.curves.series import Series
+from slipway.kube.escapes import ESCAPE_SEQUENCE
+
+LONGEST_LINE = 4000
+# As many again are read of losses and scores, so that a flood of other names cannot crowd those out.
+MAX_NAMES = 50
+_MAX_SHAPES = 256
+# tqdm ends each redraw of a bar within another by going back up.
+_CURSOR_UP = "\x1b[A"
+
+
+class LogReader:
+    """Takes the lines of one container, through all its restarts. A bar's redraws count as lines."""
+
+    def __init__(self, max_points: int | None = None, only: Collection[str] = ()) -> None:
+        """`only` names the metrics to keep, if not all are wanted."""
+        self.has_left_out_names = False
+        self._max_points = max_points
+        self._only = only
+        self._series: dict[str, Series] = {}
+        self._names_of_scores = 0
+        self._layouts: dict[tuple[str, ...], LineLayout | None] = {}
+        self.run = (0, 0)
+        self._begin()
+
+    def begin_run(self, attempt: int, restarts: int = 0) -> None:
+        """The lines that follow are of this attempt, after so many restarts of the container within it."""
+        if (attempt, restarts) != self.run:
+            self.run = (attempt, restarts)
+            self._begin()
+            for series in self._series.values():
+                # Another process may be the one that prints now.
+                series.rank = ""
+
+    def _begin(self) -> None:
+        self._tracker = ProgressTracker()
+        self._axis = Axis.POINT
+        self._positions = dict.fromkeys(Axis, 0.0)
+        self._phase = ""
+        # By counter: its last count, the epoch of that, and the steps of its earlier rounds.
+        self._rounds: dict[str, tuple[float, float, float]] = {}
+
+    def read(self, text: str, stamp: str = "") -> None:
+        """`stamp` is the line's time in ISO 8601, if it is known."""
+        if parsed := self._parse(text):
+            layout, numbers = parsed
+            if layout.has_total and not text.endswith(_CURSOR_UP):
+                self._tracker.read(layout, numbers, stamp)
+            if not layout.is_keras or _is_full(layout, numbers):
+                self._read_values(layout, numbers)
+
+    def read_progress(self, text: str, stamp: str = "") -> None:
+        """Take only the progress from a bar that is still being drawn, or a line that may be unfinished."""
+        if (parsed := self._parse(text)) and not text.endswith(_CURSOR_UP):
+            layout, numbers = parsed
+            if layout.has_total:
+                self._tracker.read(layout, numbers, stamp)
+
+    def _parse(self, text: str) -> tuple[LineLayout, list[str]] | None:
+        if "\x1b" in text:
+            text = ESCAPE_SEQUENCE.sub("", text[: 2 * LONGEST_LINE])
+        if len(text) > LONGEST_LINE:
+            # The cut may fall within a number.
+            text = text[:LONGEST_LINE].rpartition(" ")[0]
+        pieces = NUMBER.split(text)
+        if len(pieces) == 1 or (layout := self._layout(tuple(pieces[::2]))) is None:
+            return None
+        numbers = pieces[1::2]
+        if "," in text:
+            numbers = [number.replace(",", "") for number in numbers]
+        return layout, numbers
+
+    def _layout(self, texts: tuple[str, ...]) -> LineLayout | None:
+        if texts not in self._layouts:
+            if len(self._layouts) >= _MAX_SHAPES:
+                self._layouts.clear()
+            self._layouts[texts] = layout_of(texts)
+        return self._layouts[texts]
+
+    def _read_values(self, layout: LineLayout, numbers: Sequence[str]) -> None:
+        has_counter = self._move(layout, numbers)
+        rank = numbers[layout.rank.done] if layout.rank else ""
+        for name, place, needs_fraction in layout.fields:
+            if needs_fraction and numbers[place].lstrip("+-").isdecimal():
+                continue
+            series = self._series.get(name) or self._new_series(name, has_counter)
+            if series and series.has_counter and not has_counter and self._phase and not layout.phase:
+                # A summary that closes an evaluation, under the name that training uses.
+                name = f"{self._phase}_{name}"
+                series = self._series.get(name) or self._new_series(name, has_counter)
+            if series is None or (rank and series.rank not in ("", rank)):
+                continue
+            series.rank = series.rank or rank
+            value = float(numbers[place])
+            # A bar repeats each value until it has a new one.
+            if not (layout.bar and series.size and repr(value) == repr(series.last)):
+                position = series.size + 1 if series.axis is Axis.POINT else self._positions[series.axis]
+                series.add(value, position, self.run)
+        if has_counter or layout.phase:
+            self._phase = layout.phase
+
+    def _move(self, layout: LineLayout, numbers: Sequence[str]) -> bool:
+        """Take the step and the epoch that the line names. False if it names neither."""
+        has_epoch = False
+        if layout.epoch and math.isfinite(epoch := float(numbers[layout.epoch.done])):
+            part = count_in(numbers, layout.part)
+            self._positions[Axis.EPOCH] = epoch + part.fraction if part else epoch
+            self._axis = Axis.EPOCH
+            has_epoch = True
+        counter = layout.step
+        if layout.bar and layout.fields and not has_epoch:
+            counter = layout.bar.counter
+            if counter is None:
+                self._axis = Axis.POINT
+        if counter is None or not math.isfinite(step := float(numbers[counter.done])):
+            return has_epoch
+        name = "bar" if layout.bar else layout.phase
+        epoch = self._positions[Axis.EPOCH]
+        last_step, last_epoch, earlier = self._rounds.get(name, (step, epoch, 0.0))
+        if step < last_step and (layout.bar or epoch > last_epoch):
+            # The count starts again in each epoch.
+            count = count_in(numbers, counter)
+            earlier += count.total if count else last_step
+        self._rounds[name] = (step, epoch, earlier)
+        self._positions[Axis.STEP] = earlier + step
+        self._axis = Axis.STEP
+        return True
+
+    def _new_series(self, name: str, has_counter: bool) -> Series | None:
+        if self._only and name not in self._only:
+            return None
+        is_a_score = kind_of_name(name) <= NameKind.SCORE
+        others = len(self._series) - self._names_of_scores
+        if (self._names_of_scores if is_a_score else others) >= MAX_NAMES:
+            self.has_left_out_names = True
+            return None
+        if is_a_score:
+            self._names_of_scores += 1
+        series = self._series[name] = Series(name, self._axis, self._max_points)
+        series.has_counter = has_counter
+        return series
+
+    def series(self) -> Iterator[Series]:
+        """Leave out what is more likely a setting: a number that never changes, outside any step."""
+        for series in self._series.values():
+            if self._only or series.has_counter or is_surely_measured(series):
+                yield series
+
+    def progress(self) -> Progress | None:
+        return self._tracker.progress()
+
+
+def is_surely_measured(series: Series) -> bool:
+    return kind_of_name(series.name) <= NameKind.SCORE or series.varies
+
+
+def _is_full(layout: LineLayout, numbers: Sequence[str]) -> bool:
+    part = count_in(numbers, layout.part)
+    return part is not None and part.done == part.total
