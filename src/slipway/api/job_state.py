@@ -169,6 +169,8 @@ class JobState(Record, frozen=True):
     stopped: str = ""
     # The warnings that have already been reported as events.
     warnings: tuple[str, ...] = ()
+    # By name, the last value that the job printed of each metric. It is written once, with the job's end.
+    final_metrics: dict[str, str] = field(default_factory=dict)
 
     @property
     def failures(self) -> tuple[Failure, ...]:

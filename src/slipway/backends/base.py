@@ -1,12 +1,14 @@
 """The one interface through which workloads are submitted and read, wherever they run."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
+from slipway.backends.curve_query import CurveQuery
 from slipway.backends.log_query import EVERY_LINE, LogQuery
 from slipway.backends.names import Name
 from slipway.backends.silence import Silence
+from slipway.curves.model import JobCurves
 from slipway.kube.objects import Json, Workload
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import Summary
@@ -148,6 +150,9 @@ class Backend(Protocol):
 
     async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
         """Give the watcher the lines that the query asks for. By default, all that were written so far."""
+
+    def curves(self, workload: Workload, query: CurveQuery) -> AsyncGenerator[JobCurves, None]:
+        """Yield the metrics and progress that a job's logs show: once or, if followed, as they change."""
 
     async def silences(self, workload: Workload) -> list[Silence]:
         """Say what each running replica last wrote, and when. On a cluster only so many logs are read."""

@@ -2,15 +2,17 @@
 
 import dataclasses
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from slipway.backends import callers, cluster_deletion, cluster_life, gateway_metrics, pod_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.chat import ProxiedModel
+from slipway.backends.cluster_curves import cluster_curves
 from slipway.backends.cluster_logs import show_logs
 from slipway.backends.cluster_silence import cluster_silences
 from slipway.backends.cluster_stacks import cluster_stacks
+from slipway.backends.curve_query import CurveQuery
 from slipway.backends.failure_logs import last_lines
 from slipway.backends.follow import WorkloadFollower
 from slipway.backends.forwarding import forward
@@ -21,6 +23,7 @@ from slipway.backends.silence import Silence
 from slipway.backends.states import shown_summary
 from slipway.backends.submit import submit
 from slipway.client.client import ApiError, Client, path_of
+from slipway.curves.model import JobCurves
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.output.watcher import Outcome, Watcher
@@ -146,6 +149,9 @@ class ClusterBackend:
 
     async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
         await show_logs(self.client, workload, self.summary(workload), watcher, query)
+
+    def curves(self, workload: Workload, query: CurveQuery) -> AsyncGenerator[JobCurves, None]:
+        return cluster_curves(self.client, workload, query)
 
     async def silences(self, workload: Workload) -> list[Silence]:
         return await cluster_silences(self.client, workload)

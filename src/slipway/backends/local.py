@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from slipway.backends import local_life, pruning, recorded_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
+from slipway.backends.curve_query import CurveQuery
 from slipway.backends.local_index import RunIndex
 from slipway.backends.local_logs import LocalLogs, follow_log, outcome_with_lines
 from slipway.backends.log_query import EVERY_LINE, LogQuery, latest_attempt
@@ -18,6 +19,7 @@ from slipway.backends.names import Name
 from slipway.backends.orders import Copied, CopyOrder, ExecOrder
 from slipway.backends.service_facts import facts_of
 from slipway.backends.silence import Silence, local_silences
+from slipway.curves.model import JobCurves
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
 from slipway.local.run_choices import RunChoices
@@ -190,6 +192,11 @@ class LocalBackend:
 
     async def logs(self, workload: Workload, watcher: Watcher, query: LogQuery = EVERY_LINE) -> None:
         await self._logs.show(self.record_of(workload), workload, self.summary(workload), watcher, query)
+
+    def curves(self, workload: Workload, query: CurveQuery) -> AsyncGenerator[JobCurves, None]:
+        from slipway.backends.local_curves import local_curves
+
+        return local_curves(self.record_of(workload), workload, query)
 
     async def silences(self, workload: Workload) -> list[Silence]:
         return await asyncio.to_thread(local_silences, self.record_of(workload), latest_attempt(workload))

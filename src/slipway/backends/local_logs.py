@@ -1,6 +1,7 @@
 """Answers questions about a local run's log: which replicas wrote it, and which lines a query means."""
 
 import asyncio
+import re
 
 from slipway.backends import recorded_logs
 from slipway.backends.log_query import LogQuery, ending_failure, resolve
@@ -11,6 +12,8 @@ from slipway.kube.objects import Workload
 from slipway.local.store import Run
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import Summary
+
+_MAX_SKIPPED_NAMES = 16
 
 
 class LocalLogs:
@@ -37,11 +40,18 @@ class LocalLogs:
     def _search_for_replicas(self, run: Run) -> list[str]:
         offset, known = self._searched.get(run, (0, frozenset()))
         names = set(known)
-        for line in run.log.lines(offset):
-            offset = line.end
-            names.add(line.replica)
+        for end, block in run.log.blocks(offset):
+            offset = end
+            names |= _other_replicas(block, names)
         self._searched[run] = (offset, frozenset(names))
         return sorted(names, key=replica_order)
+
+
+def _other_replicas(block: bytes, known: set[str]) -> set[str]:
+    """A page waits for this, and a log may have millions of lines, so those of known replicas are skipped."""
+    alternatives = "|".join(map(re.escape, sorted(known)[:_MAX_SKIPPED_NAMES])).encode()
+    found = re.findall(rb"\n(?!(?:%b)[ /\t])([^ /\t\n]+)" % alternatives, b"\n" + block)
+    return {name.decode(errors="replace") for name in set(found)}
 
 
 async def follow_log(run: Run, workload: Workload, watcher: Watcher) -> None:

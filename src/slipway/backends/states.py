@@ -17,20 +17,28 @@ def shown_summary(
     """
     summary = summarize(workload)
     if abandoned:
-        return summary._replace(state=State.INTERRUPTED, message=abandoned, url="")
+        interrupted = summary._replace(state=State.INTERRUPTED, message=abandoned, url="")
+        return _without_replicas(interrupted) if run_is_over else interrupted
     if show_deletion and workload.metadata.deletion_timestamp:
         return summary._replace(state=State.DELETING)
     if run_is_over and summary.lingering:
         message = "its lead had succeeded, but `slipway run` ended before its other replicas did"
-        return summary._replace(state=State.INTERRUPTED, message=message)
+        return _without_replicas(summary._replace(state=State.INTERRUPTED, message=message))
     is_final = summary.finished or summary.failed or summary.state is State.UNREADABLE
     if run_is_over and not is_final:
         # Stopping is the normal end of a service that was answering.
         state = State.STOPPED if summary.url else State.INTERRUPTED
-        return summary._replace(state=state, message="`slipway run` has ended", url="")
+        ended = summary._replace(state=state, message="`slipway run` has ended", url="")
+        return _without_replicas(ended)
     if summary.url and (more := in_short(facts_of(workload))):
         return summary._replace(message="; ".join([summary.message, *more]))
     return summary
+
+
+def _without_replicas(summary: Summary) -> Summary:
+    """The last status of a run that is over still counts the replicas that were running."""
+    _, slash, size = summary.replicas.partition("/")
+    return summary._replace(replicas=f"0/{size}") if slash else summary
 
 
 def message_repeats_state(summary: Summary) -> bool:

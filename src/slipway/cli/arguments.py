@@ -12,6 +12,7 @@ from slipway.cli.gateway_arguments import add_gateway_arguments
 from slipway.cli.install_arguments import add_installation_commands
 from slipway.cli.life_arguments import add_life_commands
 from slipway.cli.log_arguments import add_log_flags, add_stacks_flags
+from slipway.cli.metric_arguments import add_metrics_arguments
 from slipway.cli.run_arguments import FILES_HELP, CommandParser, add_request_arguments, add_run_arguments
 from slipway.cli.serve_arguments import add_serve_arguments
 
@@ -104,6 +105,9 @@ def _add_reading_commands(command: Callable[..., argparse.ArgumentParser]) -> No
     add_log_flags(logs)
     why = command("why", "why:why", "say why something waits or has failed")
     why.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
+    add_metrics_arguments(
+        command("metrics", "metrics:metrics", "draw and compare training curves", results="")
+    )
     stacks = command("stacks", "stacks:stacks", "print the Python stack of every rank, to explain a hang")
     stacks.add_argument("name", metavar="NAME", help="NAME or KIND/NAME")
     add_stacks_flags(stacks)

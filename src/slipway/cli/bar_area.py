@@ -25,12 +25,12 @@ class BarArea:
         """`label` makes a source's row fit to print."""
         self._stream = stream
         self._label = label
-        self._is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
         self._bars: dict[str, tuple[str, ...]] = {}
         self._next_draw: asyncio.TimerHandle | None = None
 
     def show(self, source: str, rows: tuple[str, ...]) -> None:
-        if not self._is_terminal:
+        if not self.is_terminal:
             return
         if rows:
             self._bars[source] = rows

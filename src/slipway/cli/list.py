@@ -8,8 +8,10 @@ from typing import NamedTuple
 from slipway.backends.states import message_repeats_state
 from slipway.cli.backend import open_backend
 from slipway.cli.console import note, show_json, show_table
+from slipway.cli.metric_files import describe_values
 from slipway.cli.options import CommandOptions
 from slipway.cli.reports import describe
+from slipway.curves.final_values import brief_values
 from slipway.errors import shortened
 from slipway.kube.objects import Json, Workload
 from slipway.output.age import age
@@ -58,7 +60,10 @@ async def _find(options: ListOptions) -> list[_Listed]:
 
 
 def _as_json(listed: _Listed) -> Json:
-    return describe(listed.workload, listed.summary, listed.run_id) | {"differences": listed.differences}
+    return describe(listed.workload, listed.summary, listed.run_id) | {
+        "differences": listed.differences,
+        "metrics": describe_values(listed.summary.final_metrics),
+    }
 
 
 def _show_table(found: Sequence[_Listed], *, with_namespace: bool) -> None:
@@ -66,7 +71,7 @@ def _show_table(found: Sequence[_Listed], *, with_namespace: bool) -> None:
     headings = list(rows[0])
     if not with_namespace:
         headings.remove("NAMESPACE")
-    for heading in ("ID", "DIFFERENCES"):
+    for heading in ("ID", "DIFFERENCES", "METRICS"):
         if not any(row[heading] for row in rows):
             headings.remove(heading)
     show_table([headings, *([row[heading] for heading in headings] for row in rows)])
@@ -83,6 +88,7 @@ def _cells(listed: _Listed) -> dict[str, str]:
         "AGE": age(metadata.creation_timestamp),
         "ID": listed.run_id,
         "DIFFERENCES": shortened(" ".join(listed.differences), _WIDEST_DIFFERENCES),
+        "METRICS": brief_values(listed.summary.final_metrics),
         "MESSAGE": _address_and_message(listed.summary),
     }
 

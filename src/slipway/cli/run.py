@@ -10,8 +10,9 @@ from pathlib import Path
 from slipway.backends.base import Backend
 from slipway.backends.states import shown_summary
 from slipway.cli.backend import open_cluster, open_local
-from slipway.cli.console import Console, show_findings, show_json
+from slipway.cli.console import show_findings, show_json
 from slipway.cli.life import show_detached
+from slipway.cli.progress_console import ProgressConsole
 from slipway.cli.reports import describe, show_summary
 from slipway.cli.request import RequestOptions, prepare_aloud, request_from
 from slipway.cli.signals import Interrupter
@@ -66,7 +67,7 @@ async def run_bundle(
 ) -> int:
     """Submit the bundle, follow its workloads, say how they ended, and return the exit code."""
     # JSON on standard output must stand alone.
-    console = Console(sys.stderr if as_json else sys.stdout)
+    console = ProgressConsole(sys.stderr if as_json else sys.stdout)
     async with opening as backend:
         workloads = await backend.submit(bundle, console, replace=replace, detach=detach)
         if detach:
@@ -84,13 +85,17 @@ async def run_bundle(
     return _exit_code(outcomes, interrupter.first_signal)
 
 
-async def _follow_all(backend: Backend, workloads: Sequence[Workload], console: Console) -> list[Outcome]:
+async def _follow_all(
+    backend: Backend, workloads: Sequence[Workload], console: ProgressConsole
+) -> list[Outcome]:
     try:
         return await asyncio.gather(*(backend.follow(workload, console) for workload in workloads))
     except asyncio.CancelledError:
         if not backend.runs_in_this_process:
             console.note("no longer following; what was submitted goes on running on the cluster")
         raise
+    finally:
+        console.end_progress()
 
 
 def _exit_code(outcomes: Sequence[Outcome], signal_number: int | None) -> int:

@@ -5,21 +5,27 @@ import fcntl
 import io
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
+from time import monotonic
 from typing import BinaryIO, NamedTuple
 
 import msgspec
 
 from slipway.kube.objects import Workload
+from slipway.output.redraws import RedrawSampler
 from slipway.output.screen import LONGEST_LINE, shortened
 
 _BLOCK = 256 * 1024
 _BARS_FILE = "bars.json"
+LOG_FILE = "output.log"
+# Samples of the bars that show metrics, in the form of the log.
+REDRAWS_FILE = "redraws.log"
 _SAVE_BARS_SECONDS = 0.2
 # No line that was recorded is longer, in UTF-8. A longer one is damage, and is passed over.
 _LONGEST_RECORD = 5 * LONGEST_LINE
@@ -66,21 +72,21 @@ class RunLog:
     def error(self) -> str:
         """Why the log cannot be read. Empty if it can."""
         try:
-            open_file(self.folder / "output.log").close()
+            open_file(self.folder / LOG_FILE).close()
         except OSError as error:
             return error.strerror or str(error)
         return ""
 
-    def _open_log(self) -> BinaryIO:
+    def open(self, name: str = LOG_FILE) -> BinaryIO:
         try:
-            return open_file(self.folder / "output.log")
+            return open_file(self.folder / name)
         except OSError:
             return io.BytesIO()
 
     def is_live(self) -> bool:
         """Whether a process is still running it. That process holds a lock on the log until it dies."""
         try:
-            with open_file(self.folder / "output.log") as output:
+            with open_file(self.folder / LOG_FILE) as output:
                 fcntl.flock(output, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
@@ -88,7 +94,7 @@ class RunLog:
 
     def lines(self, offset: int = 0) -> Iterator[RecordedLine]:
         """Yield each whole line from `offset` on."""
-        with self._open_log() as output:
+        with self.open() as output:
             output.seek(offset)
             is_too_long = False
             while line := output.readline(_LONGEST_RECORD):
@@ -100,6 +106,22 @@ class RunLog:
                     # It is still being written.
                     return
                 is_too_long = not is_whole
+
+    def blocks(self, offset: int = 0, name: str = LOG_FILE) -> Iterator[tuple[int, bytes]]:
+        """Yield the whole lines from `offset` on, many at a time, each time with the offset after them."""
+        with self.open(name) as output:
+            output.seek(offset)
+            while block := output.read(_BLOCK):
+                rest = output.readline(_LONGEST_RECORD)
+                block += rest
+                end = offset + len(block)
+                whole = block[: block.rfind(b"\n") + 1]
+                if len(whole) < len(block) and len(rest) < _LONGEST_RECORD:
+                    # The last line is still being written.
+                    yield offset + len(whole), whole
+                    return
+                offset = end
+                yield end, whole
 
     def bars(self) -> list[RecordedLine]:
         """Return the rows that containers are still drawing, or were when the run was killed."""
@@ -117,7 +139,7 @@ class RunLog:
 
     def lines_backwards(self) -> Iterator[RecordedLine]:
         """Yield each whole line, newest first, reading only as much of the file as is asked for."""
-        with self._open_log() as output:
+        with self.open() as output:
             start = output.seek(0, os.SEEK_END)
             rest = b""
             while start:
@@ -156,12 +178,13 @@ class Recording:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self._folder = folder
-        self._output = os.open(folder / "output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._output = os.open(folder / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         fcntl.flock(self._output, fcntl.LOCK_EX)
         self.error: OSError | None = None
         self._bars: dict[str, list[RecordedLine]] = {}
         self._sources_with_saved_bars: set[str] = set()
         self._next_save: asyncio.TimerHandle | None = None
+        self._samplers = defaultdict[str, RedrawSampler](RedrawSampler)
 
     def save(self, workload: Workload) -> None:
         self._replace("workload.json", msgspec.json.format(msgspec.json.encode(workload)))
@@ -174,6 +197,7 @@ class Recording:
 
     def bars(self, source: str, attempt: int, rows: Sequence[str]) -> None:
         """Keep what a container is drawing in a file that is overwritten, for other commands to show."""
+        self._record_redraws(source, attempt, rows)
         self._bars[source] = [
             RecordedLine(0, source, shortened(row, _LONGEST_BAR), attempt, _now()) for row in rows
         ]
@@ -182,6 +206,14 @@ class Recording:
             self._save_bars()
         elif rows and self._next_save is None:
             self._next_save = asyncio.get_running_loop().call_later(_SAVE_BARS_SECONDS, self._save_bars)
+
+    def _record_redraws(self, source: str, attempt: int, rows: Sequence[str]) -> None:
+        for row in self._samplers[source].sample(tuple(row[:_LONGEST_BAR] for row in rows), monotonic()):
+            try:
+                with (self._folder / REDRAWS_FILE).open("ab") as file:
+                    file.write(f"{source} {attempt} {_now()}\t{row}\n".encode())
+            except OSError as error:
+                self.error = error
 
     def close(self) -> None:
         if self._next_save:

@@ -1,6 +1,8 @@
 """A workload's status in the terms that every kind shares."""
 
+from collections.abc import Mapping
 from enum import StrEnum
+from types import MappingProxyType
 from typing import NamedTuple
 
 from slipway.api.job_state import Failure
@@ -52,6 +54,8 @@ class Summary(NamedTuple):
     lingering: bool = False
     # A job has succeeded, and `message` adds nothing to that.
     plain_success: bool = False
+    # The last value of each of a finished job's metrics, the most important first.
+    final_metrics: Mapping[str, float] = MappingProxyType({})
 
     @property
     def settled(self) -> bool:

@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from slipway.backends.base import Backend
+from slipway.backends.comparison import MeasuredJob
+from slipway.backends.curve_query import CurveQuery, read_curves, read_progress
 from slipway.backends.log_query import LogQuery
 from slipway.backends.orders import CopyOrder
 from slipway.cli.console import printable
+from slipway.cli.metric_files import COLUMNS, describe_progress, rows_of
 from slipway.cli.why import is_running_job, why_lines
 from slipway.errors import UserError
 from slipway.kube.objects import Workload
@@ -20,6 +23,7 @@ from slipway.sdk.calling import Relay, RunPlace, call, log_line
 from slipway.sdk.exceptions import WorkloadFailedError
 
 T = TypeVar("T")
+_FEW_POINTS = 200
 
 
 class WorkloadHandle:
@@ -111,7 +115,36 @@ class WorkloadHandle:
         async def work(backend: Backend, workload: Workload, relay: Relay) -> str:
             outcome = await backend.outcome(workload)
             silences = await backend.silences(workload) if is_running_job(self._seen) else []
-            return "\n".join(why_lines(outcome, self._seen, silences))
+            progress = await read_progress(backend, workload)
+            return "\n".join(why_lines(outcome, self._seen, silences, progress))
+
+        return self._call(work)
+
+    def curves(self, *metrics: str, replica: str = "") -> list[dict[str, Any]]:
+        """Return every value that a job has printed, of these metrics or of all, as `slipway metrics -o csv`.
+
+        Each is a dictionary with `job`, `replica`, `metric`, `attempt`, `axis`, `position` and `value`.
+        """
+        job = self._measure(CurveQuery(replica, metrics))
+        return [dict(zip(COLUMNS, row, strict=True)) for row in rows_of(job.label, job.reading)]
+
+    def metrics(self, *, replica: str = "") -> dict[str, float]:
+        """Return the last value of each metric. A finished job has them even after its pods have gone."""
+        return dict(self._measure(CurveQuery(replica, max_points=_FEW_POINTS)).last_values)
+
+    def progress(self) -> dict[str, Any] | None:
+        """Return `text`, `fraction`, `secondsLeft` and `scope`, if a running job's output tells them."""
+        return describe_progress(
+            self._call(lambda backend, workload, relay: read_progress(backend, workload))
+        )
+
+    def _measure(self, query: CurveQuery) -> MeasuredJob:
+        async def work(backend: Backend, workload: Workload, relay: Relay) -> MeasuredJob:
+            reading = await read_curves(backend, workload, query)
+            label = f"{self.name} {self.id}".rstrip()
+            for text in reading.notes:
+                relay.note(f"{label}: {text}")
+            return MeasuredJob(workload, self._seen, label, reading)
 
         return self._call(work)
 

@@ -45,6 +45,15 @@ def differences(workloads: Sequence[Workload]) -> list[list[str]]:
     ]
 
 
+def differences_among(workloads: Sequence[Workload]) -> list[list[str]]:
+    """As `differences`, for runs that someone has chosen to compare, whatever their programs."""
+    described = [_describe(workload)[1] for workload in workloads]
+    return [
+        [shown for key, shown in choices.items() if any(other.get(key) != shown for other in described)]
+        for choices in described
+    ]
+
+
 def _describe(workload: Workload) -> tuple[tuple[str, ...], _Choices]:
     """Return what makes two runs comparable, and this one's choices. Its spec may be invalid."""
     containers = list(_containers(workload.spec))

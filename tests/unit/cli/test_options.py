@@ -9,7 +9,7 @@ from slipway.cli.main import command_for
 
 COMMANDS = [
     *("wait x", "stop x", "resume x", "delete x", "exec x -- y", "cp x:y z", "prune"),
-    *("completion zsh", "schema"),
+    *("completion zsh", "schema", "metrics x y"),
     *(f"{name} x" for name in ("run", "serve", "check", "render", "convert", "chat", "logs", "why")),
     *("list", "ui", "operator", "install", "uninstall", "manifests"),
 ]

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from slipway.api.job_state import JobState
+from slipway.curves.final_values import kept_values
 from slipway.kube.objects import POD, Json
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild, Event, Plan
@@ -110,6 +111,7 @@ def summary_from(
         seconds=seconds,
         lingering=job_state.lingering,
         plain_success=phase is Phase.SUCCEEDED and not has_more_to_say,
+        final_metrics=kept_values(job_state.final_metrics),
     )
 
 

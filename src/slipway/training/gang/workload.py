@@ -17,6 +17,7 @@ from slipway.planning.observed import Observed
 from slipway.planning.plan import MAX_WARNINGS, Event
 from slipway.training.gang.containers import add_env, keep_last_words
 from slipway.training.gang.decision import Decision
+from slipway.training.gang.final_metrics import with_final_metrics
 from slipway.training.gang.history import with_suspensions
 from slipway.training.gang.masking import with_masked_failures
 from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
@@ -113,6 +114,7 @@ def run_gang(
     decision = decide(gang, progress, pods, observed.now, observed.log_activity, observed.evidence)
     decision = dataclasses.replace(decision, wake_at=soonest(decision.wake_at, look_again_at))
     decision = with_suspensions(decision, progress, observed.now)
+    decision = with_final_metrics(decision, gang, pods, observed.evidence)
 
     warnings = _warnings(gang, decision, observed, problems, invalid)
     job_state = replace(decision.job_state, warnings=tuple(warning.message for warning in warnings))

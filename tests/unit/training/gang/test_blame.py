@@ -97,7 +97,8 @@ def test_a_containers_exit_and_then_its_pods_end_are_one_failure():
     world.set("worker-1", exited(1, at=NOON)).step()
     assert world.state == "Failed"
     assert world.message == "job-worker-1 failed with exit code 1: ValueError: bad batch"
-    assert (len(world.summary.failures), len(world.logs_read)) == (1, reads)
+    # Two logs are read for the job's final metrics, and none again for the cause.
+    assert (len(world.summary.failures), len(world.logs_read)) == (1, reads + 2)
 
 
 def test_a_cause_that_was_unclear_is_revised_when_the_culprits_end_is_reported():
@@ -140,7 +141,8 @@ def test_a_thousand_failures_cost_a_few_reads_and_a_quiet_job_costs_none():
     for name in world.logs:
         fail(world, name, ECHO)
     world.settle()
-    assert len(world.logs_read) == 24
+    # The last replica's is for the job's final metrics.
+    assert len(world.logs_read) == 24 + 1
 
 
 def test_replicas_that_still_run_are_read_however_many_have_failed():
