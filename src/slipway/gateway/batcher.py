@@ -26,7 +26,7 @@ _KEPT_HEADERS = ("Content-Type", "Retry-After", "WWW-Authenticate", REVISION_HEA
 
 
 @dataclass
-class _Caller:
+class _WaitingCaller:
     call: GatewayCall
     request: PredictRequest
     # It is cancelled when the caller leaves.
@@ -37,7 +37,7 @@ class _Caller:
 class _OpenBatch:
     batch: Batch
     timer: asyncio.TimerHandle
-    callers: list[_Caller] = field(default_factory=list)
+    callers: list[_WaitingCaller] = field(default_factory=list)
 
 
 class Batcher:
@@ -61,11 +61,11 @@ class Batcher:
             request = PredictRequest.read(await call.read())
         except BatchFormatError as error:
             raise GatewayError(400, str(error)) from error
-        caller = _Caller(call, request, asyncio.get_running_loop().create_future())
+        caller = _WaitingCaller(call, request, asyncio.get_running_loop().create_future())
         self._join(caller)
         return await caller.answer
 
-    def _join(self, caller: _Caller) -> None:
+    def _join(self, caller: _WaitingCaller) -> None:
         call = caller.call
         headers = tuple(tuple(call.headers.getall(name, ())) for name in self._separating_headers)
         key = (call.path, call.port_name, caller.request.options, headers)
@@ -85,7 +85,7 @@ class Batcher:
         closed.timer.cancel()
         self._start(closed.callers)
 
-    def _start(self, callers: Sequence[_Caller]) -> None:
+    def _start(self, callers: Sequence[_WaitingCaller]) -> None:
         """Send the requests of those who still wait. The work is given up if all of them leave."""
         waiting = [caller for caller in callers if not caller.answer.done()]
         if not waiting:
@@ -101,7 +101,7 @@ class Batcher:
         for caller in waiting:
             caller.answer.add_done_callback(cancel_if_abandoned)
 
-    async def _answer(self, callers: Sequence[_Caller]) -> None:
+    async def _answer(self, callers: Sequence[_WaitingCaller]) -> None:
         try:
             answer = await self._send(_joined_call(callers))
             body = await answer.read()
@@ -122,13 +122,15 @@ class Batcher:
                 caller.answer.set_result(own)
 
 
-def _joined_call(callers: Sequence[_Caller]) -> GatewayCall:
+def _joined_call(callers: Sequence[_WaitingCaller]) -> GatewayCall:
     headers = joined_headers([list(caller.call.headers.items()) for caller in callers])
     body = joined_body([caller.request for caller in callers])
     return replace(callers[0].call, headers=CIMultiDict(headers), body=body)
 
 
-def _own_answers(callers: Sequence[_Caller], answer: GatewayAnswer, body: bytes) -> list[GatewayAnswer]:
+def _own_answers(
+    callers: Sequence[_WaitingCaller], answer: GatewayAnswer, body: bytes
+) -> list[GatewayAnswer]:
     bodies = [body for _ in callers]
     if answer.status == 200:
         try:

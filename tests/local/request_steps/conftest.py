@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 from aiohttp import web
-from slipway.gateway.front import HttpFront
 
+from slipway.gateway.front import HttpFront
 from slipway.gateway.pod_client import PodClient
 from slipway.gateway.steps import RequestSteps
 from slipway.traffic.table import TABLE_VERSION, GatewayTable, Upstream
