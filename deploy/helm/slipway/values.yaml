@@ -32,6 +32,7 @@ watchNamespace: ""
 optionalRoles:
   adoption: false
   exec: false
+  gateway: true
   logs: true
 
 # Extend Kubernetes's admin, edit and view roles to jobs and services.

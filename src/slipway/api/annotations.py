@@ -37,6 +37,16 @@ LINGER = Annotation(
     f"{_DURATION}|0[hms]?",
     "write a time such as 90s or 1h, or 0s not to wait; with `cleanPodPolicy: None` no pod is ever stopped",
 )
+HOLD_TIMEOUT = Annotation(f"{PREFIX}hold-timeout", _DURATION, _DURATION_REMEDY)
+BALANCE = Annotation(f"{PREFIX}balance", "fewest|prefix", "write fewest or prefix")
+GATEWAY_REPLICAS = Annotation(f"{PREFIX}gateway-replicas", "[1-9][0-9]?", "write a number from 1 to 99")
+_SWITCH = r"(--?[A-Za-z][-\w.]*|[A-Za-z_]\w*)"
+LISTEN_ON = Annotation(
+    f"{PREFIX}listen-on",
+    f" *{_SWITCH}( *, *{_SWITCH}){{0,9}} *",
+    "name flags or variables with commas between them, as in --host or MLSERVER_HOST, or write none",
+)
+TLS_SECRET = Annotation(f"{PREFIX}tls-secret", r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", "name a Secret")
 # Those for which an operator may set a default.
 JOB_OPTIONS = (SERVICES, RESTART, START_TIMEOUT, STALL_TIMEOUT, JUDGE_BY, LINGER)
 # KServe's and Open Data Hub's, such as a hardware profile or a connection. Only services honour any.

@@ -41,10 +41,14 @@ FREEZE = f"{KSERVE}disable-auto-update"
 SCALE_METRIC = f"{KSERVE}metrics"
 SCALE_TARGET = f"{KSERVE}targetUtilizationPercentage"
 SCRAPE = f"{KSERVE}enable-prometheus-scraping"
+KNATIVE_SCALING = "autoscaling.knative.dev/"
+# On a pod template: how long its pods are given to finish their requests.
+DRAIN_SECONDS = "slipway.dev/drain-seconds"
 # On a runtime whose image has an entry point: what to run where there is no image.
 LOCAL_COMMAND = "slipway.dev/local-command"
 MAIN_CONTAINER = "kserve-container"
 TRANSFORMER_CONTAINER = "transformer-container"
+GUARD_CONTAINER = "slipway-guard"
 MODEL_PATH = "/mnt/models"
 DEFAULT_PORT = 8080
 PROTOCOLS = ["v1", "v2", "grpc-v1", "grpc-v2"]
@@ -150,7 +154,9 @@ class ComponentOptions(Record, frozen=True):
     storage_uris: tuple[StorageSource, ...] = ()
     storage_container_name: str = ""
     container_concurrency: _Count = None
-    canary_traffic_percent: _Count = None
+    canary_traffic_percent: Annotated[
+        int | None, about("The share of requests for the newest revision.", minimum=0)
+    ] = None
     logger: Opaque = None
     batcher: Opaque = None
     worker_spec: Opaque = None
@@ -171,6 +177,25 @@ class Link(Record, frozen=True):
     """An address in a status."""
 
     url: str = ""
+
+
+class TrafficShare(Record, frozen=True):
+    """An entry of a component's `traffic`. KServe's SDK needs the second and third fields to be present."""
+
+    revision_name: str = ""
+    latest_revision: bool | None = None
+    percent: int | None = None
+    tag: str = ""
+
+
+class RoleStatus(Link, frozen=True):
+    """An entry of `status.components`. It names revisions only under `canaryTrafficPercent`."""
+
+    latest_created_revision: str = ""
+    latest_ready_revision: str = ""
+    latest_rolledout_revision: str = ""
+    previous_rolledout_revision: str = ""
+    traffic: tuple[TrafficShare, ...] = ()
 
 
 class ModelStates(Record, frozen=True):
@@ -203,6 +228,15 @@ class ModelStatus(Record, frozen=True):
     states: ModelStates = ModelStates()
     copies: Copies | None = None
     last_failure_info: FailureInfo | None = None
+
+
+class CanaryStatus(Record, frozen=True, omit_defaults=False):
+    """An entry of `status.canaryStatuses`. Its share is the one in force, not the one asked for."""
+
+    name: str = ""
+    ready: bool = False
+    traffic_percent: int = 0
+    model_status: ModelStatus = ModelStatus()
 
 
 class ServicePort(Record, frozen=True):
@@ -242,6 +276,38 @@ class ComponentState(Record, frozen=True):
     written_bounds: str = ""
     handed_over_replicas: int = 0
     port_change: PortChange | None = None
+    # This revision has answered by itself. Until then it gets no share of a split, and is not put to sleep.
+    was_ready: bool = False
+    # No replicas is a state that we chose, so we must undo it if the gateway no longer will.
+    rests_at_zero: bool = False
+    # The flags and variables that move this revision's server to loopback, should it come to need a guard.
+    listen_on: tuple[str, ...] = ()
+
+
+class RolloutState(Record, frozen=True):
+    """Which of a component's two Deployments holds which revision, under `canaryTrafficPercent`."""
+
+    # The one with the newest spec.
+    latest: str = ""
+    # The last to have had all requests, and the one before that. Either may be empty.
+    rolled_out: str = ""
+    previous: str = ""
+    # Each one's revision, counted from 1.
+    numbers: dict[str, int] = field(default_factory=dict)
+    # When the one that is neither `latest` nor `rolled_out` became so.
+    spare_since: datetime | None = None
+
+
+class SteeringState(Record, frozen=True):
+    """How far Services have been moved to the gateway, or away from it."""
+
+    name: str = ""
+    # The Services that lead to it, and when the last of them was moved there.
+    fronted: tuple[str, ...] = ()
+    moved_at: datetime | None = None
+    # Those that did until lately, and when the last of them left.
+    left: tuple[str, ...] = ()
+    left_at: datetime | None = None
 
 
 class ServiceState(Record, frozen=True):
@@ -258,6 +324,9 @@ class ServiceState(Record, frozen=True):
     hosts: dict[str, str] = field(default_factory=dict)
     # By the name of the Deployment.
     components: dict[str, ComponentState] = field(default_factory=dict)
+    # By the name of the component's first Deployment.
+    rollouts: dict[str, RolloutState] = field(default_factory=dict)
+    gateway: SteeringState | None = None
 
 
 class ServiceStatus(Record, frozen=True):
@@ -267,7 +336,8 @@ class ServiceStatus(Record, frozen=True):
     conditions: tuple[ServiceCondition, ...] = ()
     url: str = ""
     address: Link | None = None
-    components: dict[str, Link] = field(default_factory=dict)
+    components: dict[str, RoleStatus] = field(default_factory=dict)
+    canary_statuses: tuple[CanaryStatus, ...] = ()
     deployment_mode: str = ""
     serving_runtime_name: str = ""
     cluster_serving_runtime_name: str = ""
@@ -343,11 +413,14 @@ def service_spec_schema() -> Schema:
     component = combine(_pod(), record_schema(ComponentOptions))
     models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
     opaque = {"type": "object", "open": True}
+    predictor = combine(component, {"properties": models})
+    percent = {"type": "integer", "minimum": 0, "maximum": 100}
+    canary = {"predictor": predictor | {"open": True}, "trafficPercent": percent}
     properties = {
-        "predictor": combine(component, {"properties": models}),
+        "predictor": predictor,
         "transformer": component | {"open": True},
         "explainer": opaque,
-        "canary": {"type": "array", "items": opaque},
+        "canary": {"type": "array", "items": {"type": "object", "properties": canary, "open": True}},
     }
     return {"type": "object", "properties": properties, "required": ["predictor"]}
 

@@ -21,8 +21,8 @@ from slipway.install.template import HelmRelease
 from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
 from slipway.planning.settings import Settings
 from slipway.registry.file_lookup import FileLookup
-from slipway.serving.checks.auth import auth_asked_by
-from slipway.serving.planner import auth_asked_by_its_runtimes, for_modelmesh
+from slipway.serving.planner import for_modelmesh
+from slipway.serving.translation import wants_auth
 
 _JOB_SET = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 _GANG_FLAG = "--gang-scheduler-name"
@@ -256,12 +256,14 @@ def _check_services(handover: Handover, services: Sequence[Json], runtimes: Sequ
         ]
     )
     lookup = FileLookup(runtimes, "", Settings())
-    shut_down = []
-    for service in ours:
-        workload = msgspec.convert(service, Workload)
-        if problem := auth_asked_by(workload) or auth_asked_by_its_runtimes(workload, lookup):
-            shut_down.append(f"{title(service)} would be shut down: {problem}")
-    handover.obstacles += _first_few(shut_down)
+    handover.warnings += _first_few(
+        [
+            f"{title(service)} asks for authentication, so its pods are replaced by ones that Slipway guards,"
+            " with a gap in service while its model loads"
+            for service in ours
+            if wants_auth(msgspec.convert(service, Workload), lookup)
+        ]
+    )
 
 
 def _first_few(lines: list[str]) -> list[str]:

@@ -20,6 +20,12 @@ LLM_SERVICE_LABEL = "serving.kserve.io/llminferenceservice"
 GRAPH_LABEL = "serving.kserve.io/inferencegraph"
 AUTOSCALER_CLASS = "serving.kserve.io/autoscalerClass"
 DIGEST_ANNOTATION = "slipway.dev/digest"
+# On a pod that checks tokens: http or https, whichever its guard speaks.
+GUARD_LABEL = "slipway.dev/guarded"
+# On such a pod, if a container still listens on its address, so that it needs a NetworkPolicy.
+OPEN_PORTS_LABEL = "slipway.dev/open-ports"
+# The value of the label `component` on a gateway's objects and pods.
+GATEWAY_COMPONENT = "gateway"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
 SUPPLIED_AS = "slipway.dev/supplied-as"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -105,6 +111,9 @@ DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
 INGRESS = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
 HTTP_ROUTE = Resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
 ROUTE = Resource("route.openshift.io/v1", "Route", "routes")
+NETWORK_POLICY = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+DISRUPTION_BUDGET = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+SCALED_OBJECT = Resource("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
 
 
 class OwnerReference(Record, frozen=True):
@@ -242,6 +251,9 @@ class ChildLabels(Record, frozen=True):
     service: str = field(default="", name=SERVICE_LABEL)
     llm_service: str = field(default="", name=LLM_SERVICE_LABEL)
     graph: str = field(default="", name=GRAPH_LABEL)
+    component: str = ""
+    guard: str = field(default="", name=GUARD_LABEL)
+    open_ports: str = field(default="", name=OPEN_PORTS_LABEL)
 
     def served_workload(self, child_label: str) -> str:
         """The name that stands in the `child_label` of one of the kinds that serve."""

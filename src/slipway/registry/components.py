@@ -11,6 +11,7 @@ from slipway.platform.components import OPERATOR_COMPONENTS
 from slipway.registry.kinds import APPLICATIONS, DEFINITIONS
 
 _WATCH = ("list", "watch")
+_WRITE = ("get", "create", "patch", "delete")
 _MANAGE = ("get", "list", "watch", "create", "patch", "delete")
 
 
@@ -120,6 +121,11 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
             rule("", ["pods", "secrets", "serviceaccounts"], *_WATCH),
             # To see that a ConfigMap of CA certificates exists, before a pod is made to mount it.
             rule("", ["configmaps"], *_WATCH),
+            rule("keda.sh", ["scaledobjects"], *_MANAGE),
+            # To see what the role `gateway` has made.
+            rule(ROLE.group, ["roles", "rolebindings"], *_WATCH),
+            rule("networking.k8s.io", ["networkpolicies"], *_WATCH),
+            rule("policy", ["poddisruptionbudgets"], *_WATCH),
             _LIMIT_RANGE_RULE,
             _EVENT_RULE,
             rule("", ["resourcequotas"], *_WATCH),
@@ -159,11 +165,22 @@ OPTIONAL_ROLES: Mapping[str, Sequence[Json]] = {
         rule("", ["serviceaccounts"], "get", "create", "patch"),
         rule(ROLE.group, ["roles", "rolebindings"], "get", "create", "patch", "delete"),
     ],
+    # For a service's gateway, and the NetworkPolicy of one that asks for authentication.
+    "gateway": [
+        rule("", ["configmaps", "serviceaccounts"], *_WRITE),
+        rule(ROLE.group, ["roles", "rolebindings"], *_WRITE),
+        rule("networking.k8s.io", ["networkpolicies"], *_WRITE),
+        rule("policy", ["poddisruptionbudgets"], *_WRITE),
+        # Held only to be granted to each gateway, in its own namespace.
+        rule("discovery.k8s.io", ["endpointslices"], *_WATCH),
+        rule("apps", ["deployments/scale"], "get", "update"),
+    ],
     # To tell whether a pod has gone silent: after its job has succeeded, and for slipway.dev/stall-timeout.
     "logs": [rule("", ["pods/log"], "get")],
 }
-# Whoever can create a pod can already read all that a log could show, so this one adds no power.
-ROLES_ON_BY_DEFAULT = ("logs",)
+# Whoever can create a pod can already read all that a log could show. Without `gateway`, services would lack
+# much that their manifests ask for.
+ROLES_ON_BY_DEFAULT = ("gateway", "logs")
 
 
 def parse_components(text: str, known: Collection[str] = COMPONENTS) -> list[str]:

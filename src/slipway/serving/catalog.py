@@ -8,6 +8,7 @@ from importlib.resources import files
 import msgspec
 import yaml
 
+from slipway.api.annotations import LISTEN_ON
 from slipway.api.kserve import (
     CLUSTER_RUNTIME,
     DEFAULT_PORT,
@@ -67,6 +68,7 @@ class _CatalogEntry(_Server, frozen=True):
     family: str | None = None
     server: str | None = None
     locally: str | None = None
+    listen_on: str | None = None
     transformer: _Server | None = None
     # KServe's stock runtimes ask for 1 CPU and 2Gi, and are limited to that.
     sized: bool = False
@@ -129,6 +131,7 @@ def _runtime(kind: str, name: str, entry: _CatalogEntry, images: Mapping[str, st
         f"{ODH}recommended-accelerators": json.dumps(entry.accelerators),
         f"{KSERVE}server-type": entry.server,
         LOCAL_COMMAND: entry.locally,
+        LISTEN_ON.key: entry.listen_on,
     }
     main = _container(MAIN_CONTAINER, entry, images)
     spec: Json = {

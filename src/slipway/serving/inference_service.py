@@ -40,6 +40,8 @@ class Component:
     written: Json
     # The service's annotations, overridden by the component's own.
     annotations: dict[str, str]
+    # Where it is written, for messages.
+    path: FieldPath
 
     @property
     def autoscaler_class(self) -> str:
@@ -49,10 +51,6 @@ class Component:
     def wants_canary(self) -> bool:
         percent = self.options.canary_traffic_percent
         return percent is not None and percent < 100
-
-    @property
-    def path(self) -> FieldPath:
-        return ("spec", self.role)
 
 
 @dataclass(frozen=True)
@@ -147,7 +145,7 @@ def component_names(service: str, spec: Json) -> list[str]:
 def entry_name(workload: Workload) -> str:
     """The Service that takes the requests now, whatever the newest spec asks for."""
     address: str = workload.status.get("address", {}).get("url", "")
-    return address.removeprefix("http://").partition(".")[0] or f"{workload.metadata.name}-predictor"
+    return address.rpartition("://")[2].partition(".")[0] or f"{workload.metadata.name}-predictor"
 
 
 def implementations(predictor: Json) -> Iterator[str]:
@@ -183,6 +181,7 @@ def _component(workload: Workload, role: str, spec: Json) -> Component:
         options=options,
         written=spec,
         annotations=workload.metadata.annotations | options.annotations,
+        path=("spec", role),
     )
 
 

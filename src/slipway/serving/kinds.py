@@ -25,12 +25,9 @@ from slipway.attribution.advice import advice_for
 from slipway.errors import BlockedError, Problem
 from slipway.kube import crds
 from slipway.kube.objects import (
-    AUTOSCALER,
-    DEPLOYMENT,
     HTTP_ROUTE,
     INGRESS,
     ROUTE,
-    SERVICE,
     SERVICE_LABEL,
     Json,
     Resource,
@@ -44,9 +41,10 @@ from slipway.planning.plan import Plan
 from slipway.planning.summary import State, Summary
 from slipway.serving import planner
 from slipway.serving.checks.annotations import unused_on_runtime
-from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks.service import check_environment, check_service
 from slipway.serving.inference_service import ROLES, InferenceService, implementations, is_true, swap_runtime
+from slipway.serving.server_planner import SERVER_KINDS
+from slipway.serving.translation import build_pods
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class InferenceServiceKind:
     """The `Kind` for InferenceServices. It leaves the planning to planner.py."""
 
     resource: Resource = INFERENCE_SERVICE
-    children: Sequence[Resource] = (SERVICE, DEPLOYMENT, AUTOSCALER, INGRESS, HTTP_ROUTE, ROUTE)
+    children: Sequence[Resource] = (*SERVER_KINDS, INGRESS, HTTP_ROUTE, ROUTE)
     child_label: str = SERVICE_LABEL
     long_running: bool = True
     short_name: str = "isvc"
@@ -84,17 +82,13 @@ class InferenceServiceKind:
 
     def check(self, workload: Workload) -> Iterator[Problem]:
         yield from check_service(InferenceService.read(workload))
-        if problem := auth_asked_by(workload):
-            yield Problem(problem.path, problem.cause, problem.remedy, warning=True)
         if planner.for_modelmesh(workload):
             yield replace(planner.MODELMESH, warning=True)
 
     def why_paused(self, workload: Workload) -> Problem | None:
         if is_true(workload, STOP):
             return Problem(("metadata", "annotations", STOP), "the service is stopped", "remove it")
-        if planner.for_modelmesh(workload):
-            return planner.MODELMESH
-        return auth_asked_by(workload)
+        return planner.MODELMESH if planner.for_modelmesh(workload) else None
 
     def suspension(self, workload: Workload, suspended: bool) -> Json:
         return {"metadata": {"annotations": {STOP: "true" if suspended else None}}}
@@ -114,19 +108,16 @@ class InferenceServiceKind:
                 yield next((each for each in containers if each.get("name") == MAIN_CONTAINER), containers[0])
 
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
-        pods, _ = planner.build_pods(InferenceService.read(workload), observed)
-        for pod in pods:
+        for pod in build_pods(InferenceService.read(workload), observed).all:
             yield Template(pod.component.path, pod.spec, pod.spec["containers"][0]["name"], 1, assembled=True)
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
-            pods, _ = planner.build_pods(InferenceService.read(workload), observed)
+            pods = build_pods(InferenceService.read(workload), observed).all
         except BlockedError as error:
             yield error.problem
         else:
             yield from (warning for pod in pods for warning in pod.warnings)
-            if pods[0].runtime and (problem := auth_asked_by_runtime(pods[0].runtime.source)):
-                yield problem
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
         return planner.plan(workload, observed)
@@ -214,8 +205,6 @@ class RuntimeDefinition:
         for path, container in containers_of(spec, ("spec",)):
             yield from check_environment(container, path)
         yield from unused_on_runtime(workload.metadata.annotations, spec)
-        if problem := auth_asked_by(workload):
-            yield Problem(problem.path, problem.cause, problem.remedy, warning=True)
         priorities: dict[str, int] = {}
         for index, entry in enumerate(options.supported_model_formats):
             if entry.auto_select and priorities.setdefault(entry.name, entry.priority) != entry.priority:

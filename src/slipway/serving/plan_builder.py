@@ -1,8 +1,7 @@
 """Turns what the serving planner has found into a plan: the status, the events and the children."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -13,33 +12,38 @@ from slipway.api.kserve import (
     Link,
     ModelStates,
     ModelStatus,
+    RoleStatus,
     ServiceState,
     ServiceStatus,
 )
 from slipway.errors import Problem, shortened
 from slipway.kube.objects import (
-    AUTOSCALER,
     DEPLOYMENT,
     HTTP_ROUTE,
     INGRESS,
     ROUTE,
-    SERVICE,
     Workload,
     to_json,
 )
-from slipway.planning.observed import Address, Observed
+from slipway.planning.observed import Observed
 from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event, Plan
-from slipway.serving.deployment import port_change
-from slipway.serving.deployment.children import ComponentChildren
+from slipway.serving import traffic_status
+from slipway.serving.deployment.children import Slot
 from slipway.serving.deployment.revisions import TemplateChange
-from slipway.serving.inference_service import ROLES, InferenceService, entry_name, is_true
+from slipway.serving.inference_service import ROLES, entry_name, is_true
+from slipway.serving.model_server import ModelServer
+from slipway.serving.names import OTHER_SLOT
 from slipway.serving.routing import routes
 from slipway.serving.routing.hosts import ServiceHosts
+from slipway.serving.server_planner import SERVER_KINDS, ServerPlan
 from slipway.serving.status import conditions
 from slipway.serving.status.conditions import FALSE, MAX_MESSAGE, TRUE, ConditionValue
 from slipway.serving.status.events import is_startup_progress, readiness_event, refused_edit_event
-from slipway.serving.status.health import ComponentHealth, assess, available_replicas
+from slipway.serving.status.health import ComponentHealth, available_replicas
 from slipway.serving.status.model_status import invalid_model_status, model_status
+from slipway.serving.wanted_children import held_state, wanted_children
+
+_NOT_PROTECTED = "AuthNotEnforced"
 
 
 class PlanBuilder:
@@ -55,8 +59,13 @@ class PlanBuilder:
         # Whether the service no longer waits for a job. Status remembers it, since the job may be deleted.
         self.released = self.old.slipway.released
         self.warnings: list[Problem] = []
+        self.asks_for_auth = False
         # A service keeps its hosts while it is stopped or private, so that no other can take them.
         self._hosts = ServiceHosts(workload).assigned
+
+    @property
+    def was_shut_down(self) -> bool:
+        return conditions.find(self.old, "Ready").reason == _NOT_PROTECTED
 
     def idle(
         self, why: ConditionValue, children: Sequence[DesiredChild] | None, *, stopped: bool = False
@@ -70,30 +79,40 @@ class PlanBuilder:
         return self._unready(ConditionValue("Unknown", "ComponentRemoved", why), self.old, None)
 
     def shut_down(self, problem: Problem) -> Plan:
-        """The service must not run at all, so every child is deleted."""
+        """The service asks for authentication and cannot be given it, so every child is deleted."""
         # The runtime may be the cause, and the next pass must find it even if the spec is broken.
         new = ServiceStatus(
             model_status=invalid_model_status(problem),
             serving_runtime_name=self.old.serving_runtime_name,
             cluster_serving_runtime_name=self.old.cluster_serving_runtime_name,
         )
-        return self._unready(ConditionValue("False", problem.reason, str(problem)), new, [])
+        return self._unready(ConditionValue("False", _NOT_PROTECTED, str(problem)), new, [])
 
     def not_applied(self, problem: Problem) -> Plan:
         """The newest spec cannot be applied. What an earlier one started goes on serving."""
         why = ConditionValue("False", problem.reason, str(problem))
-        new = replace(self.old, slipway=ServiceState(components=self.old.slipway.components))
+        before = self.old.slipway
+        state = ServiceState(components=before.components, rollouts=before.rollouts, gateway=before.gateway)
+        new = replace(self.old, slipway=state)
         children = self._existing_children()
         if new.address and children is not None and not self._has_public_address():
             # Its route is about to be deleted, so status must not go on naming it.
             inside = new.address.url
-            new = replace(new, url=inside, components={role: Link(inside) for role in new.components})
+            components = {role: replace(each, url=inside) for role, each in new.components.items()}
+            new = replace(new, url=inside, components=components)
 
         available: dict[str, int] = {}
+        sleepers = set()
         for name in self._observed.children.get(DEPLOYMENT, ()):
-            if (role := name.rpartition("-")[2]) in ROLES:
+            if (role := name.removesuffix(f"-{OTHER_SLOT}").rpartition("-")[2]) in ROLES:
                 available[role] = available.get(role, 0) + available_replicas(name, self._observed)
-        if "predictor" not in available or not all(available.values()):
+                slot = before.components.get(name, ComponentState())
+                if slot.rests_at_zero and slot.was_ready:
+                    sleepers.add(role)
+        answers = "predictor" in available and all(available[role] for role in available.keys() - sleepers)
+        if before.gateway and before.gateway.fronted:
+            answers = answers and available_replicas(before.gateway.name, self._observed) > 0
+        if not answers:
             new = replace(new, model_status=invalid_model_status(problem))
             return self._unready(why, new, children)
 
@@ -102,6 +121,11 @@ class PlanBuilder:
         values = {f"{role.title()}Ready": TRUE for role in available}
         values["IngressReady"] = self._last_ingress_condition()
         values |= {"LatestDeploymentReady": why, "Stopped": FALSE}
+        if before.gateway and before.gateway.fronted:
+            values["GatewayReady"] = TRUE
+        # The pods that still answer are protected as they were.
+        if (auth := conditions.find(self.old, "AuthEnforced")).reason in ("Loopback", "NetworkPolicyOnly"):
+            values["AuthEnforced"] = ConditionValue(auth.status, auth.reason, auth.message)
         return self._finish(new, values, children, why.message)
 
     def _has_public_address(self) -> bool:
@@ -125,7 +149,7 @@ class PlanBuilder:
         if not self._observed.backend.has_control_plane:
             return None
         wanted_route = routes.kind_of_route(self._workload, self._observed)
-        kinds = [SERVICE, DEPLOYMENT, AUTOSCALER]
+        kinds = list(SERVER_KINDS)
         if wanted_route:
             kinds += [INGRESS, HTTP_ROUTE]
         if wanted_route == ROUTE:
@@ -147,23 +171,19 @@ class PlanBuilder:
         values["Stopped"] = TRUE if stopped else FALSE
         return self._finish(new, values, children, why.message)
 
-    def running(
-        self,
-        service: InferenceService,
-        components: Sequence[ComponentChildren],
-        addresses: Mapping[str, Address],
-    ) -> Plan:
+    def running(self, plan: ServerPlan, routing: routes.Routing) -> Plan:
         """The spec is valid. Ask for its children, and report how far they have come."""
         observed = self._observed
-        health = {children.component.role: assess(children.goal, observed) for children in components}
-        values, latest = self._component_conditions(health)
+        server = plan.server
+        health = {each.served.role: traffic_status.serving_health(each) for each in plan.components}
+        values, latest = self._component_conditions(health, plan)
         unready_role = next((role for role in health if health[role].serving is not TRUE), "")
+        obstacles = _obstacles_in_front(plan)
 
-        routing = routes.route(service, components, observed, addresses)
         self.warnings += routing.warnings
         self._hosts = routing.host_labels or self._hosts
         values["IngressReady"] = self._ingress_condition(routing, unready_role)
-        if unready_role and (address := self._earlier_address(service)):
+        if unready_role and (address := self._earlier_address(server)):
             values = {"PredictorReady": TRUE, "IngressReady": self._last_ingress_condition()}
             if latest.reason in ("NotReady", "Deploying"):
                 message = f"an earlier spec answers until the new {unready_role} is ready: {latest.message}"
@@ -172,56 +192,85 @@ class PlanBuilder:
             routing = dataclasses.replace(routing, url=url, cluster_url=address)
 
         # The model's status describes the component that has crashed, or else the predictor.
-        reported = next((each for each in health.values() if each.failure), health["predictor"])
-        frozen = is_true(self._workload, FREEZE) and health["predictor"].serving is TRUE
+        newest = [each.latest.health for each in plan.components]
+        reported = next((each for each in newest if each.failure), newest[0])
+        if len(plan.components[0].shares) > 1:
+            ready_pods = sum(share.slot.health.ready_pods for share in plan.components[0].shares)
+            is_asleep = reported.is_asleep and not ready_pods
+            reported = dataclasses.replace(reported, ready_pods=ready_pods, is_asleep=is_asleep)
+        # Nothing holds back the protection of a model.
+        is_protected = plan.conditions.get("AuthEnforced", TRUE).status != "False"
+        frozen = is_true(self._workload, FREEZE) and health["predictor"].serving is TRUE and is_protected
         if frozen and latest is not TRUE:
             latest = ConditionValue(
                 "Unknown", "AutoUpdateDisabled", f"changes wait until {FREEZE} is removed"
             )
             reported = dataclasses.replace(reported, latest=TRUE)
 
-        message = "ready"
-        if not_true := [value for value in (*values.values(), latest) if value is not TRUE]:
+        message = _ready_message(health)
+        # A model that does not start says more than a gateway that starts beside it.
+        causes = (
+            (*values.values(), *obstacles)
+            if unready_role and is_protected
+            else (*obstacles, *values.values())
+        )
+        if not_true := [value for value in (*causes, latest) if value is not TRUE]:
             message = not_true[0].message
-        elif update := _update_available(components):
+        elif update := _update_available(plan.slots):
             latest = update
-            message = update.message
-        values |= {"LatestDeploymentReady": latest, "Stopped": FALSE}
+            message = update.message if message == "ready" else message
+        values |= {"LatestDeploymentReady": latest, "Stopped": FALSE, **plan.conditions}
 
-        runtime = components[0].pod.runtime
+        state = held_state(plan, self.old.slipway) if frozen else _state_of(plan)
         new = ServiceStatus(
             url=routing.url,
             address=Link(routing.cluster_url),
-            components={
-                role: Link(url)
-                for role, url in routing.component_urls.items()
-                if health[role].serving is TRUE or role in self.old.components
-            },
-            serving_runtime_name=runtime.name if runtime and runtime.namespaced else "",
-            cluster_serving_runtime_name=runtime.name if runtime and not runtime.namespaced else "",
+            components=self._component_statuses(plan, routing, health),
+            canary_statuses=tuple(
+                status
+                for each in plan.components
+                for status in traffic_status.canary_statuses(each, is_fronted=plan.is_fronted(each))
+            ),
+            serving_runtime_name="" if server.has_cluster_runtime else server.runtime_name,
+            cluster_serving_runtime_name=server.runtime_name if server.has_cluster_runtime else "",
             model_status=model_status(self.old, reported, observed.refusal),
-            slipway=ServiceState(
+            slipway=replace(
+                state,
                 failed_container=reported.failure.container if reported.failure else "",
                 error=reported.failure.error if reported.failure else "",
-                components=self._component_states(components, frozen),
             ),
         )
-        children = self._children(components, routing, is_serving=not unready_role, frozen=frozen)
-        plan = self._finish(new, values, children, message)
-        return dataclasses.replace(plan, wake_at=_next_wake(components, health, observed.now))
+        children = wanted_children(
+            plan, routing, state, observed, is_serving=not unready_role and is_protected, frozen=frozen
+        )
+        deciding = [] if unready_role and is_protected else obstacles
+        finished = self._finish(new, values, children, message, deciding)
+        return dataclasses.replace(finished, wake_at=plan.wake_at)
 
-    def _earlier_address(self, service: InferenceService) -> str:
+    def _component_statuses(
+        self, plan: ServerPlan, routing: routes.Routing, health: Mapping[str, ComponentHealth]
+    ) -> dict[str, RoleStatus]:
+        statuses = {}
+        for component in plan.components:
+            role = component.served.role
+            if health[role].serving is TRUE or role in self.old.components:
+                url = routing.component_urls[role]
+                is_fronted = plan.is_fronted(component)
+                statuses[role] = traffic_status.component_status(component, url, is_fronted=is_fronted)
+        return statuses
+
+    def _earlier_address(self, server: ModelServer) -> str:
         """The address of a predictor that still answers, though the newest spec sends requests elsewhere.
 
         That is so after a transformer is added or the predictor is renamed. Otherwise this is empty.
         """
         name = entry_name(self._workload)
-        if not self.old.address or name == service.entry.name or not name.endswith("-predictor"):
+        if not self.old.address or name == server.entry.service_name or not name.endswith("-predictor"):
             return ""
         return self.old.address.url if available_replicas(name, self._observed) else ""
 
     def _component_conditions(
-        self, health: Mapping[str, ComponentHealth]
+        self, health: Mapping[str, ComponentHealth], plan: ServerPlan
     ) -> tuple[dict[str, ConditionValue], ConditionValue]:
         """Return each component's condition by its type, and the value of LatestDeploymentReady."""
         values = {f"{role.title()}Ready": health[role].serving for role in health}
@@ -229,21 +278,7 @@ class PlanBuilder:
             refused = ConditionValue("False", "ReconcileFailed", refusal.message)
             values |= {key: refused for key, value in values.items() if value is not TRUE}
             return values, refused
-        latest = next((each.latest for each in health.values() if each.latest is not TRUE), TRUE)
-        return values, latest
-
-    def _component_states(
-        self, components: Sequence[ComponentChildren], frozen: bool
-    ) -> dict[str, ComponentState]:
-        states = {}
-        for children in components:
-            name = children.deployment.name
-            if frozen and children.change is TemplateChange.EDIT:
-                # An edit that is held back must still be seen as an edit once the service is unfrozen.
-                states[name] = self.old.slipway.components.get(name, ComponentState())
-            else:
-                states[name] = children.state
-        return states
+        return values, next((value for value in _progress(plan) if value is not TRUE), TRUE)
 
     def _exists(self, wanted: DesiredChild) -> bool:
         return wanted.name in self._observed.children.get(wanted.resource, ())
@@ -261,40 +296,13 @@ class PlanBuilder:
             return ConditionValue("False", "ReconcileFailed", self._observed.refusal.message)
         return ConditionValue("Unknown", "Deploying", f"creating the {absent.resource.kind}")
 
-    def _children(
-        self,
-        components: Sequence[ComponentChildren],
-        routing: routes.Routing,
-        *,
-        is_serving: bool,
-        frozen: bool,
-    ) -> list[DesiredChild]:
-        observed = self._observed
-        wanted = [children.service for children in components]
-        wanted += [children.deployment for children in components]
-        if observed.backend.has_control_plane:
-            wanted += [children.autoscaler for children in components if children.autoscaler]
-        if is_serving or observed.is_preview:
-            wanted += routing.children
-        else:
-            # A route is created or changed only once something answers behind it.
-            wanted += map(_left_as_it_is, routing.children)
-        if frozen or not is_serving:
-            # A component that has been renamed goes on serving until its successor does.
-            listed = {(child.resource, child.name) for child in wanted}
-            for resource in (SERVICE, DEPLOYMENT, AUTOSCALER):
-                names = observed.children.get(resource, ())
-                wanted += [DesiredChild(resource, name) for name in names if (resource, name) not in listed]
-        if frozen:
-            return [_left_as_it_is(child) if self._exists(child) else child for child in wanted]
-        return wanted
-
     def _finish(
         self,
         new: ServiceStatus,
         values: Mapping[str, ConditionValue],
         children: Sequence[DesiredChild] | None,
         message: str,
+        also_deciding: Sequence[ConditionValue] = (),
     ) -> Plan:
         """Complete the status with what every plan has, and find the Events that it calls for."""
         old = self.old
@@ -306,7 +314,7 @@ class PlanBuilder:
             new,
             observed_generation=metadata.generation,
             deployment_mode="Standard",
-            conditions=conditions.with_ready(old, values, self._observed.now),
+            conditions=conditions.with_ready(old, values, self._observed.now, also_deciding),
             slipway=replace(
                 new.slipway,
                 message=shortened(message, MAX_MESSAGE),
@@ -327,16 +335,52 @@ class PlanBuilder:
         return Plan(to_json(new), children, events, routine=is_startup_progress(old, new) and not events)
 
 
-def _left_as_it_is(child: DesiredChild) -> DesiredChild:
-    """A child with no manifest is kept if it exists, and is neither created nor updated."""
-    return child._replace(build=None)
+def _state_of(plan: ServerPlan) -> ServiceState:
+    return ServiceState(
+        components={slot.name: slot.state for slot in plan.slots},
+        rollouts={each.served.name: each.rollout for each in plan.components if each.rollout},
+        gateway=plan.gateway,
+    )
 
 
-def _update_available(components: Sequence[ComponentChildren]) -> ConditionValue | None:
+def _obstacles_in_front(plan: ServerPlan) -> list[ConditionValue]:
+    """What keeps the service from being ready, however well its models do."""
+    obstacles = []
+    auth = plan.conditions.get("AuthEnforced", TRUE)
+    if auth.status == "False":
+        obstacles.append(auth)
+    if plan.gateway and plan.gateway.fronted and plan.conditions["GatewayReady"] is not TRUE:
+        obstacles.append(plan.conditions["GatewayReady"])
+    return obstacles
+
+
+def _progress(plan: ServerPlan) -> Iterator[ConditionValue]:
+    """Each thing that must be true before the newest spec is in force."""
+    for component in plan.components:
+        is_answering = traffic_status.serving_health(component).serving is TRUE
+        for share in component.shares:
+            value = share.slot.health.latest
+            is_only_starting = value.reason == "NotReady" and not share.slot.health.failure
+            if is_answering and len(component.shares) > 1 and is_only_starting:
+                value = ConditionValue("Unknown", "Deploying", f"{share.name} is starting: {value.message}")
+            yield value
+        if component.needs_gateway:
+            gateway = plan.conditions["GatewayReady"]
+            is_only_starting = gateway.reason == "NotReady" and not plan.is_fronted(component)
+            yield ConditionValue("Unknown", "Deploying", gateway.message) if is_only_starting else gateway
+
+
+def _ready_message(health: Mapping[str, ComponentHealth]) -> str:
+    if waking := next((each.waking for each in health.values() if each.waking), ""):
+        return f"waking: {waking}"
+    if any(each.is_asleep for each in health.values()):
+        return "asleep, with no pods; the next request wakes it"
+    return "ready"
+
+
+def _update_available(slots: Sequence[Slot]) -> ConditionValue | None:
     """LatestDeploymentReady, if any Deployment keeps its pods from before an upgrade of Slipway."""
-    outdated = [
-        children.deployment.name for children in components if children.change is TemplateChange.UPGRADE
-    ]
+    outdated = [slot.name for slot in slots if slot.change is TemplateChange.UPGRADE]
     if not outdated:
         return None
     message = (
@@ -344,14 +388,3 @@ def _update_available(components: Sequence[ComponentChildren]) -> ConditionValue
         f" run `kubectl rollout restart deployment {' '.join(outdated)}`"
     )
     return ConditionValue("True", "UpdateAvailable", message)
-
-
-def _next_wake(
-    components: Sequence[ComponentChildren], health: Mapping[str, ComponentHealth], now: datetime
-) -> datetime | None:
-    """The next moment at which time alone changes the plan."""
-    moments = [each.expires_at for each in health.values()]
-    for children in components:
-        if change := children.state.port_change:
-            moments.append(port_change.next_moment(change, now))
-    return min(filter(None, moments), default=None)

@@ -1,38 +1,61 @@
-"""The serving planner: from an InferenceService and what is observed, to its children and status."""
+"""The serving planner: from a workload and what is observed, to its children and status."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from slipway.api.annotations import predecessor
-from slipway.api.kserve import CLUSTER_RUNTIME, KSERVE, RUNTIME, STOP, ServiceStatus, service_spec_schema
+from slipway.api.kserve import KSERVE, STOP, ServiceStatus, service_spec_schema
 from slipway.errors import BlockedError, Problem
 from slipway.kube.objects import DEPLOYMENT, Workload
 from slipway.kube.validate import validate
-from slipway.planning.observed import Address, Lookup, Observed
+from slipway.planning.observed import Lookup, Observed
 from slipway.planning.plan import Plan
-from slipway.serving.checks.annotations import unused_on_runtime, unused_without_storage
-from slipway.serving.checks.auth import auth_asked_by, auth_asked_by_runtime
 from slipway.serving.checks.service import check_service
-from slipway.serving.containers import first_port
-from slipway.serving.deployment.children import ComponentChildren, build_children
-from slipway.serving.deployment.revisions import RecordingLookup, TemplateChange
-from slipway.serving.inference_service import InferenceService, implementations, is_true
-from slipway.serving.model_sources.attach import sources_of
+from slipway.serving.gateway.children import with_remedy
+from slipway.serving.guard.enforcement import unguarded
+from slipway.serving.inference_service import InferenceService, is_true
+from slipway.serving.model_server import ModelServer
 from slipway.serving.plan_builder import PlanBuilder
-from slipway.serving.pod import loopback
-from slipway.serving.pod.build import ComponentPod, build_pod, point_at_predictor
-from slipway.serving.ports import front_container
-from slipway.serving.runtimes import ServingRuntime
+from slipway.serving.routing.routes import Routing, route
+from slipway.serving.server_planner import ServerPlan, plan_server
 from slipway.serving.status.conditions import ConditionValue
+from slipway.serving.translation import translate, wants_auth
 
 MODELMESH = Problem(
     ("metadata", "annotations", f"{KSERVE}deploymentMode"),
     "leaves the service to ModelMesh",
     "write Standard",
 )
+
+
+class ServingTranslation(NamedTuple):
+    """What differs between the kinds that serve a model."""
+
+    # The faults of the spec by itself. Any that is no warning keeps it from being applied.
+    check: Callable[[Workload], list[Problem]]
+    # It may raise BlockedError, and adds its warnings to the list.
+    read: Callable[[Workload, Observed, list[Problem]], ModelServer]
+    # It must give an answer even for a spec that is not valid.
+    wants_auth: Callable[[Workload, Lookup], bool]
+    route: Callable[[ServerPlan, Observed], Routing]
+
+
+def _check_inference_service(workload: Workload) -> list[Problem]:
+    # The CRD leaves some fields unchecked, to stay small.
+    if problems := validate(workload.spec, service_spec_schema()).problems:
+        first = problems[0]
+        return [Problem(("spec", *first.path), first.cause, first.remedy)]
+    return list(check_service(InferenceService.read(workload)))
+
+
+def _read_inference_service(workload: Workload, observed: Observed, warnings: list[Problem]) -> ModelServer:
+    return translate(InferenceService.read(workload), observed, warnings)
+
+
+INFERENCE_SERVICES = ServingTranslation(_check_inference_service, _read_inference_service, wants_auth, route)
 
 
 def for_modelmesh(workload: Workload) -> bool:
@@ -45,142 +68,79 @@ def for_modelmesh(workload: Workload) -> bool:
     return mode == "ModelMesh"
 
 
-def build_pods(
-    service: InferenceService, observed: Observed
-) -> tuple[list[ComponentPod], dict[str, Address]]:
-    """Return the predictor's pod, followed by the transformer's if there is one.
-
-    Without a cluster, also return the address of each, by role.
-    """
-    pods: list[ComponentPod] = []
-    addresses: dict[str, Address] = {}
-    for component in service.components:
-        pod = build_pod(service, component, observed)
-        pods.append(pod)
-        if component.role == "transformer":
-            point_at_predictor(pod, service, _predictor_host(service, pods[0], addresses, observed))
-        wanted_port = service.local_port if component is service.entry else None
-        if not observed.backend.has_pod_network:
-            addresses[component.role] = loopback.localize(pod, observed.peers, wanted_port)
-        elif not observed.backend.has_control_plane:
-            port = first_port(front_container(pod.spec))
-            addresses[component.role] = observed.peers.publish(component.name, port, wanted_port)
-    if not any(_has_storage(service, pod) for pod in pods):
-        pods[0].warnings.extend(unused_without_storage(service.annotations))
-    return pods, addresses
-
-
-def _predictor_host(
-    service: InferenceService, predictor: ComponentPod, addresses: dict[str, Address], observed: Observed
-) -> str:
-    """Where the transformer reaches the predictor."""
-    if not observed.backend.has_pod_network:
-        return str(addresses["predictor"])
-    host = f"{service.predictor.name}.{service.namespace}"
-    if observed.backend.has_control_plane:
-        return host
-    # The name leads straight to the pod, with no Service between them to answer on port 80.
-    return f"{host}:{first_port(front_container(predictor.spec))}"
-
-
-def _has_storage(service: InferenceService, pod: ComponentPod) -> bool:
-    return any(sources_of(service, pod.component, container) for container in pod.spec["containers"])
-
-
-def plan(workload: Workload, observed: Observed) -> Plan:
+def plan(
+    workload: Workload, observed: Observed, translation: ServingTranslation = INFERENCE_SERVICES
+) -> Plan:
     if for_modelmesh(workload):
         return Plan(workload.status)
     # The API server drops nulls only from the fields that the CRD describes.
     workload = replace(workload, spec=_without_nulls(workload.spec))
+    observed = dataclasses.replace(observed, refusal=with_remedy(observed.refusal))
     builder = PlanBuilder(workload, observed)
-    # These two come before anything that could fail, since they must take effect on a broken spec too.
+    # This comes before anything that could fail, since it must take effect on a broken spec too.
     if is_true(workload, STOP):
         return builder.idle(
             ConditionValue("False", "Stopped", f"stopped by the annotation {STOP}"), [], stopped=True
         )
-    if problem := auth_asked_by(workload):
-        return builder.shut_down(problem)
     try:
-        return _plan_running(workload, observed, builder)
+        return _plan_running(workload, observed, builder, translation)
     except BlockedError as error:
-        # Old pods go on serving under a broken spec, but not if their runtime now asks for authentication.
-        if problem := auth_asked_by_its_runtimes(workload, observed.lookup):
-            return builder.shut_down(problem)
-        return builder.not_applied(error.problem)
+        problem = error.problem
+        # Old pods go on serving under a broken spec, but not open ones once authentication is asked for.
+        is_open = observed.backend.has_control_plane and unguarded(observed)
+        was_shut_down = builder.was_shut_down and not observed.children.get(DEPLOYMENT)
+        if (is_open or was_shut_down) and (
+            builder.asks_for_auth or translation.wants_auth(workload, observed.lookup)
+        ):
+            cause = f"{problem.cause}; its earlier pods check no tokens, and so are stopped"
+            return builder.shut_down(dataclasses.replace(problem, cause=cause))
+        return builder.not_applied(problem)
 
 
-def _plan_running(workload: Workload, observed: Observed, builder: PlanBuilder) -> Plan:
+def _plan_running(
+    workload: Workload, observed: Observed, builder: PlanBuilder, translation: ServingTranslation
+) -> Plan:
     """Plan a service that is meant to run. Raises BlockedError if its spec cannot be applied."""
-    # The CRD leaves some fields unchecked, to stay small.
-    if problems := validate(workload.spec, service_spec_schema()).problems:
-        first = problems[0]
-        raise BlockedError(("spec", *first.path), first.cause, first.remedy)
-    service = InferenceService.read(workload)
-    for problem in check_service(service):
+    for problem in translation.check(workload):
         if not problem.warning:
             raise BlockedError(problem.path, problem.cause, problem.remedy)
         builder.warnings.append(problem)
     if not builder.released:
         if awaited := observed.awaited(workload):
-            return builder.idle(ConditionValue("Unknown", "WaitingForJob", awaited), None)
+            # Only a service that another operator started can have pods by now.
+            is_open = observed.backend.has_control_plane and unguarded(observed)
+            children: list[Any] | None = (
+                [] if is_open and translation.wants_auth(workload, observed.lookup) else None
+            )
+            return builder.idle(ConditionValue("Unknown", "WaitingForJob", awaited), children)
         builder.released = True
         if predecessor(workload.metadata.annotations) and not observed.is_preview:
             # Write `released` to status before anything else, since the job may be deleted at once.
             starting = builder.idle(ConditionValue("Unknown", "Deploying", "its job has succeeded"), None)
             return dataclasses.replace(starting, wake_at=observed.now)
 
-    recorder = RecordingLookup(observed.lookup)
-    pods, addresses = build_pods(service, dataclasses.replace(observed, lookup=cast(Lookup, recorder)))
-    if runtime := pods[0].runtime:
-        if refusal := auth_asked_by_runtime(runtime.source):
-            return builder.shut_down(refusal)
-        builder.warnings += _runtime_warnings(runtime)
-    builder.warnings += (warning for pod in pods for warning in pod.warnings)
-    components = [build_children(service, pod, observed, builder.old, recorder.digests()) for pod in pods]
-    _refuse_canaries(components, observed, builder.old)
-    builder.warnings += (warning for children in components for warning in children.warnings)
-    return builder.running(service, components, addresses)
+    server = translation.read(workload, observed, builder.warnings)
+    builder.asks_for_auth = server.access is not None
+    _refuse_new_components_as_canaries(server, observed, builder.old)
+    server_plan = plan_server(server, builder.old, observed)
+    builder.warnings += server_plan.warnings
+    return builder.running(server_plan, translation.route(server_plan, observed))
 
 
-def _refuse_canaries(components: Sequence[ComponentChildren], observed: Observed, old: ServiceStatus) -> None:
-    """Refuse an edit that asks for a canary. Traffic cannot be split, so it would get every request."""
+def _refuse_new_components_as_canaries(server: ModelServer, observed: Observed, old: ServiceStatus) -> None:
+    """A component that is added or renamed takes over every request of one that runs."""
     deployments = observed.children.get(DEPLOYMENT, {})
-    for children in components:
-        component = children.component
-        # A component that is added or renamed would take over the requests of one that runs.
-        is_known = component.name in deployments or component.name in old.slipway.components
-        is_added = bool(deployments) and not is_known
-        if component.wants_canary and (children.change is TemplateChange.EDIT or is_added):
+    if not deployments or not observed.backend.has_control_plane:
+        return
+    for served in server.components:
+        is_known = served.name in deployments or served.name in old.slipway.components
+        if served.component.wants_canary and not is_known and served.name not in old.slipway.rollouts:
             raise BlockedError(
-                (*component.path, "canaryTrafficPercent"),
-                "traffic cannot be split, so the running model keeps all requests",
-                "remove this or write 100 to give the new one all, or try it as a service of its own",
+                (*served.component.path, "canaryTrafficPercent"),
+                f"{served.name} is new, and traffic is split only between revisions of one component",
+                "remove this or write 100 to give it all requests, or use spec.canary",
                 "CanaryNotSupported",
             )
-
-
-def auth_asked_by_its_runtimes(workload: Workload, lookup: Lookup) -> Problem | None:
-    """Check the runtime that status records, and any that the spec names. The spec need not be valid."""
-    predictor = workload.spec.get("predictor", {})
-    namespace = workload.metadata.namespace
-    models = [predictor[key] for key in implementations(predictor)]
-    names = [model.get("runtime") for model in models if isinstance(model, dict)]
-    names += [workload.status.get("servingRuntimeName"), workload.status.get("clusterServingRuntimeName")]
-    for name in names:
-        if not name or not isinstance(name, str):
-            continue
-        found = lookup.find(RUNTIME, namespace, name) or lookup.find(CLUSTER_RUNTIME, "", name)
-        if found and (problem := auth_asked_by_runtime(found)):
-            return problem
-    return None
-
-
-def _runtime_warnings(runtime: ServingRuntime) -> Iterator[Problem]:
-    """A runtime has no status of its own, so its warnings go into the service's."""
-    for problem in unused_on_runtime(runtime.source.metadata.annotations, runtime.source.spec):
-        yield dataclasses.replace(
-            problem, path=("spec", "predictor"), cause=f"in the runtime {runtime.name}, {problem.described}"
-        )
 
 
 def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:

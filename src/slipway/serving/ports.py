@@ -4,11 +4,15 @@ import re
 
 import msgspec
 
-from slipway.api.kserve import DEFAULT_PORT, TRANSFORMER_CONTAINER, ServicePort
+from slipway.api.kserve import DEFAULT_PORT, GUARD_CONTAINER, TRANSFORMER_CONTAINER, ServicePort
 from slipway.kube.merging import PROBE_ACTIONS, PROBES, merge
 from slipway.kube.objects import Json
 from slipway.serving.containers import first_port, merge_container
+from slipway.traffic.guard import GUARD_PORT
 
+# The name of a guard's port, by what it speaks.
+GUARD_PORT_NAMES = {"http": "guard-http", "https": "guard-https"}
+_FIRST_LISTENERS = {"predictor": 10000, "transformer": 20000, "explainer": 30000}
 _NOT_FOR_REQUESTS = re.compile(r"admin|debug|health|jmx|manage|metric|monitor|pprof|probe|prom|stats|telem")
 
 
@@ -24,15 +28,33 @@ def front_container(pod: Json) -> Json:
     )
 
 
-def service_ports(pod: Json, default_name: str) -> tuple[ServicePort, ...]:
-    """The Service's port 80 leads to the container's first port. Any other port keeps its number."""
+def service_ports(pod: Json, default_name: str, front_port: int = 80) -> tuple[ServicePort, ...]:
+    """The Service's `front_port` leads to the container's first port. Any other port keeps its number.
+
+    A guarded pod has only its guard's.
+    """
+    guard = next((each for each in pod.get("initContainers", ()) if each["name"] == GUARD_CONTAINER), None)
+    if guard and guard["ports"][0]["name"] == GUARD_PORT_NAMES["https"]:
+        return (ServicePort("https", GUARD_PORT, GUARD_PORT, "TCP"),)
+    if guard:
+        return (ServicePort("http", front_port, GUARD_PORT, "TCP"),)
     first, *others = front_container(pod).get("ports") or [{"containerPort": DEFAULT_PORT}]
-    ports = [_service_port(first, 80, default_name)]
+    ports = [_service_port(first, front_port, default_name)]
     for port in others:
         number = port["containerPort"]
-        if number != 80:
+        if number != front_port:
             ports.append(_service_port(port, number, f"port-{number}"))
     return tuple(ports)
+
+
+def speaks_tls(port: ServicePort) -> bool:
+    """For the first port of a component's Service. Only with TLS is that the guard's own number."""
+    return port.port == GUARD_PORT
+
+
+def listener_port(role: str, index: int) -> int:
+    """The gateway's port that stands for one port of a component's Service, whatever its pods listen on."""
+    return _FIRST_LISTENERS[role] + index
 
 
 def _service_port(port: Json, number: int, default_name: str) -> ServicePort:

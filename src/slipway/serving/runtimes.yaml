@@ -5,11 +5,13 @@
 # only when a service names the runtime. `health` is what the probes ask: a path on the first port, or a
 # whole probe action. `user` is the one that the container runs as. `script` is a shell script in this folder,
 # which becomes the container's command. A variable's value is a text, or else its `valueFrom`.
+# `listenOn` names the flags or variables that set the addresses of all the server's ports.
 
 slipway-transformers:
   title: Transformers
   image: slipway-transformers
   server: slipway-transformers
+  listenOn: --host
   user: 65532
   chosen: [huggingface 1]
   offered: [vLLM 1]
@@ -24,6 +26,7 @@ llama-cpp:
   title: llama.cpp
   image: llama-cpp
   server: llama-cpp
+  listenOn: --host
   user: 65532
   chosen: [gguf]
   health: /health
@@ -49,6 +52,7 @@ vllm-cuda-runtime: &vllm
   template: {name: vllm-cuda-runtime-template, protocol: REST, type: generative}
   accelerators: [nvidia.com/gpu]
   family: vllm
+  listenOn: --host
   chosen: [vLLM]
   health: /health
   user: 2000
@@ -126,6 +130,7 @@ kserve-ovms:
   template: {name: kserve-ovms, protocol: REST, type: predictive}
   accelerators: [nvidia.com/gpu]
   family: ovms
+  listenOn: --rest_bind_address,--grpc_bind_address
   chosen: [openvino_ir opset13, tensorflow 1 2, paddle 2, pytorch 2]
   offered: [onnx 1]
   protocols: [v2, grpc-v2]
@@ -150,6 +155,7 @@ mlserver-runtime: &mlserver
   template: {name: mlserver-runtime-template, protocol: REST, type: predictive}
   family: mlserver
   server: mlserver
+  listenOn: MLSERVER_HOST
   offered: [sklearn 0 1, xgboost 1 2, lightgbm 3 4, onnx 1]
   protocols: [v2]
   metrics: 8082
@@ -224,6 +230,7 @@ kserve-huggingfaceserver:
 kserve-vllmserver:
   title: vLLM's own image
   image: kserve-vllmserver
+  listenOn: --host
   sized: true
   sharedMemory: true
   chosen: [vLLM 1]
@@ -259,6 +266,7 @@ kserve-torchserve:
 kserve-tritonserver:
   title: NVIDIA Triton
   image: kserve-tritonserver
+  listenOn: --http-address,--grpc-address,--metrics-address
   sized: true
   user: 1000
   chosen: [tensorrt 8, tensorflow 1 2, onnx 1, triton 2]

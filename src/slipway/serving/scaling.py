@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from slipway.api.kserve import SCALE_METRIC, SCALE_TARGET, ComponentState
+from msgspec.structs import replace
+
+from slipway.api.kserve import SCALE_TARGET, ComponentState
 from slipway.errors import Problem
 from slipway.kube.objects import DEPLOYMENT, Deployment, Json
 from slipway.serving.inference_service import Component
-
-RESOURCE_METRICS = ("cpu", "memory")
+from slipway.serving.request_scaling import (
+    REQUEST_METRICS,
+    RESOURCE_METRICS,
+    max_replicas,
+    metric_of,
+    min_replicas,
+    resource_target,
+    scaling_rule,
+)
+from slipway.traffic.table import ScalingRule
 
 
 @dataclass(frozen=True)
@@ -20,18 +30,22 @@ class Scaling:
     kept_replicas: int = 0
     # How many class `none` left it with, until an autoscaler or a person first sets another number.
     handed_over_replicas: int = 0
+    # How many of its minimum its canaries run in its stead.
+    ceded_replicas: int = 0
 
     @classmethod
-    def of(cls, component: Component, before: ComponentState, live: Deployment | None) -> "Scaling":
+    def of(
+        cls, component: Component, before: ComponentState, live: Deployment | None, ceded: int = 0
+    ) -> "Scaling":
         """`before` is what the last pass stored, and `live` is the Deployment as it is now."""
         if live is None:
-            return cls(component)
+            return cls(component, ceded_replicas=ceded)
         old_class = live.metadata.annotations.autoscaler_class
         new_class = component.autoscaler_class
         replicas = live.spec.replicas
 
         kept = before.kept_replicas if old_class == new_class else replicas
-        maximum = component.options.max_replicas
+        maximum = max_replicas(component)
         were_bounds_edited = before.written_bounds not in ("", written_bounds(component))
         # With a maxReplicas, an autoscaler starts from the present number by itself.
         needs_keeping = new_class == "none" or (new_class == "hpa" and not maximum)
@@ -41,11 +55,22 @@ class Scaling:
             kept = min(kept, maximum)
 
         was_set_by_us = old_class == "none" or before.handed_over_replicas == replicas
-        return cls(component, kept, replicas if was_set_by_us and new_class != "none" else 0)
+        handed_over = replicas if was_set_by_us and new_class != "none" else 0
+        if before.rests_at_zero and replicas == 0 and scaling_rule(component) is None:
+            # An autoscaler takes zero to mean that it is switched off, so we start the first pod.
+            handed_over = 1
+        return cls(component, kept, handed_over, ceded)
 
     @property
     def minimum(self) -> int:
-        return max(self.component.options.min_replicas, self.kept_replicas)
+        minimum = max(min_replicas(self.component), self.kept_replicas)
+        return max(minimum - self.ceded_replicas, min(minimum, 1))
+
+    @property
+    def rule(self) -> ScalingRule | None:
+        """How the gateway is to scale it, if at all."""
+        rule = scaling_rule(self.component)
+        return replace(rule, min_replicas=min(self.minimum, rule.max_replicas)) if rule else None
 
     @property
     def replicas(self) -> int | None:
@@ -56,18 +81,19 @@ class Scaling:
         # anyone else has set it, the API server resets it to 1. So we go on until someone else has.
         return self.handed_over_replicas or None
 
-    def autoscaler(self) -> Json | None:
+    def autoscaler(self, deployment: str) -> Json | None:
         """The spec of the HorizontalPodAutoscaler, or None if the component should have none."""
         component = self.component
         options = self.component.options
-        if component.autoscaler_class != "hpa":
+        is_scaled_on_requests = self.rule is not None and self.rule.metric in REQUEST_METRICS
+        if component.autoscaler_class != "hpa" or is_scaled_on_requests:
             return None
-        target = {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.kind, "name": component.name}
+        target = {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.kind, "name": deployment}
         minimum = max(self.minimum, 1)
         spec = {
             "scaleTargetRef": target,
             "minReplicas": minimum,
-            "maxReplicas": max(options.max_replicas, minimum),
+            "maxReplicas": max(max_replicas(component), minimum),
             "metrics": [{"type": "Resource", "resource": metric} for metric in _metrics(component)],
         }
         if options.auto_scaling.behavior:
@@ -75,7 +101,7 @@ class Scaling:
         return spec
 
     def warnings(self) -> Iterator[Problem]:
-        if self.kept_replicas > max(self.component.options.min_replicas, 1):
+        if self.kept_replicas > max(min_replicas(self.component), 1):
             cause = f"it keeps the {self.kept_replicas} replicas that it had under its last autoscaler class"
             remedy = "edit minReplicas or maxReplicas to choose another number"
             yield Problem((*self.component.path, "minReplicas"), cause, remedy, warning=True)
@@ -99,8 +125,8 @@ def check_requests(component: Component, pod: Json) -> Iterator[Problem]:
 
     Utilization is a share of what the pod requests, so it is unknown if any container requests nothing.
     """
-    options = component.options
-    if component.autoscaler_class != "hpa" or options.max_replicas <= max(options.min_replicas, 1):
+    can_grow = max_replicas(component) > max(min_replicas(component), 1)
+    if component.autoscaler_class != "hpa" or not can_grow or metric_of(component) in REQUEST_METRICS:
         return
     measured = [
         metric.get("name")
@@ -142,8 +168,8 @@ def _metrics(component: Component) -> list[Json | None]:
     ]
     if written:
         return written
-    metric = options.scale_metric or component.annotations.get(SCALE_METRIC)
-    percent = annotated_target(component) or 80
+    metric = metric_of(component)
+    percent = annotated_target(component) or resource_target(component) or 80
     # With no metric named, scaleTarget is Knative's count of requests.
     if options.scale_metric in RESOURCE_METRICS and options.scale_target:
         percent = options.scale_target

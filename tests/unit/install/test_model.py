@@ -83,6 +83,7 @@ def test_watching_one_namespace_binds_no_right_over_the_others():
     assert bindings == {
         "slipway": "team",
         "slipway-adoption": "team",
+        "slipway-gateway": "team",
         "slipway-logs": "team",
         "slipway-home": "home",
         "slipway-cluster": None,

@@ -1,6 +1,6 @@
 import pytest
 
-from slipway.kube.objects import SERVICE
+from slipway.kube.objects import GUARD_LABEL, SERVICE
 from slipway.serving.catalog import cluster_runtimes
 from tests.builders import condition_of, model, runtime, service
 from tests.unit.serving.planning import deployment_of, planned, ready, warnings_of
@@ -38,17 +38,24 @@ def test_a_service_that_asks_for_authentication_is_never_left_open(place, group,
     # As if the operator were killed after it had written status.
     world.step(converge=False)
     world.step()
-    assert not any(world.children[each] for each in world.kind.children)
-    assert condition_of(world.status, "Ready")["reason"] == "AuthNotEnforced"
+    assert condition_of(world.status, "Ready")["status"] == "False"
+    if broken:
+        assert not any(world.children[each] for each in world.kind.children)
+        assert condition_of(world.status, "Ready")["reason"] == "AuthNotEnforced"
+    else:
+        assert [GUARD_LABEL in each["spec"]["selector"] for each in world.children[SERVICE].values()] == [
+            True,
+            True,
+        ]
 
 
 @pytest.mark.parametrize(
-    ("annotations", "served"),
+    ("annotations", "is_open"),
     [({AUTH: "yes"}, False), ({"enable-auth": "true"}, False), ({AUTH: "False"}, True)],
 )
-def test_only_a_plain_no_declines_authentication(annotations, served):
+def test_only_a_plain_no_declines_authentication(annotations, is_open):
     world = planned(service(model(), spec={"explainer": {"annotations": annotations}}))
-    assert any(world.children.values()) == served
+    assert (GUARD_LABEL not in deployment_of(world)["spec"]["template"]["metadata"]["labels"]) == is_open
 
 
 @pytest.mark.parametrize(

@@ -162,13 +162,12 @@ def rename(world):
     predictor_of(world)["name"] = "next"
 
 
-@pytest.mark.parametrize("edit", [edit_the_model, rename])
 @pytest.mark.parametrize("percent", [0, 10])
-def test_a_canary_leaves_the_running_model_all_requests_until_it_is_promoted(percent, edit):
+def test_a_predictor_that_is_renamed_as_a_canary_waits_until_it_is_promoted(percent):
     world = serving()
     before = copy.deepcopy(world.children)
     predictor_of(world)["canaryTrafficPercent"] = percent
-    edit(world)
+    rename(world)
     world.settle()
     assert (world.children, states(world)["Ready"]) == (before, "True")
     assert condition_of(world.status, "LatestDeploymentReady")["reason"] == "CanaryNotSupported"

@@ -4,7 +4,15 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
-from slipway.api.annotations import AFTER, LOCAL_PORT
+from slipway.api.annotations import (
+    AFTER,
+    BALANCE,
+    GATEWAY_REPLICAS,
+    HOLD_TIMEOUT,
+    LISTEN_ON,
+    LOCAL_PORT,
+    TLS_SECRET,
+)
 from slipway.api.kserve import (
     FREEZE,
     KSERVE,
@@ -36,7 +44,14 @@ _RECORDS = re.compile(
 
 _PROFILES = {key for keys in PROFILE_ANNOTATIONS.values() for key in keys}
 _ON_POD = {SCRAPE, "prometheus.kserve.io/port", "prometheus.kserve.io/path"}
-_ON_COMPONENT = _ON_POD | {AUTOSCALER_CLASS, SCALE_METRIC, SCALE_TARGET}
+_ON_COMPONENT = _ON_POD | {
+    AUTOSCALER_CLASS,
+    SCALE_METRIC,
+    SCALE_TARGET,
+    BALANCE.key,
+    HOLD_TIMEOUT.key,
+    LISTEN_ON.key,
+}
 _FOR_STORAGE = {
     f"{KSERVE}storage-initializer-uid",
     f"{KSERVE}storageSecretName",
@@ -49,7 +64,9 @@ _ON_SERVICE = {
     *_PROFILES,
     AFTER.key,
     FREEZE,
+    GATEWAY_REPLICAS.key,
     LOCAL_PORT.key,
+    TLS_SECRET.key,
     STOP,
     f"{KSERVE}deploymentMode",
     f"{KSERVE}gke-accelerator",
@@ -62,7 +79,7 @@ _NEEDS_ANOTHER = {
     f"{ODH}hardware-profile-namespace": f"{ODH}hardware-profile-name",
 }
 # The dashboard notes on a runtime which profile it was deployed with.
-_ON_RUNTIME = _PROFILES | {LOCAL_COMMAND, f"{KSERVE}server-type"}
+_ON_RUNTIME = _PROFILES | {LISTEN_ON.key, LOCAL_COMMAND, f"{KSERVE}server-type"}
 
 _METADATA = ("metadata", "annotations")
 

@@ -1,9 +1,20 @@
 """What is wrong with an InferenceService on its own, and which of its fields have no effect here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
-from slipway.api.annotations import AFTER, LOCAL_PORT, check_annotations
+from slipway.api.annotations import (
+    AFTER,
+    BALANCE,
+    GATEWAY_REPLICAS,
+    HOLD_TIMEOUT,
+    LISTEN_ON,
+    LOCAL_PORT,
+    TLS_SECRET,
+    Annotation,
+    check_annotations,
+)
 from slipway.api.kserve import KSERVE, MAIN_CONTAINER, SCALE_METRIC, SCALE_TARGET, TRANSFORMER_CONTAINER
 from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import AUTOSCALER_CLASS, Json
@@ -18,19 +29,29 @@ from slipway.serving.inference_service import (
     implementations,
     visibility_marks,
 )
-from slipway.serving.scaling import RESOURCE_METRICS, annotated_target
+from slipway.serving.keda import check_keda
+from slipway.serving.named_canaries import canary_services, check_canaries
+from slipway.serving.request_scaling import (
+    REQUEST_METRICS,
+    RESOURCE_METRICS,
+    check_knative_annotations,
+    max_replicas,
+    metric_of,
+    min_replicas,
+)
+from slipway.serving.scaling import annotated_target
 
 _MODES = ("Standard", "RawDeployment", "Knative", "Serverless", "ModelMesh")
 _AUTOSCALERS = ("hpa", "external", "none", "keda")
 # Each source has a volume, and a mount in up to three containers.
 _MAX_SOURCES = 100
+_FOR_A_COMPONENT = (BALANCE, HOLD_TIMEOUT, LISTEN_ON)
 _UNSUPPORTED = {
     "logger": "request logging is not supported, so nothing is sent",
     "batcher": "the batcher is not supported, so requests reach the server one by one",
     "workerSpec": "multi-node serving is not supported, so each replica is one pod",
     "scaleMetricType": "has no effect: the target is always a utilization",
     "explainer": "explainers are not supported, so none is started",
-    "canary": "canary traffic is not supported, so only the predictor is started",
     "confidential": "confidential models are not supported, so the files are served as they are fetched",
 }
 
@@ -44,6 +65,23 @@ def _unsupported(spec: Json, path: FieldPath) -> Iterator[Problem]:
 
 
 def check_service(service: InferenceService) -> Iterator[Problem]:
+    problems = [*_check_stable(service), *check_canaries(service)]
+    if all(problem.warning for problem in problems):
+        for canary in canary_services(service):
+            problems += _check_canary_service(canary.service)
+    # An annotation of the service is checked for each component, and is to be reported once.
+    yield from dict.fromkeys(problems)
+
+
+def _check_canary_service(canary: InferenceService) -> Iterator[Problem]:
+    """Its warnings are left out, since most would repeat the stable predictor's."""
+    for problem in _check_stable(canary):
+        if not problem.warning:
+            is_own = problem.path[:2] == ("spec", "predictor")
+            yield replace(problem, path=(*canary.predictor.path, *problem.path[2:])) if is_own else problem
+
+
+def _check_stable(service: InferenceService) -> Iterator[Problem]:
     yield from _check_name(service)
     yield from _check_annotations(service)
     yield from _check_visibility(service)
@@ -58,6 +96,8 @@ def check_service(service: InferenceService) -> Iterator[Problem]:
         yield from _check_autoscaler_class(component.options.annotations, (*component.path, "annotations"))
         yield from _check_scaling(component)
         yield from _check_scaling_annotations(component)
+        yield from check_knative_annotations(component)
+        yield from _check_ours(component.options.annotations, component.path, _FOR_A_COMPONENT)
         yield from _check_canary(component)
         yield from _check_sources(component)
         for path, container in containers_of(component.pod, component.path):
@@ -76,9 +116,8 @@ def _check_annotations(service: InferenceService) -> Iterator[Problem]:
     annotations = service.annotations
     path = ("metadata", "annotations")
     yield from unused_on_service(annotations)
-    for ours in (AFTER, LOCAL_PORT):
-        if ours.key in annotations:
-            yield from check_annotations({ours.key: annotations[ours.key]}, [ours])
+    ours = (AFTER, GATEWAY_REPLICAS, LOCAL_PORT, TLS_SECRET, *_FOR_A_COMPONENT)
+    yield from _check_ours(annotations, ("metadata",), ours)
     mode_key = f"{KSERVE}deploymentMode"
     mode = annotations.get(mode_key, "Standard")
     if mode not in _MODES:
@@ -89,10 +128,16 @@ def _check_annotations(service: InferenceService) -> Iterator[Problem]:
         )
     yield from _check_autoscaler_class(annotations, path)
     for key in annotations:
-        if key.startswith(("autoscaling.knative.dev/", "serving.knative.dev/")):
-            yield _ignored(
-                (*path, key), "has no effect without Knative", "use minReplicas, maxReplicas and scaleMetric"
-            )
+        if key.startswith("serving.knative.dev/"):
+            yield _ignored((*path, key), "has no effect without Knative")
+
+
+def _check_ours(
+    annotations: Mapping[str, str], holder: FieldPath, ours: Sequence[Annotation]
+) -> Iterator[Problem]:
+    written = {each.key: annotations[each.key] for each in ours if each.key in annotations}
+    for problem in check_annotations(written, ours):
+        yield replace(problem, path=(*holder, *problem.path[1:]))
 
 
 def _check_visibility(service: InferenceService) -> Iterator[Problem]:
@@ -107,17 +152,12 @@ def _check_autoscaler_class(annotations: Mapping[str, str], path: FieldPath) -> 
     where = (*path, AUTOSCALER_CLASS)
     if value not in _AUTOSCALERS:
         yield Problem(where, f"{quoted(value)} is not allowed", suggest(value, _AUTOSCALERS))
-    elif value == "keda":
-        yield _ignored(where, "Slipway makes no ScaledObject", "make one yourself, and write external")
 
 
 def _check_canary(component: Component) -> Iterator[Problem]:
-    if component.wants_canary:
-        yield _ignored(
-            (*component.path, "canaryTrafficPercent"),
-            "traffic cannot be split, so edits to a running model wait, and one that starts gets it all",
-            "to roll an edit out, remove this or write 100",
-        )
+    if (component.options.canary_traffic_percent or 0) > 100:
+        cause = "is above 100, so the newest revision gets all requests"
+        yield _ignored((*component.path, "canaryTrafficPercent"), cause, "use 0 to 100")
 
 
 def _check_scaling_annotations(component: Component) -> Iterator[Problem]:
@@ -133,8 +173,8 @@ def _check_scaling_annotations(component: Component) -> Iterator[Problem]:
             yield _ignored(where, f"gives way to the {component.role}'s autoScaling")
         elif key == SCALE_METRIC and options.scale_metric:
             yield _ignored(where, f"gives way to the {component.role}'s scaleMetric")
-        elif key == SCALE_METRIC and component.annotations[key] not in RESOURCE_METRICS:
-            yield _ignored(where, "is not a resource, so CPU utilization is used", "write cpu or memory")
+        elif key == SCALE_METRIC and component.annotations[key] not in (*RESOURCE_METRICS, *REQUEST_METRICS):
+            yield _ignored(where, "is no metric, and has no effect", "write cpu, memory, concurrency or rps")
         elif key == SCALE_TARGET and options.scale_metric in RESOURCE_METRICS and options.scale_target:
             yield _ignored(where, f"gives way to the {component.role}'s scaleTarget")
         elif key == SCALE_TARGET and annotated_target(component) is None:
@@ -211,36 +251,47 @@ def check_environment(container: Json, path: FieldPath) -> Iterator[Problem]:
 def _check_scaling(component: Component) -> Iterator[Problem]:
     options = component.options
     path = component.path
-    has_autoscaler = component.autoscaler_class == "hpa"
-    if 0 < options.max_replicas < options.min_replicas:
-        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {options.max_replicas}")
-    if options.min_replicas == 0 and component.autoscaler_class != "none":
-        remedy = f"to free its resources, set the annotation {KSERVE}stop, or {KSERVE}autoscalerClass: none"
-        yield _ignored((*path, "minReplicas"), "scale to zero is not supported, so one replica stays", remedy)
-    if options.container_concurrency and component.role == "predictor":
-        yield _ignored((*path, "containerConcurrency"), "has no effect without Knative")
+    minimum = min_replicas(component)
+    maximum = max_replicas(component)
+    if 0 < maximum < minimum:
+        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {maximum}")
     if component.role == "transformer" and options.name:
         yield _ignored((*path, "name"), "has no effect on a transformer")
-    if not has_autoscaler:
+    without_effect = f"has no effect under autoscaler class {component.autoscaler_class}"
+    if component.autoscaler_class == "keda":
+        yield from check_keda(component)
+        if options.scale_target is not None:
+            yield _ignored((*path, "scaleTarget"), without_effect)
+    elif component.autoscaler_class != "hpa":
         for key in ("maxReplicas", "scaleMetric", "scaleTarget", "autoScaling"):
             if component.written.get(key) not in (None, 0, options.min_replicas):
-                yield _ignored(
-                    (*path, key), f"has no effect under autoscaler class {component.autoscaler_class}"
-                )
-    elif options.scale_metric in ("concurrency", "rps"):
-        yield _ignored(
-            (*path, "scaleMetric"), "needs Knative, so CPU utilization is used", "write cpu or memory"
-        )
+                yield _ignored((*path, key), without_effect)
+        if minimum == 0 and component.autoscaler_class == "external":
+            yield _ignored((*path, "minReplicas"), without_effect)
+    else:
+        yield from _check_metrics(component)
+
+
+def _check_metrics(component: Component) -> Iterator[Problem]:
+    """For autoscaler class hpa."""
+    options = component.options
+    path = component.path
+    if metric_of(component) in REQUEST_METRICS:
+        asks_to_grow = options.scale_metric or options.scale_target
+        if asks_to_grow and not max_replicas(component):
+            cause = f"is not set, so load never takes it beyond {max(min_replicas(component), 1)}"
+            yield _ignored((*path, "maxReplicas"), cause, "set it to the most replicas that you can afford")
+    elif options.scale_metric in REQUEST_METRICS:
+        yield _ignored((*path, "scaleMetric"), "gives way to autoScaling")
     elif options.scale_target is not None and not options.scale_metric:
         yield _ignored((*path, "scaleTarget"), "has no effect without scaleMetric", "add `scaleMetric: cpu`")
     elif options.scale_target is not None and not 1 <= options.scale_target <= 100:
         yield Problem((*path, "scaleTarget"), "is a percentage of the pod's request", "use 1 to 100")
-    if not has_autoscaler:
-        return
     for index, metric in enumerate(options.auto_scaling.metrics):
         if (metric or {}).get("type") != "Resource":
+            where = (*path, "autoScaling", "metrics", index)
             yield _ignored(
-                (*path, "autoScaling", "metrics", index), "needs KEDA; only Resource metrics are used"
+                where, "is not a Resource metric, and has no effect", f"set {AUTOSCALER_CLASS} to keda"
             )
 
 

@@ -1,146 +1,168 @@
-"""Builds the Deployment, Service and autoscaler of one component."""
+"""Builds one Deployment of a component, with its autoscaler."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-import msgspec
 from msgspec.structs import replace
 
-from slipway.api.kserve import ComponentState, PortChange, ServicePort, ServiceStatus
-from slipway.errors import Problem
+from slipway.api.kserve import ComponentState, PortChange, ServicePort
+from slipway.errors import BlockedError, Problem
 from slipway.kube.merging import merge
-from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, SERVICE, Deployment, Json, Resource
-from slipway.planning.observed import Observed
-from slipway.planning.plan import DesiredChild, stamp
-from slipway.serving.deployment import metadata, port_change, revisions
-from slipway.serving.deployment.revisions import TemplateChange
-from slipway.serving.inference_service import Component, InferenceService
-from slipway.serving.pod.build import ComponentPod
+from slipway.kube.objects import AUTOSCALER, DEPLOYMENT, GUARD_LABEL, SCALED_OBJECT, Json, Resource
+from slipway.planning.plan import DesiredChild
+from slipway.serving import keda
+from slipway.serving.deployment import port_change
+from slipway.serving.deployment.revisions import TemplateChange, is_edit
+from slipway.serving.deployment.templates import ChosenTemplate, SlotTemplates
+from slipway.serving.guard.sidecar import scheme_of
+from slipway.serving.inference_service import Component
 from slipway.serving.ports import service_ports
 from slipway.serving.scaling import Scaling, written_bounds
 from slipway.serving.status import health
+from slipway.traffic.table import ScalingRule
 
 
 @dataclass(frozen=True)
-class ComponentChildren:
-    """The objects that a predictor or a transformer should have, and what was learned in making them."""
+class Slot:
+    """One Deployment of a component, which holds one revision, and what was learned in planning it."""
 
-    pod: ComponentPod
-    deployment: DesiredChild
-    service: DesiredChild
-    autoscaler: DesiredChild | None
-    service_ports: tuple[ServicePort, ...]
-    goal: health.DeploymentGoal
+    name: str
+    # The Deployment, and then any autoscaler.
+    children: list[DesiredChild]
+    template: Json
+    # Of a Service that leads to its pods.
+    selector: dict[str, str]
+    ports: tuple[ServicePort, ...]
+    health: health.ComponentHealth
     change: TemplateChange
     # To be stored in status, for the next pass.
     state: ComponentState
+    # How the gateway is to scale it, if at all.
+    rule: ScalingRule | None
     warnings: list[Problem]
 
-    @property
-    def component(self) -> Component:
-        return self.pod.component
 
+def build_slot(
+    templates: SlotTemplates,
+    name: str,
+    chosen: ChosenTemplate,
+    *,
+    is_parked: bool = False,
+    ceded_replicas: int = 0,
+    is_in_a_split: bool = False,
+) -> Slot:
+    """A parked Deployment keeps its template and has no pods. `ceded_replicas` are those of canaries."""
+    served = templates.served
+    component = served.component
+    observed = templates.observed
+    before = templates.before(name)
+    live = templates.live(name)
+    pods = health.pods_of(name, observed)
+    template = chosen.template
 
-def build_children(
-    service: InferenceService,
-    pod: ComponentPod,
-    observed: Observed,
-    old: ServiceStatus,
-    looked_up: Mapping[str, str],
-) -> ComponentChildren:
-    """`looked_up` holds, by kind, a digest of the other objects that were read to build the pods."""
-    component = pod.component
-    before = old.slipway.components.get(component.name, ComponentState())
-    live = _live_deployment(component, observed)
-    live_pods = health.pods_of(component.name, observed)
-
-    # The Deployment gets the new template, unless it has a reason to keep its own.
-    template = _pod_template(service, pod)
-    revision = stamp(template)
-    state = ComponentState(revision, revisions.inputs_of(service, pod, looked_up))
-    change = TemplateChange.NONE
-    if live:
-        change = _template_change(service, old, state, template, live)
-        if change is TemplateChange.UPGRADE and health.cannot_start(component.name, observed):
-            # No working pod would be lost, and the new release may be what mends it.
-            change = TemplateChange.NONE
-        if change is TemplateChange.UPGRADE:
-            state = replace(state, kept_template=revisions.digest_of(live.template))
-        must_wait = port_change.must_finish_first(before.port_change, live_pods, observed.now)
-        if change is TemplateChange.UPGRADE or must_wait:
-            template = live.template
-            revision = live.revision
-
-    selector = metadata.selector_of(component)
-    scaling = Scaling.of(component, before, live)
+    selector = templates.selector(name)
+    scaling = Scaling.of(component, before, live, ceded_replicas)
+    rule = None if is_parked else scaling.rule
+    replicas = 0 if is_parked else scaling.replicas
+    has_no_autoscaler = not observed.backend.has_control_plane and rule is None
+    if replicas is None and has_no_autoscaler and served.needs_gateway:
+        replicas = max(scaling.minimum, 1)
     spec: Json = {
         "selector": {"matchLabels": selector},
         "strategy": _strategy(component),
         "template": template,
     }
-    if scaling.replicas is not None:
-        spec["replicas"] = scaling.replicas
+    if replicas is not None:
+        spec["replicas"] = replicas
+    if templates.scheme:
+        # Pods with no guard leave the Service at once. They then serve nobody, yet can still be dialled, so
+        # they do not wait for their successors.
+        selector = selector | {GUARD_LABEL: templates.scheme}
+        schemes = {pod.metadata.labels.guard for pod in pods}
+        if live and schemes | {scheme_of(live.template)} != {templates.scheme}:
+            spec["strategy"] = {"type": "Recreate"}
 
     # If the port changes, the Service stays on the old pods until the new ones can take over.
-    ports = service_ports(template["spec"], component.name)
+    ports = service_ports(template["spec"], served.name, served.port)
     step = None
     if live and spec["strategy"]["type"] == "RollingUpdate":
-        target = PortChange(ports, (revision,))
-        step = port_change.next_step(before.port_change, live, live_pods, target, observed.now)
-    if step and port_change.has_ready_pods(step, live_pods):
+        running = service_ports(live.template["spec"], served.name, served.port)
+        target = PortChange(ports, (chosen.revision,))
+        step = port_change.next_step(before.port_change, live, running, pods, target, observed.now)
+    if step and port_change.has_ready_pods(step, pods):
         ports = step.ports
-        selector = selector | port_change.selector_during(step, live_pods)
-        spec |= port_change.deployment_fields_during(step, revision, observed.now)
+        selector = selector | port_change.selector_during(step, pods)
+        spec |= port_change.deployment_fields_during(step, chosen.revision, observed.now)
 
-    deployment = _child(service, pod, DEPLOYMENT, spec)
-    service_spec = {"selector": selector, "ports": msgspec.to_builtins(list(ports))}
-    autoscaler_spec = scaling.autoscaler()
-    return ComponentChildren(
-        pod=pod,
-        deployment=deployment,
-        service=_child(service, pod, SERVICE, service_spec),
-        autoscaler=_child(service, pod, AUTOSCALER, autoscaler_spec) if autoscaler_spec else None,
-        service_ports=ports,
-        goal=health.DeploymentGoal(
-            component, deployment.digest, revision, template["spec"], scaling.replicas
-        ),
-        change=change,
-        state=replace(
-            state,
-            kept_replicas=scaling.kept_replicas,
-            written_bounds=written_bounds(component),
-            handed_over_replicas=scaling.handed_over_replicas,
-            port_change=step,
-        ),
+    specs = {DEPLOYMENT: spec}
+    if observed.backend.has_control_plane and not is_parked:
+        specs |= _autoscalers(templates, name, scaling)
+    labels = {**served.labels, **templates.selector(name)}
+    children = [
+        templates.server.child(resource, name, each, labels, served.annotations)
+        for resource, each in specs.items()
+    ]
+
+    can_sleep = rule is not None and rule.min_replicas == 0
+    was_ready = (rule is not None or is_in_a_split) and not is_parked and _was_ready(templates, name, chosen)
+    goal = health.DeploymentGoal(
+        name,
+        component.path,
+        children[0].digest,
+        chosen.revision,
+        template["spec"],
+        replicas,
+        can_sleep and was_ready,
+    )
+    is_at_zero = live is not None and live.spec.replicas == 0
+    state = replace(
+        chosen.state,
+        kept_replicas=scaling.kept_replicas,
+        written_bounds=written_bounds(component),
+        handed_over_replicas=scaling.handed_over_replicas,
+        port_change=step,
+        was_ready=was_ready,
+        rests_at_zero=can_sleep or is_parked or (before.rests_at_zero and is_at_zero),
+    )
+    return Slot(
+        name=name,
+        children=children,
+        template=template,
+        selector=selector,
+        ports=ports,
+        health=health.assess(goal, observed),
+        change=chosen.change,
+        state=state,
+        rule=rule,
         warnings=list(scaling.warnings()),
     )
 
 
-def _pod_template(service: InferenceService, pod: ComponentPod) -> Json:
-    labels = metadata.for_pods(metadata.labels_of(service, pod))
-    annotations = metadata.pod_annotations_of(service, pod)
-    return {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod.spec}
+def _was_ready(templates: SlotTemplates, name: str, chosen: ChosenTemplate) -> bool:
+    """Whether the Deployment has answered with this revision alone, now or at any time since it got it."""
+    live = templates.live(name)
+    if live is None or live.revision != chosen.revision:
+        return False
+    before = templates.before(name)
+    if before.was_ready and not is_edit(before, chosen.state):
+        return True
+    revisions = {pod.revision for pod in health.pods_of(name, templates.observed) if pod.ready}
+    return revisions == {chosen.revision} and live.spec.replicas > 0
 
 
-def _template_change(
-    service: InferenceService, old: ServiceStatus, state: ComponentState, template: Json, live: Deployment
-) -> TemplateChange:
-    before = old.slipway.components.get(live.metadata.name)
-    if before and before.revision:
-        return revisions.change_since(before, state, live)
-    return revisions.change_without_record(service, old, template, live)
-
-
-def _child(service: InferenceService, pod: ComponentPod, resource: Resource, spec: Json) -> DesiredChild:
-    manifest = service.workload.child(resource, pod.component.name, metadata.labels_of(service, pod), spec)
-    manifest["metadata"]["annotations"] = metadata.annotations_of(service, pod)
-    return DesiredChild.kept_current(resource, manifest)
-
-
-def _live_deployment(component: Component, observed: Observed) -> Deployment | None:
-    """Locally a Deployment has no spec to read, and is never updated."""
-    found = observed.children.get(DEPLOYMENT, {}).get(component.name)
-    return found if isinstance(found, Deployment) else None
+def _autoscalers(templates: SlotTemplates, name: str, scaling: Scaling) -> dict[Resource, Json]:
+    component = templates.served.component
+    if spec := scaling.autoscaler(name):
+        return {AUTOSCALER: spec}
+    if component.autoscaler_class != "keda" or not (spec := keda.scaled_object(component, name)):
+        return {}
+    if not templates.observed.lookup.has_resource(SCALED_OBJECT):
+        raise BlockedError(
+            (*component.path, "autoScaling"),
+            "autoscaler class keda needs KEDA, and this cluster has no ScaledObject kind",
+            "install KEDA, or scale on requests with `scaleMetric: concurrency`",
+            "KedaNotInstalled",
+        )
+    return {SCALED_OBJECT: spec}
 
 
 def _strategy(component: Component) -> Json:

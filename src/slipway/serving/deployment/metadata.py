@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from slipway.api.kserve import SCRAPE
-from slipway.kube.objects import AUTOSCALER_CLASS, LAST_APPLIED, SERVICE_LABEL
+from slipway.kube.objects import AUTOSCALER_CLASS, GUARD_LABEL, LAST_APPLIED, SERVICE_LABEL, Workload
 from slipway.kube.rules import MAX_NAME
 from slipway.serving.containers import first_port
 from slipway.serving.inference_service import Component, InferenceService
@@ -35,11 +35,11 @@ def inheritable(metadata: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in metadata.items() if not _BOOKKEEPING.match(key)}
 
 
-def pod_metadata_of(service: InferenceService) -> dict[str, dict[str, str]]:
+def pod_metadata_of(workload: Workload) -> dict[str, dict[str, str]]:
     """The service's own labels and annotations that reach its pods."""
     return {
-        "labels": for_pods(inheritable(service.workload.metadata.labels)),
-        "annotations": for_pods(inheritable(service.annotations)),
+        "labels": for_pods(inheritable(workload.metadata.labels)),
+        "annotations": for_pods(inheritable(workload.metadata.annotations)),
     }
 
 
@@ -49,11 +49,16 @@ def selector_of(component: Component) -> dict[str, str]:
 
 def labels_of(service: InferenceService, pod: ComponentPod) -> dict[str, str]:
     component = pod.component
-    return {
+    written = {
         **(pod.runtime.options.labels if pod.runtime else {}),
         **inheritable(service.workload.metadata.labels),
         **pod.labels,
         **component.options.labels,
+    }
+    # Only a pod that has a guard may say so.
+    written.pop(GUARD_LABEL, None)
+    return {
+        **written,
         SERVICE_LABEL: service.name,
         "component": component.role,
         **selector_of(component),

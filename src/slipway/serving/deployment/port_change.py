@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from slipway.api.kserve import PortChange, ServicePort
 from slipway.kube.objects import Deployment, Json, Pod, whole_seconds
-from slipway.serving.ports import service_ports
 
 _NEVER = 2**31 - 1
 # How long every node's kube-proxy, and any ingress controller, may need to learn that the Service has moved.
@@ -21,14 +20,19 @@ _TIME_TO_SPREAD = timedelta(seconds=10)
 
 
 def next_step(
-    before: PortChange | None, live: Deployment, pods: Sequence[Pod], target: PortChange, now: datetime
+    before: PortChange | None,
+    live: Deployment,
+    ports: tuple[ServicePort, ...],
+    pods: Sequence[Pod],
+    target: PortChange,
+    now: datetime,
 ) -> PortChange | None:
     """The ports and pod revisions that the Service should lead to, or None if no change is under way.
 
-    `before` is the last pass's answer, and `target` is where the Service must end up.
+    `before` is the last pass's answer, `ports` are those of the live template, and `target`
+    is where the Service must end up.
     """
     if before is None:
-        ports = service_ports(live.template["spec"], live.metadata.name)
         if _for_requests(ports) <= _for_requests(target.ports):
             return None
         revisions = {pod.revision for pod in pods if pod.ready} or {live.revision}
@@ -96,8 +100,8 @@ def next_moment(change: PortChange, now: datetime) -> datetime | None:
 
 
 def _for_requests(ports: Sequence[ServicePort]) -> set[tuple[int, int]]:
-    """Port 80 and any for gRPC, each with its target."""
-    return {(port.port, port.target_port) for port in ports if port.port == 80 or port.is_grpc}
+    """The first port and any for gRPC, each with its target."""
+    return {(port.port, port.target_port) for port in ports if port is ports[0] or port.is_grpc}
 
 
 def _ready_among(pods: Sequence[Pod], change: PortChange) -> list[Pod]:

@@ -23,6 +23,7 @@ from slipway.kube.objects import (
     Json,
     RelatedObject,
     Resource,
+    Workload,
 )
 from slipway.planning.observed import Lookup
 from slipway.serving.deployment.metadata import pod_metadata_of
@@ -98,7 +99,7 @@ def inputs_of(service: InferenceService, pod: ComponentPod, looked_up: Mapping[s
     """Digests of what users wrote. Computing one of them differently would reload every running model."""
     written = service.workload.spec[pod.component.role]
     fields = {key: value for key, value in written.items() if key not in _NOT_IN_PODS}
-    inputs = {**looked_up, "spec": digest_of([fields, pod_metadata_of(service)])}
+    inputs = {**looked_up, "spec": digest_of([fields, pod_metadata_of(service.workload)])}
     if pod.runtime is None:
         return inputs
     runtime = pod.runtime.source
@@ -125,13 +126,18 @@ def _content(source: RelatedObject) -> list[object]:
     ]
 
 
+def is_edit(before: ComponentState, now: ComponentState) -> bool:
+    """Whether the template has changed together with something that users wrote."""
+    # An input that only one side has was looked up because of another input, or by another release.
+    edited = any(before.inputs[key] != now.inputs[key] for key in before.inputs.keys() & now.inputs.keys())
+    return edited and before.revision != now.revision
+
+
 def change_since(before: ComponentState, now: ComponentState, live: Deployment) -> TemplateChange:
     """Compare the digests that the last pass stored with this pass's."""
     if live.revision in ("", now.revision):
         return TemplateChange.NONE
-    # An input that only one side has was looked up because of another input, or by another release.
-    edited = any(before.inputs[key] != now.inputs[key] for key in before.inputs.keys() & now.inputs.keys())
-    if edited and before.revision != now.revision:
+    if is_edit(before, now):
         return TemplateChange.EDIT
     if before.kept_template:
         # After `kubectl rollout restart` or a hand edit, its pods are being replaced in any case.
@@ -141,7 +147,7 @@ def change_since(before: ComponentState, now: ComponentState, live: Deployment) 
 
 
 def change_without_record(
-    service: InferenceService, old: ServiceStatus, template: Json, live: Deployment
+    workload: Workload, old: ServiceStatus, template: Json, live: Deployment
 ) -> TemplateChange:
     """For a status with no digests. It is an upgrade if status says that this very spec was applied."""
     if live.revision in ("", template["metadata"]["annotations"][DIGEST_ANNOTATION]):
@@ -149,14 +155,14 @@ def change_without_record(
     was_applied = (
         old.model_status is not None
         and old.model_status.transition_status != "InvalidSpec"
-        and old.observed_generation == service.workload.metadata.generation
+        and old.observed_generation == workload.metadata.generation
         and conditions.find(old, "LatestDeploymentReady").reason not in _EDIT_NOT_APPLIED
     )
     # Editing labels or annotations does not raise the generation.
     running = live.template["metadata"]
     has_same_metadata = all(
         running.get(group, {}).get(key) == template["metadata"][group].get(key)
-        for group, written in pod_metadata_of(service).items()
+        for group, written in pod_metadata_of(workload).items()
         for key in written
     )
     return TemplateChange.UPGRADE if was_applied and has_same_metadata else TemplateChange.EDIT

@@ -83,7 +83,9 @@ def _select_gke_accelerator(service: InferenceService, spec: Json) -> None:
         spec.setdefault("nodeSelector", {})["cloud.google.com/gke-accelerator"] = accelerator
 
 
-def point_at_predictor(transformer: ComponentPod, service: InferenceService, predictor_host: str) -> None:
+def point_at_predictor(
+    transformer: ComponentPod, service: InferenceService, predictor_host: str, *, uses_tls: bool = False
+) -> None:
     """Add the flags that KServe gives a transformer, except those that its user has set."""
     container = transformer.spec["containers"][0]
     concurrency = transformer.component.options.container_concurrency
@@ -94,6 +96,8 @@ def point_at_predictor(transformer: ComponentPod, service: InferenceService, pre
     }
     if concurrency:
         flags["--workers"] = concurrency
+    if uses_tls:
+        flags["--predictor_use_ssl"] = "true"
     arguments = container.setdefault("args", [])
     given = {word.partition("=")[0] for word in arguments}
     for flag, value in flags.items():

@@ -7,6 +7,7 @@ from decimal import Decimal
 from slipway.api.kserve import ODH
 from slipway.errors import Problem
 from slipway.kube.limit_ranges import RESOURCES, Bounds, amount_in, bounds_of, fit
+from slipway.kube.merging import merge
 from slipway.kube.objects import LIMIT_RANGE, RESOURCE_QUOTA, Json, RelatedObject
 from slipway.planning.observed import Observed
 from slipway.serving.inference_service import Component, InferenceService
@@ -17,6 +18,8 @@ from slipway.serving.runtimes import ServingRuntime
 
 # Each container is compared with all the others, so the work needs a bound. No real pod has this many.
 _MAX_SIZED_CONTAINERS = 16
+# A gateway has one thread, and may hold 128 MiB of bodies.
+_SMALL_LIMITS = {"cpu": "1", "memory": "512Mi"}
 # A quota with no other scope than these counts every serving pod that has a request.
 _SCOPES_OF_SERVERS = ("NotTerminating", "NotBestEffort")
 
@@ -56,6 +59,21 @@ def fit_to_namespace(
             cause = f"its namespace's LimitRange or quota holds {container.get('name')} to {tightened}"
             warnings.append(Problem(component.path, cause, "set `resources` if that is wrong", warning=True))
     return warnings
+
+
+def small_container_resources(namespace: str, observed: Observed) -> Json:
+    """For a gateway or a guard. Neither has a limit of CPU, unless the namespace insists on one."""
+    resources: Json = {"requests": {"cpu": "50m", "memory": "64Mi"}}
+    if not observed.backend.has_control_plane:
+        return resources
+    limit_ranges = observed.lookup.find_all(LIMIT_RANGE, namespace)
+    quotas = observed.lookup.find_all(RESOURCE_QUOTA, namespace)
+    for resource in RESOURCES:
+        bounds = _with_quotas(bounds_of(limit_ranges, resource, is_main=False), quotas, resource)
+        if bounds.needs_limit or bounds.default_limit:
+            resources = merge(resources, {"limits": {resource: _SMALL_LIMITS[resource]}})
+        resources = fit(resources, resource, bounds, {})
+    return resources
 
 
 def _added_containers(component: Component, runtime: ServingRuntime | None, pod: Json) -> Iterator[Json]:

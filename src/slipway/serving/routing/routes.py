@@ -1,6 +1,6 @@
 """Builds what leads to a service from outside the cluster: an Ingress, HTTPRoutes or an OpenShift Route."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -15,15 +15,22 @@ from slipway.kube.objects import (
     Resource,
     Workload,
 )
-from slipway.planning.observed import Address, Observed
+from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.planning.settings import Settings
-from slipway.serving.deployment.children import ComponentChildren
+from slipway.serving.deployment.component import ComponentPlan
 from slipway.serving.deployment.metadata import inheritable
-from slipway.serving.inference_service import CLUSTER_LOCAL, EXPOSED, InferenceService, visibility_of
+from slipway.serving.inference_service import CLUSTER_LOCAL, EXPOSED, visibility_of
+from slipway.serving.model_server import ModelServer
+from slipway.serving.ports import speaks_tls
 from slipway.serving.routing.hosts import ServiceHosts, assign_labels
+from slipway.serving.server_planner import ServerPlan
 
 _ROUTE_TIMEOUT = "haproxy.router.openshift.io/timeout"
+_INGRESS_TIMEOUTS = (
+    "nginx.ingress.kubernetes.io/proxy-read-timeout",
+    "nginx.ingress.kubernetes.io/proxy-send-timeout",
+)
 # A route with no host would take every request that reaches its Gateway. Callers send this one as a header.
 _DOMAIN_ON_A_GATEWAY = "example.com"
 
@@ -44,8 +51,18 @@ class Routing:
     warnings: list[Problem] = field(default_factory=list)
 
 
-def _cluster_url(service: InferenceService, name: str, settings: Settings) -> str:
-    return f"http://{name}.{service.namespace}.svc.{settings.cluster_domain or 'cluster.local'}"
+def cluster_url(service: ModelServer, component: ComponentPlan, settings: Settings) -> str:
+    domain = settings.cluster_domain or "cluster.local"
+    host = f"{component.served.service_name}.{service.namespace}.svc.{domain}"
+    port = component.stable.ports[0]
+    scheme = "https" if speaks_tls(port) else "http"
+    return f"{scheme}://{host}" if port.port == 80 else f"{scheme}://{host}:{port.port}"
+
+
+def _gateway_seconds(components: Sequence[ComponentPlan]) -> int:
+    """How long a request may wait for its first byte behind gateways. Zero if it passes through none."""
+    upstreams = [each.served.upstream for each in components if each.needs_gateway]
+    return int(sum(upstream.hold_seconds + upstream.timeout_seconds for upstream in upstreams))
 
 
 def public_domain(workload: Workload, settings: Settings) -> str:
@@ -68,22 +85,17 @@ def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
     return HTTP_ROUTE if settings.gateway else INGRESS
 
 
-def route(
-    service: InferenceService,
-    components: Sequence[ComponentChildren],
-    observed: Observed,
-    addresses: Mapping[str, Address],
-) -> Routing:
-    """Decide the service's URLs and routes. `addresses` are where components answer without a cluster."""
-    if urls := {role: f"http://{address}" for role, address in addresses.items()}:
+def route(plan: ServerPlan, observed: Observed) -> Routing:
+    """Decide an InferenceService's URLs and routes."""
+    service = plan.server
+    components = plan.components
+    if urls := {role: f"http://{address}" for role, address in plan.addresses.items()}:
         return Routing(urls[service.entry.role], urls[service.entry.role], urls)
     workload = service.workload
     settings = observed.settings
     kind = kind_of_route(workload, observed)
     domain = public_domain(workload, settings)
-    urls = {
-        component.role: _cluster_url(service, component.name, settings) for component in service.components
-    }
+    urls = {each.served.role: cluster_url(service, each, settings) for each in components}
     routing = Routing(urls[service.entry.role], urls[service.entry.role], urls)
     if kind or domain:
         routing.host_labels = assign_labels(workload, observed.lookup)
@@ -103,10 +115,10 @@ def route(
             Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)
         )
     # Each name that has a host, and the component behind it.
-    backends = {service.name: components[-1]} | {backend.service.name: backend for backend in components}
+    backends = {service.name: components[-1]} | {backend.served.name: backend for backend in components}
     if kind == INGRESS:
         by_host = {hosts[name]: backend for name, backend in backends.items()}
-        routing.children.append(_ingress(service, by_host, settings))
+        routing.children.append(_ingress(service, by_host, _gateway_seconds(components), settings))
     elif kind == HTTP_ROUTE and not observed.lookup.has_resource(HTTP_ROUTE):
         routing.obstacle = "the operator is set to use a Gateway, but the cluster has no HTTPRoute kind"
     elif kind == HTTP_ROUTE:
@@ -119,13 +131,13 @@ def route(
     return routing
 
 
-def _has_usual_label(service: InferenceService, name: str, routing: Routing) -> bool:
+def _has_usual_label(service: ModelServer, name: str, routing: Routing) -> bool:
     """False if another service already had the host that KServe would give this name."""
     return routing.host_labels[name] == ServiceHosts(service.workload).usual_label(name)
 
 
 def _child(
-    service: InferenceService,
+    service: ModelServer,
     resource: Resource,
     name: str,
     spec: Json,
@@ -147,11 +159,13 @@ def _message_of(condition: Json) -> str:
 
 
 def _ingress(
-    service: InferenceService, backends: dict[str, ComponentChildren], settings: Settings
+    service: ModelServer, backends: dict[str, ComponentPlan], seconds: int, settings: Settings
 ) -> DesiredChild:
     rules = []
     for host, target in backends.items():
-        backend = {"service": {"name": target.service.name, "port": {"number": 80}}}
+        backend = {
+            "service": {"name": target.served.service_name, "port": {"number": target.stable.ports[0].port}}
+        }
         rules.append(
             {
                 "host": host,
@@ -161,11 +175,16 @@ def _ingress(
     spec: Json = {"rules": rules}
     if settings.ingress_class:
         spec["ingressClassName"] = settings.ingress_class
-    return _child(service, INGRESS, service.name, spec, inheritable(service.annotations))
+    # An Ingress has no fields for these. Traefik needs neither: it has no limit, and goes by the port's name.
+    annotations = dict.fromkeys(_INGRESS_TIMEOUTS, str(seconds)) if seconds else {}
+    if any(speaks_tls(target.stable.ports[0]) for target in backends.values()):
+        annotations["nginx.ingress.kubernetes.io/backend-protocol"] = "HTTPS"
+    annotations |= inheritable(service.workload.metadata.annotations)
+    return _child(service, INGRESS, service.name, spec, annotations)
 
 
 def _http_route(
-    service: InferenceService, name: str, host: str, target: ComponentChildren, settings: Settings
+    service: ModelServer, name: str, host: str, target: ComponentPlan, settings: Settings
 ) -> DesiredChild:
     """The HTTPRoute that leads from `host` to the Service of one component."""
     # KServe's routes set these, so a server or an access log behind the Gateway may rely on them.
@@ -173,22 +192,25 @@ def _http_route(
         {"name": "KServe-Isvc-Name", "value": service.name},
         {"name": "KServe-Isvc-Namespace", "value": service.namespace},
     ]
-    timeout = target.component.options.timeout
+    timeout = target.served.component.options.timeout
+    if timeout is not None and target.needs_gateway:
+        # Zero is no limit. One would cut a held request or a long stream, and the gateway has its own.
+        timeout = 0
 
     def rule(prefix: str, port: int) -> Json:
         http_rule: Json = {
             "matches": [{"path": {"type": "PathPrefix", "value": prefix}}],
             "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": headers}}],
-            "backendRefs": [{"kind": "Service", "name": target.service.name, "port": port}],
+            "backendRefs": [{"kind": "Service", "name": target.served.service_name, "port": port}],
         }
         # Time limits are optional in the Gateway API, and a Gateway without them refuses the whole route.
         if timeout is not None:
             http_rule["timeouts"] = {"request": f"{timeout}s"}
         return http_rule
 
-    # The first port is port 80. KServe's gRPC service goes to a port of its own, if the server has one.
-    rules = [rule("/", 80)]
-    if grpc_port := next((port for port in target.service_ports[1:] if port.is_grpc), None):
+    # KServe's gRPC service goes to a port of its own, if the server has one.
+    rules = [rule("/", target.stable.ports[0].port)]
+    if grpc_port := next((port for port in target.stable.ports[1:] if port.is_grpc), None):
         rules.insert(0, rule("/inference.GRPCInferenceService/", grpc_port.port))
     namespace, _, gateway = settings.gateway.partition("/")
     spec = {
@@ -198,7 +220,7 @@ def _http_route(
         "hostnames": [host],
         "rules": rules,
     }
-    return _child(service, HTTP_ROUTE, name, spec, inheritable(service.annotations))
+    return _child(service, HTTP_ROUTE, name, spec, inheritable(service.workload.metadata.annotations))
 
 
 def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
@@ -213,20 +235,22 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
 
 
 def _openshift_route(
-    routing: Routing, service: InferenceService, components: Sequence[ComponentChildren], observed: Observed
+    routing: Routing, service: ModelServer, components: Sequence[ComponentPlan], observed: Observed
 ) -> Routing:
     entry = components[-1]
-    names = [port.name for port in entry.service_ports]
-    seconds = sum(each.component.options.timeout or 30 for each in components)
+    names = [port.name for port in entry.stable.ports]
+    seconds = sum(each.served.component.options.timeout or 30 for each in components)
+    seconds = max(seconds, _gateway_seconds(components))
+    termination = "reencrypt" if speaks_tls(entry.stable.ports[0]) else "edge"
     spec: Json = {
-        "to": {"kind": "Service", "name": entry.service.name, "weight": 100},
+        "to": {"kind": "Service", "name": entry.served.service_name, "weight": 100},
         "port": {"targetPort": "http" if "http" in names else names[0]},
-        "tls": {"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect"},
+        "tls": {"termination": termination, "insecureEdgeTerminationPolicy": "Redirect"},
     }
     if not _has_usual_label(service, service.name, routing):
         # The router's default would be the host that another service has.
         spec["subdomain"] = routing.host_labels[service.name]
-    annotations = {_ROUTE_TIMEOUT: service.annotations.get(_ROUTE_TIMEOUT, f"{seconds}s")}
+    annotations = {_ROUTE_TIMEOUT: service.workload.metadata.annotations.get(_ROUTE_TIMEOUT, f"{seconds}s")}
     children = [
         _child(service, ROUTE, service.name, spec, annotations, **{"inferenceservice-name": service.name})
     ]

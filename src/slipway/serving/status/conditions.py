@@ -1,6 +1,6 @@
 """Builds the conditions of an InferenceService's status."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from slipway.kube.objects import whole_seconds
 MAX_MESSAGE = 2000
 
 # Ready is true when all of these are.
-_DECIDE_READY = ("PredictorReady", "TransformerReady", "IngressReady")
+_DECIDE_READY = ("PredictorReady", "TransformerReady", "ExplainerReady", "IngressReady")
 # As in KServe, every other condition has the severity Info.
 _WITHOUT_SEVERITY = ("PredictorReady", "IngressReady", "Ready")
 
@@ -38,13 +38,17 @@ def find(status: ServiceStatus, condition_type: str) -> ServiceCondition:
 
 
 def with_ready(
-    old: ServiceStatus, values: Mapping[str, ConditionValue], now: datetime
+    old: ServiceStatus,
+    values: Mapping[str, ConditionValue],
+    now: datetime,
+    also_deciding: Sequence[ConditionValue] = (),
 ) -> tuple[ServiceCondition, ...]:
     """Make a condition of each of `values`, which are keyed by type, and add Ready.
 
     Ready copies the first of its deciding conditions that is not true, so the order of `values` matters.
     """
-    deciding = [value for condition_type, value in values.items() if condition_type in _DECIDE_READY]
+    deciding = [*also_deciding]
+    deciding += [value for condition_type, value in values.items() if condition_type in _DECIDE_READY]
     ready = next((value for value in deciding if value.status != "True"), TRUE)
     conditions = []
     for condition_type, (status, reason, message) in sorted({**values, "Ready": ready}.items()):

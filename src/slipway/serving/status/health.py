@@ -8,11 +8,10 @@ from typing import NamedTuple, cast
 import msgspec
 
 from slipway.api.job_state import Failure
-from slipway.errors import format_path
-from slipway.kube.objects import DEPLOYMENT, ChildWithStatus, Condition, Json, Pod, Record
+from slipway.errors import FieldPath, format_path
+from slipway.kube.objects import DEPLOYMENT, ChildWithStatus, Condition, Deployment, Json, Pod, Record
 from slipway.planning import diagnosis, obstacles, probe_events
 from slipway.planning.observed import Observed
-from slipway.serving.inference_service import Component
 from slipway.serving.model_sources.fetcher import INITIALIZER
 from slipway.serving.ports import front_container
 from slipway.serving.status.conditions import TRUE, ConditionValue
@@ -32,7 +31,9 @@ _FAILS_TO_START = (
 class DeploymentGoal(NamedTuple):
     """What a component's Deployment is meant to be."""
 
-    component: Component
+    name: str
+    # Where its component is written, for messages.
+    path: FieldPath
     # Of the whole Deployment. The live one carries it once it has been applied.
     digest: str
     # Marks the pods of this template, and tells them from those of earlier templates.
@@ -40,6 +41,8 @@ class DeploymentGoal(NamedTuple):
     pod: Json
     # None leaves the count to an autoscaler.
     replicas: int | None
+    # A gateway holds its requests and wakes it, so it counts as serving even with no pod.
+    can_sleep: bool = False
 
 
 class _DeploymentStatus(Record, frozen=True):
@@ -66,6 +69,11 @@ class ComponentHealth:
     failure: Failure | None
     # When to look again, since a failure is forgotten after a time, and a slow start is examined.
     expires_at: datetime | None
+    # Its owner has asked for no replicas.
+    is_switched_off: bool = False
+    is_asleep: bool = False
+    # What a model that was asleep is now waiting for. Empty if it is not waking.
+    waking: str = ""
 
 
 def pods_of(deployment: str, observed: Observed) -> list[Pod]:
@@ -107,18 +115,22 @@ def _status(deployment: str, observed: Observed) -> _DeploymentStatus:
 
 def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
     """Compare a component's Deployment and pods with what they are meant to be."""
-    name = goal.component.name
+    name = goal.name
     child = observed.children.get(DEPLOYMENT, {}).get(name)
     status = _status(name, observed)
     pods, look_again_at = _with_events(goal, pods_of(name, observed), observed)
     newest = [pod for pod in pods if pod.revision == goal.revision]
     failures = [failure for pod in newest if not pod.ready and (failure := _failure(pod, observed.now))]
 
+    is_at_zero = isinstance(child, Deployment) and child.spec.replicas == 0
+
     # The reason to give if the component turns out not to be ready.
     if child is None:
         cause = ConditionValue("Unknown", "Deploying", f"creating the Deployment {name}")
     elif goal.replicas == 0:
         cause = _NO_REPLICAS
+    elif is_at_zero:
+        cause = ConditionValue("False", "NotReady", f"the Deployment {name} is scaled to zero")
     elif lack_of_room := _lack_of_room(goal, status, newest, pods):
         cause = lack_of_room
     else:
@@ -132,7 +144,11 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
         and status.observed_generation >= child.metadata.generation
     )
     is_only_starting = cause.status == "False" and cause.reason == "NotReady" and not failures
-    if is_applied and status.replicas == status.updated_replicas and any(pod.ready for pod in newest):
+    rests = goal.can_sleep and (is_at_zero or (is_only_starting and serving is not TRUE))
+    if rests:
+        serving = TRUE
+        latest = TRUE
+    elif is_applied and status.replicas == status.updated_replicas and any(pod.ready for pod in newest):
         latest = serving
     elif serving is TRUE and is_only_starting:
         latest = ConditionValue("Unknown", "Deploying", "an earlier revision serves while the newest starts")
@@ -147,6 +163,9 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
         loading=bool(newest) and _is_fetching(newest[0]),
         failure=failures[0] if failures else None,
         expires_at=min(filter(None, [forgiven_at, look_again_at]), default=None),
+        is_switched_off=goal.replicas == 0,
+        is_asleep=rests and is_at_zero,
+        waking=cause.message if rests and not is_at_zero else "",
     )
 
 
@@ -214,7 +233,7 @@ def _lack_of_room(
     advice = (
         f"the service's own earlier pod {old_pod.metadata.name} holds its resources, such as GPUs, until"
         " the new ones are ready; if those are what is lacking, set"
-        f" `{format_path((*goal.component.path, 'deploymentStrategy'))}: {{type: Recreate}}`,"
+        f" `{format_path((*goal.path, 'deploymentStrategy'))}: {{type: Recreate}}`,"
         " which stops the service while the new model loads"
     )
     for trouble in filter(None, map(diagnosis.trouble, newest)):
@@ -244,9 +263,7 @@ def _why_not_ready(
         # If there are pods, all are ready, and the Deployment's status has yet to catch up with that.
         if condition.type == "Progressing" and condition.status == "False" and not pods:
             return ConditionValue("False", condition.reason, condition.message)
-    return ConditionValue(
-        "False", "NotReady", f"the Deployment {goal.component.name} has too few available pods"
-    )
+    return ConditionValue("False", "NotReady", f"the Deployment {goal.name} has too few available pods")
 
 
 def _waiting_for(goal: DeploymentGoal, pod: Pod) -> str:

@@ -12,6 +12,10 @@ _RUNTIME_REASONS = ("NoSupportingRuntime", "RuntimeDisabled", "RuntimeNotRecogni
 def model_status(old: ServiceStatus, health: ComponentHealth, refusal: Refusal | None) -> ModelStatus:
     """For a valid spec. `refusal` is the API server's, if it would not take one of the children."""
     active = "Loaded" if health.ready_pods else ""
+    if health.is_asleep:
+        active = "Standby"
+    elif health.waking:
+        active = "Loading"
     copies = Copies(health.ready_pods, health.failed_pods)
 
     def status(transition: str, target: str, failure: FailureInfo | None) -> ModelStatus:
@@ -24,7 +28,7 @@ def model_status(old: ServiceStatus, health: ComponentHealth, refusal: Refusal |
         # Any other refusal, such as a quota's, may pass by itself.
         return status("InProgress", "Pending", info)
     if health.latest is TRUE:
-        return status("UpToDate", "Loaded", None)
+        return status("UpToDate", "Standby" if health.is_asleep else "Loaded", None)
     if failure := health.failure:
         message = f"{failure.cause}: {failure.error}" if failure.error else failure.cause
         info = FailureInfo("ModelLoadFailed", message, failure.replica, failure.exit_code)

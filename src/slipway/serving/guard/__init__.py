@@ -1,0 +1,1 @@
+"""Keeps callers with no token away from a model's pods."""

@@ -1,0 +1,90 @@
+"""Puts a served model's children in the order of their writes, and holds back those that must wait."""
+
+from collections.abc import Iterator
+
+from slipway.api.kserve import ServiceState
+from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, SERVICE
+from slipway.planning.observed import Observed
+from slipway.planning.plan import DesiredChild
+from slipway.serving.deployment.revisions import TemplateChange
+from slipway.serving.guard.enforcement import unguarded
+from slipway.serving.names import slot_names
+from slipway.serving.routing.routes import Routing
+from slipway.serving.server_planner import SERVER_KINDS, ServerPlan
+
+
+def wanted_children(
+    plan: ServerPlan,
+    routing: Routing,
+    state: ServiceState,
+    observed: Observed,
+    *,
+    is_serving: bool,
+    frozen: bool,
+) -> list[DesiredChild]:
+    """`state` is what this pass stores. A write that is refused stops those after it."""
+
+    def exists(child: DesiredChild) -> bool:
+        return child.name in observed.children.get(child.resource, ())
+
+    # A model that cannot be updated must not hold up a rollback in the table. Nor must a gateway that cannot
+    # be made hold up the model.
+    wanted = [*plan.services, *filter(exists, plan.gateway_children), *plan.workloads]
+    if is_serving or observed.is_preview:
+        wanted += routing.children
+    else:
+        # A route is created or changed only once something answers behind it.
+        wanted += map(_left_as_it_is, routing.children)
+    if state.gateway:
+        wanted += (child for child in plan.gateway_children if not exists(child))
+    listed = {(child.resource, child.name) for child in wanted}
+    kept = _outgoing(plan, observed, is_serving=is_serving, frozen=frozen)
+    wanted += dict.fromkeys(child for child in kept if (child.resource, child.name) not in listed)
+    if not frozen:
+        return wanted
+    if _holds_back_an_edit(plan):
+        # A Service that was deleted is made again, but nothing that belongs to the edit.
+        lost = [child for child in plan.services if not exists(child)]
+        return [child if child in lost else _left_as_it_is(child) for child in wanted]
+    # The table also says how the pods are doing, so the model could not sleep without it.
+    return [
+        _left_as_it_is(child) if exists(child) and child.resource != CONFIG_MAP else child for child in wanted
+    ]
+
+
+def held_state(plan: ServerPlan, before: ServiceState) -> ServiceState:
+    """What a frozen service stores. An edit must still be seen as an edit once it is unfrozen."""
+    components = before.components
+    if not _holds_back_an_edit(plan):
+        components = {slot.name: slot.state for slot in plan.slots}
+    return ServiceState(components=components, rollouts=before.rollouts, gateway=before.gateway)
+
+
+def _holds_back_an_edit(plan: ServerPlan) -> bool:
+    # A second slot is made by an edit, or moves on with one.
+    return any(each.latest.change is TemplateChange.EDIT or len(each.slots) > 1 for each in plan.components)
+
+
+def _outgoing(
+    plan: ServerPlan, observed: Observed, *, is_serving: bool, frozen: bool
+) -> Iterator[DesiredChild]:
+    """The children that the spec no longer describes, and that must stay for now."""
+    if plan.gateway:
+        yield from (DesiredChild(SERVICE, name) for name in plan.gateway.left)
+    if frozen:
+        yield from (
+            DesiredChild(kind, name) for kind in SERVER_KINDS for name in observed.children.get(kind, ())
+        )
+    elif not is_serving and not (
+        plan.server.access and observed.backend.has_control_plane and unguarded(observed)
+    ):
+        # A component that has been renamed goes on serving until its successor does.
+        current = {name for each in plan.components for name in slot_names(each.served.name)}
+        renamed = observed.children.get(DEPLOYMENT, {}).keys() - current - {plan.server.gateway_name}
+        for kind in (SERVICE, DEPLOYMENT, AUTOSCALER):
+            yield from (DesiredChild(kind, name) for name in sorted(renamed))
+
+
+def _left_as_it_is(child: DesiredChild) -> DesiredChild:
+    """A child with no manifest is kept if it exists, and is neither created nor updated."""
+    return child._replace(build=None)
