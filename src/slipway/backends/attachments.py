@@ -14,7 +14,7 @@ from slipway.kube.objects import SECRET, Json, Metadata, Record, Workload
 from slipway.storage.report import amount
 
 # Otherwise each reply would bring the Secret's megabyte back.
-_ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 
 
 class _StoredSecret(Record, frozen=True):
@@ -58,7 +58,7 @@ class AttachedSecrets:
         """Undo `send` for whatever no workload has come to own."""
         with suppress(ApiError):
             # If that workload has gone by now, the garbage collector removes the Secret.
-            await asyncio.gather(*(self._edit_owners(each, _owner(old)) for each, old in self._released))
+            await asyncio.gather(*(self._edit_owners(each, owner_entry(old)) for each, old in self._released))
             await asyncio.gather(*map(self._delete_if_unowned, self._created))
 
     def _announce(self, missing: Sequence[Json]) -> None:
@@ -74,7 +74,7 @@ class AttachedSecrets:
     async def _find(self, manifest: Json) -> _StoredSecret | None:
         try:
             return await self.client.request(
-                "GET", _path(manifest), _StoredSecret, more_headers=_ONLY_METADATA
+                "GET", _path(manifest), _StoredSecret, more_headers=ONLY_METADATA
             )
         except ApiError as error:
             if error.status != 404:
@@ -86,17 +86,17 @@ class AttachedSecrets:
         self._created.append(manifest)
         send = self.client.create if manifest.get("immutable") else self.client.apply
         try:
-            await send(SECRET, manifest, _StoredSecret, more_headers=_ONLY_METADATA)
+            await send(SECRET, manifest, _StoredSecret, more_headers=ONLY_METADATA)
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
 
     async def _give(self, manifest: Json, workload: Workload) -> None:
-        if await self._edit_owners(manifest, _owner(workload)):
+        if await self._edit_owners(manifest, owner_entry(workload)):
             return
         # Its last owner was deleted after `send` had found it.
         await self._create(manifest)
-        await self._edit_owners(manifest, _owner(workload))
+        await self._edit_owners(manifest, owner_entry(workload))
 
     async def _edit_owners(self, manifest: Json, change: Json) -> bool:
         """The server merges this by UID, so no other submission's change is lost. False if it has gone."""
@@ -107,7 +107,7 @@ class AttachedSecrets:
                 _StoredSecret,
                 body={"metadata": {"ownerReferences": [change]}},
                 content_type="application/strategic-merge-patch+json",
-                more_headers=_ONLY_METADATA,
+                more_headers=ONLY_METADATA,
             )
         except ApiError as error:
             if error.status != 404:
@@ -125,7 +125,7 @@ def _path(manifest: Json) -> str:
     return path_of(SECRET, manifest["metadata"]["namespace"], manifest["metadata"]["name"])
 
 
-def _owner(workload: Workload) -> Json:
+def owner_entry(workload: Workload) -> Json:
     metadata = workload.metadata
     return {
         "apiVersion": workload.api_version,

@@ -1,6 +1,6 @@
 """The one interface through which workloads are submitted and read, wherever they run."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -169,7 +169,7 @@ class Backend(Protocol):
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
         """Give the viewer the last lines, and then each new one, until cancelled."""
 
-    def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+    def log_file(self, workload: Workload, replica: str) -> AsyncGenerator[bytes, None]:
         """Yield the logs as one text file, a piece at a time."""
 
     def open_model(self, workload: Workload, token: str = "") -> Opener:

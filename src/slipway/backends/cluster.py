@@ -2,7 +2,7 @@
 
 import dataclasses
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 
 from slipway.backends import callers, cluster_deletion, cluster_life, gateway_metrics, pod_logs
@@ -166,7 +166,7 @@ class ClusterBackend:
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
         await pod_logs.tail_logs(self.client, workload, replica, viewer)
 
-    def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+    def log_file(self, workload: Workload, replica: str) -> AsyncGenerator[bytes, None]:
         return pod_logs.log_file(self.client, workload, replica)
 
     def open_model(self, workload: Workload, token: str = "") -> Opener:

@@ -2,7 +2,7 @@
 
 import asyncio
 import shlex
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -213,7 +213,7 @@ class LocalBackend:
     async def tail_logs(self, workload: Workload, replica: str, viewer: LogViewer) -> None:
         await recorded_logs.tail_logs(self.record_of(workload), replica, viewer)
 
-    def log_file(self, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+    def log_file(self, workload: Workload, replica: str) -> AsyncGenerator[bytes, None]:
         return recorded_logs.log_file(self.record_of(workload), replica)
 
     def open_model(self, workload: Workload, token: str = "") -> Opener:

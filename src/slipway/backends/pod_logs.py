@@ -1,7 +1,7 @@
 """Reads and follows the logs of all of a workload's pods on a cluster."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -167,7 +167,7 @@ async def list_sources(
     return _sources(await list_pods(client, workload), replica)
 
 
-async def log_file(client: Client, workload: Workload, replica: str) -> AsyncIterator[bytes]:
+async def log_file(client: Client, workload: Workload, replica: str) -> AsyncGenerator[bytes, None]:
     """Yield the logs byte for byte, each under a heading if there are several."""
     sources = await list_sources(client, workload, replica)
     for source in sources.values():

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import partial
 from itertools import chain, islice, takewhile
@@ -185,7 +185,7 @@ def _newest_lines(run: Run, replica: str, viewer: LogViewer, offset: int) -> _Ba
     return _Batch(newest_first[::-1], end)
 
 
-async def log_file(run: Run, replica: str) -> AsyncIterator[bytes]:
+async def log_file(run: Run, replica: str) -> AsyncGenerator[bytes, None]:
     lines = _labelled_lines(run, replica)
     while chunk := await asyncio.to_thread(_next_chunk, lines):
         yield chunk

@@ -88,7 +88,7 @@ def _cells(listed: _Listed) -> dict[str, str]:
         "AGE": age(metadata.creation_timestamp),
         "ID": listed.run_id,
         "DIFFERENCES": shortened(" ".join(listed.differences), _WIDEST_DIFFERENCES),
-        "METRICS": brief_values(listed.summary.final_metrics),
+        "METRICS": " ".join(brief_values(listed.summary.final_metrics)),
         "MESSAGE": _address_and_message(listed.summary),
     }
 

@@ -36,7 +36,7 @@ def kept_values(stored: Mapping[str, str]) -> dict[str, float]:
     return values
 
 
-def brief_values(values: Mapping[str, float]) -> str:
+def brief_values(values: Mapping[str, float]) -> list[str]:
     """For a list: the first loss and the first score or, failing either, the first two of `values`."""
     firsts: dict[NameKind, str] = {}
     for name in values:
@@ -44,4 +44,4 @@ def brief_values(values: Mapping[str, float]) -> str:
     names = list(values)[:2]
     if NameKind.LOSS in firsts and NameKind.SCORE in firsts:
         names = [firsts[NameKind.LOSS], firsts[NameKind.SCORE]]
-    return " ".join(f"{name[:LONGEST_NAME]}={format_value(values[name])}" for name in names)
+    return [f"{name[:LONGEST_NAME]}={format_value(values[name])}" for name in names]

@@ -100,9 +100,13 @@ def layout_of(texts: Sequence[str]) -> LineLayout | None:
     if shape.startswith("    ") and " = " in shape:
         # A line of code in a traceback.
         return None
-    epoch = _counter(_EPOCH.search(shape))
     if bar := _TQDM.search(shape):
-        return _bar_layout(shape, bar, epoch)
+        end = shape.find("]", bar.end()) + 1
+        if not end or "#" not in shape[end:]:
+            return _bar_layout(shape, bar, _counter(_EPOCH.search(shape)))
+        # The program has printed a line of its own while the bar was there.
+        shape = f"{_blank(shape[:end])}{shape[end:]}"
+    epoch = _counter(_EPOCH.search(shape))
     step = _counter(_STEP.search(shape))
     keras = _KERAS.match(shape)
     part = _part(shape, (epoch, step)) if epoch else _counter(keras)
@@ -120,10 +124,14 @@ def _bar_layout(shape: str, found: re.Match[str], epoch: Counter | None) -> Line
     time_left = range(first, first + (found["left"] or "").count("#"))
     counter = _counter(found) if found["count"] else None
     bar = Bar(shape[: found.start()].strip(" :"), counter, time_left)
-    # Values may stand before the bar or after it. The bar's own numbers keep their places.
-    blank = "|" + "#" * found[0].count("#")
-    fields = _fields(f"{shape[: found.start()]}{blank}|{shape[found.end() :]}", has_counter=True)
+    # Values may stand before the bar or after it.
+    fields = _fields(f"{shape[: found.start()]}{_blank(found[0])}{shape[found.end() :]}", has_counter=True)
     return LineLayout(fields, epoch=epoch, part=counter, bar=bar, has_total=True)
+
+
+def _blank(shape: str) -> str:
+    """Hide what a part of a line says, while the numbers after it keep their places."""
+    return "|" + "#" * shape.count("#") + "|"
 
 
 def _place(found: re.Match[str], group: str) -> int:

@@ -40,6 +40,7 @@ from slipway.ui.page_context import (
 from slipway.ui.pages import (
     chat,
     connections,
+    curves,
     deploy,
     lists,
     logs,
@@ -176,7 +177,7 @@ def _application(access: Access, preferences: Preferences) -> web.Application:
     app.on_response_prepare.append(_add_headers)
     app.router.add_static(STATIC_PATH, STATIC_FOLDER, name="static")
     app.router.add_get("/healthz", _health, name="health")
-    for part in (lists, workload, model, logs, chat, submit, deploy, runtimes, connections, platform):
+    for part in (lists, workload, curves, model, logs, chat, submit, deploy, runtimes, connections, platform):
         app.add_routes(part.routes)
     if isinstance(access, Callers):
         app[CALLERS] = access

@@ -70,6 +70,10 @@ POSITIONS = {
         [f"epoch {n // 3} loss=1" for n in range(6)],
         ("point", [[1, 2, 3, 4, 5, 6]]),
     ),
+    "lines printed behind a bar": (
+        [f" 10%|█ | 1/10 [00:01<00:09, 1.0it/s]epoch {epoch} loss=1" for epoch in (1, 2)],
+        ("epoch", [[1, 2]]),
+    ),
     "two ranks in one log": (
         [f"[rank{rank}]: rank {rank} step {step} loss=1" for step in (1, 2) for rank in (0, 1)],
         ("step", [[1, 2]]),

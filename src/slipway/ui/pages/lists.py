@@ -5,6 +5,8 @@ from collections import Counter
 
 from aiohttp import web
 
+from slipway.backends.comparison import MAX_COMPARED
+from slipway.curves.final_values import brief_values
 from slipway.registry.kinds import KINDS
 from slipway.ui.page_context import PageContext
 
@@ -36,10 +38,14 @@ async def _list(context: PageContext, *, is_service: bool) -> web.Response:
     pages = max(math.ceil(len(rows) / PAGE), 1)
     wanted = int(page) if page.isdecimal() and len(page) < 9 else 1
     number = max(1, min(wanted, pages))
+    shown = rows[(number - 1) * PAGE : number * PAGE]
     return context.render(
         "list.html",
         is_service=is_service,
-        rows=rows[(number - 1) * PAGE : number * PAGE],
+        rows=shown,
+        has_values=any(row.summary.final_metrics for row in shown),
+        brief_values=brief_values,
+        max_compared=MAX_COMPARED,
         total=len(listing.rows),
         withheld=listing.withheld,
         counts=sorted(counts.items()),

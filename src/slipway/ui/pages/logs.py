@@ -1,7 +1,9 @@
 """A workload's log: its end as a live stream, or the whole as a file."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from time import monotonic
 
 from aiohttp import web
@@ -9,8 +11,9 @@ from aiohttp import web
 from slipway.client.client import ApiError
 from slipway.errors import UserError
 from slipway.kube.objects import Json, Workload
+from slipway.ui.access import RequestRefusedError
 from slipway.ui.feed import Feed
-from slipway.ui.page_context import PageContext
+from slipway.ui.page_context import NAME, PageContext
 from slipway.ui.pages.subject import PATH, subject_of
 from slipway.ui.sessions import KEY_HEADER, TICKETS, until_sign_out
 from slipway.ui.streams import stream
@@ -54,17 +57,32 @@ async def _batches(context: PageContext, workload: Workload, replica: str) -> As
 
 @routes.post(f"{PATH}/log.txt")
 async def ticket_for_download(request: web.Request) -> web.Response:
+    context = await PageContext.of(request)
+    chunks = context.backend.log_file(await subject_of(context), request.query.get("replica", ""))
+    if not await _first_bytes(chunks):
+        # The page then saves the lines that it still shows.
+        raise RequestRefusedError(410, "there is no log to download: it is empty, or went with its pod")
     return web.Response(text=request.app[TICKETS].issue(request.headers.get(KEY_HEADER, ""), request.path))
+
+
+async def _first_bytes(chunks: AsyncGenerator[bytes, None]) -> bytes:
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            if chunk:
+                return chunk
+    return b""
 
 
 @routes.get(f"{PATH}/log.txt", name="download")
 async def download(request: web.Request) -> web.StreamResponse:
     context = await PageContext.of(request)
     workload = await subject_of(context)
-    chunks = context.backend.log_file(workload, request.query.get("replica", ""))
+    replica = request.query.get("replica", "")
+    chunks = context.backend.log_file(workload, replica)
     # Before the status is sent, so that a refusal is a page and not a file.
     first = await anext(chunks, b"")
-    disposition = f'attachment; filename="{request.match_info["name"]}.log"'
+    name = replica if re.fullmatch(NAME, replica) else workload.metadata.name
+    disposition = f'attachment; filename="{name}.log"'
     response = web.StreamResponse(
         headers={"Content-Type": "text/plain; charset=utf-8", "Content-Disposition": disposition}
     )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from slipway.backends.rerun import run_again
 from slipway.backends.suspension import is_suspended, queue_of
 from slipway.kube.objects import Pod, Workload
 from slipway.planning import diagnosis
@@ -42,7 +43,18 @@ async def show(request: web.Request) -> web.Response:
         "workload.html",
         **await common_values(context, workload, detail),
         timeline=timeline(workload, detail),
+        may_create=await context.view.may(
+            "create", KINDS[workload.kind].resource, workload.metadata.namespace
+        ),
     )
+
+
+@routes.post(f"{JOB_PATH}/again")
+async def again(request: web.Request) -> web.Response:
+    context = await PageContext.of(request)
+    client = context.cluster.client
+    copy = await run_again(client, await _subject_of_form(context))
+    raise web.HTTPSeeOther(context.link_to(copy.kind, copy.metadata.namespace, copy.metadata.name))
 
 
 async def common_values(context: PageContext, workload: Workload, detail: Detail) -> dict[str, Any]:
@@ -67,13 +79,9 @@ async def act(request: web.Request) -> web.Response:
     context = await PageContext.of(request)
     action = request.match_info["action"]
     backend = context.cluster.backend
-    workload = await subject_of(context)
+    workload = await _subject_of_form(context)
     kind = KINDS[workload.kind]
     metadata = workload.metadata
-    if (await read_form(request))["uid"] != metadata.uid:
-        raise RequestRefusedError(
-            409, f"another {workload.kind} has taken the name {metadata.name}; nothing was changed"
-        )
     if action == "delete":
         await backend.delete(workload, wait=False)
         raise web.HTTPSeeOther(context.link("/models" if kind.long_running else "/"))
@@ -82,6 +90,15 @@ async def act(request: web.Request) -> web.Response:
     else:
         await backend.resume(workload)
     raise web.HTTPSeeOther(context.link_to(workload.kind, metadata.namespace, metadata.name))
+
+
+async def _subject_of_form(context: PageContext) -> Workload:
+    workload = await subject_of(context)
+    if (await read_form(context.request))["uid"] != workload.metadata.uid:
+        raise RequestRefusedError(
+            409, f"another {workload.kind} has taken the name {workload.metadata.name}; nothing was changed"
+        )
+    return workload
 
 
 def _replicas(pods: Sequence[Pod]) -> list[ReplicaRow]:

@@ -62,7 +62,19 @@ class Panel {
     while (this.batches.length > 1 && (total("lines") > MOST_LINES || total("characters") > MOST_CHARACTERS)) {
       this.batches.shift().node.remove();
     }
+    this.count();
     if (atEnd) box.scrollTop = box.scrollHeight;
+  }
+
+  filter() {
+    for (const line of this.box.querySelectorAll("p")) line.hidden = !matches(line);
+    this.count();
+    this.box.scrollTop = this.box.scrollHeight;
+  }
+
+  count() {
+    const number = (selector) => this.box.querySelectorAll(selector).length.toLocaleString("en");
+    this.say(wanted() ? `${number("p:not(.note, [hidden])")} of the last ${number("p:not(.note)")} lines` : "");
   }
 
   draw(bars) {
@@ -83,9 +95,13 @@ class Panel {
       if (!this.colours.has(source)) this.colours.set(source, this.colours.size % COLOURS);
       line.prepend(element("b", `c${this.colours.get(source)}`, `${source} `));
     }
+    line.hidden = !matches(line);
     return line;
   }
 }
+
+const wanted = () => document.getElementById("log-filter").value.trim().toLowerCase();
+const matches = (line) => line.textContent.toLowerCase().includes(wanted());
 
 function attend() {
   // A browser has six connections for all its tabs, so a hidden one gives its own up.
@@ -104,8 +120,21 @@ async function download(url) {
     withdraw("download");
     location.assign(url);
   } catch (error) {
-    complain("download", error);
+    if (error.status !== 410 || !saveWhatIsShown()) complain("download", error);
   }
+}
+
+// A suspended job's logs go with its pods, and this page may have the last copy of their ends.
+function saveWhatIsShown() {
+  const lines = [...(current?.box.querySelectorAll("p:not(.note)") ?? [])].map((line) => `${line.textContent}\n`);
+  if (!lines.length) return false;
+  const heading = "==> the log has gone; these are the lines that the page still had <==\n";
+  const link = element("a", "");
+  link.href = URL.createObjectURL(new Blob([heading, ...lines], { type: "text/plain" }));
+  link.download = `${current.replica || document.getElementById("log-choice").dataset.name}.log`;
+  link.click();
+  withdraw("download");
+  return true;
 }
 
 document.addEventListener("submit", (event) => {
@@ -121,6 +150,7 @@ if (document.querySelector("[data-download-now]")) download(new URL(location.hre
 document.addEventListener("shown", attend);
 document.addEventListener("visibilitychange", attend);
 document.addEventListener("change", attend);
+document.addEventListener("input", ({ target }) => target.id === "log-filter" && current?.filter());
 document.addEventListener("click", ({ target }) => {
   if (!target.dataset.replica) return;
   document.getElementById("replica").value = target.dataset.replica;
