@@ -195,15 +195,14 @@ def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(t
             manifest["metadata"].pop("namespace", None)
             if manifest["kind"] == "InferenceService":
                 manifest["metadata"]["name"] += f"-{number}"
-                wanted |= {
-                    f"{manifest['metadata']['name']}-{each}"
-                    for each in manifest["spec"].keys() - {"explainer"}
-                }
+                wanted |= {f"{manifest['metadata']['name']}-{each}" for each in manifest["spec"]}
             if manifest["kind"] != "InferenceGraph":
                 # The cluster's own runtimes are shared with other tests.
                 dry = ["--dry-run=server"] if manifest["kind"].startswith("Cluster") else []
                 team.kubectl("apply", "-f", "-", *dry, input=yaml.safe_dump(manifest))
-    eventually(lambda: team.all("deployments").keys() == wanted, 60)
+    eventually(
+        lambda: {name for name in team.all("deployments") if not name.endswith("-gateway")} == wanted, 60
+    )
     assert {each["status"]["modelStatus"]["transitionStatus"] for each in team.all("isvc").values()} == {
         "InProgress"
     }

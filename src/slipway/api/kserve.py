@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import field
 
+from slipway.api.request_steps import ArtSpec, BatcherSpec, LoggerSpec
 from slipway.kube.merging import PROBES
 from slipway.kube.objects import Json, Record, Resource
 from slipway.kube.schema import (
@@ -134,7 +135,7 @@ class AutoScaling(Record, frozen=True):
 
 
 class ComponentOptions(Record, frozen=True):
-    """What a predictor or transformer holds beside a pod spec's fields."""
+    """What a predictor, transformer or explainer holds beside a pod spec's fields."""
 
     name: str = ""
     min_replicas: Annotated[int, about("Default 1.", minimum=0)] = 1
@@ -157,8 +158,8 @@ class ComponentOptions(Record, frozen=True):
     canary_traffic_percent: Annotated[
         int | None, about("The share of requests for the newest revision.", minimum=0)
     ] = None
-    logger: Opaque = None
-    batcher: Opaque = None
+    logger: LoggerSpec | None = None
+    batcher: BatcherSpec | None = None
     worker_spec: Opaque = None
 
 
@@ -410,16 +411,16 @@ def _pod() -> Schema:
 @cache
 def service_spec_schema() -> Schema:
     model = combine(_container(), record_schema(ModelSpec))
+    art = combine(_container(), record_schema(ArtSpec))
     component = combine(_pod(), record_schema(ComponentOptions))
     models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
-    opaque = {"type": "object", "open": True}
     predictor = combine(component, {"properties": models})
     percent = {"type": "integer", "minimum": 0, "maximum": 100}
     canary = {"predictor": predictor | {"open": True}, "trafficPercent": percent}
     properties = {
         "predictor": predictor,
         "transformer": component | {"open": True},
-        "explainer": opaque,
+        "explainer": combine(component, {"properties": {"art": art}}) | {"open": True},
         "canary": {"type": "array", "items": {"type": "object", "properties": canary, "open": True}},
     }
     return {"type": "object", "properties": properties, "required": ["predictor"]}

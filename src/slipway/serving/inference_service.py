@@ -10,7 +10,7 @@ from slipway.api.kserve import SHORTHANDS, ComponentOptions, ModelFormat, ModelS
 from slipway.errors import FieldPath
 from slipway.kube.objects import AUTOSCALER_CLASS, Json, Workload
 
-ROLES = ("predictor", "transformer")
+ROLES = ("predictor", "transformer", "explainer")
 CLUSTER_LOCAL = "cluster-local"
 EXPOSED = "exposed"
 _VISIBILITY = "networking.kserve.io/visibility"
@@ -27,9 +27,9 @@ _V2_BY_DEFAULT = {
 
 @dataclass(frozen=True)
 class Component:
-    """The predictor or the transformer of a service. Each runs as a Deployment of its own."""
+    """The predictor, transformer or explainer of a service. Each runs as a Deployment of its own."""
 
-    # "predictor" or "transformer".
+    # One of ROLES.
     role: str
     # The name of its Deployment, Service and autoscaler.
     name: str
@@ -73,16 +73,19 @@ class InferenceService:
     transformer: Component | None
     # None if the predictor brings containers of its own instead.
     served: ServedModel | None
+    explainer: Component | None = None
 
     @classmethod
     def read(cls, workload: Workload) -> "InferenceService":
         predictor = workload.spec.get("predictor", {})
         transformer = workload.spec.get("transformer")
+        explainer = workload.spec.get("explainer")
         return cls(
             workload,
             _component(workload, "predictor", predictor),
             None if transformer is None else _component(workload, "transformer", transformer),
             next((_served(key, predictor[key]) for key in implementations(predictor)), None),
+            None if explainer is None else _component(workload, "explainer", explainer),
         )
 
     @property
@@ -99,7 +102,7 @@ class InferenceService:
 
     @property
     def components(self) -> list[Component]:
-        return [self.predictor, self.transformer] if self.transformer else [self.predictor]
+        return list(filter(None, [self.predictor, self.transformer, self.explainer]))
 
     @property
     def entry(self) -> Component:
@@ -173,7 +176,7 @@ def is_true(workload: Workload, annotation: str) -> bool:
 
 def _component(workload: Workload, role: str, spec: Json) -> Component:
     options = msgspec.convert(spec, ComponentOptions)
-    not_for_the_pod = {*ComponentOptions.__struct_encode_fields__, "model", *SHORTHANDS}
+    not_for_the_pod = {*ComponentOptions.__struct_encode_fields__, "art", "model", *SHORTHANDS}
     return Component(
         role=role,
         name=_component_name(workload.metadata.name, role, spec),

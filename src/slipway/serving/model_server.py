@@ -66,7 +66,7 @@ class ModelServer:
     workload: Workload
     # The key of the label that all its children and pods carry, with the workload's name as its value.
     label: str
-    # Requests reach the last one first.
+    # The model comes first. Requests reach the last one first, or the one before an explainer.
     components: Sequence[ServerComponent]
     # The name of its gateway, if it comes to need one.
     gateway_name: str
@@ -88,7 +88,7 @@ class ModelServer:
 
     @property
     def entry(self) -> ServerComponent:
-        return self.components[-1]
+        return [each for each in self.components if each.role != "explainer"][-1]
 
     def child(
         self,

@@ -166,8 +166,7 @@ class PlanBuilder:
     ) -> Plan:
         """A plan in which every readiness condition gives the same reason."""
         values = {"PredictorReady": why, "IngressReady": why, "LatestDeploymentReady": why}
-        if "transformer" in self._workload.spec:
-            values["TransformerReady"] = why
+        values |= {f"{role.title()}Ready": why for role in ROLES if role in self._workload.spec}
         values["Stopped"] = TRUE if stopped else FALSE
         return self._finish(new, values, children, why.message)
 

@@ -56,6 +56,10 @@ class ServerPlan:
     def slots(self) -> list[Slot]:
         return [slot for component in self.components for slot in component.slots]
 
+    @property
+    def entry(self) -> ComponentPlan:
+        return next(each for each in self.components if each.served.role == self.server.entry.role)
+
     def is_fronted(self, component: ComponentPlan) -> bool:
         """Whether the component's Service leads to the gateway."""
         return self.gateway is not None and component.served.service_name in self.gateway.fronted
@@ -126,9 +130,7 @@ def _gateway_certificate(plan: ServerPlan, observed: Observed) -> ServingCertifi
     server = plan.server
     if server.access is None:
         return None
-    behind = [
-        each for each in plan.components if each.needs_gateway or plan.is_fronted(each)
-    ] or plan.components[-1:]
+    behind = [each for each in plan.components if each.needs_gateway or plan.is_fronted(each)] or [plan.entry]
     certificates = {certificate_for(server.workload, each.served.service_name, observed) for each in behind}
     if len(certificates) > 1:
         raise BlockedError(

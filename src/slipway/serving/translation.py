@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import cast
 
+from msgspec.structs import replace
+
 from slipway.api.annotations import BALANCE, HOLD_TIMEOUT, LISTEN_ON, seconds_in
 from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
 from slipway.errors import BlockedError, Problem
@@ -25,9 +27,12 @@ from slipway.serving.pod import loopback
 from slipway.serving.pod.build import ComponentPod, build_pod, point_at_predictor
 from slipway.serving.ports import front_container, listener_port
 from slipway.serving.request_scaling import scaling_rule
+from slipway.serving.request_steps import batch_rule, log_rule
 from slipway.serving.runtimes import ServingRuntime
 from slipway.traffic.guard import GUARD_PORT
-from slipway.traffic.table import AccessRule, Upstream
+from slipway.traffic.table import AccessRule, PathRoute, Upstream
+
+_TO_EXPLAINER = PathRoute(suffix=":explain", upstream="explainer")
 
 
 @dataclasses.dataclass
@@ -126,7 +131,10 @@ def _server_component(
         annotations=annotations,
         template={"metadata": pod_metadata, "spec": pod.spec},
         inputs=inputs_of(service, pod, looked_up),
-        upstream=upstream_of(component),
+        upstream=replace(
+            upstream_of(component), logger=log_rule(service, component), batcher=batch_rule(component)
+        ),
+        routes=(_TO_EXPLAINER,) if service.explainer and component is service.entry else (),
         listen_on=_listen_on(pod),
     )
 
@@ -152,6 +160,9 @@ def _needs_gateway(
         or scaling_rule(component)
         or component.options.container_concurrency
         or BALANCE.key in component.annotations
+        or log_rule(service, component)
+        or batch_rule(component)
+        or (component is service.entry and service.explainer)
         or (component is service.predictor and pods.canaries)
     )
 

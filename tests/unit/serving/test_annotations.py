@@ -54,7 +54,8 @@ def test_a_service_that_asks_for_authentication_is_never_left_open(place, group,
     [({AUTH: "yes"}, False), ({"enable-auth": "true"}, False), ({AUTH: "False"}, True)],
 )
 def test_only_a_plain_no_declines_authentication(annotations, is_open):
-    world = planned(service(model(), spec={"explainer": {"annotations": annotations}}))
+    explainer = {"annotations": annotations, "containers": [{"image": "own:1"}]}
+    world = planned(service(model(), spec={"explainer": explainer}))
     assert (GUARD_LABEL not in deployment_of(world)["spec"]["template"]["metadata"]["labels"]) == is_open
 
 

@@ -8,6 +8,7 @@ from slipway import __version__
 from slipway.cli.main import main
 from slipway.planning.settings import OWN_IMAGE
 from slipway.serving import catalog
+from slipway.serving.inference_service import ROLES
 from slipway.training.trainjob.catalog import training_runtimes
 from tests.harness import CHECKOUT
 from tests.harness.corpus import corpus_file, corpus_files
@@ -88,10 +89,8 @@ def test_every_serving_file_in_the_corpus_renders(file, capsys):
         if each["kind"] == "Deployment"
     }
     services = [each for each in yaml.safe_load_all(file.read_text()) if each["kind"] == "InferenceService"]
-    assert deployments == {
-        f"{each['metadata']['name']}-{role}"
-        for each in services
-        for role in each["spec"].keys() - {"explainer"}
+    assert {name for name in deployments if name.endswith(ROLES)} == {
+        f"{each['metadata']['name']}-{role}" for each in services for role in each["spec"]
     }
 
 

@@ -191,12 +191,10 @@ def test_a_service_waits_for_its_job_and_then_outlives_it():
     [
         ({key: value}, f"spec.predictor.{key}")
         for key, value in {
-            "logger": {},
-            "batcher": {},
+            "scaleMetricType": "Value",
             "workerSpec": {},
         }.items()
-    ]
-    + [({"spec": {"explainer": {}}}, "spec.explainer")],
+    ],
 )
 def test_what_is_not_supported_is_served_without_it_and_warned_of_once(fields, path):
     world = serving(**fields)

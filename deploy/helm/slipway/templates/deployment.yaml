@@ -70,6 +70,7 @@ spec:
         - {{ printf "--runtime-image=kserve-predictiveserver-image=%s/kserve/predictiveserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-huggingfaceserver-image=%s/kserve/huggingfaceserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-vllmserver-image=%s/vllm/vllm-openai:v0.33.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=kserve-art-explainer-image=%s/kserve/art-explainer:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-mlserver-image=%s/seldonio/mlserver:1.7.1" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-tensorflow-serving-image=%s/tensorflow/serving:2.6.2" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-torchserve-image=%s/pytorch/torchserve-kfs:0.9.0" .Values.mirror | toJson }}

@@ -68,6 +68,9 @@ patches:
       value: --runtime-image=kserve-vllmserver-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-art-explainer-image=$(SLIPWAY_MIRROR)/kserve/art-explainer:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=kserve-mlserver-image=$(SLIPWAY_MIRROR)/seldonio/mlserver:1.7.1
     - op: add
       path: /spec/template/spec/containers/0/args/-

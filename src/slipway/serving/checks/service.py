@@ -20,6 +20,7 @@ from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.objects import AUTOSCALER_CLASS, Json
 from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.serving.checks.annotations import unused_on_component, unused_on_service
+from slipway.serving.checks.request_steps import check_explainer, check_request_steps
 from slipway.serving.inference_service import (
     CLUSTER_LOCAL,
     EXPOSED,
@@ -47,11 +48,8 @@ _AUTOSCALERS = ("hpa", "external", "none", "keda")
 _MAX_SOURCES = 100
 _FOR_A_COMPONENT = (BALANCE, HOLD_TIMEOUT, LISTEN_ON)
 _UNSUPPORTED = {
-    "logger": "request logging is not supported, so nothing is sent",
-    "batcher": "the batcher is not supported, so requests reach the server one by one",
     "workerSpec": "multi-node serving is not supported, so each replica is one pod",
     "scaleMetricType": "has no effect: the target is always a utilization",
-    "explainer": "explainers are not supported, so none is started",
     "confidential": "confidential models are not supported, so the files are served as they are fetched",
 }
 
@@ -85,8 +83,9 @@ def _check_stable(service: InferenceService) -> Iterator[Problem]:
     yield from _check_name(service)
     yield from _check_annotations(service)
     yield from _check_visibility(service)
-    yield from _unsupported(service.workload.spec, ("spec",))
     yield from _check_implementation(service)
+    if service.explainer:
+        yield from check_explainer(service.explainer)
     if service.served:
         yield from _check_model(service, service.served)
     for component in service.components:
@@ -100,6 +99,7 @@ def _check_stable(service: InferenceService) -> Iterator[Problem]:
         yield from _check_ours(component.options.annotations, component.path, _FOR_A_COMPONENT)
         yield from _check_canary(component)
         yield from _check_sources(component)
+        yield from check_request_steps(service, component)
         for path, container in containers_of(component.pod, component.path):
             yield from check_environment(container, path)
 
@@ -255,8 +255,8 @@ def _check_scaling(component: Component) -> Iterator[Problem]:
     maximum = max_replicas(component)
     if 0 < maximum < minimum:
         yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {maximum}")
-    if component.role == "transformer" and options.name:
-        yield _ignored((*path, "name"), "has no effect on a transformer")
+    if component.role != "predictor" and options.name:
+        yield _ignored((*path, "name"), f"has no effect on the {component.role}")
     without_effect = f"has no effect under autoscaler class {component.autoscaler_class}"
     if component.autoscaler_class == "keda":
         yield from check_keda(component)

@@ -1,4 +1,4 @@
-"""Builds the pod of a predictor or a transformer."""
+"""Builds the pod of a predictor, a transformer or an explainer."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from slipway.serving.catalog import default_images
 from slipway.serving.containers import first_port, merge_container, probe_targets, with_default_resources
 from slipway.serving.inference_service import Component, InferenceService, ServedModel
 from slipway.serving.model_sources.attach import attach_storage, sources_of
+from slipway.serving.pod.art import art_container
 from slipway.serving.pod.built_in import adapt_built_in, written_containers
 from slipway.serving.pod.images import check_accelerators, image_for, insist_on_gpus
 from slipway.serving.pod.placeholders import Placeholders
@@ -49,7 +50,7 @@ class ComponentPod:
 def build_pod(service: InferenceService, component: Component, observed: Observed) -> ComponentPod:
     """Raises BlockedError if a runtime, Secret or profile that it needs is missing or unfit."""
     served = service.served if component.role == "predictor" else None
-    pod = _from_runtime(service, served, observed) if served else _custom(component)
+    pod = _from_runtime(service, served, observed) if served else _custom(component, observed)
     # A deep copy: the spec is changed in place from here on, and must share nothing with a cached object.
     spec = msgspec.json.decode(msgspec.json.encode(pod.spec))
     pod.spec = spec
@@ -86,7 +87,7 @@ def _select_gke_accelerator(service: InferenceService, spec: Json) -> None:
 def point_at_predictor(
     transformer: ComponentPod, service: InferenceService, predictor_host: str, *, uses_tls: bool = False
 ) -> None:
-    """Add the flags that KServe gives a transformer, except those that its user has set."""
+    """Add the flags that KServe gives a transformer or an explainer, except those that its user has set."""
     container = transformer.spec["containers"][0]
     concurrency = transformer.component.options.container_concurrency
     flags = {
@@ -105,10 +106,14 @@ def point_at_predictor(
             arguments += [flag, str(value)]
 
 
-def _custom(component: Component) -> ComponentPod:
+def _custom(component: Component, observed: Observed) -> ComponentPod:
     """For a component that brings its own containers, and so has no runtime."""
+    if art := component.written.get("art"):
+        return ComponentPod(
+            component, component.pod | {"containers": [art_container(art, observed.settings)]}
+        )
     first, *others = component.pod["containers"]
-    if component.role == "transformer" or not others or not first.get("name"):
+    if component.role != "predictor" or not others or not first.get("name"):
         first = first | {"name": MAIN_CONTAINER}
     return ComponentPod(component, component.pod | {"containers": [first, *others]})
 

@@ -92,7 +92,8 @@ def _servers_sized_by_us(
     has_profile = component.role == "predictor" and f"{ODH}hardware-profile-name" in service.annotations
     containers = pod["containers"]
     if runtime is None:
-        pairs = list(zip(containers, component.pod["containers"], strict=False))
+        own = component.pod.get("containers") or [component.written["art"]]
+        pairs = list(zip(containers, own, strict=False))
     elif is_built_in(runtime):
         written = written_containers(service)
         runtime_containers = runtime.containers

@@ -108,14 +108,14 @@ def route(plan: ServerPlan, observed: Observed) -> Routing:
         }
 
     if kind == ROUTE:
-        return _openshift_route(routing, service, components, observed)
+        return _openshift_route(routing, plan, observed)
     if visibility_of(workload) == EXPOSED:
         path = ("metadata", "labels", "networking.kserve.io/visibility")
         routing.warnings.append(
             Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)
         )
     # Each name that has a host, and the component behind it.
-    backends = {service.name: components[-1]} | {backend.served.name: backend for backend in components}
+    backends = {service.name: plan.entry} | {backend.served.name: backend for backend in components}
     if kind == INGRESS:
         by_host = {hosts[name]: backend for name, backend in backends.items()}
         routing.children.append(_ingress(service, by_host, _gateway_seconds(components), settings))
@@ -234,10 +234,10 @@ def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
                 yield f"the Gateway refuses the HTTPRoute {name}: {_message_of(condition)}"
 
 
-def _openshift_route(
-    routing: Routing, service: ModelServer, components: Sequence[ComponentPlan], observed: Observed
-) -> Routing:
-    entry = components[-1]
+def _openshift_route(routing: Routing, plan: ServerPlan, observed: Observed) -> Routing:
+    service = plan.server
+    components = plan.components
+    entry = plan.entry
     names = [port.name for port in entry.stable.ports]
     seconds = sum(each.served.component.options.timeout or 30 for each in components)
     seconds = max(seconds, _gateway_seconds(components))
