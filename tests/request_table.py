@@ -33,7 +33,7 @@ ROWS = {
     "an empty token": Row(401, "needs a token", {"Authorization": "Bearer "}),
     "another scheme": Row(401, "needs a token", {"Authorization": "Basic TOKEN"}),
     "a wrong token": Row(401, "not valid", {"Authorization": "Bearer TOKENx"}),
-    "a token that is not ASCII": Row(401, "not valid", {"Authorization": "Bearer é"}),
+    "a token that is not UTF-8": Row(400, "not UTF-8", {"Authorization": "Bearer é"}),
     "no token, at a path that the model lacks": Row(401, "needs a token", {}, "/absent", None),
     "no token, at the path of its probe": Row(401, "needs a token", {}, "/healthy", None),
     "a path that the model lacks": Row(404, "", BEARER, "/absent", None),
@@ -44,7 +44,7 @@ ROWS = {
 def check_requests(url: str, token: str) -> None:
     answers = {name: _send(url, token, row) for name, row in ROWS.items()}
     statuses = {name: status for name, (status, _) in answers.items()}
-    assert statuses == {name: row.status for name, row in ROWS.items()}
+    assert statuses == {name: row.status for name, row in ROWS.items()}, answers
     assert {name: body for name, (_, body) in answers.items() if ROWS[name].text not in body} == {}
     assert not any(token in body for _, body in answers.values())
 
