@@ -56,7 +56,7 @@ test-all: .venv/.development
 	$(IN_ENV) $(PYTEST) --numprocesses=$(WORKERS) -m "slow or not slow" $(PYTEST_ARGS)
 
 test-peers: .venv/.development
-	$(IN_ENV) pytest tests/peers $(PYTEST_ARGS)
+	$(IN_ENV) pytest tests/peers -m "slow or not slow" $(PYTEST_ARGS)
 
 soak: .venv/.development
 	$(IN_ENV) python -m tests.api.storm $(SOAK_ARGS)

@@ -31,6 +31,7 @@ from tests.harness.dashboard import chromium, tab
 from tests.harness.debian import promtool_program
 from tests.harness.image_registry import ImageRegistry, registry_program
 from tests.harness.node_cluster import NodeCluster
+from tests.harness.oauth2_proxy import oauth2_proxy_program
 from tests.harness.object_stores import Azurite, MinIO, azurite_prefix, minio_program
 from tests.harness.packagers import Packagers, packager_programs
 from tests.harness.traefik import traefik_program
@@ -71,6 +72,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "shells": [downloads.shell_programs],
     "packagers": [packager_programs],
     "traefik": [traefik_program],
+    "oauth2_proxy": [oauth2_proxy_program],
     "promtool": [promtool_program],
     "engine_machine": [engines.install_podman, engines.docker_folders, registry_program],
     "python_archive": [downloads.node_programs, images.mpi_layer],

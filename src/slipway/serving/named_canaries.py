@@ -75,6 +75,12 @@ def canary_services(service: InferenceService) -> Iterator[CanaryService]:
         yield CanaryService(written["name"], percent, dataclasses.replace(promoted, predictor=predictor))
 
 
+def promoted_predictor(stable: Json, canary: Json) -> Json:
+    """The stable predictor with a canary's name and model, which takes over its pods, but not its size."""
+    sizes = {key: stable[key] for key in ("minReplicas", *_FOR_AN_AUTOSCALER) if key in stable}
+    return _laid_over(stable, {key: value for key, value in canary.items() if key != "minReplicas"}) | sizes
+
+
 def _laid_over(stable: Json, canary: Json) -> Json:
     dropped = set(_FOR_AN_AUTOSCALER)
     # A canary that spells its model another way replaces the stable one's.
