@@ -33,7 +33,7 @@ _contents = b"".join(file.read_bytes() for file in sorted(STATIC_FOLDER.iterdir(
 STATIC_PATH = f"/static/{hashlib.sha256(_contents).hexdigest()[:12]}"
 _TONES = {
     "good": ("Succeeded", "Complete", "Ready", "Available"),
-    "busy": ("Running",),
+    "busy": ("Running", "Waking"),
     "bad": ("Failed", "Unreadable", "Missing"),
     "wary": ("Restarting", "NotReady", "InProgress", "Pending", "Interrupted", "Incomplete"),
 }
@@ -64,6 +64,12 @@ def _sentence(text: object) -> str:
     return f"{words[:1].upper()}{words[1:]}{'' if words.endswith(('.', '?')) else '.'}"
 
 
+def _latency(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("slipway.ui"),
     autoescape=True,
@@ -81,6 +87,7 @@ _templates.globals |= {
 _templates.filters |= {
     "age": age,
     "duration": duration,
+    "latency": _latency,
     "path": format_path,
     "plain": plain,
     "sentence": _sentence,

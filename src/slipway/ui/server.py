@@ -42,6 +42,7 @@ from slipway.ui.pages import (
     connections,
     curves,
     deploy,
+    edit,
     lists,
     logs,
     model,
@@ -49,6 +50,7 @@ from slipway.ui.pages import (
     runtimes,
     sign_in,
     submit,
+    tokens,
     unlock,
     workload,
 )
@@ -177,7 +179,9 @@ def _application(access: Access, preferences: Preferences) -> web.Application:
     app.on_response_prepare.append(_add_headers)
     app.router.add_static(STATIC_PATH, STATIC_FOLDER, name="static")
     app.router.add_get("/healthz", _health, name="health")
-    for part in (lists, workload, curves, model, logs, chat, submit, deploy, runtimes, connections, platform):
+    of_jobs = (lists, workload, curves, logs, submit)
+    of_models = (model, chat, deploy, edit, tokens, runtimes, connections)
+    for part in (*of_jobs, *of_models, platform):
         app.add_routes(part.routes)
     if isinstance(access, Callers):
         app[CALLERS] = access

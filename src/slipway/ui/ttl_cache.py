@@ -24,10 +24,18 @@ class TtlCache:
         if known and monotonic() < known.expires:
             return cast(T, known.value)
         answer = await ask()
+        self.put(key, seconds, answer)
+        return answer
+
+    def put(self, key: Hashable, seconds: float, answer: object) -> None:
         now = monotonic()
         self._answers = {other: entry for other, entry in self._answers.items() if now < entry.expires}
         self._answers[key] = _Answer(answer, now + seconds)
-        return answer
+
+    def known(self, key: Hashable) -> Any:
+        """Return the remembered answer, or None, without asking."""
+        answer = self._answers.get(key)
+        return answer.value if answer and monotonic() < answer.expires else None
 
     def shorten(self, key: Hashable, seconds: float) -> None:
         """Forget an answer after `seconds` at the latest."""

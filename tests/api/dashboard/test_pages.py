@@ -226,13 +226,16 @@ def test_the_deploy_form_marks_the_field_at_fault_and_keeps_the_rest(team, edito
 
 
 def test_a_viewer_who_cannot_reach_a_model_still_gets_a_request(dashboard, team, token_of):
-    team.apply(service(model()))
+    team.apply(service(model("huggingface")))
     status = {"url": "http://model.example", "conditions": [{"type": "Ready", "status": "True"}]}
     team.patch("isvc/model", {"status": status}, "--subresource=status")
     viewer = dashboard.stranger.adding(Authorization=f"Bearer {token_of('view')}")
     page = viewer.get(f"/models/{team.namespace}/InferenceService/model")
-    assert "services/proxy" in page.text
-    assert page.shown("curl").startswith("curl http://model.example/v1/models/model:predict")
+    question = '{"messages": [{"role": "user", "content": "Hi"}], "temperature": 0.25}'
+    refusal = viewer.ask("POST", f"/models/{team.namespace}/InferenceService/model/chat", question)
+    for text in (page.text, refusal.body):
+        assert ("may not chat with it from here" in text, "services/proxy" in text) == (True, False)
+    assert page.shown("curl").startswith("curl http://model.example/v1/chat/completions")
 
 
 @pytest.mark.usefixtures("foreign_kinds")

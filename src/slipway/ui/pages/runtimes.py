@@ -9,9 +9,8 @@ from aiohttp import web
 from slipway.api.kserve import INFERENCE_SERVICE, MAIN_CONTAINER, ODH
 from slipway.kube.objects import RelatedObject
 from slipway.serving.runtimes import ServingRuntime
+from slipway.ui.hardware import DISPLAY_NAME
 from slipway.ui.page_context import PageContext
-
-DISPLAY_NAME = "openshift.io/display-name"
 
 routes = web.RouteTableDef()
 

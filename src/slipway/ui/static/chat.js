@@ -20,6 +20,7 @@ function question() {
     max_tokens: number("max_tokens"),
     temperature: number("temperature"),
     api_key: form.elements.api_key.value,
+    token: form.elements.token.value,
   });
 }
 
@@ -29,13 +30,15 @@ async function converse(text) {
   const asked = add("user", text);
   const body = question();
   const reply = add("assistant", "");
+  reply.dataset.note = "…";
   answering = new AbortController();
   [button.textContent, box.ariaBusy] = ["Cancel", "true"];
   try {
     const response = await ask(form.dataset.chat, { method: "POST", body, signal: answering.signal });
     for await (const piece of messagesOf(response)) {
       const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 30;
-      reply.append(piece.text);
+      if (piece.note) reply.dataset.note = piece.note;
+      else reply.append(piece.text);
       if (atEnd) box.scrollTop = box.scrollHeight;
     }
   } catch (error) {

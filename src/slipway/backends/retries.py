@@ -1,0 +1,30 @@
+"""Ends the wait of a service's pods that keep failing, once the cause has been mended.
+
+The kubelet waits longer after each failure, up to five minutes. A pod's replacement starts at once.
+"""
+
+from slipway.backends.pods import list_pods
+from slipway.client.client import Client, path_of
+from slipway.kube.objects import POD, ContainerStatus, Pod, Workload
+
+_BACKING_OFF = ("CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff")
+
+
+def waits_to_retry(pod: Pod) -> bool:
+    """Whether it answers nobody, and one of its containers has failed and is not running again."""
+    if pod.ready or pod.ended or pod.metadata.deletion_timestamp:
+        return False
+    return any(map(_has_failed, pod.containers))
+
+
+def _has_failed(container: ContainerStatus) -> bool:
+    state = container.state
+    if state.terminated:
+        return state.terminated.exit_code != 0
+    return state.waiting is not None and state.waiting.reason in _BACKING_OFF
+
+
+async def retry_now(client: Client, workload: Workload) -> None:
+    for pod in filter(waits_to_retry, await list_pods(client, workload)):
+        metadata = pod.metadata
+        await client.delete(path_of(POD, metadata.namespace, metadata.name), metadata.uid)
