@@ -5,35 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.api.kserve import INFERENCE_SERVICE
-from slipway.kube.merging import merge
-from slipway.kube.objects import Json, Record, Workload
+from slipway.api.kserve import INFERENCE_SERVICE, ServiceStatus
+from slipway.kube.objects import Json, Workload
+from slipway.serving.named_canaries import promoted_predictor
 
 _PERCENT = "canaryTrafficPercent"
-
-
-class _Share(Record, frozen=True):
-    revision_name: str = ""
-    percent: int = 0
-
-
-class _ComponentRevisions(Record, frozen=True):
-    latest_created_revision: str = ""
-    latest_ready_revision: str = ""
-    latest_rolledout_revision: str = ""
-    previous_rolledout_revision: str = ""
-    traffic: tuple[_Share, ...] = ()
-
-
-class _NamedCanary(Record, frozen=True):
-    name: str = ""
-    ready: bool = False
-    traffic_percent: int = 0
-
-
-class _CanaryStatus(Record, frozen=True):
-    components: dict[str, _ComponentRevisions] = msgspec.field(default_factory=dict)
-    canary_statuses: tuple[_NamedCanary, ...] = ()
 
 
 class CanaryRow(NamedTuple):
@@ -61,7 +37,7 @@ def canaries_of(workload: Workload) -> list[CanaryRow]:
     if workload.kind != INFERENCE_SERVICE.kind:
         return []
     try:
-        status = msgspec.convert(workload.status, _CanaryStatus)
+        status = msgspec.convert(workload.status, ServiceStatus)
     except msgspec.ValidationError:
         return []
     rows = []
@@ -79,7 +55,7 @@ def canaries_of(workload: Workload) -> list[CanaryRow]:
     for canary in status.canary_statuses:
         if entry := entries.get(canary.name):
             wanted = entry.get("trafficPercent", 0)
-            percent = canary.traffic_percent if canary.ready else 0
+            percent = canary.traffic_percent
             rows.append(CanaryRow(f"canary/{canary.name}", canary.name, "", wanted, percent, canary.ready))
     return rows
 
@@ -107,9 +83,7 @@ def promoted(manifest: Json, canary: CanaryRow) -> Json:
     spec["canary"].remove(entry)
     if not spec["canary"]:
         del spec["canary"]
-    # With the canary's name, the predictor takes over its Deployment. It keeps its own size.
-    fields = {key: value for key, value in entry["predictor"].items() if key != "minReplicas"}
-    spec["predictor"] = merge(spec["predictor"], fields)
+    spec["predictor"] = promoted_predictor(spec["predictor"], entry["predictor"])
     return result
 
 

@@ -7,8 +7,11 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from slipway.api.kserve import INFERENCE_SERVICE, ODH, PROFILE_ANNOTATIONS
-from slipway.kube.objects import Json
+from slipway.kube.objects import Json, RelatedObject
+from slipway.serving.checks.auth import asks_for_auth
 from slipway.serving.inference_service import implementations
 from slipway.submission.callers import AUTH_ANNOTATION
 from slipway.ui.hardware import Hardware, profile_key
@@ -46,8 +49,9 @@ def values_of(manifest: Json) -> dict[str, str]:
         "replicas": str(minimum or 1),
         "most": str(predictor.get("maxReplicas") or ""),
         "sleeps": "" if minimum else CHECKED,
-        "auth": "" if annotations.get(AUTH_ANNOTATION, "false").lower() == "false" else CHECKED,
     }
+    if not _is_protected_otherwise(manifest):
+        values["auth"] = "" if annotations.get(AUTH_ANNOTATION, "false").lower() == "false" else CHECKED
     # A service may have canaries in only one of the two spellings.
     if not manifest["spec"].get("canary"):
         values["canary"] = str(predictor.get("canaryTrafficPercent", ""))
@@ -60,6 +64,13 @@ def values_of(manifest: Json) -> dict[str, str]:
     if not predictor.get("storageUris"):
         values |= _source_of(model, annotations)
     return values | _hardware_of(model, manifest["metadata"])
+
+
+def _is_protected_otherwise(manifest: Json) -> bool:
+    """Whether it would ask for tokens even without the one annotation that the form writes."""
+    without = copy.deepcopy(manifest)
+    without["metadata"].get("annotations", {}).pop(AUTH_ANNOTATION, None)
+    return asks_for_auth(msgspec.convert(without, RelatedObject))
 
 
 def _source_of(model: Json, annotations: Json) -> dict[str, str]:

@@ -184,8 +184,12 @@ class PageContext:
         return self.view.backend
 
     @property
+    def shared(self) -> bool:
+        return CALLERS in self.request.app
+
+    @property
     def signed_in(self) -> bool:
-        return CALLERS in self.request.app and not passed_token(self.request)
+        return self.shared and not passed_token(self.request)
 
     @property
     def cluster(self) -> ClusterView:

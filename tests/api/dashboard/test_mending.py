@@ -53,7 +53,7 @@ def test_the_form_keeps_what_it_does_not_show_and_what_others_change_meanwhile(t
     mistakes = {"location": "iris", "replicas": "0", "most": "many", "canary": "101", "runtime": "gone"}
     for name, typed in mistakes.items():
         assert editor.post(f"{path}/edit", **fields | {name: typed}).marked == [name]
-    assert editor.post(f"{path}/edit", **fields | {"replicas": "3"}).marked == ["most"]
+    assert editor.post(f"{path}/edit", **fields | {"replicas": "3"}).marked == ["replicas"]
     assert editor.post(f"{path}/edit", **fields | {"uid": "a-namesakes"}).status == 409
     mended = fields | {"location": "s3://models/iris"}
     preview = editor.post(f"{path}/edit", **mended, intent="preview").body

@@ -67,7 +67,7 @@ async def _answer_form(context: PageContext, workload: Workload, form: Form) -> 
     form.values["namespace"] = workload.metadata.namespace
     filled = await fill(context, form, start, workload.metadata.namespace, is_new=False)
     if not previewing and not form.errors and await _save(context, workload, form, start, filled.manifest):
-        if form["auth"] and not values_of(start)["auth"]:
+        if form["auth"] and not values_of(start).get("auth"):
             await allow_callers_if_permitted(context, workload)
         raise web.HTTPSeeOther(page_of(context, workload))
     return context.render(

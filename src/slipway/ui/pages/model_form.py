@@ -150,9 +150,6 @@ def _check_fields(form: Form, choices: Choices, changed: set[str]) -> None:
     for name in counts:
         if name in changed and number(form[name]) is None:
             form.mark(name, f"write a whole number from 1 to {LARGEST_NUMBER}")
-    least = 0 if form["sleeps"] else number(form["replicas"]) or 0
-    if changed & {"replicas", "most", "sleeps"} and (number(form["most"]) or least) < least:
-        form.mark("most", f"write {least} or more, or leave it empty")
     if "canary" in changed and form["canary"] and number(form["canary"], 0, 100) is None:
         form.mark("canary", "write a whole number from 0 to 100, or leave it empty")
 

@@ -7,9 +7,9 @@ export class Refusal extends Error {
   }
 }
 
-const UNREACHABLE = ["127.0.0.1", "localhost"].includes(location.hostname)
-  ? "the dashboard does not answer; is `slipway ui` still running?"
-  : "the dashboard does not answer, or your login at its proxy has expired; if this lasts, reload the page";
+const UNREACHABLE = "shared" in document.body.dataset
+  ? "the dashboard does not answer, or your login at its proxy has expired; if this lasts, reload the page"
+  : "the dashboard does not answer; is `slipway ui` still running?";
 const EXPIRED = "your login has expired; reload the page";
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -32,9 +32,11 @@ function key() {
 }
 
 export async function ask(url, options = {}) {
+  // Asked for JSON, oauth2-proxy answers 401. Otherwise each refresh would begin a login, and spoil one in another tab.
+  const headers = { Accept: "text/html, application/json", "X-Requested-With": "slipway", "X-Slipway-Key": key() };
   let response;
   try {
-    response = await fetch(url, { ...options, headers: { "X-Requested-With": "slipway", "X-Slipway-Key": key() } });
+    response = await fetch(url, { ...options, headers });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new Refusal(0, error.name === "TimeoutError" ? "no answer came in time" : UNREACHABLE);
