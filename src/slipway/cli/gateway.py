@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import uvloop
+from prometheus_client import disable_created_metrics
 
 from slipway.cli.options import CommandOptions
 from slipway.gateway.program import GatewayProgram, GatewaySettings
@@ -29,6 +30,7 @@ class GatewayFlags(CommandOptions):
 
 def gateway(options: GatewayFlags) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     _allow_many_connections()
     if options.guard:
         from slipway.gateway.guard import run_guard

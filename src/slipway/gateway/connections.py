@@ -6,6 +6,7 @@ import socket
 import struct
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any, cast
 
 from aiohttp import StreamReader, web
@@ -17,6 +18,8 @@ from slipway.gateway.limits import MAX_HEAD_BYTES, MAX_HEADER_BYTES, PIECE_BYTES
 log = logging.getLogger(__name__)
 
 HEAD_TOO_LARGE = f"the request's headers are over {MAX_HEAD_BYTES // 2**10} KiB, or one is over half of that"
+# The count of a head's bytes may include the beginning of its body, so a lower one proves nothing.
+_ENDLESS_HEAD_BYTES = MAX_HEAD_BYTES + 3 * PIECE_BYTES
 
 
 def log_failure(what: str, error: BaseException) -> None:
@@ -44,9 +47,12 @@ class CallerConnection(web.RequestHandler):
         self._body: StreamReader | None = None
         self.is_busy = False
         self.idle_since = time.monotonic()
-        # What has arrived since the last request was answered, and when that began.
+        # What has arrived of the next request before its handler began, and when the first of it came.
         self.head_bytes = 0
         self._head_began = 0.0
+        self.last_head_bytes = 0
+        # Called when a caller who lagged behind can take more.
+        self.on_room: Callable[[], None] | None = None
         self._unsent_bytes = 0
         self._unsent_since = 0.0
 
@@ -61,9 +67,12 @@ class CallerConnection(web.RequestHandler):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if not self.is_busy:
+        if not self._upgraded and (self._body is None or self._body.is_eof()):
             if not self.head_bytes:
                 self._head_began = time.monotonic()
+            elif self.head_bytes > _ENDLESS_HEAD_BYTES and not self._messages:
+                self.reset()
+                return
             self.head_bytes += len(data)
         super().data_received(data)
         self._fail_a_broken_body()
@@ -71,6 +80,8 @@ class CallerConnection(web.RequestHandler):
     def become_busy(self, request: web.BaseRequest) -> None:
         self.is_busy = True
         self._body = request.content
+        self.last_head_bytes = self.head_bytes
+        self.head_bytes = 0
         self._fail_a_broken_body()
 
     def _fail_a_broken_body(self) -> None:
@@ -80,9 +91,27 @@ class CallerConnection(web.RequestHandler):
 
     def become_idle(self) -> None:
         self.is_busy = False
-        self._body = None
+        # aiohttp goes on reading a body that was refused, so that its sender gets to see the answer.
+        if self._body is not None and self._body.is_eof():
+            self._body = None
         self.idle_since = time.monotonic()
         self.head_bytes = 0
+
+    def can_take_more(self) -> bool:
+        return not self._paused and not self._socket.is_closing()
+
+    def write_chunk(self, piece: bytes) -> None:
+        self._socket.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self.on_room is not None:
+            # The transport is in the middle of writing, and must not be given more from here.
+            self._loop.call_soon(self._use_room)
+
+    def _use_room(self) -> None:
+        if self.on_room is not None:
+            self.on_room()
 
     def enforce_limits(self, now: float) -> None:
         unsent = self._socket.get_write_buffer_size()

@@ -9,6 +9,7 @@ from typing import cast
 
 from aiohttp import HttpVersion11, hdrs, web
 
+from slipway.gateway.answer_streams import AnswerStream
 from slipway.gateway.bodies import CallerBody, KeptBytes
 from slipway.gateway.calls import CALLER_LEFT, GatewayAnswer, GatewayCall, GatewayError, Send
 from slipway.gateway.connections import HEAD_TOO_LARGE, CallerConnection
@@ -147,7 +148,7 @@ class HttpFront:
 def _call_for(
     request: web.BaseRequest, connection: CallerConnection, body: bytes | CallerBody
 ) -> GatewayCall:
-    may_be_too_large = connection.head_bytes > MAX_HEAD_BYTES
+    may_be_too_large = connection.last_head_bytes > MAX_HEAD_BYTES
     if (
         may_be_too_large
         and sum(len(name) + len(value) for name, value in request.raw_headers) > MAX_HEAD_BYTES
@@ -176,9 +177,12 @@ async def _stream(
     writer = await response.prepare(request)
     assert writer is not None
     async for piece in pieces:
-        if not answer.first_byte_time:
+        is_first = not answer.first_byte_time
+        if is_first:
             answer.first_byte_time = time.monotonic()
         await writer.write(piece)
+        if is_first and isinstance(pieces, AnswerStream) and hdrs.TRANSFER_ENCODING in response.headers:
+            await pieces.pour_into(cast(CallerConnection, request.protocol))
 
 
 def _break_off(request: web.BaseRequest) -> None:

@@ -18,6 +18,7 @@ class CallerLimits:
     head_seconds: float = 20
     # For each further PIECE_BYTES of a request's body.
     body_seconds: float = 30
+    whole_body_seconds: float = 300
     # For a caller who takes none of an answer.
     unread_seconds: float = 60
     # Longer than an Ingress controller keeps its idle connections, so that it is the one that closes them.

@@ -82,8 +82,12 @@ class OpenPorts:
             if isinstance(front, HttpFront):
                 front.is_closing = True
 
-    async def drain(self) -> None:
-        """Close every port, and wait for the requests in progress, for at most the longest time limit."""
+    async def drain(self, seconds: float | None) -> None:
+        """Close every port, and wait for the requests in progress. With None, the table gives the limit."""
         for opening in list(self._fronts):
             self._retire(opening)
-        await asyncio.gather(*self._draining)
+        if self._draining:
+            await asyncio.wait(self._draining, timeout=seconds)
+        for draining in self._draining:
+            draining.cancel()
+        await asyncio.gather(*self._draining, return_exceptions=True)

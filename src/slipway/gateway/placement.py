@@ -45,7 +45,7 @@ class PodClaim:
         assert self._pool is not None
         assert self._pod is not None
         self._pool.skip(self._pod)
-        self._pool.give_back(self._pod)
+        self._pool.give_back(self._pod, self._need)
         self._pod = None
         self._failures.append(error)
         if len(self._failures) > MAX_RETRIES:
@@ -54,7 +54,7 @@ class PodClaim:
     def release(self) -> None:
         if self._pool is not None:
             if self._pod is not None:
-                self._pool.give_back(self._pod)
+                self._pool.give_back(self._pod, self._need)
                 self._pod = None
             self._pool.load.end(time.monotonic())
             self._pool = None

@@ -1,9 +1,7 @@
 """Sends one call to one address, and gives back the answer as it arrives."""
 
 import asyncio
-import math
 import ssl
-import time
 from collections.abc import AsyncIterator
 from functools import lru_cache
 
@@ -12,15 +10,13 @@ from aiohttp import hdrs
 from multidict import CIMultiDict
 from yarl import URL
 
+from slipway.gateway.answer_streams import POD_FAILED, AnswerStream
 from slipway.gateway.calls import GatewayAnswer, GatewayCall, GatewayError
 from slipway.gateway.headers import end_to_end
-from slipway.gateway.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES, PIECE_BYTES
+from slipway.gateway.limits import MAX_BODY_BYTES, PIECE_BYTES
+from slipway.gateway.pod_connections import CONNECT_LIMITS, CONNECT_SECONDS, PodConnector, PodRequest
 
-CONNECT_SECONDS = 1
-# Below any server's own limit, so that no request is sent on a connection that the server is closing.
-POOLED_SECONDS = 2
-
-_NOT_ADDED = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
+_NOT_ADDED = frozenset((hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT))
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
@@ -42,21 +38,15 @@ class PodClient:
     """A pool of connections. Make it inside the event loop."""
 
     def __init__(self) -> None:
-        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=POOLED_SECONDS)
-        self._session = self._new_session(())
-        self._upgrading_session = self._new_session((_only_upgrade, _send_once))
-
-    def _new_session(self, middlewares: tuple[aiohttp.ClientMiddlewareType, ...]) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
+        self._loop = asyncio.get_running_loop()
+        self._connector = PodConnector()
+        self._websockets = aiohttp.ClientSession(
             connector=self._connector,
-            connector_owner=False,
             auto_decompress=False,
             cookie_jar=aiohttp.DummyCookieJar(),
-            max_field_size=MAX_HEADER_BYTES,
-            middlewares=middlewares,
-            read_bufsize=PIECE_BYTES,
+            middlewares=(_only_upgrade,),
             skip_auto_headers=_NOT_ADDED,
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            timeout=CONNECT_LIMITS,
         )
 
     async def send(
@@ -70,34 +60,35 @@ class PodClient:
         """`origin` is a URL with no path, such as http://10.0.0.7:8080."""
         url = _url(origin, call.path)
         try:
-            async with asyncio.timeout(silence_seconds):
-                if call.upgrade:
+            if call.upgrade:
+                async with asyncio.timeout(silence_seconds):
                     return await self._upgrade(call, url, tls, server_name)
-                response = await self._session.request(
-                    call.method,
-                    url,
-                    headers=call.headers,
-                    data=_framed_body(call),
-                    allow_redirects=False,
-                    ssl=tls or True,
-                    server_hostname=server_name,
-                    middlewares=None if call.method == hdrs.METH_POST else (_send_once,),
-                )
+            request = PodRequest(
+                call.method,
+                url,
+                data=_framed_body(call),
+                headers=call.headers,
+                skip_auto_headers=_NOT_ADDED,
+                loop=self._loop,
+                ssl=tls or True,
+                server_hostname=server_name,
+            )
+            response = await self._connector.exchange(request, silence_seconds)
         except _NoUpgradeError as declined:
             response = declined.response
         except _NO_CONNECTION as error:
             raise NotSentError(f"the model could not be reached: {_why_unreachable(error)}") from None
         except TimeoutError:
-            raise GatewayError(504, f"the model did not answer within {silence_seconds:g} s") from None
-        except aiohttp.ClientError as error:
+            raise GatewayError(504, f"the model sent nothing for {silence_seconds:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
             raise _failure(error) from None
         answer = GatewayAnswer(response.status, end_to_end(response.headers))
         if response.content.is_eof():
             answer.body = response.content.read_nowait()
             response.release()
         else:
-            stream = _AnswerStream(response, silence_seconds)
-            answer.body = stream.pieces()
+            stream = AnswerStream(response)
+            answer.body = stream
             answer.on_close.append(stream.close)
         return answer
 
@@ -108,7 +99,7 @@ class PodClient:
         offered = ",".join(headers.popall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
         for name in (hdrs.SEC_WEBSOCKET_EXTENSIONS, hdrs.SEC_WEBSOCKET_KEY, hdrs.SEC_WEBSOCKET_VERSION):
             headers.popall(name, None)
-        websocket = await self._upgrading_session.ws_connect(
+        websocket = await self._websockets.ws_connect(
             url,
             headers=headers,
             protocols=[protocol.strip() for protocol in offered.split(",") if protocol.strip()],
@@ -121,46 +112,7 @@ class PodClient:
         return GatewayAnswer(101, CIMultiDict(), on_close=[connection.close], websocket=websocket)
 
     async def close(self) -> None:
-        await self._session.close()
-        await self._upgrading_session.close()
-        await self._connector.close()
-
-
-class _AnswerStream:
-    """The rest of a pod's answer. One timer bounds all its silences, since one for each is costly."""
-
-    def __init__(self, response: aiohttp.ClientResponse, silence_seconds: float) -> None:
-        self._response = response
-        self._silence_seconds = silence_seconds
-        self._waiting_since = math.inf
-        self._timer = asyncio.get_running_loop().call_later(silence_seconds, self._check_silence)
-
-    async def pieces(self) -> AsyncIterator[bytes]:
-        content = self._response.content
-        try:
-            while True:
-                self._waiting_since = time.monotonic()
-                piece = await content.readany()
-                # Waiting for the caller to read is no silence of the pod's.
-                self._waiting_since = math.inf
-                if not piece:
-                    return
-                yield piece
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, RuntimeError) as error:
-            raise _failure(error) from None
-
-    def _check_silence(self) -> None:
-        left = self._silence_seconds - max(0, time.monotonic() - self._waiting_since)
-        if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._check_silence)
-        else:
-            silent = GatewayError(504, f"the model was silent for {self._silence_seconds:g} s")
-            self._response.content.set_exception(silent)
-
-    def close(self) -> None:
-        self._timer.cancel()
-        # If the answer was complete, its connection is back in the pool already, and stays open.
-        self._response.close()
+        await self._websockets.close()
 
 
 @lru_cache(maxsize=64)
@@ -173,8 +125,17 @@ def _url(origin: str, path: str) -> URL:
 def _framed_body(call: GatewayCall) -> bytes | AsyncIterator[bytes] | None:
     if not isinstance(call.body, bytes):
         return call.body.pieces()
+    if len(call.body) > PIECE_BYTES:
+        call.headers[hdrs.CONTENT_LENGTH] = str(len(call.body))
+        return _in_pieces(call.body)
     call.headers.popall(hdrs.CONTENT_LENGTH, None)
     return call.body or None
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Written at once, a large body would be copied whole into the connection's buffer."""
+    for start in range(0, len(body), PIECE_BYTES):
+        yield body[start : start + PIECE_BYTES]
 
 
 def _why_unreachable(error: Exception) -> str:
@@ -191,26 +152,19 @@ def _failure(error: Exception) -> GatewayError:
     if isinstance(error.__cause__, GatewayError):
         # The caller's body broke off while it was being sent.
         return error.__cause__
-    return GatewayError(502, "the model's server closed the connection, or sent no valid answer")
-
-
-async def _send_once(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """Keep aiohttp from repeating a GET, PUT or DELETE whose connection failed after it was sent."""
-    try:
-        return await send(request)
-    except _NO_CONNECTION:
-        raise
-    except aiohttp.ClientError as error:
-        raise _failure(error) from None
+    return GatewayError(502, POD_FAILED)
 
 
 async def _only_upgrade(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """Keep aiohttp from following a redirect, and from dropping the body of a refusal."""
-    response = await send(request)
+    """Keep a session from repeating a handshake, following a redirect, and dropping the body of a refusal."""
+    try:
+        response = await send(request)
+    except _NO_CONNECTION:
+        raise
+    except aiohttp.ClientError as error:
+        raise _failure(error) from None
     if response.status != 101:
         raise _NoUpgradeError(response)
     return response

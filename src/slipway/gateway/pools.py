@@ -23,10 +23,16 @@ class PooledPod:
 
     endpoint: Endpoint
     in_flight: int = 0
+    # Those of the requests in flight that count against the hard limit.
+    taken_slots: int = 0
     slots: int = sys.maxsize
     # Set for a while after it refused a connection, since news of a pod's end takes time to arrive.
     is_skipped: bool = False
     prefixes: PrefixMemory = field(default_factory=PrefixMemory)
+
+    def suits(self, need: "PodNeed") -> bool:
+        has_room = self.taken_slots < self.slots or not need.slots
+        return has_room and not self.is_skipped and need.port_name in self.endpoint.ports
 
 
 @dataclass(slots=True)
@@ -35,6 +41,8 @@ class PodNeed:
 
     port_name: str
     blocks: Sequence[bytes] = ()
+    # A TCP connection takes none, because an idle one would keep it from the requests for ever.
+    slots: int = 1
 
 
 class TargetPool:
@@ -98,11 +106,7 @@ class TargetPool:
 
     def take(self, need: PodNeed) -> PooledPod | None:
         """Take a slot if one is free. Free slots go to waiting requests at once, so this overtakes none."""
-        in_flight = {
-            name: pod.in_flight
-            for name, pod in self._pods.items()
-            if pod.in_flight < pod.slots and not pod.is_skipped and need.port_name in pod.endpoint.ports
-        }
+        in_flight = {name: pod.in_flight for name, pod in self._pods.items() if pod.suits(need)}
         if not in_flight:
             return None
         if need.blocks:
@@ -112,11 +116,13 @@ class TargetPool:
         else:
             pod = self._pods[fewest_in_flight(in_flight, random.random())]
         pod.in_flight += 1
+        pod.taken_slots += need.slots
         self.in_flight += 1
         return pod
 
-    def give_back(self, pod: PooledPod) -> None:
+    def give_back(self, pod: PooledPod, need: PodNeed) -> None:
         pod.in_flight -= 1
+        pod.taken_slots -= need.slots
         self.in_flight -= 1
         if self._waiting:
             self._serve_waiting()
@@ -132,7 +138,7 @@ class TargetPool:
         except asyncio.CancelledError:
             self._waiting.pop(turn, None)
             if turn.done() and not turn.cancelled() and (pod := turn.result()):
-                self.give_back(pod)
+                self.give_back(pod, need)
             raise
 
     def turn_away_waiting(self) -> None:
@@ -154,13 +160,14 @@ class TargetPool:
 
     def _serve_waiting(self) -> None:
         served = []
+        is_full = False
         for turn, need in self._waiting.items():
-            if turn.done():
+            if turn.done() or (is_full and need.slots):
                 continue
             if pod := self.take(need):
                 turn.set_result(pod)
                 served.append(turn)
-            elif not any(each.in_flight < each.slots and not each.is_skipped for each in self._pods.values()):
-                break
+            else:
+                is_full = all(each.taken_slots >= each.slots for each in self._pods.values())
         for turn in served:
             del self._waiting[turn]

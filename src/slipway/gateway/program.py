@@ -52,6 +52,7 @@ class GatewayProgram:
         path = RequestPath(self.state, seams.reviewer, self._client, self._steps, settings.has_guards)
         self._ports = OpenPorts(self.state, path, settings.host)
         self._is_stopping = False
+        self._source_has_ended = False
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serve until `stop` is set or the table's source ends. A failure of any part ends the gateway."""
@@ -76,6 +77,7 @@ class GatewayProgram:
 
     async def _follow_backends(self, stop: asyncio.Event) -> None:
         await self._seams.backends.follow(self.state)
+        self._source_has_ended = True
         stop.set()
 
     async def _measure_lag(self) -> None:
@@ -90,7 +92,8 @@ class GatewayProgram:
         # New connections arrive until every node has heard that this pod is going.
         await asyncio.sleep(self._settings.shutdown_delay_seconds)
         opening.cancel()
-        await self._ports.drain()
+        # A local run that has gone has taken the model with it, so nothing is worth a long wait.
+        await self._ports.drain(1 if self._source_has_ended else None)
         await self._steps.close()
 
     @property

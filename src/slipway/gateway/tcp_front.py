@@ -9,7 +9,8 @@ from slipway.gateway.calls import GatewayError
 from slipway.gateway.front import BACKLOG
 from slipway.gateway.limits import PIECE_BYTES
 from slipway.gateway.placement import PodClaim
-from slipway.gateway.pod_client import CONNECT_SECONDS, NotSentError
+from slipway.gateway.pod_client import NotSentError
+from slipway.gateway.pod_connections import CONNECT_SECONDS
 from slipway.gateway.pools import PodNeed
 from slipway.gateway.state import GatewayState
 
@@ -58,7 +59,7 @@ class TcpFront:
         if listener is None or table.access or len(self._relays) > self._state.limits.connections:
             return
         began = time.monotonic()
-        claim = PodClaim(self._state, listener.upstream, PodNeed(listener.port_name))
+        claim = PodClaim(self._state, listener.upstream, PodNeed(listener.port_name, slots=0))
         code = 200
         connected_time = None
         try:
@@ -78,8 +79,11 @@ class TcpFront:
             # A connection that breaks is the ordinary end of a relay.
             with suppress(ExceptionGroup):
                 async with asyncio.TaskGroup() as directions:
-                    directions.create_task(self._copy(caller[0], pod[1]))
-                    directions.create_task(self._copy(pod[0], caller[1]))
+                    to_pod = directions.create_task(self._copy(caller[0], pod[1]))
+                    await self._copy(pod[0], caller[1])
+                    # A caller who never closes its end must not keep the model awake.
+                    await asyncio.wait([to_pod], timeout=self._state.limits.unread_seconds)
+                    to_pod.cancel()
         finally:
             pod[1].transport.abort()
 
