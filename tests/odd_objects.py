@@ -72,6 +72,8 @@ def sound_objects():
         "ClusterTrainingRuntime": training_runtime()["spec"],
         "ClusterServingRuntime": runtime(formats=[{"name": "odd"}])["spec"],
         "ClusterStorageContainer": fetcher,
+        "LLMInferenceServiceConfig": {"template": {"containers": [{"name": "main", "image": "a:1"}]}},
+        "LLMInferenceService": {"model": {"uri": "hf://a/b"}, "parallelism": {"pipeline": 2}, "worker": {}},
         "Application": application,
         "DataScienceCluster": {"components": {"kserve": {"managementState": "Managed"}}},
     }

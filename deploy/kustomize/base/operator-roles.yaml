@@ -247,6 +247,7 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   verbs:
   - list
   - watch
@@ -254,12 +255,14 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   verbs:
   - patch
 - apiGroups:
   - serving.kserve.io
   resources:
   - inferenceservices/finalizers
+  - llminferenceservices/finalizers
   verbs:
   - update
 - apiGroups:
@@ -272,6 +275,7 @@ rules:
   - serving.kserve.io
   resources:
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - list
   - watch
@@ -290,6 +294,7 @@ rules:
   - apps
   resources:
   - deployments
+  - statefulsets
   verbs:
   - get
   - list
@@ -330,6 +335,13 @@ rules:
   - create
   - patch
   - delete
+- apiGroups:
+  - gateway.networking.k8s.io
+  resources:
+  - gateways
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - route.openshift.io
   resources:
@@ -532,6 +544,7 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   verbs:
   - list
   - watch

@@ -63,7 +63,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -77,7 +79,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 ---
@@ -134,7 +138,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -143,7 +149,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 - apiGroups:

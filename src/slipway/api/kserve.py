@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import field
 
+from slipway.api.groups import GroupState
 from slipway.api.request_steps import ArtSpec, BatcherSpec, LoggerSpec
 from slipway.kube.merging import PROBES
 from slipway.kube.objects import Json, Record, Resource
@@ -48,6 +49,7 @@ DRAIN_SECONDS = "slipway.dev/drain-seconds"
 # On a runtime whose image has an entry point: what to run where there is no image.
 LOCAL_COMMAND = "slipway.dev/local-command"
 MAIN_CONTAINER = "kserve-container"
+WORKER_CONTAINER = "worker-container"
 TRANSFORMER_CONTAINER = "transformer-container"
 GUARD_CONTAINER = "slipway-guard"
 MODEL_PATH = "/mnt/models"
@@ -132,6 +134,15 @@ class AutoScaling(Record, frozen=True):
 
     metrics: tuple[Opaque, ...] = ()
     behavior: Opaque = None
+
+
+class WorkerOptions(Record, frozen=True):
+    """What a `workerSpec` holds beside a pod spec's fields."""
+
+    pipeline_parallel_size: Annotated[int, about("Default 1.", minimum=1)] = 1
+    tensor_parallel_size: Annotated[int, about("Default 1.", minimum=1)] = 1
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
 
 
 class ComponentOptions(Record, frozen=True):
@@ -283,6 +294,8 @@ class ComponentState(Record, frozen=True):
     rests_at_zero: bool = False
     # The flags and variables that move this revision's server to loopback, should it come to need a guard.
     listen_on: tuple[str, ...] = ()
+    # If each replica is a group of pods.
+    groups: tuple[GroupState, ...] = ()
 
 
 class RolloutState(Record, frozen=True):
@@ -403,18 +416,24 @@ def _container() -> Schema:
 
 
 @cache
-def _pod() -> Schema:
+def pod_schema() -> Schema:
+    """A pod spec that may be laid over another, so that nothing in it is required."""
     containers = {"containers": {"type": "array", "items": _container()}}
     return combine(kubernetes_schema("PodSpec"), {"properties": containers})
+
+
+@cache
+def worker_spec_schema() -> Schema:
+    return combine(pod_schema(), record_schema(WorkerOptions)) | {"open": True}
 
 
 @cache
 def service_spec_schema() -> Schema:
     model = combine(_container(), record_schema(ModelSpec))
     art = combine(_container(), record_schema(ArtSpec))
-    component = combine(_pod(), record_schema(ComponentOptions))
+    component = combine(pod_schema(), record_schema(ComponentOptions))
     models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
-    predictor = combine(component, {"properties": models})
+    predictor = combine(component, {"properties": models | {"workerSpec": worker_spec_schema()}})
     percent = {"type": "integer", "minimum": 0, "maximum": 100}
     canary = {"predictor": predictor | {"open": True}, "trafficPercent": percent}
     properties = {
@@ -431,9 +450,10 @@ def service_schema() -> Schema:
 
 
 def runtime_schema() -> Schema:
-    pod = {name: _pod()["properties"][name] for name in ("containers", "hostIPC", *RUNTIME_POD_FIELDS)}
-    spec = combine({"properties": pod}, record_schema(RuntimeOptions)) | {"required": ["containers"]}
-    return object_schema(spec, {"type": "object"})
+    pod = {name: pod_schema()["properties"][name] for name in ("containers", "hostIPC", *RUNTIME_POD_FIELDS)}
+    workers = {"workerSpec": worker_spec_schema()}
+    spec = combine({"properties": pod}, record_schema(RuntimeOptions), {"properties": workers})
+    return object_schema(spec | {"required": ["containers"]}, {"type": "object"})
 
 
 def storage_container_schema() -> Schema:

@@ -38,6 +38,7 @@ class Predecessor(NamedTuple):
 MPI_JOBS = "mpijobs.kubeflow.org"
 TRAIN_JOBS = "trainjobs.trainer.kubeflow.org"
 INFERENCE_SERVICES = "inferenceservices.serving.kserve.io"
+LLM_SERVICES = "llminferenceservices.serving.kserve.io"
 
 PREDECESSORS = (
     Predecessor(
@@ -70,6 +71,14 @@ PREDECESSORS = (
         # Its other webhooks have this suffix too, but controllers of their own.
         r"(inferenceservice|inferencegraph|trainedmodel|(cluster)?servingruntime)\.kserve-webhook-server\..*",
         ["inferenceservice.finalizers"],
+    ),
+    Predecessor(
+        "KServe's controller of LLMInferenceServices",
+        [LLM_SERVICES, "llminferenceserviceconfigs.serving.kserve.io"],
+        r"(odh-kserve-)?llmisvc-controller(-rhel\d+)?",
+        {"control-plane": "llmisvc-controller-manager"},
+        r"llminferenceservice(config)?\.kserve-webhook-server\..*",
+        ["serving.kserve.io/llmisvc-finalizer", "serving.kserve.io/llmisvcconfig-finalizer"],
     ),
     Predecessor(
         "Open Data Hub's model controller",

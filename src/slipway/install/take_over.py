@@ -9,13 +9,22 @@ from dataclasses import dataclass, field
 import msgspec
 
 from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
+from slipway.api.llm import LLM_CONFIG
 from slipway.client.client import Client
 from slipway.install import inventory, stored
 from slipway.install.changes import Change, plan_edit, plan_removals
 from slipway.install.inventory import WEBHOOK_CONFIGURATIONS, is_ours
+from slipway.install.llm_services import CHILD_KINDS, check_llm_services
 from slipway.install.model import definitions
 from slipway.install.names import title
-from slipway.install.predecessors import INFERENCE_SERVICES, MPI_JOBS, PREDECESSORS, TRAIN_JOBS, Predecessor
+from slipway.install.predecessors import (
+    INFERENCE_SERVICES,
+    LLM_SERVICES,
+    MPI_JOBS,
+    PREDECESSORS,
+    TRAIN_JOBS,
+    Predecessor,
+)
 from slipway.install.routes import route_obstacles
 from slipway.install.template import HelmRelease
 from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
@@ -72,6 +81,8 @@ async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
         if name == INFERENCE_SERVICES:
             routes = await inventory.find(client, [INGRESS, HTTP_ROUTE], {})
             handover.obstacles += _first_few(route_obstacles(routes, objects, release.values["extraArgs"]))
+        if name == LLM_SERVICES and objects:
+            await _check_llm_services(client, handover, objects, found, release.values["extraArgs"])
         if name in foreign:
             _check_objects(handover, crd, wanted[name], objects)
             if name == TRAIN_JOBS:
@@ -264,6 +275,21 @@ def _check_services(handover: Handover, services: Sequence[Json], runtimes: Sequ
             if wants_auth(msgspec.convert(service, Workload), lookup)
         ]
     )
+
+
+async def _check_llm_services(
+    client: Client,
+    handover: Handover,
+    services: Sequence[Json],
+    crds: Mapping[str, Json | None],
+    flags: Sequence[str],
+) -> None:
+    config_crd = crds[f"{LLM_CONFIG.plural}.{LLM_CONFIG.group}"]
+    configs = await inventory.find(client, [_stored_as(config_crd)], {}) if config_crd else []
+    children = await inventory.find(client, CHILD_KINDS, {})
+    problems = list(check_llm_services(services, configs, children, flags))
+    handover.obstacles += _first_few([str(problem) for problem in problems if not problem.warning])
+    handover.warnings += _first_few([str(problem) for problem in problems if problem.warning])
 
 
 def _first_few(lines: list[str]) -> list[str]:

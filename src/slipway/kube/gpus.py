@@ -22,3 +22,8 @@ def gpus_of(container: Json, vendor: str = "") -> int:
     amounts = requests_of(container).items()
     total = sum(amount for name, amount in amounts if name.startswith(vendor) and _GPU.fullmatch(name))
     return min(max(math.ceil(total), 0), _MAX_GPUS)
+
+
+def gpu_resource_of(container: Json) -> str:
+    """The name of the first kind of GPU that the container lists, even as 0. Empty if there is none."""
+    return next(filter(_GPU.fullmatch, requests_of(container)), "")

@@ -26,6 +26,10 @@ GUARD_LABEL = "slipway.dev/guarded"
 OPEN_PORTS_LABEL = "slipway.dev/open-ports"
 # The value of the label `component` on a gateway's objects and pods.
 GATEWAY_COMPONENT = "gateway"
+# Its value on the workers of a group, which take no requests.
+WORKER_COMPONENT = "worker"
+# On every pod of a group: the number of that group.
+GROUP_LABEL = "slipway.dev/group"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
 SUPPLIED_AS = "slipway.dev/supplied-as"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -62,6 +66,13 @@ def one_copy(value: H) -> H:
 def to_json(record: Record) -> Json:
     """Return `record` as it would read back from the API server, so that the two compare equal."""
     return msgspec.json.decode(msgspec.json.encode(record), type=Json)
+
+
+def without_nulls(value: Any) -> Any:
+    """The API server drops nulls only from the fields that a CRD describes. This drops the rest."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def whole_seconds(moment: datetime) -> datetime:
@@ -108,8 +119,10 @@ BATCH_JOB = Resource("batch/v1", "Job", "jobs")
 VOLCANO_GROUP = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 COSCHEDULING_GROUP = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
+STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
 INGRESS = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
 HTTP_ROUTE = Resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
+HTTP_GATEWAY = Resource("gateway.networking.k8s.io/v1", "Gateway", "gateways")
 ROUTE = Resource("route.openshift.io/v1", "Route", "routes")
 NETWORK_POLICY = Resource("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 DISRUPTION_BUDGET = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")

@@ -109,13 +109,15 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
     "kserve": InstallableComponent(
         kinds=_kinds_of("kserve"),
         rules=[
-            *_controller_rules("serving.kserve.io", ["inferenceservices"]),
-            rule("serving.kserve.io", ["servingruntimes"], *_WATCH),
+            *_controller_rules("serving.kserve.io", ["inferenceservices", "llminferenceservices"]),
+            rule("serving.kserve.io", ["servingruntimes", "llminferenceserviceconfigs"], *_WATCH),
             rule("", ["services"], *_MANAGE),
-            rule("apps", ["deployments"], *_MANAGE),
+            rule("apps", ["deployments", "statefulsets"], *_MANAGE),
             rule("autoscaling", ["horizontalpodautoscalers"], *_MANAGE),
             rule("networking.k8s.io", ["ingresses"], *_MANAGE),
             rule("gateway.networking.k8s.io", ["httproutes"], *_MANAGE),
+            # For the address of an LLMInferenceService's route.
+            rule("gateway.networking.k8s.io", ["gateways"], *_WATCH),
             rule("route.openshift.io", ["routes"], *_MANAGE),
             # Secrets, to learn which keys a model's credentials have: RBAC cannot grant the names alone.
             rule("", ["pods", "secrets", "serviceaccounts"], *_WATCH),

@@ -40,7 +40,7 @@ class FileLookup:
     ) -> dict[str, RelatedObject]:
         found = {supplied.metadata.name: supplied for supplied in self._built_in(resource)}
         for manifest in manifests:
-            if (manifest["apiVersion"], manifest["kind"]) == (resource.api_version, resource.kind):
+            if manifest["kind"] == resource.kind and resource.is_named_by(manifest["apiVersion"]):
                 home = ""
                 if resource.namespaced:
                     home = manifest["metadata"].get("namespace") or self.namespace

@@ -14,6 +14,7 @@ from slipway.planning.kind import Controlled, Definition, Kind, ServingKind
 from slipway.platform.application import ApplicationKind
 from slipway.platform.data_science_cluster import DataScienceClusterKind
 from slipway.serving.kinds import InferenceServiceKind, RuntimeDefinition, StorageContainerDefinition
+from slipway.serving.llm.kinds import LlmConfigDefinition, LlmServiceKind
 from slipway.training.kubeflow.jax import JAX
 from slipway.training.kubeflow.kind import KubeflowKind
 from slipway.training.kubeflow.paddle import PADDLE
@@ -28,6 +29,7 @@ D = TypeVar("D", bound=Definition)
 # Kinds that answer requests until they are stopped.
 _SERVING: list[ServingKind] = [
     InferenceServiceKind(),
+    LlmServiceKind(),
 ]
 # Jobs and services, which have pods.
 _RUNNABLE: list[Kind] = [
@@ -47,6 +49,7 @@ _SUPPORTING: list[Definition] = [
     RuntimeDefinition(RUNTIME),
     RuntimeDefinition(CLUSTER_RUNTIME),
     StorageContainerDefinition(),
+    LlmConfigDefinition(),
 ]
 
 APPLICATIONS = ApplicationKind([kind.resource for kind in _RUNNABLE])

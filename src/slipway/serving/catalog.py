@@ -19,6 +19,7 @@ from slipway.api.kserve import (
     OPENSHIFT_TEMPLATE,
     RUNTIME,
     TRANSFORMER_CONTAINER,
+    WORKER_CONTAINER,
 )
 from slipway.kube.objects import Json, Record
 from slipway.kube.pod_security import restricted
@@ -73,6 +74,8 @@ class _CatalogEntry(_Server, frozen=True):
     # KServe's stock runtimes ask for 1 CPU and 2Gi, and are limited to that.
     sized: bool = False
     shared_memory: bool = False
+    # For a runtime of groups: "mp" or "ray". Its workers run the same container as its leader.
+    executor: str | None = None
 
 
 @cache
@@ -156,8 +159,18 @@ def _runtime(kind: str, name: str, entry: _CatalogEntry, images: Mapping[str, st
     if entry.shared_memory:
         spec["containers"][0]["volumeMounts"] = [{"name": "devshm", "mountPath": "/dev/shm"}]
         spec["volumes"] = [{"name": "devshm", "emptyDir": {"medium": "Memory"}}]
+    if entry.executor:
+        spec["annotations"]["multinode/executor-backend"] = entry.executor
+        spec["workerSpec"] = _worker_spec(spec)
     metadata = {"name": name, "labels": dict(MANAGED_BY), "annotations": _without_nones(annotations)}
     return {"apiVersion": RUNTIME.api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def _worker_spec(spec: Json) -> Json:
+    """A worker takes no requests, so it has no ports and no probes."""
+    leader = spec["containers"][0]
+    worker = {key: value for key, value in leader.items() if key not in ("ports", *_TIMINGS)}
+    return {"containers": [worker | {"name": WORKER_CONTAINER}], "volumes": spec.get("volumes", [])}
 
 
 def _formats(entry: _CatalogEntry, formats: tuple[str, ...], *, auto_select: bool) -> Iterator[Json]:

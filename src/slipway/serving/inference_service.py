@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
@@ -25,6 +26,15 @@ _V2_BY_DEFAULT = {
 }
 
 
+class WrittenWorkers(NamedTuple):
+    """The workers that each pod of a component leads."""
+
+    # With the leader.
+    group_size: int
+    pod: Json
+    path: FieldPath
+
+
 @dataclass(frozen=True)
 class Component:
     """The predictor, transformer or explainer of a service. Each runs as a Deployment of its own."""
@@ -42,6 +52,10 @@ class Component:
     annotations: dict[str, str]
     # Where it is written, for messages.
     path: FieldPath
+    # Another kind has made its pod whole, so its containers keep their names and get no default resources.
+    is_assembled: bool = False
+    # Such a kind's workers. An InferenceService's come from `workerSpec` and its runtime.
+    workers: WrittenWorkers | None = None
 
     @property
     def autoscaler_class(self) -> str:
@@ -62,6 +76,10 @@ class ServedModel:
     container: Json
     # The other fields, such as the format and the storage.
     model: ModelSpec
+    # What the runtime is to call the model, if not by the service's name.
+    served_name: str = ""
+    # It needs a runtime that has a `workerSpec`.
+    has_workers: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,7 +102,7 @@ class InferenceService:
             workload,
             _component(workload, "predictor", predictor),
             None if transformer is None else _component(workload, "transformer", transformer),
-            next((_served(key, predictor[key]) for key in implementations(predictor)), None),
+            next((_served(key, predictor) for key in implementations(predictor)), None),
             None if explainer is None else _component(workload, "explainer", explainer),
         )
 
@@ -194,7 +212,8 @@ def _component_name(service: str, role: str, spec: Json) -> str:
     return f"{service}-{role}"
 
 
-def _served(key: str, spec: Json) -> ServedModel:
+def _served(key: str, predictor: Json) -> ServedModel:
+    spec = predictor[key]
     model = msgspec.convert(spec, ModelSpec)
     if key != "model":
         model = msgspec.structs.replace(model, model_format=ModelFormat(key))
@@ -205,4 +224,4 @@ def _served(key: str, spec: Json) -> ServedModel:
         for name, value in spec.items()
         if name not in ("name", *ModelSpec.__struct_encode_fields__)
     }
-    return ServedModel(("spec", "predictor", key), container, model)
+    return ServedModel(("spec", "predictor", key), container, model, has_workers="workerSpec" in predictor)

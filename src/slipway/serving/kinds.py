@@ -13,6 +13,7 @@ from slipway.api.kserve import (
     MODELMESH_FIELDS,
     STOP,
     STORAGE_CONTAINER,
+    WORKER_CONTAINER,
     ModelStatus,
     RuntimeOptions,
     ServiceStatus,
@@ -110,6 +111,9 @@ class InferenceServiceKind:
     def templates(self, workload: Workload, observed: Observed) -> Iterator[Template]:
         for pod in build_pods(InferenceService.read(workload), observed).all:
             yield Template(pod.component.path, pod.spec, pod.spec["containers"][0]["name"], 1, assembled=True)
+            if workers := pod.workers:
+                count = pod.group_size - 1
+                yield Template(workers.component.path, workers.spec, WORKER_CONTAINER, count, assembled=True)
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
         try:
@@ -186,9 +190,6 @@ class RuntimeDefinition:
         options = msgspec.convert(workload.spec, RuntimeOptions)
         unused = dict.fromkeys(MODELMESH_FIELDS, "is for ModelMesh, and has no effect")
         unused["multiModel"] = "makes this a runtime for ModelMesh, which Slipway does not use"
-        unused["workerSpec"] = (
-            "multi-node serving is not supported, so this runtime is never chosen automatically"
-        )
         unused["hostIPC"] = "is not passed on to pods"
         yield from (
             Problem(("spec", key), cause, "remove it", warning=True)

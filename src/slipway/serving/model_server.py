@@ -4,11 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from slipway.errors import FieldPath
 from slipway.kube.objects import Json, Resource, Workload
 from slipway.planning.observed import Address
 from slipway.planning.plan import DesiredChild
 from slipway.serving.inference_service import Component
 from slipway.traffic.table import AccessRule, PathRoute, Upstream
+
+
+class GroupWorkers(NamedTuple):
+    """The workers without which a component's pod cannot answer."""
+
+    # With the leader.
+    group_size: int
+    template: Json
+    # Where they are written, for messages.
+    path: FieldPath
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class ServerComponent:
     canaries: Sequence["NamedCanary"] = ()
     # Without a cluster, where its pod answers.
     local_address: Address | None = None
+    # With workers, each replica is a group, and `template` is its leader's.
+    workers: GroupWorkers | None = None
 
     @property
     def role(self) -> str:
@@ -77,6 +90,8 @@ class ModelServer:
     # The runtime that its first component was built from, for the status.
     runtime_name: str = ""
     has_cluster_runtime: bool = False
+    # The size of its gateway, if its spec gives one.
+    gateway_replicas: int | None = None
 
     @property
     def name(self) -> str:
@@ -89,6 +104,10 @@ class ModelServer:
     @property
     def entry(self) -> ServerComponent:
         return [each for each in self.components if each.role != "explainer"][-1]
+
+    @property
+    def has_groups(self) -> bool:
+        return any(component.workers for component in self.components)
 
     def child(
         self,

@@ -1,7 +1,7 @@
 """Turns what the serving planner has found into a plan: the status, the events and the children."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from slipway.kube.objects import (
     HTTP_ROUTE,
     INGRESS,
     ROUTE,
+    Resource,
     Workload,
     to_json,
 )
@@ -32,7 +33,6 @@ from slipway.serving.deployment.children import Slot
 from slipway.serving.deployment.revisions import TemplateChange
 from slipway.serving.inference_service import ROLES, entry_name, is_true
 from slipway.serving.model_server import ModelServer
-from slipway.serving.names import OTHER_SLOT
 from slipway.serving.routing import routes
 from slipway.serving.routing.hosts import ServiceHosts
 from slipway.serving.server_planner import SERVER_KINDS, ServerPlan
@@ -44,6 +44,8 @@ from slipway.serving.status.model_status import invalid_model_status, model_stat
 from slipway.serving.wanted_children import held_state, wanted_children
 
 _NOT_PROTECTED = "AuthNotEnforced"
+# Says which kind of route a workload is to keep, even if its spec is not valid.
+KindOfRoute = Callable[[Workload, Observed], Resource | None]
 
 
 class PlanBuilder:
@@ -52,7 +54,10 @@ class PlanBuilder:
     Where a method takes `children`, an empty list deletes them all, and None leaves them as they are.
     """
 
-    def __init__(self, workload: Workload, observed: Observed) -> None:
+    def __init__(
+        self, workload: Workload, observed: Observed, kind_of_route: KindOfRoute = routes.kind_of_route
+    ) -> None:
+        self._kind_of_route = kind_of_route
         self._workload = workload
         self._observed = observed
         self.old = msgspec.convert(workload.status, ServiceStatus)
@@ -103,8 +108,8 @@ class PlanBuilder:
 
         available: dict[str, int] = {}
         sleepers = set()
-        for name in self._observed.children.get(DEPLOYMENT, ()):
-            if (role := name.removesuffix(f"-{OTHER_SLOT}").rpartition("-")[2]) in ROLES:
+        for name, deployment in self._observed.children.get(DEPLOYMENT, {}).items():
+            if (role := deployment.metadata.labels.component) in ROLES:
                 available[role] = available.get(role, 0) + available_replicas(name, self._observed)
                 slot = before.components.get(name, ComponentState())
                 if slot.rests_at_zero and slot.was_ready:
@@ -132,7 +137,7 @@ class PlanBuilder:
         workload = self._workload
         observed = self._observed
         return bool(
-            routes.kind_of_route(workload, observed) or routes.public_domain(workload, observed.settings)
+            self._kind_of_route(workload, observed) or routes.public_domain(workload, observed.settings)
         )
 
     def _last_ingress_condition(self) -> ConditionValue:
@@ -148,7 +153,7 @@ class PlanBuilder:
         """
         if not self._observed.backend.has_control_plane:
             return None
-        wanted_route = routes.kind_of_route(self._workload, self._observed)
+        wanted_route = self._kind_of_route(self._workload, self._observed)
         kinds = list(SERVER_KINDS)
         if wanted_route:
             kinds += [INGRESS, HTTP_ROUTE]
@@ -199,7 +204,9 @@ class PlanBuilder:
             reported = dataclasses.replace(reported, ready_pods=ready_pods, is_asleep=is_asleep)
         # Nothing holds back the protection of a model.
         is_protected = plan.conditions.get("AuthEnforced", TRUE).status != "False"
-        frozen = is_true(self._workload, FREEZE) and health["predictor"].serving is TRUE and is_protected
+        # Groups hold an edit back by themselves, since one that is lost must still be replaced.
+        wants_freeze = is_true(self._workload, FREEZE) and not server.has_groups
+        frozen = wants_freeze and health["predictor"].serving is TRUE and is_protected
         if frozen and latest is not TRUE:
             latest = ConditionValue(
                 "Unknown", "AutoUpdateDisabled", f"changes wait until {FREEZE} is removed"
@@ -327,7 +334,7 @@ class PlanBuilder:
             for text, reason in reasons_by_warning.items()
             if text not in old.slipway.warnings
         ]
-        if event := readiness_event(metadata.name, old, new):
+        if event := readiness_event(self._workload.kind, metadata.name, old, new):
             events.append(event)
         if event := refused_edit_event(old, new):
             events.append(event)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slipway.api.annotations import predecessor
 from slipway.api.kserve import KSERVE, STOP, ServiceStatus, service_spec_schema
 from slipway.errors import BlockedError, Problem
-from slipway.kube.objects import DEPLOYMENT, Workload
+from slipway.kube.objects import DEPLOYMENT, Workload, without_nulls
 from slipway.kube.validate import validate
 from slipway.planning.observed import Lookup, Observed
 from slipway.planning.plan import Plan
@@ -18,8 +18,8 @@ from slipway.serving.gateway.children import with_remedy
 from slipway.serving.guard.enforcement import unguarded
 from slipway.serving.inference_service import InferenceService, is_true
 from slipway.serving.model_server import ModelServer
-from slipway.serving.plan_builder import PlanBuilder
-from slipway.serving.routing.routes import Routing, route
+from slipway.serving.plan_builder import KindOfRoute, PlanBuilder
+from slipway.serving.routing.routes import Routing, kind_of_route, route
 from slipway.serving.server_planner import ServerPlan, plan_server
 from slipway.serving.status.conditions import ConditionValue
 from slipway.serving.translation import translate, wants_auth
@@ -41,6 +41,7 @@ class ServingTranslation(NamedTuple):
     # It must give an answer even for a spec that is not valid.
     wants_auth: Callable[[Workload, Lookup], bool]
     route: Callable[[ServerPlan, Observed], Routing]
+    kind_of_route: KindOfRoute = kind_of_route
 
 
 def _check_inference_service(workload: Workload) -> list[Problem]:
@@ -73,10 +74,9 @@ def plan(
 ) -> Plan:
     if for_modelmesh(workload):
         return Plan(workload.status)
-    # The API server drops nulls only from the fields that the CRD describes.
-    workload = replace(workload, spec=_without_nulls(workload.spec))
+    workload = replace(workload, spec=without_nulls(workload.spec))
     observed = dataclasses.replace(observed, refusal=with_remedy(observed.refusal))
-    builder = PlanBuilder(workload, observed)
+    builder = PlanBuilder(workload, observed, translation.kind_of_route)
     # This comes before anything that could fail, since it must take effect on a broken spec too.
     if is_true(workload, STOP):
         return builder.idle(
@@ -147,9 +147,3 @@ def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:
     if for_modelmesh(workload):
         return Plan(workload.status)
     return PlanBuilder(workload, observed).stand_by(why)
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

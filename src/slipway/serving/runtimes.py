@@ -104,13 +104,14 @@ def capable_runtimes(model: ModelSpec, namespace: str, observed: Observed) -> li
     return sorted(capable, key=lambda each: (not each.offers_itself(model), _rank(each, model, runs_images)))
 
 
-def _usable_runtimes(namespace: str, observed: Observed) -> list[ServingRuntime]:
+def _usable_runtimes(
+    namespace: str, observed: Observed, *, has_workers: bool = False
+) -> list[ServingRuntime]:
     return [
         runtime
         for runtime in _all_runtimes(namespace, observed)
-        if not (
-            runtime.options.disabled or runtime.options.multi_model or runtime.options.worker_spec is not None
-        )
+        if not (runtime.options.disabled or runtime.options.multi_model)
+        and (runtime.options.worker_spec is not None) == has_workers
     ]
 
 
@@ -122,12 +123,17 @@ def _all_runtimes(namespace: str, observed: Observed) -> list[ServingRuntime]:
     ]
 
 
+def find_runtime(name: str, namespace: str, observed: Observed) -> ServingRuntime | None:
+    lookup = observed.lookup
+    found = lookup.find(RUNTIME, namespace, name) or lookup.find(CLUSTER_RUNTIME, "", name)
+    return ServingRuntime(found) if found else None
+
+
 def _named_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
     path = (*served.path, "runtime")
-    lookup = observed.lookup
-    found = lookup.find(RUNTIME, namespace, model.runtime) or lookup.find(CLUSTER_RUNTIME, "", model.runtime)
-    if found is None:
+    runtime = find_runtime(model.runtime, namespace, observed)
+    if runtime is None:
         near = closest(
             model.runtime, [other.name for other in _all_runtimes(namespace, observed)], cutoff=0.85
         )
@@ -135,7 +141,6 @@ def _named_runtime(served: ServedModel, namespace: str, observed: Observed) -> S
         raise BlockedError(
             path, f"there is no runtime named {quoted(model.runtime)}", remedy, "RuntimeNotRecognized"
         )
-    runtime = ServingRuntime(found)
     if runtime.options.disabled:
         raise BlockedError(path, f"the runtime {runtime.name} is disabled", "name another", "RuntimeDisabled")
     if runtime.options.multi_model:
@@ -161,7 +166,7 @@ def _named_runtime(served: ServedModel, namespace: str, observed: Observed) -> S
 def _best_runtime(served: ServedModel, namespace: str, observed: Observed) -> ServingRuntime:
     model = served.model
     protocol = model.protocol_version or DEFAULT_PROTOCOL
-    usable = _usable_runtimes(namespace, observed)
+    usable = _usable_runtimes(namespace, observed, has_workers=served.has_workers)
     with_format = [runtime for runtime in usable if runtime.formats_for(model)]
     candidates = [runtime for runtime in with_format if runtime.offers_itself(model)]
     if candidates:
@@ -174,6 +179,8 @@ def _best_runtime(served: ServedModel, namespace: str, observed: Observed) -> Se
     else:
         remedy = "create a ServingRuntime for it"
     cause = f"no runtime offers itself for {_describe_format(model)} with protocol {protocol}"
+    if served.has_workers:
+        cause += " on several nodes"
     raise BlockedError((*served.path, "modelFormat"), cause, remedy, "NoSupportingRuntime")
 
 

@@ -82,6 +82,34 @@ kserve-vllm:
   chosen: []
   offered: [vLLM]
 
+# Each replica of these two is a group of pods. They are chosen only for a service that has a `workerSpec`.
+vllm-multinode-runtime:
+  <<: *vllm
+  title: vLLM on several nodes
+  template: null
+  listenOn: null
+  executor: mp
+  script: vllm_group.sh
+  container:
+    <<: *vllm-container
+    terminationMessagePolicy: FallbackToLogsOnError
+kserve-huggingfaceserver-multinode:
+  title: KServe's Hugging Face server on several nodes
+  image: kserve-huggingfaceserver-gpu
+  user: 1000
+  chosen: [huggingface 1]
+  priority: 2
+  protocols: [v1, v2]
+  health: /v2/health/ready
+  sharedMemory: true
+  executor: ray
+  script: ray_group.sh
+  container:
+    args: ["--model_name={{.Name}}", --model_dir=/mnt/models]
+    env: {HF_HUB_CACHE: /tmp, VLLM_CONFIG_ROOT: /tmp}
+    resources: {requests: {cpu: "2", memory: 6Gi}}
+    terminationMessagePolicy: FallbackToLogsOnError
+
 # Open Data Hub no longer develops these two. Their images are those of its last release that had them.
 tgis-grpc-runtime:
   title: Text Generation Inference Server (gRPC)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slipway.api.annotations import GATEWAY_REPLICAS, TLS_SECRET
 from slipway.api.kserve import ServiceStatus, SteeringState
 from slipway.errors import BlockedError, Problem
-from slipway.kube.objects import AUTOSCALER, NETWORK_POLICY, SCALED_OBJECT, SERVICE
+from slipway.kube.objects import AUTOSCALER, NETWORK_POLICY, SCALED_OBJECT, SERVICE, STATEFUL_SET
 from slipway.planning.observed import Address, Observed
 from slipway.planning.plan import DesiredChild
 from slipway.serving.deployment import port_change
@@ -29,7 +29,7 @@ from slipway.serving.request_scaling import min_replicas
 from slipway.serving.status.conditions import ConditionValue
 
 # The kinds of object that a ServerPlan may hold.
-SERVER_KINDS = (NETWORK_POLICY, *GATEWAY_KINDS, AUTOSCALER, SCALED_OBJECT)
+SERVER_KINDS = (NETWORK_POLICY, *GATEWAY_KINDS, STATEFUL_SET, AUTOSCALER, SCALED_OBJECT)
 
 
 @dataclass
@@ -79,7 +79,7 @@ def plan_server(server: ModelServer, old: ServiceStatus, observed: Observed) -> 
     gateway = _add_gateway(plan, plan.gateway, observed) if plan.gateway else None
     if server.access:
         _add_protection(plan, observed)
-    plan.workloads += (slot.children[0] for slot in plan.slots)
+    plan.workloads += (child for slot in plan.slots for child in slot.children[:1])
     plan.workloads += (child for slot in plan.slots for child in slot.children[1:])
     for component in components:
         plan.services += _services(plan, component, gateway if plan.is_fronted(component) else None, observed)
@@ -123,6 +123,8 @@ def _gateway_replicas(server: ModelServer, observed: Observed) -> int:
         return 1
     if written := server.workload.metadata.annotations.get(GATEWAY_REPLICAS.key):
         return int(written)
+    if server.gateway_replicas:
+        return server.gateway_replicas
     return 2 if any(min_replicas(served.component) >= 2 for served in server.components) else 1
 
 

@@ -16,10 +16,11 @@ from slipway.serving.checks.auth import asks_for_auth
 from slipway.serving.containers import first_port
 from slipway.serving.deployment import metadata
 from slipway.serving.deployment.revisions import RecordingLookup, inputs_of
+from slipway.serving.groups.worker_pod import add_workers
 from slipway.serving.guard.certificates import certificate_for
 from slipway.serving.guard.listening import switches_in
 from slipway.serving.inference_service import Component, InferenceService, implementations
-from slipway.serving.model_server import ModelServer, NamedCanary, ServerComponent
+from slipway.serving.model_server import GroupWorkers, ModelServer, NamedCanary, ServerComponent
 from slipway.serving.model_sources.attach import sources_of
 from slipway.serving.named_canaries import CanaryService, canary_services
 from slipway.serving.names import suffixed
@@ -50,11 +51,13 @@ class ServicePods:
         return [*self.components, *(pod for _, pod in self.canaries)]
 
 
-def build_pods(service: InferenceService, observed: Observed) -> ServicePods:
+def build_pods(service: InferenceService, observed: Observed, *, is_protected: bool = False) -> ServicePods:
     """Raises BlockedError if something that they are built from is missing."""
     components = [build_pod(service, component, observed) for component in service.components]
+    for pod in components:
+        add_workers(service, pod, observed)
     canaries = [(canary, _canary_pod(canary, observed)) for canary in canary_services(service)]
-    pods = ServicePods(components, canaries, asks_for_auth(service.workload))
+    pods = ServicePods(components, canaries, is_protected or asks_for_auth(service.workload))
     pods.is_protected |= any(pod.runtime and asks_for_auth(pod.runtime.source) for pod in pods.all)
     for pod in pods.all:
         if pod.component.role != "predictor":
@@ -73,10 +76,14 @@ def build_pods(service: InferenceService, observed: Observed) -> ServicePods:
     return pods
 
 
-def translate(service: InferenceService, observed: Observed, warnings: list[Problem]) -> ModelServer:
+def translate(
+    service: InferenceService, observed: Observed, warnings: list[Problem], *, is_protected: bool = False
+) -> ModelServer:
     """For a service that has passed its checks. Raises BlockedError as `build_pods` does."""
     recorder = RecordingLookup(observed.lookup)
-    pods = build_pods(service, dataclasses.replace(observed, lookup=cast(Lookup, recorder)))
+    pods = build_pods(
+        service, dataclasses.replace(observed, lookup=cast(Lookup, recorder)), is_protected=is_protected
+    )
     runtime = pods.components[0].runtime
     if runtime:
         warnings += _runtime_warnings(runtime)
@@ -136,6 +143,24 @@ def _server_component(
         ),
         routes=(_TO_EXPLAINER,) if service.explainer and component is service.entry else (),
         listen_on=_listen_on(pod),
+        workers=_workers_of(pod, pod_metadata),
+    )
+
+
+def _workers_of(leader: ComponentPod, pod_metadata: Mapping[str, dict[str, str]]) -> GroupWorkers | None:
+    workers = leader.workers
+    if workers is None:
+        return None
+    # A worker has no server to be scraped.
+    inherited = {
+        key: value for key, value in pod_metadata["annotations"].items() if not key.startswith("prometheus.")
+    }
+    own_metadata = {
+        "labels": workers.labels | pod_metadata["labels"],
+        "annotations": inherited | workers.annotations,
+    }
+    return GroupWorkers(
+        leader.group_size, {"metadata": own_metadata, "spec": workers.spec}, workers.component.path
     )
 
 
@@ -157,7 +182,7 @@ def _needs_gateway(
     )
     return bool(
         checks_tokens
-        or scaling_rule(component)
+        or (scaling_rule(component) and component.options.worker_spec is None)
         or component.options.container_concurrency
         or BALANCE.key in component.annotations
         or log_rule(service, component)
@@ -170,6 +195,9 @@ def _needs_gateway(
 def _listen_on(pod: ComponentPod) -> tuple[str, ...]:
     """The service's own annotation is for the predictor, since a transformer is another program."""
     component = pod.component
+    if pod.workers:
+        # Its workers must reach it.
+        return ()
     written = dict(pod.runtime.source.metadata.annotations) if pod.runtime else {}
     written |= component.annotations if component.role == "predictor" else component.options.annotations
     return switches_in(written.get(LISTEN_ON.key), pod.spec["containers"][0])

@@ -75,6 +75,9 @@ def _outgoing(
         yield from (
             DesiredChild(kind, name) for kind in SERVER_KINDS for name in observed.children.get(kind, ())
         )
+    elif plan.server.has_groups:
+        # A group is replaced by leaving it out, and its successor needs the GPUs that others hold.
+        return
     elif not is_serving and not (
         plan.server.access and observed.backend.has_control_plane and unguarded(observed)
     ):

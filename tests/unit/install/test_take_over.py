@@ -33,7 +33,8 @@ def test_a_controller_is_known_by_its_image(image, name):
         ("inferenceservice.kserve-webhook-server.pod-mutator", True),
         ("validating.isvc.odh-model-controller.opendatahub.io", True),
         ("defaulter.trainjob.trainer.kubeflow.org", True),
-        ("llminferenceservice.kserve-webhook-server.validator", False),
+        ("llminferenceservice.kserve-webhook-server.v1alpha2.validator", True),
+        ("localmodelcache.kserve-webhook-server.validator", False),
         ("mpytorchjob.kb.io", False),
     ],
 )

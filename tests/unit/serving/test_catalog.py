@@ -46,7 +46,11 @@ def test_every_built_in_image_is_pinned():
 
 @pytest.mark.parametrize(
     "runtime",
-    [each for each in RUNTIMES if "vllm" in each["spec"]["containers"][0]["image"]],
+    [
+        each
+        for each in RUNTIMES
+        if "vllm" in each["spec"]["containers"][0]["image"] and "workerSpec" not in each["spec"]
+    ],
     ids=lambda each: each["metadata"]["name"],
 )
 def test_vllm_is_started_by_its_command_with_shared_memory_and_a_home(runtime):

@@ -188,13 +188,7 @@ def test_a_service_waits_for_its_job_and_then_outlives_it():
 
 @pytest.mark.parametrize(
     ("fields", "path"),
-    [
-        ({key: value}, f"spec.predictor.{key}")
-        for key, value in {
-            "scaleMetricType": "Value",
-            "workerSpec": {},
-        }.items()
-    ],
+    [({"scaleMetricType": "Value"}, "spec.predictor.scaleMetricType")],
 )
 def test_what_is_not_supported_is_served_without_it_and_warned_of_once(fields, path):
     world = serving(**fields)

@@ -10,10 +10,12 @@ resources:
 - mpijobs.yaml
 - trainjobs.yaml
 - inferenceservices.yaml
+- llminferenceservices.yaml
 - trainingruntimes.yaml
 - clustertrainingruntimes.yaml
 - servingruntimes.yaml
 - clusterservingruntimes.yaml
 - clusterstoragecontainers.yaml
+- llminferenceserviceconfigs.yaml
 - applications.yaml
 - datascienceclusters.yaml

@@ -41,6 +41,10 @@
 {{- end }}
 {{- if .Values.components.kserve }}
 ---
+{{ .Files.Get "definitions/llminferenceservices.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
 {{ .Files.Get "definitions/servingruntimes.yaml" }}
 {{- end }}
 {{- if .Values.components.kserve }}
@@ -50,6 +54,10 @@
 {{- if .Values.components.kserve }}
 ---
 {{ .Files.Get "definitions/clusterstoragecontainers.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
+{{ .Files.Get "definitions/llminferenceserviceconfigs.yaml" }}
 {{- end }}
 {{- if .Values.components.application }}
 ---

@@ -57,6 +57,7 @@ spec:
         - {{ printf "--runtime-image=vllm-cuda-image=%s/vllm/vllm-openai:v0.33.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=vllm-rocm-image=%s/vllm/vllm-openai-rocm:v0.33.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=vllm-cpu-image=%s/vllm/vllm-openai-cpu:v0.33.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=llm-d-image=%s/llm-d/llm-d-cuda:v0.8.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=tgis-image=%s/opendatahub/text-generation-inference:stable-0e348ab" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=caikit-tgis-image=%s/opendatahub/caikit-tgis-serving:stable-a3246ec" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=ovms-image=%s/opendatahub/openvino_model_server:2025.1-release" .Values.mirror | toJson }}
@@ -69,6 +70,7 @@ spec:
         - {{ printf "--runtime-image=kserve-autogluonserver-image=%s/kserve/autogluonserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-predictiveserver-image=%s/kserve/predictiveserver:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-huggingfaceserver-image=%s/kserve/huggingfaceserver:v0.20.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=kserve-huggingfaceserver-gpu-image=%s/kserve/huggingfaceserver:v0.20.0-gpu" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-vllmserver-image=%s/vllm/vllm-openai:v0.33.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-art-explainer-image=%s/kserve/art-explainer:v0.20.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=kserve-mlserver-image=%s/seldonio/mlserver:1.7.1" .Values.mirror | toJson }}

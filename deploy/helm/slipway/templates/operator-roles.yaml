@@ -253,6 +253,7 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   verbs:
   - list
   - watch
@@ -260,12 +261,14 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   verbs:
   - patch
 - apiGroups:
   - serving.kserve.io
   resources:
   - inferenceservices/finalizers
+  - llminferenceservices/finalizers
   verbs:
   - update
 - apiGroups:
@@ -278,6 +281,7 @@ rules:
   - serving.kserve.io
   resources:
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - list
   - watch
@@ -296,6 +300,7 @@ rules:
   - apps
   resources:
   - deployments
+  - statefulsets
   verbs:
   - get
   - list
@@ -336,6 +341,13 @@ rules:
   - create
   - patch
   - delete
+- apiGroups:
+  - gateway.networking.k8s.io
+  resources:
+  - gateways
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - route.openshift.io
   resources:
@@ -540,6 +552,7 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   verbs:
   - list
   - watch

@@ -83,6 +83,7 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   verbs:
   - patch
   - delete

@@ -70,7 +70,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -84,7 +86,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 {{- end }}
@@ -147,7 +151,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -156,7 +162,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 {{- end }}

@@ -29,6 +29,9 @@ patches:
       value: --runtime-image=vllm-cpu-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai-cpu:v0.33.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=llm-d-image=$(SLIPWAY_MIRROR)/llm-d/llm-d-cuda:v0.8.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=tgis-image=$(SLIPWAY_MIRROR)/opendatahub/text-generation-inference:stable-0e348ab
     - op: add
       path: /spec/template/spec/containers/0/args/-
@@ -63,6 +66,9 @@ patches:
     - op: add
       path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=kserve-huggingfaceserver-image=$(SLIPWAY_MIRROR)/kserve/huggingfaceserver:v0.20.0
+    - op: add
+      path: /spec/template/spec/containers/0/args/-
+      value: --runtime-image=kserve-huggingfaceserver-gpu-image=$(SLIPWAY_MIRROR)/kserve/huggingfaceserver:v0.20.0-gpu
     - op: add
       path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=kserve-vllmserver-image=$(SLIPWAY_MIRROR)/vllm/vllm-openai:v0.33.0

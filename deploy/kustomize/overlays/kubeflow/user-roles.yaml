@@ -75,7 +75,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -89,7 +91,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 - apiGroups:
@@ -170,7 +174,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -179,7 +185,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 - apiGroups:

@@ -182,6 +182,7 @@ patches:
         - serving.kserve.io
         resources:
         - inferenceservices
+        - llminferenceservices
         verbs:
         - list
         - watch
@@ -189,12 +190,14 @@ patches:
         - serving.kserve.io
         resources:
         - inferenceservices/status
+        - llminferenceservices/status
         verbs:
         - patch
       - apiGroups:
         - serving.kserve.io
         resources:
         - inferenceservices/finalizers
+        - llminferenceservices/finalizers
         verbs:
         - update
       - apiGroups:
@@ -207,6 +210,7 @@ patches:
         - serving.kserve.io
         resources:
         - servingruntimes
+        - llminferenceserviceconfigs
         verbs:
         - list
         - watch
@@ -225,6 +229,7 @@ patches:
         - apps
         resources:
         - deployments
+        - statefulsets
         verbs:
         - get
         - list
@@ -265,6 +270,13 @@ patches:
         - create
         - patch
         - delete
+      - apiGroups:
+        - gateway.networking.k8s.io
+        resources:
+        - gateways
+        verbs:
+        - list
+        - watch
       - apiGroups:
         - route.openshift.io
         resources:
@@ -467,6 +479,7 @@ patches:
         - serving.kserve.io
         resources:
         - inferenceservices
+        - llminferenceservices
         verbs:
         - list
         - watch

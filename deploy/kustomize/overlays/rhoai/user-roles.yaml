@@ -42,7 +42,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -56,7 +58,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 ---
@@ -97,7 +101,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices
+  - llminferenceservices
   - servingruntimes
+  - llminferenceserviceconfigs
   verbs:
   - get
   - list
@@ -106,7 +112,9 @@ rules:
   - serving.kserve.io
   resources:
   - inferenceservices/status
+  - llminferenceservices/status
   - servingruntimes/status
+  - llminferenceserviceconfigs/status
   verbs:
   - get
 - apiGroups:

@@ -134,6 +134,8 @@ def _remedy(key: str, honoured: Collection[str]) -> str:
         return "move it to the InferenceService's metadata.annotations"
     if key in _ON_RUNTIME:
         return "move it to the runtime's metadata.annotations"
+    if key.startswith(f"{KSERVE}exp-dra-"):
+        return "make a ResourceClaimTemplate, and name it in the pod's resourceClaims"
     if key.startswith(f"{KSERVE}s3-"):
         return "move it to the Secret that holds the keys"
     match = closest(key, honoured, cutoff=0.9)

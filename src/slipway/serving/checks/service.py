@@ -21,6 +21,7 @@ from slipway.kube.objects import AUTOSCALER_CLASS, Json
 from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.serving.checks.annotations import unused_on_component, unused_on_service
 from slipway.serving.checks.request_steps import check_explainer, check_request_steps
+from slipway.serving.groups.checks import check_worker_spec
 from slipway.serving.inference_service import (
     CLUSTER_LOCAL,
     EXPOSED,
@@ -48,7 +49,6 @@ _AUTOSCALERS = ("hpa", "external", "none", "keda")
 _MAX_SOURCES = 100
 _FOR_A_COMPONENT = (BALANCE, HOLD_TIMEOUT, LISTEN_ON)
 _UNSUPPORTED = {
-    "workerSpec": "multi-node serving is not supported, so each replica is one pod",
     "scaleMetricType": "has no effect: the target is always a utilization",
     "confidential": "confidential models are not supported, so the files are served as they are fetched",
 }
@@ -81,7 +81,8 @@ def _check_canary_service(canary: InferenceService) -> Iterator[Problem]:
 
 def _check_stable(service: InferenceService) -> Iterator[Problem]:
     yield from _check_name(service)
-    yield from _check_annotations(service)
+    yield from check_service_metadata(service.annotations)
+    yield from check_worker_spec(service)
     yield from _check_visibility(service)
     yield from _check_implementation(service)
     if service.explainer:
@@ -91,12 +92,10 @@ def _check_stable(service: InferenceService) -> Iterator[Problem]:
     for component in service.components:
         yield from _unsupported(service.workload.spec.get(component.role, {}), component.path)
         yield from check_metadata(service.workload.spec.get(component.role, {}), component.path)
-        yield from unused_on_component(component.options.annotations, component.path)
-        yield from _check_autoscaler_class(component.options.annotations, (*component.path, "annotations"))
+        yield from check_component_annotations(component.options.annotations, component.path)
         yield from _check_scaling(component)
         yield from _check_scaling_annotations(component)
         yield from check_knative_annotations(component)
-        yield from _check_ours(component.options.annotations, component.path, _FOR_A_COMPONENT)
         yield from _check_canary(component)
         yield from _check_sources(component)
         yield from check_request_steps(service, component)
@@ -112,8 +111,13 @@ def _check_name(service: InferenceService) -> Iterator[Problem]:
         yield from check_label_name(name, ("spec", "predictor", "name"))
 
 
-def _check_annotations(service: InferenceService) -> Iterator[Problem]:
-    annotations = service.annotations
+def check_component_annotations(annotations: Mapping[str, str], holder: FieldPath) -> Iterator[Problem]:
+    yield from unused_on_component(annotations, holder)
+    yield from _check_autoscaler_class(annotations, (*holder, "annotations"))
+    yield from _check_ours(annotations, holder, _FOR_A_COMPONENT)
+
+
+def check_service_metadata(annotations: Mapping[str, str]) -> Iterator[Problem]:
     path = ("metadata", "annotations")
     yield from unused_on_service(annotations)
     ours = (AFTER, GATEWAY_REPLICAS, LOCAL_PORT, TLS_SECRET, *_FOR_A_COMPONENT)

@@ -11,6 +11,7 @@ from slipway.errors import Problem
 from slipway.serving.deployment import slots
 from slipway.serving.deployment.children import Slot, build_slot
 from slipway.serving.deployment.templates import SlotTemplates
+from slipway.serving.groups.children import build_groups
 from slipway.serving.guard.sidecar import scheme_of
 from slipway.serving.model_server import ServerComponent
 from slipway.serving.names import slot_names
@@ -60,6 +61,9 @@ def revision_name(component: str, rollout: RolloutState, slot: str) -> str:
 
 def plan_component(templates: SlotTemplates) -> ComponentPlan:
     served = templates.served
+    if served.workers:
+        groups = build_groups(templates, served.workers)
+        return ComponentPlan(served, [groups], [RevisionShare(groups, served.name, 100)])
     if served.canaries and len(_existing_slots(templates)) < 2:
         return _with_named_canaries(templates)
     if rollout := slots.place_newest(templates):

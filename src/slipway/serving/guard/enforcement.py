@@ -6,8 +6,10 @@ from typing import cast
 from slipway.kube.objects import (
     DEPLOYMENT,
     GATEWAY_COMPONENT,
+    GROUP_LABEL,
     NETWORK_POLICY,
     OPEN_PORTS_LABEL,
+    WORKER_COMPONENT,
     Deployment,
     Json,
     Pod,
@@ -38,7 +40,8 @@ def _model_templates(observed: Observed) -> dict[str, Json]:
 
 def unguarded(observed: Observed) -> str:
     """Name a pod that has no guard, or a Deployment that would make one. Empty if there is none."""
-    pods = (pod.metadata.name for pod in _model_pods(observed) if not pod.metadata.labels.guard)
+    leaders = (pod for pod in _model_pods(observed) if pod.metadata.labels.component != WORKER_COMPONENT)
+    pods = (pod.metadata.name for pod in leaders if not pod.metadata.labels.guard)
     deployments = (name for name, template in _model_templates(observed).items() if not scheme_of(template))
     return min(pods, default="") or min(deployments, default="")
 
@@ -49,7 +52,7 @@ def network_policy(server: ModelServer, templates: Sequence[Json], observed: Obs
     is_wanted = any(OPEN_PORTS_LABEL in each.get("metadata", {}).get("labels", {}) for each in every_template)
     if not is_wanted and not any(pod.metadata.labels.open_ports for pod in _model_pods(observed)):
         return None
-    spec = {
+    spec: Json = {
         "podSelector": {
             "matchLabels": {server.label: server.name},
             "matchExpressions": [{"key": "component", "operator": "NotIn", "values": [GATEWAY_COMPONENT]}],
@@ -59,6 +62,10 @@ def network_policy(server: ModelServer, templates: Sequence[Json], observed: Obs
             {"ports": [{"protocol": "TCP", "port": port} for port in (GUARD_PORT, GUARD_HEALTH_PORT)]}
         ],
     }
+    if server.has_groups:
+        in_a_group = {"key": GROUP_LABEL, "operator": "Exists"}
+        peers = {"matchLabels": {server.label: server.name}, "matchExpressions": [in_a_group]}
+        spec["ingress"].append({"from": [{"podSelector": peers}]})
     return server.child(NETWORK_POLICY, suffixed(server.name, "guard"), spec)
 
 

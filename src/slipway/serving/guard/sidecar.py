@@ -134,7 +134,9 @@ def guard_warnings(served: ServerComponent) -> Iterator[Problem]:
             " plugins ignore policies, and a broader policy in the namespace opens it again"
         )
         remedy = f"name the flag or variable that sets the server's address in the annotation {LISTEN_ON.key}"
-        if name != pod["containers"][0]["name"]:
+        if served.workers:
+            remedy = "see that policies are enforced, since the pods of a group must reach each other"
+        elif name != pod["containers"][0]["name"]:
             remedy = "have that container listen on 127.0.0.1, and declare no port for it"
         yield Problem(path, cause, remedy, warning=True, reason="NetworkPolicyOnly")
     if others := front_container(pod).get("ports", [])[1:]:

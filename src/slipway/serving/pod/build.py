@@ -45,12 +45,25 @@ class ComponentPod:
     # The labels that the server type or a profile adds to the service's own.
     labels: dict[str, str] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
+    # Those that a worker has beside its leader's.
+    annotations: dict[str, str] = field(default_factory=dict)
+    has_default_resources: bool = False
+    # If it leads a group: the pod of each worker, and the number of pods with the leader.
+    workers: "ComponentPod | None" = None
+    group_size: int = 1
 
 
 def build_pod(service: InferenceService, component: Component, observed: Observed) -> ComponentPod:
     """Raises BlockedError if a runtime, Secret or profile that it needs is missing or unfit."""
     served = service.served if component.role == "predictor" else None
     pod = _from_runtime(service, served, observed) if served else _custom(component, observed)
+    return finish_pod(service, pod, observed)
+
+
+def finish_pod(service: InferenceService, pod: ComponentPod, observed: Observed) -> ComponentPod:
+    """Give the pod its hardware, its model and its defaults."""
+    component = pod.component
+    served = service.served if component.role == "predictor" else None
     # A deep copy: the spec is changed in place from here on, and must share nothing with a cached object.
     spec = msgspec.json.decode(msgspec.json.encode(pod.spec))
     pod.spec = spec
@@ -62,7 +75,7 @@ def build_pod(service: InferenceService, component: Component, observed: Observe
         server["image"] = image_for(server, served, pod.runtime, observed.settings.has_gpus)
         pod.warnings += check_accelerators(server, served, pod.runtime)
         insist_on_gpus(server, pod.runtime, observed.backend)
-    else:
+    elif pod.has_default_resources:
         spec["containers"] = [with_default_resources(container) for container in spec["containers"]]
     adapt_built_in(service, pod.runtime, spec, observed)
     attach_storage(service, component, spec, observed, pod.warnings)
@@ -112,10 +125,14 @@ def _custom(component: Component, observed: Observed) -> ComponentPod:
         return ComponentPod(
             component, component.pod | {"containers": [art_container(art, observed.settings)]}
         )
+    if component.is_assembled:
+        return ComponentPod(component, component.pod)
     first, *others = component.pod["containers"]
     if component.role != "predictor" or not others or not first.get("name"):
         first = first | {"name": MAIN_CONTAINER}
-    return ComponentPod(component, component.pod | {"containers": [first, *others]})
+    return ComponentPod(
+        component, component.pod | {"containers": [first, *others]}, has_default_resources=True
+    )
 
 
 def _from_runtime(service: InferenceService, served: ServedModel, observed: Observed) -> ComponentPod:
@@ -127,7 +144,7 @@ def _from_runtime(service: InferenceService, served: ServedModel, observed: Obse
     runtime_containers[MAIN_CONTAINER] = merge_container(runtime_containers[MAIN_CONTAINER], defaults)
     user_containers = written_containers(service)
     placeholders = Placeholders.of(
-        service.name,
+        served.served_name or service.name,
         service.namespace,
         labels=service.workload.metadata.labels | labels,
         annotations={"modelFormat": served.model.model_format.name} | service.annotations,
@@ -136,10 +153,7 @@ def _from_runtime(service: InferenceService, served: ServedModel, observed: Obse
     for name in dict.fromkeys([MAIN_CONTAINER, TRANSFORMER_CONTAINER, *runtime_containers, *user_containers]):
         if name in runtime_containers or name in user_containers:
             container = merge_with_ports(runtime_containers.get(name, {}), user_containers.get(name, {}))
-            if key := _IMAGE_KEY.fullmatch(container.get("image", "")):
-                # Open Data Hub's runtimes name their image as $(KEY), for a key of params.env.
-                images = {**default_images(), **observed.settings.runtime_images}
-                container["image"] = images.get(key[1], container["image"])
+            container = with_image_by_key(container, observed)
             if name in (MAIN_CONTAINER, TRANSFORMER_CONTAINER):
                 container = placeholders.fill(container | {"name": name}, served.path)
             containers.append(container)
@@ -147,6 +161,15 @@ def _from_runtime(service: InferenceService, served: ServedModel, observed: Obse
         {key: value for key, value in runtime.source.spec.items() if key in RUNTIME_POD_FIELDS}, component.pod
     )
     return ComponentPod(component, pod_fields | {"containers": containers}, runtime, labels)
+
+
+def with_image_by_key(container: Json, observed: Observed) -> Json:
+    """Open Data Hub's runtimes name their image as $(KEY), for a key of params.env."""
+    key = _IMAGE_KEY.fullmatch(container.get("image", ""))
+    if key is None:
+        return container
+    images = {**default_images(), **observed.settings.runtime_images}
+    return container | {"image": images.get(key[1], container["image"])}
 
 
 def _for_server_type(

@@ -26,7 +26,8 @@ def localize(pod: ComponentPod, peers: Peers, wanted_port: int | None = None) ->
 
     A port moves only if a flag or a variable names it, since the server would not know of the move otherwise.
     """
-    containers = pod.spec["containers"]
+    # Workers are told of the leader's ports by the same flags, so they move with it.
+    containers = [*pod.spec["containers"], *(pod.workers.spec["containers"] if pod.workers else ())]
     name = pod.component.name
     if pod.runtime and (command := pod.runtime.source.metadata.annotations.get(LOCAL_COMMAND)):
         _supply_command(containers[0], shlex.split(command))

@@ -59,7 +59,7 @@ def cluster_url(service: ModelServer, component: ComponentPlan, settings: Settin
     return f"{scheme}://{host}" if port.port == 80 else f"{scheme}://{host}:{port.port}"
 
 
-def _gateway_seconds(components: Sequence[ComponentPlan]) -> int:
+def gateway_seconds(components: Sequence[ComponentPlan]) -> int:
     """How long a request may wait for its first byte behind gateways. Zero if it passes through none."""
     upstreams = [each.served.upstream for each in components if each.needs_gateway]
     return int(sum(upstream.hold_seconds + upstream.timeout_seconds for upstream in upstreams))
@@ -118,7 +118,7 @@ def route(plan: ServerPlan, observed: Observed) -> Routing:
     backends = {service.name: plan.entry} | {backend.served.name: backend for backend in components}
     if kind == INGRESS:
         by_host = {hosts[name]: backend for name, backend in backends.items()}
-        routing.children.append(_ingress(service, by_host, _gateway_seconds(components), settings))
+        routing.children.append(ingress(service, by_host, gateway_seconds(components), settings))
     elif kind == HTTP_ROUTE and not observed.lookup.has_resource(HTTP_ROUTE):
         routing.obstacle = "the operator is set to use a Gateway, but the cluster has no HTTPRoute kind"
     elif kind == HTTP_ROUTE:
@@ -126,7 +126,11 @@ def route(plan: ServerPlan, observed: Observed) -> Routing:
             # The services `a` and `a-predictor` would want one object's name, as they want one host.
             own_name = name if _has_usual_label(service, name, routing) else routing.host_labels[name]
             routing.children.append(_http_route(service, own_name, hosts[name], backend, settings))
-        obstacles = (why for child in routing.children for why in _http_route_obstacles(child.name, observed))
+        obstacles = (
+            why
+            for child in routing.children
+            for why in http_route_obstacles(child.name, settings.gateway, observed)
+        )
         routing.obstacle = next(obstacles, "")
     return routing
 
@@ -158,8 +162,8 @@ def _message_of(condition: Json) -> str:
     return str(condition.get("message") or condition.get("reason"))
 
 
-def _ingress(
-    service: ModelServer, backends: dict[str, ComponentPlan], seconds: int, settings: Settings
+def ingress(
+    service: ModelServer, backends: dict[str, ComponentPlan], seconds: int, settings: Settings, name: str = ""
 ) -> DesiredChild:
     rules = []
     for host, target in backends.items():
@@ -180,7 +184,7 @@ def _ingress(
     if any(speaks_tls(target.stable.ports[0]) for target in backends.values()):
         annotations["nginx.ingress.kubernetes.io/backend-protocol"] = "HTTPS"
     annotations |= inheritable(service.workload.metadata.annotations)
-    return _child(service, INGRESS, service.name, spec, annotations)
+    return _child(service, INGRESS, name or service.name, spec, annotations)
 
 
 def _http_route(
@@ -223,10 +227,10 @@ def _http_route(
     return _child(service, HTTP_ROUTE, name, spec, inheritable(service.workload.metadata.annotations))
 
 
-def _http_route_obstacles(name: str, observed: Observed) -> Iterator[str]:
+def http_route_obstacles(name: str, gateway: str, observed: Observed) -> Iterator[str]:
     parents = _status(HTTP_ROUTE, name, observed).get("parents")
     if not parents:
-        yield f"the Gateway {observed.settings.gateway} has not taken up the HTTPRoute {name}"
+        yield f"the Gateway {gateway} has not taken up the HTTPRoute {name}"
         return
     for parent in parents:
         for condition in parent.get("conditions", ()):
@@ -240,7 +244,7 @@ def _openshift_route(routing: Routing, plan: ServerPlan, observed: Observed) -> 
     entry = plan.entry
     names = [port.name for port in entry.stable.ports]
     seconds = sum(each.served.component.options.timeout or 30 for each in components)
-    seconds = max(seconds, _gateway_seconds(components))
+    seconds = max(seconds, gateway_seconds(components))
     termination = "reencrypt" if speaks_tls(entry.stable.ports[0]) else "edge"
     spec: Json = {
         "to": {"kind": "Service", "name": entry.served.service_name, "weight": 100},

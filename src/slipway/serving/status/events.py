@@ -7,16 +7,16 @@ from slipway.planning.plan import Event
 from slipway.serving.status import conditions
 
 
-def readiness_event(name: str, old: ServiceStatus, new: ServiceStatus) -> Event | None:
+def readiness_event(kind: str, name: str, old: ServiceStatus, new: ServiceStatus) -> Event | None:
     """An Event if the service has become ready, has stopped being so, or has a new reason not to be."""
     before = conditions.find(old, "Ready")
     after = conditions.find(new, "Ready")
     message = new.slipway.message
     if after.status == "True" and before.status != "True":
-        return Event("InferenceServiceReady", f"InferenceService {name} is ready")
+        return Event(f"{kind}Ready", f"{kind} {name} is ready")
     if after.status != "True" and before.status == "True":
-        text = f"InferenceService {name} is no longer ready: {message}"
-        return Event("InferenceServiceNotReady", text, warning=True)
+        text = f"{kind} {name} is no longer ready: {message}"
+        return Event(f"{kind}NotReady", text, warning=True)
     if after.status == "False" and after.reason not in (before.reason, "NotReady", "Stopped"):
         return Event(after.reason, message, warning=True)
     return None

@@ -9,7 +9,16 @@ import msgspec
 
 from slipway.api.job_state import Failure
 from slipway.errors import FieldPath, format_path
-from slipway.kube.objects import DEPLOYMENT, ChildWithStatus, Condition, Deployment, Json, Pod, Record
+from slipway.kube.objects import (
+    DEPLOYMENT,
+    STATEFUL_SET,
+    ChildWithStatus,
+    Condition,
+    Deployment,
+    Json,
+    Pod,
+    Record,
+)
 from slipway.planning import diagnosis, obstacles, probe_events
 from slipway.planning.observed import Observed
 from slipway.serving.model_sources.fetcher import INITIALIZER
@@ -160,13 +169,30 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
         latest=latest,
         ready_pods=sum(pod.ready for pod in pods),
         failed_pods=len(failures),
-        loading=bool(newest) and _is_fetching(newest[0]),
+        loading=bool(newest) and is_fetching(newest[0]),
         failure=failures[0] if failures else None,
         expires_at=min(filter(None, [forgiven_at, look_again_at]), default=None),
         is_switched_off=goal.replicas == 0,
         is_asleep=rests and is_at_zero,
         waking=cause.message if rests and not is_at_zero else "",
     )
+
+
+class PodsReport(NamedTuple):
+    """How some pods of one template are doing."""
+
+    # The reason to give if they turn out not to be ready.
+    cause: ConditionValue
+    failures: list[Failure]
+    look_again_at: datetime | None
+
+
+def report_on(goal: DeploymentGoal, pods: Sequence[Pod], observed: Observed) -> PodsReport:
+    explained, look_again_at = _with_events(goal, pods, observed)
+    failures = [failure for pod in explained if not pod.ready and (failure := _failure(pod, observed.now))]
+    moments = [look_again_at, observed.now + _FORGIVEN_AFTER if failures else None]
+    cause = _why_not_ready(goal, _status(goal.name, observed), explained, failures)
+    return PodsReport(cause, failures, min(filter(None, moments), default=None))
 
 
 def _with_events(
@@ -188,14 +214,16 @@ def _with_events(
     return explained, examined.look_again_at
 
 
-def _is_fetching(pod: Pod) -> bool:
+def is_fetching(pod: Pod) -> bool:
     return any(container.name == INITIALIZER and container.state.running for container in pod.containers)
 
 
 def _belongs(pod: Pod, deployment: str) -> bool:
     """A pod's owner is a ReplicaSet, whose name is its Deployment's and a hash."""
     owner = pod.metadata.controller
-    return owner is not None and owner.name.rpartition("-")[0] == deployment
+    return (
+        owner is not None and owner.kind != STATEFUL_SET.kind and owner.name.rpartition("-")[0] == deployment
+    )
 
 
 def _failure(pod: Pod, now: datetime) -> Failure | None:
@@ -267,7 +295,7 @@ def _why_not_ready(
 
 
 def _waiting_for(goal: DeploymentGoal, pod: Pod) -> str:
-    if _is_fetching(pod):
+    if is_fetching(pod):
         return "is fetching the model"
     if pod.status.phase != "Running":
         return "is starting"

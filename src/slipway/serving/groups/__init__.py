@@ -1,0 +1,1 @@
+"""One model over several pods: a leader and its workers, which start, fail and are replaced as one."""

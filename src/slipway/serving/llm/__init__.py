@@ -1,0 +1,1 @@
+"""Translates an LLMInferenceService into the record that the serving planner reads."""
