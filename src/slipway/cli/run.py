@@ -117,9 +117,9 @@ def _claims(volumes: Sequence[str]) -> dict[str, Path]:
 
 
 def _as_json(outcome: Outcome, backend: Backend) -> Json:
-    summary = shown_summary(
-        outcome.workload, abandoned=outcome.abandoned, run_is_over=backend.runs_in_this_process
-    )
+    summary = backend.summary(outcome.workload)
+    if outcome.abandoned:
+        summary = shown_summary(outcome.workload, abandoned=outcome.abandoned)
     return describe(outcome.workload, summary, backend.run_id(outcome.workload)) | {
         "lastLines": outcome.last_lines
     }

@@ -66,7 +66,9 @@ def build_pods(service: InferenceService, observed: Observed, *, is_protected: b
         wanted_port = service.local_port if pod.component is service.entry and is_reached_directly else None
         name = pod.component.name
         if not observed.backend.has_pod_network:
-            pods.addresses[name] = loopback.localize(pod, observed.peers, wanted_port)
+            is_split = pod.component.options.canary_traffic_percent is not None
+            has_canary = is_split or (bool(canaries) and pod.component.role == "predictor")
+            pods.addresses[name] = loopback.localize(pod, observed.peers, wanted_port, has_canary=has_canary)
         elif not observed.backend.has_control_plane:
             pods.addresses[name] = observed.peers.publish(
                 name, first_port(front_container(pod.spec)), wanted_port
@@ -182,6 +184,7 @@ def _needs_gateway(
     )
     return bool(
         checks_tokens
+        or (not observed.backend.has_control_plane and _holds_its_local_address(service, component))
         or (scaling_rule(component) and component.options.worker_spec is None)
         or component.options.container_concurrency
         or BALANCE.key in component.annotations
@@ -190,6 +193,12 @@ def _needs_gateway(
         or (component is service.entry and service.explainer)
         or (component is service.predictor and pods.canaries)
     )
+
+
+def _holds_its_local_address(service: InferenceService, component: Component) -> bool:
+    """With no Service to move, a gateway must be there before a canary is, and must stay after it."""
+    fronted = service.workload.status.get("slipway", {}).get("gateway", {}).get("fronted", ())
+    return component.name in fronted or component.options.canary_traffic_percent is not None
 
 
 def _listen_on(pod: ComponentPod) -> tuple[str, ...]:

@@ -21,7 +21,9 @@ _ASSIGNMENT = re.compile(r"\w+=")
 _EVERY_INTERFACE = re.compile(r"(?<![\w.])0\.0\.0\.0(?![\w./])")
 
 
-def localize(pod: ComponentPod, peers: Peers, wanted_port: int | None = None) -> Address:
+def localize(
+    pod: ComponentPod, peers: Peers, wanted_port: int | None = None, *, has_canary: bool = False
+) -> Address:
     """Move the pod to loopback and to free ports, in place. Return where it answers: `wanted_port`, if any.
 
     A port moves only if a flag or a variable names it, since the server would not know of the move otherwise.
@@ -55,6 +57,14 @@ def localize(pod: ComponentPod, peers: Peers, wanted_port: int | None = None) ->
             port["containerPort"] = moved.get(port["containerPort"], port["containerPort"])
         for target in probe_targets(container):
             target["port"] = moved.get(target["port"], target["port"])
+    if front in moved:
+        # Services take their target from the declared ports, and would otherwise name the default.
+        front_container(pod.spec).setdefault("ports", [{"containerPort": moved[front]}])
+    elif has_canary:
+        cause = (
+            f"a canary needs a port of its own here, and no flag or variable tells the server of port {front}"
+        )
+        raise BlockedError(pod.component.path, cause, "pass it one, such as --port, or add --containers")
     address = Address(_LOOPBACK, moved.get(front, front))
     if wanted_port and address.port != wanted_port:
         cause = f"the server would stay on port {front}, since no flag or variable tells it of that port"
