@@ -27,6 +27,7 @@ from slipway.local.store import Run, Store, run_id
 from slipway.local.tokens import read_token, token_file
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import State, Summary
+from slipway.registry.kinds import KINDS
 from slipway.stacks.model import ReplicaStacks
 
 if TYPE_CHECKING:
@@ -67,6 +68,9 @@ class LocalBackend:
         self._index = RunIndex(self._store, on_damaged_run)
         self._logs = LocalLogs()
         self._sessions: list[LocalSession] = []
+        # The UIDs of the services that were edited through this backend, and that other processes run.
+        self._edited: set[str] = set()
+        self._edits_followed: list[asyncio.Task[Outcome]] = []
         self._http: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
@@ -80,20 +84,50 @@ class LocalBackend:
     async def submit(
         self, bundle: "Bundle", watcher: Watcher, *, replace: bool = False, detach: bool = False
     ) -> list[Workload]:
+        if not replace and (edited := await self._edit(bundle, watcher.note)):
+            return edited
         if detach:
             return await self._detach(bundle, self._choices, watcher.note, replace=replace)
         from slipway.backends.resubmission import save_submission
         from slipway.local.session import LocalSession
 
         choices = self._choices
-        session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.containers)
+        save = partial(save_submission, choices=choices)
+        session = LocalSession(bundle, watcher, self.folder, choices.claims, choices.containers, save)
         self._sessions.append(session)
         make_room = partial(local_life.make_room, self._store, bundle, watcher.note, replace=replace)
         started = await session.start(make_room)
         self._index.remember(started)
         for run, workload in started:
-            save_submission(run, workload, bundle, choices)
+            save(run, workload, bundle)
         return [workload for _, workload in started]
+
+    async def _edit(self, bundle: "Bundle", note: Note) -> list[Workload]:
+        # Asked first, so that a job starts no later for the imports.
+        if not all(KINDS[workload.kind].long_running for _, workload in bundle.workloads):
+            return []
+        from slipway.backends.local_edits import edit_in_place
+
+        edited = await edit_in_place(self._store, bundle, note)
+        self._index.remember(edited)
+        self._edited.update(workload.metadata.uid for _, workload in edited)
+        return [workload for _, workload in edited]
+
+    async def _follow_edit(self, workload: Workload, watcher: Watcher) -> Outcome:
+        """As on a cluster, until the new spec answers or has failed."""
+        waiting = asyncio.create_task(self.wait(workload, watcher.note))
+        self._edits_followed.append(waiting)
+        try:
+            await asyncio.wait([waiting])
+        finally:
+            waiting.cancel()
+        if waiting.cancelled():
+            return Outcome(workload, abandoned="is no longer followed, and goes on with the edit")
+        outcome = waiting.result()
+        summary = self.summary(outcome.workload)
+        if summary.url and not summary.failed:
+            watcher.ready(workload.metadata.name, summary.url)
+        return outcome
 
     async def _detach(
         self, bundle: "Bundle", choices: RunChoices, note: Note, *, replace: bool = False
@@ -110,6 +144,8 @@ class LocalBackend:
             if session.watcher is watcher and session.has(workload):
                 # The watcher that it was submitted with gets each line straight from the processes.
                 return await session.wait(workload)
+        if workload.metadata.uid in self._edited:
+            return await self._follow_edit(workload, watcher)
         await follow_log(self.record_of(workload), workload, watcher)
         # Its status has changed meanwhile.
         runs = await asyncio.to_thread(self._store.runs, lambda message: None)
@@ -118,6 +154,8 @@ class LocalBackend:
     def interrupt(self) -> None:
         for session in self._sessions:
             session.interrupt()
+        for waiting in self._edits_followed:
+            waiting.cancel()
 
     async def wait(self, workload: Workload, note: Note = ignore_note) -> Outcome:
         workload = await local_life.wait(self.record_of(workload), workload, note)

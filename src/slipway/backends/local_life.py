@@ -40,7 +40,9 @@ async def wait(run: Run, workload: Workload, note: Note) -> Workload:
         is_live = run.is_live()
         workload = await asyncio.to_thread(run.read)
         summary = shown_summary(workload)
-        if not is_live or (KINDS[workload.kind].long_running and summary.url):
+        # A run goes on when an edit of its service fails.
+        has_failed_edit = summary.failed and workload.metadata.generation > 1
+        if not is_live or (KINDS[workload.kind].long_running and (summary.url or has_failed_edit)):
             return workload
         if workload.status and summary.message != last_message and not summary.finished:
             last_message = summary.message

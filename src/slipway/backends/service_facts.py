@@ -36,15 +36,15 @@ class _States(Record, frozen=True):
     active_model_state: str = ""
 
 
-class _Model(Record, frozen=True):
+class _ModelStatus(Record, frozen=True):
     states: _States = _States()
 
 
-class _Status(Record, frozen=True):
+class _ServiceStatus(Record, frozen=True):
     conditions: tuple[Condition, ...] = ()
     components: dict[str, _Component] = msgspec.field(default_factory=dict)
     canary_statuses: tuple[_Canary, ...] = ()
-    model_status: _Model = _Model()
+    model_status: _ModelStatus = _ModelStatus()
 
 
 class ServiceFacts(NamedTuple):
@@ -68,7 +68,7 @@ class ServiceFacts(NamedTuple):
 
 def facts_of(workload: Workload) -> ServiceFacts:
     try:
-        status = msgspec.convert(workload.status, _Status)
+        status = msgspec.convert(workload.status, _ServiceStatus)
     except msgspec.ValidationError:
         return ServiceFacts()
     conditions = {condition.type: condition for condition in status.conditions}

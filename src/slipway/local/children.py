@@ -130,8 +130,7 @@ class ServiceChildren:
     def _has_one_port(self, pod_set: PodSet) -> bool:
         """Whether each of its pods would listen on the same port of this machine."""
         port = self._ports_dialled(pod_set)[0]
-        has_moved = port in self._peers.ports_of(pod_set.name).values()
-        if has_moved or self._host.runtime.capabilities.has_pod_network:
+        if self._peers.holder_of(port) or self._host.runtime.capabilities.has_pod_network:
             return False
         if pod_set.replicas > 1:
             self._note(
@@ -143,10 +142,14 @@ class ServiceChildren:
     def _new_pod(self, pod_set: PodSet, name: str) -> Json:
         """The first pod has the ports that the planner chose. Each other one is given its own."""
         pod = pod_set.new_pod(name)
+        dialled = self._ports_dialled(pod_set)
         if self._host.runtime.capabilities.has_pod_network:
-            for port in self._ports_dialled(pod_set):
+            for port in dialled:
                 self._peers.publish(name, port, None)
-        elif name != pod_set.name:
-            chosen = self._peers.ports_of(pod_set.name).values()
+            return pod
+        # Two revisions of a component are planned with the same ports.
+        first_pod = self._peers.holder_of(dialled[0]) if dialled else pod_set.name
+        if name != first_pod:
+            chosen = self._peers.ports_of(first_pod).values()
             move_ports(pod["spec"], {port: self._peers.publish(name, port, None).port for port in chosen})
         return pod

@@ -71,6 +71,11 @@ class LocalGateway:
                 subject = f"the port {listener.port_name} of {table.name}'s {listener.upstream}"
                 self._note(f"{subject} is at {LOOPBACK}:{listener.port}")
 
+    @property
+    def ports(self) -> list[int]:
+        """Those of loopback on which it takes requests."""
+        return [listener.port for listener in self.table.listeners]
+
     def ports_dialled(self, pod_set: PodSet) -> dict[str, int]:
         """The ports that it dials on these pods, by name and as their template numbers them. May be empty."""
         target = self._target_of(pod_set)

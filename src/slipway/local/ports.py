@@ -47,6 +47,10 @@ class LocalPeers:
         """Each port of the replica that has been given a number on loopback, with that number."""
         return {port: assigned.number for (name, port), assigned in self._ports.items() if name == replica}
 
+    def holder_of(self, number: int) -> str:
+        """The replica that has been given this port of loopback. Empty if none has."""
+        return next((name for (name, _), assigned in self._ports.items() if assigned.number == number), "")
+
     def port_of(self, replica: str, port: int) -> int:
         """A port that no plan asked about stays what the manifest says."""
         assigned = self._ports.get((replica, port))

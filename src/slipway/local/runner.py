@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from slipway.errors import UserError
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
 from slipway.local.children import ServiceChildren
@@ -20,6 +21,7 @@ from slipway.local.processes import ProcessRuntime
 from slipway.local.recent_output import RecentOutput
 from slipway.local.run_log import Recording
 from slipway.local.sandbox import Site
+from slipway.local.services import check_edit
 from slipway.output.capture import Logs, capture_evidence
 from slipway.output.lines import Bars, show_bars
 from slipway.output.watcher import Outcome, Watcher
@@ -86,6 +88,25 @@ class Runner:
                 # Its grace period is made to outlast the longest request, which is too long for Ctrl-C.
                 asyncio.get_running_loop().call_later(DEFAULT_GRACE, partial(pod.delete, at_once=True))
         self._abandoned = why
+        self.wake()
+
+    def check_edit(self, edited: Workload) -> None:
+        """Raise UserError unless the service can take this spec while it runs."""
+        if self.over or self.interrupted:
+            raise UserError(f"{self.workload.metadata.name} is stopping")
+        gateway = self._children.gateway
+        check_edit(self.workload, edited, gateway.ports if gateway else ())
+
+    def edit(self, edited: Workload, templates: Sequence[Template]) -> None:
+        metadata = replace(
+            self.workload.metadata,
+            labels=edited.metadata.labels,
+            annotations=edited.metadata.annotations,
+            generation=self.workload.metadata.generation + 1,
+        )
+        self.workload = replace(self.workload, metadata=metadata, spec=edited.spec)
+        self._templates = templates
+        self._recording.save(self.workload)
         self.wake()
 
     def summary(self) -> Summary:
@@ -271,7 +292,7 @@ class Runner:
         main_containers = {template.main_container for template in self._templates}
         spec = manifest["spec"]
         gateway = self._children.gateway
-        gateway_ports = [listener.port for listener in gateway.table.listeners] if gateway else []
+        gateway_ports = gateway.ports if gateway else ()
         site = Site(self.record.folder, self._peers, self._replicas, main_containers, gateway_ports)
         gpus = self._host.gpus.lend(spec, self._templates)
         # No registry has Slipway's image, and the gateway needs none.

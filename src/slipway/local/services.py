@@ -3,10 +3,11 @@
 import copy
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -50,6 +51,19 @@ def check_local_ports(bundle: Bundle) -> None:
         for _, workload in bundle.workloads:
             if workload.kind in SERVING_KINDS and (port := local_port_of(workload)):
                 listeners.enter_context(listen_on_loopback(port))
+
+
+def check_edit(running: Workload, edited: Workload, gateway_ports: Collection[int]) -> None:
+    """Refuse an edit under which a running service could not keep its address."""
+    name = running.metadata.name
+    if (running.spec, running.metadata.annotations) == (edited.spec, edited.metadata.annotations):
+        return
+    if urlsplit(running.status.get("url", "")).port not in gateway_ports:
+        raise UserError(f"{name} has changed, and has no gateway at its address to keep that while it does")
+    if local_port_of(running) != local_port_of(edited):
+        raise UserError(f"{name} cannot move to another port while it runs")
+    if ("transformer" in running.spec) != ("transformer" in edited.spec):
+        raise UserError(f"{name} cannot gain or lose a transformer while it runs")
 
 
 def listen_on_loopback(port: int) -> socket.socket:

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from slipway.api.annotations import predecessor
-from slipway.errors import RejectedError
-from slipway.kube.objects import Workload
+from slipway.errors import RejectedError, UserError
+from slipway.kube.objects import Json, Workload
 from slipway.local.control import listening
+from slipway.local.edits import taking_edits
 from slipway.local.gpus import GpuLender
 from slipway.local.host import DATA_KINDS, Host
 from slipway.local.preflight import Preflight
@@ -48,6 +49,8 @@ class LocalSession:
     claims: Mapping[str, Path] = field(default_factory=dict)
     # Whether to use an engine. None means only if a container has no command.
     containers: bool | None = None
+    # Is told of each workload that a later command has edited, with the files as they are then.
+    on_edit: Callable[[Run, Workload, Bundle], None] = lambda run, workload, bundle: None
     _runners: dict[_Key, Runner] = field(default_factory=dict)
     # By the workload's UID.
     _tasks: dict[str, asyncio.Task[Outcome]] = field(default_factory=dict)
@@ -76,6 +79,8 @@ class LocalSession:
             self._tasks[runner.workload.metadata.uid] = asyncio.create_task(self._run(runner))
         runs = [runner.record for runner in self._runners.values()]
         self._cleanup.enter_context(listening(runs, scratch, self._stop))
+        if self._has_a_service():
+            await self._cleanup.enter_async_context(taking_edits(runs, scratch, partial(self._edit, host)))
         return [(runner.record, runner.workload) for runner in self._runners.values()]
 
     def has(self, workload: Workload) -> bool:
@@ -106,6 +111,27 @@ class LocalSession:
                 runner.record.mark_stopped()
                 runner.interrupt("was stopped")
 
+    def _edit(self, host: Host, edited: Bundle) -> None:
+        """Give running services their new specs. As on a cluster, objects that the files omit stay."""
+        others = {_identity(each.value, self.bundle.namespace): each for each in self.bundle.others}
+        others |= {_identity(each.value, edited.namespace): each for each in edited.others}
+        if edited.namespace != self.bundle.namespace:
+            raise UserError(f"it was started in namespace {self.bundle.namespace}")
+        edited = replace(edited, others=list(others.values()))
+        trial = replace(host, data=dict(host.data))
+        _give_objects(trial, edited)
+        edited = with_installed_runtimes(edited, trial, self.watcher.note)
+        preflight = Preflight(edited, trial)
+        for _, workload in edited.workloads:
+            self._runners[_key(workload)].check_edit(workload)
+
+        _give_objects(host, edited)
+        self.bundle = replace(self.bundle, others=edited.others)
+        for _, workload in edited.workloads:
+            runner = self._runners[_key(workload)]
+            runner.edit(workload, preflight.templates[workload.metadata.uid])
+            self.on_edit(runner.record, workload, edited)
+
     def _choose_runtime(self, scratch: Path) -> tuple[Host, Preflight]:
         try:
             return self._check(first_choice(self.containers, self.watcher.note), scratch)
@@ -120,16 +146,14 @@ class LocalSession:
 
     def _check(self, runtime: ContainerRuntime, scratch: Path) -> tuple[Host, Preflight]:
         """Fit the bundle to this runtime. If it cannot run there, it is left as it was."""
-        others = [document.value for document in self.bundle.others]
         gpus = GpuLender()
         settings = Settings(runtime.capabilities)
         # Looking for GPUs can take seconds, and decides only which image a service gets.
         if runtime.capabilities.runs_images and self._has_a_service():
             settings = Settings(runtime.capabilities, has_gpus=bool(gpus.pool.gpus))
-        lookup = FileLookup(others, self.bundle.namespace, settings, self._summary_of)
+        lookup = FileLookup((), self.bundle.namespace, settings, self._summary_of)
         host = Host(Store(self.folder), scratch, lookup, self.folder, runtime, self.claims, gpus=gpus)
-        data = [manifest for manifest in others if manifest["kind"] in DATA_KINDS]
-        host.add_data(data, self.bundle.namespace)
+        _give_objects(host, self.bundle)
         bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)
         preflight = Preflight(bundle, host)
         self.bundle = bundle
@@ -189,6 +213,18 @@ class LocalSession:
         sizes = [sum(template.replicas for template in preflight.templates[job.metadata.uid]) for job in jobs]
         if any(size > 1 for size in sizes) and not runtime.capabilities.has_pod_network:
             note("peers talk over loopback, but most frameworks open their meeting port on every interface")
+
+
+def _give_objects(host: Host, bundle: Bundle) -> None:
+    """Let planners and pods find the bundle's runtimes, Secrets and so on."""
+    others = [document.value for document in bundle.others]
+    host.lookup = replace(host.lookup, manifests=others)
+    host.add_data([manifest for manifest in others if manifest["kind"] in DATA_KINDS], bundle.namespace)
+
+
+def _identity(manifest: Json, namespace: str) -> _Key:
+    metadata = manifest["metadata"]
+    return manifest["kind"], metadata.get("namespace") or namespace, metadata.get("name", "")
 
 
 def _key(workload: Workload) -> _Key:
