@@ -16,7 +16,6 @@ from slipway.serving.checks.auth import asks_for_auth
 from slipway.serving.containers import first_port
 from slipway.serving.deployment import metadata
 from slipway.serving.deployment.revisions import RecordingLookup, inputs_of
-from slipway.serving.groups.worker_pod import add_workers
 from slipway.serving.guard.certificates import certificate_for
 from slipway.serving.guard.listening import switches_in
 from slipway.serving.inference_service import Component, InferenceService, implementations
@@ -26,6 +25,7 @@ from slipway.serving.named_canaries import CanaryService, canary_services
 from slipway.serving.names import suffixed
 from slipway.serving.pod import loopback
 from slipway.serving.pod.build import ComponentPod, build_pod, point_at_predictor
+from slipway.serving.pod.workers import add_workers
 from slipway.serving.ports import front_container, listener_port
 from slipway.serving.request_scaling import scaling_rule
 from slipway.serving.request_steps import batch_rule, log_rule

@@ -21,7 +21,7 @@ from slipway.kube.objects import AUTOSCALER_CLASS, Json
 from slipway.kube.rules import check_label_name, check_metadata, check_workload_name, containers_of
 from slipway.serving.checks.annotations import unused_on_component, unused_on_service
 from slipway.serving.checks.request_steps import check_explainer, check_request_steps
-from slipway.serving.groups.checks import check_worker_spec
+from slipway.serving.checks.worker_spec import check_worker_spec
 from slipway.serving.inference_service import (
     CLUSTER_LOCAL,
     EXPOSED,

@@ -10,8 +10,8 @@ from slipway.api.kserve import RolloutState
 from slipway.errors import Problem
 from slipway.serving.deployment import slots
 from slipway.serving.deployment.children import Slot, build_slot
+from slipway.serving.deployment.groups.children import build_groups
 from slipway.serving.deployment.templates import SlotTemplates
-from slipway.serving.groups.children import build_groups
 from slipway.serving.guard.sidecar import scheme_of
 from slipway.serving.model_server import ServerComponent
 from slipway.serving.names import slot_names

@@ -8,7 +8,7 @@ from slipway.api.job_state import Failure
 from slipway.api.kserve import FREEZE
 from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET, Pod
 from slipway.planning.observed import Observed
-from slipway.serving.groups.lifecycle import GroupGoal, ObservedGroup
+from slipway.serving.deployment.groups.lifecycle import GroupGoal, ObservedGroup
 from slipway.serving.model_server import GroupWorkers, ServerComponent
 from slipway.serving.status import health
 from slipway.serving.status.conditions import TRUE, ConditionValue

@@ -16,7 +16,7 @@ from slipway.errors import shortened
 from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET, ContainerStatus, Deployment, Pod, whole_seconds
 from slipway.planning import diagnosis
 from slipway.planning.observed import Observed
-from slipway.serving.groups.names import GroupNames
+from slipway.serving.deployment.groups.names import GroupNames
 from slipway.serving.guard.sidecar import scheme_of
 from slipway.serving.status.health import cannot_start
 

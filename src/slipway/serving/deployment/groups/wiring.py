@@ -5,7 +5,7 @@ import re
 
 from slipway.kube.objects import Json
 from slipway.planning.observed import Observed
-from slipway.serving.groups.names import GroupNames
+from slipway.serving.deployment.groups.names import GroupNames
 
 _LOOPBACK = "127.0.0.1"
 _POD_INDEX = {"fieldRef": {"fieldPath": "metadata.labels['apps.kubernetes.io/pod-index']"}}

@@ -18,11 +18,11 @@ from slipway.kube.objects import (
 from slipway.planning.plan import DesiredChild
 from slipway.serving.deployment import revisions
 from slipway.serving.deployment.children import Slot
+from slipway.serving.deployment.groups.health import assess_groups
+from slipway.serving.deployment.groups.lifecycle import GroupGoal, ObservedGroup, advance
+from slipway.serving.deployment.groups.wiring import wired
 from slipway.serving.deployment.revisions import TemplateChange
 from slipway.serving.deployment.templates import SlotTemplates
-from slipway.serving.groups.health import assess_groups
-from slipway.serving.groups.lifecycle import GroupGoal, ObservedGroup, advance
-from slipway.serving.groups.wiring import wired
 from slipway.serving.inference_service import is_true
 from slipway.serving.model_server import GroupWorkers
 from slipway.serving.names import suffixed

@@ -14,11 +14,11 @@ from slipway.kube.validate import validate
 from slipway.planning.observed import Observed
 from slipway.serving.checks.service import check_environment
 from slipway.serving.containers import merge_container
-from slipway.serving.groups.sizing import GroupSizing, size_by_gpus, size_by_stage
 from slipway.serving.inference_service import InferenceService, WrittenWorkers
 from slipway.serving.openshift import assigns_users
 from slipway.serving.pod.build import ComponentPod, finish_pod, with_image_by_key
 from slipway.serving.pod.built_in import is_built_in
+from slipway.serving.pod.group_sizing import GroupSizing, size_by_gpus, size_by_stage
 from slipway.serving.pod.placeholders import Placeholders
 
 _BACKEND = "multinode/executor-backend"
