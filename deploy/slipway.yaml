@@ -480,6 +480,49 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: inferencegraphs.serving.kserve.io
+  labels:
+    app.kubernetes.io/name: slipway
+    slipway.dev/installation: slipway
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: serving.kserve.io
+  scope: Namespaced
+  names:
+    kind: InferenceGraph
+    listKind: InferenceGraphList
+    plural: inferencegraphs
+    singular: inferencegraph
+    shortNames:
+    - ig
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: URL
+      type: string
+      jsonPath: .status.url
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Why
+      type: string
+      jsonPath: .status.slipway.message
+      priority: 1
+    subresources:
+      status: {}
+    schema: {"openAPIV3Schema":{"type":"object","properties":{"apiVersion":{"type":"string"},"kind":{"type":"string"},"metadata":{"type":"object"},"spec":{"type":"object","properties":{"nodes":{"type":"object","additionalProperties":{"type":"object","properties":{"routerType":{"type":"string","enum":["Sequence","Splitter","Ensemble","Switch"],"description":"How the steps are used."},"steps":{"type":"array","items":{"type":"object","properties":{"name":{"type":"string","description":"Its key in an Ensemble's answer. Unique within the node."},"nodeName":{"type":"string","description":"Another node of this graph."},"serviceName":{"type":"string","description":"An InferenceService in this namespace."},"serviceUrl":{"type":"string","description":"Any HTTP address."},"data":{"type":"string","description":"In a Sequence: $request, the default, or $response."},"mapPredictionsToInstances":{"type":"boolean"},"weight":{"type":"integer","format":"int64","description":"In a Splitter: its share, of 100."},"condition":{"type":"string","description":"A GJSON path, which holds if what it names exists."},"dependency":{"type":"string","enum":["","Soft","Hard"],"description":"A Hard step's failure ends its node."}}}}},"required":["routerType"]},"description":"By name. A request begins at root."},"resources":{"type":"object","properties":{"claims":{"type":"array","items":{"type":"object","required":["name"],"properties":{"name":{"type":"string"},"request":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true}},"limits":{"type":"object","additionalProperties":{"x-kubernetes-preserve-unknown-fields":true}},"requests":{"type":"object","additionalProperties":{"x-kubernetes-preserve-unknown-fields":true}}}},"serviceAccountName":{"type":"string"},"timeout":{"type":"integer","format":"int64","minimum":0,"description":"Seconds that a request may wait for its answer."},"routerTimeouts":{"type":"object","properties":{"serverRead":{"type":"integer","format":"int64","minimum":0},"serverWrite":{"type":"integer","format":"int64","minimum":0},"serverIdle":{"type":"integer","format":"int64","minimum":0},"serviceClient":{"type":"integer","format":"int64","minimum":0}}},"minReplicas":{"type":"integer","format":"int32","minimum":0,"description":"Of the router. Default 1."},"maxReplicas":{"type":"integer","format":"int32","minimum":0,"description":"Default: minReplicas."},"scaleMetric":{"type":"string","enum":["","cpu","memory","concurrency","rps"],"description":"What the autoscaler watches."},"scaleTarget":{"type":"integer","format":"int32","minimum":0},"affinity":{"type":"object","properties":{"nodeAffinity":{"type":"object","properties":{"preferredDuringSchedulingIgnoredDuringExecution":{"type":"array","items":{"type":"object","required":["weight","preference"],"properties":{"preference":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}},"x-kubernetes-preserve-unknown-fields":true}},"matchFields":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true},"weight":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true}},"requiredDuringSchedulingIgnoredDuringExecution":{"type":"object","required":["nodeSelectorTerms"],"properties":{"nodeSelectorTerms":{"type":"array","items":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}},"x-kubernetes-preserve-unknown-fields":true}},"matchFields":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true}},"x-kubernetes-preserve-unknown-fields":true},"podAffinity":{"type":"object","properties":{"preferredDuringSchedulingIgnoredDuringExecution":{"type":"array","items":{"type":"object","required":["weight","podAffinityTerm"],"properties":{"podAffinityTerm":{"type":"object","required":["topologyKey"],"properties":{"labelSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"matchLabelKeys":{"type":"array","items":{"type":"string"}},"mismatchLabelKeys":{"type":"array","items":{"type":"string"}},"namespaceSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"namespaces":{"type":"array","items":{"type":"string"}},"topologyKey":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true},"weight":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true}},"requiredDuringSchedulingIgnoredDuringExecution":{"type":"array","items":{"type":"object","required":["topologyKey"],"properties":{"labelSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"matchLabelKeys":{"type":"array","items":{"type":"string"}},"mismatchLabelKeys":{"type":"array","items":{"type":"string"}},"namespaceSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"namespaces":{"type":"array","items":{"type":"string"}},"topologyKey":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true},"podAntiAffinity":{"type":"object","properties":{"preferredDuringSchedulingIgnoredDuringExecution":{"type":"array","items":{"type":"object","required":["weight","podAffinityTerm"],"properties":{"podAffinityTerm":{"type":"object","required":["topologyKey"],"properties":{"labelSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"matchLabelKeys":{"type":"array","items":{"type":"string"}},"mismatchLabelKeys":{"type":"array","items":{"type":"string"}},"namespaceSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"namespaces":{"type":"array","items":{"type":"string"}},"topologyKey":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true},"weight":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true}},"requiredDuringSchedulingIgnoredDuringExecution":{"type":"array","items":{"type":"object","required":["topologyKey"],"properties":{"labelSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"matchLabelKeys":{"type":"array","items":{"type":"string"}},"mismatchLabelKeys":{"type":"array","items":{"type":"string"}},"namespaceSelector":{"type":"object","properties":{"matchExpressions":{"type":"array","items":{"type":"object","required":["key","operator"],"properties":{"key":{"type":"string"},"operator":{"type":"string"},"values":{"type":"array","items":{"type":"string"}}}}},"matchLabels":{"type":"object","additionalProperties":{"type":"string"}}}},"namespaces":{"type":"array","items":{"type":"string"}},"topologyKey":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true}},"x-kubernetes-preserve-unknown-fields":true},"tolerations":{"type":"array","items":{"type":"object","properties":{"effect":{"type":"string"},"key":{"type":"string"},"operator":{"type":"string"},"tolerationSeconds":{"type":"integer","format":"int64"},"value":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true}},"nodeSelector":{"type":"object","additionalProperties":{"type":"string"}},"nodeName":{"type":"string"}},"required":["nodes"]},"status":{"type":"object","properties":{"observedGeneration":{"type":"integer","format":"int64"},"conditions":{"type":"array","items":{"type":"object","properties":{"type":{"type":"string"},"status":{"type":"string"},"reason":{"type":"string"},"message":{"type":"string"},"severity":{"type":"string"},"lastTransitionTime":{"type":"string","format":"date-time"}},"required":["type","status"],"x-kubernetes-preserve-unknown-fields":true}},"url":{"type":"string"},"address":{"type":"object","properties":{"url":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true},"components":{"type":"object","additionalProperties":{"type":"object","properties":{"url":{"type":"string"},"latestCreatedRevision":{"type":"string"},"latestReadyRevision":{"type":"string"},"latestRolledoutRevision":{"type":"string"},"previousRolledoutRevision":{"type":"string"},"traffic":{"type":"array","items":{"type":"object","properties":{"revisionName":{"type":"string"},"latestRevision":{"type":"boolean"},"percent":{"type":"integer","format":"int32"},"tag":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true}},"canaryStatuses":{"type":"array","items":{"type":"object","properties":{"name":{"type":"string"},"ready":{"type":"boolean"},"trafficPercent":{"type":"integer","format":"int32"},"modelStatus":{"type":"object","properties":{"transitionStatus":{"type":"string"},"states":{"type":"object","properties":{"activeModelState":{"type":"string"},"targetModelState":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true},"copies":{"type":"object","properties":{"totalCopies":{"type":"integer","format":"int32"},"failedCopies":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true},"lastFailureInfo":{"type":"object","properties":{"reason":{"type":"string"},"message":{"type":"string"},"location":{"type":"string"},"exitCode":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true}},"x-kubernetes-preserve-unknown-fields":true}},"x-kubernetes-preserve-unknown-fields":true}},"deploymentMode":{"type":"string"},"servingRuntimeName":{"type":"string"},"clusterServingRuntimeName":{"type":"string"},"modelStatus":{"type":"object","properties":{"transitionStatus":{"type":"string"},"states":{"type":"object","properties":{"activeModelState":{"type":"string"},"targetModelState":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true},"copies":{"type":"object","properties":{"totalCopies":{"type":"integer","format":"int32"},"failedCopies":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true},"lastFailureInfo":{"type":"object","properties":{"reason":{"type":"string"},"message":{"type":"string"},"location":{"type":"string"},"exitCode":{"type":"integer","format":"int32"}},"x-kubernetes-preserve-unknown-fields":true}},"x-kubernetes-preserve-unknown-fields":true},"slipway":{"type":"object","properties":{"message":{"type":"string"},"released":{"type":"boolean"},"failedContainer":{"type":"string"},"error":{"type":"string"},"warnings":{"type":"array","items":{"type":"string"}},"hosts":{"type":"object","additionalProperties":{"type":"string"}},"components":{"type":"object","additionalProperties":{"type":"object","properties":{"revision":{"type":"string"},"inputs":{"type":"object","additionalProperties":{"type":"string"}},"keptTemplate":{"type":"string"},"keptReplicas":{"type":"integer","format":"int32"},"writtenBounds":{"type":"string"},"handedOverReplicas":{"type":"integer","format":"int32"},"portChange":{"type":"object","properties":{"ports":{"type":"array","items":{"type":"object","properties":{"name":{"type":"string"},"port":{"type":"integer","format":"int32"},"targetPort":{"type":"integer","format":"int32"},"protocol":{"type":"string"},"appProtocol":{"type":"string"}},"required":["name","port","targetPort","protocol"],"x-kubernetes-preserve-unknown-fields":true}},"revisions":{"type":"array","items":{"type":"string"}},"movedAt":{"type":"string","format":"date-time"}},"required":["ports","revisions"],"x-kubernetes-preserve-unknown-fields":true},"wasReady":{"type":"boolean"},"restsAtZero":{"type":"boolean"},"listenOn":{"type":"array","items":{"type":"string"}},"groups":{"type":"array","items":{"type":"object","properties":{"attempt":{"type":"integer","format":"int32"},"size":{"type":"integer","format":"int32"},"revision":{"type":"string"},"isOutdated":{"type":"boolean"},"members":{"type":"object","additionalProperties":{"type":"string"}},"hasBeenReady":{"type":"boolean"},"failedStarts":{"type":"integer","format":"int32"},"replaceAt":{"type":"string","format":"date-time"},"cause":{"type":"string"}},"x-kubernetes-preserve-unknown-fields":true}}},"x-kubernetes-preserve-unknown-fields":true}},"rollouts":{"type":"object","additionalProperties":{"type":"object","properties":{"latest":{"type":"string"},"rolledOut":{"type":"string"},"previous":{"type":"string"},"numbers":{"type":"object","additionalProperties":{"type":"integer","format":"int32"}},"spareSince":{"type":"string","format":"date-time"}},"x-kubernetes-preserve-unknown-fields":true}},"gateway":{"type":"object","properties":{"name":{"type":"string"},"fronted":{"type":"array","items":{"type":"string"}},"movedAt":{"type":"string","format":"date-time"},"left":{"type":"array","items":{"type":"string"}},"leftAt":{"type":"string","format":"date-time"}},"x-kubernetes-preserve-unknown-fields":true}},"description":"Why the service is as it is.","x-kubernetes-preserve-unknown-fields":true}},"x-kubernetes-preserve-unknown-fields":true}},"required":["spec"],"x-kubernetes-validations":[{"rule":"self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 63","message":"the name must start with a letter, have no dots and fit 63 characters"}]}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: servingruntimes.serving.kserve.io
   labels:
     app.kubernetes.io/name: slipway
@@ -1042,6 +1085,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - list
   - watch
@@ -1050,6 +1094,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   verbs:
   - patch
 - apiGroups:
@@ -1057,6 +1102,7 @@ rules:
   resources:
   - inferenceservices/finalizers
   - llminferenceservices/finalizers
+  - inferencegraphs/finalizers
   verbs:
   - update
 - apiGroups:
@@ -1339,6 +1385,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - list
   - watch
@@ -1631,6 +1678,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -1647,6 +1695,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:
@@ -1706,6 +1755,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -1717,6 +1767,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:

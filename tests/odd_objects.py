@@ -74,6 +74,9 @@ def sound_objects():
         "ClusterStorageContainer": fetcher,
         "LLMInferenceServiceConfig": {"template": {"containers": [{"name": "main", "image": "a:1"}]}},
         "LLMInferenceService": {"model": {"uri": "hf://a/b"}, "parallelism": {"pipeline": 2}, "worker": {}},
+        "InferenceGraph": {
+            "nodes": {"root": {"routerType": "Switch", "steps": [{"serviceName": "a", "condition": "b"}]}}
+        },
         "Application": application,
         "DataScienceCluster": {"components": {"kserve": {"managementState": "Managed"}}},
     }

@@ -196,10 +196,11 @@ def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(t
             if manifest["kind"] == "InferenceService":
                 manifest["metadata"]["name"] += f"-{number}"
                 wanted |= {f"{manifest['metadata']['name']}-{each}" for each in manifest["spec"]}
-            if manifest["kind"] != "InferenceGraph":
-                # The cluster's own runtimes are shared with other tests.
-                dry = ["--dry-run=server"] if manifest["kind"].startswith("Cluster") else []
-                team.kubectl("apply", "-f", "-", *dry, input=yaml.safe_dump(manifest))
+            if manifest["kind"] == "InferenceGraph":
+                wanted.add(manifest["metadata"]["name"])
+            # The cluster's own runtimes are shared with other tests.
+            dry = ["--dry-run=server"] if manifest["kind"].startswith("Cluster") else []
+            team.kubectl("apply", "-f", "-", *dry, input=yaml.safe_dump(manifest))
     eventually(
         lambda: {name for name in team.all("deployments") if not name.endswith("-gateway")} == wanted, 60
     )

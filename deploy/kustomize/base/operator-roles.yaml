@@ -248,6 +248,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - list
   - watch
@@ -256,6 +257,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   verbs:
   - patch
 - apiGroups:
@@ -263,6 +265,7 @@ rules:
   resources:
   - inferenceservices/finalizers
   - llminferenceservices/finalizers
+  - inferencegraphs/finalizers
   verbs:
   - update
 - apiGroups:
@@ -545,6 +548,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - list
   - watch

@@ -64,6 +64,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -80,6 +81,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:
@@ -139,6 +141,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -150,6 +153,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:

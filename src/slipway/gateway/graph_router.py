@@ -15,6 +15,7 @@ from slipway.gateway.certificates import client_context
 from slipway.gateway.pod_client import NotSentError, PodClient
 from slipway.traffic.conditions import holds
 from slipway.traffic.graph import (
+    AUTHORITIES_FOLDER,
     ROOT,
     Graph,
     GraphNode,
@@ -56,10 +57,9 @@ class _Origin:
 class GraphRouter:
     """Answers for one graph. The answer of a last step is passed on as it arrives."""
 
-    def __init__(self, graph: Graph, client: PodClient, tls: TlsFiles | None) -> None:
+    def __init__(self, graph: Graph, client: PodClient) -> None:
         self._graph = graph
         self._client = client
-        self._tls = tls
         self._turns = {name: itertools.cycle(splitter_round(node)) for name, node in graph.nodes.items()}
 
     async def send(self, call: GatewayCall) -> GatewayAnswer:
@@ -141,7 +141,7 @@ class GraphRouter:
         headers[_DEPTH_HEADER] = str(origin.depth)
         call = GatewayCall("POST", url.raw_path_qs, headers, body)
         try:
-            answer = await self._call(call, url, self._trust_for(step, url))
+            answer = await self._call(call, url, _trust_for(step))
         except GatewayError as error:
             # KServe's router answers 500 for a step that it cannot reach.
             status = 504 if error.status == 504 else 500
@@ -160,14 +160,14 @@ class GraphRouter:
                 await asyncio.sleep(pause)
         return await self._client.send(call, str(url.origin()), seconds, tls)
 
-    def _trust_for(self, step: GraphStep, url: URL) -> ssl.SSLContext | None:
-        """A service's certificate comes from the cluster's authority. None stands for the public ones."""
-        if not (step.service and url.scheme == "https" and self._tls):
-            return None
-        try:
-            return client_context(self._tls)
-        except OSError:
-            raise GatewayError(500, "the graph cannot read the certificate that it trusts") from None
+
+def _trust_for(step: GraphStep) -> ssl.SSLContext | None:
+    if not step.authority:
+        return None
+    try:
+        return client_context(TlsFiles(authority=f"{AUTHORITIES_FOLDER}/{step.authority}"))
+    except OSError:
+        raise GatewayError(500, "the certificate that vouches for it is not mounted yet") from None
 
 
 def _named(node_name: str, step: GraphStep) -> str:

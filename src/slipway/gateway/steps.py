@@ -22,7 +22,7 @@ class RequestSteps:
     def wrap(self, table: GatewayTable, upstream: Upstream, send: Send) -> Send:
         """Put the upstream's steps before `send`. This is called for each upstream of each new table."""
         if upstream.graph:
-            return GraphRouter(upstream.graph, self._client, table.tls).send
+            return GraphRouter(upstream.graph, self._client).send
         if upstream.batcher:
             send = Batcher(upstream.batcher, send, tokens_are_checked=table.access is not None).send
         # The logger comes first, so that it sees each caller's own request and answer.

@@ -63,7 +63,12 @@ PREDECESSORS = (
             INFERENCE_SERVICES,
             *(
                 f"{each}.serving.kserve.io"
-                for each in ("servingruntimes", "clusterservingruntimes", "clusterstoragecontainers")
+                for each in (
+                    "inferencegraphs",
+                    "servingruntimes",
+                    "clusterservingruntimes",
+                    "clusterstoragecontainers",
+                )
             ),
         ],
         r"(odh-)?kserve-controller(-rhel\d+)?",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slipway.api.annotations import predecessor
 from slipway.errors import RejectedError, UserError
-from slipway.kube.objects import Json, Workload
+from slipway.kube.objects import Json, Workload, to_json
 from slipway.local.control import listening
 from slipway.local.edits import taking_edits
 from slipway.local.gpus import GpuLender
@@ -121,11 +121,14 @@ class LocalSession:
         trial = replace(host, data=dict(host.data))
         _give_objects(trial, edited)
         edited = with_installed_runtimes(edited, trial, self.watcher.note)
+        running = [to_json(runner.workload) for runner in self._runners.values()]
+        _give_services(trial, [*running, *edited.services()])
         preflight = Preflight(edited, trial)
         for _, workload in edited.workloads:
             self._runners[_key(workload)].check_edit(workload)
 
         _give_objects(host, edited)
+        host.lookup = trial.lookup
         self.bundle = replace(self.bundle, others=edited.others)
         for _, workload in edited.workloads:
             runner = self._runners[_key(workload)]
@@ -155,6 +158,7 @@ class LocalSession:
         host = Host(Store(self.folder), scratch, lookup, self.folder, runtime, self.claims, gpus=gpus)
         _give_objects(host, self.bundle)
         bundle = with_installed_runtimes(self.bundle, host, self.watcher.note)
+        _give_services(host, bundle.services())
         preflight = Preflight(bundle, host)
         self.bundle = bundle
         return host, preflight
@@ -220,6 +224,11 @@ def _give_objects(host: Host, bundle: Bundle) -> None:
     others = [document.value for document in bundle.others]
     host.lookup = replace(host.lookup, manifests=others)
     host.add_data([manifest for manifest in others if manifest["kind"] in DATA_KINDS], bundle.namespace)
+
+
+def _give_services(host: Host, services: list[Json]) -> None:
+    """Let a graph find its services, with the runtimes that they were given. A later namesake wins."""
+    host.lookup = replace(host.lookup, manifests=[*host.lookup.manifests, *services])
 
 
 def _identity(manifest: Json, namespace: str) -> _Key:

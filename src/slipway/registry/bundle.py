@@ -14,7 +14,7 @@ import msgspec
 from slipway.api.run_annotations import ArchiveReference
 from slipway.errors import MAX_PROBLEMS, Finding, Problem, closest, quoted
 from slipway.kube.limits import MAX_SPEC_VALUES, TOO_MANY_VALUES, count_values
-from slipway.kube.objects import Json, Workload, whole_seconds
+from slipway.kube.objects import Json, Workload, to_json, whole_seconds
 from slipway.kube.rules import check_label_name, check_metadata
 from slipway.kube.schema import Schema, kubernetes_schema
 from slipway.kube.validate import validate
@@ -62,9 +62,14 @@ class Bundle:
     def valid(self) -> bool:
         return all(finding.problem.warning for finding in self.findings)
 
+    def services(self) -> list[Json]:
+        """The manifests of the workloads that serve, which a graph may refer to."""
+        return [to_json(workload) for _, workload in self.workloads if KINDS[workload.kind].long_running]
+
     def observed(self, settings: Settings) -> Observed:
         """What a planner would see if there were nothing but these files."""
-        lookup = FileLookup([document.value for document in self.others], self.namespace, settings)
+        manifests = [document.value for document in self.others]
+        lookup = FileLookup([*manifests, *self.services()], self.namespace, settings)
         return Observed(datetime.now(UTC), lookup, settings=settings)
 
     def check_references(self, observed: Observed) -> list[Finding]:

@@ -109,7 +109,9 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
     "kserve": InstallableComponent(
         kinds=_kinds_of("kserve"),
         rules=[
-            *_controller_rules("serving.kserve.io", ["inferenceservices", "llminferenceservices"]),
+            *_controller_rules(
+                "serving.kserve.io", ["inferenceservices", "llminferenceservices", "inferencegraphs"]
+            ),
             rule("serving.kserve.io", ["servingruntimes", "llminferenceserviceconfigs"], *_WATCH),
             rule("", ["services"], *_MANAGE),
             rule("apps", ["deployments", "statefulsets"], *_MANAGE),

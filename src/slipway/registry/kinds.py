@@ -13,6 +13,7 @@ from slipway.kube.objects import Json
 from slipway.planning.kind import Controlled, Definition, Kind, ServingKind
 from slipway.platform.application import ApplicationKind
 from slipway.platform.data_science_cluster import DataScienceClusterKind
+from slipway.serving.graph.kind import InferenceGraphKind
 from slipway.serving.kinds import InferenceServiceKind, RuntimeDefinition, StorageContainerDefinition
 from slipway.serving.llm.kinds import LlmConfigDefinition, LlmServiceKind
 from slipway.training.kubeflow.jax import JAX
@@ -30,6 +31,7 @@ D = TypeVar("D", bound=Definition)
 _SERVING: list[ServingKind] = [
     InferenceServiceKind(),
     LlmServiceKind(),
+    InferenceGraphKind(),
 ]
 # Jobs and services, which have pods.
 _RUNNABLE: list[Kind] = [

@@ -10,6 +10,7 @@ from slipway.kube.objects import Record
 from slipway.traffic.conditions import holds
 
 ROOT = "root"
+AUTHORITIES_FOLDER = "/var/run/slipway/authorities"
 # As long as a sleeping model's own gateway holds a request, and then waits for the answer.
 DEFAULT_STEP_SECONDS = 900
 # Those of W3C Trace Context, Zipkin, Jaeger and the large clouds.
@@ -52,6 +53,8 @@ class GraphStep(Record, frozen=True):
     url: str = ""
     # The InferenceService that answers at `url`. Only such a step is given the caller's token.
     service: str = ""
+    # The file in AUTHORITIES_FOLDER that vouches for that service. If empty, the public authorities do.
+    authority: str = ""
     takes_response: bool = False
     maps_predictions: bool = False
     condition: str = ""

@@ -11,6 +11,7 @@ resources:
 - trainjobs.yaml
 - inferenceservices.yaml
 - llminferenceservices.yaml
+- inferencegraphs.yaml
 - trainingruntimes.yaml
 - clustertrainingruntimes.yaml
 - servingruntimes.yaml

@@ -45,6 +45,10 @@
 {{- end }}
 {{- if .Values.components.kserve }}
 ---
+{{ .Files.Get "definitions/inferencegraphs.yaml" }}
+{{- end }}
+{{- if .Values.components.kserve }}
+---
 {{ .Files.Get "definitions/servingruntimes.yaml" }}
 {{- end }}
 {{- if .Values.components.kserve }}

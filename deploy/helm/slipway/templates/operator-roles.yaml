@@ -254,6 +254,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - list
   - watch
@@ -262,6 +263,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   verbs:
   - patch
 - apiGroups:
@@ -269,6 +271,7 @@ rules:
   resources:
   - inferenceservices/finalizers
   - llminferenceservices/finalizers
+  - inferencegraphs/finalizers
   verbs:
   - update
 - apiGroups:
@@ -553,6 +556,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - list
   - watch

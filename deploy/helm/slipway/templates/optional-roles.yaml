@@ -84,6 +84,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - patch
   - delete

@@ -71,6 +71,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -87,6 +88,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:
@@ -152,6 +154,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -163,6 +166,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:

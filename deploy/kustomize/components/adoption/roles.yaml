@@ -82,6 +82,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   verbs:
   - patch
   - delete

@@ -76,6 +76,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -92,6 +93,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:
@@ -175,6 +177,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -186,6 +189,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:

@@ -183,6 +183,7 @@ patches:
         resources:
         - inferenceservices
         - llminferenceservices
+        - inferencegraphs
         verbs:
         - list
         - watch
@@ -191,6 +192,7 @@ patches:
         resources:
         - inferenceservices/status
         - llminferenceservices/status
+        - inferencegraphs/status
         verbs:
         - patch
       - apiGroups:
@@ -198,6 +200,7 @@ patches:
         resources:
         - inferenceservices/finalizers
         - llminferenceservices/finalizers
+        - inferencegraphs/finalizers
         verbs:
         - update
       - apiGroups:
@@ -480,6 +483,7 @@ patches:
         resources:
         - inferenceservices
         - llminferenceservices
+        - inferencegraphs
         verbs:
         - list
         - watch

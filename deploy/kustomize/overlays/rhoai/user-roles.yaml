@@ -43,6 +43,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -59,6 +60,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:
@@ -102,6 +104,7 @@ rules:
   resources:
   - inferenceservices
   - llminferenceservices
+  - inferencegraphs
   - servingruntimes
   - llminferenceserviceconfigs
   verbs:
@@ -113,6 +116,7 @@ rules:
   resources:
   - inferenceservices/status
   - llminferenceservices/status
+  - inferencegraphs/status
   - servingruntimes/status
   - llminferenceserviceconfigs/status
   verbs:

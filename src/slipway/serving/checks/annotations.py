@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from slipway.api.annotations import (
@@ -13,6 +14,7 @@ from slipway.api.annotations import (
     LOCAL_PORT,
     TLS_SECRET,
 )
+from slipway.api.inference_graph import PROPAGATE_HEADERS
 from slipway.api.kserve import (
     FREEZE,
     KSERVE,
@@ -73,6 +75,14 @@ _ON_SERVICE = {
     f"{ODH}connections",
     "storage.kserve.io/ovms-auto-versioning",
 }
+_ON_GRAPH = {
+    AUTOSCALER_CLASS,
+    LOCAL_PORT.key,
+    PROPAGATE_HEADERS,
+    STOP,
+    TLS_SECRET.key,
+    f"{KSERVE}deploymentMode",
+}
 _SWITCHES = (FREEZE, SCRAPE, STOP)
 _NEEDS_ANOTHER = {
     f"{ODH}accelerator-profile-namespace": f"{ODH}accelerator-name",
@@ -89,6 +99,12 @@ def unused_on_service(annotations: Mapping[str, str]) -> Iterator[Problem]:
     for key, needed in _NEEDS_ANOTHER.items():
         if annotations.get(key) and needed not in annotations:
             yield Problem((*_METADATA, key), f"has no effect without {needed}", "add that", warning=True)
+
+
+def unused_on_graph(annotations: Mapping[str, str]) -> Iterator[Problem]:
+    for problem in _unused(annotations, _METADATA, _ON_GRAPH):
+        is_for_a_service = problem.path[-1] in _ON_SERVICE - _ON_GRAPH
+        yield replace(problem, remedy="move it to a step's InferenceService") if is_for_a_service else problem
 
 
 def unused_without_storage(annotations: Mapping[str, str]) -> Iterator[Problem]:

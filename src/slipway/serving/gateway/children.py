@@ -43,7 +43,7 @@ _BY_OPTIONAL_ROLE = (CONFIG_MAP, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, DISRUPTION
 
 @dataclass(frozen=True)
 class GatewayPods:
-    """One gateway. All its objects have its name, except the Service that the table names for its peers."""
+    """One gateway. All its objects have its name, except its peers' Service and perhaps its Deployment."""
 
     workload: Workload
     name: str
@@ -58,6 +58,11 @@ class GatewayPods:
     # Laid over the pod's spec, and over its container.
     pod_fields: Json = field(default_factory=dict)
     container_fields: Json = field(default_factory=dict)
+    pod_labels: dict[str, str] = field(default_factory=dict)
+    pod_annotations: dict[str, str] = field(default_factory=dict)
+    # A Deployment that may be another controller's at first must keep that one's name and selector.
+    deployment_name: str = ""
+    deployment_selector: dict[str, str] = field(default_factory=dict)
 
     @property
     def selector(self) -> dict[str, str]:
@@ -66,7 +71,7 @@ class GatewayPods:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {self.label: self.workload.metadata.name, **self.selector}
+        return {self.label: self.workload.metadata.name, **self.selector, **self.deployment_selector}
 
 
 def gateway_children(gateway: GatewayPods, observed: Observed) -> list[DesiredChild]:
@@ -82,7 +87,7 @@ def gateway_children(gateway: GatewayPods, observed: Observed) -> list[DesiredCh
         "ports": [{"name": "admin", "port": ADMIN_PORT}],
     }
     deployment: Json = {
-        "selector": {"matchLabels": gateway.selector},
+        "selector": {"matchLabels": gateway.deployment_selector or gateway.selector},
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
         "template": _template(gateway, observed),
     }
@@ -96,7 +101,7 @@ def gateway_children(gateway: GatewayPods, observed: Observed) -> list[DesiredCh
         child(ROLE, name, rules=_rules(gateway)),
         child(ROLE_BINDING, name, roleRef=role, subjects=[account]),
         child(SERVICE, gateway.table.peers_service, spec=peers),
-        child(DEPLOYMENT, name, spec=deployment),
+        child(DEPLOYMENT, gateway.deployment_name or name, spec=deployment),
     ]
     if (gateway.replicas or 0) > 1:
         budget = {"selector": {"matchLabels": gateway.selector}, "maxUnavailable": 1}
@@ -185,7 +190,10 @@ def _template(gateway: GatewayPods, observed: Observed) -> Json:
     pod["containers"] = [merge(container, gateway.container_fields)]
     scraping = {"prometheus.io/scrape": "true", "prometheus.io/port": str(ADMIN_PORT)}
     template = {
-        "metadata": {"labels": gateway.labels, "annotations": scraping},
+        "metadata": {
+            "labels": gateway.pod_labels | gateway.labels,
+            "annotations": scraping | gateway.pod_annotations,
+        },
         "spec": merge(pod, gateway.pod_fields),
     }
     stamp(template)

@@ -31,6 +31,18 @@ class ServingCertificate(NamedTuple):
     def service_annotations(self) -> dict[str, str]:
         return {_SERVING_CERTIFICATE: self.secret} if self.is_openshifts else {}
 
+    @property
+    def trusted_file(self) -> str:
+        """What a caller's file of the certificate to trust is named."""
+        return "service-ca.crt" if self.is_openshifts else f"secret-{self.secret}.crt"
+
+    def trusted_source(self) -> Json:
+        """The source of `trusted_file` in a projected volume. It does not hold the key."""
+        if self.is_openshifts:
+            return {"configMap": {"name": _SERVICE_AUTHORITY}}
+        items = [{"key": "tls.crt", "path": self.trusted_file}]
+        return {"secret": {"name": self.secret, "items": items, "optional": True}}
+
     def volume(self) -> Json:
         sources = [{"secret": {"name": self.secret}}]
         if self.is_openshifts:

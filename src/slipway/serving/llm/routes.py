@@ -68,7 +68,7 @@ def route_llm(spec: LlmSpec, plan: ServerPlan, observed: Observed) -> Routing:
     if address := plan.addresses.get(role):
         return Routing(f"http://{address}", f"http://{address}", {role: f"http://{address}"})
     settings = observed.settings
-    inside = routes.cluster_url(server, plan.components[0], settings)
+    inside = routes.cluster_url(server, routes.RouteTarget.of(plan.entry), settings)
     routing = Routing(inside, inside, {role: inside})
     routing.warnings += _unmanaged(spec.router, plan)
     router = spec.router
@@ -105,10 +105,10 @@ def _add_ingress(routing: Routing, domain: str, plan: ServerPlan, settings: Sett
     server = plan.server
     # The usual label could be an InferenceService's too, and that kind does not look for rivals among ours.
     host = f"{ServiceHosts(server.workload).unique_label(server.entry.name)}.{domain}"
-    component = plan.components[0]
-    seconds = routes.gateway_seconds(plan.components) or int(server.entry.upstream.timeout_seconds)
+    target = routes.RouteTarget.of(plan.entry)
+    seconds = target.gateway_seconds or int(server.entry.upstream.timeout_seconds)
     routing.children.append(
-        routes.ingress(server, {host: component}, seconds, settings, names.route_name(server.name))
+        routes.ingress(server, {host: target}, seconds, settings, names.route_name(server.name))
     )
     routing.url = f"{settings.url_scheme}://{host}"
 

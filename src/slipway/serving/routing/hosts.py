@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.api.kserve import INFERENCE_SERVICE
 from slipway.kube.objects import RelatedObject, Workload
 from slipway.kube.rules import MAX_NAME
@@ -95,13 +96,14 @@ def assign_labels(workload: Workload, lookup: Lookup) -> dict[str, str]:
 
 
 def _is_taken(hosts: ServiceHosts, name: str, lookup: Lookup) -> bool:
-    """Whether another service has a better claim to the usual label of `name`."""
+    """Whether another service or a graph has a better claim to the usual label of `name`."""
     label = hosts.full_label(name)
     metadata = hosts.source.metadata
     for namespace, service in _possible_owners(label):
         if (namespace, service) == (metadata.namespace, metadata.name):
             continue
-        if found := lookup.find(INFERENCE_SERVICE, namespace, service):
+        candidates = (lookup.find(kind, namespace, service) for kind in (INFERENCE_SERVICE, INFERENCE_GRAPH))
+        for found in filter(None, candidates):
             rival = ServiceHosts(found)
             rival_name = label.removesuffix(f"-{namespace}")
             has_name = rival_name in rival.names or rival_name in rival.assigned

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import NamedTuple, cast
 
+from slipway.api.kserve import ServicePort
 from slipway.errors import Problem
 from slipway.kube.objects import (
     HTTP_ROUTE,
     INGRESS,
     ROUTE,
-    SERVICE_LABEL,
     ChildWithStatus,
     Json,
     Resource,
@@ -51,18 +51,38 @@ class Routing:
     warnings: list[Problem] = field(default_factory=list)
 
 
-def cluster_url(service: ModelServer, component: ComponentPlan, settings: Settings) -> str:
-    domain = settings.cluster_domain or "cluster.local"
-    host = f"{component.served.service_name}.{service.namespace}.svc.{domain}"
-    port = component.stable.ports[0]
+class RouteTarget(NamedTuple):
+    """A Service that gets a host."""
+
+    role: str
+    name: str
+    ports: Sequence[ServicePort]
+    timeout: int | None
+    # How long a request may wait for its first byte behind a gateway. Zero if it passes through none.
+    gateway_seconds: int
+
+    @classmethod
+    def of(cls, component: ComponentPlan) -> "RouteTarget":
+        served = component.served
+        seconds = int(served.upstream.hold_seconds + served.upstream.timeout_seconds)
+        return cls(
+            served.role,
+            served.service_name,
+            component.stable.ports,
+            served.component.options.timeout,
+            seconds if component.needs_gateway else 0,
+        )
+
+
+def cluster_url(service: ModelServer, target: RouteTarget, settings: Settings) -> str:
+    host = f"{target.name}.{service.namespace}.svc.{settings.cluster_domain or 'cluster.local'}"
+    port = target.ports[0]
     scheme = "https" if speaks_tls(port) else "http"
     return f"{scheme}://{host}" if port.port == 80 else f"{scheme}://{host}:{port.port}"
 
 
-def gateway_seconds(components: Sequence[ComponentPlan]) -> int:
-    """How long a request may wait for its first byte behind gateways. Zero if it passes through none."""
-    upstreams = [each.served.upstream for each in components if each.needs_gateway]
-    return int(sum(upstream.hold_seconds + upstream.timeout_seconds for upstream in upstreams))
+def _gateway_seconds(targets: Sequence[RouteTarget]) -> int:
+    return sum(target.gateway_seconds for target in targets)
 
 
 def public_domain(workload: Workload, settings: Settings) -> str:
@@ -88,37 +108,44 @@ def kind_of_route(workload: Workload, observed: Observed) -> Resource | None:
 def route(plan: ServerPlan, observed: Observed) -> Routing:
     """Decide an InferenceService's URLs and routes."""
     service = plan.server
-    components = plan.components
     if urls := {role: f"http://{address}" for role, address in plan.addresses.items()}:
         return Routing(urls[service.entry.role], urls[service.entry.role], urls)
+    targets = [RouteTarget.of(component) for component in plan.components]
+    routing = route_to(service, RouteTarget.of(plan.entry), targets, observed)
+    if visibility_of(service.workload) == EXPOSED and kind_of_route(service.workload, observed) != ROUTE:
+        path = ("metadata", "labels", "networking.kserve.io/visibility")
+        routing.warnings.append(
+            Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)
+        )
+    return routing
+
+
+def route_to(
+    service: ModelServer, entry: RouteTarget, targets: Sequence[RouteTarget], observed: Observed
+) -> Routing:
+    """The URLs and routes on a cluster. The service's own host leads to `entry`, which is among `targets`."""
     workload = service.workload
     settings = observed.settings
     kind = kind_of_route(workload, observed)
     domain = public_domain(workload, settings)
-    urls = {each.served.role: cluster_url(service, each, settings) for each in components}
-    routing = Routing(urls[service.entry.role], urls[service.entry.role], urls)
+    urls = {target.role: cluster_url(service, target, settings) for target in targets}
+    routing = Routing(urls[entry.role], urls[entry.role], urls)
     if kind or domain:
         routing.host_labels = assign_labels(workload, observed.lookup)
     hosts = {name: f"{label}.{domain}" for name, label in routing.host_labels.items()}
     if domain:
         routing.url = f"{settings.url_scheme}://{hosts[service.name]}"
         routing.component_urls = {
-            component.role: f"{settings.url_scheme}://{hosts[component.name]}"
-            for component in service.components
+            target.role: f"{settings.url_scheme}://{hosts[target.name]}" for target in targets
         }
 
     if kind == ROUTE:
-        return _openshift_route(routing, plan, observed)
-    if visibility_of(workload) == EXPOSED:
-        path = ("metadata", "labels", "networking.kserve.io/visibility")
-        routing.warnings.append(
-            Problem(path, "has no effect: this cluster has no OpenShift Routes", "remove it", warning=True)
-        )
-    # Each name that has a host, and the component behind it.
-    backends = {service.name: plan.entry} | {backend.served.name: backend for backend in components}
+        return _openshift_route(routing, service, entry, targets, observed)
+    # Each name that has a host, and the Service behind it.
+    backends = {service.name: entry} | {target.name: target for target in targets}
     if kind == INGRESS:
         by_host = {hosts[name]: backend for name, backend in backends.items()}
-        routing.children.append(ingress(service, by_host, gateway_seconds(components), settings))
+        routing.children.append(ingress(service, by_host, _gateway_seconds(targets), settings))
     elif kind == HTTP_ROUTE and not observed.lookup.has_resource(HTTP_ROUTE):
         routing.obstacle = "the operator is set to use a Gateway, but the cluster has no HTTPRoute kind"
     elif kind == HTTP_ROUTE:
@@ -148,7 +175,7 @@ def _child(
     annotations: dict[str, str],
     **labels: str,
 ) -> DesiredChild:
-    manifest = service.workload.child(resource, name, {SERVICE_LABEL: service.name, **labels}, spec)
+    manifest = service.workload.child(resource, name, {service.label: service.name, **labels}, spec)
     manifest["metadata"]["annotations"] = annotations
     return DesiredChild.kept_current(resource, manifest)
 
@@ -163,13 +190,11 @@ def _message_of(condition: Json) -> str:
 
 
 def ingress(
-    service: ModelServer, backends: dict[str, ComponentPlan], seconds: int, settings: Settings, name: str = ""
+    service: ModelServer, backends: dict[str, RouteTarget], seconds: int, settings: Settings, name: str = ""
 ) -> DesiredChild:
     rules = []
     for host, target in backends.items():
-        backend = {
-            "service": {"name": target.served.service_name, "port": {"number": target.stable.ports[0].port}}
-        }
+        backend = {"service": {"name": target.name, "port": {"number": target.ports[0].port}}}
         rules.append(
             {
                 "host": host,
@@ -181,14 +206,14 @@ def ingress(
         spec["ingressClassName"] = settings.ingress_class
     # An Ingress has no fields for these. Traefik needs neither: it has no limit, and goes by the port's name.
     annotations = dict.fromkeys(_INGRESS_TIMEOUTS, str(seconds)) if seconds else {}
-    if any(speaks_tls(target.stable.ports[0]) for target in backends.values()):
+    if any(speaks_tls(target.ports[0]) for target in backends.values()):
         annotations["nginx.ingress.kubernetes.io/backend-protocol"] = "HTTPS"
     annotations |= inheritable(service.workload.metadata.annotations)
     return _child(service, INGRESS, name or service.name, spec, annotations)
 
 
 def _http_route(
-    service: ModelServer, name: str, host: str, target: ComponentPlan, settings: Settings
+    service: ModelServer, name: str, host: str, target: RouteTarget, settings: Settings
 ) -> DesiredChild:
     """The HTTPRoute that leads from `host` to the Service of one component."""
     # KServe's routes set these, so a server or an access log behind the Gateway may rely on them.
@@ -196,8 +221,8 @@ def _http_route(
         {"name": "KServe-Isvc-Name", "value": service.name},
         {"name": "KServe-Isvc-Namespace", "value": service.namespace},
     ]
-    timeout = target.served.component.options.timeout
-    if timeout is not None and target.needs_gateway:
+    timeout = target.timeout
+    if timeout is not None and target.gateway_seconds:
         # Zero is no limit. One would cut a held request or a long stream, and the gateway has its own.
         timeout = 0
 
@@ -205,7 +230,7 @@ def _http_route(
         http_rule: Json = {
             "matches": [{"path": {"type": "PathPrefix", "value": prefix}}],
             "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": headers}}],
-            "backendRefs": [{"kind": "Service", "name": target.served.service_name, "port": port}],
+            "backendRefs": [{"kind": "Service", "name": target.name, "port": port}],
         }
         # Time limits are optional in the Gateway API, and a Gateway without them refuses the whole route.
         if timeout is not None:
@@ -213,8 +238,8 @@ def _http_route(
         return http_rule
 
     # KServe's gRPC service goes to a port of its own, if the server has one.
-    rules = [rule("/", target.stable.ports[0].port)]
-    if grpc_port := next((port for port in target.stable.ports[1:] if port.is_grpc), None):
+    rules = [rule("/", target.ports[0].port)]
+    if grpc_port := next((port for port in target.ports[1:] if port.is_grpc), None):
         rules.insert(0, rule("/inference.GRPCInferenceService/", grpc_port.port))
     namespace, _, gateway = settings.gateway.partition("/")
     spec = {
@@ -238,16 +263,19 @@ def http_route_obstacles(name: str, gateway: str, observed: Observed) -> Iterato
                 yield f"the Gateway refuses the HTTPRoute {name}: {_message_of(condition)}"
 
 
-def _openshift_route(routing: Routing, plan: ServerPlan, observed: Observed) -> Routing:
-    service = plan.server
-    components = plan.components
-    entry = plan.entry
-    names = [port.name for port in entry.stable.ports]
-    seconds = sum(each.served.component.options.timeout or 30 for each in components)
-    seconds = max(seconds, gateway_seconds(components))
-    termination = "reencrypt" if speaks_tls(entry.stable.ports[0]) else "edge"
+def _openshift_route(
+    routing: Routing,
+    service: ModelServer,
+    entry: RouteTarget,
+    targets: Sequence[RouteTarget],
+    observed: Observed,
+) -> Routing:
+    names = [port.name for port in entry.ports]
+    seconds = sum(each.timeout or 30 for each in targets)
+    seconds = max(seconds, _gateway_seconds(targets))
+    termination = "reencrypt" if speaks_tls(entry.ports[0]) else "edge"
     spec: Json = {
-        "to": {"kind": "Service", "name": entry.served.service_name, "weight": 100},
+        "to": {"kind": "Service", "name": entry.name, "weight": 100},
         "port": {"targetPort": "http" if "http" in names else names[0]},
         "tls": {"termination": termination, "insecureEdgeTerminationPolicy": "Redirect"},
     }

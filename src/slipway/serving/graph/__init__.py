@@ -1,0 +1,1 @@
+"""InferenceGraph: its checks, and its translation into a gateway that has no model behind it."""
