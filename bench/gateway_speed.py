@@ -144,9 +144,8 @@ async def predict(client: aiohttp.ClientSession, route: Route, count: int) -> No
 
 
 async def open_stream(client: aiohttp.ClientSession, route: Route, pause: float) -> aiohttp.ClientResponse:
-    return await client.post(
-        f"http://127.0.0.1:{route.port}/stream?pause={pause}", data=REQUEST, headers=JSON
-    )
+    url = f"http://127.0.0.1:{route.port}/stream?pause={pause}"
+    return await client.post(url, data=REQUEST, headers=JSON, raise_for_status=True)
 
 
 async def cpu_microseconds(route: Route, each: Callable[[], Awaitable[None]], callers: int) -> float:

@@ -54,6 +54,8 @@ class GatewayCall:
     upgrade: bool = False
     # The revision that was chosen for it, once one has been.
     revision: str = ""
+    # Whether it is better to try another pod than to wait for one that is slow to accept.
+    has_other_pods: bool = False
 
     async def read(self) -> bytes:
         """Return the whole body, which can still be sent afterwards."""

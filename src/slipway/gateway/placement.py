@@ -30,6 +30,11 @@ class PodClaim:
     def revision(self) -> str:
         return self._pool.target.revision if self._pool else ""
 
+    @property
+    def has_other_pods(self) -> bool:
+        """After one failure this is False, since the slowness may be the gateway's own."""
+        return not self._failures and self._pool is not None and self._pool.pod_count > 1
+
     async def pod(self) -> Endpoint:
         while self._pod is None:
             upstream = self._state.upstreams.get(self._upstream)

@@ -14,7 +14,7 @@ from slipway.gateway.answer_streams import POD_FAILED, AnswerStream
 from slipway.gateway.calls import GatewayAnswer, GatewayCall, GatewayError
 from slipway.gateway.headers import end_to_end
 from slipway.gateway.limits import MAX_BODY_BYTES, PIECE_BYTES
-from slipway.gateway.pod_connections import CONNECT_LIMITS, CONNECT_SECONDS, PodConnector, PodRequest
+from slipway.gateway.pod_connections import CONNECT_LIMIT, QUICK_CONNECT_LIMIT, PodConnector, PodRequest
 
 _NOT_ADDED = frozenset((hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT))
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -46,7 +46,7 @@ class PodClient:
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=(_only_upgrade,),
             skip_auto_headers=_NOT_ADDED,
-            timeout=CONNECT_LIMITS,
+            timeout=CONNECT_LIMIT,
         )
 
     async def send(
@@ -73,7 +73,8 @@ class PodClient:
                 ssl=tls or True,
                 server_hostname=server_name,
             )
-            response = await self._connector.exchange(request, silence_seconds)
+            connect_limit = QUICK_CONNECT_LIMIT if call.has_other_pods else CONNECT_LIMIT
+            response = await self._connector.exchange(request, connect_limit, silence_seconds)
         except _NoUpgradeError as declined:
             response = declined.response
         except _NO_CONNECTION as error:
@@ -140,7 +141,7 @@ async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
 
 def _why_unreachable(error: Exception) -> str:
     if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return f"no connection within {CONNECT_SECONDS} s; a NetworkPolicy may forbid it"
+        return "the connection timed out; a NetworkPolicy may forbid it"
     if isinstance(error, aiohttp.ClientSSLError):
         return "its certificate is not trusted, or it does not speak TLS"
     if isinstance(error, aiohttp.ClientConnectorDNSError):

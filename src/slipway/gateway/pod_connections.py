@@ -16,11 +16,14 @@ from aiohttp.client_proto import ResponseHandler
 from slipway.gateway.calls import GatewayError
 from slipway.gateway.limits import MAX_HEADER_BYTES, PIECE_BYTES
 
-CONNECT_SECONDS = 1
+# A pod that is slower than this to accept is passed over, if there is another.
+QUICK_CONNECT_SECONDS = 1
+# Otherwise there must be time for a burst of connections, of which a full backlog drops the first attempts.
+CONNECT_SECONDS = 8
 # Below the usual servers' own limits, so that no request is sent on a connection that is being closed.
 POOLED_SECONDS = 2
-# The longer limit includes the look-up of a name.
-CONNECT_LIMITS = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, connect=10)
+CONNECT_LIMIT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
+QUICK_CONNECT_LIMIT = aiohttp.ClientTimeout(connect=QUICK_CONNECT_SECONDS)
 
 _SWEEP_SECONDS = 0.25
 
@@ -69,10 +72,12 @@ class PodConnector(aiohttp.TCPConnector):
         self._in_use: set[PodProtocol] = set()
         self._next_sweep: asyncio.TimerHandle | None = None
 
-    async def exchange(self, request: PodRequest, silence_seconds: float) -> aiohttp.ClientResponse:
+    async def exchange(
+        self, request: PodRequest, connect_limit: aiohttp.ClientTimeout, silence_seconds: float
+    ) -> aiohttp.ClientResponse:
         """Send the request once, and return when the answer's headers have arrived."""
         try:
-            connection = await self.connect(request, [], CONNECT_LIMITS)
+            connection = await self.connect(request, [], connect_limit)
         except TimeoutError:
             raise aiohttp.ConnectionTimeoutError from None
         protocol = cast(PodProtocol, connection.protocol)

@@ -65,11 +65,15 @@ class TargetPool:
         self.series = series
         metrics.IN_FLIGHT.labels(*series.labels).set_function(lambda: self.in_flight)
         metrics.HELD.labels(*series.labels).set_function(lambda: self.held)
-        metrics.READY.labels(*series.labels).set_function(lambda: len(self._pods))
+        metrics.READY.labels(*series.labels).set_function(lambda: self.pod_count)
 
     @property
     def held(self) -> int:
         return len(self._waiting)
+
+    @property
+    def pod_count(self) -> int:
+        return len(self._pods)
 
     @property
     def has_pods(self) -> bool:

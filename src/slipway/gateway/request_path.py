@@ -111,8 +111,10 @@ class RequestPath:
         claim = PodClaim(self._state, upstream.name, need, call.headers.get(_REVISION, ""))
         try:
             while True:
+                pod = await claim.pod()
+                call.has_other_pods = claim.has_other_pods
                 try:
-                    answer = await self._relay(table, upstream, call, await claim.pod())
+                    answer = await self._relay(table, upstream, call, pod)
                     break
                 except NotSentError as error:
                     claim.retry_after(error)

@@ -10,7 +10,7 @@ from slipway.gateway.front import BACKLOG
 from slipway.gateway.limits import PIECE_BYTES
 from slipway.gateway.placement import PodClaim
 from slipway.gateway.pod_client import NotSentError
-from slipway.gateway.pod_connections import CONNECT_SECONDS
+from slipway.gateway.pod_connections import CONNECT_SECONDS, QUICK_CONNECT_SECONDS
 from slipway.gateway.pools import PodNeed
 from slipway.gateway.state import GatewayState
 
@@ -103,7 +103,7 @@ async def _connect(claim: PodClaim, port_name: str) -> _Ends:
     while True:
         pod = await claim.pod()
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(QUICK_CONNECT_SECONDS if claim.has_other_pods else CONNECT_SECONDS):
                 return await asyncio.open_connection(pod.host, pod.ports[port_name])
         except OSError:
             claim.retry_after(NotSentError("the model could not be reached"))

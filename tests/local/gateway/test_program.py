@@ -18,7 +18,7 @@ from tests.harness.gateway_rig import target, until
 from tests.harness.object_stores import accepts_connections
 
 
-@pytest.mark.parametrize("ending", ["SIGTERM", "the run's end"])
+@pytest.mark.parametrize("ending", ["SIGTERM", pytest.param("the run's end", marks=pytest.mark.slow)])
 async def test_it_wakes_a_model_logs_no_token_and_ends_cleanly(gateway, ending):
     pod = await gateway.pod()
     port = free_port()

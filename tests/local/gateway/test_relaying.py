@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 from slipway.gateway import pools
 from slipway.traffic.table import AccessRule, Endpoint, Listener, PathRoute, TlsFiles, Upstream
 from tests.harness.daemons import free_port
-from tests.harness.gateway_rig import running_gateway, target, until
+from tests.harness.gateway_rig import echo, running_gateway, target, until
 
 
 def streaming(pieces: asyncio.Queue):
@@ -221,6 +221,27 @@ async def test_a_pod_that_refuses_connections_is_passed_over(gateway, monkeypatc
     answer = await gateway.ask()
     assert answer.status == 502
     assert "refused" in await answer.text()
+
+
+@pytest.mark.slow
+async def test_a_pod_that_is_slow_to_accept_is_waited_for_only_if_there_is_no_other(gateway):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as slow:
+        # This fills the backlog, so the system ignores further attempts until the server begins to accept.
+        _, filler = await asyncio.open_connection(*slow.getsockname())
+        endpoint = Endpoint("slow", "127.0.0.1", {"http": slow.getsockname()[1]})
+        await gateway.serve(target("a"), target("b", weight=0), upstream={"hold_seconds": 0.01})
+        gateway.state.set_endpoints("a", [endpoint])
+        gateway.state.set_endpoints("b", [endpoint])
+        alone = asyncio.create_task(gateway.ask(data=b"hi"))
+        other = await gateway.pod(service="b")
+        await asyncio.gather(*(gateway.ask(headers={"X-Slipway-Revision": "b"}) for _ in range(20)))
+        assert len(other.requests) == 20
+        assert not alone.done()
+        async with await asyncio.get_running_loop().create_server(web.Server(echo), sock=slow):
+            assert await (await alone).read() == b"hi"
+            filler.close()
+            gateway.stop.set()
+            await gateway.running
 
 
 async def test_paths_lead_to_other_components_and_lose_their_prefixes(gateway):
