@@ -7,6 +7,8 @@ from slipway.traffic.prefixes import PrefixMemory
 
 # A pod that holds a prompt's beginning is passed over once its load is this far above the mean.
 LOAD_BOUND = 1.25
+# Nor is a pod with this few. Under a light load the mean is so low that one request would exceed the bound.
+NEVER_OVERLOADED = 2
 
 
 def fewest_in_flight(in_flight: Mapping[str, int], chance: float) -> str:
@@ -23,7 +25,7 @@ def longest_prefix(
     has_peers: bool,
 ) -> str:
     """Choose the pod that has seen the most of this prompt, among those that are not overloaded."""
-    bound = LOAD_BOUND * (sum(in_flight.values()) + 1) / len(in_flight)
+    bound = max(LOAD_BOUND * (sum(in_flight.values()) + 1) / len(in_flight), NEVER_OVERLOADED)
     matches = {pod: memories[pod].match(blocks) for pod, count in in_flight.items() if count <= bound}
     longest = max(matches.values())
     best = [pod for pod, match in matches.items() if match == longest]
