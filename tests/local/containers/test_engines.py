@@ -248,6 +248,20 @@ def test_a_service_answers_from_its_image_on_loopback_alone(any_desk, user_of, e
 
 
 @pytest.mark.slow
+def test_a_transformer_reaches_two_replicas_through_the_gateway(desk, engine_machine):
+    says_its_name = services.container("hostname > /tmp/name; httpd -f -p 8080 -h /tmp", BUSYBOX)
+    collects = (
+        'until [ "$(sort -u /tmp/names | wc -l)" = 2 ]; do wget -q -O - "http://$3/name" >> /tmp/names;'
+        " sleep 0.1; done; httpd -f -p 8080 -h /tmp"
+    )
+    predictor = {"containers": [says_its_name], "minReplicas": 2, "maxReplicas": 2, "containerConcurrency": 4}
+    transformer = {"containers": [services.container(collects, BUSYBOX)]}
+    running = desk.start(services.service("model", predictor=predictor, transformer=transformer))
+    url = re.search(r"http://127\S+", read_until(running, "Ready: model"))[0]
+    assert set(get(engine_machine, f"{url}/names").split()) == {"model-predictor", "model-predictor-2"}
+
+
+@pytest.mark.slow
 def test_a_model_in_an_image_is_served_through_a_transformer(any_desk, engine_machine):
     relay = (
         'until wget -q -O /tmp/index.html "http://$3/weights"; do sleep 0.2; done; httpd -f -p 8080 -h /tmp'
