@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, OPENSHIFT_TEMPLATE
-from slipway.kube.objects import HTTP_ROUTE, ROUTE
+from slipway.kube.objects import HTTP_GATEWAY, HTTP_ROUTE, ROUTE
 from slipway.training.gang.pod_groups import GROUPS
 from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
@@ -45,7 +45,15 @@ def operator_token(plane):
 def foreign_kinds(plane):
     """Minimal CRDs in place of the gang schedulers', OpenShift's, the Gateway API's and Open Data Hub's."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    for each in (*GROUPS, ROUTE, HTTP_ROUTE, OPENSHIFT_TEMPLATE, HARDWARE_PROFILE, ACCELERATOR_PROFILE):
+    for each in (
+        *GROUPS,
+        ROUTE,
+        HTTP_ROUTE,
+        HTTP_GATEWAY,
+        OPENSHIFT_TEMPLATE,
+        HARDWARE_PROFILE,
+        ACCELERATOR_PROFILE,
+    ):
         version = {"name": each.version, "served": True, "storage": True, "schema": schema}
         spec = {
             "group": each.group,

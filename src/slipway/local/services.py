@@ -1,4 +1,4 @@
-"""Fits InferenceServices to this machine before they start: to its model servers, and to its free ports."""
+"""Fits services to this machine before they start: to its model servers, and to its free ports."""
 
 import copy
 import os
@@ -12,9 +12,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from slipway.api.kserve import INFERENCE_SERVICE
+from slipway.api.llm import LLM_SERVICE
 from slipway.errors import BlockedError, RejectedError, UserError
 from slipway.kube.objects import Workload
 from slipway.local.host import Host
+from slipway.local.llm_services import with_installed_server
 from slipway.local.model_servers import needs_of
 from slipway.local.ports import LOOPBACK
 from slipway.planning.observed import Observed
@@ -36,11 +38,13 @@ def with_installed_runtimes(bundle: Bundle, host: Host, note: Callable[[str], No
         return bundle
     workloads = []
     for document, workload in bundle.workloads:
-        if workload.kind == INFERENCE_SERVICE.kind:
-            try:
+        try:
+            if workload.kind == INFERENCE_SERVICE.kind:
                 workload = _with_installed_runtime(InferenceService.read(workload), observed, note)
-            except BlockedError as error:
-                raise RejectedError([document.locate(error.problem)]) from None
+            elif workload.kind == LLM_SERVICE.kind:
+                workload = with_installed_server(workload, observed, note, NOT_INSTALLED)
+        except BlockedError as error:
+            raise RejectedError([document.locate(error.problem)]) from None
         workloads.append((document, workload))
     return replace(bundle, workloads=workloads)
 
