@@ -20,8 +20,8 @@ from slipway.gateway.limits import MAX_HEADER_BYTES, PIECE_BYTES
 QUICK_CONNECT_SECONDS = 1
 # Otherwise there must be time for a burst of connections, of which a full backlog drops the first attempts.
 CONNECT_SECONDS = 8
-# Below the usual servers' own limits, so that no request is sent on a connection that is being closed.
-POOLED_SECONDS = 2
+# Below servers' own limits, such as Gunicorn's 2 s, so that none closes a connection as it is used again.
+POOLED_SECONDS = 1.5
 CONNECT_LIMIT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
 QUICK_CONNECT_LIMIT = aiohttp.ClientTimeout(connect=QUICK_CONNECT_SECONDS)
 
