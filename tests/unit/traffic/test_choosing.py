@@ -8,7 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slipway.traffic.balancing import LOAD_BOUND, fewest_in_flight, longest_prefix, own_slots
+from slipway.traffic.balancing import (
+    LOAD_BOUND,
+    NEVER_OVERLOADED,
+    fewest_in_flight,
+    longest_prefix,
+    own_slots,
+)
 from slipway.traffic.load import LoadCounter
 from slipway.traffic.prefixes import MAX_BLOCKS, REMEMBERED_BLOCKS, PrefixMemory, prompt_blocks
 from slipway.traffic.routes import is_health_path, route
@@ -78,9 +84,16 @@ def test_the_longest_match_wins_among_the_pods_within_the_bound(in_flight, lengt
     for pod, length in seen.items():
         memories[pod].remember(blocks[:length])
     chosen = longest_prefix(in_flight, memories, blocks, has_peers)
-    bound = LOAD_BOUND * (sum(in_flight.values()) + 1) / len(in_flight)
+    bound = max(LOAD_BOUND * (sum(in_flight.values()) + 1) / len(in_flight), NEVER_OVERLOADED)
     assert in_flight[chosen] <= bound
     assert all(in_flight[pod] > bound for pod in in_flight if seen[pod] > seen[chosen])
+
+
+@pytest.mark.parametrize(("count", "chosen"), [(2, "a"), (3, "b")])
+def test_under_a_light_load_a_prompt_stays_with_its_pod_until_that_has_three_requests(count, chosen):
+    memories = {"a": PrefixMemory(), "b": PrefixMemory()}
+    memories["a"].remember(numbered_blocks(4))
+    assert longest_prefix({"a": count, "b": 0}, memories, numbered_blocks(4), has_peers=False) == chosen
 
 
 def test_one_popular_prompt_spreads_over_every_pod():
