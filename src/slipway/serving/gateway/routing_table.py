@@ -107,7 +107,9 @@ def _target(
     rule = slot.rule if served.service_name in state.fronted else None
     if rule:
         settled_at = settles_at(state, rule)
-        if not slot.state.was_ready or (settled_at and observed.now < settled_at):
+        if not slot.state.was_ready:
+            rule = replace(rule, min_replicas=max(rule.min_replicas, rule.initial_replicas))
+        elif settled_at and observed.now < settled_at:
             rule = replace(rule, min_replicas=max(rule.min_replicas, 1))
     cause = ""
     if health.cannot_start(slot.name, observed):
