@@ -17,6 +17,7 @@ from slipway.curves.collector import CurveCollector
 from slipway.curves.model import JobCurves
 from slipway.curves.reader import LogReader
 from slipway.kube.durations import duration
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, Workload
 from slipway.output.redraws import RedrawScreen
 from slipway.output.screen import StampedLine
@@ -25,7 +26,8 @@ from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize
 
 _MAX_LOGS = 8
-_END_RECORDS = 300
+_END_RECORDS = 100
+_END_SECONDS = 5
 _POLL_SECONDS = 1.0
 # How long a finished container's stream is given to bring its last lines.
 _LAST_LINES_SECONDS = 3
@@ -40,6 +42,9 @@ async def cluster_curves(
         names += [failure.replica for failure in summarize(workload).failures]
         query = query._replace(replica=pick_replica(query.replica, workload.metadata.name, names))
     reader = _JobReader(client, query)
+    if query.only_end:
+        yield await _read_end(reader, workload)
+        return
     metadata = workload.metadata
     path = path_of(KINDS[workload.kind].resource, metadata.namespace, metadata.name)
     try:
@@ -55,6 +60,15 @@ async def cluster_curves(
             workload = current
     finally:
         reader.close()
+
+
+async def _read_end(reader: "_JobReader", workload: Workload) -> JobCurves:
+    """Progress is an extra, for which nobody should wait long, or need a right."""
+    try:
+        async with asyncio.timeout(_END_SECONDS):
+            return await reader.read(workload, summarize(workload))
+    except (TimeoutError, ApiError):
+        return JobCurves()
 
 
 class _RedrawDecoder(KubeletDecoder):
@@ -105,11 +119,23 @@ class _JobReader:
                 reader.begin_run(failure.attempt or 0, restarts=number)
                 for line in failure.last_lines:
                     reader.read(line)
-        for log in logs:
-            await self._read_log(workload.metadata.namespace, log)
+        await self._read_logs(workload.metadata.namespace, logs)
         attempt = latest_attempt(workload) if summary.state is State.RUNNING else None
         reading = self._collector.result(attempt, list(self._notes))
         return reading._replace(has_lost_logs=summary.finished and not logs)
+
+    async def _read_logs(self, namespace: str, logs: Sequence[KubeletLog]) -> None:
+        """Containers are read side by side, and the runs of each in order."""
+
+        async def read_runs(source: LogSource) -> None:
+            for log in logs:
+                if log.source == source:
+                    await self._read_log(namespace, log)
+
+        sources = dict.fromkeys(log.source for log in logs)
+        for result in await asyncio.gather(*map(read_runs, sources), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
 
     def _chosen(self, logs: Sequence[KubeletLog]) -> list[KubeletLog]:
         """Programs print on their first rank or, if they are pipelines, on their last."""

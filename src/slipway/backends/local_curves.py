@@ -114,6 +114,8 @@ class _RunReader:
         return reader
 
     def result(self, is_live: bool) -> JobCurves:
+        for source in self._sources:
+            self._collector.reader(source).forget_bar()
         # The first row is the outermost bar, so it is read last.
         for row in reversed(self._run.log.bars()):
             if reader := self._reader(row.source, row.attempt or 0, of_redraws=False):

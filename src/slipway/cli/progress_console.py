@@ -1,7 +1,7 @@
 """The console of `slipway run`, which also says how far each job is and how long it has left."""
 
+import asyncio
 from datetime import UTC, datetime
-from time import monotonic
 from typing import TextIO
 
 from slipway.cli.console import Console
@@ -20,9 +20,7 @@ class ProgressConsole(Console):
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self._readers: dict[str, LogReader] = {}
-        self._leader = ""
-        self._interval = _REDRAW_SECONDS if self._bar_area.is_terminal else _NOTE_SECONDS
-        self._shown_at = monotonic()
+        self._next_showing: asyncio.TimerHandle | None = None
 
     def line(self, source: str, text: str) -> None:
         super().line(source, text)
@@ -32,30 +30,36 @@ class ProgressConsole(Console):
         super().bars(source, rows)
         if rows:
             self._read(source, rows[0])
+        elif source in self._readers:
+            self._readers[source].forget_bar()
 
     def end_progress(self) -> None:
+        if self._next_showing:
+            self._next_showing.cancel()
         self._bar_area.show(_ROW, ())
 
     def _read(self, source: str, text: str) -> None:
-        if self._leader not in ("", source):
-            return
-        if source not in self._readers and len(self._readers) == _MAX_SOURCES:
-            return
         if source not in self._readers:
+            if len(self._readers) == _MAX_SOURCES:
+                # Init containers come first, and count nothing.
+                idle = next((name for name, each in self._readers.items() if not each.progress()), None)
+                if idle is None:
+                    return
+                del self._readers[idle]
             self._readers[source] = LogReader()
-        reader = self._readers[source]
-        reader.read_progress(text, datetime.now(UTC).isoformat())
-        if monotonic() - self._shown_at < self._interval:
-            return
-        progress = reader.progress()
-        # One replica speaks for the job, for as long as it counts.
-        self._leader = source if progress else ""
-        if progress:
-            self._shown_at = monotonic()
-        if not self._bar_area.is_terminal:
-            if progress:
-                self.note(f"{source} is at {progress}")
+        self._readers[source].read_progress(text, datetime.now(UTC).isoformat())
+        if self._next_showing is None:
+            seconds = _REDRAW_SECONDS if self._bar_area.is_terminal else _NOTE_SECONDS
+            self._next_showing = asyncio.get_running_loop().call_later(seconds, self._show)
+
+    def _show(self) -> None:
+        """The first replica that counts speaks for the job."""
+        self._next_showing = None
+        found = ((source, reader.progress()) for source, reader in self._readers.items())
+        source, progress = next((each for each in found if each[1]), ("", None))
+        if progress and not self._bar_area.is_terminal:
+            self.note(f"{source} is at {progress}")
         elif progress and not progress.is_from_bar:
             self._bar_area.show(_ROW, (f"{source} is at {progress}",))
         else:
-            self.end_progress()
+            self._bar_area.show(_ROW, ())

@@ -77,6 +77,9 @@ class ProgressTracker:
         if stamp and (fraction := self._fraction()) is not None:
             self._sample(stamp, fraction)
 
+    def forget_bar(self) -> None:
+        self._bar = None
+
     def _read_epoch(self, layout: LineLayout, numbers: Sequence[str]) -> None:
         assert layout.epoch
         self._epochs = count_in(numbers, layout.epoch)

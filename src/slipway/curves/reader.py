@@ -57,6 +57,13 @@ class LogReader:
                 self._tracker.read(layout, numbers, stamp)
             if not layout.is_keras or _is_full(layout, numbers):
                 self._read_values(layout, numbers)
+        elif text.isspace():
+            # A bar wipes itself with spaces.
+            self.forget_bar()
+
+    def forget_bar(self) -> None:
+        """No bar is drawn any more, so the last one that was says nothing of progress."""
+        self._tracker.forget_bar()
 
     def read_progress(self, text: str, stamp: str = "") -> None:
         """Take only the progress from a bar that is still being drawn, or a line that may be unfinished."""

@@ -145,6 +145,7 @@ PROGRESS = {
     ),
     "a bar": ([" 25%|██ | 5/20 [00:10<1:02:03,  2.0s/it]"], "step 5/20 (25%), about 1h2m left"),
     "a bar with units": (["data:  75%|█| 900k/1.20M [00:10<00:03, 9kB/s]"], "data (75%), about 3s left"),
+    "a bar that has wiped itself": ([" 25%|██ | 5/20 [00:10<00:30,  2.0s/it]", " " * 40], "None"),
     "a complete count": (["step 100/100"], "None"),
     "nonsense": (["step 7/0", "step nan/inf", "on 12/29", "step 9/5"], "None"),
 }
