@@ -15,7 +15,7 @@ from tests.peers.stories import resource_of
 INFERENCE_SERVICE = Resource("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices")
 GRAPH = Resource("serving.kserve.io/v1alpha1", "InferenceGraph", "inferencegraphs")
 SERVED = (INFERENCE_SERVICE.kind, GRAPH.kind)
-_WATCHED = (INFERENCE_SERVICE, GRAPH, DEPLOYMENT, SERVICE, AUTOSCALER, INGRESS, POD)
+WATCHED = (INFERENCE_SERVICE, GRAPH, DEPLOYMENT, SERVICE, AUTOSCALER, INGRESS, POD)
 _IDLE_SECONDS = 4
 _MAX_ROUNDS = 8
 _STOP = "serving.kserve.io/stop"
@@ -64,6 +64,7 @@ class ServingRun:
     broken: str = "none"
 
     def create(self) -> None:
+        self.mirror.write("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         storage = {key: json.dumps(_STORE) for key in ("testkey", "localMinIO")}
         secret = {"metadata": {"name": "storage-config"}, "stringData": storage}
         self.mirror.write("POST", path_of(SECRET, self.namespace), secret)
@@ -107,7 +108,6 @@ class ServingRun:
 
 
 STEPS: Mapping[str, Callable[[ServingRun], object]] = {
-    "create": ServingRun.create,
     "start": ServingRun.start_pods,
     "update": lambda run: run.update("second"),
     "fail": ServingRun.break_model,
@@ -117,29 +117,37 @@ STEPS: Mapping[str, Callable[[ServingRun], object]] = {
 }
 
 
+def create_runs(mirror: Mirror, files: Mapping[str, Sequence[Any]]) -> list[ServingRun]:
+    runs = [ServingRun(mirror, name, manifests) for name, manifests in files.items()]
+    for run in runs:
+        run.create()
+    return runs
+
+
 def play(plane: ControlPlane, files: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Snapshot]]:
     """By file and step. All go in step, and after the first step every pod that is made is started."""
-    with Mirror(plane, _WATCHED) as mirror:
-        runs = {name: ServingRun(mirror, name, manifests) for name, manifests in files.items()}
-        for name in runs:
-            mirror.write("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
-        snapshots: dict[str, dict[str, Snapshot]] = {name: {} for name in runs}
+    with Mirror(plane, WATCHED) as mirror:
+        runs = create_runs(mirror, files)
+        mirror.settle(_IDLE_SECONDS)
+        snapshots = {name: {"create": mirror.objects_in(name)} for name in files}
         for step, act in STEPS.items():
-            for run in runs.values():
+            for run in runs:
                 act(run)
-            mirror.settle(_IDLE_SECONDS)
-            if step != "create":
-                _start_all(mirror, list(runs.values()))
-            for name in runs:
+            start_all(mirror, runs)
+            for name in files:
                 snapshots[name][step] = mirror.objects_in(name)
         return snapshots
 
 
-def _start_all(mirror: Mirror, runs: Sequence[ServingRun]) -> None:
+def start_all(mirror: Mirror, runs: Sequence[ServingRun]) -> None:
     """A graph's router, or the second pod of a rollout, is made only once others are ready."""
     for _ in range(_MAX_ROUNDS):
+        mirror.settle(_IDLE_SECONDS)
         started = [run.start_pods() for run in runs]
         if not any(started):
             return
-        mirror.settle(_IDLE_SECONDS)
     raise AssertionError("pods go on being made")
+
+
+def is_ready(served: Any) -> bool:
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in served["status"]["conditions"])

@@ -12,7 +12,7 @@ from tests.harness.upstream_kserve import KServe
 from tests.peers.installed import install, slipway_operator
 from tests.peers.serving_differences import differences
 from tests.peers.serving_listed import LISTED
-from tests.peers.serving_stories import STEPS, play
+from tests.peers.serving_stories import SERVED, is_ready, play
 
 # What KServe's own configuration says.
 ROUTES = ["--ingress-domain=example.com", "--ingress-class=istio"]
@@ -63,17 +63,11 @@ def test_every_difference_is_listed(spare_plane):
         words: [line for line in found if any(re.fullmatch(each, line) for each in patterns)]
         for words, patterns in LISTED.items()
     }
-    print(f"{len(files)} files in {len(STEPS)} steps; {len(found)} differences:")
+    print(f"{len(files)} files; {len(found)} differences:")
     print(*(f"{len(lines):6} {words}" for words, lines in listed.items()), sep="\n")
     unlisted = sorted(set(found).difference(*listed.values()))
     assert not unlisted, "\n".join(unlisted)
     for name in files:
-        statuses = [each["status"] for (kind, _), each in ours[name]["resume"].items() if "Inference" in kind]
-        assert statuses
-        assert all({"type": "Ready", "status": "True"}.items() <= ready(each).items() for each in statuses), (
-            name
-        )
-
-
-def ready(status):
-    return next(each for each in status["conditions"] if each["type"] == "Ready")
+        served = [each for (kind, _), each in ours[name]["resume"].items() if kind in SERVED]
+        assert served
+        assert all(map(is_ready, served)), name
