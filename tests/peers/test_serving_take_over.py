@@ -1,4 +1,4 @@
-"""Services that KServe's controller made, with its own configuration in place, taken over by the real command."""
+"""Services that KServe made, with its own configuration in place, taken over by the real command."""
 
 import json
 import re
@@ -113,7 +113,7 @@ def test_a_model_answers_throughout(tmp_path):
         project.apply(volume, CLAIM, file_runtime(image), *manifests)
         for name in services:
             project.readiness(name, "True")
-            assert project.fetch(f"{name}-predictor", "model.txt") == "weights"
+            assert project.fetch(f"{name}-predictor", "/model.txt") == "weights"
 
         def pods():
             return {each["metadata"]["uid"] for each in node.get("pods", "-n", "default")["items"]}
