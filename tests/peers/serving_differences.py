@@ -39,6 +39,8 @@ def _view(snapshot: Snapshot) -> Any:
         if kind == "Deployment":
             # KServe's webhook completes each pod, so the newest pod is compared in place of the template.
             del spec["template"]
+        if kind == "Ingress":
+            spec["rules"] = {rule["host"]: rule for rule in spec["rules"]}
         if kind == "Pod":
             name = metadata["generateName"].rsplit("-", 2)[0]
             owners = []

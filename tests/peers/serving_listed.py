@@ -75,7 +75,9 @@ LISTED = {
     "`behavior`": [_always(r"HorizontalPodAutoscaler/[^.]+\.spec\.behavior: .* => absent")],
     "A Service keeps the labels": [_always(r"Service/[^.]+\.labels\.example\.com/version: absent => \w+")],
     "A port may have no name": [
-        _always(r'Service/[^.]+\.spec\.ports: \[\{(?P<port>"protocol".*)\}\] => \[\{"name": "[\w-]+", (?P=port)\}\]')
+        _always(
+            r'Service/[^.]+\.spec\.ports: \[\{(?P<port>"protocol".*)\}\] => \[\{"name": "[\w-]+", (?P=port)\}\]'
+        )
     ],
     "Arguments and variables": [
         _in("explainer|huggingface", rf"{_SERVER}\.args: .*"),
