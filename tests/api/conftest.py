@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from slipway.api.kserve import ACCELERATOR_PROFILE, HARDWARE_PROFILE, OPENSHIFT_TEMPLATE
-from slipway.kube.objects import HTTP_GATEWAY, HTTP_ROUTE, ROUTE
+from slipway.kube.objects import HTTP_GATEWAY, HTTP_ROUTE, ROUTE, SCALED_OBJECT
 from slipway.training.gang.pod_groups import GROUPS
 from tests.api.operator import OperatorProcess, write_kubeconfig
 from tests.api.team import Team
@@ -43,13 +43,14 @@ def operator_token(plane):
 
 @pytest.fixture(scope="session")
 def foreign_kinds(plane):
-    """Minimal CRDs in place of the gang schedulers', OpenShift's, the Gateway API's and Open Data Hub's."""
+    """Minimal CRDs in place of the gang schedulers', KEDA's, OpenShift's and others'."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     for each in (
         *GROUPS,
         ROUTE,
         HTTP_ROUTE,
         HTTP_GATEWAY,
+        SCALED_OBJECT,
         OPENSHIFT_TEMPLATE,
         HARDWARE_PROFILE,
         ACCELERATOR_PROFILE,

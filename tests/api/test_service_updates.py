@@ -112,13 +112,13 @@ def test_a_canary_or_a_broken_edit_leaves_the_running_model_and_its_address(team
     url = team.status(MODEL)["url"]
 
     team.apply(service(model(storageUri="s3://a/new"), canaryTrafficPercent=10))
-    team.has(MODEL, "LatestDeploymentReady", "False", "CanaryNotSupported")
+    team.has(MODEL, "LatestDeploymentReady", "Unknown", "model-predictor-00002 is starting")
     broken = json.dumps(service(model(storageUri="s3://a/new", runtime="none")))
     result = team.slipway("run", "--cluster", "-", input=broken)
     assert (result.returncode, "Ready:" in result.stdout) == (1, False), result.stdout + result.stderr
     team.has(MODEL, "Ready", "True")
     assert f"{url} (an earlier spec still answers" in team.slipway("list").stdout
-    assert team.all("pods").keys() == pods
+    assert team.all("pods").keys() >= pods
 
     team.patch(MODEL, {"spec": {"predictor": {"model": {"runtime": None}, "canaryTrafficPercent": None}}})
     eventually(lambda: fetcher_of(team)["args"][0] == "s3://a/new")

@@ -167,7 +167,7 @@ def test_with_a_gateway_http_routes_decide_readiness(team, foreign_kinds, start_
         )
     team.has(MODEL, "Ready", "True")
     team.gets_back("httproute/model", SERVICE_NAME)
-    team.kubectl("annotate", MODEL, "security.opendatahub.io/enable-auth=true")
+    team.kubectl("annotate", MODEL, "serving.kserve.io/stop=true")
     eventually(lambda: not team.all("httproutes,services,deployments"))
 
 

@@ -124,7 +124,7 @@ def test_a_take_over_waits_until_it_is_safe_survives_an_interruption_and_can_be_
         "stop it with `kubectl scale deployment/renamed -n default --replicas=0`",
         "KServe is running",
         "in the way: PyTorchJob default/job has spec.forkOnly, which Slipway's CRD would hide",
-        "in the way: InferenceService default/guarded would be shut down",
+        "warning: InferenceService default/guarded asks for authentication",
         "warning: PyTorchJob default/invalid keeps its pods but gets no new ones",
         "warning: each InferenceService (2 in all) rolls its pods once",
         "warning: Deployment default/renamed made PodGroups",
@@ -274,11 +274,11 @@ def test_services_keep_their_routes_and_can_still_fetch_their_models(old, tmp_pa
     assert fetcher["image"] == IMAGE
 
 
-def test_a_service_whose_runtime_asks_for_authentication_is_in_the_way(old):
+def test_a_service_whose_runtime_asks_for_authentication_is_warned_of(old):
     services = definition("InferenceService", "serving.kserve.io", "v1beta1")
     define(old, services, definition("ServingRuntime", "serving.kserve.io", "v1alpha1"))
     guarding = runtime()
     guarding["metadata"]["annotations"] = {"enable-auth": "true"}
     old.apply(guarding, service(model(runtime="mine")))
-    said = refusal(old, "--take-over", "--dry-run").stderr
-    assert "in the way: InferenceService default/model would be shut down" in said
+    result = slipway(old.plane, *INSTALL, "--take-over", "--dry-run")
+    assert "warning: InferenceService default/model asks for authentication" in result.stderr

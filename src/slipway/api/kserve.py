@@ -292,8 +292,6 @@ class ComponentState(Record, frozen=True):
     was_ready: bool = False
     # No replicas is a state that we chose, so we must undo it if the gateway no longer will.
     rests_at_zero: bool = False
-    # The flags and variables that move this revision's server to loopback, should it come to need a guard.
-    listen_on: tuple[str, ...] = ()
     # If each replica is a group of pods.
     groups: tuple[GroupState, ...] = ()
 
@@ -434,7 +432,7 @@ def service_spec_schema() -> Schema:
     component = combine(pod_schema(), record_schema(ComponentOptions))
     models = {"model": model} | dict.fromkeys(SHORTHANDS, model | {"open": True})
     predictor = combine(component, {"properties": models | {"workerSpec": worker_spec_schema()}})
-    percent = {"type": "integer", "minimum": 0, "maximum": 100}
+    percent = {"type": "integer", "format": "int32", "minimum": 0, "maximum": 100}
     canary = {"predictor": predictor | {"open": True}, "trafficPercent": percent}
     properties = {
         "predictor": predictor,

@@ -1,7 +1,7 @@
 """Turns what the serving planner has found into a plan: the status, the events and the children."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -28,9 +28,7 @@ from slipway.kube.objects import (
 )
 from slipway.planning.observed import Observed
 from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event, Plan
-from slipway.serving import traffic_status
-from slipway.serving.deployment.children import Slot
-from slipway.serving.deployment.revisions import TemplateChange
+from slipway.serving import readiness, traffic_status
 from slipway.serving.inference_service import ROLES, entry_name, is_true
 from slipway.serving.model_server import ModelServer
 from slipway.serving.routing import routes
@@ -182,7 +180,7 @@ class PlanBuilder:
         health = {each.served.role: traffic_status.serving_health(each) for each in plan.components}
         values, latest = self._component_conditions(health, plan)
         unready_role = next((role for role in health if health[role].serving is not TRUE), "")
-        obstacles = _obstacles_in_front(plan)
+        obstacles = readiness.obstacles_in_front(plan)
 
         self.warnings += routing.warnings
         self._hosts = routing.host_labels or self._hosts
@@ -213,7 +211,7 @@ class PlanBuilder:
             )
             reported = dataclasses.replace(reported, latest=TRUE)
 
-        message = _ready_message(health)
+        message = readiness.ready_message(health)
         # A model that does not start says more than a gateway that starts beside it.
         causes = (
             (*values.values(), *obstacles)
@@ -222,7 +220,7 @@ class PlanBuilder:
         )
         if not_true := [value for value in (*causes, latest) if value is not TRUE]:
             message = not_true[0].message
-        elif update := _update_available(plan.slots):
+        elif update := readiness.update_available(plan.slots):
             latest = update
             message = update.message if message == "ready" else message
         values |= {"LatestDeploymentReady": latest, "Stopped": FALSE, **plan.conditions}
@@ -284,7 +282,7 @@ class PlanBuilder:
             refused = ConditionValue("False", "ReconcileFailed", refusal.message)
             values |= {key: refused for key, value in values.items() if value is not TRUE}
             return values, refused
-        return values, next((value for value in _progress(plan) if value is not TRUE), TRUE)
+        return values, next((value for value in readiness.progress(plan) if value is not TRUE), TRUE)
 
     def _exists(self, wanted: DesiredChild) -> bool:
         return wanted.name in self._observed.children.get(wanted.resource, ())
@@ -347,50 +345,3 @@ def _state_of(plan: ServerPlan) -> ServiceState:
         rollouts={each.served.name: each.rollout for each in plan.components if each.rollout},
         gateway=plan.gateway,
     )
-
-
-def _obstacles_in_front(plan: ServerPlan) -> list[ConditionValue]:
-    """What keeps the service from being ready, however well its models do."""
-    obstacles = []
-    auth = plan.conditions.get("AuthEnforced", TRUE)
-    if auth.status == "False":
-        obstacles.append(auth)
-    if plan.gateway and plan.gateway.fronted and plan.conditions["GatewayReady"] is not TRUE:
-        obstacles.append(plan.conditions["GatewayReady"])
-    return obstacles
-
-
-def _progress(plan: ServerPlan) -> Iterator[ConditionValue]:
-    """Each thing that must be true before the newest spec is in force."""
-    for component in plan.components:
-        is_answering = traffic_status.serving_health(component).serving is TRUE
-        for share in component.shares:
-            value = share.slot.health.latest
-            is_only_starting = value.reason == "NotReady" and not share.slot.health.failure
-            if is_answering and len(component.shares) > 1 and is_only_starting:
-                value = ConditionValue("Unknown", "Deploying", f"{share.name} is starting: {value.message}")
-            yield value
-        if component.needs_gateway:
-            gateway = plan.conditions["GatewayReady"]
-            is_only_starting = gateway.reason == "NotReady" and not plan.is_fronted(component)
-            yield ConditionValue("Unknown", "Deploying", gateway.message) if is_only_starting else gateway
-
-
-def _ready_message(health: Mapping[str, ComponentHealth]) -> str:
-    if waking := next((each.waking for each in health.values() if each.waking), ""):
-        return f"waking: {waking}"
-    if any(each.is_asleep for each in health.values()):
-        return "asleep, with no pods; the next request wakes it"
-    return "ready"
-
-
-def _update_available(slots: Sequence[Slot]) -> ConditionValue | None:
-    """LatestDeploymentReady, if any Deployment keeps its pods from before an upgrade of Slipway."""
-    outdated = [slot.name for slot in slots if slot.change is TemplateChange.UPGRADE]
-    if not outdated:
-        return None
-    message = (
-        "ready, with pods as they were before Slipway or its settings changed; to renew them,"
-        f" run `kubectl rollout restart deployment {' '.join(outdated)}`"
-    )
-    return ConditionValue("True", "UpdateAvailable", message)

@@ -1,14 +1,14 @@
 """Puts a served model's children in the order of their writes, and holds back those that must wait."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from slipway.api.kserve import ServiceState
-from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, SERVICE
+from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, SCALED_OBJECT, SERVICE
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.serving.deployment.revisions import TemplateChange
 from slipway.serving.guard.enforcement import unguarded
-from slipway.serving.names import slot_names
+from slipway.serving.names import pods_service, slot_names
 from slipway.serving.routing.routes import Routing
 from slipway.serving.server_planner import SERVER_KINDS, ServerPlan
 
@@ -38,7 +38,11 @@ def wanted_children(
     if state.gateway:
         wanted += (child for child in plan.gateway_children if not exists(child))
     listed = {(child.resource, child.name) for child in wanted}
-    kept = _outgoing(plan, observed, is_serving=is_serving, frozen=frozen)
+    renamed = [] if is_serving else _renamed(plan, observed)
+    if state.gateway and set(renamed) & set(state.gateway.fronted):
+        # The table goes on leading to the pods that answer.
+        wanted = [_left_as_it_is(child) if child.resource == CONFIG_MAP else child for child in wanted]
+    kept = _outgoing(plan, renamed, observed, frozen=frozen)
     wanted += dict.fromkeys(child for child in kept if (child.resource, child.name) not in listed)
     if not frozen:
         return wanted
@@ -65,27 +69,30 @@ def _holds_back_an_edit(plan: ServerPlan) -> bool:
     return any(each.latest.change is TemplateChange.EDIT or len(each.slots) > 1 for each in plan.components)
 
 
+def _renamed(plan: ServerPlan, observed: Observed) -> list[str]:
+    """The Deployments of earlier names, which go on serving until their successors do."""
+    server = plan.server
+    must_go = server.access and observed.backend.has_control_plane and unguarded(observed)
+    # A group is replaced by leaving it out, and its successor needs the GPUs that others hold.
+    if must_go or server.has_groups:
+        return []
+    current = {name for each in plan.components for name in slot_names(each.served.name)}
+    current |= {server.gateway_name, *(slot.name for slot in plan.slots)}
+    return sorted(observed.children.get(DEPLOYMENT, {}).keys() - current)
+
+
 def _outgoing(
-    plan: ServerPlan, observed: Observed, *, is_serving: bool, frozen: bool
+    plan: ServerPlan, renamed: Sequence[str], observed: Observed, *, frozen: bool
 ) -> Iterator[DesiredChild]:
     """The children that the spec no longer describes, and that must stay for now."""
     if plan.gateway:
-        yield from (DesiredChild(SERVICE, name) for name in plan.gateway.left)
+        names = (*plan.gateway.left, *plan.gateway.fronted, *map(pods_service, renamed))
+        yield from (DesiredChild(SERVICE, name) for name in names)
+    for kind in (SERVICE, DEPLOYMENT, AUTOSCALER, SCALED_OBJECT):
+        yield from (DesiredChild(kind, name) for name in renamed)
     if frozen:
-        yield from (
-            DesiredChild(kind, name) for kind in SERVER_KINDS for name in observed.children.get(kind, ())
-        )
-    elif plan.server.has_groups:
-        # A group is replaced by leaving it out, and its successor needs the GPUs that others hold.
-        return
-    elif not is_serving and not (
-        plan.server.access and observed.backend.has_control_plane and unguarded(observed)
-    ):
-        # A component that has been renamed goes on serving until its successor does.
-        current = {name for each in plan.components for name in slot_names(each.served.name)}
-        renamed = observed.children.get(DEPLOYMENT, {}).keys() - current - {plan.server.gateway_name}
-        for kind in (SERVICE, DEPLOYMENT, AUTOSCALER):
-            yield from (DesiredChild(kind, name) for name in sorted(renamed))
+        for kind in SERVER_KINDS:
+            yield from (DesiredChild(kind, name) for name in observed.children.get(kind, ()))
 
 
 def _left_as_it_is(child: DesiredChild) -> DesiredChild:

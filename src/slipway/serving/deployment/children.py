@@ -49,8 +49,12 @@ def build_slot(
     is_parked: bool = False,
     ceded_replicas: int = 0,
     is_in_a_split: bool = False,
+    needed_pods: int = 1,
 ) -> Slot:
-    """A parked Deployment keeps its template and has no pods. `ceded_replicas` are those of canaries."""
+    """A parked Deployment keeps its template and has no pods.
+
+    `ceded_replicas` are those that canaries run in its stead. It gets a share once `needed_pods` are ready.
+    """
     served = templates.served
     component = served.component
     observed = templates.observed
@@ -103,7 +107,11 @@ def build_slot(
     ]
 
     can_sleep = rule is not None and rule.min_replicas == 0
-    was_ready = (rule is not None or is_in_a_split) and not is_parked and _was_ready(templates, name, chosen)
+    was_ready = (
+        (rule is not None or is_in_a_split)
+        and not is_parked
+        and _was_ready(templates, name, chosen, needed_pods)
+    )
     goal = health.DeploymentGoal(
         name,
         component.path,
@@ -137,7 +145,7 @@ def build_slot(
     )
 
 
-def _was_ready(templates: SlotTemplates, name: str, chosen: ChosenTemplate) -> bool:
+def _was_ready(templates: SlotTemplates, name: str, chosen: ChosenTemplate, needed_pods: int) -> bool:
     """Whether the Deployment has answered with this revision alone, now or at any time since it got it."""
     live = templates.live(name)
     if live is None or live.revision != chosen.revision:
@@ -145,8 +153,8 @@ def _was_ready(templates: SlotTemplates, name: str, chosen: ChosenTemplate) -> b
     before = templates.before(name)
     if before.was_ready and not is_edit(before, chosen.state):
         return True
-    revisions = {pod.revision for pod in health.pods_of(name, templates.observed) if pod.ready}
-    return revisions == {chosen.revision} and live.spec.replicas > 0
+    revisions = [pod.revision for pod in health.pods_of(name, templates.observed) if pod.ready]
+    return set(revisions) == {chosen.revision} and min(len(revisions), live.spec.replicas) >= needed_pods
 
 
 def _autoscalers(templates: SlotTemplates, name: str, scaling: Scaling) -> dict[Resource, Json]:

@@ -1,10 +1,9 @@
 """Plans the Deployments of one component, and the share of its requests that each is to get."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from datetime import datetime
-
-from msgspec.structs import replace
 
 from slipway.api.kserve import RolloutState
 from slipway.errors import Problem
@@ -64,16 +63,14 @@ def plan_component(templates: SlotTemplates) -> ComponentPlan:
     if served.workers:
         groups = build_groups(templates, served.workers)
         return ComponentPlan(served, [groups], [RevisionShare(groups, served.name, 100)])
-    if served.canaries and len(_existing_slots(templates)) < 2:
+    _, second = slot_names(served.name)
+    # A revision that `canaryTrafficPercent` has left in the second slot must first give way.
+    if served.canaries and templates.live(second) is None:
         return _with_named_canaries(templates)
     if rollout := slots.place_newest(templates):
         return _with_rollout(templates, rollout)
     slot = build_slot(templates, served.name, templates.newest(served.name, drains=served.needs_gateway))
     return ComponentPlan(served, [slot], [RevisionShare(slot, served.name, 100)])
-
-
-def _existing_slots(templates: SlotTemplates) -> list[str]:
-    return [name for name in slot_names(templates.served.name) if templates.live(name)]
 
 
 def _with_named_canaries(templates: SlotTemplates) -> ComponentPlan:
@@ -100,8 +97,9 @@ def _with_rollout(templates: SlotTemplates, rollout: RolloutState) -> ComponentP
     served = templates.served
     percent = served.component.options.canary_traffic_percent
     chosen = templates.newest(rollout.latest, drains=True)
-    chosen = chosen._replace(state=replace(chosen.state, listen_on=tuple(served.listen_on)))
-    latest = build_slot(templates, rollout.latest, chosen, is_in_a_split=True)
+    asked = 100 if percent is None else min(percent, 100)
+    needed_pods = _pods_for(asked, templates) if rollout.rolled_out not in ("", rollout.latest) else 1
+    latest = build_slot(templates, rollout.latest, chosen, is_in_a_split=True, needed_pods=needed_pods)
     warnings = list(_lost_revision(templates, rollout))
     rollout = slots.promoted(rollout, percent, latest_was_ready=latest.state.was_ready)
     rollout = slots.with_spare_timed(rollout, templates)
@@ -119,11 +117,14 @@ def _with_rollout(templates: SlotTemplates, rollout: RolloutState) -> ComponentP
         wake_at = None if has_stopped else stops_at
         return ComponentPlan(served, [latest, other], [newest], rollout, warnings, wake_at)
 
-    asked = 100 if percent is None else min(percent, 100)
     share = asked if latest.state.was_ready else 0
     if latest.state.was_ready and not other.state.was_ready and not other.health.ready_pods:
         # After a rollback, the earlier revision gets its share once it has started again.
         share = 100
+    if served.component.autoscaler_class == "external":
+        cause = f"the revisions run as {' and '.join(slot_names(served.name))}, and Slipway scales neither"
+        path = (*served.component.path, "canaryTrafficPercent")
+        warnings.append(Problem(path, cause, "have your autoscaler size both", warning=True))
     if scheme_of(other.template) and not templates.scheme:
         cause = "the earlier revision goes on asking for tokens"
         path = (*served.component.path, "canaryTrafficPercent")
@@ -133,6 +134,16 @@ def _with_rollout(templates: SlotTemplates, rollout: RolloutState) -> ComponentP
     if share == 100 and not other.health.ready_pods:
         shares.reverse()
     return ComponentPlan(served, [latest, other], shares, rollout, warnings)
+
+
+def _pods_for(percent: int, templates: SlotTemplates) -> int:
+    """How many pods a new revision needs before it is given this share, so that it is not overrun."""
+    component = templates.served.component
+    # Otherwise nothing may ever raise its count above one.
+    is_sized_by_us = (
+        component.autoscaler_class in ("hpa", "none") and templates.observed.backend.has_control_plane
+    )
+    return max(math.ceil(min_replicas(component) * percent / 100), 1) if is_sized_by_us else 1
 
 
 def _lost_revision(templates: SlotTemplates, rollout: RolloutState) -> list[Problem]:

@@ -13,6 +13,7 @@ from slipway.planning.plan import stamp
 from slipway.serving.deployment import port_change, revisions
 from slipway.serving.deployment.draining import drain_seconds_of, with_draining
 from slipway.serving.deployment.revisions import TemplateChange
+from slipway.serving.guard.listening import switches_in
 from slipway.serving.guard.sidecar import Protection, scheme_of
 from slipway.serving.model_server import ModelServer, ServerComponent
 from slipway.serving.names import OTHER_SLOT, suffixed
@@ -114,7 +115,13 @@ class SlotTemplates:
         before = self.before(name)
         if self.protection and not scheme_of(template):
             template["metadata"].setdefault("annotations", {})
-            template = self.protection.guarded(template, self.served, before.listen_on, self.observed)
+            server = template["spec"]["containers"][0]
+            # The newest revision's flags may mean nothing to another program.
+            is_same_program = server.get("image") == self.served.template["spec"]["containers"][0].get(
+                "image"
+            )
+            listen_on = self.served.listen_on if is_same_program else switches_in(None, server)
+            template = self.protection.guarded(template, self.served, listen_on, self.observed)
             stamp(template)
             before = replace(before, was_ready=False)
         return ChosenTemplate(template, before, TemplateChange.NONE)

@@ -39,6 +39,11 @@ def steer(
             fronted.append(service)
             moved_at = now
 
+    if any(_has_yet_to_start(component, observed) for component in components):
+        # The Service of a component that has been renamed goes on answering until its successor does.
+        current = {component.served.service_name for component in components}
+        fronted += (service for service in before.fronted if service in services.keys() - current)
+
     newly_left = [service for service in before.fronted if service not in fronted]
     left_at = now if newly_left else before.left_at
     if left_at and observed.now < left_at + _TIME_TO_LEAVE:
