@@ -2,7 +2,8 @@
 
 Each measurement has a new control plane with no node, and contenders take turns within a round. Kubeflow's
 operator takes part if SLIPWAY_TRAINING_OPERATOR and SLIPWAY_TRAINING_OPERATOR_SOURCE name a build of it. At
-its defaults it gets one round, since its limit of 20 requests a second decides its time. It needs Linux.
+its defaults it gets one round, since its limit of 20 requests a second decides its time. KServe's controller
+is named likewise, in SLIPWAY_KSERVE and SLIPWAY_KSERVE_SOURCE. The benchmark needs Linux.
 """
 
 import argparse
@@ -17,12 +18,15 @@ from pathlib import Path
 
 from bench.operators import report
 from bench.operators.api import connect
-from bench.operators.contenders import CONTENDERS, UPSTREAM, UPSTREAM_TUNED
+from bench.operators.contenders import CONTENDERS, KSERVE, KSERVE_TUNED, UPSTREAM, UPSTREAM_TUNED
 from bench.operators.plane import Plane
 from bench.operators.rows import ROWS, Measurement
 from bench.operators.trials import Figures, TrialSetup
 from tests.harness import downloads, isolation
 from tests.harness.upstream import TrainingOperator
+from tests.harness.upstream_kserve import KServe
+
+PEERS = {TrainingOperator: (UPSTREAM, UPSTREAM_TUNED), KServe: (KSERVE, KSERVE_TUNED)}
 
 
 async def measure(row: Measurement, contender: str, scale: float) -> Figures:
@@ -66,9 +70,10 @@ def main() -> None:
         if record["scale"] != options.scale:
             sys.exit(f"{options.record} was measured at --scale {record['scale']}")
     chosen = options.contenders
-    if not os.environ.get(TrainingOperator.variable):
-        print(f"{TrainingOperator.variable} is not set, so Kubeflow's operator is left out", file=sys.stderr)
-        chosen = [each for each in chosen if each not in (UPSTREAM, UPSTREAM_TUNED)]
+    for peer, contenders in PEERS.items():
+        if not os.environ.get(peer.variable):
+            print(f"{peer.variable} is not set, so {peer.name} is left out", file=sys.stderr)
+            chosen = [each for each in chosen if each not in contenders]
     isolation.isolate_environment()
     # An installed operator starts from byte code.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -19,6 +19,7 @@ from tests.harness.commands import run
 from tests.harness.daemons import Daemons
 from tests.harness.installation import NAME, NAMESPACE, wait_for_definitions
 from tests.harness.upstream import TrainingOperator
+from tests.harness.upstream_kserve import KServe
 from tests.harness.waiting import eventually
 
 CEILING = "raw client"
@@ -27,6 +28,8 @@ JOB_CONTROLLER = "Job controller"
 WATCHING = "raw client, watching"
 UPSTREAM = "Kubeflow"
 UPSTREAM_TUNED = "Kubeflow, tuned"
+KSERVE = "KServe"
+KSERVE_TUNED = "KServe, tuned"
 
 
 @cache
@@ -173,6 +176,31 @@ class TunedUpstream(Upstream):
     )
 
 
+class DefaultKServe(Contender):
+    """KServe's controller in Standard mode, with its default settings."""
+
+    flags: tuple[str, ...] = ()
+
+    def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
+        super().__init__(plane, api, stack)
+        self._controller = stack.enter_context(KServe(plane, *self.flags))
+        self._controller.add_cluster_resources()
+        self.pid = self._controller.pid
+
+
+class TunedKServe(DefaultKServe):
+    """It logs only errors, and makes no Ingress. It has no limit on requests, and no flag for threads."""
+
+    flags = ("--zap-log-level=error",)
+
+    def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
+        super().__init__(plane, api, stack)
+        config = plane.get("configmap/inferenceservice-config", "-n", KServe.namespace)
+        ingress = json.loads(config["data"]["ingress"]) | {"disableIngressCreation": True}
+        config["data"]["ingress"] = json.dumps(ingress)
+        plane.kubectl("replace", "--filename=-", input=json.dumps(config))
+
+
 CONTENDERS: dict[str, type[Contender]] = {
     CEILING: RawClient,
     WATCHING: WatchingRawClient,
@@ -180,4 +208,6 @@ CONTENDERS: dict[str, type[Contender]] = {
     JOB_CONTROLLER: JobController,
     UPSTREAM_TUNED: TunedUpstream,
     UPSTREAM: Upstream,
+    KSERVE_TUNED: TunedKServe,
+    KSERVE: DefaultKServe,
 }

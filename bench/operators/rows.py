@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench.operators import trials
-from bench.operators.contenders import CEILING, JOB_CONTROLLER, SLIPWAY, UPSTREAM, UPSTREAM_TUNED, WATCHING
+from bench.operators.contenders import (
+    CEILING,
+    JOB_CONTROLLER,
+    KSERVE,
+    KSERVE_TUNED,
+    SLIPWAY,
+    UPSTREAM,
+    UPSTREAM_TUNED,
+    WATCHING,
+)
 from bench.operators.workloads import SHARED
 
 _RELATIONS = {"at most": operator.le, "at least": operator.ge, "above": operator.gt}
@@ -74,8 +83,15 @@ ROWS = {
     "models": Measurement(
         "500 InferenceServices",
         partial(trials.models, count=500),
-        [CEILING, SLIPWAY],
-        [BenchmarkGoal("seconds", "at least", 0.8, CEILING)],
+        [CEILING, SLIPWAY, KSERVE_TUNED, KSERVE],
+        [
+            BenchmarkGoal("seconds", "at least", 0.8, CEILING),
+            *(
+                BenchmarkGoal(figure, "above", 1, rival)
+                for figure in ("seconds", "peak MiB")
+                for rival in (KSERVE_TUNED, KSERVE)
+            ),
+        ],
     ),
     "status": Measurement(
         "From a pod's end to its job's status, among 500 running jobs",

@@ -41,12 +41,16 @@ class TrialSetup:
     def scaled(self, full: int) -> int:
         return max(round(full * self.scale), 2)
 
-    async def enter(self, *, controllers: bool = False) -> Contender:
-        """Start the contender, and let it make one job, so that nothing is measured cold."""
+    async def start(self, *, controllers: bool) -> Contender:
         await self.api.add_namespace(NAMESPACE)
         contender = CONTENDERS[self.name](self.plane, self.api, self.stack)
         if controllers:
             self.plane.start_controllers()
+        return contender
+
+    async def enter(self, *, controllers: bool = False) -> Contender:
+        """Start the contender, and let it make one job, so that nothing is measured cold."""
+        contender = await self.start(controllers=controllers)
         pods = await self.api.watch(PODS)
         await contender.submit([workloads.job("warm-up", 2, workloads.SHARED)])
         await asyncio.wait_for(pods.until(lambda: len(pods.times) == 2), 60)
@@ -127,13 +131,18 @@ async def burst(stage: TrialSetup, jobs: int, replicas: int, annotations: Json |
 
 async def models(stage: TrialSetup, count: int) -> Figures:
     works = [workloads.model(f"model-{number}") for number in range(stage.scaled(count))]
-    contender = await stage.enter(controllers=True)
+    contender = await stage.start(controllers=True)
     path = collection("apps/v1", "Deployment", NAMESPACE)
     deployments = await stage.api.watch(path)
     await contender.submit([workloads.model("warm-up")])
     await _last_of(deployments, 1)
     await rest(contender)
-    return await _timed(contender, works, [(deployments, len(works) + 1)])
+    figures = await _timed(contender, works, [(deployments, len(works) + 1)])
+    if contender.pid:
+        # By then it holds the pods too.
+        await rest(contender)
+        figures["peak MiB"] = peak_mib(contender.pid)
+    return figures
 
 
 async def _run_jobs(stage: TrialSetup, contender: Contender, works: list[Work]) -> None:

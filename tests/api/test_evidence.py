@@ -55,6 +55,9 @@ def test_a_large_job_on_a_silent_node_fails_with_its_termination_message(team, o
     failed["containerStatuses"][0]["state"]["terminated"]["message"] = traceback
     team.report(failed, "job-worker-7")
     status = team.reaches("Failed")
-    assert status["slipway"]["message"] == f"job-worker-7 failed with exit code 1: {ERROR}"
-    assert status["slipway"]["firstFailure"]["error"] == ERROR
-    assert 1 <= connections_to(kubelet) <= 24
+    assert ERROR in status["slipway"]["message"]
+    failure = status["slipway"]["firstFailure"]
+    assert (failure["replica"], failure["error"]) == ("job-worker-7", ERROR)
+    # Its peers may have failed before it, unreported.
+    assert failure["candidates"]
+    assert 1 <= connections_to(kubelet) <= 24 + 1

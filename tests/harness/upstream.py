@@ -74,7 +74,7 @@ class Peer:
     def manifests(self) -> list[Any]:
         """Its installation, with every webhook led to the process. With no node, its pod never starts."""
         objects = parse(self._plane.kubectl("kustomize", self.source / self.kustomization).stdout)
-        services = [service for each in objects for service in _webhook_services(each)]
+        services = [client["service"] for each in objects for client in webhook_clients(each)]
         for service in services:
             service["port"] = self._webhook_port
         for each in objects:
@@ -205,7 +205,7 @@ class Kueue(Peer):
         return [f"--config={file}"]
 
 
-def _webhook_services(manifest: Any) -> Iterator[Any]:
+def webhook_clients(manifest: Any) -> Iterator[Any]:
     conversion = manifest.get("spec", {}).get("conversion", {})
     for webhook in (*manifest.get("webhooks", ()), *filter(None, [conversion.get("webhook")])):
-        yield webhook["clientConfig"]["service"]
+        yield webhook["clientConfig"]

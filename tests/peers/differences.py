@@ -19,7 +19,7 @@ def differences(theirs: Trace, ours: Trace) -> Iterator[str]:
         return
     standing: set[str] = set()
     for (step, there), (_, here) in zip(_views(theirs), _views(ours), strict=True):
-        found = list(_compare("", there, here))
+        found = list(compare("", there, here))
         yield from (f"{step}: {each}" for each in found if each not in standing)
         standing = set(found)
 
@@ -67,18 +67,18 @@ def _conditions(status: Any) -> list[str]:
     return [f"{each['type']}={each['status']}({each['reason']})" for each in status.get("conditions") or ()]
 
 
-def _compare(place: str, theirs: Any, ours: Any) -> Iterator[str]:
+def compare(place: str, theirs: Any, ours: Any) -> Iterator[str]:
     if _is_named_list(theirs) and _is_named_list(ours):
         theirs = _by_name(theirs)
         ours = _by_name(ours)
         # Order decides what $(NAME) means, and which container runs first.
         orders = [[name for name in each if name in theirs and name in ours] for each in (theirs, ours)]
         if place.endswith((".env", "ontainers")):
-            yield from _compare(f"{place}.order", *map(",".join, orders))
+            yield from compare(f"{place}.order", *map(",".join, orders))
     if isinstance(theirs, dict) and isinstance(ours, dict):
         for key in sorted(theirs.keys() | ours.keys()):
             inner = f"{place}.{key}".lstrip(".")
-            yield from _compare(inner, theirs.get(key, _ABSENT), ours.get(key, _ABSENT))
+            yield from compare(inner, theirs.get(key, _ABSENT), ours.get(key, _ABSENT))
     elif theirs != ours:
         yield f"{place}: {_show(theirs)} => {_show(ours)}"
 

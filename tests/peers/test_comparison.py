@@ -11,6 +11,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.corpus import ABSENT, job_files
 from tests.harness.packagers import parse
 from tests.harness.upstream import MpiOperator, Peer, TrainingOperator
+from tests.peers import serving_listed
 from tests.peers.differences import differences
 from tests.peers.installed import install, slipway_operator
 from tests.peers.listed import LISTED
@@ -85,4 +86,4 @@ def test_every_difference_is_listed(spare_plane, version):
 def test_the_manual_has_every_listed_difference():
     manual = (CHECKOUT / "docs/compatibility.md").read_text()
     rows = [line for line in manual.splitlines() if line.startswith("|")]
-    assert [words for words in LISTED if not any(words in row for row in rows)] == []
+    assert [words for words in LISTED | serving_listed.LISTED if not any(words in row for row in rows)] == []

@@ -107,6 +107,7 @@ class World:
         plan = self.kind.plan(workload, observed)
         if plan.evidence_wanted:
             self.logs_read += plan.evidence_wanted.logs
+            self.seconds_to_read = plan.evidence_wanted.seconds
             logs = {request: self._log_of(request.pod) for request in plan.evidence_wanted.logs}
             evidence = Evidence(logs, observed.pods)
             plan = self.kind.plan(workload, dataclasses.replace(observed, evidence=evidence))

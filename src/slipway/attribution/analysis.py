@@ -63,6 +63,10 @@ def _among_causes(causes: Sequence[ReplicaFinding], findings: Sequence[ReplicaFi
         return _undecided(first)
     if rivals := [each for each in findings if _may_have_just_failed(each, first[0])]:
         return _undecided([*first, *rivals])
+    overdue = [each for each in findings if each.evidence.is_overdue and each.evidence.running]
+    if overdue and not first[0].was_killed and not _meaning(findings, Meaning.ECHO):
+        # The error may be an echo in words that are new to us.
+        return _undecided([first[0], *overdue])
     return _blame(first[0], findings)
 
 

@@ -34,6 +34,8 @@ class ReplicaEvidence(NamedTuple):
     out_of_memory: bool = False
     # Replicas on one node share a clock. Empty if unknown.
     node: str = ""
+    # Its node did not hand over the log in time, so it may have ended without that being reported either.
+    is_overdue: bool = False
 
     @property
     def running(self) -> bool:

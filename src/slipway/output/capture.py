@@ -38,7 +38,10 @@ async def capture_evidence(
         wanted = plan_with(evidence).evidence_wanted
         if wanted is None or not wanted.logs:
             break
-        evidence = evidence._replace(logs={**evidence.logs, **await read(wanted.logs, deadline)})
+        logs = await read(wanted.logs, deadline)
+        evidence = evidence._replace(logs={**evidence.logs, **logs})
+        if clock() >= deadline:
+            return evidence._replace(overdue=frozenset(log for log, lines in logs.items() if lines is None))
         wanted = plan_with(evidence).evidence_wanted
         if wanted is None or wanted.is_settled:
             break

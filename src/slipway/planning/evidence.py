@@ -11,6 +11,8 @@ LINES_PER_LOG = 400
 # A failure is captured once, and perhaps revised once. Together they delay a restart by less than 2 seconds.
 SECONDS_TO_CAPTURE = 1.6
 SECONDS_TO_REVISE = 0.3
+# No restart waits for the failure that ends a job, and a kubelet on a busy node takes seconds to answer.
+SECONDS_TO_CAPTURE_THE_END = 8
 
 
 class LogRequest(NamedTuple):
@@ -46,3 +48,5 @@ class Evidence(NamedTuple):
     pods: Mapping[str, Pod]
     # Every replica runs on one machine, so their timestamps can be compared.
     one_clock: bool = False
+    # The logs whose kubelet did not answer in time. The status of their pods may be as far behind.
+    overdue: frozenset[LogRequest] = frozenset()

@@ -79,6 +79,14 @@ CASES = {
         [raises("a", BAD), replica("b", code=1, ended=10, unread=True), raises("c", CLOSED)],
         ("a", BAD),
     ),
+    "a peer whose node does not answer rivals an error": (
+        [raises("a", BAD), replica("b", unread=True, is_overdue=True), replica("c", unread=True)],
+        {"a", "b"},
+    ),
+    "but not one that has known echoes": (
+        [raises("a", BAD), replica("b", unread=True, is_overdue=True), raises("c", CLOSED)],
+        ("a", BAD),
+    ),
     "echoes alone decide nothing": ([raises("a", CLOSED, 1), raises("b", CLOSED)], {"a", "b"}),
     "a job's only replica is its culprit": ([raises("a", CLOSED)], ("a", CLOSED)),
     "an error raised while handling an echo is an echo": (

@@ -15,7 +15,13 @@ from slipway.attribution.model import Attribution, Suspect
 from slipway.kube.logs import LAST_LINES
 from slipway.kube.objects import Pod, Terminated
 from slipway.planning import diagnosis
-from slipway.planning.evidence import SECONDS_TO_CAPTURE, SECONDS_TO_REVISE, Evidence, EvidenceWanted
+from slipway.planning.evidence import (
+    SECONDS_TO_CAPTURE,
+    SECONDS_TO_CAPTURE_THE_END,
+    SECONDS_TO_REVISE,
+    Evidence,
+    EvidenceWanted,
+)
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.evidence import (
     LATEST_ECHO,
@@ -91,7 +97,7 @@ def find_blame(
         return Blame(known, _NOTHING)
     logs = logs_to_read(involved, evidence)
     if evidence is None:
-        return Blame(known, EvidenceWanted(logs, seconds=SECONDS_TO_REVISE if known else SECONDS_TO_CAPTURE))
+        return Blame(known, EvidenceWanted(logs, seconds=_seconds_to_read(decision, known)))
 
     attribution = attribute([replica_evidence(each, evidence) for each in involved], now)
     cause = _as_failure(attribution, involved, evidence)
@@ -111,6 +117,12 @@ def find_blame(
     is_unreadable = all(lines is None for lines in evidence.logs.values())
     is_settled = has_ended or bool(attribution.timed_out) or is_unreadable or not logs
     return Blame(cause, EvidenceWanted(logs, is_settled))
+
+
+def _seconds_to_read(decision: Decision, known: Failure | None) -> float:
+    if decision.transition and decision.phase.finished:
+        return SECONDS_TO_CAPTURE_THE_END
+    return SECONDS_TO_REVISE if known else SECONDS_TO_CAPTURE
 
 
 def _recorded_a_moment_ago(stored: JobState, involved: Sequence[Involved]) -> Failure | None:

@@ -112,9 +112,11 @@ def _running(replica: Replica, pod: Pod) -> Involved | None:
     main = main_status(replica.role, pod)
     # A server, such as a worker that only runs sshd, is silent at the best of times.
     has_succeeded = main.state.terminated and not main.state.terminated.failed
-    if not replica.role.ends_by_itself or not (main.state.running or has_succeeded):
+    # A busy kubelet reports a start late, even after the container has run and ended.
+    may_have_started = pod.spec.node_name and not (main.state.terminated or main.last_state.terminated)
+    if not replica.role.ends_by_itself or not (main.state.running or has_succeeded or may_have_started):
         return None
-    log = LogRequest(replica.name, main.name, main.restart_count, ended=not main.state.running)
+    log = LogRequest(replica.name, main.name, main.restart_count, ended=bool(has_succeeded))
     return Involved(replica.name, pod, log=log, end=main.state.terminated)
 
 
@@ -163,4 +165,5 @@ def replica_evidence(involved: Involved, evidence: Evidence) -> ReplicaEvidence:
         ended_from_outside=out_of_memory or killed_by_probe or removed,
         out_of_memory=out_of_memory,
         node="local" if evidence.one_clock else node,
+        is_overdue=involved.log in evidence.overdue,
     )

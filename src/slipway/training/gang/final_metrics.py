@@ -29,7 +29,7 @@ def with_final_metrics(
     if unread := [request for request in requests if request not in logs]:
         wanted = wanted or EvidenceWanted((), is_settled=True)
         both = list(dict.fromkeys([*wanted.logs, *unread]))
-        wanted = wanted._replace(logs=both, seconds=SECONDS_TO_CAPTURE)
+        wanted = wanted._replace(logs=both, seconds=max(wanted.seconds, SECONDS_TO_CAPTURE))
     return dataclasses.replace(decision, job_state=job_state, evidence_wanted=wanted)
 
 

@@ -135,6 +135,23 @@ def test_echoes_alone_accuse_nobody():
     assert not plan.evidence_wanted.is_settled
 
 
+def test_an_echo_is_not_blamed_while_its_peers_starts_are_unreported():
+    roles = {name: role(1, "Never", pod={"nodeName": "busy"}) for name in ("Master", "Worker")}
+    world = started(job(**roles))
+    world.logs = {}
+    fail(world, "master-0", ECHO)
+    world.step()
+    assert "the cause is unclear" in world.message
+
+
+@pytest.mark.parametrize(("policy", "is_brief"), [("Never", False), ("ExitCode", True)])
+def test_only_a_failure_that_ends_the_job_may_take_over_two_seconds_to_read(policy, is_brief):
+    world = under_way(policy)
+    fail(world, "worker-0", CAUSE, code=137)
+    world.plan()
+    assert (world.seconds_to_read < 2) == is_brief
+
+
 def test_a_thousand_failures_cost_a_few_reads_and_a_quiet_job_costs_none():
     world = under_way(workers=999)
     assert world.logs_read == []
