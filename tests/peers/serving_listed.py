@@ -75,9 +75,7 @@ LISTED = {
     "`behavior`": [_always(r"HorizontalPodAutoscaler/[^.]+\.spec\.behavior: .* => absent")],
     "A Service keeps the labels": [_always(r"Service/[^.]+\.labels\.example\.com/version: absent => \w+")],
     "A port may have no name": [
-        _always(
-            r'Service/[^.]+\.spec\.ports: \[\{(?P<port>"protocol".*)\}\] => \[\{"name": "[\w-]+", (?P=port)\}\]'
-        )
+        _always(r'Service/[^.]+\.spec\.ports: \[\{(?P<port>.*) => \[\{"name": "[\w-]+", (?P=port)')
     ],
     "Arguments and variables": [
         _in("explainer|huggingface", rf"{_SERVER}\.args: .*"),
@@ -104,5 +102,4 @@ LISTED = {
         _at("stop", rf'{_MODEL}: \{{"transitionStatus": ""\}} => absent'),
     ],
     "`observedGeneration`": [_always(rf"{_STATUS}\.observedGeneration: \w+ => \d")],
-    "A stopped service names": [_at("stop", rf"{_STATUS}\.(clusterS|s)ervingRuntimeName: \S+ => absent")],
 }

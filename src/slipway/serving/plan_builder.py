@@ -75,7 +75,7 @@ class PlanBuilder:
     ) -> Plan:
         """The service is stopped, or waits for a job."""
         model = None if stopped else ModelStatus("InProgress", ModelStates("", "Pending"))
-        return self._unready(why, ServiceStatus(model_status=model), children, stopped=stopped)
+        return self._unready(why, self._bare_status(model), children, stopped=stopped)
 
     def stand_by(self, why: str) -> Plan:
         """Serving has been switched off in the operator, so the children are left alone."""
@@ -83,13 +83,16 @@ class PlanBuilder:
 
     def shut_down(self, problem: Problem) -> Plan:
         """The service asks for authentication and cannot be given it, so every child is deleted."""
-        # The runtime may be the cause, and the next pass must find it even if the spec is broken.
-        new = ServiceStatus(
-            model_status=invalid_model_status(problem),
+        new = self._bare_status(invalid_model_status(problem))
+        return self._unready(ConditionValue("False", _NOT_PROTECTED, str(problem)), new, [])
+
+    def _bare_status(self, model: ModelStatus | None) -> ServiceStatus:
+        # The runtime may ask for authentication, and the next pass must find it even if the spec is broken.
+        return ServiceStatus(
+            model_status=model,
             serving_runtime_name=self.old.serving_runtime_name,
             cluster_serving_runtime_name=self.old.cluster_serving_runtime_name,
         )
-        return self._unready(ConditionValue("False", _NOT_PROTECTED, str(problem)), new, [])
 
     def not_applied(self, problem: Problem) -> Plan:
         """The newest spec cannot be applied. What an earlier one started goes on serving."""

@@ -124,6 +124,7 @@ def test_stop_removes_everything_and_its_end_brings_it_back():
         condition_of(world.status, "Ready")["reason"],
         "url" in world.status,
     ) == ("True", "Stopped", False)
+    assert world.status["clusterServingRuntimeName"]
     world.manifest["metadata"]["annotations"] = {}
     world.step()
     assert world.children[DEPLOYMENT]
