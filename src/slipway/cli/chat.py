@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import aiohttp
 import msgspec
 
+from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.backends.base import Backend, Opener
 from slipway.backends.callers import NoTokenError
 from slipway.backends.chat import KeyNeededError, answer, checked_key, discover
@@ -52,6 +53,8 @@ def chat(options: ChatOptions) -> int:
         stack = AsyncExitStack()
         try:
             backend, workload = runner.run(_find_model(options, name, stack))
+            if workload.kind == INFERENCE_GRAPH.kind:
+                raise UserError(f"{name.name} is a graph, which has no chat; POST its input to its URL")
             opener = runner.run(_open_if_ready(backend, workload, token))
             prefix, model = runner.run(discover(opener, name.name, api_key))
             for question in _questions(options.message):

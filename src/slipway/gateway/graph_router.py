@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ from slipway.traffic.graph import (
 from slipway.traffic.table import REVISION_HEADER, TlsFiles
 
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 # Counts the graphs that a request is inside. No check of a manifest can see a loop that goes through a URL.
 _DEPTH_HEADER = "X-Slipway-Graph-Depth"
@@ -60,6 +62,8 @@ class GraphRouter:
     def __init__(self, graph: Graph, client: PodClient) -> None:
         self._graph = graph
         self._client = client
+        # A failure is logged once, until its step has answered again.
+        self._failures: dict[tuple[str, GraphStep], str] = {}
         self._turns = {name: itertools.cycle(splitter_round(node)) for name, node in graph.nodes.items()}
 
     async def send(self, call: GatewayCall) -> GatewayAnswer:
@@ -145,7 +149,12 @@ class GraphRouter:
         except GatewayError as error:
             # KServe's router answers 500 for a step that it cannot reach.
             status = 504 if error.status == 504 else 500
-            raise GatewayError(status, f"{_named(node_name, step)}: {error}") from error
+            message = f"{_named(node_name, step)}: {error}"
+            if self._failures.get((node_name, step)) != message:
+                self._failures[node_name, step] = message
+                _log.warning("%s", message)
+            raise GatewayError(status, message) from error
+        self._failures.pop((node_name, step), None)
         kept = {name: answer.headers[name] for name in _KEPT_HEADERS if name in answer.headers}
         answer.headers = CIMultiDict(kept)
         return answer

@@ -190,8 +190,9 @@ class LocalSession:
 
     def _summary_of_service(self, key: _Key) -> Summary | None:
         """A service exists only while it runs, in this session or in another of this folder."""
-        if runner := self._runners.get(key):
-            return None if runner.over else runner.summary()
+        runner = self._runners.get(key)
+        if runner and not runner.over:
+            return runner.summary()
         live = [workload for _, workload in Store(self.folder).live_runs() if _key(workload) == key]
         return summarize(live[-1]) if live else None
 

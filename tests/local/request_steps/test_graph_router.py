@@ -125,11 +125,12 @@ async def test_the_routers_own_errors_say_where(loopback, graph, root, status, s
     assert said in body["error"]["message"]
 
 
-async def test_an_unreachable_step_fails_the_request_even_if_it_is_soft(loopback, graph):
+async def test_an_unreachable_step_fails_the_request_even_if_it_is_soft(loopback, graph, caplog):
     url = await graph(root=["Ensemble", step("a"), {"key": "gone", "url": f"http://127.0.0.1:{free_port()}"}])
     status, body = await loopback.post(url, INPUT)
     assert status == 500
     assert body["error"]["message"].startswith("step gone of node root: ")
+    assert caplog.messages == [body["error"]["message"]]
 
 
 async def test_a_splitter_gives_each_step_exactly_its_share(loopback, graph):

@@ -9,7 +9,7 @@ from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 from slipway.serving.routing.hosts import assign_labels
 from slipway.traffic.table import TABLE_KEY, AccessRule, decode_table
-from tests.builders import model, service
+from tests.builders import model, running, service
 from tests.unit.serving.planning import planned, states
 from tests.unit.world import CompleteLookup
 
@@ -41,7 +41,11 @@ def steps_of(world):
 
 
 def available(world):
-    world.children[DEPLOYMENT]["flow"]["status"] = {"availableReplicas": 1}
+    deployment = world.children[DEPLOYMENT]["flow"]
+    owner = {"kind": "ReplicaSet", "name": "flow-a", "uid": "a", "controller": True}
+    metadata = deployment["spec"]["template"]["metadata"] | {"name": "a", "ownerReferences": [owner]}
+    world.pods["a"] = {"metadata": metadata, "status": running("flow")}
+    deployment["status"] = {"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}
     world.settle()
     return world
 
@@ -247,9 +251,16 @@ def test_after_a_bad_edit_the_earlier_graph_answers_unless_it_should_now_be_clos
     assert bool(world.children[DEPLOYMENT]) is keeps_answering
 
 
+def test_an_edit_of_the_routers_pods_has_not_settled_until_they_are_replaced():
+    world = available(planned(graph()))
+    world.manifest["spec"]["nodeSelector"] = {"a": "b"}
+    world.settle()
+    assert (states(world)["Ready"], states(world)["LatestDeploymentReady"]) == ("True", "Unknown")
+
+
 def test_a_stopped_graph_has_no_children():
     world = available(planned(graph()))
     world.manifest["metadata"]["annotations"]["serving.kserve.io/stop"] = "true"
     world.settle()
     assert world.summary.state is State.STOPPED
-    assert not any(world.children.values())
+    assert world.plan().children == []

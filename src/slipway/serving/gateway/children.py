@@ -116,14 +116,19 @@ def gateway_condition(children: Sequence[DesiredChild], observed: Observed) -> C
         return TRUE
     if observed.refusal and _may_lack_the_role(observed.refusal):
         return ConditionValue("False", "RightsMissing", observed.refusal.message)
-    template = deployment.build()["spec"]["template"] if deployment.build else {}
-    revision = template["metadata"]["annotations"][DIGEST_ANNOTATION]
-    goal = health.DeploymentGoal(deployment.name, (), deployment.digest, revision, template["spec"], None)
-    cause = health.assess(goal, observed).serving
+    cause = gateway_health(children, observed).serving
     if any(pod.status.phase == "Running" for pod in health.pods_of(deployment.name, observed)):
         advice = "; a gateway is unready until it reaches the API server, which a NetworkPolicy may forbid"
         return cause._replace(message=cause.message + advice) if cause.reason == "NotReady" else cause
     return cause
+
+
+def gateway_health(children: Sequence[DesiredChild], observed: Observed) -> health.ComponentHealth:
+    deployment = next(child for child in children if child.resource == DEPLOYMENT)
+    template = deployment.build()["spec"]["template"] if deployment.build else {}
+    revision = template["metadata"]["annotations"][DIGEST_ANNOTATION]
+    goal = health.DeploymentGoal(deployment.name, (), deployment.digest, revision, template["spec"], None)
+    return health.assess(goal, observed)
 
 
 def with_remedy(refusal: Refusal | None) -> Refusal | None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from slipway.kube.objects import AUTOSCALER, HTTP_ROUTE, INGRESS, ROUTE, Workloa
 from slipway.planning.observed import Observed
 from slipway.planning.plan import MAX_WARNINGS, DesiredChild, Event, Plan
 from slipway.serving.checks.auth import asks_for_auth
-from slipway.serving.gateway.children import GATEWAY_KINDS, gateway_condition, with_remedy
+from slipway.serving.gateway.children import GATEWAY_KINDS, gateway_condition, gateway_health, with_remedy
 from slipway.serving.graph.checks import check_graph
 from slipway.serving.graph.router import RouterPlan, plan_router
 from slipway.serving.graph.steps import find_services, steps_condition
@@ -28,6 +29,7 @@ from slipway.serving.status.model_status import invalid_model_status
 
 _ROUTE_KINDS = (INGRESS, HTTP_ROUTE, ROUTE)
 GRAPH_CHILDREN = (*GATEWAY_KINDS, AUTOSCALER, *_ROUTE_KINDS)
+_LOOK_AGAIN = timedelta(seconds=2)
 _CHECKS_TOKENS = ConditionValue("True", "Router")
 _NOT_ENCRYPTED = Problem(
     ("metadata", "annotations", TLS_SECRET.key),
@@ -70,7 +72,11 @@ def plan_graph(workload: Workload, observed: Observed) -> Plan:
     )
     # The Service comes first, so that an open router leaves it even if nothing else can be written.
     children = [*router.others, *router.gateway, *routing.children]
-    return _finish(workload, observed, new, values, children, problems)
+    plan = _finish(workload, observed, new, values, children, problems)
+    if services and not observed.backend.has_control_plane:
+        # A step that was stopped may be resumed by another process, of which nothing tells this one.
+        return dataclasses.replace(plan, wake_at=observed.now + _LOOK_AGAIN)
+    return plan
 
 
 def stand_by(workload: Workload, observed: Observed, why: str) -> Plan:
@@ -115,12 +121,12 @@ def _ingress_condition(router: RouterPlan, observed: Observed) -> ConditionValue
 
 
 def _latest_condition(router: RouterPlan, observed: Observed) -> ConditionValue:
-    """Whether every child is as the newest spec has it."""
+    """Whether every child and every pod is as the newest spec has it."""
     for wanted in (*router.others, *router.gateway):
         child = observed.children.get(wanted.resource, {}).get(wanted.name)
         if child is None or child.metadata.annotations.digest != wanted.digest:
             return _while_writing(wanted, observed)
-    return TRUE
+    return gateway_health(router.gateway, observed).latest
 
 
 def _while_writing(child: DesiredChild, observed: Observed) -> ConditionValue:

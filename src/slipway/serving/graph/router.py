@@ -120,7 +120,7 @@ def _table(
         version=TABLE_VERSION,
         namespace=server.namespace,
         name=server.name,
-        peers_service=server.gateway_name,
+        peers_service=suffixed(server.name, _ROLE),
         listeners=(Listener(port.target_port, _ROLE, tls=certificate is not None),),
         upstreams=(Upstream(_ROLE, graph=graph),),
         access=server.access,

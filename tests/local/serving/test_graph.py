@@ -1,0 +1,75 @@
+"""A graph, an explainer, the logger and the batcher under `slipway run`."""
+
+import json
+
+from tests.harness.daemons import free_port
+from tests.harness.dashboard import Dashboard
+from tests.harness.services import container, service
+from tests.harness.waiting import eventually
+
+# Doubles its instances, and names its role and the path. It keeps the bodies of events in a file.
+SERVER = """
+import json, os
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if "Ce-Id" in self.headers:
+            with open(os.environ["EVENTS"], "ab") as events:
+                events.write(body + b"\\n")
+        doubled = [2 * each for each in json.loads(body).get("instances", ())]
+        answer = json.dumps({"predictions": doubled, "role": os.environ["ROLE"], "path": self.path}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, folder):
+    events = folder.path / "events"
+    sink_port = free_port()
+
+    def component(role: str, **fields) -> dict:
+        script = container('exec python -c "$SERVER"', SERVER=SERVER, ROLE=role, EVENTS=str(events))
+        return {"containers": [script], **fields}
+
+    logger = {"url": f"http://127.0.0.1:{sink_port}", "mode": "request"}
+    steps = [
+        {"serviceName": "first"},
+        {"serviceName": "second", "data": "$response", "mapPredictionsToInstances": True},
+    ]
+    serving = serve(
+        service(
+            "first", predictor=component("first"), annotations={"slipway.dev/local-port": str(sink_port)}
+        ),
+        service(
+            "second",
+            predictor=component("second", logger=logger, batcher={"maxLatency": 1}),
+            explainer=component("explainer"),
+        ),
+        {
+            "apiVersion": "serving.kserve.io/v1alpha1",
+            "kind": "InferenceGraph",
+            "metadata": {"name": "chain"},
+            "spec": {"nodes": {"root": {"routerType": "Sequence", "steps": steps}}},
+        },
+    )
+
+    answer = json.loads(serving.fetch("chain", "/", b'{"instances": [1, 5]}'))
+    assert (answer["predictions"], "batchId" in answer) == ([4, 20], True)
+    eventually(lambda: events.exists() and events.read_text() == '{"instances":[2,10]}\n')
+    explained = json.loads(serving.fetch("second", "/v1/models/second:explain", b"{}"))
+    assert (explained["role"], explained["path"]) == ("explainer", "/v1/models/second:explain")
+
+    assert "chain is a graph" in folder.slipway("chat", "chain", "Hello").stderr
+    with Dashboard("--local", cwd=folder.path) as dashboard:
+        assert serving.url("chain") in dashboard.holder().get("/models/default/InferenceGraph/chain").text
+
+    stopped = folder.slipway("stop", "first", "--local")
+    assert stopped.returncode == 0, stopped.stderr
+    serving.wait_for(r"InferenceGraph chain: spec.nodes.root.steps\[0\]: the InferenceService first is not")
+    assert "first is not running" in folder.slipway("why", "chain", "--local").stdout
