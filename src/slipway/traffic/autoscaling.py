@@ -66,9 +66,6 @@ class ReplicaChooser:
             self._starting_since = None
         elif self._starting_since is None:
             self._starting_since = self._now
-        if rule.max_replicas == 0:
-            # A revision that is being retired first finishes its streams.
-            return current if self._history.active or not self._history.complete else 0
         if self._may_sleep(rule, current):
             return 0
         if rule.metric == "activity":

@@ -154,12 +154,11 @@ def test_beside_an_hpa_it_only_moves_to_and_from_zero():
     assert model.run(1) == 0
 
 
-def test_a_retired_revision_goes_as_soon_as_its_last_stream_ends():
-    model = Simulation(replace(RULE, max_replicas=0), replicas=2)
-    assert model.run(30, peer=1) == 2
-    assert model.run(1) == 0
-    assert model.run(5, 1) == 0
-    assert replicas_on_waking(model.rule) == 0
+@pytest.mark.parametrize(
+    ("changes", "expected"), [({}, 1), ({"activation_replicas": 3}, 3), ({"min_replicas": 2}, 2)]
+)
+def test_waking_asks_for_the_activation_scale(changes, expected):
+    assert replicas_on_waking(replace(RULE, **changes)) == expected
 
 
 def test_a_peer_that_restarts_takes_no_load_away():
