@@ -95,12 +95,10 @@ def test_a_model_is_mended_from_its_page_and_its_canary_is_promoted(
     follow(page, "minio")
     expect(page.locator("#users")).to_contain_text("Used by gpt2")
     page.get_by_label("Secret key").fill(node_minio.secret_key)
-    # Only a pod that is waiting is replaced, and this one tries again now and then.
-    waiting = "-o=jsonpath={.status.initContainerStatuses[0].state.waiting.reason}"
-    eventually(lambda: project.kubectl("get", "pod", first_pod, waiting).stdout == "CrashLoopBackOff", 120)
     press(page, "Save")
     expect(page.get_by_role("row", name="minio")).to_contain_text("gpt2")
     page.goto(model_page)
+    expect(page.locator("#replicas")).not_to_contain_text(first_pod)
     expect(page.locator(".verdict")).to_contain_text("has nothing at 'gtp2'", timeout=LOADING)
 
     follow(page, "Edit")

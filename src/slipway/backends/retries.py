@@ -3,9 +3,12 @@
 The kubelet waits longer after each failure, up to five minutes. A pod's replacement starts at once.
 """
 
+from collections.abc import Callable
+
 from slipway.backends.pods import list_pods
 from slipway.client.client import Client, path_of
 from slipway.kube.objects import POD, ContainerStatus, Pod, Workload
+from slipway.serving.model_sources.fetcher import INITIALIZER
 
 _BACKING_OFF = ("CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff")
 
@@ -24,7 +27,15 @@ def _has_failed(container: ContainerStatus) -> bool:
     return state.waiting is not None and state.waiting.reason in _BACKING_OFF
 
 
-async def retry_now(client: Client, workload: Workload) -> None:
-    for pod in filter(waits_to_retry, await list_pods(client, workload)):
+def fails_to_fetch(pod: Pod) -> bool:
+    """Whether its model's download has failed. A try that is under way has read the old settings too."""
+    for container in pod.status.init_container_statuses:
+        if container.name == INITIALIZER:
+            return _has_failed(container) or bool(container.state.running and container.restart_count)
+    return False
+
+
+async def retry_now(client: Client, workload: Workload, is_due: Callable[[Pod], bool]) -> None:
+    for pod in filter(is_due, await list_pods(client, workload)):
         metadata = pod.metadata
         await client.delete(path_of(POD, metadata.namespace, metadata.name), metadata.uid)

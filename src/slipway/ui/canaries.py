@@ -47,7 +47,7 @@ def canaries_of(workload: Workload) -> list[CanaryRow]:
         earlier = (revisions.latest_rolledout_revision, revisions.previous_rolledout_revision)
         stable = next((name for name in earlier if name and name != newest), "")
         if wanted is not None and stable:
-            percent = sum(share.percent for share in revisions.traffic if share.revision_name == newest)
+            percent = sum(share.percent or 0 for share in revisions.traffic if share.revision_name == newest)
             rows.append(
                 CanaryRow(role, newest, stable, wanted, percent, revisions.latest_ready_revision == newest)
             )

@@ -104,11 +104,22 @@ def test_a_connection_names_its_models_and_mending_it_ends_their_wait(team, edit
     assert (f'<a href="{path}">' in listing.body, "unrelated" in listing.body) == (True, False)
     assert "Delete minio? model uses it." in listing.text
 
-    waiting = {"name": "a", "image": "a", "imageID": "", "ready": False, "restartCount": 4}
-    states = {"failing": {"waiting": {"reason": "CrashLoopBackOff"}}, "loading": {"running": {}}}
-    for name, state in states.items():
-        team.kubectl("run", name, "--image=a", "--labels=serving.kserve.io/inferenceservice=model")
-        team.report({"containerStatuses": [waiting | {"name": name, "state": state}]}, name)
+    backing_off = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "restartCount": 4}
+    pods = {
+        "failing": ("storage-initializer", backing_off),
+        "retrying": ("storage-initializer", {"state": {"running": {}}, "restartCount": 4}),
+        "loading": ("storage-initializer", {"state": {"running": {}}, "restartCount": 0}),
+        "crashing": ("other", backing_off),
+    }
+    for name, (container, status) in pods.items():
+        metadata = {"name": name, "labels": {"serving.kserve.io/inferenceservice": "model"}}
+        spec = {
+            "initContainers": [{"name": container, "image": "a"}],
+            "containers": [{"name": "a", "image": "a"}],
+        }
+        team.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        blank = {"name": container, "image": "a", "imageID": "", "ready": False}
+        team.report({"initContainerStatuses": [blank | status]}, name)
     edit = f"/connections/{team.namespace}/minio/edit"
     assert all(each in editor.get(path).body for each in (edit, "Try again now"))
 
@@ -117,7 +128,7 @@ def test_a_connection_names_its_models_and_mending_it_ends_their_wait(team, edit
     fields = fields_of(page)
     assert editor.post(edit, **fields | {"bucket": ""}).marked == ["bucket"]
     assert editor.post(edit, **fields | {"uid": "a-namesakes", "secret_key": "x"}).status == 409
-    assert team.all("pods").keys() == {"failing", "loading"}
+    assert team.all("pods").keys() == pods.keys()
     assert editor.post(edit, **fields | {"secret_key": "mended", "region": ""}).status == 303
     assert {key: b64decode(value).decode() for key, value in team.get("secret/minio")["data"].items()} == {
         "AWS_ACCESS_KEY_ID": "the-id",
@@ -126,6 +137,8 @@ def test_a_connection_names_its_models_and_mending_it_ends_their_wait(team, edit
         "AWS_S3_BUCKET": "models",
         "OTHER": "kept",
     }
+    assert team.all("pods").keys() == {"loading", "crashing"}
+    assert editor.post(f"{path}/retry", uid=editor.get(path).value("uid")).status == 303
     assert team.all("pods").keys() == {"loading"}
     assert "Try again now" not in editor.get(path).body
     team.kubectl("create", "secret", "generic", "other")

@@ -7,7 +7,7 @@ from aiohttp import web
 from yarl import URL
 
 from slipway.api.kserve import ODH
-from slipway.backends.retries import retry_now
+from slipway.backends.retries import fails_to_fetch, retry_now
 from slipway.client.client import FIELD_MANAGER, ApiError, path_of
 from slipway.kube.objects import SECRET, Json
 from slipway.kube.rules import check_label_name
@@ -130,7 +130,7 @@ async def save(request: web.Request) -> web.Response:
         return await _edit_page(context, connection, form)
     if changed:
         for model in (await users_in(cluster, connection.namespace)).of(connection):
-            await if_allowed(retry_now(cluster.client, model))
+            await if_allowed(retry_now(cluster.client, model, fails_to_fetch))
     raise web.HTTPSeeOther(context.link("/connections"))
 
 

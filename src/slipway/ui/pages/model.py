@@ -71,7 +71,7 @@ async def retry(request: web.Request) -> web.Response:
     context = await PageContext.of(request)
     workload = await subject_of(context)
     require_same(workload, await read_form(request))
-    await retry_now(context.cluster.client, workload)
+    await retry_now(context.cluster.client, workload, waits_to_retry)
     raise web.HTTPSeeOther(page_of(context, workload))
 
 
