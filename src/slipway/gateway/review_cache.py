@@ -111,14 +111,16 @@ class CachingReviewer:
         allowed = self._allowed.get(key)
         # A review counts against the caller's own share of the API server, so a caller can make one fail.
         # And a server that is starting refuses everybody, until it has read its roles.
-        if allowed and verdict is not TokenVerdict.ALLOWED and await self._reviewer.is_down():
-            allowed.down_at = self._clock()
-            verdict = TokenVerdict.UNAVAILABLE
-        if verdict is not TokenVerdict.UNAVAILABLE:
+        is_doubtful = verdict is TokenVerdict.FORBIDDEN or (allowed and verdict is not TokenVerdict.ALLOWED)
+        is_down = is_doubtful and await self._reviewer.is_down()
+        if not is_down and verdict is not TokenVerdict.UNAVAILABLE:
             self._remember(key, _Remembered(verdict, asked_at))
-        elif allowed:
+            return verdict
+        if allowed:
             allowed.failed_at = self._clock()
-        return verdict
+            if is_down:
+                allowed.down_at = allowed.failed_at
+        return TokenVerdict.UNAVAILABLE
 
     def _remember(self, key: _Key, answer: _Remembered) -> None:
         self._allowed.pop(key, None)

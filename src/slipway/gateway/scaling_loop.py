@@ -23,6 +23,8 @@ WAKE_PATIENCE_SECONDS = 10.0
 _REREAD_SECONDS = 60
 # Each change to a Deployment's status makes the version that we read a stale one.
 _MAX_CONFLICTS = 5
+# Callers may be strangers, so the API server's own words go only to the log.
+_CANNOT_WAKE = "the model cannot be woken, because the API server is down or refuses; see the gateway's log"
 
 
 class _ScaledDeployment:
@@ -107,7 +109,7 @@ class _ScaledDeployment:
             self._failing_since = now
             log.warning("cannot resize %s: %s", self.target.deployment, error)
         if now - self._failing_since >= WAKE_PATIENCE_SECONDS:
-            self._view.report_wake_problem(self.target, f"the model cannot be woken: {error}")
+            self._view.report_wake_problem(self.target, _CANNOT_WAKE)
 
 
 class _ScalingLoop:

@@ -113,4 +113,10 @@ def test_no_request_is_sent_twice_none_hangs_and_no_refused_one_gets_through(
     assert token not in chat.journal() + chat.logs()
 
     chat.wait_until_asleep()
-    assert callers[0].ask().version == "one"
+    node.stop_apiserver()
+    try:
+        unwoken = callers[0].ask()
+    finally:
+        node.start_apiserver()
+    assert (unwoken.status, "cannot be woken" in unwoken.error) == (503, True), unwoken
+    eventually(lambda: callers[0].ask().version, PATIENCE, interval=1)

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 
 import pytest
-from tests.harness.gateway_rig import echo, running_gateway, target, until
 
 from slipway.gateway import scaling_loop
 from slipway.gateway.seams import DeploymentScale, SeamError
 from slipway.traffic.table import Endpoint, ScalingRule
+from tests.harness.gateway_rig import echo, running_gateway, target, until
 
 RULE = ScalingRule(min_replicas=0, max_replicas=9, target=2, utilization_percent=100, window_seconds=0.3)
 
@@ -89,12 +89,13 @@ async def test_an_idle_model_sleeps_and_then_costs_no_requests():
         assert (size.writes, size.reads) == ([0], reads)
 
 
-async def test_a_model_that_cannot_be_woken_gives_503_until_it_can():
+async def test_a_model_that_cannot_be_woken_gives_503_until_it_can(caplog):
     size = Size(0)
     size.is_down = True
     async with scaled_gateway(size) as rig:
         refused = await rig.ask()
-        assert (refused.status, "nobody answers" in await refused.text()) == (503, True)
+        assert (refused.status, "cannot be woken" in await refused.text()) == (503, True)
+        assert "nobody answers" in caplog.text
 
         size.is_down = False
         await until(lambda: not rig.state.pools["a"].wake_problem)

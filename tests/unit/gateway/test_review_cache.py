@@ -88,6 +88,14 @@ async def test_an_outage_that_has_ended_lengthens_nothing(judge):
     assert await judge.at(70) is FORBIDDEN
 
 
+async def test_a_starting_servers_no_is_neither_passed_on_nor_kept(judge):
+    judge.verdict = FORBIDDEN
+    judge.down = True
+    assert await judge.at(0) is UNAVAILABLE
+    judge.verdict = ALLOWED
+    assert await judge.at(1) is ALLOWED
+
+
 async def test_a_no_lasts_ten_seconds(judge):
     judge.verdict = FORBIDDEN
     await judge.at(0)
