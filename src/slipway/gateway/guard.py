@@ -14,7 +14,7 @@ from slipway.gateway.calls import GatewayAnswer, GatewayCall
 from slipway.gateway.certificates import server_context
 from slipway.gateway.front import HttpFront
 from slipway.gateway.guard_health import LOOPBACK, GuardHealth, GuardStoppedError
-from slipway.gateway.pod_client import PodClient
+from slipway.gateway.pod_client import NotSentError, PodClient
 from slipway.gateway.review_cache import CachingReviewer
 from slipway.gateway.seams import Reviewer, TokenVerdict
 from slipway.gateway.signals import stop_event
@@ -23,6 +23,7 @@ from slipway.traffic.guard import (
     GUARD_HEALTH_PORT,
     GUARD_PORT,
     GUARD_VARIABLE,
+    NOT_SENT_HEADER,
     GuardRules,
     decode_guard_rules,
 )
@@ -51,7 +52,14 @@ class TokenGate:
         if rules.keep_token:
             # KServe's SDK sends only this header on to the predictor.
             call.headers[hdrs.AUTHORIZATION] = f"Bearer {token}"
-        answer = await self._client.send(call, f"http://{LOOPBACK}:{rules.port}", rules.timeout_seconds)
+        try:
+            answer = await self._client.send(call, f"http://{LOOPBACK}:{rules.port}", rules.timeout_seconds)
+        except NotSentError as error:
+            answer = error.answer()
+            answer.headers[NOT_SENT_HEADER] = "true"
+            return answer
+        # A transformer may pass on the headers that its predictor's guard gave it.
+        answer.headers.popall(NOT_SENT_HEADER, None)
         if answer.websocket is not None:
             watch = asyncio.create_task(self._close_when_revoked(token, answer.websocket))
             answer.on_close.append(lambda: _cancel(watch))

@@ -18,6 +18,7 @@ from slipway.gateway.seams import Reviewer
 from slipway.gateway.state import GatewayState
 from slipway.gateway.steps import RequestSteps
 from slipway.gateway.tokens import remove_token, require_token
+from slipway.traffic.guard import NOT_SENT_HEADER
 from slipway.traffic.prefixes import prompt_blocks, takes_a_prompt
 from slipway.traffic.routes import is_health_path, route
 from slipway.traffic.splitting import may_sleep, named_target, why_no_pod_will_come
@@ -115,6 +116,8 @@ class RequestPath:
                 call.has_other_pods = claim.has_other_pods
                 try:
                     answer = await self._relay(table, upstream, call, pod)
+                    if table.access and self._has_guards:
+                        _raise_if_not_sent(call, answer)
                     break
                 except NotSentError as error:
                     claim.retry_after(error)
@@ -174,3 +177,11 @@ class RequestPath:
         if call.path.partition("?")[0].endswith("/metrics"):
             return GatewayAnswer(200, CIMultiDict({hdrs.CONTENT_TYPE: "text/plain; version=0.0.4"}))
         return json_answer(200, {"name": table.name, "live": True, "ready": True, "asleep": True})
+
+
+def _raise_if_not_sent(call: GatewayCall, answer: GatewayAnswer) -> None:
+    """A guard takes connections even while its server is dead, and says so in its answer."""
+    # A body that was passed on as it arrived cannot be sent again.
+    if answer.status == 502 and NOT_SENT_HEADER in answer.headers and isinstance(call.body, bytes):
+        answer.close()
+        raise NotSentError("the model could not be reached: its server takes no connection")

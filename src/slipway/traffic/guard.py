@@ -14,6 +14,8 @@ GUARD_HEALTH_PORT = 8643
 GUARD_READY_PATH = "/slipway/ready"
 # The guard's exit code when it finds that the server can be reached without it.
 EXPOSED_EXIT_CODE = 3
+# On a guard's own 502, when its server took no connection. A gateway may then try another pod.
+NOT_SENT_HEADER = "X-Slipway-Not-Sent"
 
 
 class RelayedProbe(Record, frozen=True):

@@ -16,8 +16,9 @@ from slipway.gateway.guard_health import GuardHealth, GuardStoppedError
 from slipway.gateway.pod_client import PodClient
 from slipway.gateway.seams import TokenVerdict
 from slipway.traffic.guard import EXPOSED_EXIT_CODE, GUARD_READY_PATH, GuardRules, RelayedProbe, probe_path
-from slipway.traffic.table import AccessRule
+from slipway.traffic.table import AccessRule, Endpoint
 from tests.harness.daemons import free_port
+from tests.harness.gateway_rig import running_gateway, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a guard reads Linux's /proc")
 
@@ -95,6 +96,19 @@ async def test_only_a_server_that_calls_the_predictor_sees_the_token(pod, header
         assert (refused.status, allowed.status) == (401, 200)
     (request,) = pod.requests
     assert [item for item in request.headers.items() if "secret" in item[1]] == seen
+
+
+async def test_a_gateway_passes_over_a_guard_whose_server_has_died(pod):
+    await pod.start_guard()
+    async with running_gateway() as rig:
+        await rig.serve(access=ACCESS)
+        dead = Endpoint("dead", "127.0.0.1", {"http": int(pod.url.rpartition(":")[2])})
+        rig.state.set_endpoints("a", [dead])
+        asking = asyncio.create_task(rig.ask(data=b"once", headers={"Authorization": "Bearer good-secret"}))
+        await until(lambda: rig.state.held or asking.done())
+        living = await rig.pod()
+        answer = await asking
+        assert (answer.status, await answer.text(), len(living.requests)) == (200, "once", 1)
 
 
 async def test_a_websocket_ends_with_its_right(pod, monkeypatch):
