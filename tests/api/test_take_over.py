@@ -282,3 +282,49 @@ def test_a_service_whose_runtime_asks_for_authentication_is_warned_of(old):
     old.apply(guarding, service(model(runtime="mine")))
     result = slipway(old.plane, *INSTALL, "--take-over", "--dry-run")
     assert "warning: InferenceService default/model asks for authentication" in result.stderr
+
+
+def test_a_graphs_router_is_replaced_in_place_and_its_service_never_loses_its_pods(old):
+    define(old, definition("InferenceGraph", "serving.kserve.io", "v1alpha1"))
+    identity = {"apiVersion": "serving.kserve.io/v1alpha1", "kind": "InferenceGraph"}
+    root = {"routerType": "Sequence", "steps": [{"serviceUrl": "http://model/predict"}]}
+    old.apply(identity | {"metadata": {"name": "flow"}, "spec": {"nodes": {"root": root}}})
+    owner = identity | {
+        "name": "flow",
+        "controller": True,
+        "uid": old.get("inferencegraph/flow")["metadata"]["uid"],
+    }
+    selector = {"app": "isvc.flow"}
+    labels = selector | {"serving.kserve.io/inferencegraph": "flow"}
+    metadata = {"name": "flow", "labels": labels, "ownerReferences": [owner]}
+    router = {"name": "flow", "image": "kserve/router:v0.20.0", "args": ["--graph-json", "{}"]}
+    pod = {"containers": [router], "automountServiceAccountToken": False}
+    deployment = {
+        "selector": {"matchLabels": selector},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    address = {"selector": selector, "ports": [{"name": "flow", "port": 80, "targetPort": 8080}]}
+    old.apply(
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment},
+        {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": address},
+    )
+    (their_pod,) = old.pods(1)
+    old.report(running("flow"), their_pod)
+    before = old.get("service/flow")["spec"]
+
+    result = slipway(old.plane, *INSTALL, "--take-over", "--components=kserve", f"--image={IMAGE}")
+    assert "each InferenceGraph (1 in all) rolls its routers once" in result.stderr
+
+    with slipway_operator(old.plane):
+        ((name, ours),) = (each for each in old.pods(2).items() if each[0] != their_pod)
+        old.has("ig/flow", "Ready", "True")
+        old.report(running("flow"), name)
+        old.has("ig/flow", "LatestDeploymentReady", "True")
+    (container,) = ours["spec"]["containers"]
+    assert [*container["command"], *container["args"]] == ["slipway", "gateway", "--table", "flow-router"]
+    assert (ours["spec"]["serviceAccountName"], ours["spec"]["automountServiceAccountToken"]) == (
+        "flow-router",
+        True,
+    )
+    assert selector.items() <= ours["metadata"]["labels"].items()
+    assert old.get("service/flow")["spec"] == before

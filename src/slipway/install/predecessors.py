@@ -38,6 +38,7 @@ class Predecessor(NamedTuple):
 MPI_JOBS = "mpijobs.kubeflow.org"
 TRAIN_JOBS = "trainjobs.trainer.kubeflow.org"
 INFERENCE_SERVICES = "inferenceservices.serving.kserve.io"
+INFERENCE_GRAPHS = "inferencegraphs.serving.kserve.io"
 LLM_SERVICES = "llminferenceservices.serving.kserve.io"
 
 PREDECESSORS = (
@@ -61,14 +62,10 @@ PREDECESSORS = (
         "KServe",
         [
             INFERENCE_SERVICES,
+            INFERENCE_GRAPHS,
             *(
                 f"{each}.serving.kserve.io"
-                for each in (
-                    "inferencegraphs",
-                    "servingruntimes",
-                    "clusterservingruntimes",
-                    "clusterstoragecontainers",
-                )
+                for each in ("servingruntimes", "clusterservingruntimes", "clusterstoragecontainers")
             ),
         ],
         r"(odh-)?kserve-controller(-rhel\d+)?",

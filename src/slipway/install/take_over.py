@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from slipway.api.inference_graph import PROPAGATE_HEADERS
 from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
 from slipway.api.llm import LLM_CONFIG
 from slipway.client.client import Client
@@ -18,6 +19,7 @@ from slipway.install.llm_services import CHILD_KINDS, check_llm_services
 from slipway.install.model import definitions
 from slipway.install.names import title
 from slipway.install.predecessors import (
+    INFERENCE_GRAPHS,
     INFERENCE_SERVICES,
     LLM_SERVICES,
     MPI_JOBS,
@@ -94,6 +96,8 @@ async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
             if name == INFERENCE_SERVICES:
                 runtimes = await inventory.find(client, [RUNTIME, CLUSTER_RUNTIME], {})
                 _check_services(handover, objects, runtimes)
+            if name == INFERENCE_GRAPHS:
+                _check_graphs(handover, objects, release.values["optionalRoles"]["gateway"])
     if foreign:
         handover.warnings.append(
             "delete the old installation's objects one by one: `helm uninstall` and `kubectl delete -k` would"
@@ -290,6 +294,26 @@ async def _check_llm_services(
     problems = list(check_llm_services(services, configs, children, flags))
     handover.obstacles += _first_few([str(problem) for problem in problems if not problem.warning])
     handover.warnings += _first_few([str(problem) for problem in problems if problem.warning])
+
+
+def _check_graphs(handover: Handover, graphs: Sequence[Json], has_gateway_role: bool) -> None:
+    if not graphs:
+        return
+    if not has_gateway_role:
+        handover.obstacles.append("InferenceGraphs need the value optionalRoles.gateway; set it to true")
+    handover.warnings.append(
+        f"each InferenceGraph ({len(graphs)} in all) rolls its routers once, and then passes on only trace"
+        f" headers and those in its annotation {PROPAGATE_HEADERS}"
+    )
+    handover.warnings += _first_few(
+        [
+            f"{title(graph)} runs on Knative, whose Service has the name that Slipway needs; it moves, with a"
+            f" gap in service, when you run `kubectl delete ksvc -n {graph['metadata']['namespace']}"
+            f" {graph['metadata']['name']}`"
+            for graph in graphs
+            if graph.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
+        ]
+    )
 
 
 def _first_few(lines: list[str]) -> list[str]:
