@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.backends.cluster_references import observed_with, read_runtimes
 from slipway.backends.pods import own_pods_in_order, pod_selector
 from slipway.backends.replicas import pick_replica
 from slipway.client.client import Client, path_of
 from slipway.client.remote_command import ContainerAddress
 from slipway.errors import BlockedError, UserError
-from slipway.kube.objects import POD, Json, Pod, Workload
+from slipway.kube.objects import GATEWAY_COMPONENT, POD, Json, Pod, Workload
 from slipway.planning.kind import Template
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize
@@ -54,6 +55,10 @@ async def read_replicas(client: Client, workload: Workload, replica: str) -> lis
     pods = own_pods_in_order(msgspec.convert(manifests, list[Pod]), workload)
     # While a service is being updated, its new pod is the one that is meant.
     pods.sort(key=lambda pod: pod.metadata.deletion_timestamp is not None)
+    if not replica:
+        # The model is meant, and not what stands in front of it. A graph has only its gateway.
+        is_a_graph = workload.kind == INFERENCE_GRAPH.kind
+        pods = [pod for pod in pods if is_a_graph or pod.metadata.labels.component != GATEWAY_COMPONENT]
     templates = await _templates(client, workload)
     main_names = {template.main_container for template in templates}
     found = []

@@ -11,6 +11,7 @@ from slipway.backends.comparison import MeasuredJob
 from slipway.backends.curve_query import CurveQuery, read_curves, read_progress
 from slipway.backends.log_query import LogQuery
 from slipway.backends.orders import CopyOrder
+from slipway.backends.service_facts import facts_of
 from slipway.cli.console import printable
 from slipway.cli.metric_files import COLUMNS, describe_progress, rows_of
 from slipway.cli.why import is_running_job, why_lines
@@ -24,6 +25,7 @@ from slipway.sdk.exceptions import WorkloadFailedError
 
 T = TypeVar("T")
 _FEW_POINTS = 200
+_TOKEN_SECONDS = 3600
 
 
 class WorkloadHandle:
@@ -172,6 +174,16 @@ class WorkloadHandle:
             if not self._seen.url:
                 raise UserError(f"{self.kind} {self.name} answers no requests: it is {self._seen.state}")
             return await ask_once(backend.open_model(workload), path, body, api_key)
+
+        return self._call(work)
+
+    def token(self) -> str:
+        """Return a token for your own client of a service with `auth`. On a cluster it lasts an hour."""
+
+        async def work(backend: Backend, workload: Workload, relay: Relay) -> str:
+            if not facts_of(workload).protected:
+                raise UserError(f"{self.kind} {self.name} asks for no token, or is not running yet")
+            return await backend.caller_token(workload, _TOKEN_SECONDS)
 
         return self._call(work)
 
