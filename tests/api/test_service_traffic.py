@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from slipway.traffic.table import TABLE_KEY, decode_table
 from tests.builders import model, running, service
 from tests.harness.rights import revoked
@@ -71,6 +73,7 @@ def test_a_guarded_model_sleeps_for_free_and_takes_a_canary_in_a_restricted_name
     eventually(lambda: not team.kubectl("get", kinds, "-l", SERVICE_NAME, "-o=name").stdout)
 
 
+@pytest.mark.slow
 def test_authentication_stops_an_open_pod_before_its_successor_is_ready(team, operator):
     team.apply(service(model("gguf")))
     (open_pod,) = make_ready(team, 1)
@@ -85,6 +88,7 @@ def test_authentication_stops_an_open_pod_before_its_successor_is_ready(team, op
     team.has(MODEL, "LatestDeploymentReady", "True")
 
 
+@pytest.mark.slow
 def test_without_the_optional_role_a_running_model_goes_on_and_says_what_is_missing(team, operator):
     team.apply(service(model()))
     make_ready(team, 1)

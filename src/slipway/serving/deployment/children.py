@@ -154,7 +154,9 @@ def _was_ready(templates: SlotTemplates, name: str, chosen: ChosenTemplate, need
     if before.was_ready and not is_edit(before, chosen.state):
         return True
     revisions = [pod.revision for pod in health.pods_of(name, templates.observed) if pod.ready]
-    return set(revisions) == {chosen.revision} and min(len(revisions), live.spec.replicas) >= needed_pods
+    # Ready goes by the Deployment's own count, which lags behind its pods.
+    counts = (len(revisions), live.spec.replicas, health.available_replicas(name, templates.observed))
+    return set(revisions) == {chosen.revision} and min(counts) >= needed_pods
 
 
 def _autoscalers(templates: SlotTemplates, name: str, scaling: Scaling) -> dict[Resource, Json]:
