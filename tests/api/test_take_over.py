@@ -328,3 +328,51 @@ def test_a_graphs_router_is_replaced_in_place_and_its_service_never_loses_its_po
     )
     assert selector.items() <= ours["metadata"]["labels"].items()
     assert old.get("service/flow")["spec"] == before
+
+
+def under_open_data_hub(team, name, port):
+    """The Deployment and Service that its KServe makes. Each pod has the proxy, used or not."""
+    owner = {"apiVersion": "serving.kserve.io/v1beta1", "kind": "InferenceService", "name": name}
+    owner |= {"uid": team.get(f"inferenceservice/{name}")["metadata"]["uid"], "controller": True}
+    selector = {"app": f"isvc.{name}-predictor"}
+    labels = selector | {"serving.kserve.io/inferenceservice": name, "component": "predictor"}
+    metadata = {"name": f"{name}-predictor", "labels": labels, "ownerReferences": [owner]}
+    server = {"name": "kserve-container", "image": "old", "readinessProbe": {"tcpSocket": {"port": 8080}}}
+    proxy = {"name": "kube-rbac-proxy", "image": "proxy", "ports": [{"name": "https", "containerPort": 8443}]}
+    proxy["volumeMounts"] = [{"name": "proxy-tls", "mountPath": "/etc/tls"}]
+    pod = {"containers": [server, proxy], "volumes": [{"name": "proxy-tls", "secret": {"secretName": "tls"}}]}
+    spec = {"selector": {"matchLabels": selector}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    ports = [port, {"name": "grpc", "port": 9000}]
+    return [
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec},
+        {"apiVersion": "v1", "kind": "Service", "metadata": metadata}
+        | {"spec": {"selector": selector, "ports": ports}},
+    ]
+
+
+@pytest.mark.slow
+def test_a_protected_service_is_closed_until_it_is_guarded_and_an_open_one_stays(old, tmp_path):
+    define(old, definition("InferenceService", "serving.kserve.io", "v1beta1"))
+    predictor = {"containers": [{"name": "kserve-container", "image": "new", "args": ["--host=0.0.0.0"]}]}
+    asks = {"security.opendatahub.io/enable-auth": "true"}
+    old.apply(service(name="closed", annotations=asks, **predictor), service(name="open", **predictor))
+    old.apply(
+        *under_open_data_hub(old, "closed", {"name": "https", "port": 8443}),
+        *under_open_data_hub(old, "open", {"name": "http", "port": 80, "targetPort": 8080}),
+    )
+    kept = {kind: old.get(f"{kind}/open-predictor")["metadata"]["uid"] for kind in ("service", "deployment")}
+    (tmp_path / "values.yaml").write_text("optionalRoles: {gateway: false}")
+    take_over = ("--take-over", "--components=kserve", f"--image={IMAGE}")
+    said = refusal(old, *take_over, "--values", tmp_path / "values.yaml").stderr
+    assert "default/closed needs the value optionalRoles.gateway" in said
+
+    slipway(old.plane, *INSTALL, *take_over)
+    assert "closed-predictor" not in {*old.all("services"), *old.all("deployments")}
+    with slipway_operator(old.plane):
+        eventually(lambda: "closed-predictor" in old.all("deployments"))
+        eventually(lambda: "new" in json.dumps(old.get("deployment/open-predictor")["spec"]))
+    closed = old.get("service/closed-predictor")["spec"]
+    assert "slipway.dev/guarded" in closed["selector"]
+    assert [port["targetPort"] for port in closed["ports"]] == [8443]
+    assert "proxy-tls" not in json.dumps([each["spec"] for each in old.all("deployments").values()])
+    assert {kind: old.get(f"{kind}/open-predictor")["metadata"]["uid"] for kind in kept} == kept

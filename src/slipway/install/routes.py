@@ -19,7 +19,7 @@ _NO_ROUTES = "--disable-ingress-creation"
 def route_obstacles(routes: Sequence[Json], services: Sequence[Json], flags: Sequence[str]) -> list[str]:
     """`routes` are the cluster's Ingresses and HTTPRoutes, and `flags` those for the operator."""
     owners = {service["metadata"]["uid"]: service for service in services}
-    owned = [(route, owners[uid]) for route in routes if (uid := _controller_uid(route)) in owners]
+    owned = [(route, owners[uid]) for route in routes if (uid := controller_uid(route)) in owners]
     chosen = _parse(flags)
     if not owned or chosen.disable_ingress_creation:
         return []
@@ -52,7 +52,7 @@ def _parse(flags: Sequence[str]) -> argparse.Namespace:
     return parser.parse_known_args(flags)[0]
 
 
-def _controller_uid(route: Json) -> str:
+def controller_uid(route: Json) -> str:
     owners = route["metadata"].get("ownerReferences", ())
     return next((str(owner["uid"]) for owner in owners if owner.get("controller")), "")
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import msgspec
 
 from slipway.api.inference_graph import PROPAGATE_HEADERS
-from slipway.api.kserve import CLUSTER_RUNTIME, RUNTIME
 from slipway.api.llm import LLM_CONFIG
 from slipway.client.client import Client
 from slipway.install import inventory, stored
@@ -18,6 +17,7 @@ from slipway.install.inventory import WEBHOOK_CONFIGURATIONS, is_ours
 from slipway.install.llm_services import CHILD_KINDS, check_llm_services
 from slipway.install.model import definitions
 from slipway.install.names import title
+from slipway.install.old_proxies import plan_clearing
 from slipway.install.predecessors import (
     INFERENCE_GRAPHS,
     INFERENCE_SERVICES,
@@ -29,11 +29,16 @@ from slipway.install.predecessors import (
 )
 from slipway.install.routes import route_obstacles
 from slipway.install.template import HelmRelease
-from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, INGRESS, SERVICE_LABEL, Json, Resource, Workload
-from slipway.planning.settings import Settings
-from slipway.registry.file_lookup import FileLookup
+from slipway.kube.objects import (
+    DEPLOYMENT,
+    HTTP_ROUTE,
+    INGRESS,
+    SERVICE_LABEL,
+    Json,
+    Resource,
+    Workload,
+)
 from slipway.serving.planner import for_modelmesh
-from slipway.serving.translation import wants_auth
 
 _JOB_SET = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 _GANG_FLAG = "--gang-scheduler-name"
@@ -94,8 +99,12 @@ async def plan_take_over(client: Client, release: HelmRelease) -> Handover:
             if has_v1_mpi_jobs and not release.values["optionalRoles"]["exec"]:
                 handover.warnings.append(_NO_EXEC)
             if name == INFERENCE_SERVICES:
-                runtimes = await inventory.find(client, [RUNTIME, CLUSTER_RUNTIME], {})
-                _check_services(handover, objects, runtimes)
+                _check_services(handover, objects)
+                has_role = release.values["optionalRoles"]["gateway"]
+                clearing = await plan_clearing(client, objects, deployments, has_gateway_role=has_role)
+                handover.changes += clearing.changes
+                handover.obstacles += _first_few(clearing.obstacles)
+                handover.warnings += _first_few(clearing.warnings)
             if name == INFERENCE_GRAPHS:
                 _check_graphs(handover, objects, release.values["optionalRoles"]["gateway"])
     if foreign:
@@ -256,7 +265,7 @@ def _unfinished_train_jobs(jobs: Sequence[Json], job_sets: Sequence[Json]) -> It
             )
 
 
-def _check_services(handover: Handover, services: Sequence[Json], runtimes: Sequence[Json]) -> None:
+def _check_services(handover: Handover, services: Sequence[Json]) -> None:
     ours = [service for service in services if not for_modelmesh(msgspec.convert(service, Workload))]
     if ours:
         handover.warnings.append(f"each InferenceService ({len(ours)} in all) rolls its pods once")
@@ -268,15 +277,6 @@ def _check_services(handover: Handover, services: Sequence[Json], runtimes: Sequ
             f" -l {SERVICE_LABEL}={service['metadata']['name']}`"
             for service in ours
             if service.get("status", {}).get("deploymentMode") in ("Knative", "Serverless")
-        ]
-    )
-    lookup = FileLookup(runtimes, "", Settings())
-    handover.warnings += _first_few(
-        [
-            f"{title(service)} asks for authentication, so its pods are replaced by ones that Slipway guards,"
-            " with a gap in service while its model loads"
-            for service in ours
-            if wants_auth(msgspec.convert(service, Workload), lookup)
         ]
     )
 
