@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from slipway.kube.objects import Json, Pod
+from slipway.kube.objects import GATEWAY_COMPONENT, Json, Pod
 from slipway.local.deployments import PodSet
 from slipway.local.gateway_link import GatewayLink
 from slipway.local.host import Host
@@ -17,7 +17,7 @@ from slipway.traffic.table import ADMIN_PORT, TABLE_KEY, Endpoint, Target, decod
 
 def is_gateway(template: Json) -> bool:
     """Whether a pod, or a pod template, is a gateway's."""
-    return bool(template["metadata"].get("labels", {}).get("component") == "gateway")
+    return bool(template["metadata"].get("labels", {}).get("component") == GATEWAY_COMPONENT)
 
 
 class LocalGateway:

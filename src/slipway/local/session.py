@@ -212,9 +212,7 @@ class LocalSession:
         workloads = [workload for _, workload in self.bundle.workloads]
         jobs = [workload for workload in workloads if not KINDS[workload.kind].long_running]
         if len(jobs) < len(workloads):
-            note(
-                "a service gets one replica unless it has a gateway, and no HorizontalPodAutoscaler or route"
-            )
+            note("a service gets no route, and only behind a gateway more than one replica")
         sizes = [sum(template.replicas for template in preflight.templates[job.metadata.uid]) for job in jobs]
         if any(size > 1 for size in sizes) and not runtime.capabilities.has_pod_network:
             note("peers talk over loopback, but most frameworks open their meeting port on every interface")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import slipway
 from slipway.local.entrances import entrances_of
 from tests.harness.daemons import free_port
 from tests.harness.services import service
@@ -51,7 +52,7 @@ def running(folder):
     return {entrance.pod: entrance for entrance in entrances_of(run)}
 
 
-def test_a_protected_model_with_a_canary_and_two_limited_replicas(serve, folder):
+def test_a_protected_model_with_a_canary_and_two_limited_replicas(serve, folder, monkeypatch):
     port = free_port()
     # The canary takes one of these.
     stable = predictor("stable", minReplicas=3, maxReplicas=3, containerConcurrency=1)
@@ -72,7 +73,10 @@ def test_a_protected_model_with_a_canary_and_two_limited_replicas(serve, folder)
     assert token not in json.dumps(answers)
 
     assert folder.slipway("chat", "chat", "Hello").stdout.startswith("This is ")
-    why = folder.slipway("why", "chat", "--local").stdout
+    monkeypatch.chdir(folder.path)
+    handle = slipway.get("chat", local=True)
+    assert handle.token() == token
+    why = handle.why()
     assert "10% to the canary trial" in why
     assert "Callers need a token. The gateway checks it." in why
 

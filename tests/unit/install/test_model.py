@@ -8,13 +8,18 @@ import pytest
 import yaml
 
 from slipway.errors import UserError
-from slipway.install import model, values
+from slipway.install import inventory, model, monitoring, values
 from slipway.install.deletion_guard import BINDING, POLICY
 from slipway.install.deploy_files import deploy_files
+from slipway.install.names import LABELS
 from slipway.install.template import HelmRelease
+from slipway.kube.objects import DEPLOYMENT
 from slipway.registry.components import COMPONENTS, OPTIONAL_ROLES
 from slipway.serving.catalog import default_images
+from tests.builders import model as served_model
+from tests.builders import service
 from tests.harness import CHECKOUT
+from tests.unit.serving.planning import planned
 
 DIGEST = "sha256:" + "0" * 64
 
@@ -156,3 +161,16 @@ def test_the_manual_counts_our_footprint():
     ]
     row = f"| **Slipway** | {' | '.join(map(str, counts))} |"
     assert row in (CHECKOUT / "docs/install.md").read_text(), f"docs/install.md should have the row {row}"
+
+
+def test_a_gateway_is_scraped_and_is_never_taken_for_a_part_of_the_installation():
+    manifest = service(served_model(), minReplicas=0)
+    manifest["metadata"]["labels"] = dict(LABELS)
+    gateway = planned(manifest).children[DEPLOYMENT]["model-gateway"]
+    pod = gateway["spec"]["template"]
+    assert not inventory.is_ours(gateway)
+    assert not inventory.is_ours(pod)
+    monitor = monitoring.gateway_monitor()["spec"]
+    assert monitor["selector"]["matchExpressions"][0]["key"] in pod["metadata"]["labels"]
+    ports = [port["name"] for port in pod["spec"]["containers"][0]["ports"]]
+    assert monitor["podMetricsEndpoints"][0]["port"] in ports
