@@ -5,6 +5,7 @@ import itertools
 import logging
 import ssl
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -41,6 +42,8 @@ _MAX_DEPTH = 5
 _DEPTHS = {str(depth): depth for depth in range(_MAX_DEPTH + 1)}
 # A condition may visit every element of a body. Past this size it does so beside the event loop.
 _LARGE_BODY_BYTES = 256 * 2**10
+# Decoding an array takes many times its size in memory.
+_ONE_AT_A_TIME = ThreadPoolExecutor(max_workers=1)
 # Of a step's answer. The others, such as cookies, speak for the step's own host.
 _KEPT_HEADERS = ("Cache-Control", "Content-Encoding", "Content-Type", "Retry-After", REVISION_HEADER)
 # Before each new try to connect. A Service leads to a new pod a moment after that is ready.
@@ -202,4 +205,6 @@ async def _holds(name: str, step: GraphStep, last_body: bytes) -> bool:
 
 
 async def _evaluated(evaluate: Callable[[], T], size: int) -> T:
-    return await asyncio.to_thread(evaluate) if size > _LARGE_BODY_BYTES else evaluate()
+    if size <= _LARGE_BODY_BYTES:
+        return evaluate()
+    return await asyncio.get_running_loop().run_in_executor(_ONE_AT_A_TIME, evaluate)

@@ -17,6 +17,7 @@ from slipway.traffic.log_events import (
     LogRule,
     answer_event,
     is_logged,
+    is_usable_id,
     request_event,
     shared_attributes,
     timestamp,
@@ -143,7 +144,9 @@ class RequestLogger:
     async def send(self, call: GatewayCall) -> GatewayAnswer:
         if not is_logged(call.method):
             return await self._send(call)
-        event_id = call.headers.get("Ce-Id") or str(uuid.uuid4())
+        event_id = call.headers.get("Ce-Id", "")
+        if not is_usable_id(event_id):
+            event_id = str(uuid.uuid4())
         shared = shared_attributes(self._rule, event_id, self._pod_name, call.headers.items())
         if self._rule.logs_requests:
             arrival = datetime.now(UTC)

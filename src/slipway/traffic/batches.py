@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from slipway.kube.objects import Record
+from slipway.traffic.conditions import NOT_JSON
 
 DEFAULT_MAX_INSTANCES = 32
 DEFAULT_MAX_LATENCY_MS = 5_000
@@ -42,7 +43,9 @@ class BatchFormatError(Exception):
 class PredictRequest:
     """One caller's body, taken apart."""
 
-    instances: list[Raw]
+    # The elements of `instances`, with their commas. As a list they could take thirty times the memory.
+    instances: bytes
+    count: int
     # Its other keys, such as `parameters`, in order. Only requests in which they are equal share a batch.
     options: tuple[tuple[str, bytes], ...]
     size: int
@@ -51,12 +54,14 @@ class PredictRequest:
     def read(cls, body: bytes) -> "PredictRequest":
         try:
             fields = _OBJECT.decode(body)
-            instances = _ARRAY.decode(fields.pop("instances", b"[]"))
-        except (ValueError, RecursionError) as error:
+            array = bytes(fields.pop("instances", b"[]"))
+            count = len(_ARRAY.decode(array))
+        except NOT_JSON as error:
             raise BatchFormatError(f"the body must be JSON with a list of `instances`: {error}") from None
-        if not instances:
+        if not count:
             raise BatchFormatError("the body has no `instances`")
-        return cls(instances, tuple((key, bytes(fields[key])) for key in sorted(fields)), len(body))
+        options = tuple((key, bytes(fields[key])) for key in sorted(fields))
+        return cls(array[1:-1], count, options, len(body))
 
 
 @dataclass
@@ -72,12 +77,12 @@ class Batch:
         """No request is split, so an empty batch takes one of any size."""
         if not self.members:
             return True
-        fits = self.instance_count + len(request.instances) <= self.rule.max_instances
+        fits = self.instance_count + request.count <= self.rule.max_instances
         return fits and self.size + request.size <= MAX_BATCH_BYTES
 
     def add(self, request: PredictRequest) -> None:
         self.members.append(request)
-        self.instance_count += len(request.instances)
+        self.instance_count += request.count
         self.size += request.size
 
     @property
@@ -90,7 +95,7 @@ def is_batched(method: str, path: str) -> bool:
 
 
 def joined_body(members: Sequence[PredictRequest]) -> bytes:
-    instances = [instance for member in members for instance in member.instances]
+    instances = Raw(b"[%b]" % b",".join(member.instances for member in members))
     options = {key: Raw(value) for key, value in members[0].options}
     return msgspec.json.encode({"instances": instances, **options})
 
@@ -112,15 +117,15 @@ def split_answer(body: bytes, members: Sequence[PredictRequest], batch_id: str) 
     """Each member's answer. Other keys of the model's answer are left out, since they may describe others."""
     try:
         predictions = _ARRAY.decode(_OBJECT.decode(body)["predictions"])
-    except (KeyError, ValueError, RecursionError):
+    except (KeyError, *NOT_JSON):
         raise BatchFormatError("the model's answer is not JSON with a list of `predictions`") from None
-    expected = sum(len(member.instances) for member in members)
+    expected = sum(member.count for member in members)
     if len(predictions) != expected:
         raise BatchFormatError(f"the model gave {len(predictions)} predictions for {expected} instances")
     answers = []
     start = 0
     for member in members:
-        end = start + len(member.instances)
+        end = start + member.count
         own = {"message": "", "batchId": batch_id, "predictions": predictions[start:end]}
         answers.append(msgspec.json.encode(own))
         start = end

@@ -16,6 +16,8 @@ import msgspec
 from msgspec import Raw
 
 MAX_CONDITION_LENGTH = 1_000
+# What decoding raises for bytes that are not JSON, or are nested too deeply.
+NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MAX_NESTING = 10
 _WRAPPED = "[@this]"
 _SUPPORTED = "use keys, indexes, `#`, `#(...)` and `[@this]`"
@@ -189,7 +191,11 @@ def check_condition(condition: str) -> None:
 
 def holds(condition: str, document: Raw) -> bool:
     """Whether the path names something in a valid JSON document, even a null."""
-    return _find(_parse(condition), document) is not None
+    try:
+        return _find(_parse(condition), document) is not None
+    except NOT_JSON:
+        # A string's encoding is checked only once the path reaches it.
+        return False
 
 
 def _find(path: tuple[_Part, ...], value: Raw) -> Raw | None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from slipway.kube.objects import Record
-from slipway.traffic.conditions import holds
+from slipway.traffic.conditions import NOT_JSON, holds
 
 ROOT = "root"
 AUTHORITIES_FOLDER = "/var/run/slipway/authorities"
@@ -85,7 +85,7 @@ def as_document(body: bytes) -> Raw | None:
     """The body, if it is JSON."""
     try:
         return msgspec.json.decode(body, type=Raw)
-    except (ValueError, RecursionError):
+    except NOT_JSON:
         return None
 
 
@@ -115,7 +115,7 @@ def _predictions_as_instances(body: bytes) -> bytes:
     try:
         fields = msgspec.json.decode(body, type=dict[str, Raw])
         predictions = msgspec.json.decode(fields["predictions"], type=list[Raw])
-    except (KeyError, ValueError, RecursionError):
+    except (KeyError, *NOT_JSON):
         return body
     return msgspec.json.encode({"instances": predictions}) if predictions else body
 

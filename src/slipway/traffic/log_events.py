@@ -1,6 +1,7 @@
 """The CloudEvents in which the logger reports a request and its answer, in version 1.0's binary mode."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +17,10 @@ SECRET_HEADERS = frozenset(("authorization", "proxy-authorization", "x-slipway-t
 _EMPTY_EVENT_BYTES = 1024
 _TYPE = "org.kubeflow.serving.inference."
 _DESCRIBING_THE_BODY = ("content-type", "content-encoding")
+# A sink refuses an event whose headers are odd or long, and no caller's header may keep it out of the log.
+_PLAIN_VALUE = re.compile(r"[ -~]{1,256}")
+_MAX_METADATA_VALUES = 4
+_MAX_METADATA_CHARACTERS = 256
 
 
 class LogRule(Record, frozen=True):
@@ -49,6 +54,10 @@ def is_logged(method: str) -> bool:
     return method not in ("GET", "HEAD", "OPTIONS")
 
 
+def is_usable_id(written: str) -> bool:
+    return _PLAIN_VALUE.fullmatch(written) is not None
+
+
 def shared_attributes(
     rule: LogRule, event_id: str, source: str, request_headers: Iterable[tuple[str, str]]
 ) -> dict[str, str]:
@@ -57,7 +66,9 @@ def shared_attributes(
     metadata: dict[str, list[str]] = {}
     for name, value in request_headers:
         if name.lower() in listed:
-            metadata.setdefault(listed[name.lower()], []).append(value)
+            values = metadata.setdefault(listed[name.lower()], [])
+            if len(values) < _MAX_METADATA_VALUES:
+                values.append(value[:_MAX_METADATA_CHARACTERS])
     attributes = {
         "Ce-Specversion": "1.0",
         "Ce-Id": event_id,
@@ -100,7 +111,14 @@ def timestamp(moment: datetime) -> str:
 
 
 def _own_attributes(event_type: str, headers: Iterable[tuple[str, str]], now: datetime) -> dict[str, str]:
-    described = {name.title(): value for name, value in headers if name.lower() in _DESCRIBING_THE_BODY}
+    described = {
+        name.title(): value
+        for name, value in headers
+        if name.lower() in _DESCRIBING_THE_BODY and _PLAIN_VALUE.fullmatch(value)
+    }
+    if described.get("Content-Type", "").lower().startswith("application/cloudevents"):
+        # A sink would take the body for the event itself, and ignore our attributes.
+        described["Content-Type"] = "application/json"
     return {"Ce-Type": _TYPE + event_type, "Ce-Time": timestamp(now), **described}
 
 

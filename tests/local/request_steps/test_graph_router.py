@@ -175,3 +175,9 @@ async def test_a_url_that_leads_back_to_the_graph_ends(loopback):
     root = GraphNode(RouterType.SEQUENCE, (GraphStep("0", url=f"http://127.0.0.1:{port}"),))
     url = await loopback.gateway(port=port, graph=Graph({"root": root}))
     assert (await loopback.post(url, INPUT))[0] == 508
+
+
+async def test_a_condition_is_tested_on_a_large_body(loopback, graph):
+    url = await graph(root=["Switch", step("a", condition="b.#(>1)"), step("double", condition="b.#(>0)")])
+    body = INPUT | {"b": [*(1000 * [["x" * 300]]), 1]}
+    assert await loopback.post(url, body) == (200, DOUBLED)

@@ -132,3 +132,16 @@ async def test_behind_a_batcher_each_callers_own_request_is_logged(loopback):
 
     logged = [(headers["Ce-Id"], json.loads(body)) for headers, body in await sink.events(2)]
     assert logged == [("a", {"instances": ["a"]}), ("b", {"instances": ["b"]})]
+
+
+async def test_a_callers_long_headers_do_not_keep_its_request_out_of_the_log(loopback):
+    sink = Sink()
+    logger = rule(await loopback.server(sink), logs_answers=False, metadata_headers=("X-Team",))
+    url = await loopback.gateway(await loopback.server(echo), logger=logger)
+    odd = {"Ce-Id": "i" * 5000, "X-Team": "t" * 5000, "Content-Type": "application/cloudevents+json"}
+
+    await loopback.post(url, {"instances": [1]}, **odd)
+
+    ((headers, _),) = await sink.events(1)
+    assert (len(headers["Ce-Id"]), headers["Content-Type"]) == (36, "application/json")
+    assert json.loads(headers["Ce-Metadata"]) == {"X-Team": ["t" * 256]}

@@ -1,6 +1,10 @@
 """A graph, an explainer, the logger and the batcher under `slipway run`."""
 
 import json
+import urllib.error
+import urllib.request
+
+import pytest
 
 from tests.harness.daemons import free_port
 from tests.harness.dashboard import Dashboard
@@ -29,6 +33,34 @@ ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forev
 """
 
 
+def graph(*steps: dict, **annotations: str) -> dict:
+    return {
+        "apiVersion": "serving.kserve.io/v1alpha1",
+        "kind": "InferenceGraph",
+        "metadata": {"name": "chain", "annotations": annotations},
+        "spec": {"nodes": {"root": {"routerType": "Sequence", "steps": steps}}},
+    }
+
+
+@pytest.mark.slow
+def test_a_protected_graph_passes_the_token_to_a_protected_step(serve, folder):
+    protected = {"security.opendatahub.io/enable-auth": "true"}
+    predictor = {"containers": [container('exec python -c "$SERVER"', SERVER=SERVER, ROLE="first")]}
+    serving = serve(
+        service("first", predictor=predictor, annotations=protected),
+        graph({"serviceName": "first"}, **protected),
+    )
+
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        serving.fetch("chain", "/", b"{}")
+    token = (folder.path / ".slipway/token").read_text().strip()
+    request = urllib.request.Request(
+        serving.url("chain"), b'{"instances": [2]}', {"Authorization": f"Bearer {token}"}
+    )
+    with urllib.request.urlopen(request, timeout=60) as answer:
+        assert json.load(answer)["predictions"] == [4]
+
+
 def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, folder):
     events = folder.path / "events"
     sink_port = free_port()
@@ -51,12 +83,7 @@ def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, fol
             predictor=component("second", logger=logger, batcher={"maxLatency": 1}),
             explainer=component("explainer"),
         ),
-        {
-            "apiVersion": "serving.kserve.io/v1alpha1",
-            "kind": "InferenceGraph",
-            "metadata": {"name": "chain"},
-            "spec": {"nodes": {"root": {"routerType": "Sequence", "steps": steps}}},
-        },
+        graph(*steps),
     )
 
     answer = json.loads(serving.fetch("chain", "/", b'{"instances": [1, 5]}'))

@@ -33,7 +33,7 @@ def test_each_member_gets_the_predictions_of_its_own_instances(callers):
 
 def test_numbers_and_other_keys_reach_the_model_as_they_were_written():
     member = PredictRequest.read(b'{"parameters": {"k": 1}, "instances": [1.0, 12345678901234567890123]}')
-    assert joined_body([member]) == b'{"instances":[1.0,12345678901234567890123],"parameters":{"k": 1}}'
+    assert joined_body([member]) == b'{"instances":[1.0, 12345678901234567890123],"parameters":{"k": 1}}'
 
 
 def test_only_a_single_request_makes_a_batch_overshoot():

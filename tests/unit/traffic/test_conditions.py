@@ -66,6 +66,11 @@ def test_a_condition_holds_when_its_path_exists(condition, expected):
     assert holds(condition, as_document(b"\n " + json.dumps(DOCUMENT, indent=1).encode())) is expected
 
 
+@pytest.mark.parametrize("document", [b'{"\xff": 1}', b'{"a": ["\xff"]}'])
+def test_no_condition_holds_for_a_string_that_is_not_unicode(document):
+    assert not holds("a.#(!=x)", as_document(document))
+
+
 REFUSED = {
     "instances|0": "a pipe at character 10",
     "inst*": "a wildcard",
