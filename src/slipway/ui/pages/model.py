@@ -42,7 +42,8 @@ async def show(request: web.Request) -> web.Response:
         **await common_values(context, workload, detail),
         state=_state_of(summary, facts),
         facts=facts,
-        sentences=in_full(facts._replace(canaries=()), failed=summary.failed),
+        # The verdict tells of sleep, and canaries have a card.
+        sentences=in_full(facts._replace(canaries=(), asleep=False), failed=summary.failed),
         asking=asking,
         traffic=traffic,
         canaries=canaries_of(workload),
