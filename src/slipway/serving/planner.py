@@ -15,7 +15,7 @@ from slipway.planning.observed import Lookup, Observed
 from slipway.planning.plan import Plan
 from slipway.serving.checks.service import check_service
 from slipway.serving.gateway.children import with_remedy
-from slipway.serving.guard.enforcement import unguarded
+from slipway.serving.guard.enforcement import is_exposed
 from slipway.serving.inference_service import InferenceService, is_true
 from slipway.serving.model_server import ModelServer
 from slipway.serving.plan_builder import KindOfRoute, PlanBuilder
@@ -87,12 +87,12 @@ def plan(
     except BlockedError as error:
         problem = error.problem
         # Old pods go on serving under a broken spec, but not open ones once authentication is asked for.
-        is_open = observed.backend.has_control_plane and unguarded(observed)
+        is_open = is_exposed(observed)
         was_shut_down = builder.was_shut_down and not observed.children.get(DEPLOYMENT)
         if (is_open or was_shut_down) and (
             builder.asks_for_auth or translation.wants_auth(workload, observed.lookup)
         ):
-            cause = f"{problem.cause}; its earlier pods check no tokens, and so are stopped"
+            cause = f"{problem.cause}; its earlier pods are open to anyone, and so are stopped"
             return builder.shut_down(dataclasses.replace(problem, cause=cause))
         return builder.not_applied(problem)
 
@@ -108,7 +108,7 @@ def _plan_running(
     if not builder.released:
         if awaited := observed.awaited(workload):
             # Only a service that another operator started can have pods by now.
-            is_open = observed.backend.has_control_plane and unguarded(observed)
+            is_open = is_exposed(observed)
             children: list[Any] | None = (
                 [] if is_open and translation.wants_auth(workload, observed.lookup) else None
             )

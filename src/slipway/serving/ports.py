@@ -33,10 +33,11 @@ def service_ports(pod: Json, default_name: str, front_port: int = 80) -> tuple[S
 
     A guarded pod has only its guard's.
     """
-    guard = next((each for each in pod.get("initContainers", ()) if each["name"] == GUARD_CONTAINER), None)
-    if guard and guard["ports"][0]["name"] == GUARD_PORT_NAMES["https"]:
+    guards = (each for each in pod.get("initContainers", ()) if each.get("name") == GUARD_CONTAINER)
+    guard_ports = {port.get("name") for guard in guards for port in guard.get("ports", ())}
+    if GUARD_PORT_NAMES["https"] in guard_ports:
         return (ServicePort("https", GUARD_PORT, GUARD_PORT, "TCP"),)
-    if guard:
+    if GUARD_PORT_NAMES["http"] in guard_ports:
         return (ServicePort("http", front_port, GUARD_PORT, "TCP"),)
     first, *others = front_container(pod).get("ports") or [{"containerPort": DEFAULT_PORT}]
     ports = [_service_port(first, front_port, default_name)]

@@ -294,7 +294,8 @@ kserve-torchserve:
 kserve-tritonserver:
   title: NVIDIA Triton
   image: kserve-tritonserver
-  listenOn: --http-address,--grpc-address,--metrics-address
+  # Its metrics follow the HTTP address.
+  listenOn: --http-address,--grpc-address
   sized: true
   user: 1000
   chosen: [tensorrt 8, tensorflow 1 2, onnx 1, triton 2]

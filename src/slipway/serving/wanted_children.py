@@ -7,7 +7,7 @@ from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, SCALED_OBJE
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.serving.deployment.revisions import TemplateChange
-from slipway.serving.guard.enforcement import unguarded
+from slipway.serving.guard.enforcement import unguarded, unguarded_deployments
 from slipway.serving.names import pods_service, slot_names
 from slipway.serving.routing.routes import Routing
 from slipway.serving.server_planner import SERVER_KINDS, ServerPlan
@@ -44,6 +44,10 @@ def wanted_children(
         wanted = [_left_as_it_is(child) if child.resource == CONFIG_MAP else child for child in wanted]
     kept = _outgoing(plan, renamed, observed, frozen=frozen)
     wanted += dict.fromkeys(child for child in kept if (child.resource, child.name) not in listed)
+    if plan.server.access and observed.refusal and observed.backend.has_control_plane:
+        # If open pods cannot be replaced, they must at least go. A later pass makes the Deployment anew.
+        open_ones = {(DEPLOYMENT, name) for name in unguarded_deployments(observed)}
+        wanted = [child for child in wanted if (child.resource, child.name) not in open_ones]
     if not frozen:
         return wanted
     if _holds_back_an_edit(plan):

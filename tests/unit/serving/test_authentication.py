@@ -3,6 +3,7 @@
 import pytest
 
 from slipway.kube.objects import INGRESS, NETWORK_POLICY, ROUTE, SERVICE
+from slipway.planning.observed import Refusal
 from slipway.planning.settings import PROCESSES
 from slipway.serving.catalog import cluster_runtimes
 from slipway.traffic.guard import decode_guard_rules
@@ -138,6 +139,21 @@ def test_open_pods_leave_at_once_and_do_not_wait_for_their_successors(annotation
     assert open_pod not in cluster.run(stuck=[PREDICTOR]).pods
     assert cluster.run().condition("Ready") == ("True", "")
     assert cluster.deployments[PREDICTOR]["spec"]["strategy"]["type"] == "RollingUpdate"
+
+
+def test_open_pods_go_even_if_the_server_refuses_what_would_replace_them():
+    cluster = Cluster(service(model())).run()
+    cluster.annotations[AUTH] = "true"
+    cluster.refusal = Refusal("cannot create networkpolicy", "Forbidden", NETWORK_POLICY)
+    cluster.step()
+    assert (cluster.deployments, cluster.condition("Ready")[0]) == ({}, "False")
+
+
+def test_a_broken_spec_keeps_no_pods_that_have_lost_their_policy():
+    cluster = Cluster(own_server()).run()
+    cluster.predictor["minReplicas"] = "many"
+    cluster.children[NETWORK_POLICY].clear()
+    assert (cluster.run().pods, cluster.condition("Ready")) == ({}, ("False", "AuthNotEnforced"))
 
 
 def test_a_pod_cannot_claim_a_guard_by_a_label():

@@ -42,15 +42,30 @@ def unguarded(observed: Observed) -> str:
     """Name a pod that has no guard, or a Deployment that would make one. Empty if there is none."""
     leaders = (pod for pod in _model_pods(observed) if pod.metadata.labels.component != WORKER_COMPONENT)
     pods = (pod.metadata.name for pod in leaders if not pod.metadata.labels.guard)
-    deployments = (name for name, template in _model_templates(observed).items() if not scheme_of(template))
-    return min(pods, default="") or min(deployments, default="")
+    return min(pods, default="") or min(unguarded_deployments(observed), default="")
+
+
+def unguarded_deployments(observed: Observed) -> list[str]:
+    return [name for name, template in _model_templates(observed).items() if not scheme_of(template)]
+
+
+def is_exposed(observed: Observed) -> bool:
+    """Whether a caller with no token could reach any of the model's pods on a cluster."""
+    if not observed.backend.has_control_plane:
+        return False
+    lacks_its_policy = _needs_a_policy((), observed) and not observed.children.get(NETWORK_POLICY)
+    return bool(unguarded(observed)) or lacks_its_policy
+
+
+def _needs_a_policy(wanted: Sequence[Json], observed: Observed) -> bool:
+    templates = (*wanted, *_model_templates(observed).values())
+    is_wanted = any(OPEN_PORTS_LABEL in each.get("metadata", {}).get("labels", {}) for each in templates)
+    return is_wanted or any(pod.metadata.labels.open_ports for pod in _model_pods(observed))
 
 
 def network_policy(server: ModelServer, templates: Sequence[Json], observed: Observed) -> DesiredChild | None:
     """None if every server, running or wanted, listens on loopback alone."""
-    every_template = (*templates, *_model_templates(observed).values())
-    is_wanted = any(OPEN_PORTS_LABEL in each.get("metadata", {}).get("labels", {}) for each in every_template)
-    if not is_wanted and not any(pod.metadata.labels.open_ports for pod in _model_pods(observed)):
+    if not _needs_a_policy(templates, observed):
         return None
     spec: Json = {
         "podSelector": {
