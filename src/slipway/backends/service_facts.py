@@ -54,8 +54,9 @@ class ServiceFacts(NamedTuple):
     asleep: bool = False
     # A pod is starting, and requests wait for it.
     waking: bool = False
-    # Only a gateway holds requests while no pod can start, and can say so.
     has_gateway: bool = False
+    # Its gateway is ready, and it is not.
+    lacks_a_model: bool = False
     # The condition AuthEnforced, if callers need a token.
     protection: Condition | None = None
     # Such as "10% to the canary small", for each share that is not the stable model's.
@@ -74,6 +75,7 @@ def facts_of(workload: Workload) -> ServiceFacts:
     conditions = {condition.type: condition for condition in status.conditions}
     is_ready = "Ready" in conditions and conditions["Ready"].status == "True"
     state = status.model_status.states.active_model_state if is_ready else ""
+    gateway = conditions.get("GatewayReady")
     canaries = [_share_of(canary) for canary in status.canary_statuses]
     for component in status.components.values():
         if len(component.traffic) > 1:
@@ -82,7 +84,8 @@ def facts_of(workload: Workload) -> ServiceFacts:
     return ServiceFacts(
         asleep=state == "Standby",
         waking=state == "Loading",
-        has_gateway="GatewayReady" in conditions,
+        has_gateway=gateway is not None,
+        lacks_a_model=not is_ready and gateway is not None and gateway.status == "True",
         protection=conditions.get("AuthEnforced"),
         canaries=tuple(canaries),
     )
@@ -93,15 +96,15 @@ def in_short(facts: ServiceFacts) -> list[str]:
     return [*facts.canaries, "needs a token"] if facts.protected else list(facts.canaries)
 
 
-def in_full(facts: ServiceFacts, *, failed: bool) -> list[str]:
+def in_full(facts: ServiceFacts) -> list[str]:
     """Sentences that follow the status's own message."""
     sentences = []
     if facts.asleep:
         sentences.append("It has no pod. The gateway holds the next request while one starts.")
     elif facts.waking:
         sentences.append("The gateway holds requests until a pod is ready.")
-    elif failed and facts.has_gateway:
-        sentences.append("While it has no pod that is ready, the gateway answers 503 with this cause.")
+    elif facts.lacks_a_model:
+        sentences.append("The gateway holds requests while a pod may yet start, and otherwise answers 503.")
     if facts.canaries:
         sentences.append(f"Of its requests, it sends {', '.join(facts.canaries)}.")
     if protection := facts.protection:

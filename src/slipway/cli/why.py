@@ -72,5 +72,5 @@ def why_lines(
         yield printable(f"It is at {progress}.")
     yield from failure_lines(outcome, summary)
     if summary.state not in (State.STOPPED, State.INTERRUPTED):
-        yield from map(printable, in_full(facts, failed=summary.failed))
+        yield from map(printable, in_full(facts))
     yield from silence_lines(silences, workload.metadata.name)

@@ -43,7 +43,7 @@ async def show(request: web.Request) -> web.Response:
         state=_state_of(summary, facts),
         facts=facts,
         # The verdict tells of sleep, and canaries have a card.
-        sentences=in_full(facts._replace(canaries=(), asleep=False), failed=summary.failed),
+        sentences=in_full(facts._replace(canaries=(), asleep=False)),
         asking=asking,
         traffic=traffic,
         canaries=canaries_of(workload),
