@@ -22,6 +22,7 @@ _END_BYTES = 128 * 1024
 # A log that would take a moment to read is first shown by this many samples, each of a few lines.
 _LONG_LOG_BYTES = 4 * 2**20
 _SAMPLES = 500
+_PREVIEW_SECONDS = 0.3
 _SAMPLE_BYTES = 700
 _MAX_SOURCES = 32
 
@@ -32,6 +33,8 @@ async def local_curves(run: Run, workload: Workload, query: CurveQuery) -> Async
         query = query._replace(replica=pick_replica(query.replica, workload.metadata.name, names))
     if query.follow and _size(run, LOG_FILE) > _LONG_LOG_BYTES:
         yield await asyncio.to_thread(_RunReader(run, query).preview)
+        # Reading takes all of a core, which would hold up the drawing of the sample.
+        await asyncio.sleep(_PREVIEW_SECONDS)
     reader = _RunReader(run, query)
     while True:
         # Asked before reading, so that lines written just before the end are not lost.
