@@ -2,13 +2,15 @@
 
 import re
 
+import msgspec
 import pytest
 import yaml
 from playwright.sync_api import expect
 
+from slipway.kube.objects import POD, Workload
 from tests.api.operator import write_kubeconfig
 from tests.api.proxy import Proxy
-from tests.builders import job, model, role, service
+from tests.builders import job, model, role, running, service
 from tests.harness.dashboard import Dashboard, follow, next_page, visit_neighbour
 
 
@@ -131,6 +133,13 @@ def test_a_sign_in_is_of_no_use_to_another_port_and_signing_out_ends_another_tab
 
     with page.expect_response(lambda response: "/log?" in response.url):
         page.goto(dashboard.url + path)
+    page.get_by_role("button", name="Download").click()
+    expect(page.get_by_role("alert")).to_contain_text("There is no log to download")
+    # No kubelet answers for this pod, so the file only says that.
+    owner = msgspec.convert(team.get("pytorchjob/job"), Workload)
+    spec = {"nodeName": "absent", "containers": [{"name": "pytorch", "image": "none"}]}
+    team.apply(owner.child(POD, "job-master-0", {"training.kubeflow.org/job-name": "job"}, spec))
+    team.report(running(), "job-master-0")
     with page.expect_download():
         page.get_by_role("button", name="Download").click()
     other = page.context.new_page()
