@@ -183,9 +183,10 @@ def test_two_services_that_spell_one_host_each_get_their_own(team, start_operato
     assert team.status("isvc/risk-predictor")["url"] == f"http://{hosts[0]}"
 
 
-def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(team, operator):
+def test_every_serving_file_in_the_corpus_is_served(team, operator):
     corpus_file("README.md")
     team.apply(secret("storage-config", "testkey", "localMinIO"))
+    team.kubectl("create", "serviceaccount", "hfserviceacc")
     wanted = set()
     for number, file in enumerate(
         corpus_files("clusterservingruntime", "servingruntime", "inferenceservice")
@@ -194,7 +195,9 @@ def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(t
             manifest = document.get("objects", [document])[0]
             manifest["metadata"].pop("namespace", None)
             if manifest["kind"] == "InferenceService":
-                manifest["metadata"]["name"] += f"-{number}"
+                # Several files use one name, but a graph must find its steps.
+                if "InferenceGraph" not in file.read_text():
+                    manifest["metadata"]["name"] += f"-{number}"
                 wanted |= {f"{manifest['metadata']['name']}-{each}" for each in manifest["spec"]}
             if manifest["kind"] == "InferenceGraph":
                 wanted.add(manifest["metadata"]["name"])
@@ -204,6 +207,18 @@ def test_every_serving_file_in_the_corpus_is_accepted_and_gets_its_deployments(t
     eventually(
         lambda: {name for name in team.all("deployments") if not name.endswith("-gateway")} == wanted, 60
     )
-    assert {each["status"]["modelStatus"]["transitionStatus"] for each in team.all("isvc").values()} == {
-        "InProgress"
-    }
+
+    def all_are_ready():
+        for name, pod in team.all("pods").items():
+            if pod["status"]["phase"] != "Running":
+                team.report(running(pod["spec"]["containers"][0]["name"]), name)
+        workloads = team.get("isvc,inferencegraphs")["items"]
+        assert {each["status"]["slipway"]["message"] for each in workloads} == {"ready"}
+        return workloads
+
+    warnings = [
+        text
+        for each in eventually(all_are_ready, 120)
+        for text in each["status"]["slipway"].get("warnings", ())
+    ]
+    assert not [text for text in warnings if "not supported" in text], warnings

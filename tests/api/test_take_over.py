@@ -11,6 +11,7 @@ from tests.builders import job, model, mpi_job, role, running, runtime, service,
 from tests.harness.control_plane import ControlPlane
 from tests.harness.installation import empty, minimal_crd, slipway, wait_for_definitions
 from tests.harness.waiting import eventually
+from tests.llm_builders import llm_config, llm_service, main, refs
 from tests.peers.installed import IMAGE, slipway_operator
 
 INSTALL = ("install", "--no-wait", "--components=trainingoperator,kserve")
@@ -376,3 +377,50 @@ def test_a_protected_service_is_closed_until_it_is_guarded_and_an_open_one_stays
     assert [port["targetPort"] for port in closed["ports"]] == [8443]
     assert "proxy-tls" not in json.dumps([each["spec"] for each in old.all("deployments").values()])
     assert {kind: old.get(f"{kind}/open-predictor")["metadata"]["uid"] for kind in kept} == kept
+
+
+@pytest.mark.slow
+def test_an_llm_service_keeps_its_deployment_and_is_told_what_is_left_over(old, tmp_path):
+    kinds = ("LLMInferenceService", "LLMInferenceServiceConfig")
+    crds = [definition(kind, "serving.kserve.io", "v1alpha2", "v1alpha1") for kind in kinds]
+    webhook = {"strategy": "Webhook", "webhook": CALL | {"conversionReviewVersions": ["v1"]}}
+    define(old, *(crd | {"spec": crd["spec"] | {"conversion": webhook}} for crd in crds))
+    shared = llm_config("shared", namespace="kube-public", template=main(image="shared:1"))
+    old.plane.kubectl("apply", "-f", "-", input=json.dumps(shared))
+    chat = llm_service(baseRefs=refs("shared"))
+    chat["metadata"]["finalizers"] = ["serving.kserve.io/llmisvc-finalizer"]
+    old.apply(chat)
+    owner = {"apiVersion": chat["apiVersion"], "kind": chat["kind"], "name": "chat", "controller": True}
+    owner["uid"] = old.get("llminferenceservice/chat")["metadata"]["uid"]
+    kserves_selector = {
+        "app.kubernetes.io/component": "llminferenceservice-workload",
+        "app.kubernetes.io/name": "chat",
+        "app.kubernetes.io/part-of": "llminferenceservice",
+        "kserve.io/component": "workload",
+        "llm-d.ai/role": "both",
+    }
+    for name, labels in (
+        ("chat-kserve", kserves_selector),
+        ("chat-kserve-router-scheduler", {"app": "picker"}),
+    ):
+        child = controller(name, "theirs:1", labels)
+        child["spec"]["template"]["spec"] = main(image="theirs:1")
+        child["metadata"]["ownerReferences"] = [owner]
+        old.apply(child)
+    before = old.get("deployment/chat-kserve")["metadata"]["uid"]
+
+    assert "--profile-namespace=kube-public" in refusal(old, "--take-over", "--components=kserve").stderr
+    (tmp_path / "values.yaml").write_text("extraArgs: [--profile-namespace=kube-public]")
+    choices = (f"--image={IMAGE}", "--values", tmp_path / "values.yaml")
+    said = slipway(old.plane, *INSTALL, "--take-over", "--components=kserve", *choices).stderr
+    assert "`kubectl delete -n default deployment/chat-kserve-router-scheduler` once it is ready" in said
+
+    def images():
+        pod = old.get("deployment/chat-kserve")["spec"]["template"]["spec"]
+        return [container["image"] for container in pod["containers"]]
+
+    with slipway_operator(old.plane):
+        eventually(lambda: images() == ["shared:1"], 60)
+    assert old.get("deployment/chat-kserve")["metadata"]["uid"] == before
+    # The older version can be read only if the conversion webhook is gone.
+    assert "finalizers" not in old.get("llminferenceservices.v1alpha1.serving.kserve.io/chat")["metadata"]

@@ -201,7 +201,7 @@ def _add_profile_namespace(parser: argparse.ArgumentParser) -> None:
         "--profile-namespace",
         default="opendatahub",
         metavar="NAME",
-        help="holds shared hardware profiles (default opendatahub)",
+        help="holds shared hardware profiles and LLM configs (default opendatahub)",
     )
 
 

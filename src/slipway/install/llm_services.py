@@ -9,17 +9,18 @@ import msgspec
 from slipway.api.llm import LLM_CONFIG
 from slipway.errors import BlockedError, Problem
 from slipway.install.names import title
-from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, LLM_SERVICE_LABEL, Json, Resource, Workload
+from slipway.kube.objects import DEPLOYMENT, HTTP_ROUTE, LLM_SERVICE_LABEL, SERVICE, Json, Resource, Workload
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
 from slipway.registry.file_lookup import FileLookup
 from slipway.serving.llm.configs import CONFIG_NOT_FOUND, CombinedSpec, combine_configs
-from slipway.serving.llm.names import deployment_name
+from slipway.serving.llm.names import deployment_name, route_name, workload_service_name
 from slipway.serving.llm.routes import parents_of
 
 # The kinds of KServe's children that hold resources or lead somewhere.
 CHILD_KINDS = (
     DEPLOYMENT,
+    SERVICE,
     HTTP_ROUTE,
     Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"),
     Resource("inference.networking.k8s.io/v1", "InferencePool", "inferencepools"),
@@ -95,18 +96,25 @@ def _check_route(
 
 def _check_leftovers(service: Json, combined: CombinedSpec, owned: Sequence[Json]) -> Iterator[Problem]:
     """Slipway sees only children with its own label, so it never deletes those that it has no use for."""
+    name = service["metadata"]["name"]
     # With prefill, the Deployment has another selector, which cannot be changed.
     is_reused = combined.spec.worker is None and combined.spec.prefill is None
-    reused = (DEPLOYMENT.kind, deployment_name(service["metadata"]["name"])) if is_reused else None
+    reused = {(HTTP_ROUTE.kind, route_name(name)), (SERVICE.kind, workload_service_name(name))}
+    if is_reused:
+        reused.add((DEPLOYMENT.kind, deployment_name(name)))
     leftovers = [
         f"{child['kind'].lower()}/{child['metadata']['name']}"
         for child in owned
-        if child["kind"] != HTTP_ROUTE.kind
-        and (child["kind"], child["metadata"]["name"]) != reused
-        and LLM_SERVICE_LABEL not in child["metadata"].get("labels", {})
+        if LLM_SERVICE_LABEL not in child["metadata"].get("labels", {})
+        and ((child["kind"], child["metadata"]["name"]) not in reused or _says_https(child))
     ]
     if leftovers:
         command = f"kubectl delete -n {service['metadata']['namespace']} {' '.join(leftovers)}"
         when = "once it is ready again" if is_reused else "to let its new pods start, with a gap in service"
         cause = f"{title(service)} has children that Slipway does not use"
         yield Problem((), cause, f"run `{command}` {when}", warning=True)
+
+
+def _says_https(child: Json) -> bool:
+    """A Gateway would go on speaking TLS to such a Service, since Slipway leaves others' fields alone."""
+    return any(port.get("appProtocol") == "https" for port in child["spec"].get("ports", ()))

@@ -272,6 +272,13 @@ def _check_services(handover: Handover, services: Sequence[Json]) -> None:
         handover.warnings.append("KServe's ConfigMap inferenceservice-config is not read")
     handover.warnings += _first_few(
         [
+            f"{title(service)} has workers, so its pods are all replaced at once, with a gap in service"
+            for service in ours
+            if "workerSpec" in service["spec"].get("predictor", {})
+        ]
+    )
+    handover.warnings += _first_few(
+        [
             f"{title(service)} runs on Knative, whose Service has the name that Slipway needs; it moves,"
             f" with a gap in service, when you run `kubectl delete ksvc -n {service['metadata']['namespace']}"
             f" -l {SERVICE_LABEL}={service['metadata']['name']}`"

@@ -54,7 +54,9 @@ def needs_of(runtime: ServingRuntime, model_format: str) -> ServerNeeds:
             return ServerNeeds(
                 "mlserver", [f"mlserver_{model_format}"], advice if model_format in _MLSERVER_PLUG_INS else ""
             )
-        case ["vllm", *_]:
+        case ["sh", "-c", _, "ray_group.sh"]:
+            return ServerNeeds("python", ["ray", "huggingfaceserver"])
+        case ["vllm", *_] | ["sh", "-c", _, "vllm_group.sh"]:
             return ServerNeeds("vllm", [], "run `pip install vllm`")
         case ["sh", "-c", _, "llama_cpp.sh"]:
             return ServerNeeds("llama-server", [], "install llama.cpp, as from conda-forge or Homebrew")

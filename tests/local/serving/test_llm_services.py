@@ -4,6 +4,8 @@ import os
 import re
 import signal
 
+import pytest
+
 from tests.harness.waiting import eventually
 from tests.llm_builders import llm_config, llm_service, main, refs, two_stages
 
@@ -24,6 +26,7 @@ def test_a_group_needs_both_processes_and_both_are_replaced_when_one_is_killed(s
     assert "has joined" in folder.slipway("logs", "--local", "two-stages", "-r", "r1-worker-1").stdout
 
 
+@pytest.mark.slow
 def test_without_vllm_another_server_answers_a_chat_through_the_gateway(serve, folder, chat_folder):
     config = llm_config("short", template=main(args=["--max-model-len 64"]))
     model = {"uri": f"file://{chat_folder}", "name": "owner/tiny"}

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from slipway.kube.objects import DEPLOYMENT, NETWORK_POLICY, SERVICE, STATEFUL_SET
+from slipway.planning.settings import PROCESSES
 from tests.builders import condition_of, model, runtime, service
 from tests.llm_builders import llm_service, main
 from tests.unit.serving.planning import planned, states, warnings_of
@@ -305,3 +306,10 @@ def test_a_runtime_of_ones_own_gives_the_sizes_that_the_service_leaves_out():
 def test_what_a_group_cannot_do_is_refused(fields, said):
     world = planned(service(**{"model": model("vLLM"), "workerSpec": {}} | fields))
     assert (said in world.message, owners(world)) == (True, []), world.message
+
+
+def test_on_one_machine_a_runtime_without_workers_runs_alone():
+    manifest = service(model("vLLM", runtime="slipway-transformers"), workerSpec={"pipelineParallelSize": 2})
+    world = planned(manifest, backend=PROCESSES)
+    assert owners(world) == ["model-predictor"]
+    assert warnings_of(world)[0].startswith("spec.predictor.workerSpec: has no effect")

@@ -39,7 +39,8 @@ def _pod(spec: LlmSpec, namespace: str, settings: Settings, *, is_worker: bool) 
     pod: Json = {"containers": [container], "terminationGracePeriodSeconds": 60}
     if not is_worker:
         container["ports"] = [{"name": "http", "containerPort": LLM_PORT, "protocol": "TCP"}]
-        health = {"httpGet": {"path": "/health", "port": LLM_PORT}}
+        # The scheme is stated, or a Deployment that is taken over from KServe would keep its HTTPS.
+        health = {"httpGet": {"path": "/health", "port": LLM_PORT, "scheme": "HTTP"}}
         container |= {probe: health | timing for probe, timing in _PROBES.items()}
     if backend.has_control_plane and spec.worker is None:
         # Requests go on arriving until every node has learned that the pod is leaving.

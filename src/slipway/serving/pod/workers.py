@@ -55,6 +55,12 @@ def _add_from_worker_spec(
     service: InferenceService, leader: ComponentPod, written: Json, observed: Observed
 ) -> None:
     path = (*leader.component.path, "workerSpec")
+    runtime = leader.runtime
+    if runtime and runtime.options.worker_spec is None and not observed.backend.has_control_plane:
+        # On one machine, a runtime is often swapped for one that is installed.
+        cause = f"has no effect on the runtime {runtime.name}"
+        leader.warnings.append(Problem(path, cause, "name one that has a workerSpec", warning=True))
+        return
     below = _runtimes_worker_spec(leader, path)
     options = msgspec.convert(merge(below, written), WorkerOptions)
     pod = _merged_pod(service, leader, below, written, observed, path)
