@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.kube.objects import Condition, Record, Workload
 
 _PROTECTIONS = {
@@ -76,6 +77,7 @@ def facts_of(workload: Workload) -> ServiceFacts:
     is_ready = "Ready" in conditions and conditions["Ready"].status == "True"
     state = status.model_status.states.active_model_state if is_ready else ""
     gateway = conditions.get("GatewayReady")
+    is_graph = workload.kind == INFERENCE_GRAPH.kind
     canaries = [_share_of(canary) for canary in status.canary_statuses]
     for component in status.components.values():
         if len(component.traffic) > 1:
@@ -85,7 +87,7 @@ def facts_of(workload: Workload) -> ServiceFacts:
         asleep=state == "Standby",
         waking=state == "Loading",
         has_gateway=gateway is not None,
-        lacks_a_model=not is_ready and gateway is not None and gateway.status == "True",
+        lacks_a_model=not is_ready and not is_graph and gateway is not None and gateway.status == "True",
         protection=conditions.get("AuthEnforced"),
         canaries=tuple(canaries),
     )

@@ -65,7 +65,7 @@ class GraphRouter:
     def __init__(self, graph: Graph, client: PodClient) -> None:
         self._graph = graph
         self._client = client
-        # A failure is logged once, until its step has answered again.
+        # A failure is logged once, until its step has succeeded again.
         self._failures: dict[tuple[str, GraphStep], str] = {}
         self._turns = {name: itertools.cycle(splitter_round(node)) for name, node in graph.nodes.items()}
 
@@ -153,14 +153,23 @@ class GraphRouter:
             # KServe's router answers 500 for a step that it cannot reach.
             status = 504 if error.status == 504 else 500
             message = f"{_named(node_name, step)}: {error}"
-            if self._failures.get((node_name, step)) != message:
-                self._failures[node_name, step] = message
-                _log.warning("%s", message)
+            self._report(node_name, step, message)
             raise GatewayError(status, message) from error
-        self._failures.pop((node_name, step), None)
+        if is_success(answer.status):
+            self._failures.pop((node_name, step), None)
+        else:
+            # The caller may never see a Soft step's error, but only what the next step makes of it.
+            self._report(
+                node_name, step, f"{_named(node_name, step)}: {url.raw_path} answered {answer.status}"
+            )
         kept = {name: answer.headers[name] for name in _KEPT_HEADERS if name in answer.headers}
         answer.headers = CIMultiDict(kept)
         return answer
+
+    def _report(self, node_name: str, step: GraphStep, message: str) -> None:
+        if self._failures.get((node_name, step)) != message:
+            self._failures[node_name, step] = message
+            _log.warning("%s", message)
 
     async def _call(self, call: GatewayCall, url: URL, tls: ssl.SSLContext | None) -> GatewayAnswer:
         """A request is tried again only if no byte of it was sent."""

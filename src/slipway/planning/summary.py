@@ -56,6 +56,8 @@ class Summary(NamedTuple):
     plain_success: bool = False
     # The last value of each of a finished job's metrics, the most important first.
     final_metrics: Mapping[str, float] = MappingProxyType({})
+    # Where other workloads call a service, ready or not. Its components are by role, and the whole is "".
+    addresses: Mapping[str, str] = MappingProxyType({})
 
     @property
     def settled(self) -> bool:

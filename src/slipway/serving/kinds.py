@@ -155,6 +155,8 @@ class InferenceServiceKind:
             failed=failed,
             first_failure=first_failure,
             url=stored.url if has_settled and "Ready" in true_conditions else "",
+            addresses={"": stored.address.url if stored.address else ""}
+            | {role: component.url for role, component in stored.components.items()},
         )
 
 

@@ -235,7 +235,10 @@ def _point_at_predictor(
     elif observed.backend.has_control_plane:
         pass
     elif _needs_gateway(service, predictor, pods, observed):
-        host = str(observed.peers.publish(_gateway_name(service), listener_port(predictor.role, 0), None))
+        # The first to publish a port decides its number.
+        wanted_port = service.local_port if predictor is service.entry else None
+        port = listener_port(predictor.role, 0)
+        host = str(observed.peers.publish(_gateway_name(service), port, wanted_port))
     elif observed.backend.has_pod_network:
         # The name leads straight to the pod, with no Service between them to answer on port 80.
         host = f"{host}:{first_port(front_container(pods.components[0].spec))}"

@@ -19,6 +19,7 @@ MAX_CONDITION_LENGTH = 1_000
 # What decoding raises for bytes that are not JSON, or are nested too deeply.
 NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MAX_NESTING = 10
+_ITSELF = "@this"
 _WRAPPED = "[@this]"
 _SUPPORTED = "use keys, indexes, `#`, `#(...)` and `[@this]`"
 _KEY = re.compile(r"(?:\\.|[^\\.|*?#()=<>!%])+")
@@ -110,8 +111,11 @@ class _Parser:
         return found
 
     def _path(self, depth: int) -> tuple[_Part, ...]:
-        is_wrapped = depth == 0 and self._take(_WRAPPED)
-        parts = [_Wrap() if is_wrapped else self._part(depth)]
+        parts: list[_Part] = []
+        if depth == 0 and self._take(_WRAPPED):
+            parts.append(_Wrap())
+        elif not self._take(_ITSELF):
+            parts.append(self._part(depth))
         while self._take("."):
             parts.append(self._part(depth))
         return tuple(parts)
@@ -119,6 +123,8 @@ class _Parser:
     def _part(self, depth: int) -> _Part:
         if self._take("#("):
             return self._query(depth + 1)
+        if self._take("#["):
+            raise ConditionError("has `#[...]`, an old form of query", "write `#(...)`")
         if self._take("#"):
             return _Each()
         if self._text.startswith(("@", "[", "{"), self._position):

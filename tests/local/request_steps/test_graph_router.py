@@ -133,6 +133,12 @@ async def test_an_unreachable_step_fails_the_request_even_if_it_is_soft(loopback
     assert caplog.messages == [body["error"]["message"]]
 
 
+async def test_a_soft_steps_error_is_logged_once(loopback, graph, caplog):
+    url = await graph(root=["Sequence", step("missing"), step("b")])
+    assert [(await loopback.post(url, INPUT))[0] for _ in range(2)] == [200, 200]
+    assert caplog.messages == ["step missing of node root: /missing answered 404"]
+
+
 async def test_a_splitter_gives_each_step_exactly_its_share(loopback, graph):
     url = await graph(root=["Splitter", step("a", weight=20), step("b", weight=80), step("c", weight=0)])
     answers = [await loopback.post(url, INPUT) for _ in range(20)]

@@ -64,6 +64,7 @@ def test_a_protected_graph_passes_the_token_to_a_protected_step(serve, folder):
 def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, folder):
     events = folder.path / "events"
     sink_port = free_port()
+    second_port = free_port()
 
     def component(role: str, **fields) -> dict:
         script = container('exec python -c "$SERVER"', SERVER=SERVER, ROLE=role, EVENTS=str(events))
@@ -73,6 +74,7 @@ def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, fol
     steps = [
         {"serviceName": "first"},
         {"serviceName": "second", "data": "$response", "mapPredictionsToInstances": True},
+        {"serviceUrl": "http://second-explainer.default.svc/why?a=1", "condition": "predictions.#(==0)"},
     ]
     serving = serve(
         service(
@@ -82,6 +84,7 @@ def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, fol
             "second",
             predictor=component("second", logger=logger, batcher={"maxLatency": 1}),
             explainer=component("explainer"),
+            annotations={"slipway.dev/local-port": str(second_port)},
         ),
         graph(*steps),
     )
@@ -89,6 +92,9 @@ def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, fol
     answer = json.loads(serving.fetch("chain", "/", b'{"instances": [1, 5]}'))
     assert (answer["predictions"], "batchId" in answer) == ([4, 20], True)
     eventually(lambda: events.exists() and events.read_text() == '{"instances":[2,10]}\n')
+    by_url = json.loads(serving.fetch("chain", "/", b'{"instances": [0]}'))
+    assert (by_url["role"], by_url["path"]) == ("explainer", "/why?a=1")
+    assert serving.url("second").endswith(f":{second_port}")
     explained = json.loads(serving.fetch("second", "/v1/models/second:explain", b"{}"))
     assert (explained["role"], explained["path"]) == ("explainer", "/v1/models/second:explain")
 
@@ -99,4 +105,4 @@ def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, fol
     stopped = folder.slipway("stop", "first", "--local")
     assert stopped.returncode == 0, stopped.stderr
     serving.wait_for(r"InferenceGraph chain: spec.nodes.root.steps\[0\]: the InferenceService first is not")
-    assert "first is not running" in folder.slipway("why", "chain", "--local").stdout
+    assert folder.slipway("why", "chain", "--local").stdout.endswith("first is not running\n")

@@ -3,10 +3,12 @@
 import msgspec
 import pytest
 
+from slipway.backends.cluster_references import observed_with
 from slipway.errors import format_path
 from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, INGRESS, SERVICE, Workload
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
+from slipway.serving.graph.service_urls import target_of
 from slipway.serving.routing.hosts import assign_labels
 from slipway.traffic.table import TABLE_KEY, AccessRule, decode_table
 from tests.builders import model, running, service
@@ -106,6 +108,11 @@ WARNED = {
     "spare: is never reached": graph(spare=node("Sequence", URL)),
     "root.steps[0].condition: is missing": graph(node("Switch", URL)),
     "root.steps[0].condition: has an effect only": graph(node("Ensemble", URL | {"condition": "a"})),
+    "root.steps[0].condition: looks for a key named": graph(node("Switch", URL | {"condition": "$.a"})),
+    "root.steps[0].condition: always holds": graph(node("Switch", *2 * [URL | {"condition": "@this"}])),
+    "root.steps[1].mapPredictionsToInstances: applies to the node's own input": graph(
+        node("Sequence", URL, URL | {"mapPredictionsToInstances": True})
+    ),
     "root.steps[0].weight: has an effect only": graph(node("Ensemble", URL | {"weight": 5})),
     "root.steps[0].data: '$response.predictions'": graph(
         node("Sequence", URL | {"data": "$response.predictions"})
@@ -152,12 +159,15 @@ def test_a_service_is_called_at_its_entry_in_its_own_protocol(expected, manifest
 
 
 def test_status_names_each_step_that_is_not_ready_and_the_router_stays_as_it_is():
-    world = available(planned(graph(node("Ensemble", MODEL, {"serviceName": "other"})), service(model())))
+    world = available(
+        planned(graph(node("Ensemble", MODEL, {"serviceName": "other"}, MODEL)), service(model()))
+    )
     template = world.children[DEPLOYMENT]["flow"]["spec"]["template"]
     world.summaries["InferenceService", "team", "model"] = Summary(State.NOT_READY, "it has no GPU", "0")
     world.settle()
     assert world.message == (
-        "spec.nodes.root.steps[0]: the InferenceService model is not ready: it has no GPU; "
+        "spec.nodes.root.steps[0], spec.nodes.root.steps[2]: "
+        "the InferenceService model is not ready: it has no GPU; "
         "spec.nodes.root.steps[1]: the InferenceService other does not exist"
     )
     assert (world.summary.state, world.summary.url) == (State.NOT_READY, "")
@@ -170,6 +180,34 @@ def test_status_names_each_step_that_is_not_ready_and_the_router_stays_as_it_is(
     assert world.events[-1].reason == "InferenceGraphReady"
     assert world.children[DEPLOYMENT]["flow"]["spec"]["template"] == template
     assert world.wait(3600).plan().status == world.status
+
+
+URL_TARGETS = {
+    "http://a-predictor/v1": ("InferenceService", "team", "a", "predictor"),
+    "https://a-b-explainer.other.svc:8443": ("InferenceService", "other", "a-b", "explainer"),
+    " http://a-kserve-workload-svc.team.svc.cluster.local:8000": ("LLMInferenceService", "team", "a", ""),
+    "http://a.team": ("InferenceGraph", "team", "a", ""),
+    "http://a-predictor.team.example.com": None,
+    "http://127.0.0.1:8000": None,
+}
+
+
+@pytest.mark.parametrize(("url", "expected"), URL_TARGETS.items())
+def test_a_url_is_traced_to_the_workload_whose_service_it_names(url, expected):
+    target = target_of(url, "team")
+    assert (target and (target.kind, *target[1:])) == expected
+
+
+def test_a_misspelt_service_and_a_knative_address_get_the_right_name():
+    urls = ["http://model.team.svc.cluster.local/v1", "http://model-predictor.team/v1", "http://model.other"]
+    manifest = graph(node("Ensemble", {"serviceName": "modle"}, *({"serviceUrl": url} for url in urls)))
+    manifest["metadata"]["namespace"] = "team"
+    observed = observed_with([service(model())], "team")
+    problems = KINDS["InferenceGraph"].check_references(msgspec.convert(manifest, Workload), observed)
+    assert [(each.warning, each.remedy.partition(",")[0]) for each in problems] == [
+        (False, "did you mean 'model'?"),
+        (True, "write model-predictor"),
+    ]
 
 
 def test_the_routers_own_fields_reach_its_pods_autoscaler_and_table():

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slipway.traffic.condition_mistakes import likely_mistake
 from slipway.traffic.conditions import ConditionError, check_condition, holds
 from slipway.traffic.graph import as_document
 
@@ -57,6 +58,9 @@ CASES = {
     "[@this].#(source==server)": False,
     "[@this].#(nothing==null)": False,
     "[@this].#(predictions.1>1)": True,
+    "@this": True,
+    "@this.source": True,
+    "@this.absent": False,
 }
 
 
@@ -75,6 +79,7 @@ REFUSED = {
     "instances|0": "a pipe at character 10",
     "inst*": "a wildcard",
     "instances.@reverse": "a modifier",
+    "instances.#[intval>10]": "an old form",
     "[a,b]": "a multipath",
     "{a,b}": "a multipath",
     "!true": "a literal",
@@ -97,6 +102,33 @@ def test_what_is_not_supported_is_refused_by_name(condition, cause):
     with pytest.raises(ConditionError) as raised:
         check_condition(condition)
     assert cause in raised.value.cause
+
+
+# What a writer would expect of each for DOCUMENT, and does not get.
+MISTAKEN = {
+    "$.source": True,
+    "instances[0].intval": True,
+    "[@this].#(source=='client')": True,
+    "[@this].#(source===client)": True,
+    "instances.#(intval=>3)": True,
+    "instances.#(intval==3 and ok==false)": True,
+    "[@this].#(nothing==null)": True,
+    "instances.#(ok==True)": True,
+    "true": True,
+    "#(source==client)": True,
+    "instances.#.absent": False,
+}
+
+
+@pytest.mark.parametrize(("condition", "expected"), MISTAKEN.items())
+def test_a_condition_that_does_not_do_what_it_seems_to_is_found(condition, expected):
+    assert holds(condition, as_document(json.dumps(DOCUMENT).encode())) is not expected
+    assert likely_mistake(condition)
+
+
+def test_no_other_condition_is_taken_for_a_mistake():
+    quoted = ['a.#(b=="it\'s => c[0] or d==null")', r"a\[0\]", "a.#(b==black and white)", "a.#(b.#.c)"]
+    assert [each for each in [*CASES, *quoted] if each not in MISTAKEN and likely_mistake(each)] == []
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

@@ -15,7 +15,7 @@ from slipway.planning.observed import Observed
 from slipway.planning.plan import Plan
 from slipway.serving.graph import planner
 from slipway.serving.graph.checks import check_graph
-from slipway.serving.graph.steps import unusable_steps
+from slipway.serving.graph.steps import check_called_services
 from slipway.serving.inference_service import is_true
 from slipway.serving.kinds import InferenceServiceKind
 
@@ -55,7 +55,7 @@ class InferenceGraphKind(InferenceServiceKind):
         return iter(())
 
     def check_references(self, workload: Workload, observed: Observed) -> Iterator[Problem]:
-        return unusable_steps(workload, observed)
+        return check_called_services(workload, observed)
 
     def plan(self, workload: Workload, observed: Observed) -> Plan:
         return planner.plan_graph(workload, observed)

@@ -7,6 +7,7 @@ from slipway.api.inference_graph import NodeSpec, StepSpec
 from slipway.errors import FieldPath, Problem, quoted, suggest
 from slipway.kube.rules import check_label_name
 from slipway.serving.checks.urls import check_http_url
+from slipway.traffic.condition_mistakes import ALWAYS, likely_mistake
 from slipway.traffic.conditions import ConditionError, check_condition
 from slipway.traffic.graph import ROOT, RouterType
 
@@ -89,6 +90,12 @@ def _check_condition(node: NodeSpec, index: int, path: FieldPath) -> Iterator[Pr
             check_condition(condition)
         except ConditionError as error:
             yield Problem(path, error.cause, error.remedy)
+            return
+        is_last = index == len(node.steps) - 1
+        if mistake := likely_mistake(condition):
+            yield _ignored(path, mistake.cause, mistake.remedy)
+        elif node.router_type == RouterType.SWITCH and condition.strip() in ALWAYS and not is_last:
+            yield _ignored(path, "always holds, so no later step is taken", "put this step last")
 
 
 def _check_input(node: NodeSpec, step: StepSpec, path: FieldPath) -> Iterator[Problem]:
@@ -96,6 +103,9 @@ def _check_input(node: NodeSpec, step: StepSpec, path: FieldPath) -> Iterator[Pr
         if step.data not in ("", "$request", "$response"):
             cause = f"{quoted(step.data)} is unknown, so the step gets the node's own input"
             yield _ignored((*path, "data"), cause, "write $request or $response")
+        elif step.map_predictions_to_instances and not step.data and step is not node.steps[0]:
+            cause = "applies to the node's own input, and not to the answer before"
+            yield _ignored((*path, "mapPredictionsToInstances"), cause, "add `data: $response`")
         return
     if step.data not in ("", "$request"):
         yield _ignored((*path, "data"), "has an effect only in a Sequence")

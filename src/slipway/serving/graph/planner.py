@@ -73,7 +73,7 @@ def plan_graph(workload: Workload, observed: Observed) -> Plan:
     # The Service comes first, so that an open router leaves it even if nothing else can be written.
     children = [*router.others, *router.gateway, *routing.children]
     plan = _finish(workload, observed, new, values, children, problems)
-    if services and not observed.backend.has_control_plane:
+    if not observed.backend.has_control_plane:
         # A step that was stopped may be resumed by another process, of which nothing tells this one.
         return dataclasses.replace(plan, wake_at=observed.now + _LOOK_AGAIN)
     return plan
