@@ -101,5 +101,21 @@ LISTED = {
         _at("create", rf"{_MODEL}\.(states\.activeModelState: none => absent|transitionStatus: none => \w+)"),
         _at("stop", rf'{_MODEL}: \{{"transitionStatus": ""\}} => absent'),
     ],
+    "A transformer's own host": [
+        _in("transformer", r"Ingress/\S+-transformer-transformer\.example\.com\S+: .*")
+    ],
+    "A graph's router is `kserve/router`": [
+        _in("graph-sequence", r"Pod/model-chainer\.\S+: .*"),
+        _in("graph-sequence", r"Deployment/model-chainer\.(labels|spec\.strategy)\.\S+: .*"),
+    ],
+    "A graph has no children and no status": [
+        _in("graph-sequence", r"\w+/model-chainer(-router)?: absent => present"),
+        _in("graph-sequence", r"InferenceGraph/model-chainer\.status\.\S+: absent => .*"),
+    ],
+    "A stopped graph": [
+        _in("graph-sequence", r"HorizontalPodAutoscaler/model-chainer: present => absent", "stop"),
+        _in("graph-sequence", r"InferenceGraph/\S+\.conditions\.(Ready|Stopped): .*", "resume"),
+    ],
+    "A graph's URL": [_in("graph-sequence", r"InferenceGraph/model-chainer\.status\.url: .*")],
     "`observedGeneration`": [_always(rf"{_STATUS}\.observedGeneration: \w+ => \d")],
 }

@@ -16,7 +16,7 @@ from tests.harness.upstream_kserve import KServe
 from tests.harness.waiting import eventually
 from tests.peers.installed import install, slipway_operator
 from tests.peers.mirror import Mirror
-from tests.peers.serving_stories import SERVED, WATCHED, create_runs, is_ready, start_all
+from tests.peers.serving_stories import INFERENCE_SERVICE, SERVED, WATCHED, create_runs, is_ready, start_all
 from tests.peers.test_serving_comparison import add_runtimes, serving_files
 from tests.peers.test_take_over import missing
 
@@ -45,7 +45,7 @@ def addresses(snapshot):
             found.add((name, each["spec"]["clusterIP"]))
         elif kind == "Ingress":
             found.update(rule["host"] for rule in each["spec"]["rules"])
-        elif kind in SERVED:
+        elif kind == INFERENCE_SERVICE.kind:
             found.add((name, each["status"]["url"]))
     return found
 

@@ -81,6 +81,7 @@ def test_art_runs_kserves_server_with_a_flag_for_each_key():
     pod = template(service(model(), spec={"explainer": {"art": art}}), role="explainer")["spec"]
     (container,) = pod["containers"]
     assert container["image"] == "kserve/art-explainer:v9"
+    assert container["resources"]["limits"] == {"cpu": "1", "memory": "2Gi"}
     assert " ".join(container["args"]).startswith(
         "--storage_uri /mnt/models --adversary_type SquareAttack --max_iter 5 --nb_classes 10 --own --model"
     )

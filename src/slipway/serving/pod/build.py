@@ -122,9 +122,8 @@ def point_at_predictor(
 def _custom(component: Component, observed: Observed) -> ComponentPod:
     """For a component that brings its own containers, and so has no runtime."""
     if art := component.written.get("art"):
-        return ComponentPod(
-            component, component.pod | {"containers": [art_container(art, observed.settings)]}
-        )
+        containers = [art_container(art, observed.settings)]
+        return ComponentPod(component, component.pod | {"containers": containers}, has_default_resources=True)
     if component.is_assembled:
         return ComponentPod(component, component.pod)
     first, *others = component.pod["containers"]
