@@ -1,9 +1,11 @@
 """Words what a service's status says of its sleep, its canaries and its protection, whatever its kind."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
+from slipway.api.groups import GroupState
 from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.kube.objects import Condition, Record, Workload
 
@@ -41,7 +43,16 @@ class _ModelStatus(Record, frozen=True):
     states: _States = _States()
 
 
+class _Deployment(Record, frozen=True):
+    groups: tuple[GroupState, ...] = ()
+
+
+class _OwnState(Record, frozen=True):
+    components: dict[str, _Deployment] = msgspec.field(default_factory=dict)
+
+
 class _ServiceStatus(Record, frozen=True):
+    slipway: _OwnState = _OwnState()
     conditions: tuple[Condition, ...] = ()
     components: dict[str, _Component] = msgspec.field(default_factory=dict)
     canary_statuses: tuple[_Canary, ...] = ()
@@ -62,6 +73,8 @@ class ServiceFacts(NamedTuple):
     protection: Condition | None = None
     # Such as "10% to the canary small", for each share that is not the stable model's.
     canaries: tuple[str, ...] = ()
+    # A sentence for each group of pods that has been replaced. Until it is ready, the status's message tells.
+    replacements: tuple[str, ...] = ()
 
     @property
     def protected(self) -> bool:
@@ -90,7 +103,15 @@ def facts_of(workload: Workload) -> ServiceFacts:
         lacks_a_model=not is_ready and not is_graph and gateway is not None and gateway.status == "True",
         protection=conditions.get("AuthEnforced"),
         canaries=tuple(canaries),
+        replacements=tuple(_replacements(status)) if is_ready else (),
     )
+
+
+def _replacements(status: _ServiceStatus) -> Iterator[str]:
+    for deployment in status.slipway.components.values():
+        for index, group in enumerate(deployment.groups):
+            if group.cause:
+                yield f"Group {index} was last replaced because {group.cause}"
 
 
 def in_short(facts: ServiceFacts) -> list[str]:
@@ -107,6 +128,7 @@ def in_full(facts: ServiceFacts) -> list[str]:
         sentences.append("The gateway holds requests until a pod is ready.")
     elif facts.lacks_a_model:
         sentences.append("The gateway holds requests while a pod may yet start, and otherwise answers 503.")
+    sentences += facts.replacements
     if facts.canaries:
         sentences.append(f"Of its requests, it sends {', '.join(facts.canaries)}.")
     if protection := facts.protection:

@@ -22,6 +22,8 @@ def test_a_group_needs_both_processes_and_both_are_replaced_when_one_is_killed(s
     serving.wait_for("are being replaced, because two-stages-kserve-worker-1 failed with exit code 137")
     eventually(lambda: serving.output.count("Ready: two-stages") == 2, 120)
     assert serving.fetch("two-stages", "/5") == "11\n"
+    why = folder.slipway("why", "--local", "two-stages").stdout
+    assert "Group 0 was last replaced because two-stages-kserve-worker-1 failed" in why
     assert len(set(re.findall(r"\[two-stages-kserve\] process (\d+)", serving.output))) == 2
     assert "has joined" in folder.slipway("logs", "--local", "two-stages", "-r", "r1-worker-1").stdout
 

@@ -143,7 +143,9 @@ def _check_parallelism(spec: LlmSpec) -> Iterator[Problem]:
     elif data and local and data % local:
         yield Problem((*path, "dataLocal"), f"does not divide data, which is {data}", "use a divisor")
     elif data and data != local and spec.worker is None:
-        yield Problem(("spec", "worker"), "is required, since data is above dataLocal", "add `worker: {}`")
+        yield Problem(
+            ("spec", "worker"), "is required, since data is above dataLocal", "add one like template"
+        )
     if spec.worker is not None and not (data or local or parallelism.pipeline):
         remedy = "set parallelism.pipeline, or data and dataLocal"
         yield Problem(("spec", "worker"), "needs data or pipeline parallelism", remedy)

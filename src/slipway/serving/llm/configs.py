@@ -15,6 +15,7 @@ from slipway.serving.llm.templating import NOT_COMBINED, TemplateExpander
 
 CONFIG_NOT_FOUND = "ConfigNotFound"
 MODEL_HEADER = "X-Gateway-Model-Name"
+_PRESET_PREFIX = "kserve-config-llm-"
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,13 @@ def _base_configs(workload: Workload, observed: Observed) -> Iterator[RelatedObj
             near = closest(
                 name, [each.metadata.name for each in lookup.find_all(LLM_CONFIG, namespace)], 0.85
             )
+            remedy = f"did you mean {near!r}?" if near else "create it"
+            if name.startswith(_PRESET_PREFIX) and not near:
+                remedy = "remove this entry, since KServe's presets are built in"
             raise BlockedError(
                 ("spec", "baseRefs", index, "name"),
                 f"there is no {LLM_CONFIG.kind} named {quoted(name)} in namespace {namespace} or {shared}",
-                f"did you mean {near!r}?" if near else "create it",
+                remedy,
                 CONFIG_NOT_FOUND,
             )
         yield found

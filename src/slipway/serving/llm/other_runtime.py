@@ -13,7 +13,7 @@ from slipway.planning.observed import Observed
 from slipway.serving.inference_service import ServedModel
 from slipway.serving.llm.configs import CombinedSpec
 from slipway.serving.llm.pods import LlmPods, written_server
-from slipway.serving.llm.vllm import EXTRA_ARGUMENTS
+from slipway.serving.llm.vllm import shell_text
 from slipway.serving.runtimes import find_runtime
 
 # These describe the server that is replaced.
@@ -45,9 +45,8 @@ def on_runtime(name: str, combined: CombinedSpec, namespace: str, observed: Obse
 
 def _arguments(server: Json) -> list[str]:
     """The words that vLLM would have been given, once a shell had read them."""
-    extra = [each.get("value", "") for each in server.get("env", ()) if each["name"] == EXTRA_ARGUMENTS]
     try:
-        return shlex.split(" ".join([*extra, *server.get("args", ())]).replace("\\\n", " "))
+        return shlex.split(shell_text(server))
     except ValueError as error:
         cause = f"the server's arguments cannot be read: {str(error).lower()}"
         raise BlockedError(("spec", "template"), cause, "quote them as for a shell") from None

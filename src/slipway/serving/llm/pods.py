@@ -13,6 +13,7 @@ from slipway.planning.settings import Settings
 from slipway.serving.inference_service import ServedModel
 from slipway.serving.llm.configs import CombinedSpec
 from slipway.serving.llm.merging import merge_specs
+from slipway.serving.llm.mistakes import check_pods
 from slipway.serving.llm.presets import preset_for
 
 _KSERVE_CERTIFICATES = "/var/run/kserve/tls"
@@ -53,6 +54,8 @@ def assemble_pods(combined: CombinedSpec, namespace: str, settings: Settings) ->
     ports = server.get("ports") or [{"containerPort": LLM_PORT}]
     server["ports"] = sorted(ports, key=lambda port: port["containerPort"] != LLM_PORT)
     pods.warnings += _use_plain_http(server, is_vllm=not has_own_command)
+    if not has_own_command and "command" not in written_server(spec.worker):
+        pods.warnings += check_pods(spec, pods.leader, pods.worker)
     if not has_own_command and _INFER_ROCE in {variable["name"] for variable in server.get("env", ())}:
         cause = f"{_INFER_ROCE} has no effect: the RoCE devices are not looked for"
         remedy = "set NCCL_IB_HCA, NCCL_IB_GID_INDEX and their like yourself"

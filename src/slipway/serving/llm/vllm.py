@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from slipway.api.kserve import MODEL_PATH
 from slipway.api.llm import LLM_PORT, LlmSpec, LoraAdapter
+from slipway.kube.objects import Json
 from slipway.serving.model_sources.credentials import literal
 
 EXTRA_ARGUMENTS = "VLLM_ADDITIONAL_ARGS"
@@ -34,6 +35,12 @@ def published_name(namespace: str, model: str) -> str:
 def adapter_path(adapter: LoraAdapter) -> str:
     folder = re.sub(r"[^\w.-]", "-", adapter.name, flags=re.ASCII)
     return f"/mnt/lora/{folder if folder.strip('.') else 'adapter'}"
+
+
+def shell_text(server: Json) -> str:
+    """What the command has a shell read as further arguments."""
+    extra = [each.get("value", "") for each in server.get("env", ()) if each["name"] == EXTRA_ARGUMENTS]
+    return " ".join([*extra, *server.get("args", ())]).replace("\\\n", " ")
 
 
 def vllm_command(spec: LlmSpec, namespace: str, *, is_worker: bool, has_pod_network: bool) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from slipway.api.kserve import KSERVE, StorageSource
@@ -29,6 +29,7 @@ FROM_SECRET = "$(SLIPWAY_SOURCE)"
 _SETTINGS = ("env", "envFrom", "resources", "volumeMounts")
 # The user of KServe's image. Another image may name no user, or root, which a restricted namespace refuses.
 _OTHER_IMAGES_USER = 1000
+_HUB_MODEL = re.compile(r"(?P<site>https://huggingface\.co/)?(?P<model>[\w-]+/[\w.-]+)/?")
 _RESOURCES = {"requests": {"cpu": "100m", "memory": "100Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 
 
@@ -65,6 +66,7 @@ def choose_fetcher(
         has_program = False
     if custom is None or not has_program:
         _check_schemes(uris, download.path)
+        warnings += _meant_for_the_hub(uris, download.path, observed)
         return Fetcher(custom.fields if custom else {}, is_ours=True)
 
     theirs = Fetcher(custom.fields, is_ours=False)
@@ -103,6 +105,14 @@ def _why_only_ours_can(download: Download) -> str:
     if _sends_headers(download):
         return "would not send the Secret's headers"
     return ""
+
+
+def _meant_for_the_hub(uris: Sequence[str], path: FieldPath, observed: Observed) -> Iterator[Problem]:
+    for uri in uris:
+        found = _HUB_MODEL.fullmatch(uri)
+        if found and (found["site"] or observed.backend.has_control_plane):
+            cause = "is a model's web page" if found["site"] else "is a path, which only a local run can read"
+            yield Problem(path, cause, f"for Hugging Face, write hf://{found['model']}", warning=True)
 
 
 def _check_schemes(uris: Sequence[str], path: FieldPath) -> None:
