@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from slipway.curves.model import JobCurves, Progress
-from slipway.curves.names import importance
+from slipway.curves.names import LONGEST_NAME, importance
 from slipway.curves.reader import MAX_NAMES, LogReader
 from slipway.curves.series import Series
 
@@ -51,6 +51,10 @@ class CurveCollector:
             notes.append(
                 f"only the first {MAX_NAMES} losses and scores, and {MAX_NAMES} other names, are read; "
                 "`slipway metrics --metric NAME` reads any"
+            )
+        if any(reader.has_odd_names for reader in self._readers.values()):
+            notes.append(
+                f"names that hold markup or other signs, or over {LONGEST_NAME} characters, are left out"
             )
         progress = None if attempt is None else self.progress(attempt)
         return JobCurves([each.curve(source) for source, each in series], progress, notes)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from slipway.curves.collector import CurveCollector
 from slipway.curves.model import format_value
-from slipway.curves.names import LONGEST_NAME, NameKind, importance, kind_of_name
+from slipway.curves.names import LONGEST_NAME, NameKind, importance, is_held_out, kind_of_name
 from slipway.curves.reader import is_surely_measured
 
 MAX_FINAL_VALUES = 12
@@ -37,11 +37,11 @@ def kept_values(stored: Mapping[str, str]) -> dict[str, float]:
 
 
 def brief_values(values: Mapping[str, float]) -> list[str]:
-    """For a list: the first loss and the first score or, failing either, the first two of `values`."""
-    firsts: dict[NameKind, str] = {}
-    for name in values:
-        firsts.setdefault(kind_of_name(name), name)
-    names = list(values)[:2]
-    if NameKind.LOSS in firsts and NameKind.SCORE in firsts:
-        names = [firsts[NameKind.LOSS], firsts[NameKind.SCORE]]
+    """For a list: the first of `values` and, by preference, a score or else a held-out loss."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return kind_of_name(name) is not NameKind.SCORE, not is_held_out(name)
+
+    names = list(values)
+    names[1:] = sorted(names[1:], key=rank)[:1]
     return [f"{name[:LONGEST_NAME]}={format_value(values[name])}" for name in names]

@@ -5,10 +5,12 @@ what is left, the line's shape, is studied only once. In the patterns here, `#` 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from slipway.curves.names import LONGEST_NAME, NameKind, kind_of_name
+from slipway.curves.dialects import in_plain_words
+from slipway.curves.names import LONGEST_NAME, NameKind, is_a_setting
+from slipway.curves.pairs import QUOTE, WORD_START, Pair, blank, pairs_in, phase_of, without_odd_names
 
 # Digits within a name, as in `top1`, `top-5` and `acc@1`, are no number.
 NUMBER = re.compile(
@@ -19,34 +21,26 @@ NUMBER = re.compile(
     r"|(?ai:nan|inf(?:inity)?)\b))"
 )
 
-_QUOTE = r"""\\?["']?"""
-_WORD_START = r"(?<![\w./@-])"
-# `name=#`, `name: #`, `"name": "#"`, `name=tensor(#)` and `name #`.
-_PAIR = re.compile(
-    rf"{_WORD_START}(?P<name>[^\W\d][\w./@-]{{0,{LONGEST_NAME - 1}}}+)"
-    rf"(?P<separator>{_QUOTE} *+[:=]\s*+{_QUOTE}(?:(?:tensor|array|np\.float\d+)\(\[?)?| ++(?:is )?)"
-    r"(?:#/# \((?=#%))?(?P<value>#)"
-    # Not a unit, nor the rest of a time, a date, an address or a version.
-    r"(?![\w#]|[-:.,]#|/|\.\d)"
-)
 _OF_TOTAL = r"(?: *+(?:/|of) *+(?P<total>#))?"
-_AFTER_COUNTER = rf"{_QUOTE}[ :=]*+{_QUOTE}[\[(]? *+(?P<count>#)(?![a-z%]|:#){_OF_TOTAL}"
-_EPOCH = re.compile(rf"(?<!per ){_WORD_START}(?:\w{{1,16}}/)?epoch{_AFTER_COUNTER}")
+_AFTER_COUNTER = rf"{QUOTE}[ :=]*+{QUOTE}[\[(]? *+(?P<count>#)(?![a-z%]|:#){_OF_TOTAL}"
+_EPOCH = re.compile(rf"(?<!per ){WORD_START}(?:\w{{1,16}}/)?epoch{_AFTER_COUNTER}")
 _STEP = re.compile(
-    rf"(?<!per ){_WORD_START}(?:\w{{1,16}}/)?(?:global_|_)?(?:step|iter|iteration){_AFTER_COUNTER}"
+    rf"(?<!per ){WORD_START}(?:\w{{1,16}}/)?(?:global_|_)?(?:step|iter|iteration){_AFTER_COUNTER}"
 )
 # How far into its epoch a line is: `[#/#]`, `[#/# (#%)]`, `batch #/#` or `#/# batches`.
 _PART = re.compile(r"(?:\[|\bbatch[ :=\[]*+|(?=#/ *+# batches)) *+(?P<count>#) *+/ *+(?P<total>#)")
-_RANK = re.compile(rf"{_WORD_START}rank{_QUOTE}[ :=]*+(?P<count>#)")
+_RANK = re.compile(rf"(?:{WORD_START}(?:local_|global_)?rank{QUOTE}[ :=]*+|\[gpu )(?P<count>#)")
+# Here the digits are a part of the word, and so no number.
+_RANK_TAG = re.compile(r"\[(?:rank|gpu|default)[0-9]++\]")
+# Such a name holds the step and the loss of an earlier time.
+_CHECKPOINT = re.compile(r"(?<!\S)\S+\.(?:ckpt|pth?|h5|keras|safetensors)\b|(?<!\S)\S+#(?:ckpt|pth?)\b")
 _TQDM = re.compile(
     r"(?:#%\|[^|]*+\| *+(?P<count>#)[kmg]?/(?P<total>#)[kmg]?|#it) "
     r"\[(?:#:){1,2}#(?:<(?P<left>(?:#:){1,2}#|\?))?,"
 )
 _KERAS = re.compile(r" *+(?P<count>#)/(?P<total>#) (?:━|\[[=>.]|- #m?s)")
-_PHASE = re.compile(
-    rf"{_WORD_START}(train|training|val|valid|validation|eval|evaluation|test|held-out|best|final)(?![\w./@-])"
-)
 _HEADING = re.compile(r"[\W_]*+epoch")
+_RESULT = re.compile(r"(?:(?:train|val|eval|test|total|loss)\w*[_/])?(?:loss|acc|accuracy)|loss/.*")
 
 
 class Counter(NamedTuple):
@@ -63,6 +57,8 @@ class Field(NamedTuple):
     place: int
     # Nothing else in the line speaks of training, so a whole number is more likely a count of something.
     needs_fraction: bool
+    # It is the mean of an evaluation so far, which the next batch's line will replace.
+    is_interim: bool = False
 
 
 class Bar(NamedTuple):
@@ -92,6 +88,10 @@ class LineLayout(NamedTuple):
     phase: str = ""
     # It may tell of progress.
     has_total: bool = False
+    # As in "[rank3]".
+    rank_tag: str = ""
+    # One of its values has a name that cannot be read.
+    has_odd_name: bool = False
 
 
 def layout_of(texts: Sequence[str]) -> LineLayout | None:
@@ -100,38 +100,60 @@ def layout_of(texts: Sequence[str]) -> LineLayout | None:
     if shape.startswith("    ") and " = " in shape:
         # A line of code in a traceback.
         return None
+    shape = _CHECKPOINT.sub(lambda name: blank(name[0]), in_plain_words(shape))
     if bar := _TQDM.search(shape):
         end = shape.find("]", bar.end()) + 1
         if not end or "#" not in shape[end:]:
-            return _bar_layout(shape, bar, _counter(_EPOCH.search(shape)))
+            return _bar_layout(shape, bar)
         # The program has printed a line of its own while the bar was there.
-        shape = f"{_blank(shape[:end])}{shape[end:]}"
+        shape = f"{blank(shape[:end])}{shape[end:]}"
+    shape, has_odd_name = without_odd_names(shape)
     epoch = _counter(_EPOCH.search(shape))
     step = _counter(_STEP.search(shape))
     keras = _KERAS.match(shape)
-    part = _part(shape, (epoch, step)) if epoch else _counter(keras)
-    fields = _fields(shape, has_counter=bool(step or epoch or keras))
-    has_total = any(counter and counter.total is not None for counter in (step, epoch, part))
-    if not (fields or has_total or (epoch and _HEADING.match(shape))):
+    part = _counter(keras) if keras and not epoch else _part(shape, (epoch, step))
+    if step and not epoch:
+        part = None
+    pairs = pairs_in(shape)
+    if _are_settings(pairs):
+        return None
+    phase = phase_of(shape)
+    fields = _fields(pairs, has_counter=bool(step or epoch or keras))
+    if part and phase:
+        fields = _of_evaluation(fields, pairs, phase)
+    # Without an epoch, `[#/#]` may count anything, such as a build's files.
+    has_total = any(each and each.total is not None for each in (step, epoch, (epoch or keras) and part))
+    if not (fields or has_total or (has_odd_name and step) or (epoch and _HEADING.match(shape))):
         return None
     rank = _counter(_RANK.search(shape))
-    phase = _phase_before(shape, len(shape))
-    return LineLayout(fields, step, epoch, part, rank, is_keras=bool(keras), phase=phase, has_total=has_total)
+    tag = _RANK_TAG.search(shape)
+    return LineLayout(
+        fields,
+        step,
+        epoch,
+        part,
+        rank,
+        is_keras=bool(keras),
+        phase=phase,
+        has_total=has_total,
+        rank_tag=tag[0] if tag else "",
+        has_odd_name=has_odd_name and bool(step or epoch),
+    )
 
 
-def _bar_layout(shape: str, found: re.Match[str], epoch: Counter | None) -> LineLayout:
+def _bar_layout(shape: str, found: re.Match[str]) -> LineLayout:
     first = _place(found, "left") if found["left"] else 0
     time_left = range(first, first + (found["left"] or "").count("#"))
     counter = _counter(found) if found["count"] else None
-    bar = Bar(shape[: found.start()].strip(" :"), counter, time_left)
+    title = shape[: found.start()]
     # Values may stand before the bar or after it.
-    fields = _fields(f"{shape[: found.start()]}{_blank(found[0])}{shape[found.end() :]}", has_counter=True)
-    return LineLayout(fields, epoch=epoch, part=counter, bar=bar, has_total=True)
-
-
-def _blank(shape: str) -> str:
-    """Hide what a part of a line says, while the numbers after it keep their places."""
-    return "|" + "#" * shape.count("#") + "|"
+    fields = _fields(pairs_in(f"{title}{blank(found[0])}{shape[found.end() :]}"), has_counter=True)
+    epoch = _EPOCH.search(shape)
+    step = _counter(_STEP.search(title))
+    if any(field.place < title.count("#") for field in fields):
+        title = title[: epoch.end()] if epoch and epoch.end() <= len(title) else ""
+    bar = Bar(title.strip(" :").replace("=", " "), counter, time_left)
+    return LineLayout(fields, step, _counter(epoch), counter, bar=bar, has_total=True)
 
 
 def _place(found: re.Match[str], group: str) -> int:
@@ -149,32 +171,31 @@ def _part(shape: str, others: Sequence[Counter | None]) -> Counter | None:
     return next((part for part in map(_counter, _PART.finditer(shape)) if part not in others), None)
 
 
-def _fields(shape: str, *, has_counter: bool) -> list[Field]:
-    pairs = list(_pairs(shape))
-    is_about_training = has_counter or any(kind <= NameKind.SCORE for _, _, kind in pairs)
+def _are_settings(pairs: Sequence[Pair]) -> bool:
+    """A program's arguments may well include an `epoch`, an `lr` and an `aux_loss`."""
+    names = {pair.name for pair in pairs}
+    return sum(map(is_a_setting, names)) > 1 and not any(map(_RESULT.fullmatch, names))
+
+
+def _fields(pairs: Sequence[Pair], *, has_counter: bool) -> list[Field]:
+    is_about_training = has_counter or any(pair.kind <= NameKind.SCORE for pair in pairs)
     fields: dict[str, Field] = {}
-    for name, place, _ in pairs:
-        fields.setdefault(name, Field(name, place, needs_fraction=not is_about_training))
+    for pair in pairs:
+        if has_counter or not pair.is_doubtful:
+            needs_fraction = pair.is_doubtful or not is_about_training
+            fields.setdefault(pair.name, Field(pair.name, pair.place, needs_fraction))
     return list(fields.values())
 
 
-def _pairs(shape: str) -> Iterator[tuple[str, int, NameKind]]:
-    for pair in _PAIR.finditer(shape):
-        name = pair["name"]
-        kind = kind_of_name(name)
-        separator = pair["separator"]
-        # Prose has numbers after all sorts of words, and so has `file.py:12`.
-        is_marked = separator != ":" and (":" in separator or "=" in separator)
-        is_a_file = name.endswith((".py", ".cc", ".cpp", ".cu", ".h", ".go"))
-        if kind is NameKind.NEVER or is_a_file or (kind is NameKind.UNKNOWN and not is_marked):
-            continue
-        phase = _phase_before(shape, pair.start()) if kind <= NameKind.SCORE else ""
-        if phase and not name.startswith((phase[:3], "train")):
-            name = f"{phase}_{name}"[:LONGEST_NAME]
-        yield name, _place(pair, "value"), kind
-
-
-def _phase_before(shape: str, end: int) -> str:
-    """As in `Test set: Average loss: #`, which is another curve than the training loss."""
-    phases = _PHASE.findall(shape, max(end - 200, 0), end)
-    return "" if not phases or phases[-1].startswith("train") else str(phases[-1])
+def _of_evaluation(fields: Sequence[Field], pairs: Sequence[Pair], phase: str) -> list[Field]:
+    """Of a batch's line, as in `Test: [#/#] Loss # (#)`, take the means, under names of their own."""
+    with_mean = {pair.place for pair in pairs if pair.has_mean}
+    return [
+        Field(
+            name if name.startswith(phase[:3]) else f"{phase}_{name}"[:LONGEST_NAME],
+            place + 1 if place in with_mean else place,
+            needs_fraction,
+            is_interim=place in with_mean,
+        )
+        for name, place, needs_fraction, _ in fields
+    ]

@@ -1,13 +1,16 @@
 """Reads one replica's lines, one at a time, into series and progress."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from slipway.curves.layouts import NUMBER, LineLayout, layout_of
 from slipway.curves.model import Axis, Progress
-from slipway.curves.names import NameKind, kind_of_name
+from slipway.curves.names import NameKind, is_a_setting, kind_of_name
+from slipway.curves.pairs import phase_of
 from slipway.curves.progress import ProgressTracker, count_in
 from slipway.curves.series import Series
+from slipway.curves.tables import TableReader
 from slipway.kube.escapes import ESCAPE_SEQUENCE
 
 LONGEST_LINE = 4000
@@ -16,6 +19,10 @@ MAX_NAMES = 50
 _MAX_SHAPES = 256
 # tqdm ends each redraw of a bar within another by going back up.
 _CURSOR_UP = "\x1b[A"
+# A line of its own, as in "Test Error:".
+_EVALUATION_HEADING = re.compile(r"(?i)\W*+(?:test|val|validation|eval|evaluation)\b[a-z ]{0,12}:\s*+")
+# Boosting libraries follow this by an earlier round's line.
+_BEFORE_A_REPEAT = ("best iteration is:", "Best iteration:")
 
 
 class LogReader:
@@ -24,12 +31,15 @@ class LogReader:
     def __init__(self, max_points: int | None = None, only: Collection[str] = ()) -> None:
         """`only` names the metrics to keep, if not all are wanted."""
         self.has_left_out_names = False
+        self.has_odd_names = False
         self._max_points = max_points
         self._only = only
         self._series: dict[str, Series] = {}
         self._names_of_scores = 0
         self._layouts: dict[tuple[str, ...], LineLayout | None] = {}
         self.run = (0, 0)
+        # 0 or 1, once a line has told how far into its epoch it is.
+        self._first_epoch: int | None = None
         self._begin()
 
     def begin_run(self, attempt: int, restarts: int = 0) -> None:
@@ -46,12 +56,18 @@ class LogReader:
         self._axis = Axis.POINT
         self._positions = dict.fromkeys(Axis, 0.0)
         self._phase = ""
+        # The latest that a line has named.
+        self._epoch: float | None = None
+        self._table = TableReader()
+        self._expects_repeat = False
         # By counter: its last count, the epoch of that, and the steps of its earlier rounds.
         self._rounds: dict[str, tuple[float, float, float]] = {}
 
     def read(self, text: str, stamp: str = "") -> None:
         """`stamp` is the line's time in ISO 8601, if it is known."""
-        if parsed := self._parse(text):
+        if self._expects_repeat:
+            self._expects_repeat = False
+        elif parsed := self._parse(text):
             layout, numbers = parsed
             if layout.has_total and not text.endswith(_CURSOR_UP):
                 self._tracker.read(layout, numbers, stamp)
@@ -60,6 +76,10 @@ class LogReader:
         elif text.isspace():
             # A bar wipes itself with spaces.
             self.forget_bar()
+        elif text.rstrip().endswith(_BEFORE_A_REPEAT):
+            self._expects_repeat = True
+        elif _EVALUATION_HEADING.fullmatch(text):
+            self._phase = phase_of(text.lower())
 
     def forget_bar(self) -> None:
         """No bar is drawn any more, so the last one that was says nothing of progress."""
@@ -78,6 +98,12 @@ class LogReader:
         if len(text) > LONGEST_LINE:
             # The cut may fall within a number.
             text = text[:LONGEST_LINE].rpartition(" ")[0]
+        parsed = self._split(text)
+        if not (parsed and parsed[0].fields) and (row := self._table.as_pairs(text)):
+            return self._split(row)
+        return parsed
+
+    def _split(self, text: str) -> tuple[LineLayout, list[str]] | None:
         pieces = NUMBER.split(text)
         if len(pieces) == 1 or (layout := self._layout(tuple(pieces[::2]))) is None:
             return None
@@ -95,15 +121,15 @@ class LogReader:
 
     def _read_values(self, layout: LineLayout, numbers: Sequence[str]) -> None:
         has_counter = self._move(layout, numbers)
-        rank = numbers[layout.rank.done] if layout.rank else ""
-        for name, place, needs_fraction in layout.fields:
+        self.has_odd_names |= layout.has_odd_name
+        rank = numbers[layout.rank.done] if layout.rank else layout.rank_tag
+        for name, place, needs_fraction, is_interim in layout.fields:
             if needs_fraction and numbers[place].lstrip("+-").isdecimal():
                 continue
-            series = self._series.get(name) or self._new_series(name, has_counter)
-            if series and series.has_counter and not has_counter and self._phase and not layout.phase:
-                # A summary that closes an evaluation, under the name that training uses.
-                name = f"{self._phase}_{name}"
-                series = self._series.get(name) or self._new_series(name, has_counter)
+            series = self._series.get(name) or self._new_series(name, layout, has_counter)
+            if series and (prefix := self._summary_of(series, layout, has_counter)):
+                name = f"{prefix}_{name}"
+                series = self._series.get(name) or self._new_series(name, layout, has_counter)
             if series is None or (rank and series.rank not in ("", rank)):
                 continue
             series.rank = series.rank or rank
@@ -111,27 +137,53 @@ class LogReader:
             # A bar repeats each value until it has a new one.
             if not (layout.bar and series.size and repr(value) == repr(series.last)):
                 position = series.size + 1 if series.axis is Axis.POINT else self._positions[series.axis]
-                series.add(value, position, self.run)
+                series.add(value, position, self.run, is_interim=is_interim)
         if has_counter or layout.phase:
             self._phase = layout.phase
 
+    def _summary_of(self, series: Series, layout: LineLayout, has_counter: bool) -> str:
+        """Say what a line sums up, if it does so under a name that the lines of single steps use."""
+        if series.has_counter and not has_counter and self._phase and not layout.phase:
+            return self._phase
+        if self._epoch is None or layout.part or layout.bar or layout.phase:
+            return ""
+        is_coarser = series.has_part or (series.has_step and not layout.step)
+        return "epoch" if is_coarser and kind_of_name(series.name) <= NameKind.SCORE else ""
+
+    def _move_within_epoch(self, layout: LineLayout, numbers: Sequence[str]) -> bool:
+        """False if the line names no epoch, nor a part of the present one."""
+        part = count_in(numbers, layout.part) if layout.part else None
+        if layout.epoch and math.isfinite(epoch := float(numbers[layout.epoch.done])):
+            if part and layout.phase and epoch == self._epoch:
+                # An evaluation counts its own batches, while training stands still.
+                return True
+        elif part and self._epoch is not None and not (layout.phase or layout.bar or layout.is_keras):
+            epoch = self._epoch
+        else:
+            return False
+        self._epoch = epoch
+        if part:
+            if self._first_epoch is None:
+                has_total = layout.epoch and layout.epoch.total is not None
+                self._first_epoch = 1 if epoch == 1 or (epoch and has_total) else 0
+            # Halfway through the first epoch is 0.5, whatever the program calls that epoch.
+            epoch += part.fraction - self._first_epoch
+        self._positions[Axis.EPOCH] = epoch
+        self._axis = Axis.EPOCH
+        return True
+
     def _move(self, layout: LineLayout, numbers: Sequence[str]) -> bool:
         """Take the step and the epoch that the line names. False if it names neither."""
-        has_epoch = False
-        if layout.epoch and math.isfinite(epoch := float(numbers[layout.epoch.done])):
-            part = count_in(numbers, layout.part)
-            self._positions[Axis.EPOCH] = epoch + part.fraction if part else epoch
-            self._axis = Axis.EPOCH
-            has_epoch = True
+        has_epoch = self._move_within_epoch(layout, numbers)
         counter = layout.step
-        if layout.bar and layout.fields and not has_epoch:
+        if layout.bar and layout.fields and not (has_epoch or counter):
             counter = layout.bar.counter
             if counter is None:
                 self._axis = Axis.POINT
         if counter is None or not math.isfinite(step := float(numbers[counter.done])):
             return has_epoch
         name = "bar" if layout.bar else layout.phase
-        epoch = self._positions[Axis.EPOCH]
+        epoch = self._epoch or 0.0
         last_step, last_epoch, earlier = self._rounds.get(name, (step, epoch, 0.0))
         if step < last_step and (layout.bar or epoch > last_epoch):
             # The count starts again in each epoch.
@@ -142,7 +194,7 @@ class LogReader:
         self._axis = Axis.STEP
         return True
 
-    def _new_series(self, name: str, has_counter: bool) -> Series | None:
+    def _new_series(self, name: str, layout: LineLayout, has_counter: bool) -> Series | None:
         if self._only and name not in self._only:
             return None
         is_a_score = kind_of_name(name) <= NameKind.SCORE
@@ -154,12 +206,15 @@ class LogReader:
             self._names_of_scores += 1
         series = self._series[name] = Series(name, self._axis, self._max_points)
         series.has_counter = has_counter
+        series.has_step = bool(layout.step)
+        series.has_part = bool(layout.part) and not layout.is_keras
         return series
 
     def series(self) -> Iterator[Series]:
         """Leave out what is more likely a setting: a number that never changes, outside any step."""
         for series in self._series.values():
-            if self._only or series.has_counter or is_surely_measured(series):
+            is_of_a_step = series.has_counter and not is_a_setting(series.name)
+            if self._only or is_of_a_step or is_surely_measured(series):
                 yield series
 
     def progress(self) -> Progress | None:

@@ -22,6 +22,9 @@ class Series:
         self.last = math.nan
         # Its lines name their own step or epoch.
         self.has_counter = False
+        # Its lines count within an epoch, by steps or by a part of it.
+        self.has_step = False
+        self.has_part = False
         # Of the process that it is read from, where several write to one log.
         self.rank = ""
         self.not_finite = 0
@@ -40,15 +43,24 @@ class Series:
         self._position_before = -math.inf
         self._repeats = 0
         self._setbacks = 0
+        self._is_interim = False
 
     @property
     def varies(self) -> bool:
         return self.size > 1 and any(value != self._first_value for value in self._values)
 
-    def add(self, value: float, position: float, run: tuple[int, int]) -> None:
-        """`run` is the attempt, and the container's restarts within it."""
-        self.size += 1
+    def add(self, value: float, position: float, run: tuple[int, int], *, is_interim: bool = False) -> None:
+        """`run` is the attempt, and the container's restarts within it.
+
+        An interim value gives way to the next one at its position.
+        """
+        replaces = self._is_interim and (position, run) == (self._position, self._run)
+        self._is_interim = is_interim and math.isfinite(value)
         self.last = value
+        if replaces and math.isfinite(value):
+            self._values[-1] = value
+            return
+        self.size += 1
         if position <= self._position or run != self._run:
             self._note_break(value, position, run)
         else:

@@ -10,7 +10,7 @@ from slipway.backends.comparison import MeasuredJob, charts_of, restarts_of
 from slipway.cli.charts import chart_lines
 from slipway.cli.metric_files import describe_values, write_csv
 from slipway.curves.collector import CurveCollector
-from slipway.curves.final_values import final_values
+from slipway.curves.final_values import brief_values, final_values
 from slipway.curves.reader import LogReader
 from slipway.output.redraws import RedrawSampler
 from tests.unit.curves.reading import positions_of, read, values_of
@@ -18,9 +18,10 @@ from tests.unit.curves.reading import positions_of, read, values_of
 LINES = {
     "step=3 loss=0.5 tokens=4,096": {"loss": 0.5, "tokens": 4096},
     "\ufeffLoss: -1.5e-3\r": {"loss": -0.0015},
-    "step 3: train loss 4.27, val loss 4.25": {"loss": 4.27, "val_loss": 4.25},
+    "step 3: train loss 4.27, val loss 4.25": {"train_loss": 4.27, "val_loss": 4.25},
     "iter 10: loss 3.1, time 20.5ms, mfu 38.50%": {"loss": 3.1, "mfu": 38.5},
     "rank 0: epoch 2/5, loss 0.1200": {"loss": 0.12},
+    """{'step': 1, 'mean reward': 2.5, 'val loss': 1}""": {"mean_reward": 2.5, "val_loss": 1},
     "held-out accuracy: 0.975": {"held-out_accuracy": 0.975},
     '{"ts": 1798563575.5, "pid": 7, "lineno": 9, "step": 2, "train/loss": 0.5}': {"train/loss": 0.5},
     '{"step": 2, "train": {"loss": 0.5}, "val": {"loss": 0.7}}': {"loss": 0.5, "val_loss": 0.7},
@@ -119,6 +120,19 @@ def test_ten_thousand_names_do_not_crowd_out_the_loss():
     assert (len(reading.curves), reading.curves[0].name) == (51, "loss")
     assert "--metric" in reading.notes[0]
     assert values_of(read(lines[-2:], only=["NAME99x7 "])) == {"name99x7": [1.5]}
+
+
+@pytest.mark.parametrize(
+    "line", ['{"step": 1, "=cmd|x!A1": 0.5}', '{"step": 1, "\\u51c6\\u786e": 0.5}', "step 1 <b>x</b>=0.5"]
+)
+def test_a_name_that_cannot_be_read_is_left_out_whole_with_a_note(line):
+    reading = read([line])
+    assert (reading.curves, "hold markup" in reading.notes[0]) == ([], True)
+
+
+def test_a_list_shows_the_loss_and_what_says_most_about_the_model():
+    assert brief_values({"loss": 1, "train_loss": 2, "val_loss": 3}) == ["loss=1", "val_loss=3"]
+    assert brief_values({"loss": 1, "val_loss": 3, "acc": 4}) == ["loss=1", "acc=4"]
 
 
 def test_thinning_keeps_every_spike_and_both_ends():

@@ -43,7 +43,7 @@ def test_the_trainers_curves_are_its_own_history():
         entries = [entry for entry in history if curve.name in entry]
         assert values_of(reading)[curve.name] == pytest.approx([each[curve.name] for each in entries], 1e-3)
         assert positions_of(curve) == [[each["epoch"] for each in entries]]
-    assert [curve.name for curve in reading.curves[:2]] == ["loss", "eval_loss"]
+    assert [curve.name for curve in reading.curves[:3]] == ["loss", "train_loss", "eval_loss"]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_curves_are_the_programs_own_record(name, others):
 def test_bars_that_start_again_give_one_rising_line():
     (loss, _) = read(redraws("tqdm_bars")).curves
     assert positions_of(loss) == [list(range(1, 13))]
-    (_, train_loss) = read(redraws("lightning_fit")).curves
+    (train_loss, _) = read(redraws("lightning_fit")).curves
     assert positions_of(train_loss) == [[batch / 8 for batch in range(1, 25)]]
 
 
@@ -103,6 +103,6 @@ def test_final_values_come_from_what_a_terminal_is_left_with(name, metric):
 def test_no_traceback_or_launcher_of_a_failing_program_gives_a_metric():
     recordings = list((RECORDINGS.parents[2] / "failing_programs/recordings").glob("*.txt"))
     names = {name for file in recordings for name in values_of(read(file.read_text().splitlines()))}
-    speeds = {"train_samples_per_second", "train_steps_per_second"}
+    others = {"mean_squared_error", "train_samples_per_second", "train_steps_per_second"}
     assert len(recordings) > 50
-    assert names == {"loss", "train_loss", "grad_norm", "learning_rate", "nan_count", "error"} | speeds
+    assert names == {"loss", "train_loss", "grad_norm", "learning_rate", "nan_count"} | others
