@@ -102,6 +102,8 @@ def test_adoption_needs_its_role_covers_every_kind_and_cascades(team, operator):
         **{kind: smallest(kind, role(), run_policy={"suspend": True})["spec"] for kind in FRAMEWORKS},
         "TrainJob": train_job()["spec"],
         "InferenceService": service(model(runtime="none"))["spec"],
+        "LLMInferenceService": {"baseRefs": [{"name": "none"}]},
+        "InferenceGraph": {"nodes": {}},
     }
     resources = [each.resource for each in APPLICATIONS.member_kinds.values()]
     bodies = {kind: {"spec": spec} for kind, spec in specs.items()} | {
@@ -270,6 +272,7 @@ def test_dev_manifests_load_only_from_where_an_administrator_allows(
         "mine": "mine:dev",
         "vllm-cuda-runtime": "vllm:dev",
         "kserve-vllm": "vllm:dev",
+        "vllm-multinode-runtime": "vllm:dev",
     }
     team.plane.get("template/mine-template", "-n", "slipway-system")
     point_at("")

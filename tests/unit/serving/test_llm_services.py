@@ -387,3 +387,9 @@ def test_a_long_name_is_shortened_as_knative_does():
         child_name("f" * 63, "-deployment")
         == "ffffffffffffffffffff105d7597f637e83cc711605ac3ea4957-deployment"
     )
+
+
+def test_a_route_to_a_service_that_speaks_tls_says_what_its_gateway_needs():
+    protected = {"security.opendatahub.io/enable-auth": "true", "slipway.dev/tls-secret": "certificate"}
+    world = planned(llm_service(annotations=protected, router={"route": {}}), gateway="infra/edge")
+    assert any("BackendTLSPolicy" in warning for warning in warnings_of(world))

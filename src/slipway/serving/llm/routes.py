@@ -13,6 +13,7 @@ from slipway.serving.inference_service import CLUSTER_LOCAL, EXPOSED, visibility
 from slipway.serving.llm import names
 from slipway.serving.llm.configs import MODEL_HEADER
 from slipway.serving.llm.vllm import published_name
+from slipway.serving.ports import speaks_tls
 from slipway.serving.routing import routes
 from slipway.serving.routing.hosts import ServiceHosts
 from slipway.serving.routing.routes import Routing
@@ -127,6 +128,12 @@ def _add_http_route(
         "name": server.entry.service_name,
         "port": plan.components[0].stable.ports[0].port,
     }
+    if speaks_tls(plan.components[0].stable.ports[0]):
+        cause = (
+            f"the Service {server.entry.service_name} speaks TLS, which a Gateway uses only if it is told to"
+        )
+        remedy = "give that Service a BackendTLSPolicy, if it has none"
+        routing.warnings.append(Problem(("spec", "router", "route"), cause, remedy, warning=True))
     # A Gateway's own time limit, often 15 seconds, would cut a long answer.
     common = {"backendRefs": [backend], "timeouts": {"request": "0s", "backendRequest": "0s"}}
     prefixes = path_prefixes(server.workload, spec)
