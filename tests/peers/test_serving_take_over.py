@@ -11,6 +11,7 @@ from slipway.install.model import definition
 from tests.e2e.project import Project
 from tests.harness.installation import slipway, wait_for_operator
 from tests.harness.node_cluster import NodeCluster
+from tests.harness.packagers import parse
 from tests.harness.services import container, file_runtime, model, service
 from tests.harness.upstream_kserve import KServe
 from tests.harness.waiting import eventually
@@ -45,7 +46,7 @@ def addresses(snapshot):
             found.add((name, each["spec"]["clusterIP"]))
         elif kind == "Ingress":
             found.update(rule["host"] for rule in each["spec"]["rules"])
-        elif kind == INFERENCE_SERVICE.kind:
+        elif kind == INFERENCE_SERVICE.kind and is_ready(each):
             found.add((name, each["status"]["url"]))
     return found
 
@@ -140,7 +141,8 @@ def test_a_model_answers_throughout(tmp_path):
 
 
 def test_our_definitions_have_every_field_of_theirs(spare_plane):
-    crds = [each for each in KServe(spare_plane).manifests() if each["kind"] == "CustomResourceDefinition"]
+    folder = KServe(spare_plane).source / "config/crd/full"
+    crds = parse(spare_plane.kubectl("kustomize", folder).stdout)
     # Only ModelMesh and the multi-model agent read it.
     crds = [each for each in crds if each["spec"]["names"]["kind"] != "TrainedModel"]
     assert crds
