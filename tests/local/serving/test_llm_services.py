@@ -13,7 +13,9 @@ from tests.llm_builders import llm_config, llm_service, main, refs, two_stages
 def test_a_group_needs_both_processes_and_both_are_replaced_when_one_is_killed(serve, folder):
     service, program = two_stages()
     program["data"]["stage.py"] = "import os; print('process', os.getpid())\n" + program["data"]["stage.py"]
+    service["spec"]["replicas"] = 2
     serving = serve(service, program)
+    serving.wait_for("one machine runs one group, and not 2")
     assert serving.fetch("two-stages", "/20") == "41\n"
     worker = int(serving.wait_for(r"worker-1\] process (\d+)")[1])
 

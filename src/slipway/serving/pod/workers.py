@@ -20,6 +20,7 @@ from slipway.serving.pod.build import ComponentPod, finish_pod, with_image_by_ke
 from slipway.serving.pod.built_in import is_built_in
 from slipway.serving.pod.group_sizing import GroupSizing, size_by_gpus, size_by_stage
 from slipway.serving.pod.placeholders import Placeholders
+from slipway.serving.request_scaling import min_replicas
 
 _BACKEND = "multinode/executor-backend"
 _USUAL_GPU = "nvidia.com/gpu"
@@ -36,6 +37,11 @@ def add_workers(service: InferenceService, leader: ComponentPod, observed: Obser
     elif leader.runtime and leader.runtime.options.worker_spec is not None:
         cause = f"is not set, so the runtime {leader.runtime.name} starts no workers"
         leader.warnings.append(Problem((*component.path, "workerSpec"), cause, "add it", warning=True))
+    count = min_replicas(component)
+    if leader.workers and count > 1 and not observed.backend.has_control_plane:
+        cause = f"one machine runs one group, and not {count}"
+        path = leader.workers.component.path
+        leader.warnings.append(Problem(path, cause, "add --cluster to run them all", warning=True))
 
 
 def _finished(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from slipway.api.kserve import FREEZE, ComponentState
-from slipway.errors import BlockedError, Problem
+from slipway.errors import BlockedError
 from slipway.kube.objects import (
     ATTEMPT_LABEL,
     DEPLOYMENT,
@@ -38,7 +38,7 @@ def build_groups(templates: SlotTemplates, workers: GroupWorkers) -> Slot:
     """Raises BlockedError if there would be too many pods, or if they cannot be protected."""
     served = templates.served
     observed = templates.observed
-    count, warnings = _count(templates, workers)
+    count = _count(templates, workers)
     if templates.scheme and workers.template["spec"].get("hostNetwork"):
         cause = "a pod that listens on its node's address cannot be protected"
         raise BlockedError(workers.path, cause, "remove hostNetwork")
@@ -79,7 +79,7 @@ def build_groups(templates: SlotTemplates, workers: GroupWorkers) -> Slot:
             revision, _inputs(templates, rendered), groups=tuple(group.state for group in groups)
         ),
         rule=None,
-        warnings=warnings,
+        warnings=[],
     )
 
 
@@ -88,18 +88,15 @@ def _inputs(templates: SlotTemplates, rendered: ComponentState) -> dict[str, str
     return rendered.inputs | {"scheme": templates.scheme}
 
 
-def _count(templates: SlotTemplates, workers: GroupWorkers) -> tuple[int, list[Problem]]:
-    """How many groups are to run, and a warning if that is fewer than were asked for."""
+def _count(templates: SlotTemplates, workers: GroupWorkers) -> int:
+    """How many groups are to run."""
     component = templates.served.component
     count = min_replicas(component)
     if workers.group_size > MAX_GROUP_SIZE or count * workers.group_size > MAX_PODS:
         cause = f"{count} groups of {workers.group_size} pods are too many"
         remedy = f"use at most {MAX_GROUP_SIZE} pods in a group, and {MAX_PODS} in all"
         raise BlockedError(workers.path, cause, remedy)
-    if count <= 1 or templates.observed.backend.has_control_plane:
-        return count, []
-    cause = f"one machine runs one group, and not {count}"
-    return 1, [Problem(workers.path, cause, "add --cluster to run them all", warning=True)]
+    return count if templates.observed.backend.has_control_plane else min(count, 1)
 
 
 def _change(groups: Sequence[ObservedGroup]) -> TemplateChange:

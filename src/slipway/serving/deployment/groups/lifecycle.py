@@ -27,6 +27,7 @@ _MAX_DOUBLINGS = 10
 # A pod that outlives its grace period by this much is on a node that no longer answers.
 _GIVEN_UP_AFTER = timedelta(seconds=30)
 _MAX_CAUSE = 500
+_KILLED = 137
 _EDITED = "its spec has changed"
 
 
@@ -223,5 +224,7 @@ def _loss(group: ObservedGroup) -> str:
             end = server.state.terminated or server.last_state.terminated
             if end is None:
                 return f"{name} was restarted"
-            exits.append((end.finished_at or group.now, str(diagnosis.exit_of(pod, server, end, quote=True))))
+            # The last line of a server that was killed from outside says nothing of why.
+            failure = diagnosis.exit_of(pod, server, end, quote=end.exit_code != _KILLED)
+            exits.append((end.finished_at or group.now, str(failure)))
     return min(exits)[1] if exits else ""
