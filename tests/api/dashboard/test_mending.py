@@ -173,3 +173,54 @@ def test_a_token_opens_only_its_own_model_until_it_is_revoked(team, dashboard, e
     assert editor.post(f"{path}/tokens/revoke", **fields).status == 303
     fresh = editor.post(f"{path}/tokens", **fields).shown("token")
     assert (may_get(fresh, "model"), may_get(lost, "model")) == (True, False)
+
+
+def test_the_other_kinds_that_serve_have_a_page_and_are_edited_as_yaml(team, editor):
+    steps = [{"serviceName": "old"}]
+    kinds = {
+        "InferenceGraph": ({"nodes": {"root": {"routerType": "Sequence", "steps": steps}}}, "instances"),
+        "LLMInferenceService": ({"model": {"uri": "hf://a/old", "name": "a/b"}}, '"model": "a/b"'),
+    }
+    for kind, (spec, asked) in kinds.items():
+        header = {"apiVersion": "serving.kserve.io/v1alpha1", "kind": kind, "metadata": {"name": "mine"}}
+        team.apply(header | {"spec": spec})
+        status = {"url": "http://mine.example", "conditions": [{"type": "Ready", "status": "True"}]}
+        team.patch(f"{kind}/mine", {"status": status}, "--subresource=status")
+        path = f"/models/{team.namespace}/{kind}/mine"
+        assert asked in editor.get(path).shown("curl")
+        assert editor.get(f"{path}/edit").headers["Location"] == f"{path}/yaml"
+        fields = fields_of(editor.get(f"{path}/yaml"))
+        assert (
+            editor.post(f"{path}/yaml", **fields | {"yaml": fields["yaml"].replace("old", "new")}).status
+            == 303
+        )
+        assert team.get(f"{kind}/mine")["spec"] == yaml.safe_load(yaml.safe_dump(spec).replace("old", "new"))
+
+
+def test_only_the_canary_that_was_shown_is_promoted_and_only_when_it_is_ready(team, editor, path):
+    def report(generation, ready):
+        revisions = {"latestCreatedRevision": "two", "latestRolledoutRevision": "one"}
+        components = {"predictor": revisions | {"latestReadyRevision": ready}}
+        status = {"observedGeneration": generation, "components": components}
+        team.patch("isvc/model", {"status": status}, "--subresource=status")
+
+    def press(action, **fields):
+        sent = {"uid": uid, "key": "predictor", "revision": "two"} | fields
+        status = editor.post(f"{path}/canary/{action}", **sent).status
+        return status, stored(team)[1]["predictor"]["canaryTrafficPercent"]
+
+    manifest = service(model(storageUri="s3://models/iris"))
+    manifest["spec"]["predictor"]["canaryTrafficPercent"] = 10
+    team.apply(manifest)
+    report(1, "one")
+    page = editor.get(path)
+    uid = page.value("uid")
+    assert ("Roll back" in page.text, "Promote" in page.text) == (True, False)
+    assert [press("promote"), press("share", percent="100")] == [(409, 10)] * 2
+    report(1, "two")
+    assert (press("promote", revision="one"), press("share", percent="ten")) == ((409, 10), (400, 10))
+    assert press("share", percent="50") == (303, 50)
+    # The status has yet to say which revision the changed spec stands for.
+    assert press("promote") == (409, 50)
+    report(2, "two")
+    assert press("promote") == (303, 100)

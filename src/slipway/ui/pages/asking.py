@@ -95,6 +95,9 @@ async def _probe_model(context: PageContext, workload: Workload) -> WaysToAsk:
         body = {"model": error.model, "input": "Hello"}
         return WaysToAsk(request=_curl(_address(workload) + error.route, body))
     except UserError:
+        # The other kind that is asked serves nothing but language models.
+        if workload.kind != INFERENCE_SERVICE.kind:
+            return await _guess(context, workload)
         return WaysToAsk(request=await _prediction_request(context, workload))
     except KeyNeededError:
         return (await _guess(context, workload))._replace(chats=True, needs_key=True)
