@@ -6,6 +6,7 @@ import pytest
 from slipway.backends.cluster_references import observed_with
 from slipway.errors import format_path
 from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, INGRESS, SERVICE, Workload
+from slipway.planning.settings import PROCESSES
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 from slipway.serving.graph.service_urls import target_of
@@ -180,6 +181,11 @@ def test_status_names_each_step_that_is_not_ready_and_the_router_stays_as_it_is(
     assert world.events[-1].reason == "InferenceGraphReady"
     assert world.children[DEPLOYMENT]["flow"]["spec"]["template"] == template
     assert world.wait(3600).plan().status == world.status
+
+
+def test_a_local_graph_says_that_it_sees_only_its_own_files():
+    world = planned(graph(node("Sequence", MODEL)), backend=PROCESSES)
+    assert world.message.endswith("the InferenceService model is not among this run's files")
 
 
 URL_TARGETS = {

@@ -88,7 +88,9 @@ def _find(namespace: str, name: str, observed: Observed) -> StepService:
     subject = f"the InferenceService {name}"
     found = observed.lookup.find(INFERENCE_SERVICE, namespace, name)
     if found is None:
-        return StepService(obstacle=f"{subject} does not exist", is_unusable=True)
+        # Another run may have it, but only its spec tells at which path it takes requests.
+        lack = "does not exist" if observed.backend.has_control_plane else "is not among this run's files"
+        return StepService(obstacle=f"{subject} {lack}", is_unusable=True)
     spec = without_nulls(found.spec)
     if validate(spec, service_spec_schema()).problems:
         return StepService(obstacle=f"{subject} has a spec that cannot be read", is_unusable=True)
