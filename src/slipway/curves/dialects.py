@@ -30,6 +30,9 @@ _REWRITES = [
         (r"\bloss value:", "loss:"),
         (r"\blearning rate\b", "learning_rate"),
         (r"\b(grad|gradient|params?) norm\b", r"\1_norm"),
+        # COCO's evaluation, in which IoU is a threshold.
+        (r"precision ++\(ap\) @\[ iou=#:# \| area= ++all \| maxdets=# \] = #", "|###| ap50_95=#"),
+        (r"@\[ iou=", "@[ "),
         # Stable-Baselines3
         (r"^\| ++([\w/]++) ++\| # ++\|", r"\1=#"),
         # A list of one, as DeepSpeed prints its learning rate.

@@ -150,10 +150,11 @@ def _bar_layout(shape: str, found: re.Match[str]) -> LineLayout:
     fields = _fields(pairs_in(f"{title}{blank(found[0])}{shape[found.end() :]}"), has_counter=True)
     epoch = _EPOCH.search(shape)
     step = _counter(_STEP.search(title))
+    phase = phase_of(title)
     if any(field.place < title.count("#") for field in fields):
         title = title[: epoch.end()] if epoch and epoch.end() <= len(title) else ""
     bar = Bar(title.strip(" :").replace("=", " "), counter, time_left)
-    return LineLayout(fields, step, _counter(epoch), counter, bar=bar, has_total=True)
+    return LineLayout(fields, step, _counter(epoch), counter, bar=bar, phase=phase, has_total=True)
 
 
 def _place(found: re.Match[str], group: str) -> int:

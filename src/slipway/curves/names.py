@@ -43,7 +43,7 @@ _NOT_MEASURED = re.compile(
     r"|token|key|pin|pass|pwd"
 )
 # Anywhere in an unfamiliar name.
-_DURATION = re.compile(r"time|wall|walltime|duration|elapsed|timeout|latency|remaining|took|dt")
+_DURATION = re.compile(r"time|timing|wall|walltime|duration|elapsed|timeout|latency|remaining|took|dt")
 # As an unfamiliar name's last word, unless it is a rate's. Meters call the time spent loading a batch `data`.
 _TIME_UNIT = re.compile(r"[mun]?s|secs?|seconds|minutes|hours|data")
 _SECRET = re.compile(r"secret|password|passwd|passphrase|credential|apikey")

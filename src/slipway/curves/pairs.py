@@ -71,7 +71,8 @@ def _pair(match: re.Match[str]) -> Pair | None:
     name = match["name"]
     kind = kind_of_name(name)
     separator = match["separator"]
-    if kind is NameKind.UNKNOWN and ":" in separator and (words := _LEADING_WORDS.search(_before(match))):
+    may_have_spaces = kind is NameKind.UNKNOWN and ":" in separator
+    if may_have_spaces and (words := _LEADING_WORDS.search(_before(match)[-LONGEST_NAME:])):
         name = f"{words[1].replace(' ', '_')}{name}"
         kind = kind_of_name(name)
     # Prose has numbers after all sorts of words.

@@ -182,7 +182,7 @@ class LogReader:
                 self._axis = Axis.POINT
         if counter is None or not math.isfinite(step := float(numbers[counter.done])):
             return has_epoch
-        name = "bar" if layout.bar else layout.phase
+        name = f"{layout.phase} bar" if layout.bar else layout.phase
         epoch = self._epoch or 0.0
         last_step, last_epoch, earlier = self._rounds.get(name, (step, epoch, 0.0))
         if step < last_step and (layout.bar or epoch > last_epoch):

@@ -10,6 +10,7 @@ _COLUMN = re.compile(r"[a-z][\w@/()-]*")
 _VALUE = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?(?:/[0-9]+)?|nan|-?inf")
 # A heading or a row may be the description of a bar.
 _BAR = re.compile(r": +[0-9]+%")
+_COUNT = re.compile(r"[0-9]+/[0-9]+")
 _COUNTERS = ("epoch", "step")
 _FULL_NAMES = {"p": "precision", "box(p": "precision", "r": "recall"}
 
@@ -22,7 +23,7 @@ class TableReader:
         self._columns: list[str] = []
 
     def as_pairs(self, text: str) -> str:
-        """Return a row as `name=value` pairs, followed by its bar. Any other line gives an empty text."""
+        """Return a row as `name=value` pairs, with its bar's count. Any other line gives an empty text."""
         may_be_heading = _HINT.search(text)
         if not (may_be_heading or self._columns):
             return ""
@@ -42,7 +43,8 @@ class TableReader:
         pairs = [(name, cell) for name, cell in zip(self._columns, cells, strict=True) if name]
         if not all(_VALUE.fullmatch(cell) for _, cell in pairs):
             return ""
-        return " ".join(f"{name}={cell}" for name, cell in pairs) + text[end:]
+        count = _COUNT.search(text, end)
+        return " ".join(f"{name}={cell}" for name, cell in pairs) + (f" [{count[0]}]" if count else "")
 
 
 def _name_of(heading: str) -> str:

@@ -7,7 +7,7 @@ from tests.unit.curves.reading import read
 BAR = "100%|████| 4/4 [00:01<00:00,  2.66it/s]"
 YOLO = [
     "      Epoch    GPU_mem   box_loss  Instances       Size",
-    "       {n}/20      1.19G      0.{n}          2        640: " + BAR,
+    "       {n}/20      1.19G      0.{n}          2        640: 100% ━━━━━━ 11/11 1.6it/s 7.0s",
     "        Class     Images      Box(P    mAP50  mAP50-95): " + BAR,
     "          all          7        0.5      0.{n}      0.25",
     "          cat          7        0.9      0.9      0.9",
@@ -91,6 +91,20 @@ ROUNDS = {
     "an epoch's summary": (
         ["epoch {n} step {n}0 loss=0.{n}", "epoch {n} average loss: 5.{n}"],
         {"loss": "step 10=0.1 20=0.2", "epoch_loss": "epoch 1=5.1 2=5.2"},
+    ),
+    "COCO": (
+        [
+            " Average Precision  (AP) @[ IoU=0.50:0.95 | area=   all | maxDets=100 ] = 0.{n}",
+            " Average Precision  (AP) @[ IoU=0.75      | area=   all | maxDets=100 ] = 0.9",
+        ],
+        {"ap50_95": "point 1=0.1 2=0.2"},
+    ),
+    "a bar for validation between those for training": (
+        [
+            f"{title}: 50%|█ | {count} [00:01<00:02, 1it/s, loss=0.{{n}}{count[0]}]"
+            for title, count in (("Train", "2/8"), ("Train", "8/8"), ("Val", "1/3"), ("Val", "3/3"))
+        ],
+        {"loss": "step 2=0.12 8=0.18 10=0.22 16=0.28", "val_loss": "step 1=0.11 3=0.13 4=0.21 6=0.23"},
     ),
     "two losses": (
         ["step {n} policy loss: 0.{n}, value loss: {n}"],

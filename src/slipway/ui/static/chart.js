@@ -3,7 +3,7 @@
 import { element } from "./page.js";
 import uPlot from "./uplot.js";
 
-const HEIGHT = 190;
+const HEIGHT = 198;
 const FONT = "12px Inter, system-ui, sans-serif";
 const FEW_POINTS = 40;
 
@@ -91,7 +91,8 @@ export class Chart {
     const logarithmic = { distr: 3, range: (_, low, high) => [toOneDigit(low), high * 1.1] };
     return {
       ...this.size(),
-      padding: [8, 14, 0, 0],
+      // Room for the labels of attempts, and for half of the last tick.
+      padding: [16, 22, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false } },
       scales: { x: { time: false, range: (_, low, high) => widened(low, high, 0) }, y: isLog ? logarithmic : linear },
@@ -114,7 +115,7 @@ export class Chart {
     ctx.save();
     ctx.font = FONT.replace("12", 11 * ratio);
     ctx.textAlign = "left";
-    ctx.textBaseline = "top";
+    ctx.textBaseline = "bottom";
     ctx.lineWidth = ratio;
     ctx.setLineDash([3 * ratio, 3 * ratio]);
     for (const run of this.chart.runs) {
@@ -127,9 +128,9 @@ export class Chart {
         ctx.lineTo(x, bbox.top + bbox.height);
         ctx.stroke();
         const width = ctx.measureText(label).width + 4 * ratio;
-        const start = x + width > bbox.left + bbox.width ? x - width : x + 4 * ratio;
+        const start = x + width > bbox.left + bbox.width ? x - width : x;
         if (start < labelsEnd) continue;
-        ctx.fillText(label, start, bbox.top);
+        ctx.fillText(label, start, bbox.top - ratio);
         labelsEnd = start + width;
       }
     }
@@ -141,7 +142,7 @@ export class Chart {
     const left = this.plot?.cursor.left ?? -1;
     const index = left < 0 ? null : this.plot.posToIdx(left);
     const position = index === null ? null : this.plot.data[0][index];
-    const where = position === null ? `last ${this.chart.axis}` : `${this.chart.axis} ${Number(position.toFixed(3))}`;
+    const where = position === null ? `by ${this.chart.axis}, last` : `${this.chart.axis} ${Number(position.toFixed(3))}`;
     const values = this.chart.runs.map((run) =>
       element("b", `run${run.place}`, position === null ? run.last : valueAt(run, position)),
     );
