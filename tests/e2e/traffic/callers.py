@@ -48,7 +48,8 @@ class Caller:
             return Outcome(call, started, time.monotonic() - started, error.status_code, error=error.message)
         except Exception as error:
             # A stream that breaks raises the errors of the library beneath.
-            return Outcome(call, started, time.monotonic() - started, 0, error=repr(error.__cause__ or error))
+            cause = f"{self._client.base_url}: {error.__cause__ or error!r}"
+            return Outcome(call, started, time.monotonic() - started, 0, error=cause)
         seconds = time.monotonic() - started
         if len(words) != tokens or len(set(words)) != 1:
             return Outcome(call, started, seconds, 200, error=f"the answer ended cleanly as {words}")

@@ -12,6 +12,9 @@ import socket
 from aiohttp import web
 
 SECONDS_PER_TOKEN = 0.05
+# Traefik cuts a stream that begins before it has made its last read of the request's body, with or without a
+# gateway behind it (golang/go#40747). On a busy machine that can take tens of milliseconds.
+SECONDS_BEFORE_A_STREAM = 0.3
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--host", default="0.0.0.0")
@@ -40,6 +43,7 @@ async def chat(request):
         choice = {"index": 0, "message": message, "finish_reason": "length"}
         return web.json_response(common | {"object": "chat.completion", "choices": [choice]})
 
+    await asyncio.sleep(SECONDS_BEFORE_A_STREAM)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
     for word in words:
