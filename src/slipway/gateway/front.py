@@ -117,7 +117,7 @@ class HttpFront:
 
     async def _send(self, request: web.BaseRequest, answer: GatewayAnswer) -> web.StreamResponse:
         if answer.websocket is not None:
-            return await relay_websocket(request, answer.websocket)
+            return await relay_websocket(request, answer.websocket, answer.headers)
         response: web.StreamResponse
         if isinstance(answer.body, bytes):
             if request.method != hdrs.METH_HEAD:

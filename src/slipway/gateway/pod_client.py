@@ -7,7 +7,6 @@ from functools import lru_cache
 
 import aiohttp
 from aiohttp import hdrs
-from multidict import CIMultiDict
 from yarl import URL
 
 from slipway.gateway.answer_streams import POD_FAILED, AnswerStream
@@ -17,6 +16,14 @@ from slipway.gateway.limits import MAX_BODY_BYTES, PIECE_BYTES
 from slipway.gateway.pod_connections import CONNECT_LIMIT, QUICK_CONNECT_LIMIT, PodConnector, PodRequest
 
 _NOT_ADDED = frozenset((hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT))
+# The caller and the pod each have a handshake of their own with the gateway.
+_OF_ONE_HANDSHAKE = (
+    hdrs.SEC_WEBSOCKET_ACCEPT,
+    hdrs.SEC_WEBSOCKET_EXTENSIONS,
+    hdrs.SEC_WEBSOCKET_KEY,
+    hdrs.SEC_WEBSOCKET_PROTOCOL,
+    hdrs.SEC_WEBSOCKET_VERSION,
+)
 _NO_CONNECTION = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
@@ -98,7 +105,7 @@ class PodClient:
     ) -> GatewayAnswer:
         headers = call.headers.copy()
         offered = ",".join(headers.popall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
-        for name in (hdrs.SEC_WEBSOCKET_EXTENSIONS, hdrs.SEC_WEBSOCKET_KEY, hdrs.SEC_WEBSOCKET_VERSION):
+        for name in _OF_ONE_HANDSHAKE:
             headers.popall(name, None)
         websocket = await self._websockets.ws_connect(
             url,
@@ -110,7 +117,10 @@ class PodClient:
             server_hostname=server_name,
         )
         connection = websocket._response
-        return GatewayAnswer(101, CIMultiDict(), on_close=[connection.close], websocket=websocket)
+        answered = end_to_end(connection.headers)
+        for name in _OF_ONE_HANDSHAKE:
+            answered.popall(name, None)
+        return GatewayAnswer(101, answered, on_close=[connection.close], websocket=websocket)
 
     async def close(self) -> None:
         await self._websockets.close()

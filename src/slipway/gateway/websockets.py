@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, hdrs, web
+from multidict import CIMultiDict
 
 from slipway.gateway.limits import MAX_BODY_BYTES
 
@@ -16,7 +17,9 @@ def asks_for_websocket(request: web.BaseRequest) -> bool:
     return web.WebSocketResponse().can_prepare(request).ok
 
 
-async def relay_websocket(request: web.BaseRequest, pod: ClientWebSocketResponse) -> web.StreamResponse:
+async def relay_websocket(
+    request: web.BaseRequest, pod: ClientWebSocketResponse, headers: CIMultiDict[str]
+) -> web.StreamResponse:
     # Pings pass through, so that each end learns whether the other is alive.
     caller = web.WebSocketResponse(
         protocols=[pod.protocol] if pod.protocol else [],
@@ -24,6 +27,7 @@ async def relay_websocket(request: web.BaseRequest, pod: ClientWebSocketResponse
         compress=False,
         max_msg_size=MAX_BODY_BYTES,
     )
+    caller.headers.extend(headers)
     await caller.prepare(request)
     # aiohttp cancels this handler when the caller's connection ends, but the pod must still hear the code.
     to_pod = asyncio.create_task(_pass_messages(caller, pod))

@@ -265,6 +265,7 @@ async def test_a_websocket_is_relayed_and_counts_while_it_is_open(gateway):
         if request.path == "/moved":
             return web.Response(status=302, headers={"Location": "/talk"}, text="not here")
         peer = web.WebSocketResponse(protocols=["realtime"])
+        peer.headers["Set-Cookie"] = "session=1"
         await peer.prepare(request)
         async for message in peer:
             if message.data == "bye":
@@ -278,6 +279,9 @@ async def test_a_websocket_is_relayed_and_counts_while_it_is_open(gateway):
     await gateway.pod(handle)
     async with gateway.client.ws_connect(f"{gateway.url}/talk", protocols=["other", "realtime"]) as talk:
         assert talk.protocol == "realtime"
+        handshake = talk._response.headers
+        assert (handshake["Set-Cookie"], handshake["X-Slipway-Revision"]) == ("session=1", "a")
+        assert len(handshake.getall("Sec-WebSocket-Accept")) == 1
         await talk.send_str("héllo")
         await talk.send_bytes(bytes(200_000))
         assert await talk.receive_str() == "héllo"
