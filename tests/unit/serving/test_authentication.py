@@ -225,3 +225,22 @@ def test_on_one_machine_the_gateway_checks_tokens():
         ("True", "LocalGateway"),
         "http://model-gateway:10000",
     )
+
+
+@pytest.mark.parametrize("name", ["enable_auth", "enableAuth", "enable-auht", "enable-authentication"])
+def test_a_misspelt_switch_starts_no_open_model(name):
+    cluster = Cluster(service(model(), annotations={f"security.opendatahub.io/{name}": "true"})).run()
+    assert (cluster.deployments, f"would leave the model open; write {AUTH}" in cluster.message) == ({}, True)
+
+
+@pytest.mark.parametrize("key", ["opendatahub.io/enable-route", "opendatahub.io/enable_auth"])
+def test_another_switch_or_one_that_is_off_is_only_warned_of(key):
+    value = "true" if key.endswith("route") else "false"
+    cluster = Cluster(service(model(), annotations={key: value})).run()
+    assert (cluster.condition("Ready")[0], "has no effect" in str(warnings_of(cluster))) == ("True", True)
+
+
+def test_a_switch_under_another_prefix_protects_and_is_not_called_useless():
+    cluster = Cluster(service(model(), annotations={"opendatahub.io/enable-auth": "true"})).run()
+    assert cluster.condition("AuthEnforced") is not None
+    assert "has no effect" not in str(warnings_of(cluster))

@@ -29,13 +29,14 @@ from slipway.api.kserve import (
 from slipway.errors import FieldPath, Problem, closest, quoted
 from slipway.kube.objects import AUTOSCALER_CLASS, DIGEST_ANNOTATION, SUPPLIED_AS, Json
 from slipway.planning.plan import MAX_WARNINGS
+from slipway.serving.checks.auth import is_auth_switch, resembles_auth_switch
 
 _CHECKED_PREFIXES = re.compile(r"([^/]+\.)?(kserve\.io|opendatahub\.io|slipway\.dev)/")
 
 # What Open Data Hub's dashboard and operator, and Slipway itself, note down for their own use.
 _RECORDS = re.compile(
     r"(dashboard|internal|modelregistry|platform|runtimes)\.opendatahub\.io/"
-    r"|security\.opendatahub\.io/(auth-proxy-type|enable-auth)$"
+    r"|security\.opendatahub\.io/auth-proxy-type$"
     r"|opendatahub\.io/(apiProtocol|dashboard|disable-gpu|display-name|fast-version|genai-asset"
     r"|genai-use-case|hardware-profile-resource-version|kserve-runtime|legacy-hardware-profile-name|managed"
     r"|model-capabilities|model-type|modelServingSupport|ootb|recommended-accelerators|runtime-version"
@@ -130,10 +131,15 @@ def _unused(annotations: Mapping[str, str], path: FieldPath, honoured: Collectio
         if _CHECKED_PREFIXES.match(key)
         and key not in honoured
         and not _RECORDS.match(key)
+        and not is_auth_switch(key)
         and not _switches_off(key, value)
     )
     for key in islice(unused, MAX_WARNINGS):
-        yield Problem((*path, key), "has no effect here", _remedy(key, honoured), warning=True)
+        if resembles_auth_switch(key) and annotations[key].lower() != "false":
+            remedy = "write security.opendatahub.io/enable-auth"
+            yield Problem((*path, key), "is not known, and would leave the model open", remedy)
+        else:
+            yield Problem((*path, key), "has no effect here", _remedy(key, honoured), warning=True)
     for key in _SWITCHES:
         if key in honoured and annotations.get(key, "false").lower() not in ("true", "false"):
             cause = f"{quoted(annotations[key])} has no effect"
