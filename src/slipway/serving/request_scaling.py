@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from slipway.api.annotations import seconds_in
 from slipway.api.kserve import KNATIVE_SCALING, SCALE_METRIC, SCALE_TARGET
-from slipway.errors import FieldPath, Problem, quoted
+from slipway.errors import FieldPath, Problem, closest, quoted
 from slipway.serving.inference_service import Component
 from slipway.traffic.table import ScalingRule
 
@@ -149,6 +149,8 @@ def _fault(component: Component, name: str, value: str) -> tuple[str, str] | Non
         return f"{quoted(value)} has no effect", "write concurrency, rps, cpu or memory"
     setting = _SETTINGS.get(name)
     if setting is None:
+        if match := closest(name, [*_SETTINGS, "metric"], cutoff=0.85):
+            return "has no effect", f"did you mean {KNATIVE_SCALING + match!r}?"
         return "has no effect without Knative", "remove it"
     if _parse(value.strip(), setting) is None:
         unit = "s" if setting.form == "time" else ""

@@ -118,6 +118,10 @@ def test_a_service_that_needs_no_gateway_has_none(fields):
         ("target", "nan", "write a number"),
         ("max-scale", "1e9", "write a whole number"),
         ("class", "hpa.autoscaling.knative.dev", "without Knative"),
+        ("windw", "6s", "did you mean 'autoscaling.knative.dev/window'?"),
+        ("min_scale", "2", "did you mean 'autoscaling.knative.dev/min-scale'?"),
+        ("scale-to-zero-grace-period", "30s", "without Knative"),
+        ("target-burst-capacity", "0", "without Knative"),
         ("metric", "queue", "write concurrency"),
     ],
 )
@@ -125,6 +129,16 @@ def test_an_annotation_that_is_not_followed_is_warned_of(key, value, words):
     cluster = started(minReplicas=0, annotations={KNATIVE + key: value})
     (warning,) = warnings_of(cluster)
     assert (words in warning, rule_of(cluster)) == (True, rule_of(started(minReplicas=0)))
+
+
+def test_a_target_of_zero_is_warned_of():
+    cluster = started(scaleMetric="concurrency", scaleTarget=0, maxReplicas=2)
+    assert "scaleTarget: is 0, so the default is used" in str(warnings_of(cluster))
+
+
+def test_bounds_that_cross_are_blamed_on_the_annotations_that_set_them():
+    cluster = started(annotations={KNATIVE + "min-scale": "3", KNATIVE + "max-scale": "2"})
+    assert "is 3 by the annotation min-scale, which is above the annotation max-scale" in cluster.message
 
 
 def test_the_gateway_may_resize_its_own_deployments_and_no_other():
@@ -259,7 +273,7 @@ def test_a_model_is_ready_asleep_and_waking_but_not_when_it_cannot_wake():
     cluster.pods_of(PREDICTOR)[0]["status"] = waiting("ImagePullBackOff", "no such image", MAIN)
     cluster.run(stuck=[PREDICTOR])
     assert (cluster.condition("Ready")[0], "no such image" in cluster.message) == ("False", True)
-    assert "cannot start" in cluster.table.targets[0].cause
+    assert "`slipway why`" in cluster.table.targets[0].cause
 
 
 def test_a_broken_edit_leaves_a_sleeping_model_ready_and_able_to_wake():

@@ -258,7 +258,10 @@ def _check_scaling(component: Component) -> Iterator[Problem]:
     minimum = min_replicas(component)
     maximum = max_replicas(component)
     if 0 < maximum < minimum:
-        yield Problem((*path, "minReplicas"), "is above maxReplicas", f"use at most {maximum}")
+        cause = "is above maxReplicas" if options.max_replicas else "is above the annotation max-scale"
+        if "minReplicas" not in component.written:
+            cause = f"is {minimum} by the annotation min-scale, which {cause}"
+        yield Problem((*path, "minReplicas"), cause, f"use at most {maximum}")
     if component.role != "predictor" and options.name:
         yield _ignored((*path, "name"), f"has no effect on the {component.role}")
     without_effect = f"has no effect under autoscaler class {component.autoscaler_class}"
@@ -281,6 +284,8 @@ def _check_metrics(component: Component) -> Iterator[Problem]:
     options = component.options
     path = component.path
     if metric_of(component) in REQUEST_METRICS:
+        if options.scale_target == 0:
+            yield _ignored((*path, "scaleTarget"), "is 0, so the default is used", "write 1 or more")
         asks_to_grow = options.scale_metric or options.scale_target
         if asks_to_grow and not max_replicas(component):
             cause = f"is not set, so load never takes it beyond {max(min_replicas(component), 1)}"

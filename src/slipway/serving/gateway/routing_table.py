@@ -114,7 +114,7 @@ def _target(
     cause = ""
     if health.cannot_start(slot.name, observed):
         # Callers may be strangers, and status may quote the model's log.
-        cause = f"{slot.name} cannot start; `slipway why` gives the cause"
+        cause = f"`slipway why` says what stops {slot.name}"
     return Target(
         revision=share.name,
         deployment=slot.name,
