@@ -125,7 +125,9 @@ class LocalBackend:
             return Outcome(workload, abandoned="is no longer followed, and goes on with the edit")
         outcome = waiting.result()
         summary = self.summary(outcome.workload)
-        if summary.url and not summary.failed:
+        if summary.url and summary.failed:
+            watcher.note(f"an earlier revision goes on answering at {summary.url}")
+        elif summary.url:
             watcher.ready(workload.metadata.name, summary.url)
         return outcome
 

@@ -24,6 +24,9 @@ def shown_summary(
     if run_is_over and summary.lingering:
         message = "its lead had succeeded, but `slipway run` ended before its other replicas did"
         return _without_replicas(summary._replace(state=State.INTERRUPTED, message=message))
+    if run_is_over and summary.state is State.READY:
+        # A revision that failed beside the one that answered is not how the service ended.
+        summary = summary._replace(failed=False, first_failure=None)
     is_final = summary.finished or summary.failed or summary.state is State.UNREADABLE
     if run_is_over and not is_final:
         # Stopping is the normal end of a service that was answering.
@@ -37,6 +40,8 @@ def shown_summary(
 
 def _without_replicas(summary: Summary) -> Summary:
     """The last status of a run that is over still counts the replicas that were running."""
+    if summary.replicas.isdigit():
+        return summary._replace(replicas="0")
     _, slash, size = summary.replicas.partition("/")
     return summary._replace(replicas=f"0/{size}") if slash else summary
 

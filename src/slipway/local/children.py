@@ -31,7 +31,7 @@ _WITH_PODS = (DEPLOYMENT.kind, "StatefulSet")
 
 
 class ServiceChildren:
-    """The children of one service, apart from its pods. It calls `changed` when the gateway resizes one."""
+    """The children of one service, apart from its pods. It calls `changed` when a new plan is due."""
 
     def __init__(
         self,
@@ -89,9 +89,13 @@ class ServiceChildren:
         wanted = []
         for pod_set in self._pod_sets.values():
             if self._ports_dialled(pod_set):
+                in_service = pod_set.in_service(pods)
                 names = pod_set.balanced_pods(
                     pods, time.monotonic(), has_one_port=self._has_one_port(pod_set)
                 )
+                # A pod that begins to drain, or is taken back, changes the status but not itself.
+                if pod_set.in_service(pods) != in_service:
+                    self._changed()
             else:
                 names = pod_set.fixed_pods(pods)
             wanted += [DesiredChild(POD, name, partial(self._new_pod, pod_set, name)) for name in names]

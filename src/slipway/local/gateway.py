@@ -14,6 +14,8 @@ from slipway.local.tokens import ensure_token, token_file
 from slipway.traffic.local_link import ResizeOrder, RunState
 from slipway.traffic.table import ADMIN_PORT, TABLE_KEY, Endpoint, Target, decode_table
 
+_STOPPING = "its run is stopping"
+
 
 def is_gateway(template: Json) -> bool:
     """Whether a pod, or a pod template, is a gateway's."""
@@ -39,6 +41,7 @@ class LocalGateway:
         self._link = GatewayLink(host.scratch, resize)
         self._services: Mapping[str, Json] = {}
         self._token = ""
+        self._is_refusing = False
 
     def pod_spec(self) -> Json:
         """Takes the place of the planned one, whose image and account mean nothing here."""
@@ -92,6 +95,8 @@ class LocalGateway:
 
     def tell(self, pod_sets: Iterable[PodSet], pods: Mapping[str, Pod]) -> None:
         """Say which pods take requests, and how many there are meant to be."""
+        if self._is_refusing:
+            return
         endpoints: dict[str, list[Endpoint]] = {target.service: [] for target in self.table.targets}
         replicas = {}
         for pod_set in pod_sets:
@@ -100,6 +105,16 @@ class LocalGateway:
                 endpoints[target.service] += (self._endpoint(pod_set, name) for name in ready)
                 replicas[pod_set.name] = pod_set.replicas
         self._link.tell(RunState(self.table, endpoints, replicas, self._token))
+
+    def refuse_requests(self) -> None:
+        """Have it turn away those that it holds, and all later ones. Those that are at a pod go on."""
+        self._is_refusing = True
+        upstreams = []
+        for upstream in self.table.upstreams:
+            targets = tuple(replace(each, cause=_STOPPING, scaling=None) for each in upstream.targets)
+            upstreams.append(replace(upstream, targets=targets))
+        table = replace(self.table, upstreams=tuple(upstreams))
+        self._link.tell(RunState(table, {target.service: [] for target in table.targets}, {}, self._token))
 
     async def close(self) -> None:
         await self._link.close()

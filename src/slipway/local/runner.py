@@ -82,6 +82,8 @@ class Runner:
 
     def interrupt(self, why: str) -> None:
         """Ask the processes to stop. Asked a second time, kill them."""
+        if self._children.gateway:
+            self._children.gateway.refuse_requests()
         for pod in self._pods.values():
             pod.delete(at_once=bool(self._abandoned))
             if self._children.gateway:

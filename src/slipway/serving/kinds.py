@@ -134,8 +134,10 @@ class InferenceServiceKind:
         model = stored.model_status or ModelStatus()
         is_current = stored.observed_generation == workload.metadata.generation
         true_conditions = {condition.type for condition in stored.conditions if condition.status == "True"}
-        failed = is_current and model.states.target_model_state == "FailedToLoad"
-        info = model.last_failure_info
+        models = [model, *(canary.model_status for canary in stored.canary_statuses)]
+        unloaded = [each for each in models if each and each.states.target_model_state == "FailedToLoad"]
+        failed = is_current and bool(unloaded)
+        info = unloaded[0].last_failure_info if unloaded else None
         first_failure = None
         if failed and info and info.location:
             error = stored.slipway.error

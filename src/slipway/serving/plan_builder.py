@@ -228,6 +228,10 @@ class PlanBuilder:
             message = update.message if message == "ready" else message
         values |= {"LatestDeploymentReady": latest, "Stopped": FALSE, **plan.conditions}
 
+        # A named canary has a model status of its own, which has no room for the container or the error.
+        has_named_canaries = any(served.canaries for served in server.components)
+        failures = (each.failure for each in (reported, *(slot.health for slot in plan.slots)))
+        failure = next(filter(None, failures), None) if has_named_canaries else reported.failure
         state = held_state(plan, self.old.slipway) if frozen else _state_of(plan)
         new = ServiceStatus(
             url=routing.url,
@@ -243,8 +247,8 @@ class PlanBuilder:
             model_status=model_status(self.old, reported, observed.refusal),
             slipway=replace(
                 state,
-                failed_container=reported.failure.container if reported.failure else "",
-                error=reported.failure.error if reported.failure else "",
+                failed_container=failure.container if failure else "",
+                error=failure.error if failure else "",
             ),
         )
         children = wanted_children(

@@ -198,7 +198,9 @@ def _needs_gateway(
 def _holds_its_local_address(service: InferenceService, component: Component) -> bool:
     """With no Service to move, a gateway must be there before a canary is, and must stay after it."""
     fronted = service.workload.status.get("slipway", {}).get("gateway", {}).get("fronted", ())
-    return component.name in fronted or component.options.canary_traffic_percent is not None
+    # Promoting a named canary renames the predictor.
+    was_fronted = any(name.endswith(f"-{component.role}") for name in fronted)
+    return was_fronted or component.options.canary_traffic_percent is not None
 
 
 def _listen_on(pod: ComponentPod) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import threading
@@ -131,11 +132,67 @@ def test_running_a_file_again_tries_promotes_and_rolls_back_a_canary_with_no_fai
     (folder.path / "broken").touch()
     failed = edit("damaged", canaryTrafficPercent=50)
     assert (failed.returncode, "the weights are damaged" in failed.stdout) == (1, True)
+    assert f"an earlier revision goes on answering at {url}" in failed.stderr
     assert shares() == {"last": 100}
     moved = folder.run(
         service("chat", annotations={"slipway.dev/local-port": "1"}, predictor=predictor("last"))
     )
     assert (moved.returncode, "cannot move to another port" in moved.stderr) == (2, True)
+
+    run.interrupt()
+    (listed,) = json.loads(folder.slipway("list", "--local", "-o", "json").stdout)
+    assert (listed["state"], listed["replicas"], listed["url"]) == ("Stopped", "0", "")
+
+
+@pytest.mark.slow
+def test_a_named_canary_fails_aloud_and_is_promoted_at_the_same_address(serve, folder):
+    annotations = {"slipway.dev/local-port": str(free_port())}
+
+    def with_canary(name):
+        canary = {"predictor": predictor(name) | {"name": "trial"}, "trafficPercent": 10}
+        return service("chat", annotations=annotations, predictor=predictor("stable"), canary=[canary])
+
+    run = serve(with_canary("first"))
+    url = run.url("chat")
+    (folder.path / "broken").touch()
+    failed = folder.run(with_canary("damaged"))
+    assert (failed.returncode, "the weights are damaged" in failed.stdout) == (1, True)
+    (folder.path / "broken").unlink()
+    mended = folder.run(with_canary("second"))
+    assert f"Ready: chat {url}" in mended.stdout
+    # Its pod has another port than the one that was planned.
+    assert "probe on port" not in mended.stderr
+
+    promoted = predictor("second") | {"name": "trial"}
+    assert folder.run(service("chat", annotations=annotations, predictor=promoted)).returncode == 0
+    assert ask(url)["name"] == "second"
+    (listed,) = json.loads(folder.slipway("list", "--local", "-o", "json").stdout)
+    assert listed["message"] == "ready"
+    # Otherwise the gateway would stop after a while, and take the address with it.
+    assert listed["status"]["slipway"]["gateway"]["fronted"] == ["chat-trial-predictor"]
+
+
+def test_an_interrupt_refuses_the_held_requests_and_does_not_wait_for_them(serve, folder):
+    run = serve(service("chat", predictor=predictor("model", containerConcurrency=1)))
+    url = run.url("chat")
+    (port_file,) = folder.path.glob(".slipway/runs/*/gateway-port")
+
+    def held():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port_file.read_text().strip()}/metrics") as answer:
+            return sum(map(float, re.findall(r"requests_held\{.*\} (.+)", answer.read().decode())))
+
+    def status_of(seconds):
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            ask(url, seconds=seconds)
+        with refusal.value as answer:
+            return answer.status, "its run is stopping" in answer.read().decode()
+
+    with ThreadPoolExecutor(3) as threads:
+        statuses = threads.map(status_of, [50] * 3)
+        eventually(lambda: held() == 2, 30)
+        assert run.interrupt() == 0
+    # The stand-in dies with the request that it has.
+    assert sorted(statuses) == [(502, False), (503, True), (503, True)]
 
 
 @pytest.mark.slow
@@ -165,6 +222,12 @@ def test_a_model_grows_shrinks_sleeps_and_wakes_with_no_failed_request(serve, fo
             crowd_leaves.set()
             last_leaves.set()
     assert all(caller.result() for caller in callers)
+
+    # A pod that drains is taken back, and nothing about the pod itself changes.
+    eventually(lambda: run.output.rfind("chat: asleep") > run.output.rfind("chat: ready"), 60)
+    notes_of_readiness = run.output.count("chat: ready")
+    ask(url)
+    eventually(lambda: run.output.count("chat: ready") > notes_of_readiness, 30)
 
     eventually(lambda: replicas() == 0, 60)
     assert "The gateway holds the next request" in folder.slipway("why", "chat", "--local").stdout

@@ -22,6 +22,7 @@ from slipway.kube.objects import (
 from slipway.planning import diagnosis, obstacles, probe_events
 from slipway.planning.observed import Observed
 from slipway.serving.model_sources.fetcher import INITIALIZER
+from slipway.serving.names import OTHER_SLOT
 from slipway.serving.ports import front_container
 from slipway.serving.status.conditions import TRUE, ConditionValue
 
@@ -143,7 +144,7 @@ def assess(goal: DeploymentGoal, observed: Observed) -> ComponentHealth:
     elif lack_of_room := _lack_of_room(goal, status, newest, pods):
         cause = lack_of_room
     else:
-        cause = _why_not_ready(goal, status, newest or pods, failures)
+        cause = _why_not_ready(goal, status, newest or pods, failures, observed)
     # The Available condition is of no use here: it turns False whenever one replica is scaled to two.
     serving = TRUE if status.available_replicas else cause
 
@@ -191,7 +192,7 @@ def report_on(goal: DeploymentGoal, pods: Sequence[Pod], observed: Observed) -> 
     explained, look_again_at = _with_events(goal, pods, observed)
     failures = [failure for pod in explained if not pod.ready and (failure := _failure(pod, observed.now))]
     moments = [look_again_at, observed.now + _FORGIVEN_AFTER if failures else None]
-    cause = _why_not_ready(goal, _status(goal.name, observed), explained, failures)
+    cause = _why_not_ready(goal, _status(goal.name, observed), explained, failures, observed)
     return PodsReport(cause, failures, min(filter(None, moments), default=None))
 
 
@@ -273,7 +274,11 @@ def _lack_of_room(
 
 
 def _why_not_ready(
-    goal: DeploymentGoal, status: _DeploymentStatus, pods: Sequence[Pod], failures: list[Failure]
+    goal: DeploymentGoal,
+    status: _DeploymentStatus,
+    pods: Sequence[Pod],
+    failures: list[Failure],
+    observed: Observed,
 ) -> ConditionValue:
     if refused := _replica_failure(status):
         return ConditionValue("False", refused.reason, refused.message)
@@ -286,7 +291,7 @@ def _why_not_ready(
         return ConditionValue("False", "NotReady", troubles[0].message)
     # This comes before the Progressing condition, which gives up after ten minutes. A model may need an hour.
     if pod := next((pod for pod in pods if not pod.ready), None):
-        return ConditionValue("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod)}")
+        return ConditionValue("False", "NotReady", f"{pod.metadata.name} {_waiting_for(goal, pod, observed)}")
     for condition in status.conditions:
         # If there are pods, all are ready, and the Deployment's status has yet to catch up with that.
         if condition.type == "Progressing" and condition.status == "False" and not pods:
@@ -294,14 +299,17 @@ def _why_not_ready(
     return ConditionValue("False", "NotReady", f"the Deployment {goal.name} has too few available pods")
 
 
-def _waiting_for(goal: DeploymentGoal, pod: Pod) -> str:
+def _waiting_for(goal: DeploymentGoal, pod: Pod, observed: Observed) -> str:
     if is_fetching(pod):
         return "is fetching the model"
     if pod.status.phase != "Running":
         return "is starting"
     probe = front_container(goal.pod).get("readinessProbe", {})
     ports = [probe[action].get("port") for action in ("httpGet", "tcpSocket", "grpc") if action in probe]
+    # Where pods share one machine's ports, each but a component's first has been moved to others.
+    is_first = pod.metadata.name == goal.name and not goal.name.endswith(OTHER_SLOT)
+    has_planned_ports = observed.backend.has_pod_network or is_first
     # With several containers, it may be another's probe.
-    if ports and pod.revision == goal.revision and len(goal.pod["containers"]) == 1:
+    if ports and has_planned_ports and pod.revision == goal.revision and len(goal.pod["containers"]) == 1:
         return f"is running, but its readiness probe on port {ports[0]} does not pass"
     return "is running, but its readiness probe does not pass"
