@@ -149,10 +149,14 @@ class InferenceServiceKind:
                 error=error,
                 advice=advice_for(error),
             )
+        message = stored.slipway.message or "no operator has looked at it yet"
+        if first_failure and unloaded[0] is not model and "Ready" not in true_conditions:
+            # The stable model may only be starting still.
+            message = str(first_failure)
         has_settled = is_current and (failed or "LatestDeploymentReady" in true_conditions)
         return Summary(
             state=_state(stored, true_conditions, failed),
-            message=stored.slipway.message or "no operator has looked at it yet",
+            message=message,
             replicas=str(model.copies.total_copies if model.copies else 0),
             failed=failed,
             first_failure=first_failure,

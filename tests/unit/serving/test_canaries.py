@@ -1,11 +1,13 @@
 """Both of KServe's spellings of a canary."""
 
+import msgspec
 import pytest
 
-from slipway.kube.objects import AUTOSCALER, SERVICE
+from slipway.kube.objects import AUTOSCALER, SERVICE, Workload
+from slipway.registry.summaries import summarize
 from tests.builders import model, service, waiting
 from tests.unit.serving.cluster import GATEWAY, READY, Cluster
-from tests.unit.serving.planning import MAIN
+from tests.unit.serving.planning import MAIN, crashed
 from tests.unit.serving.test_updates import upgrade
 
 FIRST = "model-predictor"
@@ -185,6 +187,15 @@ def test_a_named_canary_takes_its_share_and_replicas_once_it_is_ready():
     assert cluster.children[AUTOSCALER][FIRST]["spec"]["minReplicas"] == 3
     (status,) = cluster.status["canaryStatuses"]
     assert (status["name"], status["ready"], status["trafficPercent"]) == ("v2", True, 25)
+
+
+def test_a_named_canary_that_crashes_is_blamed_while_the_stable_model_still_starts():
+    stuck = [FIRST, "model-v2-predictor"]
+    cluster = Cluster(service(model(storageUri="s3://a/1"), spec={"canary": [entry()]})).run(stuck=stuck)
+    (pod,) = cluster.pods_of("model-v2-predictor")
+    pod["status"] = crashed(3)
+    summary = summarize(msgspec.convert(cluster.run(stuck=stuck).manifest, Workload))
+    assert (summary.failed, summary.message) == (True, f"{pod['metadata']['name']} failed with exit code 3")
 
 
 def test_a_named_canary_is_promoted_with_its_pods_and_the_old_address_lasts_a_while():
