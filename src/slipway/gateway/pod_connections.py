@@ -68,7 +68,8 @@ class PodConnector(aiohttp.TCPConnector):
 
     def __init__(self) -> None:
         super().__init__(limit=0, keepalive_timeout=POOLED_SECONDS)
-        self._factory = partial[ResponseHandler](PodProtocol, loop=self._loop)
+        new_protocol: Callable[..., ResponseHandler] = PodProtocol
+        self._factory = partial(new_protocol, loop=self._loop)
         self._in_use: set[PodProtocol] = set()
         self._next_sweep: asyncio.TimerHandle | None = None
 
