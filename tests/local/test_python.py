@@ -77,7 +77,7 @@ async def test_a_job_is_interrupted_stopped_resumed_explained_and_deleted(folder
         await asyncio.sleep(0)
     task.uncancel()
     assert job.state == "Running"
-    assert "has been silent" in job.why()
+    assert "Its last line" in job.why()
 
     job.stop()
     with pytest.raises(slipway.WorkloadFailedError, match="was stopped"):

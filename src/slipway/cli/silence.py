@@ -14,6 +14,8 @@ from slipway.output.screen import shortened
 # Replicas are told of together if their silences differ by no more than either of these.
 _CLOSE_SECONDS = 5
 _CLOSE_SHARE = 0.1
+# A shorter pause between two lines is no silence.
+_BUSY_SECONDS = 5
 _WORTH_A_HINT_SECONDS = 30
 _MAX_GROUPS = 10
 _LONGEST_LINE = 600
@@ -59,7 +61,13 @@ def _grouped(silences: Sequence[Silence]) -> list[list[Silence]]:
     return groups
 
 
+def _is_busy(silence: Silence) -> bool:
+    return silence.last_line is not None and silence.seconds is not None and silence.seconds < _BUSY_SECONDS
+
+
 def _are_alike(longer: Silence, shorter: Silence) -> bool:
+    if _is_busy(longer) != _is_busy(shorter):
+        return False
     if (longer.last_line is None) != (shorter.last_line is None):
         return False
     if longer.seconds is None or shorter.seconds is None:
@@ -79,4 +87,5 @@ def _sentence(group: Sequence[Silence], name: str) -> str:
         return f"{names} {verb} no output in the log{started}."
     whose = "Its last line" if len(group) == 1 else f"The last line of {short_name(longest.replica, name)}"
     ending = " was empty." if not longest.last_line else ":"
-    return f"{names} {verb} been silent for {span}. {whose}{ending}"
+    state = "just written" if _is_busy(longest) else f"been silent for {span}"
+    return f"{names} {verb} {state}. {whose}{ending}"

@@ -46,7 +46,7 @@ def test_stacks_from_another_terminal_and_silence_in_why(folder):
         "rank 2 (worker-1):"
     )
     why = folder.slipway("why", "--local", "job").stdout
-    assert re.search(r"worker-1 ha(s|ve) been silent for \d+s.*:\n  loading\n", why)
+    assert re.search(r"worker-1 ha(s|ve) (just written|been silent for \d+s).*:\n  loading\n", why)
     assert "master-0 has no output in the log" in why
 
     running.terminate()

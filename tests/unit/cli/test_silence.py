@@ -17,10 +17,18 @@ def test_the_longest_silence_comes_first_and_like_ones_are_told_together():
         "worker-0, worker-1 have been silent for 10m0s to 10m5s. The last line of worker-1:",
         "  step 2",
         "worker-2 has no output in the log, 1m30s after starting.",
-        "master-0 has been silent for 1s. Its last line:",
+        "master-0 has just written. Its last line:",
         "  step 9",
         "Nothing is known of worker-3: forbidden.",
         "`slipway stacks job` shows where each rank is.",
+    ]
+
+
+def test_a_busy_replica_is_not_called_silent_even_beside_one_that_has_paused():
+    silences = [Silence("job-worker-0", 0.4, "step 9"), Silence("job-worker-1", 5, "step 8")]
+    assert list(silence_lines(silences, "job"))[::2] == [
+        "worker-1 has been silent for 5s. Its last line:",
+        "worker-0 has just written. Its last line:",
     ]
 
 
