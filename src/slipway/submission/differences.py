@@ -10,6 +10,7 @@ from typing import Any
 
 from slipway.api.run_annotations import FLAGS
 from slipway.kube.objects import Json, Workload
+from slipway.registry.kinds import SERVING_KINDS
 from slipway.storage.report import redact
 from slipway.submission.flags import HIDDEN, without_secrets
 from slipway.submission.variables import looks_secret
@@ -62,7 +63,9 @@ def _describe(workload: Workload) -> tuple[tuple[str, ...], _Choices]:
     for container in containers:
         choices = dict(_variables(container)) | choices
     choices |= _recorded_flags(workload)
-    return (workload.kind, workload.metadata.namespace, _program(words) or workload.metadata.name), choices
+    # One server serves any number of unrelated models, so a service is compared only with its own other runs.
+    program = "" if workload.kind in SERVING_KINDS else _program(words)
+    return (workload.kind, workload.metadata.namespace, program or workload.metadata.name), choices
 
 
 def _containers(value: Any) -> Iterator[Json]:

@@ -9,7 +9,7 @@ from slipway.kube.objects import Workload
 from slipway.submission.differences import differences
 from slipway.submission.prepare import prepare
 from slipway.submission.request import RunRequest
-from tests.builders import job, role
+from tests.builders import job, role, service
 
 
 @pytest.fixture
@@ -45,6 +45,15 @@ def written(command, **env):
 )
 def test_arguments_are_compared_among_runs_of_one_program(run, commands, expected):
     assert [" ".join(each) for each in differences([run(command) for command in commands])] == expected
+
+
+def test_a_service_is_compared_only_with_its_own_other_runs():
+    def served(name, weights):
+        manifest = service(name=name, containers=[{"command": ["python", "serve.py", weights]}])
+        return msgspec.convert(manifest, Workload)
+
+    services = [served("iris", "old"), served("iris", "new"), served("chat", "large")]
+    assert differences(services) == [["old"], ["new"], []]
 
 
 def test_variables_and_sizes_are_compared_too(run):
