@@ -5,6 +5,7 @@ Instances and predictions stay the bytes that were sent, so no number is rounded
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Raw
@@ -91,7 +92,7 @@ class Batch:
 
 
 def is_batched(method: str, path: str) -> bool:
-    return method == "POST" and path.endswith(":predict")
+    return method == "POST" and unquote(path).endswith(":predict")
 
 
 def joined_body(members: Sequence[PredictRequest]) -> bytes:

@@ -1,6 +1,7 @@
 """Which component a path leads to, and which paths only ask about health."""
 
 import re
+from urllib.parse import unquote
 
 from slipway.traffic.table import Listener, PathRoute, Upstream
 
@@ -22,7 +23,8 @@ def route(listener: Listener, path: str) -> tuple[str, str, str]:
 
 
 def _matches(rule: PathRoute, path: str) -> bool:
-    return f"{path}/".startswith(rule.prefix.rstrip("/") + "/") and path.endswith(rule.suffix)
+    # Some clients write the colon of `:explain` as `%3A`, and servers take either.
+    return f"{path}/".startswith(rule.prefix.rstrip("/") + "/") and unquote(path).endswith(rule.suffix)
 
 
 def is_health_path(upstream: Upstream, service_name: str, path: str) -> bool:

@@ -9,6 +9,7 @@ from slipway.traffic.batches import (
     BatchFormatError,
     BatchRule,
     PredictRequest,
+    is_batched,
     joined_body,
     joined_headers,
     split_answer,
@@ -58,3 +59,8 @@ def test_a_batch_has_one_token_and_only_the_headers_that_its_members_agree_on():
     second = [("Authorization", "b"), ("X-Tenant", "b"), ("x-mode", "fast"), ("Accept-Encoding", "gzip")]
     expected = {"Authorization": "a", "X-Mode": "fast", "Content-Type": "application/json"}
     assert dict(joined_headers([first, second])) == expected
+
+
+def test_predict_is_batched_however_its_colon_is_written():
+    paths = ["/m:predict", "/m%3Apredict", "/m%3apredict", "/m%253Apredict", "/m:explain"]
+    assert [path for path in paths if is_batched("POST", path)] == paths[:3]

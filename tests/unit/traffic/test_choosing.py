@@ -208,6 +208,7 @@ def test_load_adds_up_to_the_time_that_requests_took(requests):
         ("/team/m/team/m", ("predictor", "http", "/team/m")),
         ("/team/mm/v1", ("predictor", "http", "/team/mm/v1")),
         ("/v1/models/m:explain?a", ("explainer", "other", "/v1/models/m:explain?a")),
+        ("/v1/models/m%3Aexplain", ("explainer", "other", "/v1/models/m%3Aexplain")),
         ("/v1/models/m:predict?a=:explain", ("predictor", "http", "/v1/models/m:predict?a=:explain")),
     ],
 )
