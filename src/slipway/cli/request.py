@@ -2,17 +2,15 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from slipway.cli.console import note, show_findings
 from slipway.cli.options import FileOptions
 from slipway.errors import UserError
-from slipway.manifests.files import SUFFIXES
 from slipway.registry.bundle import Bundle
 from slipway.submission.prepare import prepare
-from slipway.submission.request import RunRequest
+from slipway.submission.request import RunRequest, files_and_command
 from slipway.submission.variables import parse_assignments
 
 
@@ -41,12 +39,8 @@ class RequestOptions(FileOptions):
 
 
 def request_from(options: RequestOptions, *, cluster: bool) -> RunRequest:
-    files = options.files
-    words = options.words
     # As for any program, `--` may also come before files whose names begin with a dash.
-    if names_files(words):
-        files = [*files, *words]
-        words = []
+    files, words = files_and_command(options.files, options.words)
     if words and options.command is not None:
         raise UserError("there is a command after -- and one in --command; give only one")
     return RunRequest(
@@ -71,11 +65,6 @@ def request_from(options: RequestOptions, *, cluster: bool) -> RunRequest:
         mount=options.mount,
         queue=options.queue,
     )
-
-
-def names_files(words: Sequence[str]) -> bool:
-    """Whether what stands in a command's place is only manifests."""
-    return bool(words) and all(word == "-" or word.lower().endswith(SUFFIXES) for word in words)
 
 
 def prepare_aloud(request: RunRequest) -> Bundle:

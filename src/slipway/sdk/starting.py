@@ -8,14 +8,13 @@ from pathlib import Path
 from slipway.backends.base import Backend
 from slipway.cli.console import note, show_findings
 from slipway.cli.options import CommandOptions
-from slipway.cli.request import names_files
 from slipway.planning.settings import CLUSTER, CONTAINERS, PROCESSES, Settings
 from slipway.registry.bundle import Bundle
 from slipway.sdk.calling import Relay, RunPlace, call, scope_of
 from slipway.sdk.exceptions import SlipwayError, public_errors
 from slipway.sdk.handle import WorkloadHandle
 from slipway.submission.prepare import prepare
-from slipway.submission.request import RunRequest
+from slipway.submission.request import RunRequest, files_and_command
 from slipway.submission.service import ServeRequest, prepare_service
 
 # An argument, or the value of a variable.
@@ -56,11 +55,7 @@ def run(
     the first is returned.
     """
     place = _place(cluster, scope_of(namespace, context, kubeconfig), volume or {}, containers)
-    words = _words(command)
-    manifests = _several(files)
-    if names_files(words):
-        manifests += words
-        words = []
+    manifests, words = files_and_command(_several(files), _words(command))
     request = RunRequest(
         folder=place.folder,
         files=manifests,

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from slipway.manifests.files import SUFFIXES
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
@@ -46,3 +48,10 @@ class RunRequest:
 
     def path_to(self, written: str | Path) -> Path:
         return self.folder / Path(written).expanduser()
+
+
+def files_and_command(files: Sequence[str], words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """If only manifests stand in a command's place, they are more files, and there is no command."""
+    if all(word == "-" or word.lower().endswith(SUFFIXES) for word in words):
+        return [*files, *words], []
+    return list(files), list(words)
