@@ -64,6 +64,7 @@ def plan_graph(workload: Workload, observed: Observed) -> Plan:
         if observed.backend.has_control_plane and not router.speaks_tls:
             problems.append(_NOT_ENCRYPTED)
     routing = router.routing
+    problems += routing.warnings
     new = ServiceStatus(
         url=routing.url,
         address=Link(routing.cluster_url),

@@ -129,11 +129,8 @@ def _add_http_route(
         "port": plan.components[0].stable.ports[0].port,
     }
     if speaks_tls(plan.components[0].stable.ports[0]):
-        cause = (
-            f"the Service {server.entry.service_name} speaks TLS, which a Gateway uses only if it is told to"
-        )
-        remedy = "give that Service a BackendTLSPolicy, if it has none"
-        routing.warnings.append(Problem(("spec", "router", "route"), cause, remedy, warning=True))
+        path = ("spec", "router", "route")
+        routing.warnings.append(routes.backend_tls_warning(path, server.entry.service_name))
     # A Gateway's own time limit, often 15 seconds, would cut a long answer.
     common = {"backendRefs": [backend], "timeouts": {"request": "0s", "backendRequest": "0s"}}
     prefixes = path_prefixes(server.workload, spec)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 from slipway.api.kserve import ServicePort
-from slipway.errors import Problem
+from slipway.errors import FieldPath, Problem
 from slipway.kube.objects import (
     HTTP_ROUTE,
     INGRESS,
@@ -153,6 +153,9 @@ def route_to(
             # The services `a` and `a-predictor` would want one object's name, as they want one host.
             own_name = name if _has_usual_label(service, name, routing) else routing.host_labels[name]
             routing.children.append(_http_route(service, own_name, hosts[name], backend, settings))
+        routing.warnings += (
+            backend_tls_warning(("spec",), target.name) for target in targets if speaks_tls(target.ports[0])
+        )
         obstacles = (
             why
             for child in routing.children
@@ -160,6 +163,12 @@ def route_to(
         )
         routing.obstacle = next(obstacles, "")
     return routing
+
+
+def backend_tls_warning(path: FieldPath, service_name: str) -> Problem:
+    """For an HTTPRoute to a Service that speaks TLS. Unlike an Ingress, it has no way to say so."""
+    cause = f"the Service {service_name} speaks TLS, which a Gateway uses only if it is told to"
+    return Problem(path, cause, "give that Service a BackendTLSPolicy, if it has none", warning=True)
 
 
 def _has_usual_label(service: ModelServer, name: str, routing: Routing) -> bool:
