@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from slipway.api.annotations import AFTER, predecessor
+from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.errors import BlockedError, Problem, RejectedError, UserError, suggest
 from slipway.kube.objects import Json, Workload
 from slipway.local.host import Host, PodContext
@@ -55,6 +56,9 @@ class Preflight:
         except BlockedError as error:
             yield error.problem
             return
+        if workload.kind == INFERENCE_GRAPH.kind:
+            # On a cluster a missing service may yet be created. No file can be added to a run.
+            yield from (each for each in kind.check_references(workload, observed) if not each.warning)
         self.templates[workload.metadata.uid] = templates
         for template in templates:
             yield from self._check_template(workload, template)

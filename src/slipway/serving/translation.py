@@ -92,12 +92,12 @@ def translate(
     warnings += (warning for pod in pods.all for warning in pod.warnings)
     looked_up = recorder.digests()
     canaries = [
-        NamedCanary(canary.name, canary.percent, _server_component(canary.service, pod, looked_up))
+        NamedCanary(canary.name, canary.percent, _server_component(canary.service, pod, looked_up, observed))
         for canary, pod in pods.canaries
     ]
     components = [
         dataclasses.replace(
-            _server_component(service, pod, looked_up),
+            _server_component(service, pod, looked_up, observed),
             needs_gateway=_needs_gateway(service, pod.component, pods, observed),
             canaries=canaries if pod.component is service.predictor else (),
             local_address=pods.addresses.get(pod.component.name),
@@ -121,7 +121,7 @@ def _gateway_name(service: InferenceService) -> str:
 
 
 def _server_component(
-    service: InferenceService, pod: ComponentPod, looked_up: Mapping[str, str]
+    service: InferenceService, pod: ComponentPod, looked_up: Mapping[str, str], observed: Observed
 ) -> ServerComponent:
     component = pod.component
     labels = metadata.labels_of(service, pod)
@@ -141,7 +141,9 @@ def _server_component(
         template={"metadata": pod_metadata, "spec": pod.spec},
         inputs=inputs_of(service, pod, looked_up),
         upstream=replace(
-            upstream_of(component), logger=log_rule(service, component), batcher=batch_rule(component)
+            upstream_of(component),
+            logger=log_rule(service, component, observed),
+            batcher=batch_rule(component),
         ),
         routes=(_TO_EXPLAINER,) if service.explainer and component is service.entry else (),
         listen_on=_listen_on(pod),
@@ -188,7 +190,7 @@ def _needs_gateway(
         or (scaling_rule(component) and component.options.worker_spec is None)
         or component.options.container_concurrency
         or BALANCE.key in component.annotations
-        or log_rule(service, component)
+        or log_rule(service, component, observed)
         or batch_rule(component)
         or (component is service.entry and service.explainer)
         or (component is service.predictor and pods.canaries)

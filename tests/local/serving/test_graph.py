@@ -42,6 +42,16 @@ def graph(*steps: dict, **annotations: str) -> dict:
     }
 
 
+def test_a_graph_whose_service_is_missing_is_refused_before_anything_starts(folder):
+    first = service("first", predictor={"containers": [container("exec sleep 600")]})
+    manifests = [first, graph({"serviceName": "frist"})]
+    (folder.path / "graph.yaml").write_text("\n---\n".join(map(json.dumps, manifests)))
+
+    result = folder.slipway("run", "--processes", "graph.yaml")
+    assert result.returncode == 2
+    assert "frist is not among this run's files; did you mean 'first'?" in result.stderr
+
+
 @pytest.mark.slow
 def test_a_protected_graph_passes_the_token_to_a_protected_step(serve, folder):
     protected = {"security.opendatahub.io/enable-auth": "true"}
@@ -63,23 +73,20 @@ def test_a_protected_graph_passes_the_token_to_a_protected_step(serve, folder):
 
 def test_a_graph_of_services_with_an_explainer_a_batcher_and_a_logger(serve, folder):
     events = folder.path / "events"
-    sink_port = free_port()
     second_port = free_port()
 
     def component(role: str, **fields) -> dict:
         script = container('exec python -c "$SERVER"', SERVER=SERVER, ROLE=role, EVENTS=str(events))
         return {"containers": [script], **fields}
 
-    logger = {"url": f"http://127.0.0.1:{sink_port}", "mode": "request"}
+    logger = {"url": "http://first-predictor.default/events", "mode": "request"}
     steps = [
         {"serviceName": "first"},
         {"serviceName": "second", "data": "$response", "mapPredictionsToInstances": True},
         {"serviceUrl": "http://second-explainer.default.svc/why?a=1", "condition": "predictions.#(==0)"},
     ]
     serving = serve(
-        service(
-            "first", predictor=component("first"), annotations={"slipway.dev/local-port": str(sink_port)}
-        ),
+        service("first", predictor=component("first")),
         service(
             "second",
             predictor=component("second", logger=logger, batcher={"maxLatency": 1}),

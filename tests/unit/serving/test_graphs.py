@@ -9,8 +9,8 @@ from slipway.kube.objects import AUTOSCALER, CONFIG_MAP, DEPLOYMENT, INGRESS, SE
 from slipway.planning.settings import PROCESSES
 from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
-from slipway.serving.graph.service_urls import target_of
 from slipway.serving.routing.hosts import assign_labels
+from slipway.serving.service_urls import target_of
 from slipway.traffic.table import TABLE_KEY, AccessRule, decode_table
 from tests.builders import model, running, service
 from tests.unit.serving.planning import planned, states

@@ -16,9 +16,9 @@ from slipway.planning.observed import Observed
 from slipway.planning.summary import State, Summary
 from slipway.serving.graph.node_checks import steps_of
 from slipway.serving.graph.predict_path import predict_path
-from slipway.serving.graph.service_urls import UrlTarget, target_of
 from slipway.serving.guard.certificates import ServingCertificate, certificate_for
 from slipway.serving.inference_service import InferenceService
+from slipway.serving.service_urls import UrlTarget, target_of
 from slipway.serving.status.conditions import TRUE, ConditionValue
 from slipway.traffic.graph import DEFAULT_STEP_SECONDS, Graph, GraphNode, GraphStep, RouterType
 

@@ -1,4 +1,4 @@
-"""Recognizes a serviceUrl that leads to another workload, by the name of that one's Service."""
+"""Recognizes a URL that leads to another workload, by the name of that one's Service."""
 
 import re
 from typing import NamedTuple
