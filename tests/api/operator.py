@@ -85,6 +85,15 @@ class OperatorProcess:
         eventually(lambda: self.metric("slipway_reconciles_total") > passes, what="another pass")
         self.stops_writing()
 
+    @contextmanager
+    def writing_nothing(self) -> Iterator[None]:
+        """The block must cause another pass, and that pass no write."""
+        self.stops_writing()
+        writes = self.writes()
+        with self.reacting():
+            yield
+        assert self.writes() == writes, f"{self.writes() - writes} writes followed"
+
     def log_text(self) -> str:
         return self._log.read_text()
 

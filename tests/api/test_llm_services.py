@@ -26,11 +26,8 @@ def test_it_waits_for_its_config_and_answers_on_its_gateway(team, foreign_kinds,
     assert team.slipway("list").stdout.split()[-1] == f"https://llm.test/{team.namespace}/chat"
 
     team.event("LLMInferenceServiceReady")
-    operator.stops_writing()
-    writes = operator.writes()
-    with operator.reacting():
+    with operator.writing_nothing():
         team.kubectl("label", CHAT, "helm.sh/chart=next")
-    assert operator.writes() == writes
 
     assert team.slipway("stop", CHAT).returncode == 0
     eventually(lambda: not team.all("deployments,services,httproutes"))

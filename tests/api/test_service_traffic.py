@@ -49,11 +49,8 @@ def test_a_guarded_model_sleeps_for_free_and_takes_a_canary_in_a_restricted_name
     team.kubectl("scale", "deployment/model-predictor", "--replicas=0")
     team.says("asleep", MODEL)
     team.event("InferenceServiceReady")
-    operator.stops_writing()
-    writes = operator.writes()
-    with operator.reacting():
+    with operator.writing_nothing():
         team.kubectl("label", MODEL, "helm.sh/chart=next")
-    assert operator.writes() == writes
 
     # The earlier revision is applied as the server has it, which must make no new ReplicaSet.
     replica_sets = team.all("replicasets").keys()

@@ -23,11 +23,8 @@ def test_a_service_becomes_ready_idles_for_free_says_why_it_fails_and_stops(team
     assert team.slipway("list").stdout.split()[-1] == f"http://model-{team.namespace}.models.test"
 
     team.event("InferenceServiceReady")
-    operator.stops_writing()
-    writes = operator.writes()
-    with operator.reacting():
+    with operator.writing_nothing():
         team.kubectl("label", MODEL, "helm.sh/chart=next")
-    assert operator.writes() == writes
 
     not_ready = {"conditions": [{"type": "Ready", "status": "False"}]}
     team.report(waiting("ErrImagePull", "it is gone", MAIN) | not_ready | {"phase": "Running"}, *team.pods(1))

@@ -7,7 +7,6 @@ import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
-from slipway.install.model import definition
 from tests.e2e.project import Project
 from tests.harness.installation import slipway, wait_for_operator
 from tests.harness.node_cluster import NodeCluster
@@ -19,7 +18,7 @@ from tests.peers.installed import install, slipway_operator
 from tests.peers.mirror import Mirror
 from tests.peers.serving_stories import INFERENCE_SERVICE, SERVED, WATCHED, create_runs, is_ready, start_all
 from tests.peers.test_serving_comparison import add_runtimes, serving_files
-from tests.peers.test_take_over import missing
+from tests.peers.test_take_over import assert_we_have_every_field
 
 CLAIM = {
     "apiVersion": "v1",
@@ -145,9 +144,4 @@ def test_our_definitions_have_every_field_of_theirs(spare_plane):
     crds = parse(spare_plane.kubectl("kustomize", folder).stdout)
     # Only ModelMesh and the multi-model agent read it.
     crds = [each for each in crds if each["spec"]["names"]["kind"] != "TrainedModel"]
-    assert crds
-    for crd in crds:
-        ours = {each["name"]: each for each in definition(crd["spec"]["names"]["kind"])["spec"]["versions"]}
-        for theirs in crd["spec"]["versions"]:
-            schemas = (each["schema"]["openAPIV3Schema"] for each in (theirs, ours[theirs["name"]]))
-            assert list(missing(*schemas)) == []
+    assert_we_have_every_field(crds)

@@ -173,12 +173,16 @@ def missing(theirs: Schema, ours: Schema, path=""):
             yield from missing(theirs[key], ours.get(key, {}), f"{path}[]")
 
 
-@pytest.mark.parametrize("peer", [TrainingOperator, MpiOperator])
-def test_our_definitions_have_every_field_of_theirs(spare_plane, peer):
-    crds = [each for each in peer(spare_plane).manifests() if each["kind"] == "CustomResourceDefinition"]
+def assert_we_have_every_field(crds):
     assert crds
     for crd in crds:
         ours = {each["name"]: each for each in definition(crd["spec"]["names"]["kind"])["spec"]["versions"]}
         for theirs in crd["spec"]["versions"]:
             schemas = (each["schema"]["openAPIV3Schema"] for each in (theirs, ours[theirs["name"]]))
             assert list(missing(*schemas)) == []
+
+
+@pytest.mark.parametrize("peer", [TrainingOperator, MpiOperator])
+def test_our_definitions_have_every_field_of_theirs(spare_plane, peer):
+    crds = [each for each in peer(spare_plane).manifests() if each["kind"] == "CustomResourceDefinition"]
+    assert_we_have_every_field(crds)
