@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from slipway.backends import local_life, pruning, recorded_logs
 from slipway.backends.base import LogViewer, Note, Opener, ignore_note
 from slipway.backends.curve_query import CurveQuery
+from slipway.backends.followed_edits import FollowedEdits
 from slipway.backends.local_index import RunIndex
 from slipway.backends.local_logs import LocalLogs, follow_log, outcome_with_lines
 from slipway.backends.log_query import EVERY_LINE, LogQuery, latest_attempt
@@ -68,9 +69,7 @@ class LocalBackend:
         self._index = RunIndex(self._store, on_damaged_run)
         self._logs = LocalLogs()
         self._sessions: list[LocalSession] = []
-        # The UIDs of the services that were edited through this backend, and that other processes run.
-        self._edited: set[str] = set()
-        self._edits_followed: list[asyncio.Task[Outcome]] = []
+        self._edits = FollowedEdits(self)
         self._http: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
@@ -110,26 +109,8 @@ class LocalBackend:
 
         edited = await edit_in_place(self._store, bundle, note)
         self._index.remember(edited)
-        self._edited.update(workload.metadata.uid for _, workload in edited)
+        self._edits.add(workload for _, workload in edited)
         return [workload for _, workload in edited]
-
-    async def _follow_edit(self, workload: Workload, watcher: Watcher) -> Outcome:
-        """As on a cluster, until the new spec answers or has failed."""
-        waiting = asyncio.create_task(self.wait(workload, watcher.note))
-        self._edits_followed.append(waiting)
-        try:
-            await asyncio.wait([waiting])
-        finally:
-            waiting.cancel()
-        if waiting.cancelled():
-            return Outcome(workload, abandoned="is no longer followed, and goes on with the edit")
-        outcome = waiting.result()
-        summary = self.summary(outcome.workload)
-        if summary.url and summary.failed:
-            watcher.note(f"an earlier revision goes on answering at {summary.url}")
-        elif summary.url:
-            watcher.ready(workload.metadata.name, summary.url)
-        return outcome
 
     async def _detach(
         self, bundle: "Bundle", choices: RunChoices, note: Note, *, replace: bool = False
@@ -146,8 +127,8 @@ class LocalBackend:
             if session.watcher is watcher and session.has(workload):
                 # The watcher that it was submitted with gets each line straight from the processes.
                 return await session.wait(workload)
-        if workload.metadata.uid in self._edited:
-            return await self._follow_edit(workload, watcher)
+        if self._edits.has(workload):
+            return await self._edits.follow(workload, watcher)
         await follow_log(self.record_of(workload), workload, watcher)
         # Its status has changed meanwhile.
         runs = await asyncio.to_thread(self._store.runs, lambda message: None)
@@ -156,8 +137,7 @@ class LocalBackend:
     def interrupt(self) -> None:
         for session in self._sessions:
             session.interrupt()
-        for waiting in self._edits_followed:
-            waiting.cancel()
+        self._edits.interrupt()
 
     async def wait(self, workload: Workload, note: Note = ignore_note) -> Outcome:
         workload = await local_life.wait(self.record_of(workload), workload, note)

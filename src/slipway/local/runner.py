@@ -11,30 +11,27 @@ from functools import partial
 from msgspec.structs import replace
 
 from slipway.errors import UserError
-from slipway.kube.logs import LogSource
 from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
 from slipway.local.children import ServiceChildren
 from slipway.local.gateway import is_gateway
 from slipway.local.host import Host, PodContext
 from slipway.local.pod import DEFAULT_GRACE, LocalPod
+from slipway.local.pod_output import PodOutput
 from slipway.local.processes import ProcessRuntime
-from slipway.local.recent_output import RecentOutput
+from slipway.local.progress_notes import ProgressNotes
 from slipway.local.run_log import Recording
 from slipway.local.sandbox import Site
 from slipway.local.services import check_edit
 from slipway.output.capture import Logs, capture_evidence
-from slipway.output.lines import Bars, show_bars
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.evidence import Evidence, LogRequest
 from slipway.planning.kind import Template
 from slipway.planning.observed import LogActivity, Observed
 from slipway.planning.plan import Plan
 from slipway.planning.ssh_keys import new_keys
-from slipway.planning.summary import State, Summary
+from slipway.planning.summary import Summary
 from slipway.registry.kinds import KINDS
 
-# Workers normally outlive a successful lead by a moment, which is worth no note.
-_QUIET_LINGER_SECONDS = 3
 _RETRY_SECONDS = 10
 
 
@@ -59,11 +56,10 @@ class Runner:
         self.record = host.store.new_run(workload)
         self._recording = Recording(self.record.folder)
         self._peers = host.runtime.new_peers(workload)
-        self._output = RecentOutput()
+        self._output = PodOutput(self._recording, watcher)
+        self._notes = ProgressNotes(workload, watcher, lambda: None if self._abandoned else self.summary())
         self._pods: dict[str, LocalPod] = {}
         self._children = ServiceChildren(host, self.record, self._peers, self._say_once, self.wake)
-        # By pod and container.
-        self._last_line_at: dict[tuple[str, str], datetime] = {}
         self._log_activity: LogActivity | None = None
         self._replicas: Collection[str] = ()
         self._changed = asyncio.Event()
@@ -136,7 +132,7 @@ class Runner:
         return Outcome(
             self.workload,
             self._last_lines or (),
-            self._output.last_lines(self.summary().fatal_failure),
+            self._output.recent.last_lines(self.summary().fatal_failure),
             "" if complete else self._abandoned,
         )
 
@@ -149,7 +145,7 @@ class Runner:
             if summary.settled or (summary.failed and not self._has_served):
                 return
             if plan.logs_to_check:
-                self._log_activity = self._activity_in(plan.logs_to_check)
+                self._log_activity = self._output.activity_in(plan.logs_to_check)
                 self.wake()
             if cause := self._why_a_service_cannot_start():
                 self._abandoned = f"cannot go on: {cause}"
@@ -194,7 +190,7 @@ class Runner:
             return self._kind.plan(self.workload, with_evidence)
 
         async def read(requests: Sequence[LogRequest], _deadline: float) -> Logs:
-            return self._output.read(requests, self._observe().pods)
+            return self._output.recent.read(requests, self._observe().pods)
 
         plan = plan_with(None)
         if plan.evidence_wanted is None:
@@ -224,13 +220,8 @@ class Runner:
             new_keys=new_keys,
         )
 
-    def _activity_in(self, sources: Sequence[LogSource]) -> LogActivity:
-        times = (self._last_line_at.get((source.pod, source.container)) for source in sources)
-        return LogActivity(datetime.now(UTC), max(filter(None, times), default=None))
-
     def _save_status(self, plan: Plan) -> Summary:
         before = self.summary()
-        name = self.workload.metadata.name
         if plan.status == self.workload.status:
             return before
         self.workload = replace(self.workload, status=plan.status)
@@ -240,28 +231,11 @@ class Runner:
         summary = self.summary()
         # A failure that brings its own lines may be a revision of the one that was stored first.
         if (first := summary.first_failure) and (first.from_log or self._last_lines is None):
-            self._last_lines = self._output.last_lines(first)
-        if summary.lingering and not before.lingering:
-            asyncio.get_running_loop().call_later(_QUIET_LINGER_SECONDS, self._explain_the_wait)
+            self._last_lines = self._output.recent.last_lines(first)
+        self._notes.tell(before, summary, plan, has_served=self._has_served)
         if summary.url and not before.url:
             self._has_served = True
-            self._watcher.ready(name, summary.url)
-        elif summary.message != before.message and self._is_worth_a_note(summary, plan):
-            self._watcher.note(f"{self.workload.kind} {name}: {summary.message}")
         return summary
-
-    def _explain_the_wait(self) -> None:
-        if self.summary().lingering and not self._abandoned:
-            self._watcher.note(f"{self.workload.kind} {self.workload.metadata.name} {self.summary().message}")
-
-    def _is_worth_a_note(self, summary: Summary, plan: Plan) -> bool:
-        """Whether to tell of a new message. A smooth start needs no note, and the caller reports the end."""
-        if self._has_served:
-            return True
-        if summary.failed or summary.finished:
-            return False
-        is_a_warning = any(event.warning and event.message == summary.message for event in plan.events)
-        return is_a_warning or summary.state is State.RESTARTING or summary.first_failure is not None
 
     def _converge(self, plan: Plan) -> list[Json]:
         """Delete what is not wanted, and return the pods to start."""
@@ -290,7 +264,7 @@ class Runner:
     def _start(self, manifest: Json) -> LocalPod:
         metadata = manifest["metadata"]
         metadata["uid"] = str(uuid.uuid4())
-        self._output.forget(metadata["name"])
+        self._output.recent.forget(metadata["name"])
         main_containers = {template.main_container for template in self._templates}
         spec = manifest["spec"]
         gateway = self._children.gateway
@@ -303,20 +277,9 @@ class Runner:
         for note in (*sandbox.notes, *gpus.notes):
             self._say_once(note)
         attempt = int(metadata.get("labels", {}).get(ATTEMPT_LABEL, 0))
-        pod = LocalPod(manifest, sandbox, partial(self._emit, attempt), self.wake)
+        pod = LocalPod(manifest, sandbox, partial(self._output.emit, attempt), self.wake)
         pod.task.add_done_callback(lambda _: self._host.gpus.take_back(gpus))
         return pod
 
     def _say_once(self, note: str) -> None:
         self._host.say_once(note, self._watcher)
-
-    def _emit(self, attempt: int, source: LogSource, output: str | Bars) -> None:
-        self._last_line_at[source.pod, source.container] = datetime.now(UTC)
-        if isinstance(output, Bars):
-            self._output.draw(source, output.rows)
-            self._recording.bars(str(source), attempt, output.rows)
-            show_bars(self._watcher, str(source), output)
-        else:
-            self._output.add(source, output)
-            self._recording.line(str(source), attempt, output)
-            self._watcher.line(str(source), output)
