@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from slipway.kube.objects import POD, Pod, Workload
+from slipway.kube.objects import POD, Workload
+from slipway.kube.pods import Pod
 from slipway.operator.pod_tracker import PodTracker
 from slipway.planning.observed import Observed
 

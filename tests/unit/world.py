@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from slipway.attribution.model import LogLine
+from slipway.kube.child_records import child_record
 from slipway.kube.events import ObjectEvent
-from slipway.kube.objects import POD, KillEvent, Workload, child_record
+from slipway.kube.objects import POD, KillEvent, Workload
 from slipway.planning.evidence import Evidence
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings

@@ -10,7 +10,8 @@ from slipway.backends.suspension import is_stopped, is_suspended, queue_of
 from slipway.backends.watching import by_name, watch_until
 from slipway.client.client import FIELD_MANAGER, ApiError, Client, path_of
 from slipway.errors import UserError
-from slipway.kube.objects import POD, Pod, Workload
+from slipway.kube.objects import POD, Workload
+from slipway.kube.pods import Pod
 from slipway.planning.summary import State
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize

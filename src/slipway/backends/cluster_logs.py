@@ -12,7 +12,8 @@ from slipway.client.client import ApiError, Client
 from slipway.client.log_decoder import KubeletDecoder, timed
 from slipway.client.logs import TailReader, has_run, read_timed_log, source_of
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import ContainerStatus, Pod, Workload
+from slipway.kube.objects import Workload
+from slipway.kube.pods import ContainerStatus, Pod
 from slipway.output.screen import LONGEST_LINE
 from slipway.output.watcher import Watcher
 from slipway.planning.summary import Summary

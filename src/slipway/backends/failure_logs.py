@@ -6,7 +6,8 @@ from slipway.api.job_state import Failure
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.logs import read_tail, source_of
 from slipway.kube.logs import LAST_LINES
-from slipway.kube.objects import POD, ContainerStatus, Pod
+from slipway.kube.objects import POD
+from slipway.kube.pods import ContainerStatus, Pod
 
 
 async def last_lines(client: Client, namespace: str, failure: Failure | None) -> list[str]:

@@ -7,7 +7,8 @@ from contextlib import closing
 from slipway.backends.base import Note
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.port_forward import relay
-from slipway.kube.objects import POD, SERVICE, Json, Pod, Workload
+from slipway.kube.objects import POD, SERVICE, Json, Workload
+from slipway.kube.pods import Pod
 from slipway.serving.workloads import entry_of
 
 

@@ -6,7 +6,8 @@ import aiohttp
 
 from slipway.backends.pods import pod_selector
 from slipway.client.client import ApiError, Client, path_of, read_short
-from slipway.kube.objects import POD, Pod, Workload
+from slipway.kube.objects import POD, Workload
+from slipway.kube.pods import Pod
 from slipway.local.ports import LOOPBACK
 from slipway.local.store import Run
 from slipway.traffic.table import ADMIN_PORT

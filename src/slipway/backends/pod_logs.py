@@ -15,7 +15,8 @@ from slipway.client.informer import Informer
 from slipway.client.log_decoder import KubeletDecoder
 from slipway.client.logs import TailReader, follow_log, has_run, may_write, source_of
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import POD, Pod, Workload
+from slipway.kube.objects import POD, Workload
+from slipway.kube.pods import Pod
 from slipway.output.lines import Bars, show_bars
 
 # No answer, or no right. These hold for every pod, so there is no use in trying the next one.

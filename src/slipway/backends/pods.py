@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 
 from slipway.backends.names import replica_order
 from slipway.client.client import Client, path_of
-from slipway.kube.objects import POD, Json, Pod, Workload
+from slipway.kube.objects import POD, Json, Workload
+from slipway.kube.pods import Pod
 from slipway.registry.kinds import KINDS
 
 # Marks the pod with which `slipway cp` reads a claim.

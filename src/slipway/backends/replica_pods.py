@@ -14,7 +14,8 @@ from slipway.backends.replicas import pick_replica
 from slipway.client.client import Client, path_of
 from slipway.client.remote_command import ContainerAddress
 from slipway.errors import BlockedError, UserError
-from slipway.kube.objects import GATEWAY_COMPONENT, POD, Json, Pod, Workload
+from slipway.kube.objects import GATEWAY_COMPONENT, POD, Json, Workload
+from slipway.kube.pods import Pod
 from slipway.planning.kind import Template
 from slipway.registry.kinds import KINDS
 from slipway.registry.summaries import summarize

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from slipway.backends.pods import list_pods
 from slipway.client.client import Client, path_of
-from slipway.kube.objects import POD, ContainerStatus, Pod, Workload
+from slipway.kube.objects import POD, Workload
+from slipway.kube.pods import ContainerStatus, Pod
 from slipway.serving.model_sources.fetcher import INITIALIZER
 
 _BACKING_OFF = ("CrashLoopBackOff", "ErrImagePull", "ImagePullBackOff")

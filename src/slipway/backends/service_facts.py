@@ -7,7 +7,8 @@ import msgspec
 
 from slipway.api.groups import GroupState
 from slipway.api.inference_graph import INFERENCE_GRAPH
-from slipway.kube.objects import Condition, Record, Workload
+from slipway.kube.objects import Record, Workload
+from slipway.kube.pods import Condition
 
 _PROTECTIONS = {
     "Loopback": "A guard in each pod checks it, and the server listens on loopback alone.",

@@ -9,7 +9,8 @@ from slipway.attribution.model import LogLine
 from slipway.client.client import STREAM, ApiError, Client, path_of
 from slipway.client.log_decoder import KubeletDecoder, timed
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import POD, ContainerStatus, Pod
+from slipway.kube.objects import POD
+from slipway.kube.pods import ContainerStatus, Pod
 from slipway.output.lines import Bars, decode_output
 from slipway.output.screen import StampedLine
 

@@ -6,17 +6,9 @@ from functools import partial
 
 import msgspec
 
-from slipway.kube.objects import (
-    CONFIG_MAP,
-    DEPLOYMENT,
-    POD,
-    SERVICE,
-    Child,
-    Json,
-    Pod,
-    Resource,
-    child_record,
-)
+from slipway.kube.child_records import child_record
+from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, POD, SERVICE, Child, Json, Resource
+from slipway.kube.pods import Pod
 from slipway.local.deployments import PodSet
 from slipway.local.gateway import LocalGateway, is_gateway
 from slipway.local.host import Host

@@ -8,15 +8,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slipway.kube.objects import (
-    KILLED_BY_PROBE,
-    ContainerState,
-    ContainerStatus,
-    Json,
-    Running,
-    Terminated,
-    Waiting,
-)
+from slipway.kube.objects import Json
+from slipway.kube.pods import KILLED_BY_PROBE, ContainerState, ContainerStatus, Running, Terminated, Waiting
 from slipway.local.probes import Prober
 from slipway.local.sandbox import Execution
 from slipway.output.lines import Bars

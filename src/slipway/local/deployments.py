@@ -5,7 +5,8 @@ from itertools import count, islice
 
 import msgspec
 
-from slipway.kube.objects import DEPLOYMENT, Json, Pod
+from slipway.kube.objects import DEPLOYMENT, Json
+from slipway.kube.pods import Pod
 
 # A pod that is no longer needed gets no new request, and this long to answer those that it has.
 DRAIN_SECONDS = 5

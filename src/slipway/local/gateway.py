@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from slipway.kube.objects import GATEWAY_COMPONENT, Json, Pod
+from slipway.kube.objects import GATEWAY_COMPONENT, Json
+from slipway.kube.pods import Pod
 from slipway.local.deployments import PodSet
 from slipway.local.gateway_link import GatewayLink
 from slipway.local.host import Host

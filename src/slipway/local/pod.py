@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from slipway.errors import UserError
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import STOP_DEADLINE, ChildMetadata, Condition, Json, Pod, PodSpec, PodStatus
+from slipway.kube.objects import ChildMetadata, Json
+from slipway.kube.pods import STOP_DEADLINE, Condition, Pod, PodSpec, PodStatus
 from slipway.local.container import Container
 from slipway.local.probes import Prober
 from slipway.local.sandbox import Sandbox

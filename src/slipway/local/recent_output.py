@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from slipway.api.job_state import Failure
 from slipway.attribution.model import LogLine
 from slipway.kube.logs import LAST_LINES, LogSource
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.output.capture import Logs
 from slipway.output.screen import shortened
 from slipway.planning.evidence import LINES_PER_LOG, LogRequest

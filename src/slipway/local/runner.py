@@ -11,7 +11,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from slipway.errors import UserError
-from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
+from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Workload
+from slipway.kube.pods import Pod
 from slipway.local.children import ServiceChildren
 from slipway.local.gateway import is_gateway
 from slipway.local.host import Host, PodContext

@@ -10,17 +10,8 @@ import msgspec
 
 from slipway.client.client import ONLY_IF_ABSENT, ApiError, Client, path_of
 from slipway.client.informer import Informer
-from slipway.kube.objects import (
-    POD,
-    SERVICE,
-    STOP_DEADLINE,
-    Child,
-    Json,
-    LabelledMetadata,
-    Record,
-    Resource,
-    Workload,
-)
+from slipway.kube.objects import POD, SERVICE, Child, Json, LabelledMetadata, Record, Resource, Workload
+from slipway.kube.pods import STOP_DEADLINE
 from slipway.operator.drift import our_fields
 from slipway.operator.events import Recorder
 from slipway.operator.write_limiter import WriteSlot

@@ -15,7 +15,8 @@ from slipway.client.client import ApiError, Client, status_of
 from slipway.client.informer import Informer, one_group
 from slipway.client.lease import LeaseLostError
 from slipway.errors import UserError
-from slipway.kube.objects import POD, Child, Pod, Resource, Workload
+from slipway.kube.objects import POD, Child, Resource, Workload
+from slipway.kube.pods import Pod
 from slipway.operator import metrics
 from slipway.operator.budget import PlanningBudget
 from slipway.operator.child_writer import WriteAccess

@@ -12,17 +12,8 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from slipway.client.client import FIELD_MANAGER
-from slipway.kube.objects import (
-    POD,
-    SERVICE,
-    Child,
-    ChildMetadata,
-    Json,
-    Record,
-    Resource,
-    child_record,
-    one_copy,
-)
+from slipway.kube.child_records import child_record
+from slipway.kube.objects import POD, SERVICE, Child, ChildMetadata, Json, Record, Resource, one_copy
 
 _FIRST_PAUSE = 1.0
 _MAX_PAUSE = 300.0

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from slipway.kube.objects import Child, Pod
+from slipway.kube.objects import Child
+from slipway.kube.pods import Pod
 
 
 @dataclass

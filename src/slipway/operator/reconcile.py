@@ -19,7 +19,8 @@ import msgspec
 from slipway.client.client import path_of
 from slipway.client.informer import Informer
 from slipway.kube.limits import Unreadable
-from slipway.kube.objects import POD, Child, Pod, Resource, Workload
+from slipway.kube.objects import POD, Child, Resource, Workload
+from slipway.kube.pods import Pod
 from slipway.operator import metrics
 from slipway.operator.budget import OverBudgetError, PlanningBudget
 from slipway.operator.child_writer import ChildWriter, WriteAccess

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from slipway.attribution.model import LogLine
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning.evidence import Evidence, LogRequest
 from slipway.planning.plan import Plan
 

@@ -12,7 +12,7 @@ from slipway.api.job_state import Failure
 from slipway.attribution.analysis import error_in
 from slipway.attribution.excerpts import shown
 from slipway.kube.logs import LAST_LINES, message_lines
-from slipway.kube.objects import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
+from slipway.kube.pods import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
 
 # The types of the conditions that obstacles.py adds to a pod: for a failure, and for a wait that should end.

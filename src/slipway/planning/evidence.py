@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slipway.attribution.model import LogLine
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 
 # A backend reads this many lines from the end of each log.
 LINES_PER_LOG = 400

@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol, cast
 from slipway.api.annotations import predecessor
 from slipway.api.platform import ManifestSource
 from slipway.kube.events import ObjectEvent
-from slipway.kube.objects import POD, Child, KillEvent, Pod, RelatedObject, Resource, SelectedObject, Workload
+from slipway.kube.objects import POD, Child, KillEvent, RelatedObject, Resource, SelectedObject, Workload
+from slipway.kube.pods import Pod
 from slipway.planning.evidence import Evidence
 from slipway.planning.settings import Capabilities, Settings
 from slipway.planning.summary import Summary

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slipway.kube.events import ObjectEvent
-from slipway.kube.objects import CLAIM, DEFAULT_SCHEDULER, POD, Condition, Pod
+from slipway.kube.objects import CLAIM, POD
+from slipway.kube.pods import DEFAULT_SCHEDULER, Condition, Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import Observed
 from slipway.planning.plan import Event

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slipway.kube.objects import KILLED_BY_PROBE, ContainerState, ContainerStatus, Json, KillEvent, Pod
+from slipway.kube.objects import Json, KillEvent
+from slipway.kube.pods import KILLED_BY_PROBE, ContainerState, ContainerStatus, Pod
 from slipway.planning import diagnosis
 
 

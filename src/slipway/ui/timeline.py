@@ -6,7 +6,8 @@ from datetime import datetime
 import msgspec
 
 from slipway.api.job_state import JobState
-from slipway.kube.objects import Condition, Record, Workload, whole_seconds
+from slipway.kube.objects import Record, Workload, whole_seconds
+from slipway.kube.pods import Condition
 from slipway.ui.view import Detail, TimelineEvent
 
 _RESTARTING = "Restarting"

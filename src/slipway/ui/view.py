@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from slipway.backends.base import Backend
-from slipway.kube.objects import Pod, RelatedObject, Resource, Workload
+from slipway.kube.objects import RelatedObject, Resource, Workload
+from slipway.kube.pods import Pod
 from slipway.output.watcher import Outcome
 from slipway.planning.summary import Summary
 from slipway.ui.ttl_cache import TtlCache

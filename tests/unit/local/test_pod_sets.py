@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from slipway.kube.objects import ChildMetadata, Condition, Pod, PodStatus
+from slipway.kube.objects import ChildMetadata
+from slipway.kube.pods import Condition, Pod, PodStatus
 from slipway.local.deployments import DRAIN_SECONDS, PodSet
 
 

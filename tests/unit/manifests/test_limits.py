@@ -10,7 +10,8 @@ import pytest
 from slipway.errors import MAX_PROBLEMS, Problem, suggest
 from slipway.kube.decoding import decode_json, decode_object
 from slipway.kube.limits import CUT_OFF, MAX_DEPTH, Unreadable
-from slipway.kube.objects import Json, Pod, RelatedObject, SelectedObject, Workload
+from slipway.kube.objects import Json, RelatedObject, SelectedObject, Workload
+from slipway.kube.pods import Pod
 from slipway.kube.quantities import parse_quantity
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings

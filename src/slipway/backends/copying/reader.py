@@ -19,8 +19,9 @@ from slipway.backends.watching import watch_until
 from slipway.client.client import ApiError, Client, path_of
 from slipway.client.remote_command import ContainerAddress
 from slipway.errors import UserError
-from slipway.kube.objects import BATCH_JOB, CLAIM, POD, Child, Json, Metadata, Pod, Workload
+from slipway.kube.objects import BATCH_JOB, CLAIM, POD, Child, Json, Metadata, Workload
 from slipway.kube.pod_security import restricted
+from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 
 _CONTAINER = "reader"

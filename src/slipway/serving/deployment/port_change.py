@@ -12,7 +12,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from slipway.api.kserve import PortChange, ServicePort
-from slipway.kube.objects import Deployment, Json, Pod, whole_seconds
+from slipway.kube.objects import Deployment, Json, whole_seconds
+from slipway.kube.pods import Pod
 
 _NEVER = 2**31 - 1
 # How long every node's kube-proxy, and any ingress controller, may need to learn that the Service has moved.

@@ -12,8 +12,8 @@ from slipway.kube.objects import (
     WORKER_COMPONENT,
     Deployment,
     Json,
-    Pod,
 )
+from slipway.kube.pods import Pod
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.serving.guard.sidecar import scheme_of

@@ -9,16 +9,8 @@ import msgspec
 
 from slipway.api.job_state import Failure
 from slipway.errors import FieldPath, format_path
-from slipway.kube.objects import (
-    DEPLOYMENT,
-    STATEFUL_SET,
-    ChildWithStatus,
-    Condition,
-    Deployment,
-    Json,
-    Pod,
-    Record,
-)
+from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET, ChildWithStatus, Deployment, Json, Record
+from slipway.kube.pods import Condition, Pod
 from slipway.planning import diagnosis, obstacles, probe_events
 from slipway.planning.observed import Observed
 from slipway.serving.model_sources.fetcher import INITIALIZER

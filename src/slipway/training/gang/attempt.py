@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
 from slipway.training.gang import limits, recovery, repeats

@@ -13,7 +13,7 @@ from slipway.api.job_state import Candidate, Failure, JobState
 from slipway.attribution.analysis import attribute, error_in
 from slipway.attribution.model import Attribution, Suspect
 from slipway.kube.logs import LAST_LINES
-from slipway.kube.objects import Pod, Terminated
+from slipway.kube.pods import Pod, Terminated
 from slipway.planning import diagnosis
 from slipway.planning.evidence import (
     SECONDS_TO_CAPTURE,

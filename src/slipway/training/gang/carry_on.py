@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slipway.api.job_state import Retry
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 from slipway.planning.plan import Event
 from slipway.training.gang.attempt import Attempt

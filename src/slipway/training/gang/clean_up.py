@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from slipway.api.job_state import Failure, JobState
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
 from slipway.training.gang.decision import Decision

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slipway.api.job_state import Failure, JobState
 from slipway.attribution.model import LogLine, ReplicaEvidence
 from slipway.kube.logs import message_lines
-from slipway.kube.objects import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
+from slipway.kube.pods import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
 from slipway.planning import diagnosis
 from slipway.planning.evidence import Evidence, LogRequest
 from slipway.training.gang.model import Gang, Replica

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from slipway.curves.final_values import final_values
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning.evidence import SECONDS_TO_CAPTURE, Evidence, EvidenceWanted, LogRequest
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang

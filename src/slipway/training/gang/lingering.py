@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slipway.api.job_state import Failure, JobState, format_indexes, parse_indexes
 from slipway.kube.durations import duration
 from slipway.kube.logs import LogSource
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
 from slipway.training.gang.model import Gang, Goal, Need, Role, StoredProgress

@@ -6,7 +6,7 @@ Succeeded, and only an event tells otherwise.
 
 from collections.abc import Mapping
 
-from slipway.kube.objects import Pod
+from slipway.kube.pods import Pod
 from slipway.planning import probe_events
 from slipway.planning.observed import Lookup
 from slipway.training.gang.model import Gang

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState, Recovery
-from slipway.kube.objects import Pod, PodStatus
+from slipway.kube.pods import Pod, PodStatus
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
 from slipway.training.gang.model import Gang, OnFailure, Phase, Reason, Role, Transition

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState, Repeats
 from slipway.attribution.wording import Meaning, meaning_of, without_incidentals
-from slipway.kube.objects import Terminated
+from slipway.kube.pods import Terminated
 from slipway.planning import diagnosis
 from slipway.training.gang.model import Gang, OnFailure, Phase, Reason, Role, Transition
 from slipway.training.gang.replicas import ReplicaStates

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from slipway.api.annotations import JUDGE_BY
 from slipway.api.job_state import JobState, format_indexes, parse_indexes
-from slipway.kube.objects import KILLED_BY_PROBE, ChildLabels, ContainerStatus, Pod
+from slipway.kube.objects import ChildLabels
+from slipway.kube.pods import KILLED_BY_PROBE, ContainerStatus, Pod
 from slipway.planning import diagnosis
 from slipway.planning.plan import Event
 from slipway.training.gang.model import Gang, Goal, Need, OnFailure, Replica, Role

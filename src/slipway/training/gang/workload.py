@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from slipway.api.annotations import JUDGE_BY, LINGER, RESTART, STALL_TIMEOUT, START_TIMEOUT, seconds_in
 from slipway.api.kubeflow import KUEUE_LABEL
 from slipway.errors import Problem
-from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Pod, Workload
+from slipway.kube.objects import ATTEMPT_LABEL, POD, Json, Workload
+from slipway.kube.pods import Pod
 from slipway.kube.rules import containers_of
 from slipway.planning import obstacles
 from slipway.planning.observed import Observed

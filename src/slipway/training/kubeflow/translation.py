@@ -14,10 +14,10 @@ from slipway.kube.objects import (
     SERVICE,
     VOLCANO_GROUP,
     Json,
-    Pod,
     to_json,
     whole_seconds,
 )
+from slipway.kube.pods import Pod
 from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.decision import Decision

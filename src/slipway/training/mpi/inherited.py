@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from slipway.kube.objects import BATCH_JOB, ChildMetadata, Json, Pod, PodStatus, SelectedObject
+from slipway.kube.objects import BATCH_JOB, ChildMetadata, Json, SelectedObject
+from slipway.kube.pods import Pod, PodStatus
 from slipway.planning.observed import Observed
 from slipway.training.gang.model import Gang, OnFailure, StoredProgress
 from slipway.training.mpi.job import LAUNCHER, MpiJob

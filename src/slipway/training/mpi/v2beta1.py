@@ -9,7 +9,8 @@ from msgspec import structs
 
 from slipway.api.kubeflow import JobStatus, MPIJobSpec, ReplicaStatus
 from slipway.errors import Problem
-from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json, Pod
+from slipway.kube.objects import CONFIG_MAP, SECRET, SERVICE, Json
+from slipway.kube.pods import Pod
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.containers import add_env, keep_last_words

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from slipway.api.job_state import parse_indexes
 from slipway.api.trainer import JobCounts, TrainCondition, TrainJobStatus
-from slipway.kube.objects import Pod, whole_seconds
+from slipway.kube.objects import whole_seconds
+from slipway.kube.pods import Pod
 from slipway.planning.plan import Event
 from slipway.planning.summary import State
 from slipway.training.gang.decision import Decision

@@ -8,7 +8,8 @@ from aiohttp import web
 
 from slipway.backends.rerun import run_again
 from slipway.backends.suspension import is_suspended, queue_of
-from slipway.kube.objects import Pod, Workload
+from slipway.kube.objects import Workload
+from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 from slipway.registry.kinds import KINDS
 from slipway.ui.access import RequestRefusedError

@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from slipway.api.job_state import JobState
-from slipway.kube.objects import SERVICE, Pod
+from slipway.kube.objects import SERVICE
+from slipway.kube.pods import Pod
 from slipway.planning.summary import Summary
 from slipway.training.gang.model import Gang, Goal, Need, OnFailure, Phase, Role, StoredProgress
 from slipway.training.gang.planner import decide

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from slipway.api.job_state import Failure
 from slipway.api.kserve import FREEZE
-from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET, Pod
+from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET
+from slipway.kube.pods import Pod
 from slipway.planning.observed import Observed
 from slipway.serving.deployment.groups.lifecycle import GroupGoal, ObservedGroup
 from slipway.serving.model_server import GroupWorkers, ServerComponent

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from slipway.api.groups import GroupState
 from slipway.errors import shortened
-from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET, ContainerStatus, Deployment, Pod, whole_seconds
+from slipway.kube.objects import DEPLOYMENT, STATEFUL_SET, Deployment, whole_seconds
+from slipway.kube.pods import ContainerStatus, Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import Observed
 from slipway.serving.deployment.groups.names import GroupNames
