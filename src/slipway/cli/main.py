@@ -13,6 +13,7 @@ from slipway.cli.arguments import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _heed_sigterm_in_a_container()
     if "_ARGCOMPLETE" in os.environ:
         from slipway.cli.completion import complete
 
@@ -45,6 +46,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         note(f"error: {error}")
         return 2
     return code
+
+
+def _heed_sigterm_in_a_container() -> None:
+    """A container's first process never gets a signal for which it has no handler.
+
+    A pod that was deleted during the imports would then run on for its whole grace period.
+    """
+    if os.getpid() == 1:
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
 
 
 def command_for(arguments: Namespace) -> tuple[Callable[[Any], int], object]:
