@@ -4,6 +4,7 @@ import logging
 import os
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 from slipway.traffic.table import TlsFiles
@@ -54,14 +55,18 @@ def server_context(files: TlsFiles) -> ssl.SSLContext:
 
 def client_context(files: TlsFiles) -> ssl.SSLContext:
     """The context that checks the pods' certificates. This may raise OSError."""
-    return _trusting(files.authority or files.certificate).current()
+    return _trusting(files.authority or files.certificate, files.issuer).current()
 
 
 @cache
-def _trusting(authority: str) -> _RenewedContext:
+def _trusting(authority: str, issuer: str) -> _RenewedContext:
     def load() -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.load_verify_locations(authority)
+        if issuer:
+            # The kubelet writes all of a volume's files anew at once, so this one needs no watching.
+            with suppress(OSError):
+                context.load_verify_locations(issuer)
         # The file may hold the pods' own certificate, without the authority that signed it.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return context

@@ -18,6 +18,7 @@ from slipway.gateway.pod_client import NotSentError, PodClient
 from slipway.traffic.conditions import holds
 from slipway.traffic.graph import (
     AUTHORITIES_FOLDER,
+    ISSUER_SUFFIX,
     ROOT,
     Graph,
     GraphNode,
@@ -185,8 +186,9 @@ class GraphRouter:
 def _trust_for(step: GraphStep) -> ssl.SSLContext | None:
     if not step.authority:
         return None
+    file = f"{AUTHORITIES_FOLDER}/{step.authority}"
     try:
-        return client_context(TlsFiles(authority=f"{AUTHORITIES_FOLDER}/{step.authority}"))
+        return client_context(TlsFiles(authority=file, issuer=file + ISSUER_SUFFIX))
     except OSError:
         raise GatewayError(500, "the certificate that vouches for it is not mounted yet") from None
 

@@ -11,6 +11,8 @@ from slipway.traffic.conditions import NOT_JSON, holds
 
 ROOT = "root"
 AUTHORITIES_FOLDER = "/var/run/slipway/authorities"
+# Added to the name of a file there, it names the file of that certificate's issuer.
+ISSUER_SUFFIX = ".issuer"
 # As long as a sleeping model's own gateway holds a request, and then waits for the answer.
 DEFAULT_STEP_SECONDS = 900
 # Those of W3C Trace Context, Zipkin, Jaeger and the large clouds.
@@ -53,6 +55,8 @@ class GraphStep(Record, frozen=True):
     url: str = ""
     # The InferenceService that answers at `url`. Only such a step is given the caller's token.
     service: str = ""
+    # That service asks for no token, and the caller's is one of the cluster's, with which it could do harm.
+    withholds_token: bool = False
     # The file in AUTHORITIES_FOLDER that vouches for that service. If empty, the public authorities do.
     authority: str = ""
     takes_response: bool = False
@@ -132,7 +136,7 @@ def ensemble_answer(steps: Sequence[GraphStep], bodies: Sequence[bytes]) -> byte
 def step_headers(graph: Graph, step: GraphStep, callers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """The headers that a step is sent. A URL may lead anywhere, so it never gets a token."""
     passed = TRACE_HEADERS.union(graph.propagated_headers) - TOKEN_HEADERS
-    if step.service:
+    if step.service and not step.withholds_token:
         passed |= TOKEN_HEADERS
     headers = [(name, value) for name, value in callers if name.lower() in passed]
     return [*headers, ("Content-Type", "application/json")]

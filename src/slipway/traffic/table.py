@@ -125,6 +125,9 @@ class TlsFiles(Record, frozen=True):
     key: str = ""
     # What the pods' certificates are checked against. If it is empty, that is `certificate` itself.
     authority: str = ""
+    # Trusted as well, if the file exists. A renewed certificate reaches each pod at another moment, and in
+    # between only its issuer vouches for it.
+    issuer: str = ""
 
 
 class GatewayTable(Record, frozen=True, kw_only=True):

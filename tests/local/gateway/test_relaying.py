@@ -382,6 +382,23 @@ async def test_tls_is_spoken_on_both_sides_and_a_renewed_certificate_is_used(gat
     assert "not trusted" in json.loads(await ask_trusting(new))["error"]["message"]
 
 
+@pytest.mark.parametrize("has_issuer", [True, False])
+async def test_a_pod_whose_certificate_was_renewed_first_is_trusted_through_the_issuer(
+    gateway, tmp_path, has_issuer
+):
+    authority = trustme.CA()
+    own, renewed = authority.issue_cert("m.team.svc"), authority.issue_cert("m.team.svc")
+    files = TlsFiles(str(tmp_path / "tls.crt"), issuer=str(tmp_path / "ca.crt"))
+    own.cert_chain_pems[0].write_to_path(files.certificate)
+    if has_issuer:
+        authority.cert_pem.write_to_path(files.issuer)
+    pod_context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    (renewed if has_issuer else own).configure_cert(pod_context)
+    await gateway.pod(ssl_context=pod_context)
+    await gateway.serve(upstream={"tls_server_name": "m.team.svc", "hold_seconds": 5}, tls=files)
+    assert (await gateway.ask()).status == 200
+
+
 async def test_readiness_names_what_is_missing_and_ports_follow_the_table(gateway):
     async def readiness():
         async with gateway.client.get(f"{gateway.admin_url}/readyz") as response:

@@ -218,6 +218,19 @@ def test_elsewhere_tls_needs_a_secret_and_its_lack_is_warned_of():
     assert path["backend"]["service"]["port"] == {"number": 8443}
 
 
+def test_the_issuer_in_a_secret_is_trusted_by_the_gateway_and_the_transformer():
+    annotations = {AUTH: "true", "slipway.dev/tls-secret": "mine"}
+    cluster = Cluster(service(model(), annotations=annotations, spec=TRANSFORMER, minReplicas=0)).run()
+    assert cluster.table.tls.issuer == cluster.table.tls.certificate.replace("tls.crt", "ca.crt")
+    volumes = {volume["name"]: volume for volume in pod_of(cluster, "model-transformer")["volumes"]}
+    secret = volumes["slipway-authority"]["secret"]
+    assert [(item["key"], item["path"]) for item in secret["items"]] == [
+        ("tls.crt", "trusted.crt"),
+        ("ca.crt", "trusted.crt"),
+    ]
+    assert secret["optional"]
+
+
 def test_on_one_machine_the_gateway_checks_tokens():
     cluster = Cluster(own_server(command=["serve"]), backend=PROCESSES).run()
     assert (cluster.table.access.name, "initContainers" in pod_of(cluster)) == ("model", False)

@@ -11,6 +11,7 @@ from slipway.planning.summary import State, Summary
 from slipway.registry.kinds import KINDS
 from slipway.serving.routing.hosts import assign_labels
 from slipway.serving.service_urls import target_of
+from slipway.traffic.graph import ISSUER_SUFFIX, step_headers
 from slipway.traffic.table import TABLE_KEY, AccessRule, decode_table
 from tests.builders import model, running, service
 from tests.unit.serving.planning import planned, states
@@ -271,11 +272,37 @@ def test_a_step_that_speaks_tls_is_trusted_by_its_own_certificate_without_its_ke
     world = planned(graph(node("Sequence", MODEL)), protected)
 
     (step,) = steps_of(world)
-    assert step.url.startswith("https://model-predictor.team.svc.cluster.local:8443/v1/")
+    assert step.url.startswith("https://model-predictor.team.svc:8443/v1/")
     (volume,) = world.children[DEPLOYMENT]["flow"]["spec"]["template"]["spec"]["volumes"]
     assert volume["projected"]["sources"][0]["secret"]["items"] == [
-        {"key": "tls.crt", "path": step.authority}
+        {"key": "tls.crt", "path": step.authority},
+        {"key": "ca.crt", "path": step.authority + ISSUER_SUFFIX},
     ]
+
+
+@pytest.mark.parametrize(
+    ("on_graph", "on_model", "conditions", "given_the_token"),
+    [
+        ({}, {}, [], ["model", "open"]),
+        (AUTH, {}, [], []),
+        ({}, AUTH, [], ["model"]),
+        (AUTH, AUTH, [], ["model"]),
+        (AUTH, {}, [{"type": "AuthEnforced", "status": "True"}], ["model"]),
+    ],
+)
+def test_a_token_of_the_clusters_goes_only_to_steps_that_ask_for_one(
+    on_graph, on_model, conditions, given_the_token
+):
+    first = service(model(), annotations=dict(on_model)) | {"status": {"conditions": conditions}}
+    second = service(model())
+    second["metadata"]["name"] = "open"
+    root = node("Ensemble", MODEL, {"serviceName": "open"}, URL)
+    world = planned(graph(root, annotations=dict(on_graph)), first, second)
+
+    record = table_of(world).upstreams[0].graph
+    token = ("Authorization", "Bearer secret")
+    given = [step.service for step in steps_of(world) if token in step_headers(record, step, [token])]
+    assert given == given_the_token
 
 
 @pytest.mark.parametrize(

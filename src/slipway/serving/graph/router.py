@@ -15,7 +15,7 @@ from slipway.serving.checks.auth import asks_for_auth
 from slipway.serving.containers import merge_container
 from slipway.serving.deployment.metadata import for_pods, inheritable
 from slipway.serving.gateway.children import GatewayPods, gateway_children
-from slipway.serving.graph.steps import StepService, graph_record
+from slipway.serving.graph.steps import StepService, denied_the_token, graph_record
 from slipway.serving.guard.certificates import ServingCertificate, certificate_for
 from slipway.serving.inference_service import EXPOSED, Component, visibility_of
 from slipway.serving.model_server import ModelServer
@@ -54,7 +54,7 @@ def plan_router(
     port = ServicePort(name, 80, DEFAULT_PORT, "TCP")
     if certificate:
         port = ServicePort("https", GUARD_PORT, GUARD_PORT, "TCP")
-    graph = graph_record(workload, spec, services)
+    graph = graph_record(workload, spec, services, denied_the_token(workload, spec, observed))
     scaling = Scaling(_as_component(workload, spec))
     # KServe's, which a Deployment that is taken over cannot change.
     selector = {"app": f"isvc.{name}"[:MAX_NAME].rstrip("-")}

@@ -14,6 +14,7 @@ from slipway.kube.objects import Workload, without_nulls
 from slipway.kube.validate import validate
 from slipway.planning.observed import Observed
 from slipway.planning.summary import State, Summary
+from slipway.serving.checks.auth import asks_for_auth
 from slipway.serving.graph.node_checks import steps_of
 from slipway.serving.graph.predict_path import predict_path
 from slipway.serving.guard.certificates import ServingCertificate, certificate_for
@@ -113,14 +114,43 @@ def _find(namespace: str, name: str, observed: Observed) -> StepService:
     address = found.status.get("address", {}).get("url") or usual
     if not address.startswith("https://"):
         return StepService(address + path, obstacle)
-    return StepService(address + path, obstacle, certificate=certificate_for(workload, "", observed))
+    # The gateway and a transformer ask for this form of the name too, so a certificate needs only the one.
+    short = address.replace(f".svc.{domain}", ".svc")
+    return StepService(short + path, obstacle, certificate=certificate_for(workload, "", observed))
 
 
-def graph_record(graph: Workload, spec: GraphSpec, services: Mapping[str, StepService]) -> Graph:
+def denied_the_token(graph: Workload, spec: GraphSpec, observed: Observed) -> set[str]:
+    """The serviceNames that ask for no token, if callers must send one of the cluster's.
+
+    Where nothing asks for one, `Authorization` holds a model's own API key, and every service gets it.
+    """
+    if not observed.backend.has_control_plane:
+        return set()
+    names = {step.service_name for _, step in steps_of(spec.nodes) if step.service_name}
+    protected = {name for name in names if _asks_for_a_token(graph.metadata.namespace, name, observed)}
+    return names - protected if protected or asks_for_auth(graph) else set()
+
+
+def _asks_for_a_token(namespace: str, name: str, observed: Observed) -> bool:
+    found = observed.lookup.find(INFERENCE_SERVICE, namespace, name)
+    if found is None:
+        return False
+    # Only status tells whether its runtime asks for one.
+    is_guarded = any(each.get("type") == "AuthEnforced" for each in found.status.get("conditions", ()))
+    return is_guarded or asks_for_auth(found)
+
+
+def graph_record(
+    graph: Workload, spec: GraphSpec, services: Mapping[str, StepService], denied: Collection[str]
+) -> Graph:
+    """`denied` are the serviceNames that are not to get the caller's token."""
     nodes = {
         name: GraphNode(
             RouterType(node.router_type),
-            tuple(_step(index, step, node.router_type, services) for index, step in enumerate(node.steps)),
+            tuple(
+                _step(index, step, node.router_type, services, denied)
+                for index, step in enumerate(node.steps)
+            ),
         )
         for name, node in spec.nodes.items()
     }
@@ -138,13 +168,16 @@ def propagated_headers(graph: Workload) -> tuple[str, ...]:
     return tuple(name.strip() for name in names if name.strip())
 
 
-def _step(index: int, step: StepSpec, router: str, services: Mapping[str, StepService]) -> GraphStep:
+def _step(
+    index: int, step: StepSpec, router: str, services: Mapping[str, StepService], denied: Collection[str]
+) -> GraphStep:
     service = services.get(_called_by(step), StepService(step.service_url.strip()))
     return GraphStep(
         key=step.name or str(index),
         node=step.node_name,
         url=service.url,
         service=step.service_name,
+        withholds_token=step.service_name in denied,
         authority=service.certificate.trusted_file if service.certificate else "",
         takes_response=step.data == "$response",
         maps_predictions=step.map_predictions_to_instances,

@@ -6,12 +6,15 @@ from slipway.api.annotations import TLS_SECRET
 from slipway.kube.objects import Json, Workload
 from slipway.planning.observed import Observed
 from slipway.serving.openshift import assigns_users
+from slipway.traffic.graph import ISSUER_SUFFIX
 from slipway.traffic.table import TlsFiles
 
 # OpenShift makes a certificate for a Service that has this annotation, in the Secret that it names.
 _SERVING_CERTIFICATE = "service.beta.openshift.io/serving-cert-secret-name"
 # OpenShift keeps this in every namespace.
 _SERVICE_AUTHORITY = "openshift-service-ca.crt"
+# The key under which cert-manager and others keep the issuer's certificate. A Secret need not have it.
+_ISSUER = "ca.crt"
 _VOLUME = "slipway-tls"
 _FOLDER = "/var/run/slipway/tls"
 
@@ -24,8 +27,10 @@ class ServingCertificate(NamedTuple):
 
     @property
     def files(self) -> TlsFiles:
-        authority = f"{_FOLDER}/service-ca.crt" if self.is_openshifts else ""
-        return TlsFiles(f"{_FOLDER}/tls.crt", f"{_FOLDER}/tls.key", authority)
+        own = (f"{_FOLDER}/tls.crt", f"{_FOLDER}/tls.key")
+        if self.is_openshifts:
+            return TlsFiles(*own, authority=f"{_FOLDER}/service-ca.crt")
+        return TlsFiles(*own, issuer=f"{_FOLDER}/{_ISSUER}")
 
     @property
     def service_annotations(self) -> dict[str, str]:
@@ -40,7 +45,10 @@ class ServingCertificate(NamedTuple):
         """The source of `trusted_file` in a projected volume. It does not hold the key."""
         if self.is_openshifts:
             return {"configMap": {"name": _SERVICE_AUTHORITY}}
-        items = [{"key": "tls.crt", "path": self.trusted_file}]
+        items = [
+            {"key": "tls.crt", "path": self.trusted_file},
+            {"key": _ISSUER, "path": self.trusted_file + ISSUER_SUFFIX},
+        ]
         return {"secret": {"name": self.secret, "items": items, "optional": True}}
 
     def volume(self) -> Json:
@@ -55,8 +63,11 @@ class ServingCertificate(NamedTuple):
     def trust_in(self, pod: Json) -> None:
         """Make the first container of `pod` accept this certificate, in place. It is not given the key."""
         folder = "/var/run/slipway/authority"
-        file = "service-ca.crt" if self.is_openshifts else "tls.crt"
-        source: Json = {"secret": {"secretName": self.secret, "items": [{"key": file, "path": file}]}}
+        file = "service-ca.crt" if self.is_openshifts else "trusted.crt"
+        # Most programs trust a certificate only through its issuer. Of two items with one path, the kubelet
+        # writes the last that the Secret has. The operator cannot choose, since it reads no TLS Secret.
+        items = [{"key": key, "path": file} for key in ("tls.crt", _ISSUER)]
+        source: Json = {"secret": {"secretName": self.secret, "items": items, "optional": True}}
         if self.is_openshifts:
             source = {"configMap": {"name": _SERVICE_AUTHORITY}}
         pod.setdefault("volumes", []).append({"name": "slipway-authority", **source})
