@@ -60,6 +60,24 @@ def test_the_callers_account_opens_one_service_for_ten_minutes_and_goes_with_it(
     assert [owners(team, target) for target in MADE] == [[uid]] * 3
 
 
+def test_a_user_who_may_create_no_role_is_left_no_account_that_opens_nothing(team, tmp_path):
+    resources = "--resource=serviceaccounts,inferenceservices.serving.kserve.io"
+    team.kubectl("create", "serviceaccount", "editor")
+    team.kubectl("create", "role", "editor", "--verb=get,list,watch,create,patch", resources)
+    team.kubectl(
+        "create", "rolebinding", "editor", "--role=editor", f"--serviceaccount={team.namespace}:editor"
+    )
+    account = f"--as=system:serviceaccount:{team.namespace}:editor"
+    eventually(lambda: team.kubectl("auth", "can-i", "create", "serviceaccounts", account))
+    token = team.kubectl("create", "token", "editor").stdout.strip()
+
+    said = team.slipway(
+        *SERVE, "--auth", "--kubeconfig", kubeconfig_with(team, token, tmp_path / "editor")
+    ).stderr
+    assert "callers need the token of someone who may `get`" in said
+    assert not team.kubectl("get", MADE[0], "--ignore-not-found").stdout
+
+
 def test_an_account_of_that_name_is_not_taken_over(team):
     team.kubectl("create", "serviceaccount", "chat-sa")
     team.slipway(*SERVE, "--auth")

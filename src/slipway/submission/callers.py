@@ -26,10 +26,11 @@ def caller_objects(workload: Workload, namespace: str | None) -> list[Json]:
     role = {"apiGroup": ROLE.group, "kind": ROLE.kind, "name": f"{name}-view-role"}
     # A subject with no namespace is in the binding's own.
     subject = {"kind": SERVICE_ACCOUNT.kind, "name": account_of(workload)}
+    # The account comes last. Many users may create one and no Role, and its tokens would then open nothing.
     return [
-        _manifest(SERVICE_ACCOUNT, subject["name"], namespace),
         _manifest(ROLE, role["name"], namespace) | {"rules": [rule]},
         _manifest(ROLE_BINDING, f"{name}-view", namespace) | {"roleRef": role, "subjects": [subject]},
+        _manifest(SERVICE_ACCOUNT, subject["name"], namespace),
     ]
 
 
