@@ -72,7 +72,7 @@ def test_a_services_children_are_mended_and_what_others_added_stays(team, start_
     # Kubernetes follows the repairs in its own time, and what comes late is news for the next operator.
     eventually(lambda: all(map(is_rolled_out, team.all("deployments").values())), 60)
     team.has("isvc/fixed", "LatestDeploymentReady", "True")
-    team.has("isvc/model", "LatestDeploymentReady", "False", "too few available pods")
+    team.has("isvc/model", "LatestDeploymentReady", "False", "is scaled to zero")
     operator.stops_writing()
 
     operator.kill()

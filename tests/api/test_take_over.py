@@ -26,8 +26,12 @@ def spare_plane():
 
 @pytest.fixture
 def old(spare_plane):
-    yield Team(spare_plane, "default")
+    team = Team(spare_plane, "default")
+    yield team
     empty(spare_plane)
+    # The garbage collector leaves children whose owner's kind has gone.
+    team.kubectl("delete", "deployments,replicasets,pods", "--all", "--force", "--wait=false")
+    eventually(lambda: not team.all("pods"), 60)
 
 
 def definition(kind, group, stored, *served):

@@ -67,7 +67,7 @@ def test_wrong_credentials_give_one_line_in_status(project: Project, operator_im
     assert result.returncode == 1, result.stdout + result.stderr
     (line,) = project.readiness("locked", "False", "ModelLoadFailed")["message"].splitlines()
     assert "cannot fetch" in line
-    assert "AWS_SECRET_ACCESS_KEY" in line
+    assert "check the keys of the data connection bucket" in line
     assert "not-the-right-key" not in json.dumps(project.status("locked")) + result.stdout + result.stderr
     assert project.status("locked")["modelStatus"]["lastFailureInfo"]["reason"] == "ModelLoadFailed"
 

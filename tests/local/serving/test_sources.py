@@ -41,7 +41,7 @@ def test_gpt2_comes_from_a_bucket_once(serve, folder, minio, gpt2_folder):
     ("changes", "cause"),
     [
         ({}, "has nothing at 'absent'"),
-        ({"AWS_SECRET_ACCESS_KEY": "not-the-right-key"}, "AWS_SECRET_ACCESS_KEY"),
+        ({"AWS_SECRET_ACCESS_KEY": "not-the-right-key"}, "the keys of the data connection bucket"),
     ],
     ids=["empty prefix", "wrong credentials"],
 )
