@@ -1,7 +1,8 @@
 """How long after its pod is ready a sleeping model answers the request that woke it. Needs root, as e2e does.
 
 Each round puts the model at zero and sends one request. A watch on the pods notes when Kubernetes says that
-the new one is ready. For comparison, a plain Service before the same pod is dialled until it answers.
+the new one is ready, and another when its EndpointSlice does, which is how the gateway learns of it.
+For comparison, a plain Service before the same pod is dialled until it answers.
 """
 
 import argparse
@@ -13,9 +14,11 @@ import subprocess
 import threading
 import time
 import urllib.request
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from slipway.kube.objects import Json
 from tests.e2e.project import Project
 from tests.e2e.traffic.chat_service import AUTH, ChatService, is_ready
 from tests.harness import downloads, images, isolation
@@ -38,16 +41,24 @@ class Round(NamedTuple):
     request_to_pod: float
     request_to_ready: float
     ready_to_answer: float
+    slice_to_answer: float
     ready_to_plain_answer: float
 
 
-class PodTimes:
-    """When the latest of the model's pods appeared, and when it became ready."""
+def lists_a_ready_pod(endpoint_slice: Json) -> bool:
+    return any(each["conditions"].get("ready") for each in endpoint_slice.get("endpoints") or ())
 
-    def __init__(self, project: Project) -> None:
+
+class ReadyTimes:
+    """When the latest of some objects appeared, and when one was next seen to be ready."""
+
+    def __init__(
+        self, project: Project, collection: str, selector: str, test: Callable[[Json], bool]
+    ) -> None:
+        self._test = test
         self.created = 0.0
         self.ready = 0.0
-        path = f"/api/v1/namespaces/{project.namespace}/pods?watch=true&labelSelector=component=predictor"
+        path = f"{collection}?watch=true&labelSelector={selector}"
         self._watch = subprocess.Popen(
             ["kubectl", "get", f"--raw={path}"], stdout=subprocess.PIPE, env=project.cluster.env
         )
@@ -63,7 +74,7 @@ class PodTimes:
             if event["type"] == "ADDED":
                 self.created = now
                 self.ready = 0
-            if is_ready(event["object"]) and not self.ready:
+            if self._test(event["object"]) and not self.ready:
                 self.ready = now
 
 
@@ -100,10 +111,18 @@ def measure(chat: ChatService, rounds: int, with_auth: bool) -> list[Round]:
         return not chat.pods()
 
     results = []
-    times = PodTimes(project)
+    namespace = f"namespaces/{project.namespace}"
+    times = ReadyTimes(project, f"/api/v1/{namespace}/pods", "component=predictor", is_ready)
+    slices = ReadyTimes(
+        project,
+        f"/apis/discovery.k8s.io/v1/{namespace}/endpointslices",
+        "kubernetes.io/service-name=chat-predictor-pods",
+        lists_a_ready_pod,
+    )
     try:
         for _ in range(rounds):
             eventually(is_at_zero, 120, interval=0.5)
+            slices.ready = 0
             with ThreadPoolExecutor() as threads:
                 plain = threads.submit(time_of_first_answer, plain_url)
                 outcome = caller.ask()
@@ -115,11 +134,13 @@ def measure(chat: ChatService, rounds: int, with_auth: bool) -> list[Round]:
                 times.created - outcome.started,
                 ready - outcome.started,
                 answered - ready,
+                answered - eventually(lambda: slices.ready),
                 plain.result() - ready,
             )
             results.append(Round(*(1000 * span for span in spans)))
     finally:
         times.close()
+        slices.close()
     return results
 
 
@@ -128,15 +149,14 @@ def report(results: list[Round]) -> None:
         "from the request to a new pod",
         "from the request to its readiness",
         "from its readiness to the answer",
-        "the same, by a plain Service",
+        "from its EndpointSlice to the answer",
+        "from its readiness, by a Service",
     )
     for title, samples in zip(titles, zip(*results, strict=True), strict=True):
         median = statistics.median(samples)
         print(f"  {title:36} median {median:5.0f} ms ({min(samples):.0f} to {max(samples):.0f})")
-    slowest = max(each.ready_to_answer for each in results)
-    print(
-        f"  goal of {GOAL_MS} ms after readiness, in every round: {'met' if slowest <= GOAL_MS else 'MISSED'}"
-    )
+    in_time = sum(each.ready_to_answer <= GOAL_MS for each in results)
+    print(f"  goal of {GOAL_MS} ms after readiness: met in {in_time} of {len(results)} rounds")
 
 
 def main() -> None:
