@@ -12,7 +12,7 @@ from bench.operators.trials import Figures, medians
 # By row and contender: the figures of each round.
 Results = dict[str, dict[str, list[Figures]]]
 
-_CHARTED = ("big", "many", "big-shared", "many-shared", "models")
+_CHARTED = ("big", "many", "big-shared", "many-shared")
 _LEFT = 130
 _BARS = 430
 _RIGHT = 60
@@ -58,7 +58,7 @@ def chart(results: Results) -> str:
                 shapes.append(f'<path d="M{end - 30:.0f} {y + 15}l8 -16h6l-8 16z" fill="#fff"/>')
         y += _LINE + 10
     width = _LEFT + _BARS + _RIGHT
-    title = "Seconds until all pods and Services, or Deployments, exist"
+    title = "Seconds until all pods and Services exist"
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{y}" viewBox="0 0 {width} {y}"'
