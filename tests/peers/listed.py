@@ -29,7 +29,7 @@ LISTED = {
         _always(r"Service/\S+\.publishNotReadyAddresses: absent => true"),
         _always(r"Service/\S+-master-0\.annotations\.slipway\.dev/digest: absent => \w+", "pytorch"),
     ],
-    "a finished job's pods run on": [
+    "a finished job's pods keep running": [
         _always(r"Pod/\S+\.activeDeadlineSeconds: absent => 1|Pod/[^.]+: Pending => absent")
     ],
     "A main container gets": [_always(r"Pod/\S+\.terminationMessagePolicy: File => FallbackToLogsOnError")],
