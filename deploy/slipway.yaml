@@ -1922,7 +1922,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: operator
-        image: slipway:0.1.0
+        image: slipway:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - /manager
@@ -1934,7 +1934,7 @@ spec:
         - --application=slipway
         env:
         - name: SLIPWAY_IMAGE
-          value: slipway:0.1.0
+          value: slipway:0.2.0
         ports:
         - name: metrics
           containerPort: 8080

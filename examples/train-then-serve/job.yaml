@@ -27,7 +27,7 @@ spec:
         spec:
           containers:
             - name: pytorch
-              image: slipway-transformers:0.1.0
+              image: slipway-transformers:0.2.0
               command: [python, -u, teach.py]
               args: [HuggingFaceTB/SmolLM2-135M-Instruct, /models/tutor]
               env:

@@ -29,7 +29,7 @@ spec:
                   securityContext: &user {fsGroup: 65532}
                   containers:
                     - name: model-initializer
-                      image: slipway:0.1.0
+                      image: slipway:0.2.0
                       command: [python, -m, slipway.storage.initializer, model, /workspace/model]
                       volumeMounts: &workspace
                         - {name: initializer, mountPath: /workspace}
@@ -46,5 +46,5 @@ spec:
                   securityContext: *user
                   containers:
                     - name: node
-                      image: slipway-transformers:0.1.0
+                      image: slipway-transformers:0.2.0
                       volumeMounts: *workspace

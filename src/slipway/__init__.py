@@ -5,7 +5,7 @@ Every submodule is internal. Type checkers read __init__.pyi.
 
 import importlib
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # `list` is left out, so that `from slipway import *` does not hide Python's own.
 __all__ = ["SlipwayError", "WorkloadFailedError", "WorkloadHandle", "__version__", "get", "run", "serve"]

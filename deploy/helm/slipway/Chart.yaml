@@ -3,6 +3,6 @@ apiVersion: v2
 name: slipway
 description: Trains and serves models on Kubernetes with one small operator
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: '>=1.30.0-0'

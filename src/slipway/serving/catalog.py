@@ -8,6 +8,7 @@ from importlib.resources import files
 import msgspec
 import yaml
 
+from slipway import __version__
 from slipway.api.annotations import LISTEN_ON
 from slipway.api.kserve import (
     CLUSTER_RUNTIME,
@@ -86,8 +87,9 @@ def _entries() -> dict[str, _CatalogEntry]:
 
 @cache
 def default_images() -> Mapping[str, str]:
-    """The images in params.env, by their keys."""
-    lines = files(__package__).joinpath("params.env").read_text().splitlines()
+    """The images in params.env, by their keys. $(VERSION) there stands for Slipway's own."""
+    text = files(__package__).joinpath("params.env").read_text()
+    lines = text.replace("$(VERSION)", __version__).splitlines()
     return {key: image for key, _, image in (line.partition("=") for line in lines)}
 
 

@@ -52,7 +52,7 @@ spec:
         - {{ printf "--namespace=%s" .Values.watchNamespace | toJson }}
         {{- end }}
         {{- if .Values.mirror }}
-        - {{ printf "--runtime-image=slipway-transformers-image=%s/slipway-transformers:0.1.0" .Values.mirror | toJson }}
+        - {{ printf "--runtime-image=slipway-transformers-image=%s/slipway-transformers:0.2.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=llama-cpp-image=%s/ggml-org/llama.cpp:server-b9660" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=vllm-cuda-image=%s/vllm/vllm-openai:v0.33.0" .Values.mirror | toJson }}
         - {{ printf "--runtime-image=vllm-rocm-image=%s/vllm/vllm-openai-rocm:v0.33.0" .Values.mirror | toJson }}

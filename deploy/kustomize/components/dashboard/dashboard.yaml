@@ -51,7 +51,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: dashboard
-        image: slipway:0.1.0
+        image: slipway:0.2.0
         imagePullPolicy: IfNotPresent
         args:
         - ui

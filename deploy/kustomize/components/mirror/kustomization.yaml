@@ -14,7 +14,7 @@ patches:
         value: unset
     - op: add
       path: /spec/template/spec/containers/0/args/-
-      value: --runtime-image=slipway-transformers-image=$(SLIPWAY_MIRROR)/slipway-transformers:0.1.0
+      value: --runtime-image=slipway-transformers-image=$(SLIPWAY_MIRROR)/slipway-transformers:0.2.0
     - op: add
       path: /spec/template/spec/containers/0/args/-
       value: --runtime-image=llama-cpp-image=$(SLIPWAY_MIRROR)/ggml-org/llama.cpp:server-b9660
