@@ -1,7 +1,8 @@
 """How long after its pod is ready a sleeping model answers the request that woke it. Needs root, as e2e does.
 
 Each round puts the model at zero and sends one request. A watch on the pods notes when Kubernetes says that
-the new one is ready, and another when its EndpointSlice does, which is how the gateway learns of it.
+the new one is ready, and another when its EndpointSlice does. The gateway probes the pod itself, so it may
+answer before either, which gives a negative time.
 For comparison, a plain Service before the same pod is dialled until it answers.
 """
 

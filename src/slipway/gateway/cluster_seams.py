@@ -15,7 +15,13 @@ from slipway.errors import UserError
 from slipway.gateway.access_reviews import cluster_reviewer
 from slipway.gateway.seams import DeploymentScale, SeamError, Seams, TableSink
 from slipway.kube.objects import CONFIG_MAP, DEPLOYMENT, Metadata, Record
-from slipway.traffic.endpoints import ENDPOINT_SLICE, GATEWAY_LABEL, EndpointSlice, ready_endpoints
+from slipway.traffic.endpoints import (
+    ENDPOINT_SLICE,
+    GATEWAY_LABEL,
+    EndpointSlice,
+    ready_endpoints,
+    starting_endpoints,
+)
 from slipway.traffic.table import TABLE_KEY, TableError, decode_table
 
 log = logging.getLogger(__name__)
@@ -67,7 +73,7 @@ class _Watches:
     def _slice_changed(self, old: EndpointSlice | None, new: EndpointSlice | None) -> None:
         for service in {each.service for each in (old, new) if each}:
             slices = self._slices.group(self._namespace, service).values()
-            self._sink.set_endpoints(service, ready_endpoints(slices))
+            self._sink.set_endpoints(service, ready_endpoints(slices), starting_endpoints(slices))
 
     def _table_changed(self, _: _TableConfigMap | None, new: _TableConfigMap | None) -> None:
         if new is None:

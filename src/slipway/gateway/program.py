@@ -17,6 +17,7 @@ from slipway.gateway.metrics import measure_loop_lag
 from slipway.gateway.pod_client import PodClient
 from slipway.gateway.request_path import RequestPath
 from slipway.gateway.seams import LoadView, Scaler, Seams
+from slipway.gateway.starting_pods import StartingPodProber
 from slipway.gateway.state import GatewayState
 from slipway.gateway.steps import RequestSteps
 from slipway.traffic.table import ADMIN_PORT, SHUTDOWN_DELAY_SECONDS
@@ -64,6 +65,7 @@ class GatewayProgram:
                 helpers = [
                     group.create_task(self._follow_backends(stop)),
                     group.create_task(self._keep_scaled(self.state, self._seams.scaler)),
+                    group.create_task(StartingPodProber(self.state, self._client).run()),
                     group.create_task(self._measure_lag()),
                 ]
                 opening = group.create_task(self._ports.follow_table())

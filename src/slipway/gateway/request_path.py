@@ -139,8 +139,7 @@ class RequestPath:
     ) -> GatewayAnswer:
         if table.access and not self._has_guards and upstream.name not in _PASS_TOKENS_ON:
             remove_token(call.headers)
-        host = f"[{pod.host}]" if ":" in pod.host else pod.host
-        address = f"{host}:{pod.ports[call.port_name]}"
+        address = pod.address(pod.ports[call.port_name])
         if not (upstream.tls_server_name and table.tls):
             return await self._client.send(call, f"http://{address}", upstream.timeout_seconds)
         try:

@@ -19,8 +19,10 @@ class TableSink(Protocol):
     def set_table(self, table: GatewayTable) -> None:
         """The first call makes the gateway ready, so make it after the first endpoints have been set."""
 
-    def set_endpoints(self, service: str, endpoints: Sequence[Endpoint]) -> None:
-        """Replace the ready pods of a headless Service, which the table need not name yet."""
+    def set_endpoints(
+        self, service: str, endpoints: Sequence[Endpoint], starting: Sequence[Endpoint] = ()
+    ) -> None:
+        """Replace the ready and starting pods of a headless Service, which the table need not name yet."""
 
     def set_problem(self, problem: str) -> None:
         """Say why there is no table yet. It becomes the body of a failed readiness probe."""

@@ -28,7 +28,11 @@ class GatewayState:
         self.pools: dict[str, TargetPool] = {}
         # By component and revision. A request that reached no revision counts under an empty one.
         self.series: dict[tuple[str, str], metrics.RevisionMetrics] = {}
+        # These three are by Service.
         self._endpoints: dict[str, Sequence[Endpoint]] = {}
+        self._starting: dict[str, Sequence[Endpoint]] = {}
+        # A starting pod that has passed its probes before Kubernetes says so.
+        self._admitted: dict[str, Endpoint] = {}
 
     @property
     def held(self) -> int:
@@ -74,11 +78,32 @@ class GatewayState:
         for key in keys - self.series.keys():
             self.series[key] = metrics.RevisionMetrics(table.name, *key)
 
-    def set_endpoints(self, service: str, endpoints: Sequence[Endpoint]) -> None:
-        if endpoints:
-            self._endpoints[service] = endpoints
-        else:
-            self._endpoints.pop(service, None)
+    def set_endpoints(
+        self, service: str, endpoints: Sequence[Endpoint], starting: Sequence[Endpoint] = ()
+    ) -> None:
+        for known, pods in ((self._endpoints, endpoints), (self._starting, starting)):
+            if pods:
+                known[service] = pods
+            else:
+                known.pop(service, None)
+        if self._admitted.get(service) not in starting:
+            self._admitted.pop(service, None)
+        self._fill_pools_of(service)
+
+    def admit(self, service: str, pod: Endpoint) -> bool:
+        """Count a starting pod as ready, unless it has gone or another was quicker."""
+        if self.endpoints(service) or pod not in self.starting_endpoints(service):
+            return False
+        self._admitted[service] = pod
+        self._fill_pools_of(service)
+        return True
+
+    def dismiss(self, service: str, pod: Endpoint) -> None:
+        if self._admitted.get(service) == pod:
+            del self._admitted[service]
+            self._fill_pools_of(service)
+
+    def _fill_pools_of(self, service: str) -> None:
         are_peers = self.table is not None and service == self.table.peers_service
         for pool in self.pools.values():
             if are_peers or pool.target.service == service:
@@ -90,7 +115,11 @@ class GatewayState:
         pool.set_pods(self.endpoints(pool.target.service), self.pod_name, peers)
 
     def endpoints(self, service: str) -> Sequence[Endpoint]:
-        return self._endpoints.get(service, ())
+        ready = self._endpoints.get(service, ())
+        return (*ready, self._admitted[service]) if service in self._admitted else ready
+
+    def starting_endpoints(self, service: str) -> Sequence[Endpoint]:
+        return self._starting.get(service, ())
 
     def load(self) -> dict[str, LoadTotals]:
         now = time.monotonic()

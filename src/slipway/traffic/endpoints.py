@@ -47,13 +47,22 @@ class EndpointSlice(Record, frozen=True):
 
 
 def ready_endpoints(slices: Iterable[EndpointSlice]) -> list[Endpoint]:
-    """Each ready pod once, though it may be in two slices as it moves, or have two families of address."""
+    return _endpoints(slices, EndpointConditions(ready=True, terminating=False))
+
+
+def starting_endpoints(slices: Iterable[EndpointSlice]) -> list[Endpoint]:
+    """The pods that have an address, and are neither ready nor ending."""
+    return _endpoints(slices, EndpointConditions(ready=False, terminating=False))
+
+
+def _endpoints(slices: Iterable[EndpointSlice], wanted: EndpointConditions) -> list[Endpoint]:
+    """Each pod once, though it may be in two slices as it moves, or have two families of address."""
     by_pod: dict[str, Endpoint] = {}
     for each in sorted(slices, key=lambda each: each.address_type):
         # A pod that lacks a named port, as one without a guard does, is in a slice that lacks it too.
         ports = {port.name: port.port for port in each.ports or () if port.port}
         for member in each.endpoints or ():
-            if ports and member.addresses and member.conditions.ready and not member.conditions.terminating:
+            if ports and member.addresses and member.conditions == wanted:
                 pod = member.target_ref.name or member.addresses[0]
                 by_pod.setdefault(pod, Endpoint(pod, member.addresses[0], ports))
     return [by_pod[pod] for pod in sorted(by_pod)]

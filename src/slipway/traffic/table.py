@@ -41,6 +41,13 @@ class ScalingRule(Record, frozen=True):
     retention_seconds: float = 0
 
 
+class HttpProbe(Record, frozen=True):
+    """A GET that a pod must answer with success before it is ready."""
+
+    port: int
+    path: str
+
+
 class Target(Record, frozen=True):
     """One revision of a component, which is one Deployment."""
 
@@ -60,6 +67,8 @@ class Target(Record, frozen=True):
     hard_limit: int = 0
     # Why no pod can start. While there is no ready pod, callers get this with a 503 and are not held.
     cause: str = ""
+    # A starting pod that passes all of these may have held requests. Without any, only Kubernetes can say so.
+    readiness: tuple[HttpProbe, ...] = ()
 
 
 class Upstream(Record, frozen=True):
@@ -151,12 +160,15 @@ class GatewayTable(Record, frozen=True, kw_only=True):
 
 
 class Endpoint(Record, frozen=True):
-    """A ready pod. It is not part of the table: a cluster's come from EndpointSlices."""
+    """A pod's address. It is not part of the table: a cluster's come from EndpointSlices."""
 
     pod: str
     host: str
     # By the port's name in the headless Service.
     ports: dict[str, int]
+
+    def address(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
 
 
 class TableError(UserError):

@@ -12,6 +12,7 @@ from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.serving.deployment.children import Slot
 from slipway.serving.deployment.component import ComponentPlan, RevisionShare
+from slipway.serving.gateway.readiness_probes import repeatable_probes
 from slipway.serving.guard.certificates import ServingCertificate
 from slipway.serving.model_server import ModelServer
 from slipway.serving.names import pods_service
@@ -125,4 +126,5 @@ def _target(
         scaling=rule,
         hard_limit=served.component.options.container_concurrency or 0,
         cause=cause,
+        readiness=repeatable_probes(slot.template["spec"]),
     )
