@@ -986,6 +986,7 @@ rules:
   verbs:
   - list
   - watch
+  - delete
 - apiGroups:
   - trainer.kubeflow.org
   resources:

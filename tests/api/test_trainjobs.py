@@ -144,3 +144,19 @@ def test_the_sdks_config_map_is_supplied_and_kubeflows_own_is_left_alone(plane, 
     eventually(lambda: f"{SDK_NAMESPACE}/configmaps?limit=" in second.log_text())
     second.stops_writing()
     assert stored()["data"] == {"own": "yes"}
+
+
+def test_it_is_deleted_after_its_time_to_live_which_can_be_changed_after_the_end(team, start_operator):
+    start_operator("--job-default=ttl=1s")
+    team.apply(training_runtime(), train_job(annotations={"slipway.dev/ttl": "none"}), train_job(name="next"))
+    team.report(exited(0, "node"), *team.pods(2))
+    team.reaches("Complete", JOB)
+
+    def remaining():
+        return team.kubectl("get", "trainjobs", "--output=jsonpath={.items[*].metadata.name}").stdout
+
+    eventually(lambda: remaining() == "job")
+    team.kubectl("annotate", "--overwrite", JOB, "slipway.dev/ttl=1")
+    eventually(lambda: "'1' is not allowed, so the job is kept" in str(team.status(JOB)))
+    team.kubectl("annotate", "--overwrite", JOB, "slipway.dev/ttl=1s")
+    eventually(lambda: not remaining())

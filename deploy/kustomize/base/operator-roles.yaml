@@ -149,6 +149,7 @@ rules:
   verbs:
   - list
   - watch
+  - delete
 - apiGroups:
   - trainer.kubeflow.org
   resources:

@@ -26,16 +26,22 @@ LOCAL_PORT = Annotation(
     "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]",
     "write a number up to 65535, such as '8000'",
 )
-_DURATION = r"(?=.*[1-9])([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,9}s)?"
+_DURATION = r"(?=.*[1-9])([0-9]{1,4}d)?([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,9}s)?"
 _DURATION_REMEDY = "write a time such as 90s, 10m or 1h30m"
+NO_LIMIT = "none"
 RESTART = Annotation(f"{PREFIX}restart", "gang|replica", "write gang or replica")
-START_TIMEOUT = Annotation(f"{PREFIX}start-timeout", f"{_DURATION}|none", _DURATION_REMEDY)
-STALL_TIMEOUT = Annotation(f"{PREFIX}stall-timeout", f"{_DURATION}|none", _DURATION_REMEDY)
+START_TIMEOUT = Annotation(f"{PREFIX}start-timeout", f"{_DURATION}|{NO_LIMIT}", _DURATION_REMEDY)
+STALL_TIMEOUT = Annotation(f"{PREFIX}stall-timeout", f"{_DURATION}|{NO_LIMIT}", _DURATION_REMEDY)
 JUDGE_BY = Annotation(f"{PREFIX}judge-by", "pod|main-container", "write pod or main-container")
 LINGER = Annotation(
     f"{PREFIX}linger",
     f"{_DURATION}|0[hms]?",
     "write a time such as 90s or 1h, or 0s not to wait; with `cleanPodPolicy: None` no pod is ever stopped",
+)
+TTL = Annotation(
+    f"{PREFIX}ttl",
+    f"{_DURATION}|0[dhms]?|{NO_LIMIT}",
+    f"write a time with its unit, such as 90s, 12h or 7d, or {NO_LIMIT} to keep the job",
 )
 HOLD_TIMEOUT = Annotation(f"{PREFIX}hold-timeout", _DURATION, _DURATION_REMEDY)
 BALANCE = Annotation(f"{PREFIX}balance", "fewest|prefix", "write fewest or prefix")
@@ -48,7 +54,7 @@ LISTEN_ON = Annotation(
 )
 TLS_SECRET = Annotation(f"{PREFIX}tls-secret", r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", "name a Secret")
 # Those for which an operator may set a default.
-JOB_OPTIONS = (SERVICES, RESTART, START_TIMEOUT, STALL_TIMEOUT, JUDGE_BY, LINGER)
+JOB_OPTIONS = (SERVICES, RESTART, START_TIMEOUT, STALL_TIMEOUT, JUDGE_BY, LINGER, TTL)
 # KServe's and Open Data Hub's, such as a hardware profile or a connection. Only services honour any.
 _FOR_SERVING = re.compile(r"([^/]+\.)?(kserve|opendatahub)\.io/")
 
@@ -58,7 +64,7 @@ def seconds_in(duration: str) -> int | None:
     if not re.fullmatch(_DURATION, duration):
         return None
     return sum(
-        int(count) * {"h": 3600, "m": 60, "s": 1}[unit]
+        int(count) * {"d": 86400, "h": 3600, "m": 60, "s": 1}[unit]
         for count, unit in re.findall(r"([0-9]+)(.)", duration)
     )
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from slipway.api.annotations import AFTER, predecessor
+from slipway.api.annotations import AFTER, TTL, predecessor
 from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.errors import BlockedError, Problem, RejectedError, UserError, suggest
 from slipway.kube.objects import Json, Workload
@@ -49,6 +49,9 @@ class Preflight:
         if paused := kind.why_paused(workload):
             yield replace(paused, cause=f"{paused.cause}, so it would never start here")
         yield from self._check_order(workload)
+        if TTL.key in workload.metadata.annotations and not kind.long_running:
+            # A local run's record stays until `slipway prune`.
+            self.ignored.add(TTL.key)
         try:
             with closing(self._host.runtime.new_peers(workload)) as peers:
                 observed = Observed(datetime.now(UTC), lookup, peers=peers, settings=lookup.settings)

@@ -95,7 +95,7 @@ COMPONENTS: Mapping[str, InstallableComponent] = {
     "trainer": InstallableComponent(
         kinds=_kinds_of("trainer"),
         rules=[
-            *_controller_rules("trainer.kubeflow.org", ["trainjobs"]),
+            *_controller_rules("trainer.kubeflow.org", ["trainjobs"], "delete"),
             rule("trainer.kubeflow.org", ["trainingruntimes"], *_WATCH),
             rule("", ["pods", "services"], *_MANAGE),
             rule("", ["persistentvolumeclaims"], "get", *_WATCH, "create", "patch"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from slipway.api.annotations import RESTART, SERVICES
+from slipway.api.annotations import RESTART, SERVICES, TTL
 from slipway.api.kubeflow import OWN_MANAGERS, JobSpec, MPIJobSpec, PyTorchJobSpec, TFJobSpec
 from slipway.api.trainer import FRAMEWORK_LABEL, NODE, STEP_LABEL, TRAIN_JOB, TRAINER, TRAINING_RUNTIME
 from slipway.errors import FieldPath, Problem
@@ -21,6 +21,8 @@ from slipway.training.mpi.job import WORKER
 from slipway.training.trainjob.layout import LAUNCHER
 from slipway.training.trainjob.policies import OWN_INDEX
 
+# The most seconds that the annotation can say, which is over 30 years.
+_LONGEST_TTL = 10**9 - 1
 _POLICY = ("spec", "runPolicy")
 _TRAINER_FIELDS = {
     "image": "image",
@@ -92,10 +94,12 @@ class Conversion:
             for key, value in self.metadata.get("annotations", {}).items()
             if key not in (LAST_APPLIED, SERVICES.key)
         }
-        if policy.ttl_seconds_after_finished is not None:
-            self._warn(
-                (*_POLICY, "ttlSecondsAfterFinished"), "has no equivalent", "delete the TrainJob yourself"
-            )
+        if policy.ttl_seconds_after_finished is not None and self._is_ssh():
+            cause = "has no equivalent, since it deletes only the launcher"
+            remedy = f"to delete the whole TrainJob, annotate it with {TTL.key}"
+            self._warn((*_POLICY, "ttlSecondsAfterFinished"), cause, remedy)
+        elif policy.ttl_seconds_after_finished is not None:
+            annotations[TTL.key] = f"{min(policy.ttl_seconds_after_finished, _LONGEST_TTL)}s"
         if (policy.clean_pod_policy or getattr(self.job.spec, "clean_pod_policy", "")) in ("None", "All"):
             remedy = "a TrainJob stops its pods when they have nothing left to do, and keeps them"
             self._warn((*_POLICY, "cleanPodPolicy"), "has no equivalent", remedy)

@@ -47,7 +47,6 @@ def test_what_has_no_equivalent_is_listed_and_what_comes_after_follows(slipway):
     second = job(name="second", Master=role(), annotations={"slipway.dev/after": "PyTorchJob/job"})
     code, made, said = slipway("convert", first, second)
     fields = (
-        "ttlSecondsAfterFinished",
         "cleanPodPolicy",
         "elasticPolicy",
         "restartPolicy",
@@ -55,6 +54,7 @@ def test_what_has_no_equivalent_is_listed_and_what_comes_after_follows(slipway):
     )
     assert (code, [each for each in fields if f"{each}: " not in said]) == (0, [])
     assert made[-1]["metadata"]["annotations"] == {"slipway.dev/after": "TrainJob/job"}
+    assert made[1]["metadata"]["annotations"] == {"slipway.dev/ttl": "5s"}
 
 
 def test_files_with_nothing_to_convert_are_bad_input(slipway):

@@ -153,6 +153,7 @@ rules:
   verbs:
   - list
   - watch
+  - delete
 - apiGroups:
   - trainer.kubeflow.org
   resources:

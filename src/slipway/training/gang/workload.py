@@ -24,6 +24,7 @@ from slipway.training.gang.masking import with_masked_failures
 from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import decide
 from slipway.training.gang.probe_kills import with_probe_kills
+from slipway.training.gang.time_to_live import time_to_live
 from slipway.training.gang.timing import soonest
 
 _LEFTOVERS = Event(
@@ -56,6 +57,7 @@ def with_options(gang: Gang, workload: Workload, observed: Observed) -> Gang:
         gang,
         clean_up=clean_up,
         linger_seconds=gang.linger_seconds if linger is None else _linger_seconds(linger),
+        ttl_seconds=time_to_live(workload, observed) if gang.ttl_seconds is None else gang.ttl_seconds,
         roles=roles,
         awaited=observed.awaited(workload),
         restarts_together=together,

@@ -7,6 +7,7 @@ from slipway.api.annotations import (
     JOB_OPTIONS,
     LINGER,
     SERVICES,
+    TTL,
     check_job_annotations,
 )
 from slipway.api.kubeflow import MAX_REPLICAS
@@ -56,6 +57,12 @@ def _check_options(job: Job[Spec]) -> Iterator[Problem]:
     if policy in ("Running", "All") and LINGER.key in annotations:
         cause = f"has no effect under the cleanPodPolicy {policy}"
         yield Problem(("metadata", "annotations", LINGER.key), cause, "remove one", warning=True)
+    # In v2beta1 that field deletes only the launcher.
+    field_deletes_job = not job.workload.api_version.endswith("v2beta1")
+    has_field = job.spec.run_policy.ttl_seconds_after_finished is not None
+    if TTL.key in annotations and has_field and field_deletes_job:
+        cause = "has no effect beside spec.runPolicy.ttlSecondsAfterFinished"
+        yield Problem(("metadata", "annotations", TTL.key), cause, "remove one", warning=True)
 
 
 def _check_role_names(job: Job[Spec]) -> Iterator[Problem]:

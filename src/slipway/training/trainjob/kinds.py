@@ -33,6 +33,7 @@ from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase, StoredProgress
 from slipway.training.gang.pod_groups import GROUPS
 from slipway.training.gang.results import is_routine, kept_pods, plan_from, summary_from, trouble_events
+from slipway.training.gang.time_to_live import check_late_edit, time_to_live
 from slipway.training.gang.workload import invalidity, run_gang, with_options
 from slipway.training.trainjob import policies, status, translation
 from slipway.training.trainjob.checks import OLDER_PATCHES, check_alone, check_with_runtime
@@ -229,7 +230,7 @@ def _was_started_by_trainer(stored: TrainJobStatus) -> bool:
 def _after_the_end(workload: Workload, observed: Observed, progress: StoredProgress) -> Plan:
     """Only `status.slipway` may change now, so that nothing can make the job run again."""
     # The runtime is needed only to wait for lingering replicas.
-    gang = Gang([], [])
+    gang = Gang([], [], ttl_seconds=time_to_live(workload, observed))
     if progress.job_state.lingering:
         with suppress(BlockedError):
             layout, _ = _lay_out(workload, observed)
@@ -237,9 +238,10 @@ def _after_the_end(workload: Workload, observed: Observed, progress: StoredProgr
     # Without roles, a pod that succeeded in an earlier attempt cannot be told from a straggler.
     # Planning as if for attempt 0 keeps every pod that has ended.
     any_attempt = StoredProgress(progress.phase, replace(progress.job_state, attempt=0), progress.finished_at)
-    decision, warnings = run_gang(workload, observed, gang, any_attempt, ())
+    decision, warnings = run_gang(workload, observed, gang, any_attempt, check_late_edit(workload))
     new_status = workload.status
-    if progress.job_state.lingering:
+    # A warning is stored so that it is reported only once.
+    if progress.job_state.lingering or warnings:
         job_state = replace(decision.job_state, attempt=progress.job_state.attempt)
         new_status = workload.status | {"slipway": to_json(job_state)}
     return plan_from(decision, new_status, list(_kept(decision, observed)), warnings)
