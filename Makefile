@@ -3,6 +3,7 @@ PYTEST_ARGS ?=
 # More than the two cores of a small machine, because most tests spend much of their time waiting.
 WORKERS ?= 4
 SOAK_ARGS ?=
+KIND_ARGS ?=
 IMAGE ?= slipway:dev
 BUILDER ?= $(firstword $(shell command -v podman; command -v buildah; command -v docker) docker)
 
@@ -10,6 +11,8 @@ BIN := $(CURDIR)/.venv/bin
 BOOTSTRAP := .cache/bootstrap
 # A small environment without PyTorch, for the unit tests and the linters.
 SMALL := .cache/small
+# The programs and the kubeconfig of the trial cluster.
+KIND := .cache/kind
 # Few of the installed modules are ever imported, so Python compiles each when it is first needed.
 unexport PYTHONDONTWRITEBYTECODE
 PIP_INSTALL := -m pip install --quiet --no-compile --disable-pip-version-check --root-user-action=ignore -c constraints.txt
@@ -18,9 +21,10 @@ BENCHMARKS ?= $(basename $(notdir $(shell grep -ls '^if __name__ == "__main__"' 
 # Replicas run `python` and `torchrun` from PATH; packages in the user's home must not shadow ours.
 IN_ENV := PATH="$(BIN):$$PATH" PYTHONNOUSERSITE=1
 IN_SMALL_ENV := PATH="$(CURDIR)/$(SMALL)/bin:$$PATH"
+IN_KIND_ENV := PATH="$(CURDIR)/$(KIND)/bin:$(CURDIR)/$(SMALL)/bin:$$PATH"
 PYTEST = pytest --durations=10 --junitxml=build/junit-$@.xml
 
-.PHONY: env demo lint test test-unit test-integration test-all test-peers quick soak bench image deploy-files constraints
+.PHONY: env demo lint test test-unit test-integration test-all test-peers quick soak bench image dist kind kind-delete deploy-files constraints
 
 env: .venv/.development
 
@@ -68,6 +72,15 @@ bench: .venv/.development
 image:
 	$(BUILDER) build --file Containerfile --tag $(IMAGE) .
 
+dist: $(SMALL)/.unit
+	$(IN_SMALL_ENV) python scripts/dist.py '$(IMAGE)' dist
+
+kind: $(KIND)/.ready
+	$(IN_KIND_ENV) python scripts/kind.py $(KIND)/config $(KIND_ARGS)
+
+kind-delete: $(KIND)/.ready
+	$(IN_KIND_ENV) python scripts/kind.py $(KIND)/config --delete
+
 deploy-files: .venv/.slipway
 	$(IN_ENV) python -m slipway.install.deploy_files deploy
 
@@ -86,6 +99,11 @@ $(SMALL)/.linters: $(SMALL)/.unit
 $(BOOTSTRAP)/.ready:
 	$(PYTHON) -m venv --clear $(BOOTSTRAP)
 	$(BOOTSTRAP)/bin/python $(PIP_INSTALL) py-rattler
+	@touch $@
+
+$(KIND)/.ready: scripts/kind-environment.txt | $(SMALL)/.unit $(BOOTSTRAP)/.ready
+	$(BOOTSTRAP)/bin/python scripts/conda_prefix.py $(KIND) $$(cat $<)
+	ln -sf ../../small/bin/slipway $(KIND)/bin/slipway
 	@touch $@
 
 # PyPI's torch for Linux brings gigabytes of CUDA, so .venv is a conda-forge prefix with the CPU build.

@@ -17,11 +17,13 @@ from tests.failing_programs import frameworks
 from tests.harness import (
     UnavailableError,
     corpus,
+    distributions,
     downloads,
     engines,
     environments,
     images,
     isolation,
+    last_release,
     llama_cpp,
     models,
 )
@@ -58,6 +60,9 @@ EXISTING_CLUSTER = os.environ.get("SLIPWAY_E2E_KUBECONFIG")
 # What each fixture needs from the network.
 DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "wheelhouse": [downloads.wheelhouse],
+    "serving_wheelhouse": [downloads.serving_wheelhouse],
+    "workflow_linters": [distributions.workflow_linters],
+    "kind_programs": [distributions.kind_programs],
     "gpt2_folder": [models.gpt2],
     "chat_folder": [models.chatty_gpt2],
     "minilm_folder": [models.minilm],
@@ -78,6 +83,7 @@ DOWNLOADS: dict[str, list[Callable[[], object]]] = {
     "python_archive": [downloads.node_programs, images.mpi_layer],
     "spare_plane": [downloads.control_plane_programs],
     "spare_node": [NodeCluster.download_images, images.build_kubectl_stage, downloads.control_plane_programs],
+    "old_release": [last_release.prepare, images.mpi_layer, minio_program],
     "mlserver_programs": [environments.mlserver_programs],
     "training_python": [environments.training_python],
     "more_frameworks": [environments.more_frameworks],

@@ -1,6 +1,5 @@
 """Each way of installing, on a node of its own that starts empty and holds no image but the operator's."""
 
-import ctypes
 import json
 import secrets
 import shutil
@@ -13,8 +12,17 @@ from slipway import __version__
 from slipway.planning.settings import OWN_IMAGE
 from tests.e2e.jobs import UNTIL_TOLD, shell_job
 from tests.e2e.project import Project
-from tests.harness import CHECKOUT, images, isolation
-from tests.harness.installation import NAMESPACE, add_openshift_kinds, empty, slipway, wait_for_definitions
+from tests.e2e.separate_node import separate_node
+from tests.harness import CHECKOUT, distributions
+from tests.harness.commands import run
+from tests.harness.installation import (
+    NAMESPACE,
+    add_openshift_kinds,
+    empty,
+    slipway,
+    wait_for_definitions,
+    wait_for_operator,
+)
 from tests.harness.node_cluster import NodeCluster
 from tests.harness.packagers import Packagers
 from tests.harness.waiting import eventually
@@ -26,18 +34,9 @@ ARBITRARY_UID = 1000740000
 
 @pytest.fixture(scope="module")
 def spare_node() -> Iterator[NodeCluster]:
-    """In a network of its own, since the other tests' node may be running, with the same addresses."""
-    with open("/proc/thread-self/ns/net") as network:
-        isolation.isolate_network.cache_clear()
-        try:
-            with NodeCluster() as cluster:
-                archive = cluster.folder / "operator.tar"
-                images.build_operator_archive(archive, OWN_IMAGE)
-                cluster.import_image(archive)
-                cluster.tag_image(OWN_IMAGE, NEXT_IMAGE)
-                yield cluster
-        finally:
-            assert ctypes.CDLL(None).setns(network.fileno(), isolation.CLONE_NEWNET) == 0
+    with separate_node() as cluster:
+        cluster.tag_image(OWN_IMAGE, NEXT_IMAGE)
+        yield cluster
 
 
 @pytest.fixture
@@ -80,6 +79,37 @@ def test_slipway_install(project: Project):
 def test_kubectl_apply(project: Project, flag: str, path: str):
     project.cluster.kubectl("apply", flag, CHECKOUT / "deploy" / path)
     run_a_job(project)
+
+
+@pytest.mark.slow
+def test_each_file_of_make_dist_installs_the_images_that_it_was_given(
+    project: Project, packagers: Packagers, tmp_path: Path
+):
+    cluster = project.cluster
+    dist = distributions.build(NEXT_IMAGE, tmp_path / "dist")
+
+    def check_installation() -> None:
+        wait_for_operator(cluster)
+        runtime = "clusterservingruntime/slipway-transformers"
+        cluster.kubectl("wait", "--for=create", runtime, "--timeout=120s")
+        assert cluster.get(runtime)["spec"]["containers"][0]["image"] == "next/slipway-transformers:2"
+        pod = cluster.get("deployment/slipway", "-n", NAMESPACE)["spec"]["template"]["spec"]
+        assert pod["containers"][0]["image"] == NEXT_IMAGE
+
+    cluster.kubectl("apply", "-f", dist.manifest)
+    check_installation()
+    empty(cluster)
+
+    shell = distributions.install(dist.wheel.as_uri(), tmp_path / "venv")
+    run("slipway", "install", f"--kubeconfig={cluster.kubeconfig}", env=shell, timeout=400)
+    check_installation()
+    empty(cluster)
+
+    packagers.helm("install", "slipway", dist.chart, "--create-namespace", on=cluster)
+    try:
+        check_installation()
+    finally:
+        packagers.helm("uninstall", "slipway", on=cluster)
 
 
 def test_helm_installs_and_then_upgrades_under_a_running_job(

@@ -1,16 +1,18 @@
-"""The part of docs/tutorial.md that runs on a cluster."""
+"""The part of docs/tutorial.md that runs on a cluster, followed with Slipway from its wheel."""
 
 import shutil
 
 import pytest
 
+from slipway.planning.settings import OWN_IMAGE
 from tests import tutorial
 from tests.e2e.project import Project
+from tests.harness import distributions
 from tests.harness.cluster import Cluster
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("pytorch_image", "transformers_image")
+@pytest.mark.usefixtures("pytorch_image", "transformers_image", "wheelhouse")
 def test_the_commands_print_what_the_page_shows(project: Project, node, provide_volume, tmp_path):
     volume = node.folder / project.namespace
     volume.mkdir()
@@ -21,4 +23,8 @@ def test_the_commands_print_what_the_page_shows(project: Project, node, provide_
     reader = Cluster(shutil.copy(project.cluster.kubeconfig, tmp_path / "kubeconfig"))
     reader.kubectl("config", "set-context", "--current", f"--namespace={project.namespace}")
 
-    tutorial.follow(tutorial.CLUSTER_PART, tmp_path, reader.env)
+    wheel = distributions.build(OWN_IMAGE, tmp_path / "dist").wheel
+    env = distributions.install(wheel.as_uri(), tmp_path / "venv")
+    (tmp_path / "venv/bin/kubectl").symlink_to(shutil.which("kubectl"))
+
+    tutorial.follow(tutorial.CLUSTER_PART, tmp_path, env | {"KUBECONFIG": str(reader.kubeconfig)})

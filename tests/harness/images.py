@@ -95,23 +95,31 @@ def build_operator_archive(archive: Path, name: str) -> None:
     _build_archive(archive, name, "dependencies", "operator", downloads.wheelhouse())
 
 
+def build_operator_archive_of(source: Path, wheels: Path, archive: Path, name: str) -> None:
+    """Builds the Containerfile of another source tree. Needs the network."""
+    _build("kubectl", "localhost/other-kubectl-stage", wheels, source)
+    _build_archive(archive, name, "dependencies", "operator", wheels, source)
+
+
 def build_transformers_archive(archive: Path) -> None:
     """Likewise the model server. Needs no network after `build_pytorch_stage`."""
     wheels = downloads.serving_wheelhouse()
     _build_archive(archive, TRANSFORMERS, "transformers-dependencies", "transformers", wheels)
 
 
-def _build_archive(archive: Path, name: str, dependencies: str, target: str, wheels: Path) -> None:
+def _build_archive(
+    archive: Path, name: str, dependencies: str, target: str, wheels: Path, source: Path = CHECKOUT
+) -> None:
     # The tag keeps this stage's layers in buildah's cache when the finished image is removed.
-    _build(dependencies, f"localhost/{wheels.name}", wheels)
+    _build(dependencies, f"localhost/{wheels.name}", wheels, source)
     built = f"localhost/{target}:{secrets.token_hex(4)}"
-    _build(target, built, wheels)
+    _build(target, built, wheels, source)
     with lock("buildah"):
         _buildah("push", built, f"docker-archive:{archive}:{name}")
         _buildah("rmi", built)
 
 
-def _build(target: str, tag: str, wheels: Path) -> None:
+def _build(target: str, tag: str, wheels: Path, source: Path = CHECKOUT) -> None:
     base = debian_layer()
     base_name = f"localhost/{base.parent.name}"
     with lock("buildah"), tempfile.TemporaryDirectory() as scratch:
@@ -129,10 +137,10 @@ def _build(target: str, tag: str, wheels: Path) -> None:
             f"--build-arg=BASE={base_name}",
             "--build-arg=RATTLER_CACHE_DIR=/rattler",
             *(f"--volume={mount}" for mount in mounts),
-            f"--file={CHECKOUT / 'Containerfile'}",
+            f"--file={source / 'Containerfile'}",
             f"--target={target}",
             f"--tag={tag}",
-            CHECKOUT,
+            source,
         )
 
 

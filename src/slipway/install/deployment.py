@@ -77,6 +77,13 @@ def mirrored_runtimes(mirror: TemplateValue) -> list[TemplateValue]:
     ]
 
 
+def _packaged_model_server() -> list[str]:
+    """Only a package from `make dist` knows where the images are. The operator inside the image does not."""
+    key = "slipway-transformers-image"
+    image = default_images()[key]
+    return [] if image == f"slipway-transformers:{__version__}" else [f"--runtime-image={key}={image}"]
+
+
 def _flags() -> list[Any]:
     mirror = value("mirror")
     watched = value("watchNamespace")
@@ -87,6 +94,7 @@ def _flags() -> list[Any]:
         When(value("components.application"), [f"--application={NAME}"]),
         When(unset(value("jobSetDefinition")), ["--disable-job-set-definition"]),
         When(watched, [between("--namespace=", watched)]),
+        *_packaged_model_server(),
         When(mirror, mirrored_runtimes(mirror)),
         # After the mirror's, since the last flag for a key wins.
         Each(

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
+from slipway import __version__
 from slipway.errors import UserError, quoted, suggest
 from slipway.kube.objects import Json
-from slipway.planning.settings import OWN_IMAGE
+from slipway.planning.settings import OWN_REPOSITORY, OWN_TAG
 from slipway.registry.components import COMPONENTS, INSTALLABLE, OPTIONAL_ROLES, ROLES_ON_BY_DEFAULT
 from slipway.serving.catalog import default_images
 
@@ -39,8 +40,8 @@ class _Section(msgspec.Struct, rename="camel", forbid_unknown_fields=True, froze
 class Image(_Section, frozen=True):
     """The `image` section: the operator's own image."""
 
-    repository: Annotated[str, Meta(pattern=f"^{_NAME}$")] = OWN_IMAGE.partition(":")[0]
-    tag: Annotated[str, Meta(pattern=f"^({_TAG})?$")] = ""
+    repository: Annotated[str, Meta(pattern=f"^{_NAME}$")] = OWN_REPOSITORY
+    tag: Annotated[str, Meta(pattern=f"^({_TAG})?$")] = "" if __version__ == OWN_TAG else OWN_TAG
     digest: Annotated[str, Meta(pattern=f"^({_DIGEST})?$")] = ""
     pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 from slipway import __version__
 
-OWN_IMAGE = f"slipway:{__version__}"
+# `make dist` rewrites these two lines in the copy of the source that it packages.
+OWN_REPOSITORY = "slipway"
+OWN_TAG = __version__
+
+OWN_IMAGE = f"{OWN_REPOSITORY}:{OWN_TAG}"
 
 
 @dataclass(frozen=True)

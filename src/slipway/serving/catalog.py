@@ -8,7 +8,6 @@ from importlib.resources import files
 import msgspec
 import yaml
 
-from slipway import __version__
 from slipway.api.annotations import LISTEN_ON
 from slipway.api.kserve import (
     CLUSTER_RUNTIME,
@@ -24,6 +23,7 @@ from slipway.api.kserve import (
 )
 from slipway.kube.objects import Json, Record
 from slipway.kube.pod_security import restricted
+from slipway.planning.settings import OWN_REPOSITORY, OWN_TAG
 from slipway.serving.containers import first_port, with_default_resources
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "slipway"}
@@ -87,9 +87,9 @@ def _entries() -> dict[str, _CatalogEntry]:
 
 @cache
 def default_images() -> Mapping[str, str]:
-    """The images in params.env, by their keys. $(VERSION) there stands for Slipway's own."""
+    """The images in params.env, by their keys. $(REPOSITORY) and $(TAG) there are the operator's."""
     text = files(__package__).joinpath("params.env").read_text()
-    lines = text.replace("$(VERSION)", __version__).splitlines()
+    lines = text.replace("$(REPOSITORY)", OWN_REPOSITORY).replace("$(TAG)", OWN_TAG).splitlines()
     return {key: image for key, _, image in (line.partition("=") for line in lines)}
 
 

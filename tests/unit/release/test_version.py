@@ -5,7 +5,7 @@ import re
 from slipway import __version__
 from tests.harness import CHECKOUT
 
-OWN_IMAGE_TAG = re.compile(r"\bslipway(?:-transformers)?:(\d+\.\d+\.\d+)")
+VERSIONED_NAME = re.compile(r"\bslipway(?::|-transformers:|_operator-|-)(\d+\.\d+\.\d+)")
 
 
 def test_the_changelog_starts_with_this_version():
@@ -14,13 +14,13 @@ def test_the_changelog_starts_with_this_version():
     assert released[0] == __version__
 
 
-def test_the_manual_and_the_examples_name_the_images_of_this_version():
+def test_the_manual_and_the_examples_name_the_images_and_files_of_this_version():
     patterns = ("README.md", "docs/*.md", "examples/**/*.md", "examples/**/*.yaml")
     named = {
         (str(path.relative_to(CHECKOUT)), tag)
         for pattern in patterns
         for path in CHECKOUT.glob(pattern)
-        for tag in OWN_IMAGE_TAG.findall(path.read_text())
+        for tag in VERSIONED_NAME.findall(path.read_text())
     }
     assert named
     assert {(path, tag) for path, tag in named if tag != __version__} == set()
