@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -16,8 +16,10 @@ from yarl import URL
 
 from slipway import __version__
 from slipway.client.credentials import Credentials, Login
+from slipway.client.large_bodies import LargeBodies, ReplyTooLargeError
+from slipway.client.paging import ListMetadata, Page, PageLimit
 from slipway.client.proxies import connector_for, is_socks
-from slipway.kube.decoding import decode_json, decode_object, is_object, within_limits
+from slipway.kube.decoding import decode_json, decode_object, is_object
 from slipway.kube.objects import Json, Metadata, Record, Resource
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,8 @@ FIELD_MANAGER = "slipway"
 # For the metadata of an apply that may create an object, but not change one: no object has this version.
 ONLY_IF_ABSENT = {"resourceVersion": "1"}
 _STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
-_PAGE_SIZE = 500
+# aiohttp stops reading a connection at twice this, so it is what a reply costs while it waits its turn.
+_READ_BUFFER_BYTES = 2**16
 _MAX_RETRIES = 10
 _MAX_SHORT_REPLY = 2**20
 _MAX_RETRY_AFTER = 60
@@ -58,30 +61,6 @@ class Status(Record, frozen=True):
     code: int = 500
     message: str = ""
     reason: str = ""
-
-
-class ListMetadata(Record, frozen=True):
-    """The version of the store that a list was read from, and the token for its next page."""
-
-    resource_version: str = ""
-    token: str = msgspec.field(default="", name="continue")
-
-
-class Page(Record, Generic[T], frozen=True):
-    """One reply to a list request."""
-
-    metadata: ListMetadata
-    items: list[T] | None = None
-
-
-def _decode_page(data: bytes, record: type[T]) -> Page[T]:
-    try:
-        page: Page[T] = decode_json(data, Page[record])  # type: ignore[valid-type]
-    except msgspec.ValidationError:
-        # Decoding the items one by one is slower, so it is done only when one of them is unreadable.
-        raw = decode_json(data, Page[msgspec.Raw])
-        return Page(raw.metadata, [decode_object(item, record) for item in raw.items or ()])
-    return Page(page.metadata, [within_limits(item) for item in page.items or ()])
 
 
 class _GuardedBody(aiohttp.BytesPayload):
@@ -126,6 +105,7 @@ class Client:
         self._session = session
         self._loaded_at = time.monotonic()
         self._reloading = asyncio.Lock()
+        self._large_bodies = LargeBodies()
 
     @asynccontextmanager
     async def open(
@@ -143,9 +123,10 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response. `guard` runs just before each try, and may raise to stop it.
 
+        `body` is sent as JSON, and bytes are taken to be JSON already.
         Without `waits_out_errors`, a 5xx is final even with Retry-After, as suits a model behind the proxy.
         """
-        data = None if body is None else msgspec.json.encode(body)
+        data = _encoded(body)
         reloaded = False
         try:
             for retries_left in range(_MAX_RETRIES, -1, -1):
@@ -233,9 +214,13 @@ class Client:
                 self.credentials = await self._login.load()
                 self._loaded_at = time.monotonic()
 
-    async def request(self, method: str, path: str, into: type[T], **options: Any) -> T:
-        async with self.open(method, path, **options) as response:
-            data = await response.read()
+    async def request(self, method: str, path: str, into: type[T], *, body: Any = None, **options: Any) -> T:
+        body = _encoded(body)
+        async with (
+            self._large_bodies.turn_to_send(body),
+            self.open(method, path, body=body, **options) as response,
+        ):
+            data = await self._large_bodies.read(response)
         return decode_object(data, into) if is_object(into) else decode_json(data, into)
 
     async def get(self, path: str, into: type[T]) -> T | None:
@@ -247,22 +232,46 @@ class Client:
                 return None
             raise
 
-    async def list_all(self, path: str, into: type[T], selectors: Mapping[str, str]) -> tuple[list[T], str]:
-        """Return every match, and the version of the store that they were read from."""
-        items: list[T] = []
-        params: dict[str, str | int] = {**selectors, "limit": _PAGE_SIZE}
-        while True:
-            async with self.open("GET", path, params=params) as response:
-                page = _decode_page(await response.read(), into)
-            items += page.items or ()
-            if not page.metadata.token:
-                return items, page.metadata.resource_version
-            params["continue"] = page.metadata.token
+    async def list_all(
+        self,
+        path: str,
+        into: type[T],
+        selectors: Mapping[str, str],
+        keep: Callable[[T], T | None] = lambda item: item,
+    ) -> tuple[list[T], str]:
+        """Return every match, and the version of the store that they were read from.
 
-    async def create(self, resource: Resource, manifest: Json, into: type[T], **options: Any) -> T:
+        `keep` gets each object as it arrives, and returns what to keep of it, if anything.
+        """
+        items: list[T] = []
+        limit = PageLimit()
+        params: dict[str, str | int] = dict(selectors)
+
+        async def read_page() -> ListMetadata:
+            async with self.open("GET", path, params=params | {"limit": limit.objects}) as response:
+                data = await self._large_bodies.read(response, limit.max_bytes)
+            page = decode_json(data, Page)
+            items.extend(item for item in map(keep, page.records(into)) if item is not None)
+            limit.note_read(len(page.items or ()), len(data))
+            return page.metadata
+
+        while True:
+            try:
+                metadata = await read_page()
+            except ReplyTooLargeError:
+                limit.note_dropped()
+                continue
+            if not metadata.token:
+                return items, metadata.resource_version
+            params["continue"] = metadata.token
+
+    def create(
+        self, resource: Resource, manifest: Json, into: type[T], **options: Any
+    ) -> Coroutine[Any, Any, T]:
+        """It keeps only the manifest's text while it waits, which may be a thirtieth of the size."""
         path = path_of(resource, manifest["metadata"].get("namespace"))
         params = _STRICT | options.pop("params", {})
-        return await self.request("POST", path, into, body=manifest, params=params, **options)
+        return self.request("POST", path, into, body=_encoded(manifest), params=params, **options)
 
     async def apply(self, resource: Resource, manifest: Json, into: type[T], **options: Any) -> T:
         path = path_of(resource, manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
@@ -320,7 +329,10 @@ def open_session(credentials: Credentials, *, in_pod: bool) -> aiohttp.ClientSes
         headers["Accept-Encoding"] = "identity"
     # No cookies: one that a model's server set for one caller would be sent for the next.
     return aiohttp.ClientSession(
-        connector=connector_for(credentials.proxy), headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+        connector=connector_for(credentials.proxy),
+        headers=headers,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=_READ_BUFFER_BYTES,
     )
 
 
@@ -346,6 +358,10 @@ def error_from(status: int, body: bytes) -> ApiError:
     return ApiError(
         status, str(message), str(answer.get("reason", "")), details if isinstance(details, dict) else None
     )
+
+
+def _encoded(body: Any) -> bytes | None:
+    return body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
 
 
 def _headers(credentials: Credentials, content_type: str, more: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -9,7 +9,9 @@ from typing import Generic, Protocol, TypeVar
 import aiohttp
 import msgspec
 
-from slipway.client.client import ApiError, Client, ListMetadata, Status, path_of, status_of
+from slipway.client.client import ApiError, Client, Status, path_of, status_of
+from slipway.client.large_bodies import lines_of
+from slipway.client.paging import ListMetadata
 from slipway.errors import UserError
 from slipway.kube.decoding import decode_json, decode_object
 from slipway.kube.objects import Metadata, Record, Resource
@@ -59,6 +61,7 @@ class Informer(Generic[T]):
     """A watch cache of one kind. It never shows an object as older than our own last write to it.
 
     `on_change` gets the old and the new object, or neither when the kind itself comes or goes.
+    `reduce` gets each object that a list or the watch brings, and returns what to keep of it.
     """
 
     def __init__(
@@ -70,6 +73,7 @@ class Informer(Generic[T]):
         namespace: str | None = None,
         selectors: Mapping[str, str] | None = None,
         group_of: Callable[[T], str] = _controller_uid,
+        reduce: Callable[[T], T] = lambda stored: stored,
     ) -> None:
         self.resource = resource
         self.record = record
@@ -92,6 +96,7 @@ class Informer(Generic[T]):
         self._path = path_of(resource, namespace)
         self._selectors = selectors or {}
         self._group_of = group_of
+        self._reduce = reduce
         self._groups: dict[Key, dict[str, T]] = {}
         # By namespace, kind and name of a controller, the UIDs under which it has children here.
         self._owners: dict[tuple[str, str, str], set[str]] = {}
@@ -170,7 +175,7 @@ class Informer(Generic[T]):
         written: set[Key] = set()
         self._written_while_listing = written
         try:
-            items, version = await self._client.list_all(self._path, self.record, self._selectors)
+            items, version = await self._client.list_all(self._path, self.record, self._selectors, self._keep)
         finally:
             self._written_while_listing = None
             self.tried.set()
@@ -179,6 +184,12 @@ class Informer(Generic[T]):
         newer = {key: self.objects[key] for key in written if _version(self.objects[key]) > self._version}
         self._replace({_key(item): item for item in items} | newer, watched_until)
         self._set_served(True)
+
+    def _keep(self, listed: T) -> T:
+        """What has not changed since the last list is not held twice."""
+        reduced = self._reduce(listed)
+        cached = self.objects.get(_key(reduced))
+        return cached if cached is not None and cached == reduced else reduced
 
     def _replace(self, listed: dict[Key, T], watched_until: int) -> None:
         # With no await in here, no pass can see half of the new list.
@@ -200,11 +211,8 @@ class Informer(Generic[T]):
         limits = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=seconds + 5)
         async with self._client.open("GET", self._path, params=params, limits=limits) as response:
             self.failing = False
-            rest = b""
-            async for chunk in response.content.iter_any():
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    self._handle(decode_json(line, _WatchEvent))
+            async for line in lines_of(response):
+                self._handle(decode_json(line, _WatchEvent))
 
     def _handle(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
@@ -213,7 +221,7 @@ class Informer(Generic[T]):
         if event.type == "BOOKMARK":
             self._version = int(msgspec.json.decode(event.object, type=_Bookmark).metadata.resource_version)
             return
-        seen = decode_object(event.object, self.record)
+        seen = self._reduce(decode_object(event.object, self.record))
         key = _key(seen)
         self._version = _version(seen)
         old = self.objects.get(key)
