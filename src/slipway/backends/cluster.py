@@ -2,7 +2,7 @@
 
 import dataclasses
 import socket
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 
 from slipway.backends import callers, cluster_deletion, cluster_life, gateway_metrics, pod_logs
@@ -25,7 +25,7 @@ from slipway.backends.submit import submit
 from slipway.client.client import ApiError, Client, path_of
 from slipway.curves.model import JobCurves
 from slipway.errors import UserError
-from slipway.kube.objects import Workload
+from slipway.kube.objects import Workload, WorkloadMetadata
 from slipway.output.watcher import Outcome, Watcher
 from slipway.planning.summary import Summary
 from slipway.registry.bundle import Bundle
@@ -110,13 +110,18 @@ class ClusterBackend:
         return ""
 
     async def list_workloads(self, kind: str = "", *, all_namespaces: bool = False) -> list[Workload]:
-        namespace = None if all_namespaces else self.namespace
+        return await self._list(kind, None if all_namespaces else self.namespace, lambda workload: workload)
+
+    async def _list(
+        self, kind: str, namespace: str | None, keep: Callable[[Workload], Workload]
+    ) -> list[Workload]:
         kinds = [kind] if kind else list(KINDS)
         workloads: list[Workload] = []
         refusals = []
         for name in kinds:
             try:
-                found, _ = await self.client.list_all(path_of(KINDS[name].resource, namespace), Workload, {})
+                path = path_of(KINDS[name].resource, namespace)
+                found, _ = await self.client.list_all(path, Workload, {}, keep)
             except ApiError as error:
                 if error.status not in (403, 404):
                     raise
@@ -130,7 +135,13 @@ class ClusterBackend:
         return workloads
 
     async def find(self, name: Name) -> Workload:
-        return name.pick(await self.list_workloads(), f"in namespace {self.namespace}")
+        def keep(workload: Workload) -> Workload:
+            if name.matches(workload):
+                return workload
+            # Only its name is needed, as a suggestion.
+            return Workload(workload.api_version, workload.kind, WorkloadMetadata(workload.metadata.name))
+
+        return name.pick(await self._list("", self.namespace, keep), f"in namespace {self.namespace}")
 
     async def get(self, kind: str, namespace: str, name: str, uid: str = "") -> Workload | None:
         return await self.client.get(path_of(KINDS[kind].resource, namespace, name), Workload)

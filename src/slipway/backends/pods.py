@@ -23,14 +23,28 @@ async def list_pods(client: Client, workload: Workload) -> list[Pod]:
 
 async def pods_that_use(client: Client, namespace: str, claims: Collection[str]) -> list[Json]:
     """Return the pods, of any workload or none, that mount one of these claims and have not ended."""
-    unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-    pods, _ = await client.list_all(path_of(POD, namespace), Json, unfinished)
 
-    def uses_one(pod: Json) -> bool:
+    def if_it_uses_one(pod: Json) -> Json | None:
         sources = (volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ()))
-        return any(source.get("claimName") in claims for source in sources)
+        uses_one = any(source.get("claimName") in claims for source in sources)
+        return without_bulk(pod) if uses_one else None
 
-    return list(filter(uses_one, pods))
+    unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+    pods, _ = await client.list_all(path_of(POD, namespace), Json, unfinished, if_it_uses_one)
+    return pods
+
+
+def without_bulk(pod: Json) -> Json:
+    """Remove the parts of a pod that can be large, and that say nothing of how to reach it or its files."""
+    for name in ("annotations", "managedFields"):
+        pod["metadata"].pop(name, None)
+    for container in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())):
+        container.pop("command", None)
+        container.pop("args", None)
+        # A mount's path may be made from variables.
+        if not any("subPathExpr" in mount for mount in container.get("volumeMounts", ())):
+            container.pop("env", None)
+    return pod
 
 
 def own_pods_in_order(labelled_pods: Iterable[Pod], workload: Workload) -> list[Pod]:

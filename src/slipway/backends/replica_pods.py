@@ -1,4 +1,4 @@
-"""A workload's replicas on a cluster, each with its whole pod spec, for the commands that reach inside."""
+"""A workload's replicas on a cluster, each with its pod spec, for the commands that reach inside."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ import msgspec
 
 from slipway.api.inference_graph import INFERENCE_GRAPH
 from slipway.backends.cluster_references import observed_with, read_runtimes
-from slipway.backends.pods import own_pods_in_order, pod_selector
+from slipway.backends.pods import own_pods_in_order, pod_selector, without_bulk
 from slipway.backends.replicas import pick_replica
 from slipway.client.client import Client, path_of
 from slipway.client.remote_command import ContainerAddress
@@ -51,7 +51,7 @@ class RunningMain(NamedTuple):
 async def read_replicas(client: Client, workload: Workload, replica: str) -> list[ReplicaPod]:
     """Return the replica that a user named. If they named none, return every pod and then every template."""
     path = path_of(POD, workload.metadata.namespace)
-    manifests, _ = await client.list_all(path, Json, pod_selector(workload))
+    manifests, _ = await client.list_all(path, Json, pod_selector(workload), without_bulk)
     by_name = {manifest["metadata"]["name"]: manifest for manifest in manifests}
     pods = own_pods_in_order(msgspec.convert(manifests, list[Pod]), workload)
     # While a service is being updated, its new pod is the one that is meant.

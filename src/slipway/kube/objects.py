@@ -33,6 +33,9 @@ GROUP_LABEL = "slipway.dev/group"
 # Holds a built-in object's own name, so that a user's renamed copy is not taken for ours.
 SUPPLIED_AS = "slipway.dev/supplied-as"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_KSERVE_PREFIX = "serving.kserve.io/"
+# A longer annotation of a Secret, a ConfigMap or a service account is no setting that a planner reads.
+_LONGEST_SETTING = 4096
 # The fields of metadata that the API server fills in. An exported object has them; a request must not.
 SERVER_OWNED_METADATA = (
     "uid",
@@ -218,7 +221,13 @@ class RelatedObject(Record, frozen=True):
         force_setattr(self, "ca_config_maps", config_maps_named_in(self.data))
         # No planner can leak a Secret's value that it was never shown. kubectl keeps a copy in an annotation.
         self.data.update(dict.fromkeys(self.data))
-        self.metadata.annotations.pop(LAST_APPLIED, None)
+        annotations = self.metadata.annotations
+        annotations.pop(LAST_APPLIED, None)
+        if not self.spec:
+            # Other tools keep their copies of a Secret or a ConfigMap in annotations too.
+            for key in [key for key, value in annotations.items() if len(value) > _LONGEST_SETTING]:
+                if not key.startswith(_KSERVE_PREFIX):
+                    del annotations[key]
 
 
 class EventSubject(Record, frozen=True):

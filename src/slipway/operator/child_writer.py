@@ -59,17 +59,19 @@ class ChildWriter:
         cache = self.caches[resource]
         manifest = build()
         name = manifest["metadata"]["name"]
+        is_owned = "ownerReferences" in manifest["metadata"]
+        creation = self.access.client.create(resource, manifest, cache.record, guard=self.access.guard)
+        # Many creations wait at once, and a large pod takes many times the memory of its text.
+        del manifest
         try:
-            created = await self.access.client.create(
-                resource, manifest, cache.record, guard=self.access.guard
-            )
+            created = await creation
         except ApiError as error:
             certainly_refused = 400 <= error.status < 500
             if resource == POD and not certainly_refused:
                 self.unconfirmed_pods.add(name)
             if error.status != 409:
                 raise
-            if "ownerReferences" not in manifest["metadata"]:
+            if not is_owned:
                 # It is meant to outlive its workload, so one that exists will do.
                 return
             # It may be ours after all: the reply to an earlier write was lost, or it has lost its label.

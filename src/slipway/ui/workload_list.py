@@ -1,9 +1,11 @@
 """One user's list of workloads, kept current by watches for as long as some page asks for it."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
+from typing import Any
 
 import msgspec
 
@@ -16,6 +18,8 @@ from slipway.registry.kinds import KINDS
 from slipway.ui.ttl_cache import TtlCache
 from slipway.ui.view import Listing, Row
 
+log = logging.getLogger(__name__)
+
 _IDLE_SECONDS = 300
 _FIRST_LIST_SECONDS = 25
 # How long a watch's contents are shown without asking whether the user may still see them.
@@ -23,29 +27,44 @@ _TRUST_SECONDS = 5
 _MOST_WATCHES = 4 * len(KINDS)
 
 
-class _Undecoded(Record, frozen=True):
-    """A workload whose spec and status stay as bytes, which take a fraction of the memory."""
+class _RowHolder(Record, frozen=True):
+    """A workload as it arrives, and then only its identity and its row."""
 
     api_version: str
     kind: str
     metadata: WorkloadMetadata
     spec: msgspec.Raw = msgspec.Raw(b"{}")
     status: msgspec.Raw = msgspec.Raw(b"{}")
+    # A Row. The server sends no such field.
+    row: Any = None
 
-    def row(self) -> Row:
-        summary = shown_summary(decode_object(msgspec.json.encode(self), Workload), show_deletion=True)
-        return Row(
-            self.kind, self.metadata.namespace, self.metadata.name, self.metadata.creation_timestamp, summary
-        )
+
+def _only_its_row(listed: _RowHolder) -> _RowHolder:
+    metadata = listed.metadata
+    identity = msgspec.structs.replace(metadata, labels={}, annotations={})
+    try:
+        summary = shown_summary(decode_object(msgspec.json.encode(listed), Workload), show_deletion=True)
+    except Exception:
+        # Whatever one workload trips, the others must still be listed.
+        log.exception("cannot summarize a workload", extra={"object": metadata.name})
+        return _RowHolder(listed.api_version, listed.kind, identity)
+    row = Row(listed.kind, metadata.namespace, metadata.name, metadata.creation_timestamp, summary)
+    return _RowHolder(listed.api_version, listed.kind, identity, row=row)
 
 
 class _Watch:
     """The rows of one kind in one namespace. It calls `on_idle` once nobody has read them for a while."""
 
     def __init__(self, client: Client, kind: str, namespace: str, on_idle: Callable[[], None]) -> None:
-        self.rows: dict[tuple[str, str], Row] = {}
         self.used_at = monotonic()
-        self._informer = Informer(client, KINDS[kind].resource, _Undecoded, self._changed, namespace or None)
+        self._informer = Informer(
+            client,
+            KINDS[kind].resource,
+            _RowHolder,
+            lambda old, new: None,
+            namespace or None,
+            reduce=_only_its_row,
+        )
         self._task = asyncio.create_task(self._informer.run())
         self._on_idle = on_idle
         self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, on_idle)
@@ -59,17 +78,11 @@ class _Watch:
                 await self._informer.synced.wait()
         except TimeoutError:
             raise ApiError(0, self._informer.error or "the cluster is slow to list them") from None
-        return list(self.rows.values())
+        return [listed.row for listed in self._informer.objects.values() if listed.row]
 
     def close(self) -> None:
         self._timer.cancel()
         self._task.cancel()
-
-    def _changed(self, old: _Undecoded | None, new: _Undecoded | None) -> None:
-        if new:
-            self.rows[new.metadata.namespace, new.metadata.name] = new.row()
-        elif old:
-            self.rows.pop((old.metadata.namespace, old.metadata.name), None)
 
 
 class WorkloadList:
