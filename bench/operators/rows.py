@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from bench.operators import trials
+from bench.operators import large_pods, trials
 from bench.operators.contenders import (
     CEILING,
     JOB_CONTROLLER,
@@ -114,6 +114,13 @@ ROWS = {
     ),
     "replicas-cpu": _growth("CPU from 100 replicas to 1,000", 1, 1_000),
     "jobs-cpu": _growth("CPU from 50 jobs of 4 to 500", 500, 4),
+    "large-pods": Measurement(
+        "One job of 1,000 pods of 1 MB each",
+        partial(large_pods.restart_among, pods=1_000),
+        [SLIPWAY],
+        [BenchmarkGoal(f"peak MiB, {when}", "at most", 200) for when in ("restarting", "creating")],
+        once=True,
+    ),
     "crowd": Measurement(
         "1,000 jobs of 10, beside 10,000 foreign pods and 10,000 Secrets",
         partial(trials.crowd, jobs=1_000, replicas=10, foreign=10_000),
