@@ -23,14 +23,24 @@ while read -r key first rest; do [ "$key" != search ] || domain=$first; done </e
 resolves() {
   getent hosts "$1" || case `nslookup "$1.$domain"` in *Name:*) ;; *) false ;; esac
 }
+quick=0
+while [ "$quick" -lt "$2" ]; do
+  ! resolves "$1" 2>/dev/null || exit 0
+  sleep 0.25 2>/dev/null || break
+  quick=`expr $quick + 1`
+done
 tries=0
 until resolves "$1" 2>/dev/null; do
   tries=`expr $tries + 1`
-  [ "$tries" -lt "$2" ] || { echo "gave up waiting for $1"; exit 1; }
+  [ "$tries" -lt "$3" ] || { echo "gave up waiting for $1"; exit 1; }
   echo "waiting for $1"
   sleep 2
 done
 """
+# A master that starts beside its workers gets its name a moment after they first ask. So they begin by asking
+# often, unless they are so many that this would flood the cluster's DNS. Not every `sleep` takes fractions.
+_QUICK_TRIES = 20
+_MAX_REPLICAS_FOR_QUICK_TRIES = 32
 
 
 def _success(job: PyTorchJob) -> list[list[Goal]]:
@@ -91,8 +101,9 @@ def _wait_for(host: str, pod: Json, placement: Placement[PyTorchJobSpec]) -> Jso
     """An init container that waits until the Master's DNS name resolves."""
     settings = placement.observed.settings
     container = init_container(INIT_CONTAINER, settings.pytorch_init_image, placement.job.main_container(pod))
-    tries = str(settings.pytorch_init_tries)
-    return container | {"command": ["sh", "-c", _WAIT_FOR_DNS, INIT_CONTAINER, host, tries]}
+    quick_tries = _QUICK_TRIES if placement.job.size <= _MAX_REPLICAS_FOR_QUICK_TRIES else 0
+    arguments = [host, str(quick_tries), str(settings.pytorch_init_tries)]
+    return container | {"command": ["sh", "-c", _WAIT_FOR_DNS, INIT_CONTAINER, *arguments]}
 
 
 def _awaited_role(placement: Placement[PyTorchJobSpec]) -> str:

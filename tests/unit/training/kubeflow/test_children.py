@@ -171,10 +171,10 @@ def test_metrics_bring_an_autoscaler_that_goes_with_suspension():
 def test_only_workers_wait_for_the_master_and_only_given_an_image():
     pods = started(job(Master=role(), Worker=role()), pytorch_init_image="waiter:1").pods
     (wait,) = pods["job-worker-0"]["spec"]["initContainers"]
-    assert (wait["name"], wait["image"], wait["command"][-2:]) == (
+    assert (wait["name"], wait["image"], wait["command"][-3:]) == (
         "init-pytorch",
         "waiter:1",
-        ["job-master-0", "900"],
+        ["job-master-0", "20", "900"],
     )
     assert "initContainers" not in pods["job-master-0"]["spec"]
     assert "initContainers" not in started(job(Master=role(), Worker=role())).pods["job-worker-0"]["spec"]
