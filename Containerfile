@@ -48,10 +48,19 @@ CMD ["--model=/mnt/models", "--host=0.0.0.0"]
 FROM ${BASE} AS kubectl
 ARG RATTLER_CACHE_DIR=/tmp/bootstrap/cache
 COPY scripts/conda_prefix.py /usr/src/scripts/
-RUN set -e; python -m venv /tmp/bootstrap; \
-    /tmp/bootstrap/bin/pip install --no-cache-dir 'py-rattler==0.30.*'; \
-    HOME=/tmp/bootstrap /tmp/bootstrap/bin/python /usr/src/scripts/conda_prefix.py /tmp/client kubernetes-client=1.34.3; \
-    cp /tmp/client/bin/kubectl /kubectl; rm -rf /tmp/bootstrap /tmp/client
+# conda-forge does not build it for Linux on Arm, so there it comes from the Kubernetes project.
+RUN set -e; version=1.34.3; \
+    if [ "$(uname -m)" = aarch64 ]; then \
+        python -c 'import sys, urllib.request; urllib.request.urlretrieve(sys.argv[1], "/kubectl")' \
+            "https://dl.k8s.io/release/v$version/bin/linux/arm64/kubectl"; \
+        chmod 755 /kubectl; \
+    else \
+        python -m venv /tmp/bootstrap; \
+        /tmp/bootstrap/bin/pip install --no-cache-dir 'py-rattler==0.30.*'; \
+        HOME=/tmp/bootstrap /tmp/bootstrap/bin/python /usr/src/scripts/conda_prefix.py /tmp/client "kubernetes-client=$version"; \
+        cp /tmp/client/bin/kubectl /kubectl; rm -rf /tmp/bootstrap /tmp/client; \
+    fi; \
+    /kubectl version --client
 
 FROM ${BASE} AS dependencies
 ENV PATH=/opt/slipway/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
