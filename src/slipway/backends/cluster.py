@@ -54,6 +54,12 @@ class ClusterBackend:
         others = [document for document in bundle.others if not is_caller_object(document)]
         rest = dataclasses.replace(bundle, others=others)
         workloads = await submit(self.client, rest, self.namespace, watcher.note, replace=replace)
+        for wrapped in bundle.wrapped:
+            if wrapped.own_kinds:
+                watcher.note(
+                    f"{wrapped.controller} creates the {wrapped.own_kinds} in {wrapped.name}, "
+                    "so it is not followed; see `slipway list`"
+                )
         if len(others) < len(bundle.others):
             await self._welcome_callers(workloads[0], watcher.note)
         return workloads

@@ -12,8 +12,10 @@ from slipway.cli.request import RequestOptions, prepare_aloud, request_from
 from slipway.cli.settings import SettingsFlags, settings_from
 from slipway.errors import RejectedError, UserError, format_path
 from slipway.kube.objects import Json
+from slipway.planning.settings import Settings
 from slipway.registry.bundle import Bundle, load
 from slipway.registry.kinds import KINDS, definition_of
+from slipway.registry.wrappers.opening import beside, open_wrappers
 from slipway.submission.attachments import is_attached
 
 
@@ -24,6 +26,7 @@ class RenderOptions(RequestOptions, SettingsFlags):
 
 def check(options: FileOptions) -> int:
     bundle = load(options.files, options.namespace, together=False)
+    open_wrappers(bundle)
     bundle.warn_references()
     if bundle.valid and not bundle.workloads and not bundle.others:
         raise UserError("the files hold no object")
@@ -44,12 +47,15 @@ def check(options: FileOptions) -> int:
     show_findings(bundle.findings, sys.stderr)
     if not bundle.valid:
         return 2
+    wrapped_by_document = {id(wrapped.document): wrapped for wrapped in bundle.wrapped if wrapped.own_kinds}
     for document in (*(document for document, _ in bundle.workloads), *bundle.others):
         kind = document.value["kind"]
         metadata = document.value["metadata"]
         if definition_of(document.value):
             name = metadata.get("name") or metadata["generateName"]
             print(printable(f"{document.file}: {kind} {name} is valid"))
+        elif wrapped := wrapped_by_document.get(id(document)):
+            print(printable(f"{document.file}: the {wrapped.own_kinds} in {wrapped.name} is valid"))
         elif kind not in ("ConfigMap", "Secret"):
             note(f"{document.file}: {kind} is not Slipway's; only its metadata was checked")
     return 0
@@ -62,7 +68,18 @@ def render(options: RenderOptions) -> int:
         show_findings(bundle.reference_warnings(settings_from(options)), sys.stderr)
         show_objects(as_submitted(bundle), options.output)
         return 0
-    observed = bundle.observed(settings_from(options))
+    children = _children(bundle, settings_from(options))
+    for wrapped in bundle.wrapped:
+        if wrapped.contents.workloads:
+            subject = f"the {wrapped.own_kinds} in {wrapped.name}"
+            note(f"showing what {subject} gets, less what {wrapped.controller} adds")
+            children += _children(beside(wrapped.contents, bundle), settings_from(options))
+    show_objects(children, options.output)
+    return 0
+
+
+def _children(bundle: Bundle, settings: Settings) -> list[Json]:
+    observed = bundle.observed(settings)
     findings = bundle.check_references(observed)
     if not all(finding.problem.warning for finding in findings):
         raise RejectedError(findings)
@@ -76,8 +93,7 @@ def render(options: RenderOptions) -> int:
         metadata = msgspec.structs.replace(workload.metadata, uid="00000000-0000-0000-0000-000000000000")
         plan = kind.plan(msgspec.structs.replace(workload, metadata=metadata), observed)
         children += (child.build() for child in plan.children or () if child.build)
-    show_objects(children, options.output)
-    return 0
+    return children
 
 
 def as_submitted(bundle: Bundle) -> list[Json]:

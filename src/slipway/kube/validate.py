@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -15,6 +15,8 @@ from slipway.kube.quantities import QUANTITY
 from slipway.kube.schema import NEWEST_KUBERNETES, Schema
 from slipway.kube.unknown_fields import Ancestry, advise, may_be_newer_choice, may_be_newer_field
 
+# The reason of a problem with the type of a value.
+WRONG_TYPE = "WrongType"
 _TYPES: dict[str, tuple[type, str]] = {
     "object": (dict, "a mapping"),
     "array": (list, "a list"),
@@ -64,8 +66,10 @@ def _visit(value: Any, schema: Schema, path: FieldPath, ancestry: Ancestry, resu
     if _is_newer_choice(value, schema):
         _pass_on(path, f"{quoted(value)} is no choice", suggest(value, schema["enum"]), result)
         return value
-    if fault := _type_fault(value, schema) or _value_fault(value, schema):
-        result.problems.append(Problem(path, *fault))
+    type_fault = _type_fault(value, schema)
+    if fault := type_fault or _value_fault(value, schema):
+        problem = Problem(path, *fault)
+        result.problems.append(replace(problem, reason=WRONG_TYPE) if type_fault else problem)
         result.excused.add(path)
         return None
     if isinstance(value, list):

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -35,13 +35,21 @@ class Document:
     lines: dict[FieldPath, int]
     # Where the value lies in its file, when it is an item of a List or a Template.
     root: FieldPath = ()
+    # Where it lies in the object that wraps it. Its problems are named by their paths from there.
+    shown_root: FieldPath = ()
+    # The line on which the text of each `|` block begins. Such text keeps its lines.
+    literal_blocks: dict[FieldPath, int] = field(default_factory=dict)
+
+    def inner(self, path: FieldPath, value: Any) -> "Document":
+        """An object that this one holds at `path`."""
+        return replace(self, value=value, root=self.root + path, shown_root=self.shown_root + path)
 
     def locate(self, problem: Problem) -> Finding:
         """Place a problem at its field's line or, for an absent field, at the nearest one around it."""
         path = self.root + problem.path
         while path not in self.lines:
             path = path[:-1]
-        return Finding(self.file, self.lines[path], problem)
+        return Finding(self.file, self.lines[path], replace(problem, path=self.shown_root + problem.path))
 
 
 @dataclass(slots=True)
@@ -52,6 +60,7 @@ class _Node:
     values: int = 1
     characters: int = 0
     height: int = 0
+    is_literal_block: bool = False
 
 
 class _UnreadableError(Exception):
@@ -74,6 +83,27 @@ def read_documents(file: str, data: bytes, *, nulls: bool = False) -> tuple[list
     except _UnreadableError as error:
         reader.findings.append(Finding(file, error.line, error.problem))
     return reader.documents, reader.findings
+
+
+def read_embedded(holder: Document, path: FieldPath, text: str) -> tuple[list[Document], list[Finding]]:
+    """Do as `read_documents` does, for YAML that stands as text at `path`, as in a ConfigMap."""
+    field_line = holder.locate(Problem(path, "", "")).line
+    first_line = holder.literal_blocks.get(holder.root + path)
+    reader = _Reader(holder.file, nulls=False)
+    try:
+        reader.read(text.encode(errors="replace"), first_line or field_line)
+    except _UnreadableError as error:
+        reader.findings.append(Finding(holder.file, error.line, error.problem))
+    documents = [replace(document, shown_root=path) for document in reader.documents]
+    findings = [
+        replace(finding, problem=replace(finding.problem, path=path + finding.problem.path))
+        for finding in reader.findings
+    ]
+    if first_line is None:
+        # The lines of quoted or folded text are not those of the file.
+        documents = [replace(document, lines={(): field_line}) for document in documents]
+        findings = [replace(finding, line=field_line) for finding in findings]
+    return documents, findings
 
 
 def _split_json(data: bytes) -> list[tuple[int, bytes]] | None:
@@ -159,8 +189,8 @@ class _Reader:
                 node.line, (), f"the file passes the limit of {MAX_DOCUMENTS:,} documents", "split it"
             )
         if node.value is not None:
-            lines: dict[FieldPath, int] = {(): node.line}
-            self.documents.append(Document(self.file, _plain(node, (), lines, self.nulls), lines))
+            places = Document(self.file, None, {(): node.line})
+            self.documents.append(replace(places, value=_plain(node, (), places, self.nulls)))
 
     def _node(self, event: Any, path: FieldPath) -> _Node:
         line = event.start_mark.line + self._first_line
@@ -182,6 +212,7 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             is_text = event.tag in _TEXT_TAGS if event.tag else event.style
             node = _Node(event.value if is_text else scalars.resolve(event.value), line, 1, len(event.value))
+            node.is_literal_block = event.style == "|"
             self._count(node, line, path)
         else:
             node = _Node(None, line, height=1)
@@ -250,14 +281,17 @@ def _merge_sources(sources: _Node, line: int, path: FieldPath) -> dict[str, tupl
     return merged
 
 
-def _plain(node: _Node, path: FieldPath, lines: dict[FieldPath, int], nulls: bool) -> Any:
-    """Turn a node into plain dicts and lists, and record each field's line in `lines`."""
+def _plain(node: _Node, path: FieldPath, places: Document, nulls: bool) -> Any:
+    """Turn a node into plain dicts and lists, and record each field's line in `places`."""
+    lines = places.lines
+    if node.is_literal_block:
+        places.literal_blocks[path] = node.line + 1
     if isinstance(node.value, list):
         lines.update(((*path, index), item.line) for index, item in enumerate(node.value))
-        return [_plain(item, (*path, index), lines, nulls) for index, item in enumerate(node.value)]
+        return [_plain(item, (*path, index), places, nulls) for index, item in enumerate(node.value)]
     if isinstance(node.value, dict):
         lines.update(((*path, key), line) for key, (line, _) in node.value.items())
         # The API server takes a null field for an absent one.
         present = {key: item for key, (_, item) in node.value.items() if nulls or item.value is not None}
-        return {key: _plain(item, (*path, key), lines, nulls) for key, item in present.items()}
+        return {key: _plain(item, (*path, key), places, nulls) for key, item in present.items()}
     return node.value

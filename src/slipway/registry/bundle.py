@@ -1,36 +1,30 @@
 """Reads and checks the files that a command is given, and sorts their objects into ours and the rest."""
 
-import random
-import re
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import IO
 
-import msgspec
-
 from slipway.api.run_annotations import ArchiveReference
-from slipway.errors import MAX_PROBLEMS, Finding, Problem, closest, quoted
+from slipway.errors import MAX_PROBLEMS, Finding, Problem
 from slipway.kube.limits import MAX_SPEC_VALUES, TOO_MANY_VALUES, count_values
-from slipway.kube.objects import Json, Workload, to_json, whole_seconds
-from slipway.kube.rules import check_label_name, check_metadata
-from slipway.kube.schema import Schema, kubernetes_schema
+from slipway.kube.objects import Json, Workload, to_json
 from slipway.kube.validate import validate
 from slipway.manifests.files import read_manifests
 from slipway.manifests.reader import Document
-from slipway.planning.kind import Definition
 from slipway.planning.observed import Observed
 from slipway.planning.settings import Settings
 from slipway.registry.file_lookup import FileLookup
-from slipway.registry.kinds import DEFINITIONS, KINDS, definition_of, kind_of, swap_runtime
-
-# The API server's own alphabet and lengths for `generateName`.
-_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-_SUFFIX_LENGTH = 5
-_MAX_PREFIX_LENGTH = 58
-_DATA_KEY = re.compile(r"(?!\.\.|\.$)[-.\w]{1,253}", re.ASCII)
+from slipway.registry.kinds import KINDS, definition_of, kind_of, swap_runtime
+from slipway.registry.object_checks import (
+    as_stored,
+    check_foreign,
+    check_identity,
+    part_to_validate,
+    point_at_generate_name,
+    schema_for,
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,26 @@ class Upload:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
+@dataclass(frozen=True)
+class Wrapped:
+    """Another project's object, such as a Katib Experiment, and what its controller would create from it."""
+
+    document: Document
+    controller: str
+    contents: "Bundle"
+
+    @property
+    def name(self) -> str:
+        metadata = self.document.value["metadata"]
+        return f"{self.document.value['kind']} {metadata.get('name') or metadata['generateName']}"
+
+    @property
+    def own_kinds(self) -> str:
+        """The kinds of ours that it holds, as words. Empty if there is none."""
+        documents = (*(document for document, _ in self.contents.workloads), *self.contents.others)
+        return ", ".join(dict.fromkeys(each.value["kind"] for each in documents if definition_of(each.value)))
+
+
 @dataclass
 class Bundle:
     """The objects in a command's files, sorted into workloads and the rest, with the problems found."""
@@ -53,6 +67,8 @@ class Bundle:
     namespace: str
     workloads: list[tuple[Document, Workload]] = field(default_factory=list)
     others: list[Document] = field(default_factory=list)
+    # Those of `others` that hold further objects. See `wrappers/opening.py`.
+    wrapped: list[Wrapped] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     # What the user should be told before it runs.
     notes: list[str] = field(default_factory=list)
@@ -61,6 +77,14 @@ class Bundle:
     @property
     def valid(self) -> bool:
         return all(finding.problem.warning for finding in self.findings)
+
+    def sort_findings(self) -> None:
+        """Put them in the order of the files and their lines, and leave out those past the limit."""
+        order = {file: index for index, file in enumerate(dict.fromkeys(each.file for each in self.findings))}
+        if len(self.findings) > MAX_PROBLEMS and not self.valid:
+            more = Problem((), f"there are more than {MAX_PROBLEMS} problems", "mend these, and check again")
+            self.findings[MAX_PROBLEMS:] = [Finding(self.findings[MAX_PROBLEMS].file, 0, more)]
+        self.findings.sort(key=lambda finding: (order[finding.file], finding.line))
 
     def services(self) -> list[Json]:
         """The manifests of the workloads that serve, which a graph may refer to."""
@@ -125,11 +149,7 @@ def gather(
         scope = "" if together else document.file
         problems = islice(_add(bundle, document, namespace, seen, scope), MAX_PROBLEMS + 1)
         bundle.findings += map(document.locate, problems)
-    order = {file: index for index, file in enumerate(dict.fromkeys(each.file for each in bundle.findings))}
-    if len(bundle.findings) > MAX_PROBLEMS and not bundle.valid:
-        more = Problem((), f"there are more than {MAX_PROBLEMS} problems", "mend these, and check again")
-        bundle.findings[MAX_PROBLEMS:] = [Finding(bundle.findings[MAX_PROBLEMS].file, 0, more)]
-    bundle.findings.sort(key=lambda finding: (order[finding.file], finding.line))
+    bundle.sort_findings()
     return bundle
 
 
@@ -143,9 +163,9 @@ def _add(
     """Put one document into the bundle, and yield its problems."""
     manifest = document.value
     kind = definition_of(document.value)
-    checked = validate(_part_to_validate(manifest, kind), _schema(manifest, kind))
+    checked = validate(part_to_validate(manifest, kind), schema_for(manifest, kind))
     metadata = checked.value.get("metadata", {})
-    workload = _workload(checked.value, bundle.namespace) if kind else None
+    workload = as_stored(checked.value, bundle.namespace) if kind else None
     if workload and kind_of(manifest):
         bundle.workloads.append((document, workload))
     else:
@@ -165,9 +185,9 @@ def _add(
         if first := seen.get(identity):
             yield Problem(first.problem.path, f"is already used at {first.file}:{first.line}", "rename one")
         seen.setdefault(identity, document.locate(Problem(("metadata", "name"), "", "")))
-    own = kind.check(workload) if kind and workload else _check_foreign(manifest, checked.value)
+    own = kind.check(workload) if kind and workload else check_foreign(manifest, checked.value)
     problems = (
-        _point_at_generate_name(each, metadata) for each in chain(_check_identity(metadata, namespace), own)
+        point_at_generate_name(each, metadata) for each in chain(check_identity(metadata, namespace), own)
     )
     # Errors first, so that no number of warnings can hide one.
     warnings = list(checked.warnings)
@@ -179,91 +199,3 @@ def _add(
         elif len(warnings) <= MAX_PROBLEMS:
             warnings.append(problem)
     yield from warnings
-
-
-def _part_to_validate(manifest: Json, kind: Definition | None) -> Json:
-    if kind:
-        # An exported object carries the status of its last run.
-        return {key: value for key, value in manifest.items() if key != "status"}
-    if _is_data(manifest):
-        return manifest
-    return {key: manifest[key] for key in manifest.keys() & {"metadata"}}
-
-
-def _schema(manifest: Json, kind: Definition | None) -> Schema:
-    if kind:
-        return kind.schema()
-    if _is_data(manifest):
-        return kubernetes_schema(manifest["kind"]) | {"required": ["metadata"]}
-    return {
-        "type": "object",
-        "properties": {"metadata": kubernetes_schema("ObjectMeta")},
-        "required": ["metadata"],
-    }
-
-
-def _is_data(manifest: Json) -> bool:
-    """Whether it is a ConfigMap or a Secret, which we read ourselves when there is no cluster."""
-    return manifest["apiVersion"] == "v1" and manifest["kind"] in ("ConfigMap", "Secret")
-
-
-def _check_identity(metadata: Json, namespace: str | None) -> Iterator[Problem]:
-    if not metadata.get("name") and not metadata.get("generateName"):
-        yield Problem(
-            ("metadata", "name"), "is required", "add `name`, or `generateName` for a fresh one each time"
-        )
-    if written := metadata.get("namespace"):
-        yield from check_label_name(written, ("metadata", "namespace"))
-        if namespace and written != namespace:
-            yield Problem(
-                ("metadata", "namespace"), f"is {quoted(written)}, but -n says {namespace!r}", "remove one"
-            )
-    yield from check_metadata(metadata, ("metadata",))
-
-
-def _check_foreign(manifest: Json, checked: Json) -> Iterator[Problem]:
-    """Check an object of a kind that is not ours, above all for being one of ours that is misspelt."""
-    api_version = manifest["apiVersion"]
-    name = manifest["kind"]
-    # Argo CD has an Application too.
-    ours = {
-        kind
-        for kind, definition in DEFINITIONS.items()
-        if kind != "Application" or api_version.startswith(definition.resource.group)
-    }
-    meant = closest(name, ours, cutoff=0.85)
-    if meant and meant == name:
-        expected = DEFINITIONS[name].resource.api_version
-        yield Problem(
-            ("apiVersion",),
-            f"Slipway runs {name} as {expected}, not {quoted(api_version)}",
-            f"write {expected}",
-        )
-    elif meant and DEFINITIONS[meant].resource.is_named_by(api_version):
-        yield Problem(("kind",), f"there is no kind {quoted(name)}", f"did you mean {meant!r}?")
-    for group in ("data", "binaryData", "stringData"):
-        for key in checked.get(group, ()):
-            if not _DATA_KEY.fullmatch(key):
-                yield Problem(
-                    (group, key), "is not a valid key", "use letters, digits, dashes, dots and underscores"
-                )
-
-
-def _workload(manifest: Json, namespace: str) -> Workload:
-    """The object as the API server would store it."""
-    written = manifest.get("metadata", {})
-    suffix = "".join(random.choices(_SUFFIX_LETTERS, k=_SUFFIX_LENGTH))
-    metadata = {key: written[key] for key in written.keys() & {"labels", "annotations"}} | {
-        "name": written.get("name") or written.get("generateName", "x")[:_MAX_PREFIX_LENGTH] + suffix,
-        "namespace": written.get("namespace") or namespace,
-        "uid": str(uuid.uuid4()),
-        "generation": 1,
-        "creationTimestamp": whole_seconds(datetime.now(UTC)),
-    }
-    return msgspec.convert(manifest | {"metadata": metadata}, Workload)
-
-
-def _point_at_generate_name(problem: Problem, metadata: Json) -> Problem:
-    if problem.path == ("metadata", "name") and not metadata.get("name") and metadata.get("generateName"):
-        return Problem(("metadata", "generateName"), problem.cause, problem.remedy)
-    return problem

@@ -14,6 +14,9 @@ from slipway.manifests.reader import Document
 from slipway.planning.settings import Settings
 from slipway.registry.bundle import Bundle, gather
 from slipway.registry.kinds import KINDS, definition_of, kind_of, swap_runtime
+from slipway.registry.wrappers.app_wrapper import AppWrapper, is_app_wrapper
+from slipway.registry.wrappers.experiment import is_experiment
+from slipway.registry.wrappers.opening import open_wrappers
 from slipway.submission.advice import notes_on
 from slipway.submission.attachments import attached_secret, generated
 from slipway.submission.command_job import job_for
@@ -34,6 +37,7 @@ from slipway.training.gang.workload import copy_of
 from slipway.training.trainjob.runtimes import NOT_FOUND
 
 _ONLY_FOR_A_COMMAND = ("nodes", "gpus", "cpu", "memory", "retries", "mount", "queue")
+_FLAGS_STAY_OUTSIDE = "flags change nothing within an Experiment or an AppWrapper"
 
 
 def prepare(request: RunRequest, on_progress: Callable[[str], None] = lambda text: None) -> Bundle:
@@ -46,18 +50,29 @@ def prepare(request: RunRequest, on_progress: Callable[[str], None] = lambda tex
     """
     _check_flags(request)
     documents, findings = _read(request)
+    unwrapped = []
+    if not request.cluster:
+        unwrapped = [document for document in documents if is_app_wrapper(document.value)]
+        documents = _with_components(documents, findings)
     if request.shapes_manifests and not findings and all(map(_fits_its_schema, documents)):
         bundle = _shape(request, documents, on_progress)
     else:
         bundle = gather(documents, findings, request.namespace)
+    if request.cluster:
+        open_wrappers(bundle)
+    if unwrapped:
+        bundle.notes.append("an AppWrapper needs a cluster, so its components run without it")
     if bundle.valid and not request.files:
         bundle.findings += _errors_on_a_built_in_runtime(bundle)
     if not bundle.valid:
         raise RejectedError(bundle.findings)
     # A cluster can use a runtime by itself.
     has_definitions = request.cluster and any(definition_of(other.value) for other in bundle.others)
-    if not bundle.workloads and not has_definitions:
-        raise _nothing_to_run(documents)
+    wraps_ours = any(wrapped.own_kinds for wrapped in bundle.wrapped)
+    if not (bundle.workloads or has_definitions or wraps_ours):
+        raise _nothing_to_run(documents, request)
+    if wraps_ours and request.shapes_manifests:
+        bundle.notes.append(_FLAGS_STAY_OUTSIDE)
     if not request.cluster:
         make_mounted_folders(request)
     return bundle
@@ -69,7 +84,28 @@ def _errors_on_a_built_in_runtime(bundle: Bundle) -> list[Finding]:
     return [each for each in findings if not each.problem.warning and each.problem.reason != NOT_FOUND]
 
 
-def _nothing_to_run(documents: Sequence[Document]) -> UserError:
+def _with_components(documents: Sequence[Document], findings: list[Finding]) -> list[Document]:
+    """Put each AppWrapper's components in its place, since it only queues them. Adds to `findings`."""
+    results = []
+    for document in documents:
+        if is_app_wrapper(document.value):
+            wrapper = AppWrapper(document)
+            results += next(wrapper.contents())
+            findings += wrapper.findings
+        else:
+            results.append(document)
+    return results
+
+
+def _nothing_to_run(documents: Sequence[Document], request: RunRequest) -> UserError:
+    has_experiment = any(is_experiment(document.value) for document in documents)
+    has_wrapper = has_experiment or any(is_app_wrapper(document.value) for document in documents)
+    if has_experiment and not request.cluster:
+        return UserError("only Katib, on a cluster, runs an Experiment's trials; add --cluster")
+    if has_wrapper and request.shapes_manifests:
+        return UserError(f"{_FLAGS_STAY_OUTSIDE}; edit the file")
+    if has_wrapper:
+        return UserError("no kind that Slipway runs was found in the files' wrappers; use `kubectl apply`")
     found = ", ".join(sorted({document.value["kind"] for document in documents})) or "nothing"
     return UserError(f"the files hold {found}, and none of the kinds that Slipway runs: {', '.join(KINDS)}")
 
@@ -116,7 +152,7 @@ def _shape(request: RunRequest, documents: list[Document], on_progress: Callable
     workloads = [document.value for document in documents if kind_of(document.value)]
     jobs = [manifest for manifest in workloads if not KINDS[manifest["kind"]].long_running]
     if not workloads:
-        raise _nothing_to_run(documents)
+        raise _nothing_to_run(documents, request)
     if not jobs and (request.workdir or request.pip):
         raise UserError("--workdir and --pip are for jobs, and the files hold none")
     if request.name:

@@ -10,6 +10,7 @@ from slipway.client.client import ApiError
 from slipway.errors import Finding, RejectedError
 from slipway.manifests.files import parse_manifests
 from slipway.registry.bundle import Bundle, gather
+from slipway.registry.wrappers.opening import open_wrappers
 from slipway.ui.page_context import Form, PageContext, read_form
 
 routes = web.RouteTableDef()
@@ -33,7 +34,9 @@ class _Receipts:
 
 def checked(text: str) -> Bundle:
     """Read and check YAML text as if it were a file."""
-    return gather(*parse_manifests("YAML", text.encode(errors="replace")), None)
+    bundle = gather(*parse_manifests("YAML", text.encode(errors="replace")), None)
+    open_wrappers(bundle)
+    return bundle
 
 
 @routes.get("/submit")

@@ -1,0 +1,1 @@
+"""Looks inside other projects' objects from which their controllers create ours."""
