@@ -16,6 +16,7 @@ from slipway.client.log_decoder import KubeletDecoder, timed
 from slipway.curves.collector import CurveCollector
 from slipway.curves.model import JobCurves
 from slipway.curves.reader import LogReader
+from slipway.kube import katib
 from slipway.kube.durations import duration
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import POD, Workload
@@ -189,7 +190,7 @@ class _JobReader:
         if not is_running:
             place.is_finished = True
             for line in place.decoder.close():
-                reader.read(line.text, line.stamp)
+                _read_line(reader, log, line)
         elif self._query.follow:
             place.stream = asyncio.create_task(self._follow(namespace, log, place, reader))
 
@@ -219,7 +220,7 @@ class _JobReader:
                     if is_at_start:
                         is_at_start = False
                         self._note_a_late_start(log, line)
-                    reader.read(line.text, line.stamp)
+                    _read_line(reader, log, line)
                 for row in decoder.screen.open_rows:
                     reader.read_progress(row.text, row.stamp)
                 # Reading a large log must not hold up the caller's other work.
@@ -236,6 +237,13 @@ class _JobReader:
                 f"the log of {log.source} begins {duration(silence)} after its container did; "
                 "the kubelet may have rotated earlier lines away"
             )
+
+
+def _read_line(reader: LogReader, log: KubeletLog, line: StampedLine) -> None:
+    is_a_copy = log.source.container == katib.COPYING_COLLECTOR
+    text = katib.copied_text(line.text) if is_a_copy else line.text
+    if text is not None:
+        reader.read(text, line.stamp)
 
 
 async def _end_stream(place: _LogPlace) -> None:

@@ -3,10 +3,12 @@
 import asyncio
 from datetime import datetime
 
+from slipway.attribution.model import LogLine
 from slipway.backends.replica_pods import RunningMain, running_mains
 from slipway.backends.silence import Silence, silence_since
 from slipway.client.client import ApiError, Client
 from slipway.client.logs import last_output
+from slipway.kube import katib
 from slipway.kube.logs import LogSource
 from slipway.kube.objects import Workload
 
@@ -19,6 +21,16 @@ def spread(count: int) -> set[int]:
     if count <= MAX_LOGS:
         return set(range(count))
     return {step * (count - 1) // (MAX_LOGS - 1) for step in range(MAX_LOGS)}
+
+
+async def _last_line(client: Client, namespace: str, main: RunningMain) -> LogLine | None:
+    last = await last_output(client, namespace, LogSource(main.pod, main.spec["name"]))
+    has_copier = any(each["name"] == katib.COPYING_COLLECTOR for each in main.pod_spec["containers"])
+    if last or not has_copier:
+        return last
+    copy = await last_output(client, namespace, LogSource(main.pod, katib.COPYING_COLLECTOR))
+    text = katib.copied_text(copy.text) if copy else None
+    return LogLine(copy.time, text) if copy and text is not None else None
 
 
 async def cluster_silences(client: Client, workload: Workload) -> list[Silence]:
@@ -34,10 +46,9 @@ async def cluster_silences(client: Client, workload: Workload) -> list[Silence]:
     async def silence_of(index: int, main: RunningMain) -> Silence:
         if index not in chosen:
             return Silence(main.pod, unread=f"only {MAX_LOGS} logs are read")
-        source = LogSource(main.pod, main.spec["name"])
         try:
             async with asyncio.timeout(_READ_SECONDS):
-                last = await last_output(client, workload.metadata.namespace, source)
+                last = await _last_line(client, workload.metadata.namespace, main)
         except (ApiError, TimeoutError) as error:
             return Silence(main.pod, unread=str(error) or "its node did not answer in time")
         started_at = main.status["state"]["running"].get("startedAt")

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from slipway.attribution.model import LogLine
 from slipway.client.client import ApiError, Client
 from slipway.client.logs import read_tail
+from slipway.kube import katib
 from slipway.kube.logs import LogSource
 from slipway.output.capture import Logs
 from slipway.planning.evidence import LINES_PER_LOG, LogRequest
@@ -31,11 +32,19 @@ class LogCapture:
 
     async def _read_one(self, namespace: str, request: LogRequest, deadline: float) -> list[LogLine] | None:
         share = self._reads_by_namespace.setdefault(namespace, asyncio.Semaphore(_READS_PER_NAMESPACE))
-        source = LogSource(request.pod, request.container)
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout_at(deadline), share, self._reads:
-                return await read_tail(
-                    self._client, namespace, source, lines=LINES_PER_LOG, previous=request.previous
-                )
+                lines = await self._tail(namespace, request, request.container)
+                if lines or not request.copier:
+                    return lines
+                copies = await self._tail(namespace, request, request.copier)
+                texts = ((line.time, katib.copied_text(line.text)) for line in copies)
+                return [LogLine(time, text) for time, text in texts if text is not None]
         # The start of a log's end would mislead: it may stop before the error.
         return None
+
+    async def _tail(self, namespace: str, request: LogRequest, container: str) -> list[LogLine]:
+        source = LogSource(request.pod, container)
+        return await read_tail(
+            self._client, namespace, source, lines=LINES_PER_LOG, previous=request.previous
+        )

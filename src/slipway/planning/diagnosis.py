@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from slipway.api.job_state import Failure
 from slipway.attribution.analysis import error_in
 from slipway.attribution.excerpts import shown
+from slipway.kube import katib
 from slipway.kube.logs import LAST_LINES, message_lines
 from slipway.kube.pods import KILLED_BY_PROBE, Condition, ContainerStatus, Pod, Terminated, Waiting
 from slipway.planning.plan import Event
@@ -130,7 +131,8 @@ def _accountable(pod: Pod) -> tuple[ContainerStatus, ...]:
     Once the main containers have ended, the kubelet stops the sidecars, so their exit codes mean nothing.
     """
     main = pod.status.container_statuses
-    return main if main and all(each.state.terminated for each in main) else pod.containers
+    have_ended = main and all(each.state.terminated for each in main)
+    return katib.without_echo(main if have_ended else pod.containers)
 
 
 def failure_of(pod: Pod) -> Failure:
@@ -177,7 +179,7 @@ def _order_in_time(failure: Failure) -> tuple[datetime, bool]:
 def trouble(pod: Pod) -> Event | None:
     """What keeps an unfinished pod from running, under the pod's own reason."""
     name = pod.metadata.name
-    for container in pod.containers:
+    for container in katib.without_echo(pod.containers):
         waiting = container.state.waiting
         end = container.state.terminated
         last_end = container.last_state.terminated

@@ -26,6 +26,8 @@ class LogRequest(NamedTuple):
     previous: bool = False
     # The run is over, so that its log need be read only once.
     ended: bool = False
+    # The container whose log is read if this one's is empty: see `kube/katib.py`.
+    copier: str = ""
 
 
 class EvidenceWanted(NamedTuple):

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from slipway.api.job_state import Retry
+from slipway.kube import katib
 from slipway.kube.logs import LogSource
 from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
@@ -13,7 +14,7 @@ from slipway.planning.plan import Event
 from slipway.training.gang.attempt import Attempt
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Phase, Replica, Role
-from slipway.training.gang.replicas import ReplicaPod, ReplicaStates, main_status
+from slipway.training.gang.replicas import ReplicaPod, ReplicaStates, main_status, output_logs
 from slipway.training.gang.timing import STUCK_AFTER, batch_pause_after, later, pause_after, soonest
 
 _MAX_ROLES_NAMED = 3
@@ -85,7 +86,7 @@ def _cause_of_crashes(attempt: Attempt) -> str:
     if cause is None or not cause.from_log:
         return ""
     containers = attempt.pods[cause.replica].containers if cause.replica in attempt.pods else ()
-    return f"{cause}; restarts so far: {sum(container.restart_count for container in containers)}"
+    return f"{cause}; restarts so far: {sum(each.restart_count for each in katib.without_echo(containers))}"
 
 
 def _count_retries(attempt: Attempt, replaced: Sequence[ReplicaPod]) -> dict[str, Retry]:
@@ -163,10 +164,10 @@ def _logs_to_check(attempt: Attempt) -> Sequence[LogSource]:
     """Logs are read only once the gang may have stalled."""
     if not attempt.stall_due or attempt.now < attempt.stall_due:
         return ()
-    running = [replica for replica, pod in attempt.replicas.alive if pod.status.phase == "Running"]
+    running = [(replica, pod) for replica, pod in attempt.replicas.alive if pod.status.phase == "Running"]
     # A server's output is no progress: sshd logs every probe.
-    working = [replica for replica in running if replica.role.ends_by_itself]
-    return [LogSource(replica.name, replica.role.main_container) for replica in working or running]
+    working = [(replica, pod) for replica, pod in running if replica.role.ends_by_itself]
+    return [source for replica, pod in working or running for source in output_logs(replica.role, pod)]
 
 
 def _next_timer(attempt: Attempt, pod_timers: Sequence[datetime]) -> datetime | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slipway.api.job_state import Failure, JobState
 from slipway.attribution.model import LogLine, ReplicaEvidence
+from slipway.kube import katib
 from slipway.kube.logs import message_lines
 from slipway.kube.pods import KILLED_BY_PROBE, ContainerStatus, Pod, Terminated
 from slipway.planning import diagnosis
@@ -84,11 +85,12 @@ def _failed(pod: Pod) -> Involved | None:
         return None
     # An eviction or a deletion names no container.
     containers = [status for status in pod.containers if status.name == failure.container]
-    container = next(iter([*containers, *pod.status.container_statuses]), None)
+    programs = [status for status in pod.status.container_statuses if status.name not in katib.COLLECTORS]
+    container = next(iter([*containers, *programs]), None)
     if container is None:
         return Involved(pod.metadata.name, pod, failure)
     log, end = _failed_run(pod, container, failure)
-    return Involved(pod.metadata.name, pod, failure, log, end)
+    return Involved(pod.metadata.name, pod, failure, log._replace(copier=katib.copier_of(pod)), end)
 
 
 def _failed_run(
@@ -116,7 +118,9 @@ def _running(replica: Replica, pod: Pod) -> Involved | None:
     may_have_started = pod.spec.node_name and not (main.state.terminated or main.last_state.terminated)
     if not replica.role.ends_by_itself or not (main.state.running or has_succeeded or may_have_started):
         return None
-    log = LogRequest(replica.name, main.name, main.restart_count, ended=bool(has_succeeded))
+    log = LogRequest(
+        replica.name, main.name, main.restart_count, ended=bool(has_succeeded), copier=katib.copier_of(pod)
+    )
     return Involved(replica.name, pod, log=log, end=main.state.terminated)
 
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from slipway.curves.final_values import final_values
+from slipway.kube import katib
 from slipway.kube.pods import Pod
 from slipway.planning.evidence import SECONDS_TO_CAPTURE, Evidence, EvidenceWanted, LogRequest
 from slipway.training.gang.decision import Decision
@@ -46,10 +48,10 @@ def _logs_with_metrics(gang: Gang, pods: Mapping[str, Pod]) -> list[LogRequest]:
     requests = []
     for role, pod in replicas[:1] + replicas[1:][-1:]:
         main = main_status(role, pod)
-        name = pod.metadata.name
+        request = partial(LogRequest, pod.metadata.name, main.name, copier=katib.copier_of(pod))
         if main.state.running and main.last_state.terminated:
             # The job's end may have come just after a restart, before anything was printed again.
-            requests.append(LogRequest(name, main.name, main.restart_count - 1, previous=True, ended=True))
+            requests.append(request(main.restart_count - 1, previous=True, ended=True))
         if main.state.running or main.state.terminated or main.last_state.terminated:
-            requests.append(LogRequest(name, main.name, main.restart_count, ended=not main.state.running))
+            requests.append(request(main.restart_count, ended=not main.state.running))
     return requests

@@ -7,13 +7,14 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState, format_indexes, parse_indexes
+from slipway.kube import katib
 from slipway.kube.durations import duration
 from slipway.kube.logs import LogSource
 from slipway.kube.pods import Pod
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
 from slipway.training.gang.model import Gang, Goal, Need, Role, StoredProgress
-from slipway.training.gang.replicas import main_status
+from slipway.training.gang.replicas import main_status, output_logs
 from slipway.training.gang.timing import STUCK_AFTER, later, soonest
 from slipway.training.gang.verdict import CLOCK_SKEW, SUCCEEDED
 
@@ -69,9 +70,10 @@ def wait_for_workers(
 
     silent_at = later(_last_sign_of_life(workers, finished_at, log_activity), gang.linger_seconds) or now
     deadline = later(job_state.started_at, gang.deadline_seconds) if job_state.started_at else None
-    sources = [
-        LogSource(worker.name, worker.role.main_container) for worker in at_work if _is_running(worker)
-    ]
+    sources = []
+    for worker in at_work:
+        if worker.pod and _is_running(worker):
+            sources += output_logs(worker.role, worker.pod)
     logs_were_read = not sources or bool(log_activity and log_activity.read_at >= silent_at)
     why_time_is_up = _why_time_is_up(gang, deadline, now, is_silent=now >= silent_at and logs_were_read)
 
@@ -136,7 +138,8 @@ def _may_be_at_work(
     main = main_status(worker.role, pod)
     if end := main.state.terminated:
         # Its other containers may still be uploading its results.
-        return not (end.failed or gang.judges_main_container or worker.role.pod_restart_policy == "Always")
+        only_main_counts = gang.judges_main_container and not katib.is_collecting(pod)
+        return not (end.failed or only_main_counts or worker.role.pod_restart_policy == "Always")
     # A container that restarts now finds no peers. It would keep failing, and so never fall silent.
     last_end = main.last_state.terminated
     if last_end and main.state.waiting:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slipway.api.job_state import Failure, JobState, Recovery
+from slipway.kube import katib
 from slipway.kube.pods import Pod, PodStatus
 from slipway.planning import diagnosis
 from slipway.planning.observed import LogActivity
@@ -37,6 +38,8 @@ def _as_its_main_container(pod: Pod, role: Role) -> Pod:
     end = main.state.terminated
     if not end or (end.failed and role.pod_restart_policy != "Never"):
         # It is running, or the kubelet will restart it.
+        return pod
+    if not end.failed and katib.is_collecting(pod):
         return pod
     stopped = pod.status.reason or diagnosis.disrupted(pod)
     if stopped and not diagnosis.deleted_after(pod, end):

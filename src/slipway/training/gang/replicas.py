@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from slipway.api.annotations import JUDGE_BY
 from slipway.api.job_state import JobState, format_indexes, parse_indexes
+from slipway.kube import katib
+from slipway.kube.logs import LogSource
 from slipway.kube.objects import ChildLabels
 from slipway.kube.pods import KILLED_BY_PROBE, ContainerStatus, Pod
 from slipway.planning import diagnosis
@@ -25,6 +27,12 @@ def main_status(role: Role, pod: Pod) -> ContainerStatus:
     return ContainerStatus(role.main_container)
 
 
+def output_logs(role: Role, pod: Pod) -> list[LogSource]:
+    """The logs that show whether a replica's program is still writing."""
+    containers = filter(None, [role.main_container, katib.copier_of(pod)])
+    return [LogSource(pod.metadata.name, container) for container in containers]
+
+
 def _is_between_restarts(role: Role, pod: Pod) -> bool:
     main = main_status(role, pod)
     if main.state.running or role.pod_restart_policy == "Never":
@@ -38,7 +46,8 @@ def _outlived_main(role: Role, pod: Pod) -> Event | None:
     if len(pod.status.container_statuses) < 2:
         return None
     main = main_status(role, pod)
-    others = [container.name for container in pod.status.container_statuses if container.state.running]
+    running = [container.name for container in pod.status.container_statuses if container.state.running]
+    others = [name for name in running if name not in katib.COLLECTORS]
     end = main.state.terminated
     if not end or not others or role.pod_restart_policy == "Always":
         return None

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from slipway.api.run_annotations import IN_SECRET, PIP, WORKDIR, ArchiveReference
 from slipway.api.run_annotations import REQUIREMENTS_KEY as REQUIREMENTS
 from slipway.api.trainer import TRAIN_JOB
+from slipway.kube import katib
 from slipway.kube.objects import Json, Workload
 from slipway.planning import archives
 from slipway.planning.archives import WORKDIR_PATH
@@ -101,7 +102,13 @@ def _can_unpack_itself(
     # The folders that lead to a deeper mount are made first, and belong to root.
     mounts_are_shallow = all(len(path.parts) == 1 for path in nested)
     needs_it_earlier = PIP.key in workload.metadata.annotations
-    return has_python and mounts_are_shallow and not reference.uri and not needs_it_earlier
+    is_suitable = has_python and mounts_are_shallow and not reference.uri and not needs_it_earlier
+    return is_suitable and _can_prefix_command(workload)
+
+
+def _can_prefix_command(workload: Workload) -> bool:
+    """Katib joins a command's words with spaces for a shell, which would take our program's text apart."""
+    return not katib.is_trial(workload)
 
 
 def _add_packages(pod: Json, main: Json, requirements: str, workload: Workload, settings: Settings) -> None:
@@ -128,10 +135,11 @@ def _add_packages(pod: Json, main: Json, requirements: str, workload: Workload, 
     keep_last_words(installer)
     pod["initContainers"] = [*pod.get("initContainers", ()), installer]
 
-    if command:
+    is_prefixed = bool(command) and _can_prefix_command(workload)
+    if is_prefixed:
         main["command"] = [*program, "run", _PACKAGES_PATH, *command]
     # Neither an image's entry point nor a rank that `kubectl exec` starts can be put behind our program.
-    if not command or workload.kind == "MPIJob":
+    if not is_prefixed or workload.kind == "MPIJob":
         add_env(main, {"PYTHONPATH": f"{_PACKAGES_PATH}/site"}, defaults=["PYTHONPATH"])
 
 
