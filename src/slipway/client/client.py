@@ -30,8 +30,8 @@ FIELD_MANAGER = "slipway"
 # For the metadata of an apply that may create an object, but not change one: no object has this version.
 ONLY_IF_ABSENT = {"resourceVersion": "1"}
 _STRICT = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
-# aiohttp stops reading a connection at twice this, so it is what a reply costs while it waits its turn.
-_READ_BUFFER_BYTES = 2**16
+# What one connection reads ahead, and writes at once.
+_BUFFER_BYTES = 2**16
 _MAX_RETRIES = 10
 _MAX_SHORT_REPLY = 2**20
 _MAX_RETRY_AFTER = 60
@@ -63,16 +63,19 @@ class Status(Record, frozen=True):
     reason: str = ""
 
 
-class _GuardedBody(aiohttp.BytesPayload):
+class _Body(aiohttp.BytesPayload):
     """Asks the guard again once there is a connection: the process may have been frozen while it waited."""
 
-    def __init__(self, data: bytes, guard: Callable[[], None]) -> None:
+    def __init__(self, data: bytes, guard: Callable[[], None] | None) -> None:
         super().__init__(data)
         self._guard = guard
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        self._guard()
-        await super().write(writer)
+        # For as long as it lives, a TLS connection keeps a buffer as large as its largest write.
+        for start in range(0, len(self._value), _BUFFER_BYTES):
+            if self._guard:
+                self._guard()
+            await writer.write(self._value[start : start + _BUFFER_BYTES])
 
     async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
         await self.write(writer)
@@ -139,7 +142,7 @@ class Client:
                 async with self._session.request(
                     method,
                     URL(used.server + path, encoded=True).with_query(params),
-                    data=_GuardedBody(data, guard) if data and guard else data,
+                    data=_Body(data, guard) if data else None,
                     headers=headers,
                     timeout=limits,
                     ssl=used.tls,
@@ -332,7 +335,7 @@ def open_session(credentials: Credentials, *, in_pod: bool) -> aiohttp.ClientSes
         connector=connector_for(credentials.proxy),
         headers=headers,
         cookie_jar=aiohttp.DummyCookieJar(),
-        read_bufsize=_READ_BUFFER_BYTES,
+        read_bufsize=_BUFFER_BYTES,
     )
 
 
