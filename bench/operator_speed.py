@@ -22,17 +22,23 @@ from bench.operators.contenders import CONTENDERS, KSERVE, KSERVE_TUNED, UPSTREA
 from bench.operators.plane import Plane
 from bench.operators.rows import ROWS, Measurement
 from bench.operators.trials import Figures, TrialSetup
+from slipway.kube.objects import Json
 from tests.harness import downloads, isolation
 from tests.harness.upstream import TrainingOperator
 from tests.harness.upstream_kserve import KServe
 
 PEERS = {TrainingOperator: (UPSTREAM, UPSTREAM_TUNED), KServe: (KSERVE, KSERVE_TUNED)}
+# By contender, the CRDs that it has installed, as etcd holds them.
+_definitions: dict[str, list[Json]] = {}
 
 
 async def measure(row: Measurement, contender: str, scale: float) -> Figures:
-    with Plane() as plane, ExitStack() as stack:
+    with Plane(_definitions.get(contender, ())) as plane, ExitStack() as stack:
         async with connect(plane) as api:
-            return await row.trial(TrialSetup(plane, api, stack, contender, scale))
+            figures = await row.trial(TrialSetup(plane, api, stack, contender, scale))
+        if CONTENDERS[contender].reuses_definitions:
+            _definitions[contender] = plane.stored_definitions()
+    return figures
 
 
 def turns(row: Measurement, chosen: list[str], number: int) -> list[str]:
@@ -50,7 +56,7 @@ def parse_options() -> argparse.Namespace:
         "--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=", ".join(ROWS)
     )
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiplies each size; the goals are for 1")
     parser.add_argument(
         "--record", type=Path, help="a JSON file of every figure; rounds in it are not run again"

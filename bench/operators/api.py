@@ -18,7 +18,7 @@ from slipway.kube.objects import Json
 T = TypeVar("T")
 
 _PATIENCE = 900
-_READS = ("GET", "LIST", "WATCH")
+_READS = ("GET", "LIST")
 
 
 def collection(api_version: str, kind: str, namespace: str = "") -> str:
@@ -188,17 +188,22 @@ class Api:
                         version = seen.metadata.resource_version
                         watch.see(seen)
 
-    async def writes(self) -> Counter[tuple[str, str]]:
-        """The API server's own count of all clients' writes, refused ones too, by verb and resource."""
+    async def requests(self) -> Counter[tuple[str, str]]:
+        """The API server's own count of all clients' requests but watches, by verb and resource."""
         lines = (await self.send("GET", "/metrics")).decode().splitlines()
         text = "".join(f"{line}\n" for line in lines if line.startswith("apiserver_request_total"))
         counts = Counter[tuple[str, str]]()
         for family in text_string_to_metric_families(text):
             for _, labels, count, *_ in family.samples:
-                if labels["verb"] not in _READS:
+                if labels["verb"] != "WATCH" and labels["resource"]:
                     resource = "/".join(filter(None, [labels["resource"], labels["subresource"]]))
                     counts[labels["verb"], resource] += int(count)
         return counts
+
+    async def writes(self) -> Counter[tuple[str, str]]:
+        """Refused ones too."""
+        counts = await self.requests()
+        return Counter({key: count for key, count in counts.items() if key[0] not in _READS})
 
 
 @asynccontextmanager

@@ -18,6 +18,7 @@ from slipway.planning.settings import OWN_IMAGE
 from tests.harness.commands import run
 from tests.harness.daemons import Daemons
 from tests.harness.installation import NAME, NAMESPACE, wait_for_definitions
+from tests.harness.packagers import parse
 from tests.harness.upstream import TrainingOperator
 from tests.harness.upstream_kserve import KServe
 from tests.harness.waiting import eventually
@@ -33,13 +34,17 @@ KSERVE_TUNED = "KServe, tuned"
 
 
 @cache
-def _installation() -> str:
-    return run("slipway", "manifests").stdout
+def _installation() -> list[Json]:
+    return parse(run("slipway", "manifests").stdout)
 
 
 def install_slipway(plane: Plane) -> str:
     """Returns a token of the operator's service account."""
-    plane.kubectl("apply", "--server-side", "--filename=-", input=_installation())
+    objects = _installation()
+    if plane.has_definitions:
+        objects = [each for each in objects if each["kind"] != "CustomResourceDefinition"]
+    # To validate or apply, kubectl would have the server build its OpenAPI documents, which takes seconds.
+    plane.kubectl("create", "--validate=false", "--filename=-", input="".join(map(json.dumps, objects)))
     wait_for_definitions(plane)
     return plane.kubectl("create", "token", NAME, "-n", NAMESPACE, "--duration=6h").stdout.strip()
 
@@ -48,6 +53,8 @@ class Contender:
     """Installed and running once it is made, until `stack` closes."""
 
     pid: int | None = None
+    # Whether its CRDs can be taken over from the plane of its last measurement.
+    reuses_definitions = True
 
     def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
         self._plane = plane
@@ -137,8 +144,7 @@ class JobController(Contender):
     async def submit(self, works: list[Work]) -> None:
         async def submit(work: Work) -> None:
             (service,) = work.of_kind("Service")
-            del service["metadata"]["ownerReferences"]
-            await self._api.create(service)
+            await self._api.create(service | {"metadata": service["metadata"] | {"ownerReferences": []}})
             await self._api.create(workloads.indexed_job(work))
 
         await in_parallel(submit, works)
@@ -151,7 +157,8 @@ class Upstream(Contender):
 
     def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:
         super().__init__(plane, api, stack)
-        self._operator = stack.enter_context(TrainingOperator(plane, *self.flags))
+        operator = TrainingOperator(plane, *self.flags, definitions=not plane.has_definitions)
+        self._operator = stack.enter_context(operator)
         self.pid = self._operator.pid
         # It says that it is ready before its webhook has a route for this kind.
         dry_run = "create", "--dry-run=server", "--filename=-"
@@ -179,6 +186,8 @@ class TunedUpstream(Upstream):
 class DefaultKServe(Contender):
     """KServe's controller in Standard mode, with its default settings."""
 
+    # They name the port of its conversion webhook, which is new each time.
+    reuses_definitions = False
     flags: tuple[str, ...] = ()
 
     def __init__(self, plane: Plane, api: Api, stack: ExitStack) -> None:

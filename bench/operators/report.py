@@ -12,7 +12,7 @@ from bench.operators.trials import Figures, medians
 # By row and contender: the figures of each round.
 Results = dict[str, dict[str, list[Figures]]]
 
-_CHARTED = ("big", "many", "big-shared", "many-shared")
+_CHARTED = ("big", "many", "big-shared", "half-shared", "many-shared")
 _LEFT = 130
 _BARS = 430
 _RIGHT = 60

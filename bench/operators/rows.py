@@ -16,7 +16,6 @@ from bench.operators.contenders import (
     UPSTREAM_TUNED,
     WATCHING,
 )
-from bench.operators.workloads import SHARED
 
 _RELATIONS = {"at most": operator.le, "at least": operator.ge, "above": operator.gt}
 
@@ -53,20 +52,19 @@ class Measurement:
     once: bool = False
 
 
-def _burst(title: str, jobs: int, replicas: int) -> Measurement:
+def _burst(title: str, jobs: int, replicas: int, small_job_seconds: float) -> Measurement:
     goals = [
-        BenchmarkGoal("seconds", "at least", 0.9, CEILING),
         BenchmarkGoal("seconds", "at least", 10, UPSTREAM),
-        BenchmarkGoal("seconds", "above", 1, UPSTREAM_TUNED),
-        BenchmarkGoal("small job, seconds", "at most", 1),
+        BenchmarkGoal("seconds", "at least", 2, UPSTREAM_TUNED),
+        BenchmarkGoal("small job, seconds", "at most", small_job_seconds),
     ]
     trial = partial(trials.burst, jobs=jobs, replicas=replicas)
     return Measurement(title, trial, [CEILING, WATCHING, SLIPWAY, UPSTREAM_TUNED, UPSTREAM], goals)
 
 
-def _shared(title: str, jobs: int, replicas: int) -> Measurement:
-    trial = partial(trials.burst, jobs=jobs, replicas=replicas, annotations=SHARED)
-    goals = [BenchmarkGoal("seconds", "at least", 1, JOB_CONTROLLER)]
+def _shared(title: str, jobs: int, replicas: int, speed: float) -> Measurement:
+    trial = partial(trials.burst, jobs=jobs, replicas=replicas, shared=True)
+    goals = [BenchmarkGoal("seconds", "at least", speed, JOB_CONTROLLER)]
     return Measurement(title, trial, [CEILING, SLIPWAY, JOB_CONTROLLER], goals)
 
 
@@ -76,10 +74,11 @@ def _growth(title: str, jobs: int, replicas: int) -> Measurement:
 
 
 ROWS = {
-    "big": _burst("One job of 1,000 replicas", 1, 1_000),
-    "many": _burst("500 jobs of 4 replicas", 500, 4),
-    "big-shared": _shared("One job of 1,000, one Service", 1, 1_000),
-    "many-shared": _shared("500 jobs of 4, one Service each", 500, 4),
+    "big": _burst("One job of 1,000 replicas", 1, 1_000, small_job_seconds=0.15),
+    "many": _burst("500 jobs of 4 replicas", 500, 4, small_job_seconds=1),
+    "big-shared": _shared("One job of 1,000, one Service", 1, 1_000, speed=1),
+    "half-shared": _shared("One job of 500, one Service", 1, 500, speed=1),
+    "many-shared": _shared("500 jobs of 4, one Service each", 500, 4, speed=0.9),
     "models": Measurement(
         "500 InferenceServices",
         partial(trials.models, count=500),

@@ -6,9 +6,11 @@ import math
 import os
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 
 from bench.operators import workloads
 from bench.operators.api import Api, Watch, at_rate, collection, in_parallel, path_of
@@ -52,8 +54,12 @@ class TrialSetup:
         """Start the contender, and let it make one job, so that nothing is measured cold."""
         contender = await self.start(controllers=controllers)
         pods = await self.api.watch(PODS)
+        slices = await self.api.watch(collection("discovery.k8s.io/v1", "EndpointSlice", NAMESPACE))
         await contender.submit([workloads.job("warm-up", 2, workloads.SHARED)])
-        await asyncio.wait_for(pods.until(lambda: len(pods.times) == 2), 60)
+        await asyncio.wait_for(_last_of(pods, 2), 60)
+        if controllers:
+            # The controller manager starts its watches last, and may pause before that.
+            await asyncio.wait_for(_last_of(slices, 1), 60)
         self.api.stop_watching()
         await contender.get_ready()
         await rest(contender)
@@ -87,7 +93,19 @@ async def _last_of(watch: Watch, count: int) -> float:
     return max(watch.times.values())
 
 
-async def _timed(contender: Contender, works: list[Work], awaited: Sequence[tuple[Watch, int]]) -> Figures:
+def _request_figures(counts: Counter[tuple[str, str]]) -> Figures:
+    by_resource = [(resource, count) for (_, resource), count in counts.items()]
+    return {
+        "requests": counts.total(),
+        "of them for a status": sum(count for resource, count in by_resource if resource.endswith("/status")),
+        "of them for events": sum(count for resource, count in by_resource if resource == "events"),
+    }
+
+
+async def _timed(
+    api: Api, contender: Contender, works: list[Work], awaited: Sequence[tuple[Watch, int]]
+) -> Figures:
+    requests_before = await api.requests()
     pids = contender.pids | {"benchmark": os.getpid()}
     before = cpu_of(pids)
     all_before = machine_cpu_seconds()
@@ -96,14 +114,22 @@ async def _timed(contender: Contender, works: list[Work], awaited: Sequence[tupl
         tasks.create_task(contender.submit(works))
         end = max([await _last_of(watch, count) for watch, count in awaited])
         used = {f"CPU s, {name}": now - before[name] for name, now in cpu_of(pids).items()}
+        total = sum(used.values())
         # A round in which this is more than a little was disturbed.
-        used["CPU s, anything else"] = max(machine_cpu_seconds() - all_before - sum(used.values()), 0)
-    return {"seconds": end - start} | used
+        used["CPU s, anything else"] = max(machine_cpu_seconds() - all_before - total, 0)
+        requests = await api.requests() - requests_before
+    return {"seconds": end - start} | used | {"CPU s, in all": total} | _request_figures(requests)
 
 
-async def burst(stage: TrialSetup, jobs: int, replicas: int, annotations: Json | None = None) -> Figures:
+@cache
+def _burst_of(jobs: int, replicas: int, shared: bool) -> list[Work]:
+    annotations = workloads.SHARED if shared else None
+    return [workloads.job(f"burst-{number}", replicas, annotations) for number in range(jobs)]
+
+
+async def burst(stage: TrialSetup, jobs: int, replicas: int, *, shared: bool = False) -> Figures:
     jobs, replicas = (jobs, stage.scaled(replicas)) if jobs == 1 else (stage.scaled(jobs), replicas)
-    works = [workloads.job(f"burst-{number}", replicas, annotations) for number in range(jobs)]
+    works = _burst_of(jobs, replicas, shared)
     contender = await stage.enter(controllers=True)
     latecomers = [workloads.job(f"small-{number}", 2) for number in range(len(_SMALL_JOBS_AT))]
     pods = await stage.api.watch(PODS, lambda each: each.metadata.name.startswith("burst-"))
@@ -121,10 +147,10 @@ async def burst(stage: TrialSetup, jobs: int, replicas: int, annotations: Json |
         await contender.submit([work])
         return await small_pods.last_of(work.names("Pod")) - start
 
-    if annotations:
-        return await _timed(contender, works, awaited)
+    if shared:
+        return await _timed(stage.api, contender, works, awaited)
     figures, *waits = await asyncio.gather(
-        _timed(contender, works, awaited), *map(come_late, latecomers, _SMALL_JOBS_AT)
+        _timed(stage.api, contender, works, awaited), *map(come_late, latecomers, _SMALL_JOBS_AT)
     )
     return figures | {"small job, seconds": max(waits)}
 
@@ -137,7 +163,7 @@ async def models(stage: TrialSetup, count: int) -> Figures:
     await contender.submit([workloads.model("warm-up")])
     await _last_of(deployments, 1)
     await rest(contender)
-    figures = await _timed(contender, works, [(deployments, len(works) + 1)])
+    figures = await _timed(stage.api, contender, works, [(deployments, len(works) + 1)])
     if contender.pid:
         # By then it holds the pods too.
         await rest(contender)
