@@ -125,6 +125,20 @@ def test_a_lagging_watch_does_not_make_pods_twice(team, start_operator, proxy):
     assert len(proxy.creations) == 2
 
 
+def test_late_news_of_our_own_writes_brings_no_pass(team, start_operator, proxy):
+    operator = start_operator("--concurrency=4", cluster=proxy.cluster).ready()
+    proxy.holds_pod_events = True
+    team.apply(job(Master=role(), Worker=role(19)))
+    team.pods(20)
+    operator.stops_writing()
+    passes = operator.metric("slipway_reconciles_total")
+    proxy.holds_pod_events = False
+    operator.stops_writing()
+    assert operator.metric("slipway_reconciles_total") == passes
+    team.report(running(), "job-master-0")
+    team.reaches("Running")
+
+
 @pytest.mark.parametrize("source", ["file", "plugin"])
 def test_an_expired_token_is_replaced_with_no_restart(team, start_operator, operator_token, tmp_path, source):
     token = tmp_path / "token"

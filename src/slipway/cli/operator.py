@@ -1,10 +1,11 @@
 """`slipway operator`: turns its flags into options, and runs the controller."""
 
-import asyncio
 import gc
 import logging
 import os
 from dataclasses import dataclass, replace
+
+import uvloop
 
 from slipway.cli.arguments import IGNORED_FLAGS
 from slipway.cli.options import CommandOptions
@@ -88,7 +89,7 @@ def operate(options: OperatorFlags) -> int:
     # At its default threshold, the garbage collector takes 6% of the time in a burst, and frees very little.
     gc.freeze()
     gc.set_threshold(5_000)
-    asyncio.run(run_operator(operator_options))
+    uvloop.run(run_operator(operator_options))
     return 0
 
 

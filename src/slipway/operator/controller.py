@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, cast
 
 from slipway.client.client import ApiError, Client, status_of
-from slipway.client.informer import Informer, one_group
+from slipway.client.informer import Informer, Stored, one_group
 from slipway.client.lease import LeaseLostError
 from slipway.errors import UserError
 from slipway.kube.objects import POD, Child, Resource, Workload
@@ -191,7 +191,8 @@ class Controller:
             elif state.refusal and not _is_edited(old, new):
                 # Writing the refusal into the status must not cut its own backoff short.
                 return
-        self._queue.wake(key)
+        if not self._is_planned_on(key, old, new):
+            self._queue.wake(key)
 
     def _service_pod_changed(self, kind: Controlled, old: Child | None, new: Child | None) -> None:
         for pod in filter(None, (old, new)):
@@ -211,7 +212,15 @@ class Controller:
             is_replica = isinstance(child, Pod) and POD in CONTROLLED[owner.kind].children
             if is_replica and child is (new or old) and not self._deleted_by_us(key, child):
                 self._states[key].pod_tracker.note_change(cast(Pod | None, old), cast(Pod | None, new))
-            self._queue.wake(key)
+            if not self._is_planned_on(key, old, new):
+                self._queue.wake(key)
+
+    def _is_planned_on(self, key: WorkloadKey, old: Stored | None, new: Stored | None) -> bool:
+        """Whether a watch event only repeats the reply to one of our writes, which a pass has since seen."""
+        state = self._states.get(key)
+        if old is not new or state is None:
+            return False
+        return state.is_settled and not state.pod_tracker.ended_pods
 
     def _deleted_by_us(self, key: WorkloadKey, pod: Child) -> bool:
         """If we asked for a pod's deletion, the status already accounts for it."""

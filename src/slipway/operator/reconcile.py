@@ -96,6 +96,7 @@ class ReconcilePass:
 
     async def run(self) -> Requeue:
         """Raises UnplannableError if no plan can be made."""
+        self._state.is_settled = False
         pod_tracker = self._state.pod_tracker
         batches = WriteBatches(
             self._shared.access.recorder,
@@ -134,6 +135,7 @@ class ReconcilePass:
             self._state.log_activity = await read_log_activity(
                 self._shared.access.client, self._key.namespace, plan.logs_to_check
             )
+        self._state.is_settled = not self._slot.is_used
         return self._next_pass(plan, children, batches, repair_in)
 
     async def set_aside(self, error: UnplannableError) -> None:

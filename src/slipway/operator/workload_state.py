@@ -29,3 +29,5 @@ class WorkloadState:
     evidence: Evidence | None = None
     # After a plan has run out of time, the monotonic time before which no other is tried.
     paused_until: float = 0
+    # True if the last pass ran to its end and sent nothing. It has then planned on every reply in the caches.
+    is_settled: bool = False

@@ -1,6 +1,5 @@
 """Sends a pass's writes to children in batches, and reports how each batch went."""
 
-import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from slipway.client.client import ApiError
 from slipway.kube.objects import Resource, Workload
 from slipway.operator.events import Recorder
 from slipway.operator.write_limiter import WriteSlot
+from slipway.operator.write_window import WriteWindow
 from slipway.planning.observed import Refusal
 from slipway.planning.plan import Event
 
@@ -65,28 +65,27 @@ class WriteBatches:
         remaining = deque(writes)
         written: list[str] = []
         errors: dict[str, ApiError] = {}
+        window = WriteWindow(len(writes), self.slot.limiter.concurrency)
 
         async def write_next() -> None:
             name, write = remaining.popleft()
             async with self.slot.acquire():
                 try:
                     if not errors and self._may_begin_write():
+                        sent_at = monotonic()
                         await write()
+                        window.note_reply(monotonic() - sent_at)
                         written.append(name)
                 except ApiError as error:
                     errors.setdefault(name, error)
 
-        async def write_remaining() -> None:
-            while remaining and not errors and not self.cut_short:
-                await write_next()
+        def has_next() -> bool:
+            return bool(remaining) and not errors and not self.cut_short
 
         if self.cautious or len(remaining) == 1:
             await write_next()
-        if remaining:
-            async with asyncio.TaskGroup() as tasks:
-                # More tasks than the limiter admits, so that one is always waiting when a write ends.
-                for _ in range(min(len(remaining), 2 * self.slot.limiter.concurrency)):
-                    tasks.create_task(write_remaining())
+        if has_next():
+            await window.keep_full(has_next, write_next)
         if written:
             self._report_success(verb, resource, written)
         if errors:

@@ -116,10 +116,13 @@ class WriteSlot:
     pass_number: int
     # How many children its workload lacks. Infinite if the pass only reports progress.
     size: float = 0
+    # Whether the pass has sent any request.
+    is_used: bool = False
 
     @asynccontextmanager
     async def acquire(self) -> AsyncIterator[None]:
         """Wait until one more request may be sent, and count it as in flight until the block ends."""
+        self.is_used = True
         await self.limiter.enter(self)
         try:
             yield
