@@ -34,6 +34,9 @@ LISTED = {
     ],
     "A main container gets": [_always(r"Pod/\S+\.terminationMessagePolicy: File => FallbackToLogsOnError")],
     "`alpine`": [_always(r"\S+\.init-pytorch\.(image|command|securityContext|resources\S*): .*", "pytorch")],
+    "`TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1`": [
+        _always(r"Pod/\S+\.TORCH_DISABLE_SHARE_RDZV_TCP_STORE\S*: absent => .*", "pytorch")
+    ],
     "autoscaler stays": [_always(r"HorizontalPodAutoscaler/[^.]+: present => absent", "pytorch")],
     "`replicaStatuses`": [
         _in(r"\w+", "suspension create", r'status\.replicaStatuses\.\w+: absent => \{("selector": \S+)?\}'),

@@ -15,6 +15,9 @@ from slipway.training.kubeflow.framework import Framework, Job, Placement, Wirin
 PyTorchJob = Job[PyTorchJobSpec]
 
 INIT_CONTAINER = "init-pytorch"
+# With a shared store, torchrun announces its address in the first round alone. A node that joins a later round
+# waits for it in vain, and after a minute every node exits.
+_UNSHARED_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 # Debian's images have getent and BusyBox's have nslookup. That one fails unless every search domain answers,
 # and tries none for a name with a dot, so it is asked for the whole name and judged by what it prints.
 # The name is an argument, never script text.
@@ -75,6 +78,9 @@ def _wire(pod: Json, placement: Placement[PyTorchJobSpec], replica: Replica) -> 
         if not processes:
             defaults.append("PET_NPROC_PER_NODE")
     env |= _elastic_env(placement, elastic) if elastic else {"PET_NNODES": job.size}
+    if elastic:
+        env[_UNSHARED_STORE] = 1
+        defaults.append(_UNSHARED_STORE)
     for container in pod["containers"]:
         add_env(container, env, defaults=defaults)
 

@@ -155,7 +155,13 @@ ELASTIC = {
 @pytest.mark.parametrize(("policy", "expected"), ELASTIC.values(), ids=ELASTIC)
 def test_elastic_variables(policy, expected):
     pod = started(job(Worker=role(3), spec={"elasticPolicy": policy})).pods["job-worker-2"]
-    assert env_of(pod) == {"PYTHONUNBUFFERED": "1"} | expected
+    assert env_of(pod) == {"PYTHONUNBUFFERED": "1", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} | expected
+
+
+def test_an_elastic_job_may_ask_for_the_shared_store():
+    worker = role(3, env=[{"name": "TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "value": "0"}])
+    pod = started(job(Worker=worker, spec={"elasticPolicy": {}})).pods["job-worker-2"]
+    assert env_of(pod)["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] == "0"
 
 
 def test_metrics_bring_an_autoscaler_that_goes_with_suspension():
