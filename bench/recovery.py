@@ -40,7 +40,7 @@ UPSTREAM = "Kubeflow"
 RANKS = 3
 START_SECONDS = 600
 # The image that upstream's init container has by default.
-ALPINE = "docker.io/library/alpine:3.10"
+ALPINE = "alpine:3.10"
 GANG = {"slipway.dev/restart": "gang"}
 
 
@@ -254,6 +254,13 @@ def described(outcomes: list[Recovery | str]) -> str:
     return "; ".join(parts)
 
 
+class UpstreamBesideNode(TrainingOperator):
+    """Has no Deployment, whose image a real node would keep trying to pull."""
+
+    def manifests(self) -> list[Json]:
+        return [each for each in super().manifests() if each["kind"] != "Deployment"]
+
+
 def import_alpine_stand_in(node: NodeCluster) -> None:
     """Upstream's init container runs `nslookup`. Alpine 3.10's asks the system's resolver, as this does."""
     script = node.folder / "nslookup"
@@ -304,7 +311,7 @@ def main() -> None:
             empty(node)
         if UPSTREAM in options.contenders:
             import_alpine_stand_in(node)
-            with TrainingOperator(node):
+            with UpstreamBesideNode(node):
                 # The garbage collector would otherwise take half a minute to notice the new CRDs.
                 node.restart_controller_manager()
                 measure(UPSTREAM, node, image, options, results)
