@@ -278,7 +278,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--contenders", nargs="+", choices=[SLIPWAY, UPSTREAM], default=[SLIPWAY, UPSTREAM])
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--limit", type=float, default=90, help="seconds to wait for a step after a loss")
+    parser.add_argument("--limit", type=float, default=120, help="seconds to wait for a step after a loss")
     options = parser.parse_args()
     if options.rounds < 1 or options.limit <= 0:
         parser.error("--rounds and --limit must be above 0")
