@@ -13,9 +13,16 @@ def test_pods_wait_until_volcano_admits_their_group(team, start_operator):
     team.apply(job(Master=role(), Worker=role(2), run_policy={"schedulingPolicy": {"queue": "night"}}))
     group = "podgroups.scheduling.volcano.sh/job"
     assert eventually(lambda: team.all(group.removesuffix("/job")))["job"]["spec"]["minMember"] == 3
-    refusal = {"type": "Unschedulable", "status": "True", "message": "queue resource quota insufficient"}
-    team.patch(group, {"status": {"phase": "Pending", "conditions": [refusal]}})
-    team.says("to the queue night (queue resource quota insufficient)")
+    team.patch(group, {"status": {"phase": "Pending"}})
+    team.says("check that the queue is open")
+    subject = {"kind": "PodGroup", "name": "job", "namespace": team.namespace}
+    subject["uid"] = team.get(group)["metadata"]["uid"]
+    refusal = {"reason": "Unschedulable", "message": "queue resource quota insufficient"}
+    team.apply(
+        {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "full"}, "involvedObject": subject}
+        | refusal
+    )
+    team.says("to the queue night: queue resource quota insufficient")
     assert "Volcano" in team.slipway("why", "job").stdout
     assert not team.all("pods")
 

@@ -18,6 +18,7 @@ from slipway.planning.plan import Event
 PATIENCE = timedelta(seconds=10)
 # A workload's pods are alike, so these stand for the rest. As they start, others take their place.
 MAX_PODS_EXAMINED = 8
+NO_SCHEDULER = "NoScheduler"
 
 # What each of these events means for its pod. Other warnings, such as DNSConfigForming, stop nothing.
 _POD_FAILURES = {
@@ -145,7 +146,7 @@ def _absent_scheduler(pod: Pod) -> Event | None:
         f"{pod.metadata.name} is not scheduled: no scheduler named {scheduler} has answered; "
         "check that one is running, or correct the pod's schedulerName"
     )
-    return Event("NoScheduler", message, warning=True)
+    return Event(NO_SCHEDULER, message, warning=True)
 
 
 def _newest_first(events: Iterable[ObjectEvent]) -> list[ObjectEvent]:

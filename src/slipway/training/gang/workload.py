@@ -23,7 +23,9 @@ from slipway.training.gang.history import with_suspensions
 from slipway.training.gang.masking import with_masked_failures
 from slipway.training.gang.model import DEFAULT_LINGER, Gang, OnFailure, Phase, Replica, Role, StoredProgress
 from slipway.training.gang.planner import decide
+from slipway.training.gang.pod_groups import PodGroup
 from slipway.training.gang.probe_kills import with_probe_kills
+from slipway.training.gang.scheduler_waits import with_groups_wait
 from slipway.training.gang.time_to_live import time_to_live
 from slipway.training.gang.timing import soonest
 
@@ -98,6 +100,7 @@ def run_gang(
     problems: Iterable[Problem],
     invalid: Event | None = None,
     pods: Mapping[str, Pod] | None = None,
+    group: PodGroup | None = None,
 ) -> tuple[Decision, list[Event]]:
     """Run the planner for a job. Return its decision, and the warnings that have not been reported before."""
     if invalid:
@@ -114,6 +117,8 @@ def run_gang(
     look_again_at = None
     if progress.phase.under_way:
         pods, look_again_at = obstacles.examine(pods, observed, workload.metadata.namespace)
+        if group:
+            pods = with_groups_wait(pods, group, observed, progress.job_state.message)
     decision = decide(gang, progress, pods, observed.now, observed.log_activity, observed.evidence)
     decision = dataclasses.replace(decision, wake_at=soonest(decision.wake_at, look_again_at))
     decision = with_suspensions(decision, progress, observed.now)

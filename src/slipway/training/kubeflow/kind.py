@@ -21,7 +21,7 @@ from slipway.planning.plan import DesiredChild, Event, Plan
 from slipway.planning.summary import State, Summary
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase
-from slipway.training.gang.pod_groups import GROUPS
+from slipway.training.gang.pod_groups import GROUPS, departing_group
 from slipway.training.gang.results import is_routine, kept_pods, plan_from, summary_from, trouble_events
 from slipway.training.gang.workload import copy_of, invalidity, options_of, run_gang, with_options
 from slipway.training.kubeflow import conditions
@@ -110,12 +110,14 @@ class KubeflowKind(Generic[Spec]):
         problems = _all_problems(job, gang, observed)
         invalid = next((invalidity(workload, problem) for problem in problems if not problem.warning), None)
         group = None if invalid else job.pod_group(gang, observed)
+        if group and group.comes_too_late(gang, observed):
+            group = None
         if group:
             gang = dataclasses.replace(gang, admission_wait=job.admission_wait(group, observed))
 
         # Decide.
         gang, progress, pods = job.take_over(old, gang, observed)
-        decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid, pods)
+        decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid, pods, group)
         if progress.phase in (Phase.NEW, Phase.SUSPENDED):
             decision = _choose_services(decision, workload, observed)
 
@@ -198,7 +200,9 @@ def _children(
 ) -> Iterator[DesiredChild]:
     awaits_only_the_scheduler = decision.phase is Phase.NEW and not gang.awaited
     if placement.group and (decision.phase.under_way or awaits_only_the_scheduler):
-        yield placement.group.as_child(placement.observed)
+        yield placement.group.as_child(gang, decision, placement.observed)
+    else:
+        yield from departing_group(job.workload, JOB_NAME_LABEL, decision, placement.observed)
     yield from job.support(placement, gang, decision)
     yield from kept_pods(decision)
     for replica in decision.start:

@@ -22,7 +22,8 @@ from slipway.planning.observed import Observed, Refusal
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, OnFailure, Phase, Replica, Role, StoredProgress
-from slipway.training.gang.pod_groups import GROUPS, PodGroup, group_of
+from slipway.training.gang.pod_groups import GROUPS, QUEUE_ANNOTATION, PodGroup, operators_scheduler
+from slipway.training.gang.scheduler_waits import admission_wait
 from slipway.training.gang.workload import copy_of, pod_from
 from slipway.training.kubeflow import torchrun
 from slipway.training.kubeflow.conditions import Conditions, read_progress
@@ -100,12 +101,11 @@ class Translation(Job[Spec]):
             min_member = min(min_member, sum(len(role.pods) for role in roles))
         return PodGroup(
             self.workload,
-            group_of(observed.settings.gang_scheduler),
+            operators_scheduler(observed),
             self.labels,
-            roles,
             min_member,
             policy.min_resources,
-            policy.queue,
+            policy.queue or self.workload.metadata.annotations.get(QUEUE_ANNOTATION, ""),
             policy.priority_class,
             policy.schedule_timeout_seconds,
             annotations={
@@ -114,7 +114,7 @@ class Translation(Job[Spec]):
         )
 
     def admission_wait(self, group: PodGroup, observed: Observed) -> str:
-        return group.admission_wait(observed)
+        return admission_wait(group, observed)
 
     def check_scheduling(self, gang: Gang, observed: Observed) -> Iterator[Problem]:
         """Warn of what the job asks for that the operator's gang scheduler will not honour."""
@@ -125,7 +125,7 @@ class Translation(Job[Spec]):
                 cause = "has no effect unless the operator makes PodGroups"
                 yield Problem(_POLICY, cause, "start it with --gang-scheduler-name", warning=True)
             return
-        scheduler = self._scheduler(observed)
+        scheduler = group.scheduler
         if policy:
             yield from self._check_scheduling_policy(policy, group, scheduler)
         for name, role in self.roles.items():
@@ -147,14 +147,9 @@ class Translation(Job[Spec]):
             if key in _IGNORED[group.resource]:
                 yield Problem((*_POLICY, key), f"has no effect under {scheduler}", "remove it", warning=True)
 
-    def _scheduler(self, observed: Observed) -> str:
-        name = observed.settings.gang_scheduler
-        return "volcano" if group_of(name) == VOLCANO_GROUP else name
-
-    def schedule(self, template: Json, group: PodGroup, role: str, observed: Observed) -> None:
+    def schedule(self, template: Json, group: PodGroup, role: str) -> None:
         """Hand a pod to the gang scheduler."""
         group.enrol(template)
-        template["spec"]["schedulerName"] = template["spec"].get("schedulerName") or self._scheduler(observed)
         if group.resource == VOLCANO_GROUP:
             template["metadata"]["annotations"]["volcano.sh/task-spec"] = role.lower()
 
@@ -189,7 +184,7 @@ class Translation(Job[Spec]):
         if not placement.observed.backend.reserves_resources:
             torchrun.share_cores(spec)
         if placement.group:
-            self.schedule(template, placement.group, role, placement.observed)
+            self.schedule(template, placement.group, role)
         return pod_from(template, self.workload, gang, replica, placement.attempt, self.pod_labels(replica))
 
     def wire(self, pod: Json, placement: Placement[Spec], replica: Replica) -> None:

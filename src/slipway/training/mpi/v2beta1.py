@@ -27,7 +27,7 @@ from slipway.training.gang.model import (
     RoleLimits,
     StoredProgress,
 )
-from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
+from slipway.training.gang.pod_groups import PodGroup
 from slipway.training.kubeflow.conditions import Conditions, read_progress
 from slipway.training.kubeflow.framework import (
     INDEX_LABEL,
@@ -109,7 +109,6 @@ class SshJob(MpiJob):
             return None
         return replace(
             group,
-            queue=group.queue or group.annotations.get(QUEUE_ANNOTATION, ""),
             priority_class=group.priority_class or next(filter(None, classes), ""),
             timeout_seconds=group.timeout_seconds or 0,
             annotations={},
@@ -118,9 +117,9 @@ class SshJob(MpiJob):
     def admission_wait(self, group: PodGroup, observed: Observed) -> str:
         return ""
 
-    def schedule(self, template: Json, group: PodGroup, role: str, observed: Observed) -> None:
+    def schedule(self, template: Json, group: PodGroup, role: str) -> None:
         group.enrol(template)
-        template["spec"]["schedulerName"] = self._scheduler(observed)
+        template["spec"]["schedulerName"] = group.scheduler
 
     def support(
         self, placement: Placement[MPIJobSpec], gang: Gang, decision: Decision

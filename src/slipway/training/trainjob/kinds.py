@@ -31,7 +31,7 @@ from slipway.planning.plan import DesiredChild, Event, Plan
 from slipway.planning.summary import State, Summary
 from slipway.training.gang.decision import Decision
 from slipway.training.gang.model import Gang, Phase, StoredProgress
-from slipway.training.gang.pod_groups import GROUPS
+from slipway.training.gang.pod_groups import GROUPS, PodGroup, departing_group
 from slipway.training.gang.results import is_routine, kept_pods, plan_from, summary_from, trouble_events
 from slipway.training.gang.time_to_live import check_late_edit, time_to_live
 from slipway.training.gang.workload import invalidity, run_gang, with_options
@@ -165,14 +165,15 @@ class TrainJobKind:
         # Decide.
         gang = with_options(translation.gang_of(layout), workload, observed)
         invalid = invalidity(workload, error) if error else None
-        decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid)
+        group = None if invalid else translation.pod_group(layout, gang, observed)
+        decision, warnings = run_gang(workload, observed, gang, progress, problems, invalid, group=group)
 
         # Translate the decision back into a status, children and events.
         new = status.next_status(layout, gang, old, decision, observed.pods, observed.now)
         if invalid:
-            children = list(_kept(decision, observed))
+            children = list(_kept(workload, decision, observed))
         else:
-            children = list(_children(layout, runtime, gang, decision, observed))
+            children = list(_children(layout, runtime, gang, group, decision, observed))
         events = [*warnings, *status.events(old, new), *trouble_events(decision, old)]
         # A change of `jobsStatus` is never routine, since Kueue acts on it.
         routine = is_routine(decision, observed, events, old, new, counts_field="pods")
@@ -192,7 +193,9 @@ class TrainJobKind:
         decision, warnings = run_gang(workload, observed, gang, status.read_progress(old), (), event)
         new = status.next_status(None, gang, old, decision, observed.pods, observed.now)
         new = replace(new, slipway=replace(new.slipway, message=event.message))
-        return Plan(to_json(new), list(_kept(decision, observed)), [*warnings, *status.events(old, new)])
+        return Plan(
+            to_json(new), list(_kept(workload, decision, observed)), [*warnings, *status.events(old, new)]
+        )
 
     def stand_by(self, workload: Workload, observed: Observed, why: str) -> Plan:
         if _is_managed_elsewhere(workload) or self.summarize(workload).finished:
@@ -244,7 +247,7 @@ def _after_the_end(workload: Workload, observed: Observed, progress: StoredProgr
     if progress.job_state.lingering or warnings:
         job_state = replace(decision.job_state, attempt=progress.job_state.attempt)
         new_status = workload.status | {"slipway": to_json(job_state)}
-    return plan_from(decision, new_status, list(_kept(decision, observed)), warnings)
+    return plan_from(decision, new_status, list(_kept(workload, decision, observed)), warnings)
 
 
 def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, TrainingRuntime]:
@@ -264,16 +267,23 @@ def _lay_out(workload: Workload, observed: Observed) -> tuple[Layout, TrainingRu
     return Layout(workload, spec, runtime.spec), runtime
 
 
-def _kept(decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
+def _kept(workload: Workload, decision: Decision, observed: Observed) -> Iterator[DesiredChild]:
     """The children that already exist and should stay. Nothing new is made."""
     resources = (*GROUPS, *_LASTING) if decision.phase.under_way else _LASTING
     for resource in resources:
         yield from (DesiredChild(resource, name) for name in observed.children.get(resource, ()))
+    if not decision.phase.under_way:
+        yield from departing_group(workload, NAME_LABEL, decision, observed)
     yield from kept_pods(decision)
 
 
 def _children(
-    layout: Layout, runtime: TrainingRuntime, gang: Gang, decision: Decision, observed: Observed
+    layout: Layout,
+    runtime: TrainingRuntime,
+    gang: Gang,
+    group: PodGroup | None,
+    decision: Decision,
+    observed: Observed,
 ) -> Iterator[DesiredChild]:
     name = snapshot_name(layout.workload)
     body = {"immutable": True, "data": {"runtime": runtime.text}}
@@ -281,10 +291,10 @@ def _children(
         CONFIG_MAP, name, lambda: layout.workload.child(CONFIG_MAP, name, layout.labels, None, **body)
     )
     if not decision.phase.under_way:
-        yield from _kept(decision, observed)
+        yield from _kept(layout.workload, decision, observed)
         return
-    if group := translation.pod_group(layout, decision, observed):
-        yield group.as_child(observed)
+    if group:
+        yield group.as_child(gang, decision, observed)
     yield from translation.support(layout, observed)
     yield from kept_pods(decision)
     build = partial(translation.pod, layout, observed, gang, decision, group)

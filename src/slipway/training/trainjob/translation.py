@@ -8,15 +8,8 @@ from functools import partial
 from slipway.api.jobset import ClaimPolicy, ClaimTemplate
 from slipway.api.run_annotations import RETRIES
 from slipway.api.trainer import NODE, TRAINER
-from slipway.kube.objects import (
-    CLAIM,
-    COSCHEDULING_GROUP,
-    SERVICE,
-    VOLCANO_GROUP,
-    Json,
-    RelatedObject,
-    to_json,
-)
+from slipway.kube.objects import CLAIM, SERVICE, Json, RelatedObject, to_json
+from slipway.kube.pods import DEFAULT_SCHEDULER
 from slipway.planning.observed import Observed
 from slipway.planning.plan import DesiredChild
 from slipway.training.gang.decision import Decision
@@ -32,7 +25,7 @@ from slipway.training.gang.model import (
     Role,
     RoleLimits,
 )
-from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, PodGroup
+from slipway.training.gang.pod_groups import QUEUE_ANNOTATION, VOLCANO, PodGroup, operators_scheduler
 from slipway.training.gang.workload import pod_from
 from slipway.training.kubeflow import torchrun
 from slipway.training.trainjob import policies
@@ -117,38 +110,39 @@ def _limit_action(layout: Layout, stage: Stage, reason: Reason) -> LimitAction:
     return LimitAction.RESTART
 
 
-def pod_group(layout: Layout, decision: Decision, observed: Observed) -> PodGroup | None:
-    """The job's PodGroup, if its runtime asks for one. Its members change as the stages finish."""
-    policy = layout.runtime.pod_group_policy
-    if not observed.backend.has_control_plane or not (policy.volcano or policy.coscheduling):
+def pod_group(layout: Layout, gang: Gang, observed: Observed) -> PodGroup | None:
+    """The job's PodGroup, if its runtime asks for one or the operator was told of a gang scheduler."""
+    scheduler = _gang_scheduler(layout, observed)
+    if not observed.backend.has_control_plane or not scheduler:
         return None
-    counts_by_role = decision.counts_by_role
-    done = {name for name, counts in counts_by_role.items() if counts.meets(Need.ALL_SUCCEEDED)}
-    # The roles that can be placed now. Counting one that waits would keep what it waits for from starting.
-    roles = []
-    for name, counts in counts_by_role.items():
-        may_start = all(
-            goal.need is Need.ALL_SUCCEEDED and goal.role in done for goal in counts.role.waits_for
-        )
-        if name not in done and may_start:
-            roles.append(counts.role)
-    members = sum(len(role.pods) for role in roles)
-    if policy.volcano:
-        # Volcano counts a pod that has succeeded among those that are placed.
-        members += sum(1 for name in done for pod in counts_by_role[name].role.pods if pod in observed.pods)
+    policy = layout.runtime.pod_group_policy
+    annotations = layout.workload.metadata.annotations | layout.annotations
     classes = (stage.template["spec"].get("priorityClassName", "") for stage in layout.stages.values())
     topology = policy.volcano.network_topology if policy.volcano else None
-    return PodGroup(
+    group = PodGroup(
         layout.workload,
-        VOLCANO_GROUP if policy.volcano else COSCHEDULING_GROUP,
+        scheduler,
         layout.labels,
-        roles,
-        min_member=max(members, 1),
-        queue=layout.annotations.get(QUEUE_ANNOTATION, ""),
+        queue=annotations.get(QUEUE_ANNOTATION, ""),
         priority_class=next(filter(None, classes), ""),
         timeout_seconds=policy.coscheduling.schedule_timeout_seconds if policy.coscheduling else None,
         network_topology=to_json(topology) if topology else None,
     )
+    return None if group.comes_too_late(gang, observed) else group
+
+
+def _gang_scheduler(layout: Layout, observed: Observed) -> str:
+    """The runtime's `podGroupPolicy` outranks the operator's flag. Empty if neither asks for a PodGroup."""
+    policy = layout.runtime.pod_group_policy
+    of_the_operator = operators_scheduler(observed)
+    written = {stage.template["spec"].get("schedulerName") for stage in layout.stages.values()}
+    if policy.volcano:
+        return VOLCANO
+    if policy.coscheduling:
+        # The plugin may be built into the cluster's only scheduler.
+        return DEFAULT_SCHEDULER if of_the_operator in ("", VOLCANO) else of_the_operator
+    has_another_scheduler = any(name and name != of_the_operator for name in written)
+    return "" if has_another_scheduler else of_the_operator
 
 
 def support(layout: Layout, observed: Observed) -> Iterator[DesiredChild]:

@@ -20,7 +20,7 @@ def admit(world, phase="Inqueue"):
         ),
         (
             {"minResources": {"cpu": 9}, "scheduleTimeoutSeconds": 5},
-            {"minMember": 4, "minResources": {"cpu": 9}, "scheduleTimeoutSeconds": 5},
+            {"minMember": 4, "minResources": {"cpu": "9"}, "scheduleTimeoutSeconds": 5},
         ),
     ],
 )

@@ -231,13 +231,13 @@ def test_a_gang_restart_replaces_the_launcher_and_every_worker(version):
         ("v2beta1", {"launcherCreationPolicy": "AtStartup"}, 3),
     ],
 )
-def test_a_launcher_that_is_held_back_is_not_counted_in_the_pod_group(version, spec, members):
+def test_a_launcher_that_is_held_back_has_room_in_the_pod_group_but_is_no_member(version, spec, members):
     cpu = {"resources": {"requests": {"cpu": 1}}}
     policy = {"schedulingPolicy": {"minAvailable": 3}}
     manifest = mpi_job(version, launcher=role(**cpu), worker=role(2, **cpu), spec=spec, run_policy=policy)
     world = started(manifest, gang_scheduler="volcano")
     group = world.children[VOLCANO_GROUP]["job"]["spec"]
-    assert (group["minMember"], group["minResources"]) == (members, {"cpu": str(members)})
+    assert (group["minMember"], group["minResources"]) == (members, {"cpu": "3"})
     assert any("minAvailable" in each.message for each in world.events) == (members == 2)
 
 
