@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from tests.api.storm.admin import until
 from tests.api.storm.stories import STORIES
 from tests.api.storm.storm import storm
 from tests.harness.control_plane import ControlPlane
@@ -37,6 +38,10 @@ async def test_every_workload_ends_as_it_would_have_without_the_faults(spare_pla
         it.chance("order").shuffle(weather)
         await asyncio.gather(faults.inflict(*[faults.kill] * 4), faults.inflict(*weather))
         await it.bring_the_late_kind()
+        if not faults.histories_lost():
+            # On a busy machine, etcd's restart can fall between a kill and the next operator's watches.
+            await faults.inflict(faults.compact_history)
+            await until(faults.histories_lost, "a watch to lose its place")
         await faults.hold_an_election(*SHORT_LEASE)
         await faults.inflict(faults.stop_cleanly, faults.freeze_past_the_lease)
     assert {each.__name__ for each in STORIES} <= it.told.keys()
