@@ -146,7 +146,7 @@ def rate_of(trial):
 
 
 def observed_loss(trial):
-    return float(trial["observation"]["metrics"][0]["latest"])
+    return float(trial["observation"]["metrics"][0]["min"])
 
 
 def test_it_finds_the_best_pytorchjob_and_slipway_explains_the_one_that_fails(project):

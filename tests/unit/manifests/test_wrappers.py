@@ -127,6 +127,7 @@ FAULTS = [
     (ELSEWHERE, ("Name: trials", "Name: other"), "other", f"{TEMPLATE}.configMap", "were not checked"),
     (ELSEWHERE, ("successCondition", "x"), "trialTemplate", f"{TEMPLATE}.successCondition", "is required"),
     (INLINE, ("kind: PyTorchJob", "kind: PytorchJob"), "Pytorch", f"{TEMPLATE}.trialSpec.kind", "PyTorchJob"),
+    (INLINE, ("Experiment", "EXPERIMENT"), "EXPERIMENT", "kind", "did you mean 'Experiment'"),
     (INLINE, (".rate}", ".rat}"), ".rat}", "containers[0].command[1]", "did you mean 'rate'"),
     (INLINE, ("${trialParameters.size}", "1"), "reference: size", "trialParameters[1].name", "not used"),
     (INLINE, ("reference: lr", "reference: rl"), ": rl", "trialParameters[0].reference", "spec.parameters"),

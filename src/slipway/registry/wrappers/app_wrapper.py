@@ -13,6 +13,7 @@ from slipway.registry.kinds import KINDS
 from slipway.registry.wrappers.wrapper import ANY_MAPPING, TEXT, check_is_object, having, list_of
 from slipway.training.kubeflow.kind import KubeflowKind
 
+APP_WRAPPER = ("workload.codeflare.dev/v1beta2", "AppWrapper")
 _POD_SET = having("path", path=TEXT, replicas={"type": "integer"})
 _COMPONENT = having("template", template=ANY_MAPPING, podSets=list_of(_POD_SET))
 _SCHEMA = having("spec", spec=having("components", components=list_of(_COMPONENT)))
@@ -21,9 +22,7 @@ _INFERRED = "PyTorchJob"
 
 
 def is_app_wrapper(manifest: Json) -> bool:
-    return bool(
-        manifest["kind"] == "AppWrapper" and manifest["apiVersion"] == "workload.codeflare.dev/v1beta2"
-    )
+    return (manifest["apiVersion"], manifest["kind"]) == APP_WRAPPER
 
 
 class AppWrapper:

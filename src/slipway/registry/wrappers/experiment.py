@@ -16,6 +16,7 @@ from slipway.registry.wrappers.trial_checks import check_trial
 from slipway.registry.wrappers.trial_parameters import ANY_VALUE, PLACEHOLDER, TRIAL_TEMPLATE
 from slipway.registry.wrappers.wrapper import ANY_MAPPING, TEXT, check_is_object, having, list_of
 
+EXPERIMENT = ("kubeflow.org/v1beta1", "Experiment")
 _IN_CONFIG_MAP = ("configMapName", "configMapNamespace", "templatePath")
 _TRIAL_TEMPLATE_SCHEMA = having(
     trialSpec=ANY_MAPPING,
@@ -43,7 +44,7 @@ _MAX_TRIAL_CHARACTERS = 3 * 2**19
 
 
 def is_experiment(manifest: Json) -> bool:
-    return bool(manifest["kind"] == "Experiment" and manifest["apiVersion"] == "kubeflow.org/v1beta1")
+    return (manifest["apiVersion"], manifest["kind"]) == EXPERIMENT
 
 
 class Experiment:

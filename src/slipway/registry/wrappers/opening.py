@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from slipway.errors import MAX_PROBLEMS, Finding, Problem
+from slipway.errors import MAX_PROBLEMS, Finding, Problem, closest, quoted
 from slipway.kube.objects import Json
 from slipway.kube.validate import validate
 from slipway.manifests.reader import MAX_BYTES, Document
 from slipway.planning.settings import Settings
 from slipway.registry.bundle import Bundle, Wrapped, gather
-from slipway.registry.wrappers.app_wrapper import AppWrapper, is_app_wrapper
-from slipway.registry.wrappers.experiment import Experiment, is_experiment
+from slipway.registry.wrappers.app_wrapper import APP_WRAPPER, AppWrapper, is_app_wrapper
+from slipway.registry.wrappers.experiment import EXPERIMENT, Experiment, is_experiment
 from slipway.registry.wrappers.wrapper import ANY_MAPPING, TEXT, Wrapper, having
 
 _NAMED = having("metadata", metadata=having(name=TEXT, generateName=TEXT, namespace=TEXT), data=ANY_MAPPING)
@@ -23,6 +23,7 @@ _TOO_MUCH = Problem(
 
 def open_wrappers(bundle: Bundle) -> None:
     """Fill `bundle.wrapped`, and add to its findings."""
+    bundle.findings += filter(None, map(_misspelt_kind, bundle.others))
     room = MAX_BYTES
     for document, wrapper in _wrappers(bundle):
         found: list[Finding] = []
@@ -62,6 +63,16 @@ def _wrappers(bundle: Bundle) -> Iterator[tuple[Document, Wrapper]]:
             yield document, AppWrapper(document)
         elif is_experiment(document.value) and _is_named(document.value):
             yield document, Experiment(document, bundle.namespace, config_maps)
+
+
+def _misspelt_kind(document: Document) -> Finding | None:
+    """It would otherwise pass as an object that is none of our business."""
+    written = document.value["kind"]
+    for api_version, kind in (APP_WRAPPER, EXPERIMENT):
+        if document.value["apiVersion"] == api_version and written != kind and closest(written, [kind], 0.85):
+            problem = Problem(("kind",), f"there is no kind {quoted(written)}", f"did you mean {kind!r}?")
+            return document.locate(problem)
+    return None
 
 
 def _is_named(manifest: Json) -> bool:
