@@ -110,7 +110,7 @@ class Katib:
             if each["kind"] == "Deployment":
                 _use_our_image(each)
             elif each["metadata"]["name"] == "katib-config":
-                each["data"]["katib-config.yaml"] = _with_our_images(each["data"]["katib-config.yaml"])
+                each["data"]["katib-config.yaml"] = _configured(each["data"]["katib-config.yaml"])
         self._node.kubectl("apply", "--server-side", "--filename=-", input="".join(map(json.dumps, objects)))
         wait_for_definitions(self._node)
         eventually(self._is_ready, 300, interval=1, what="Katib's pods to be ready")
@@ -131,8 +131,10 @@ def _use_our_image(deployment: Any) -> None:
     del container["livenessProbe"]
 
 
-def _with_our_images(text: str) -> str:
+def _configured(text: str) -> str:
     (config,) = parse(text)
+    # Katib's standalone overlay lists it, but the one for PostgreSQL does not.
+    config["init"]["controller"]["trialResources"].append("TrainJob.v1alpha1.trainer.kubeflow.org")
     config["runtime"] = {
         "metricsCollectors": [{"kind": "StdOut", "image": _image("collector")}],
         "suggestions": [{"algorithmName": "sobol", "image": _image("suggestion")}],

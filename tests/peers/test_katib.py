@@ -85,7 +85,8 @@ def experiment(trial, container, lowest, count, **template):
             **template,
         },
     }
-    metadata = {"name": "tune"}
+    # Katib mixes up the trials of experiments that share a name, even in different namespaces.
+    metadata = {"name": f"tune-{secrets.token_hex(3)}"}
     return {"apiVersion": "kubeflow.org/v1beta1", "kind": "Experiment", "metadata": metadata, "spec": spec}
 
 
@@ -180,7 +181,7 @@ def test_it_finds_the_best_pytorchjob_and_slipway_explains_the_one_that_fails(pr
     assert "keeps the pod running" not in project.kubectl("get", "events").stdout
 
     assert len(items(project, "pytorchjobs")) == len(trials)
-    project.kubectl("delete", "experiment/tune", "--wait=false")
+    project.kubectl("delete", "experiments", "--all", "--wait=false")
     eventually(lambda: not items(project, "pytorchjobs,pods,services"), 120, interval=1)
 
 
@@ -201,5 +202,5 @@ def test_a_trial_that_is_deleted_while_it_runs_leaves_nothing_behind(project):
     (running,) = eventually(lambda: items(project, "pytorchjobs"), 240, interval=1)
     name = running["metadata"]["name"]
     eventually(lambda: "Running" in project.conditions(name), 240, interval=1)
-    project.kubectl("delete", "experiment/tune", "--cascade=foreground", "--wait=false")
+    project.kubectl("delete", "experiments", "--all", "--cascade=foreground", "--wait=false")
     eventually(lambda: not items(project, "experiments,trials,pytorchjobs,pods,services"), 120, interval=1)

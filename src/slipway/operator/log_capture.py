@@ -34,17 +34,25 @@ class LogCapture:
         share = self._reads_by_namespace.setdefault(namespace, asyncio.Semaphore(_READS_PER_NAMESPACE))
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout_at(deadline), share, self._reads:
-                lines = await self._tail(namespace, request, request.container)
+                source = LogSource(request.pod, request.container)
+                lines = await self._tail(namespace, source, previous=request.previous)
                 if lines or not request.copier:
                     return lines
-                copies = await self._tail(namespace, request, request.copier)
-                texts = ((line.time, katib.copied_text(line.text)) for line in copies)
+                texts = (
+                    (line.time, katib.copied_text(line.text))
+                    for line in await self._copies(namespace, request)
+                )
                 return [LogLine(time, text) for time, text in texts if text is not None]
         # The start of a log's end would mislead: it may stop before the error.
         return None
 
-    async def _tail(self, namespace: str, request: LogRequest, container: str) -> list[LogLine]:
-        source = LogSource(request.pod, container)
-        return await read_tail(
-            self._client, namespace, source, lines=LINES_PER_LOG, previous=request.previous
-        )
+    async def _copies(self, namespace: str, request: LogRequest) -> list[LogLine]:
+        source = LogSource(request.pod, request.copier)
+        if request.previous:
+            # The program may have been restarted before the collector has noticed its end.
+            with suppress(ApiError):
+                return await self._tail(namespace, source, previous=True)
+        return await self._tail(namespace, source, previous=False)
+
+    async def _tail(self, namespace: str, source: LogSource, *, previous: bool) -> list[LogLine]:
+        return await read_tail(self._client, namespace, source, lines=LINES_PER_LOG, previous=previous)

@@ -41,6 +41,10 @@ def _as_its_main_container(pod: Pod, role: Role) -> Pod:
         return pod
     if not end.failed and katib.is_collecting(pod):
         return pod
+    ends = [container.state.terminated for container in pod.containers]
+    if pod.status.phase == "Running" and len(ends) > 1 and all(each and not each.failed for each in ends):
+        # The kubelet is about to call it Succeeded. If we stopped it first, it would show as Failed.
+        return pod
     stopped = pod.status.reason or diagnosis.disrupted(pod)
     if stopped and not diagnosis.deleted_after(pod, end):
         # It may only have answered a signal.

@@ -49,6 +49,8 @@ def test_the_job_waits_for_the_collector_with_no_warning(annotations):
     world.set_all(collecting(exited(0))).settle()
     assert (world.state, world.stopped) == ("Running", [])
     assert not [event for event in world.events if event.warning]
+    world.set_all(with_collector("Running", exited(0), exited(0, COPYING_COLLECTOR))).settle()
+    assert world.stopped == []
     world.set_all(with_collector("Succeeded", exited(0), exited(0, COPYING_COLLECTOR))).settle()
     assert world.state == "Succeeded"
 
