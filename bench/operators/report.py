@@ -19,9 +19,13 @@ _RIGHT = 60
 _LINE = 18
 
 
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def _spread(values: list[float]) -> str:
-    middle = f"{statistics.median(values):.4g}"
-    return f"{middle} ({min(values):.3g} to {max(values):.3g})" if values[1:] else middle
+    middle = _number(statistics.median(values))
+    return f"{middle} ({_number(min(values))} to {_number(max(values))})" if values[1:] else middle
 
 
 def lines(results: Results) -> Iterator[str]:
