@@ -15,7 +15,7 @@ from slipway.training.kubeflow.framework import Framework, Job, Placement, Wirin
 PyTorchJob = Job[PyTorchJobSpec]
 
 INIT_CONTAINER = "init-pytorch"
-# With a shared store, torchrun announces its address in the first round alone. A node that joins a later round
+# With a shared store, torchrun announces its address in the first round alone. A node that joins later
 # waits for it in vain, and after a minute every node exits.
 _UNSHARED_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 # Debian's images have getent and BusyBox's have nslookup. That one fails unless every search domain answers,
