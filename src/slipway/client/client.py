@@ -17,7 +17,7 @@ from yarl import URL
 from slipway import __version__
 from slipway.client.credentials import Credentials, Login
 from slipway.client.large_bodies import LargeBodies, ReplyTooLargeError
-from slipway.client.paging import ListMetadata, Page, PageLimit
+from slipway.client.paging import ListMetadata, PageLimit, decode_page
 from slipway.client.proxies import connector_for, is_socks
 from slipway.kube.decoding import decode_json, decode_object, is_object
 from slipway.kube.objects import Json, Metadata, Record, Resource
@@ -253,10 +253,10 @@ class Client:
         async def read_page() -> ListMetadata:
             async with self.open("GET", path, params=params | {"limit": limit.objects}) as response:
                 data = await self._large_bodies.read(response, limit.max_bytes)
-            page = decode_json(data, Page)
-            items.extend(item for item in map(keep, page.records(into)) if item is not None)
-            limit.note_read(len(page.items or ()), len(data))
-            return page.metadata
+            metadata, count, records = decode_page(data, into)
+            items.extend(item for item in map(keep, records) if item is not None)
+            limit.note_read(count, len(data))
+            return metadata
 
         while True:
             try:

@@ -6,13 +6,14 @@ fewer objects and the same token. The list stays one consistent snapshot.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
-from slipway.kube.decoding import decode_object
-from slipway.kube.objects import Record
+from slipway.kube.decoding import decode_json, decode_object, is_object, within_limits
+from slipway.kube.objects import Child, Record
 
 T = TypeVar("T")
 
@@ -33,17 +34,25 @@ class ListMetadata(Record, frozen=True):
     token: str = msgspec.field(default="", name="continue")
 
 
-class Page(Record, frozen=True):
+class Page(Record, Generic[T], frozen=True):
     """One reply to a list request."""
 
     metadata: ListMetadata
-    items: list[msgspec.Raw] | None = None
+    items: list[T] | None = None
 
-    def records(self, record: type[T]) -> Iterator[T]:
-        """One at a time, since an object may take thirty times its size until it has been cut down."""
-        for item in self.items or ():
-            # From a copy, or a field that stays undecoded would keep the whole page alive.
-            yield decode_object(bytes(item), record)
+
+def decode_page(data: bytes, record: type[T]) -> tuple[ListMetadata, int, Iterator[T]]:
+    """Return the page's metadata, its count of objects, and the objects."""
+    if is_object(record) and issubclass(record, Child):
+        # Children are the most numerous, and decode straight to what is kept. One pass is then quicker.
+        with suppress(msgspec.ValidationError):
+            page: Page[T] = decode_json(data, Page[record])  # type: ignore[valid-type]
+            return page.metadata, len(page.items or ()), map(within_limits, page.items or ())
+    raw = decode_json(data, Page[msgspec.Raw])
+    items = raw.items or ()
+    # One at a time, since an object may take thirty times its size until it has been cut down. Each is
+    # copied, or a field that stays undecoded would keep the whole page alive.
+    return raw.metadata, len(items), (decode_object(bytes(item), record) for item in items)
 
 
 @dataclass
