@@ -116,7 +116,7 @@ class GangStories:
         team.nodes.pulling = False
         team.kubectl("delete", "pytorchjobs,mpijobs,trainjobs", "--all", "--wait=false")
         eventually(lambda: not team.all("pods") and not team.all(team.scheduler.pod_groups), PATIENCE)
-        assert "NoScheduler" not in team.operator.warnings()[earlier_warnings:]
+        assert {"NoScheduler", "FailedUpdatePodGroup"}.isdisjoint(team.operator.warnings()[earlier_warnings:])
 
     def queue_behind(self, team, first, second):
         """Submits two jobs, of which only the first fits, and returns its pods."""
@@ -170,7 +170,8 @@ class GangStories:
         # Neither scheduler keeps the room for a gang while it restarts, so either job may be next.
         winner = min(eventually(team.holders, PATIENCE)).partition("-")[0]
         (loser,) = {"first", "second"} - {winner}
-        team.why(f"pytorchjob/{loser}", self.lack_of_gpus)
+        # Volcano may have admitted both in the gap, and then names no resource.
+        team.why(f"pytorchjob/{loser}", "PodGroup")
         team.succeed(team.runs_alone(winner))
         team.succeed(team.runs_alone(loser))
         for name in (winner, loser):

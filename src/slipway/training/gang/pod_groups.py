@@ -117,18 +117,19 @@ class PodGroup:
             # A group that loses a pod may have to be admitted again. Volcano then adds what the group asks
             # for to what its other pods hold, and so would wait for room for most of the gang twice over.
             placed = {name for name, pod in pods.items() if pod.spec.node_name and not pod.ended}
-            needing_room = [replica for replica in needing_room if replica.name not in placed]
-            is_whole = is_whole and not placed
+            unplaced = [replica for replica in needing_room if replica.name not in placed]
+            if placed and unplaced:
+                needing_room = unplaced
+                is_whole = False
 
         finished_pods = (pods[replica.name] for replica in membership.finished if replica.name in pods)
         members += sum(1 for pod in finished_pods if self._is_still_counted(pod))
         amounts = _total_requests(needing_room)
         if self.min_resources and is_whole:
             amounts = requests_of({"resources": {"requests": self.min_resources}})
-        return {
-            "minMember": max(members, 1),
-            "minResources": {name: _canonical(amount) for name, amount in sorted(amounts.items())},
-        }
+        resources = {name: _canonical(amount) for name, amount in sorted(amounts.items())}
+        # To apply an empty map over a full one would leave null, which the API server refuses.
+        return {"minMember": max(members, 1), "minResources": resources or None}
 
     def _awaits_admission_again(self, observed: Observed) -> bool:
         # On the first admission, pods get their nodes a moment before the group's phase changes.

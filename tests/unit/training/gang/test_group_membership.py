@@ -18,7 +18,7 @@ def group(world):
 def size(world):
     """The group's members, and the GPUs that it asks for."""
     spec = group(world)["spec"]
-    return spec["minMember"], int(spec["minResources"].get("nvidia.com/gpu", 0))
+    return spec["minMember"], int(spec.get("minResources", {}).get("nvidia.com/gpu", 0))
 
 
 def placed(world, status=None):
@@ -75,6 +75,17 @@ def test_a_group_that_volcano_must_admit_again_asks_only_for_what_it_does_not_ho
     group(world)["status"] = {"phase": "Inqueue"}
     world.settle()
     assert size(world) == (3, 3)
+
+
+def test_a_group_whose_pods_all_have_nodes_is_left_alone_until_its_phase_follows():
+    world = placed(three("volcano"))
+    group(world)["status"] = PENDING_AGAIN
+    world.settle()
+    assert size(world) == (3, 3)
+
+
+def test_a_group_that_needs_nothing_names_no_resources():
+    assert "minResources" not in group(started(job(Master=role()), gang_scheduler="volcano"))["spec"]
 
 
 def test_a_restarting_gang_asks_for_all_its_room_though_its_old_pods_still_hold_it():
