@@ -8,7 +8,6 @@ from slipway.planning.settings import OWN_IMAGE
 from tests import tutorial
 from tests.e2e.project import Project
 from tests.harness import distributions
-from tests.harness.cluster import Cluster
 
 
 @pytest.mark.slow
@@ -20,11 +19,13 @@ def test_the_commands_print_what_the_page_shows(project: Project, node, provide_
     volume.chmod(0o777)
     provide_volume("results", volume)
     # The page names no namespace, so the context has to.
-    reader = Cluster(shutil.copy(project.cluster.kubeconfig, tmp_path / "kubeconfig"))
-    reader.kubectl("config", "set-context", "--current", f"--namespace={project.namespace}")
+    kubeconfig = shutil.copy(node.kubeconfig, tmp_path / "kubeconfig")
+    node.kubectl(
+        f"--kubeconfig={kubeconfig}", "config", "set-context", "--current", f"--namespace={project.namespace}"
+    )
 
     wheel = distributions.build(OWN_IMAGE, tmp_path / "dist").wheel
     env = distributions.install(wheel.as_uri(), tmp_path / "venv")
-    (tmp_path / "venv/bin/kubectl").symlink_to(shutil.which("kubectl"))
+    (tmp_path / "venv/bin/kubectl").symlink_to(shutil.which("kubectl", path=node.env["PATH"]))
 
-    tutorial.follow(tutorial.CLUSTER_PART, tmp_path, env | {"KUBECONFIG": str(reader.kubeconfig)})
+    tutorial.follow(tutorial.CLUSTER_PART, tmp_path, env | {"KUBECONFIG": str(kubeconfig)})
