@@ -202,5 +202,5 @@ def test_a_trial_that_is_deleted_while_it_runs_leaves_nothing_behind(project):
     (running,) = eventually(lambda: items(project, "pytorchjobs"), 240, interval=1)
     name = running["metadata"]["name"]
     eventually(lambda: "Running" in project.conditions(name), 240, interval=1)
-    project.kubectl("delete", "experiments", "--all", "--cascade=foreground", "--wait=false")
+    project.kubectl("delete", "experiments", "--all", "--wait=false")
     eventually(lambda: not items(project, "experiments,trials,pytorchjobs,pods,services"), 120, interval=1)
