@@ -43,6 +43,7 @@ TTL = Annotation(
     f"{_DURATION}|0[dhms]?|{NO_LIMIT}",
     f"write a time with its unit, such as 90s, 12h or 7d, or {NO_LIMIT} to keep the job",
 )
+_NAMES_FOR_TTL = re.compile("ttl|time.?to.?live", re.IGNORECASE)
 HOLD_TIMEOUT = Annotation(f"{PREFIX}hold-timeout", _DURATION, _DURATION_REMEDY)
 BALANCE = Annotation(f"{PREFIX}balance", "fewest|prefix", "write fewest or prefix")
 GATEWAY_REPLICAS = Annotation(f"{PREFIX}gateway-replicas", "[1-9][0-9]?", "write a number from 1 to 99")
@@ -83,7 +84,8 @@ def check_annotations(annotations: Mapping[str, str], honoured: Sequence[Annotat
         if key in known and not re.fullmatch(known[key].pattern, value):
             yield Problem(path, f"{quoted(value)} is not allowed", known[key].remedy)
         elif key.startswith(PREFIX) and key not in known:
-            match = closest(key, known, cutoff=0.9)
+            is_other_name = TTL.key in known and _NAMES_FOR_TTL.match(key.removeprefix(PREFIX))
+            match = TTL.key if is_other_name else closest(key, known, cutoff=0.9)
             remedy = f"did you mean {match!r}?" if match else "remove it"
             yield Problem(path, "has no effect on this kind in this version of Slipway", remedy, warning=True)
 

@@ -81,6 +81,7 @@ def _structural(schema: Schema) -> Schema:
         # Too large to repeat in a CRD. The planner checks it, and reports in status.
         return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     result = dict(schema)
+    result.pop("remedies", None)
     if "description" not in schema:
         # Kubernetes's own enumerations grow with its releases; the pod's creation checks them.
         result.pop("enum", None)

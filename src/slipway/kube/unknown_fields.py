@@ -40,8 +40,13 @@ def may_be_newer_choice(value: str, choices: Iterable[str]) -> bool:
 
 
 def advise(key: str, ancestry: Ancestry) -> Advice:
-    """Suggest the field that was meant: a sibling with a similar name, or the same name at another level."""
+    """Suggest the field that was meant: a sibling with a similar name, or the same name at another level.
+
+    A schema's `remedies` come first. They are for fields that users know from other kinds.
+    """
     path, schema = ancestry[-1]
+    if remedy := schema.get("remedies", {}).get(key):
+        return Advice(remedy)
     siblings = schema["properties"]
     match = closest(key, siblings, cutoff=0.8)
     if not match and (home := _nearest_home(key, ancestry)):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from slipway.cli.main import main
-from tests.builders import job, role
+from tests.builders import job, role, train_job
 from tests.harness import CHECKOUT
 from tests.harness.corpus import job_files
 from tests.unit.manifests.samples import CONTAINER, JOB, with_container
@@ -103,6 +103,27 @@ def test_one_mistake_gives_one_problem_with_its_place_and_remedy(cli, content, l
     (problem,) = json.loads(out)["problems"]
     assert (code, problem["file"], problem["line"], problem["path"]) == (2, "job.yaml", line, path)
     assert remedy in problem["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "annotation"),
+    [
+        ({"ttlSecondsAfterFinished": 60}, "slipway.dev/ttl"),
+        ({"runPolicy": {"ttlSecondsAfterFinished": 60}}, "slipway.dev/ttl"),
+        ({"backoffLimit": 3}, "slipway.dev/retries"),
+    ],
+)
+def test_a_field_of_other_jobs_leads_to_a_trainjobs_annotation(cli, spec, annotation):
+    code, out, _ = cli(json.dumps(train_job(spec=spec)), "check", "-o", "json")
+    (error,) = (each for each in json.loads(out)["problems"] if each["severity"] == "error")
+    assert code == 2
+    assert annotation in error["remedy"]
+
+
+@pytest.mark.parametrize("name", ["time-to-live", "ttlSecondsAfterFinished", "ttl-seconds", "TTL"])
+def test_another_name_for_the_time_to_live_leads_to_the_right_one(cli, name):
+    _, _, err = cli(json.dumps(job(Master=role(), annotations={f"slipway.dev/{name}": "7d"})))
+    assert "did you mean 'slipway.dev/ttl'?" in err
 
 
 @pytest.mark.parametrize("command", ["check", "render", "run"])

@@ -8,7 +8,8 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from slipway.api.annotations import check_job_annotations
+from slipway.api.annotations import TTL, check_job_annotations
+from slipway.api.run_annotations import RETRIES
 from slipway.api.trainer import (
     DATASET,
     MODEL,
@@ -61,6 +62,15 @@ _STATES = {
 _STARTED_BY_TRAINER = (
     "Kubeflow Trainer started it, as a JobSet, which Slipway cannot take over; delete it and submit it again"
 )
+# Other kinds of job have these fields.
+_REMEDIES = {
+    "ttlSecondsAfterFinished": f"write the annotation {TTL.key} instead, with a time such as 90s or 7d",
+    "backoffLimit": f"write the annotation {RETRIES.key} instead, with the number in quotes",
+    "runPolicy": (
+        "write spec.suspend, spec.activeDeadlineSeconds, "
+        f"or the annotations {TTL.key} and {RETRIES.key} instead"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -95,7 +105,7 @@ class TrainJobKind:
             f"self.metadata.name.matches('{SERVICE_NAME}') && size(self.metadata.name) <= {MAX_NAME}",
             f"the name must start with a letter, have no dots, and fit {MAX_NAME} characters",
         )
-        spec = record_schema(TrainJobSpec) | {"rules": TRAIN_JOB_RULES}
+        spec = record_schema(TrainJobSpec) | {"rules": TRAIN_JOB_RULES, "remedies": _REMEDIES}
         return object_schema(spec, extensible(record_schema(TrainJobStatus))) | {"rules": [name]}
 
     def crd(self) -> Json:
