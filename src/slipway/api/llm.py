@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import field
 
 from slipway.api.annotations import PREFIX, Annotation
-from slipway.api.kserve import Opaque, ServiceStatus, pod_schema
+from slipway.api.kserve import Opaque, ServiceStatus
+from slipway.api.kserve_schemas import pod_schema
 from slipway.kube.objects import Json, Record, Resource
 from slipway.kube.schema import Schema, about, combine, extensible, object_schema, record_schema
 

@@ -8,7 +8,8 @@ import tarfile
 import zlib
 from dataclasses import dataclass, field
 
-from slipway.api.kserve import RUNTIME, runtime_schema
+from slipway.api.kserve import RUNTIME
+from slipway.api.kserve_schemas import runtime_schema
 from slipway.api.platform import ManifestSource
 from slipway.kube.objects import Json
 from slipway.kube.validate import validate

@@ -18,10 +18,8 @@ from slipway.api.kserve import (
     RuntimeOptions,
     ServiceStatus,
     StorageContainerSpec,
-    runtime_schema,
-    service_schema,
-    storage_container_schema,
 )
+from slipway.api.kserve_schemas import runtime_schema, service_schema, storage_container_schema
 from slipway.attribution.advice import advice_for
 from slipway.errors import BlockedError, Problem
 from slipway.kube import crds

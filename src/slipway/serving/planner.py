@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from slipway.api.annotations import predecessor
-from slipway.api.kserve import KSERVE, STOP, ServiceStatus, service_spec_schema
+from slipway.api.kserve import KSERVE, STOP, ServiceStatus
+from slipway.api.kserve_schemas import service_spec_schema
 from slipway.errors import BlockedError, Problem
 from slipway.kube.objects import DEPLOYMENT, Workload, without_nulls
 from slipway.kube.validate import validate

@@ -8,7 +8,8 @@ import msgspec
 from yarl import URL
 
 from slipway.api.inference_graph import INFERENCE_GRAPH, PROPAGATE_HEADERS, GraphSpec, StepSpec
-from slipway.api.kserve import INFERENCE_SERVICE, service_spec_schema
+from slipway.api.kserve import INFERENCE_SERVICE
+from slipway.api.kserve_schemas import service_spec_schema
 from slipway.errors import BlockedError, FieldPath, Problem, closest, format_path
 from slipway.kube.objects import Workload, without_nulls
 from slipway.kube.validate import validate

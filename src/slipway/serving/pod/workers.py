@@ -4,7 +4,8 @@ import dataclasses
 
 import msgspec
 
-from slipway.api.kserve import MODEL_PATH, WORKER_CONTAINER, WorkerOptions, worker_spec_schema
+from slipway.api.kserve import MODEL_PATH, WORKER_CONTAINER, WorkerOptions
+from slipway.api.kserve_schemas import worker_spec_schema
 from slipway.errors import BlockedError, FieldPath, Problem
 from slipway.kube.gpus import gpu_resource_of, gpus_of
 from slipway.kube.merging import merge
