@@ -8,9 +8,18 @@ from slipway.gateway.pod_client import NotSentError
 from slipway.gateway.pools import PodNeed, PooledPod, TargetPool
 from slipway.gateway.state import GatewayState
 from slipway.traffic.splitting import may_sleep, named_target, stable_target, why_no_pod_will_come
-from slipway.traffic.table import Endpoint, Upstream
+from slipway.traffic.table import Endpoint, Target, Upstream
 
 MAX_RETRIES = 3
+
+
+def requested_target(upstream: Upstream, name: str) -> Target:
+    """The revision that a caller has asked for. No other may answer in its place."""
+    target = named_target(upstream.targets, name)
+    if target is None:
+        revisions = ", ".join(each.revision for each in upstream.targets)
+        raise GatewayError(404, f"no revision has that name or tag; there are {revisions}")
+    return target
 
 
 class PodClaim:
@@ -67,11 +76,7 @@ class PodClaim:
     def _choose_pool(self, upstream: Upstream) -> TargetPool:
         pools = self._state.pools
         if self._wanted:
-            target = named_target(upstream.targets, self._wanted)
-            if target is None:
-                revisions = ", ".join(each.revision for each in upstream.targets)
-                raise GatewayError(404, f"no revision has that name or tag; there are {revisions}")
-            return pools[target.deployment]
+            return pools[requested_target(upstream, self._wanted).deployment]
         # A request takes a second turn only if its first target has gone, or the shares would be off.
         if self._pool and self._pool.target.weight and self._pool.target in upstream.targets:
             target = self._pool.target

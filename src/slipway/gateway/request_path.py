@@ -11,7 +11,7 @@ from multidict import CIMultiDict, istr
 from slipway.gateway.calls import CALLER_LEFT, GatewayAnswer, GatewayCall, GatewayError, Send, json_answer
 from slipway.gateway.certificates import client_context
 from slipway.gateway.limits import MAX_BODY_BYTES, PIECE_BYTES
-from slipway.gateway.placement import PodClaim
+from slipway.gateway.placement import PodClaim, requested_target
 from slipway.gateway.pod_client import NotSentError, PodClient
 from slipway.gateway.pools import PodNeed
 from slipway.gateway.seams import Reviewer
@@ -21,7 +21,7 @@ from slipway.gateway.tokens import remove_token, require_token
 from slipway.traffic.guard import NOT_SENT_HEADER
 from slipway.traffic.prefixes import prompt_blocks, takes_a_prompt
 from slipway.traffic.routes import is_health_path, route
-from slipway.traffic.splitting import may_sleep, named_target, why_no_pod_will_come
+from slipway.traffic.splitting import may_sleep, why_no_pod_will_come
 from slipway.traffic.table import REVISION_HEADER, Endpoint, GatewayTable, Listener, Upstream
 
 _REVISION = istr(REVISION_HEADER)
@@ -156,8 +156,8 @@ class RequestPath:
     ) -> GatewayAnswer:
         """Ask a pod if there is one. This takes no slot and no turn, counts as no load, and wakes nothing."""
         targets = sorted(upstream.targets, key=lambda target: (target.stable, target.weight), reverse=True)
-        if named := named_target(targets, call.headers.get(_REVISION, "")):
-            targets = [named]
+        if name := call.headers.get(_REVISION):
+            targets = [requested_target(upstream, name)]
         for target in targets:
             pool = self._state.pools.get(target.deployment)
             if pool is None or (target.weight == 0 and target is not targets[0]):

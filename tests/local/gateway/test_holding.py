@@ -153,6 +153,15 @@ async def test_a_canary_gets_exactly_its_share_and_can_be_asked_for_by_name(gate
     assert await revisions_of(gateway, 20) == {"a": 20}
 
 
+async def test_a_health_check_of_one_revision_is_never_answered_by_another(gateway):
+    await gateway.serve(target("a", weight=90), target("b", weight=10, stable=False))
+    stable = await gateway.pod(service="a")
+    for revision, status in (("b", 503), ("misspelt", 404)):
+        answer = await gateway.ask("/health", "GET", headers={"X-Slipway-Revision": revision})
+        assert answer.status == status
+    assert not stable.requests
+
+
 async def test_a_sleeping_canary_is_woken_while_the_stable_revision_answers_for_it(gateway):
     await gateway.serve(target("a", weight=50), target("b", weight=50, stable=False, scaling=SLEEPS))
     await gateway.pod(service="a")
