@@ -32,6 +32,17 @@ def _read_exactly(size: int) -> bytes:
     return data
 
 
+def _cause(error: Exception, program: str, environment: dict[str, str], folder: str) -> str:
+    """The kernel says that a script does not exist when it is the interpreter that does not."""
+    import shutil
+
+    if isinstance(error, FileNotFoundError) and os.path.isdir(folder):
+        found = shutil.which(program, path=environment.get("PATH"))
+        if found:
+            return f"{found} exists, but not its interpreter; check its first line, or install it again"
+    return str(error)
+
+
 def _start(command: list[str], environment: dict[str, str], folder: str) -> int:
     """Start the command as the leader of a new process group, and return its process ID."""
     started, starting = os.pipe()
@@ -49,7 +60,7 @@ def _start(command: list[str], environment: dict[str, str], folder: str) -> int:
         os.chdir(folder)
         os.execvpe(command[0], command, environment)
     except (OSError, ValueError) as error:
-        print(f"cannot start {command[0]!r}: {error}", flush=True)
+        print(f"cannot start {command[0]!r}: {_cause(error, command[0], environment, folder)}", flush=True)
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
