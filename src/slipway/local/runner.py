@@ -73,6 +73,10 @@ class Runner:
     def interrupted(self) -> bool:
         return bool(self._abandoned)
 
+    @property
+    def has_served(self) -> bool:
+        return self._has_served
+
     def wake(self) -> None:
         """Plan again, since something has changed."""
         self._changed.set()

@@ -28,6 +28,7 @@ from slipway.registry.bundle import Bundle
 from slipway.registry.file_lookup import FileLookup
 from slipway.registry.kinds import KINDS, definition_of
 from slipway.registry.summaries import summarize
+from slipway.serving.graph.steps import needs_service
 
 # Kinds that are not Slipway's own, but that a local run reads.
 _READ_HERE = (*DATA_KINDS, "PersistentVolumeClaim", "ServiceAccount", "HardwareProfile", "AcceleratorProfile")
@@ -168,8 +169,22 @@ class LocalSession:
         kind, name = predecessor(metadata.annotations) or ("", "")
         before = self._runners.get((kind, metadata.namespace, name))
         outcome = await runner.run(lambda: before is not None and not before.over)
+        if KINDS[runner.workload.kind].long_running and not runner.has_served:
+            self._go_on_without(runner, outcome)
         self._wake_all_but(runner)
         return outcome
+
+    def _go_on_without(self, service: Runner, outcome: Outcome) -> None:
+        """End the graphs that would wait for ever for a service that never loaded."""
+        title = f"{service.workload.kind} {service.workload.metadata.name}"
+        for other in self._runners.values():
+            is_starting = not (other.over or other.interrupted or other.has_served)
+            if is_starting and needs_service(other.workload, service.workload):
+                other.interrupt(f"cannot go on: the {title} did not start")
+        # The summary comes only when the last workload has ended, which a service never does by itself.
+        if any(not (other.over or other.interrupted) for other in self._runners.values()):
+            verdict = outcome.abandoned or f"Failed: {service.summary().message}"
+            self.watcher.note(f"{title} {verdict}")
 
     def _wake_all_but(self, runner: Runner) -> None:
         """One of the others may have been waiting for this one."""

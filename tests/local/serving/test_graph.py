@@ -52,6 +52,16 @@ def test_a_graph_whose_service_is_missing_is_refused_before_anything_starts(fold
     assert "frist is not among this run's files; did you mean 'first'?" in result.stderr
 
 
+@pytest.mark.parametrize("step", [{"serviceName": "first"}, {"serviceUrl": "http://first-predictor/any"}])
+def test_a_graph_whose_service_fails_to_load_ends_the_run(folder, step):
+    first = service("first", predictor={"containers": [container("exit 3")]})
+    (folder.path / "graph.yaml").write_text("\n---\n".join(map(json.dumps, [first, graph(step)])))
+
+    result = folder.slipway("run", "--processes", "graph.yaml")
+    assert result.returncode == 1
+    assert "InferenceGraph chain cannot go on: the InferenceService first did not start" in result.stdout
+
+
 @pytest.mark.slow
 def test_a_protected_graph_passes_the_token_to_a_protected_step(serve, folder):
     protected = {"security.opendatahub.io/enable-auth": "true"}

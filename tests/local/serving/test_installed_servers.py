@@ -1,13 +1,16 @@
 """A service that cannot start on this machine is refused at once, with what would let it."""
 
+import json
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.harness.services import container, model, service
+from tests.harness.waiting import eventually
 
 ONLY_SLIPWAY = f"{Path(sys.executable).parent}:{os.defpath}"
 
@@ -46,3 +49,19 @@ def test_a_port_that_is_taken_is_refused(folder):
         )
     assert result.returncode == 2
     assert f"cannot listen on port {port}: address already in use" in result.stderr
+
+
+def test_a_server_whose_python_has_gone_is_reported_while_another_service_goes_on(folder):
+    program = folder.path / "server"
+    program.write_text("#!/removed/bin/python\n")
+    program.chmod(0o755)
+    stale = service("stale", predictor={"containers": [container() | {"command": ["./server"]}]})
+    other = service("other", predictor={"containers": [container("exec sleep 600")]})
+    output = folder.path / "output"
+    (folder.path / "both.yaml").write_text("\n---\n".join(map(json.dumps, [stale, other])))
+
+    with output.open("w") as file:
+        command = ["slipway", "run", "both.yaml"]
+        folder.started.append(subprocess.Popen(command, cwd=folder.path, stdout=file, stderr=file))
+    eventually(lambda: "InferenceService stale Failed" in output.read_text(), 120)
+    assert "./server exists, but not its interpreter" in output.read_text()

@@ -54,6 +54,23 @@ def find_services(graph: Workload, spec: GraphSpec, observed: Observed) -> dict[
     return services
 
 
+def needs_service(workload: Workload, service: Workload) -> bool:
+    """Whether the workload is a graph that cannot be ready on one machine until that service is."""
+    if workload.kind != INFERENCE_GRAPH.kind or service.kind == INFERENCE_GRAPH.kind:
+        return False
+    namespace = workload.metadata.namespace
+    wanted = (service.kind, service.metadata.namespace, service.metadata.name)
+    for _, step in steps_of(msgspec.convert(workload.spec, GraphSpec).nodes):
+        target: UrlTarget | None = None
+        if step.service_name:
+            target = UrlTarget(INFERENCE_SERVICE, namespace, step.service_name)
+        elif step.service_url:
+            target = target_of(step.service_url, namespace)
+        if target and (target.kind, target.namespace, target.name) == wanted:
+            return True
+    return False
+
+
 def _called_by(step: StepSpec) -> str:
     return step.service_name or step.service_url
 
