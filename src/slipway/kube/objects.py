@@ -20,6 +20,9 @@ LLM_SERVICE_LABEL = "serving.kserve.io/llminferenceservice"
 GRAPH_LABEL = "serving.kserve.io/inferencegraph"
 AUTOSCALER_CLASS = "serving.kserve.io/autoscalerClass"
 DIGEST_ANNOTATION = "slipway.dev/digest"
+# By these a pod names its PodGroup.
+VOLCANO_GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+COSCHEDULING_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 # On a pod that checks tokens: http or https, whichever its guard speaks.
 GUARD_LABEL = "slipway.dev/guarded"
 # On such a pod, if a container still listens on its address, so that it needs a NetworkPolicy.
@@ -271,6 +274,7 @@ class ChildLabels(Record, frozen=True):
     component: str = ""
     guard: str = field(default="", name=GUARD_LABEL)
     open_ports: str = field(default="", name=OPEN_PORTS_LABEL)
+    pod_group: str = field(default="", name=COSCHEDULING_GROUP_LABEL)
 
     def served_workload(self, child_label: str) -> str:
         """The name that stands in the `child_label` of one of the kinds that serve."""
@@ -283,6 +287,7 @@ class ChildAnnotations(Record, frozen=True):
 
     digest: str = field(default="", name=DIGEST_ANNOTATION)
     autoscaler_class: str = field(default="hpa", name=AUTOSCALER_CLASS)
+    pod_group: str = field(default="", name=VOLCANO_GROUP_ANNOTATION)
 
 
 class ChildMetadata(Metadata, frozen=True):

@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import cast
 
-from slipway.kube.objects import COSCHEDULING_GROUP, VOLCANO_GROUP, Json, PodGroupChild, Resource, Workload
+from slipway.kube.objects import (
+    COSCHEDULING_GROUP,
+    COSCHEDULING_GROUP_LABEL,
+    VOLCANO_GROUP,
+    VOLCANO_GROUP_ANNOTATION,
+    Json,
+    PodGroupChild,
+    Resource,
+    Workload,
+)
 from slipway.kube.pods import DEFAULT_SCHEDULER, Pod
 from slipway.kube.quantities import format_quantity, requests_of
 from slipway.planning.observed import Observed
@@ -71,9 +80,9 @@ class PodGroup:
         metadata = template.setdefault("metadata", {})
         name = self.workload.metadata.name
         if self.resource == VOLCANO_GROUP:
-            metadata.setdefault("annotations", {})["scheduling.k8s.io/group-name"] = name
+            metadata.setdefault("annotations", {})[VOLCANO_GROUP_ANNOTATION] = name
         else:
-            metadata.setdefault("labels", {})["scheduling.x-k8s.io/pod-group"] = name
+            metadata.setdefault("labels", {})[COSCHEDULING_GROUP_LABEL] = name
         template["spec"]["schedulerName"] = template["spec"].get("schedulerName") or self.scheduler
 
     def comes_too_late(self, gang: Gang, observed: Observed) -> bool:
@@ -81,10 +90,17 @@ class PodGroup:
 
         They can never be members, so the group would hold room in a queue, and no new pod would be placed.
         """
+        if observed.pods and not any(map(self._is_named_by, observed.pods.values())):
+            return True
+        # A pod may name the group, and yet have gone to a scheduler that does not read it.
         written = {role.template["spec"].get("schedulerName") for role in gang.roles}
         if DEFAULT_SCHEDULER in (self.scheduler, *written):
             return False
         return any(pod.spec.scheduler_name == DEFAULT_SCHEDULER for pod in observed.pods.values())
+
+    def _is_named_by(self, pod: Pod) -> bool:
+        marks = pod.metadata.annotations if self.resource == VOLCANO_GROUP else pod.metadata.labels
+        return marks.pod_group == self.workload.metadata.name
 
     def found(self, observed: Observed) -> PodGroupChild | None:
         """The group as Volcano has left it."""

@@ -138,6 +138,20 @@ def test_a_job_that_began_without_a_gang_scheduler_goes_on_without_one(kind):
     assert [pod["spec"].get("schedulerName") for pod in world.pods.values()] == [None] * 3
 
 
+@pytest.mark.parametrize("kind", ["PyTorchJob", "TrainJob"])
+@pytest.mark.parametrize("scheduler", ["volcano", "gangs", "default-scheduler"])
+def test_pods_that_went_to_the_gang_scheduler_by_themselves_are_no_members(kind, scheduler):
+    pod = {"schedulerName": scheduler}
+    if kind == "TrainJob":
+        world = training(training_runtime(replicated(pod=pod)))
+    else:
+        world = started(job(Master=role(1, "ExitCode", pod=pod), Worker=role(2, "ExitCode", pod=pod)))
+    world.settings = three(scheduler).settings
+    del world.pods[max(world.pods)]
+    world.settle()
+    assert (group(world), len(world.pods)) == (None, 3)
+
+
 def test_every_kind_of_job_may_name_its_queue_in_volcanos_annotation():
     annotations = {QUEUE: "night"}
     worlds = [
