@@ -56,6 +56,8 @@ def check(options: FileOptions) -> int:
             print(printable(f"{document.file}: {kind} {name} is valid"))
         elif wrapped := wrapped_by_document.get(id(document)):
             print(printable(f"{document.file}: the {wrapped.own_kinds} in {wrapped.name} is valid"))
+        elif any(each.document is document for each in bundle.wrapped):
+            note(f"{document.file}: what this {kind} holds is not Slipway's; only its metadata was checked")
         elif kind not in ("ConfigMap", "Secret"):
             note(f"{document.file}: {kind} is not Slipway's; only its metadata was checked")
     return 0

@@ -128,6 +128,8 @@ FAULTS = [
     (ELSEWHERE, ("successCondition", "x"), "trialTemplate", f"{TEMPLATE}.successCondition", "is required"),
     (INLINE, ("kind: PyTorchJob", "kind: PytorchJob"), "Pytorch", f"{TEMPLATE}.trialSpec.kind", "PyTorchJob"),
     (INLINE, ("Experiment", "EXPERIMENT"), "EXPERIMENT", "kind", "did you mean 'Experiment'"),
+    (INLINE, ("v1beta1", "v1"), "apiVersion", "apiVersion", "write kubeflow.org/v1beta1"),
+    (APP_WRAPPER, ("v1beta2", "v1beta1"), "v1beta1", "apiVersion", "holds was not checked"),
     (INLINE, (".rate}", ".rat}"), ".rat}", "containers[0].command[1]", "did you mean 'rate'"),
     (INLINE, ("${trialParameters.size}", "1"), "reference: size", "trialParameters[1].name", "not used"),
     (INLINE, ("reference: lr", "reference: rl"), ": rl", "trialParameters[0].reference", "spec.parameters"),
@@ -192,7 +194,7 @@ def test_a_trial_of_another_kind_is_left_to_katib(cli):
     assert cli(text) == (
         0,
         "",
-        "slipway: job.yaml: Experiment is not Slipway's; only its metadata was checked\n",
+        "slipway: job.yaml: what this Experiment holds is not Slipway's; only its metadata was checked\n",
     )
 
 

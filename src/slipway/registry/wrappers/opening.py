@@ -24,6 +24,7 @@ _TOO_MUCH = Problem(
 def open_wrappers(bundle: Bundle) -> None:
     """Fill `bundle.wrapped`, and add to its findings."""
     bundle.findings += filter(None, map(_misspelt_kind, bundle.others))
+    bundle.findings += filter(None, map(_other_version, bundle.others))
     room = MAX_BYTES
     for document, wrapper in _wrappers(bundle):
         found: list[Finding] = []
@@ -72,6 +73,17 @@ def _misspelt_kind(document: Document) -> Finding | None:
         if document.value["apiVersion"] == api_version and written != kind and closest(written, [kind], 0.85):
             problem = Problem(("kind",), f"there is no kind {quoted(written)}", f"did you mean {kind!r}?")
             return document.locate(problem)
+    return None
+
+
+def _other_version(document: Document) -> Finding | None:
+    """Only a warning, since an old controller may serve that version."""
+    written = document.value["apiVersion"]
+    for api_version, kind in (APP_WRAPPER, EXPERIMENT):
+        is_of_its_group = written.partition("/")[0] == api_version.partition("/")[0]
+        if document.value["kind"] == kind and is_of_its_group and written != api_version:
+            cause = f"is {quoted(written)}, so what this {kind} holds was not checked"
+            return document.locate(Problem(("apiVersion",), cause, f"write {api_version}", warning=True))
     return None
 
 
