@@ -27,6 +27,7 @@ from slipway.training.gang.model import Gang, Replica
 GROUPS = (VOLCANO_GROUP, COSCHEDULING_GROUP)
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 VOLCANO = "volcano"
+DEFAULT_QUEUE = "default"
 
 
 def group_of(scheduler: str) -> Resource:
@@ -114,9 +115,13 @@ class PodGroup:
         return self.resource == VOLCANO_GROUP and phase in ("", "Pending")
 
     def queue_name(self, observed: Observed) -> str:
-        # Volcano's webhook may have chosen one.
+        """A group may move while it waits for admission, and stays in the queue that has admitted it."""
+        is_new = self.awaits_admission(observed) and not self._awaits_admission_again(observed)
+        if is_new and self.queue not in ("", DEFAULT_QUEUE):
+            return self.queue
+        # Volcano's webhook may have put the namespace's queue in the place of the default one.
         found = self.found(observed)
-        return (found.spec.queue if found else "") or self.queue or "default"
+        return (found.spec.queue if found else "") or self.queue or DEFAULT_QUEUE
 
     def _size(self, gang: Gang, decision: Decision, observed: Observed) -> Json:
         """The group's `minMember` and `minResources`."""

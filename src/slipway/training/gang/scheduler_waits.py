@@ -14,6 +14,7 @@ from slipway.planning import diagnosis
 from slipway.planning.observed import Observed
 from slipway.planning.obstacles import NO_SCHEDULER
 from slipway.planning.plan import Event
+from slipway.training.gang.model import Gang
 from slipway.training.gang.pod_groups import PodGroup
 
 # What the schedulers say of a pod that only waits for others of its group. Their reasons do not tell.
@@ -54,11 +55,13 @@ def admission_wait(group: PodGroup, observed: Observed) -> str:
 
 
 def with_groups_wait(
-    pods: Mapping[str, Pod], group: PodGroup, observed: Observed, last_message: str
+    pods: Mapping[str, Pod], gang: Gang, group: PodGroup, observed: Observed, last_message: str
 ) -> Mapping[str, Pod]:
     """Give each pod that has no node the cause for which the whole group waits."""
     unplaced = [pod for _, pod in sorted(pods.items()) if _awaits_the_scheduler(pod)]
-    cause = _cause(unplaced, group, observed, last_message) if unplaced else None
+    if not unplaced:
+        return pods
+    cause = _too_few_replicas(gang, group) or _cause(unplaced, group, observed, last_message)
     if cause is None:
         return pods
     kind = diagnosis.OBSTACLE if cause.warning else diagnosis.DELAY
@@ -80,6 +83,15 @@ def _awaits_the_scheduler(pod: Pod) -> bool:
     # A pod that waits for a claim has a better cause already.
     added = (each for each in pod.status.conditions if each.type in (diagnosis.OBSTACLE, diagnosis.DELAY))
     return all(each.reason == NO_SCHEDULER for each in added)
+
+
+def _too_few_replicas(gang: Gang, group: PodGroup) -> Event | None:
+    """Both schedulers would only say that they wait for the rest of the group."""
+    size = sum(len(role.pods) for role in gang.roles)
+    if group.min_member is None or group.min_member <= size:
+        return None
+    cause = f"schedulingPolicy.minAvailable is {group.min_member}, and the job has {size} replicas"
+    return Event("Unschedulable", f"its PodGroup can never be placed: {cause}; lower it", warning=True)
 
 
 def _cause(unplaced: Sequence[Pod], group: PodGroup, observed: Observed, last_message: str) -> Event | None:

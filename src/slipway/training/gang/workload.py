@@ -118,7 +118,7 @@ def run_gang(
     if progress.phase.under_way:
         pods, look_again_at = obstacles.examine(pods, observed, workload.metadata.namespace)
         if group:
-            pods = with_groups_wait(pods, group, observed, progress.job_state.message)
+            pods = with_groups_wait(pods, gang, group, observed, progress.job_state.message)
     decision = decide(gang, progress, pods, observed.now, observed.log_activity, observed.evidence)
     decision = dataclasses.replace(decision, wake_at=soonest(decision.wake_at, look_again_at))
     decision = with_suspensions(decision, progress, observed.now)

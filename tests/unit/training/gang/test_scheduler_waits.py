@@ -76,6 +76,23 @@ def test_every_kind_of_job_says_why_volcano_has_not_admitted_it(kind):
     assert world.message == f"waiting for Volcano to admit its PodGroup to the queue default: {FULL}"
 
 
+@pytest.mark.parametrize(("scheduler", "verdict"), [("volcano", COUNT), ("gangs", TOO_FEW)])
+def test_a_group_that_asks_for_more_pods_than_the_job_has_says_so(scheduler, verdict):
+    world = scheduled_by(scheduler)
+    world.manifest["spec"]["runPolicy"] = {"schedulingPolicy": {"minAvailable": 5}}
+    answer(world, *[verdict] * 3)
+    assert "minAvailable is 5, and the job has 3 replicas; lower it" in world.message
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+@pytest.mark.parametrize(("phase", "queue"), [("Pending", "night"), ("Inqueue", "default")])
+def test_a_job_may_change_its_queue_until_it_is_admitted(kind, phase, queue):
+    world = scheduled_by("volcano", kind, phase)
+    world.manifest["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": "night"}
+    world.step()
+    assert world.children[VOLCANO_GROUP]["job"]["spec"]["queue"] == queue
+
+
 def test_what_volcano_said_of_an_earlier_group_is_not_repeated():
     world = scheduled_by("volcano", phase="Pending")
     tell(world, FULL)
