@@ -155,11 +155,13 @@ def test_from_mpi_operator_and_back(spare_plane):
             report(team, succeeded, "waiting-launcher")
             team.reaches("Succeeded", "mpijob/waiting")
             assert complaints(team) == []
+            # Its workers never started, so they go when it ends.
+            assert "waiting-launcher" in team.pods(4)
             pods = team.uids()
 
         hand_back(spare_plane, upstream)
         team.apply(mpi_job("v2beta1", name="next"))
-        assert pods.items() < {name: pod["metadata"]["uid"] for name, pod in team.pods(9).items()}.items()
+        assert pods.items() < {name: pod["metadata"]["uid"] for name, pod in team.pods(7).items()}.items()
 
 
 def missing(theirs: Schema, ours: Schema, path=""):
