@@ -35,7 +35,8 @@ def test_only_a_token_with_the_right_wakes_a_model_and_the_model_never_sees_it(c
     answer = chat.through_service(token).ask(tokens=3)
     assert answer.version == "one", answer
 
-    (pod,) = chat.ready_pods()
+    # The gateway probes a starting pod itself, so the kubelet may not have called it ready yet.
+    (pod,) = (each for each in chat.pods() if "deletionTimestamp" not in each["metadata"])
     address = pod["status"]["podIP"]
     assert not accepts_connections(address, 8080)
     assert Caller(f"http://{address}:8443").ask().status == 401
