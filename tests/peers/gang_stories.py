@@ -223,6 +223,8 @@ class GangStories:
             eventually(
                 lambda pod=name: team.holders().get(pod, {}).get("status", {}).get("containerStatuses")
             )
+        # Volcano admits the group again, and so names what it lacks, only if it has seen it run.
+        self.wait_until_seen_whole(team, "second")
         team.end(0, *initializers)
         team.why("trainjob/second", self.lack_of_gpus)
         assert team.ever_placed("second") == initializers

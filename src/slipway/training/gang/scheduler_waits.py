@@ -114,8 +114,9 @@ def _cause(unplaced: Sequence[Pod], group: PodGroup, observed: Observed, last_me
         return Event("Unschedulable", causes[0], warning=True)
     waiting = f"waiting for {scheduler} to place its whole PodGroup"
     if group.resource == VOLCANO_GROUP:
-        # Volcano gives no cause when it is the queue's share of the cluster that is used up.
-        waiting += f"; if this lasts, check the share of the queue {group.queue_name(observed)}"
+        # Volcano gives no cause when the queue's share is used up, even if that share is the whole cluster.
+        queue = group.queue_name(observed)
+        waiting += f"; if this lasts, check that the cluster and the queue {queue} have room for all of it"
     return Event("WaitingForPodGroup", waiting)
 
 

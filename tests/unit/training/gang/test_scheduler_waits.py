@@ -119,6 +119,12 @@ def test_what_volcano_said_of_an_earlier_group_is_not_repeated():
             [TOO_FEW, TOO_FEW, GAP],
             "waiting for room for its whole PodGroup: gangs finds too little cpu and nvidia.com/gpu",
         ),
+        (
+            "volcano",
+            [COULD_FIT, COUNT, COUNT],
+            "waiting for volcano to place its whole PodGroup; "
+            "if this lasts, check that the cluster and the queue default have room for all of it",
+        ),
         ("gangs", ["", "", REJECTED], "waiting for gangs to place its whole PodGroup"),
         ("gangs", ["", "", ""], "job-master-0 is not scheduled: no scheduler named gangs has answered"),
     ],
