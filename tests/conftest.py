@@ -44,8 +44,14 @@ pytest.register_assert_rewrite("tests.scenarios")
 TESTS = Path(__file__).parent
 TIERS = ["unit", "local", "api", "e2e"]
 
-# Every test that needs one of these is slow. The model server's image has gigabytes to build and unpack.
-SLOW_FIXTURES = {"transformers_image", "smollm_folder", "python_archive"}
+# Every test that needs one of these is slow. Each has much to download, build or unpack.
+SLOW_FIXTURES = {
+    "transformers_image",
+    "smollm_folder",
+    "python_archive",
+    "mlserver_programs",
+    "kserve_python",
+}
 CLUSTERS_OF_THEIR_OWN = {"spare_plane", "spare_node"}
 
 SPARING_OF_CORES = {

@@ -143,6 +143,7 @@ def includes(whole, part):
     return str(whole) == str(part)
 
 
+@pytest.mark.slow
 def test_every_job_in_the_corpus_gets_the_pods_that_it_asks_for_and_that_render_shows(team, start_operator):
     corpus_file("README.md")
     grant(team, "exec")

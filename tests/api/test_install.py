@@ -125,6 +125,7 @@ def test_install_upgrade_and_uninstall(cluster):
     assert cluster.get("pytorchjob/job")["spec"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_install_can_be_run_again_and_says_what_it_waits_for(cluster):
     subset = "--components=application,datasciencecluster"
     with subprocess.Popen(["slipway", "install", subset], env=cluster.env, stdout=subprocess.PIPE) as process:
@@ -151,6 +152,7 @@ def test_our_own_pods_are_admitted_at_the_restricted_level(cluster):
     }
 
 
+@pytest.mark.slow
 def test_a_cluster_is_not_ready_once_a_runtimes_definition_has_gone(cluster):
     slipway(cluster, "install", "--no-wait", "--components=kserve,datasciencecluster")
     team = Team(cluster, "default")
@@ -244,6 +246,7 @@ def test_kubectl_delete_keeps_jobs_and_services_until_that_is_allowed(cluster, p
     assert cluster.get(GUARD)["items"] == []
 
 
+@pytest.mark.slow
 def test_on_openshift_editors_get_routes_and_viewers_only_look(cluster, packagers, tmp_path):
     add_openshift_kinds(cluster)
     team = Team(cluster, "team")

@@ -86,6 +86,7 @@ def test_after_kubectl_apply_the_operator_supplies_it_and_gives_way_to_the_real_
     assert "f:spec" in json.dumps(job_sets(cluster)["metadata"]["managedFields"])
 
 
+@pytest.mark.slow
 def test_slipway_install_supplies_it_first_or_refuses(cluster, tmp_path):
     apply(cluster, KUEUE)
     (tmp_path / "off.json").write_text(json.dumps({"jobSetDefinition": False}))

@@ -76,6 +76,7 @@ def test_the_chart_the_base_the_file_and_the_command_agree(packagers):
     assert by_title(packagers.template()) == by_title(printed)
 
 
+@pytest.mark.slow
 def test_the_monitoring_component_agrees_with_the_chart(packagers, tmp_path):
     built = packagers.build(packagers.overlay(tmp_path, "base", ("components/monitoring",)))
     flags = (f"--set=monitoring.{name}=true" for name in ("podMonitor", "alerts", "grafana"))
@@ -83,6 +84,7 @@ def test_the_monitoring_component_agrees_with_the_chart(packagers, tmp_path):
     assert "PrometheusRule slipway-system/slipway" in by_title(built)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("below", "namespace"), [("kubeflow", "kubeflow"), ("rhoai", "opendatahub")])
 def test_components_follow_the_operator_into_an_overlay(packagers, tmp_path, below, namespace):
     names = {each.name for each in (packagers.kustomize / "components").iterdir()} - {"mirror"}
@@ -170,7 +172,7 @@ def test_helm_refuses_a_bad_value(packagers, setting, words):
     assert words in result.stderr
 
 
-@pytest.mark.parametrize("below", ["base", "overlays/rhoai"])
+@pytest.mark.parametrize("below", ["base", pytest.param("overlays/rhoai", marks=pytest.mark.slow)])
 def test_one_setting_moves_every_image_to_a_mirror(packagers, tmp_path, below):
     generator = [
         {"name": "slipway-mirror", "namespace": "slipway-system", "literals": ["registry=mirror.example/ml"]}
@@ -185,6 +187,7 @@ def test_one_setting_moves_every_image_to_a_mirror(packagers, tmp_path, below):
     assert images == {f"mirror.example/ml/slipway:{__version__}"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [("dashboard", "mirror"), ("mirror", "dashboard")])
 def test_the_dashboard_follows_the_operator_into_an_overlay_and_a_mirror(packagers, tmp_path, order):
     generator = [
@@ -212,6 +215,7 @@ def test_an_overlay_sets_the_image_the_namespace_and_optional_parts(packagers, t
     )
 
 
+@pytest.mark.slow
 def test_the_kubeflow_overlay_joins_kubeflows_roles(packagers):
     objects = packagers.build(packagers.kustomize / "overlays/kubeflow")
     assert {each["metadata"].get("namespace") for each in objects} == {None, "kubeflow"}
@@ -249,6 +253,7 @@ def test_the_rhoai_overlay_takes_the_place_of_the_training_operator(packagers, t
         assert not {"persistentvolumeclaims", "events"} & resources
 
 
+@pytest.mark.slow
 def test_the_azure_overlay_gives_a_model_all_that_workload_identity_looks_for(packagers, tmp_path):
     shutil.copytree(CHECKOUT / "deploy", tmp_path / "deploy")
     folder = tmp_path / "deploy/kustomize/overlays/azure"

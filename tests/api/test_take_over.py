@@ -210,6 +210,7 @@ def test_stored_mpi_jobs_are_run_as_the_version_that_they_were_written_in(old, v
     assert old.get("crd/mpijobs.kubeflow.org")["status"]["storedVersions"] == [version]
 
 
+@pytest.mark.slow
 def test_train_jobs_must_be_out_of_their_job_sets(old):
     group = "trainer.kubeflow.org"
     install = ("--take-over", "--components=trainer")
@@ -233,6 +234,7 @@ def test_train_jobs_must_be_out_of_their_job_sets(old):
     assert "finalizers" not in old.get("trainingruntime/mine")["metadata"]
 
 
+@pytest.mark.slow
 def test_services_keep_their_routes_and_can_still_fetch_their_models(old, tmp_path):
     group = "serving.kserve.io"
     containers = definition("ClusterStorageContainer", group, "v1alpha1")
@@ -279,6 +281,7 @@ def test_services_keep_their_routes_and_can_still_fetch_their_models(old, tmp_pa
     assert fetcher["image"] == IMAGE
 
 
+@pytest.mark.slow
 def test_a_service_whose_runtime_asks_for_authentication_is_warned_of(old):
     services = definition("InferenceService", "serving.kserve.io", "v1beta1")
     define(old, services, definition("ServingRuntime", "serving.kserve.io", "v1alpha1"))
@@ -289,6 +292,7 @@ def test_a_service_whose_runtime_asks_for_authentication_is_warned_of(old):
     assert "warning: InferenceService default/model asks for authentication" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_graphs_router_is_replaced_in_place_and_its_service_never_loses_its_pods(old):
     define(old, definition("InferenceGraph", "serving.kserve.io", "v1alpha1"))
     identity = {"apiVersion": "serving.kserve.io/v1alpha1", "kind": "InferenceGraph"}

@@ -27,6 +27,9 @@ from tests.harness.node_cluster import NodeCluster
 from tests.harness.packagers import Packagers
 from tests.harness.waiting import eventually
 
+# A second node costs minutes. The api tier installs in the same ways, without running the operator's pod.
+pytestmark = pytest.mark.slow
+
 # The same image under a second name, to upgrade to.
 NEXT_IMAGE = "next/slipway:2"
 ARBITRARY_UID = 1000740000
@@ -74,14 +77,12 @@ def test_slipway_install(project: Project):
     assert "Succeeded" in project.conditions("job")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "path"), [("-f", "slipway.yaml"), ("-k", "kustomize/base")])
 def test_kubectl_apply(project: Project, flag: str, path: str):
     project.cluster.kubectl("apply", flag, CHECKOUT / "deploy" / path)
     run_a_job(project)
 
 
-@pytest.mark.slow
 def test_each_file_of_make_dist_installs_the_images_that_it_was_given(
     project: Project, packagers: Packagers, tmp_path: Path
 ):
@@ -156,7 +157,6 @@ def test_helm_installs_and_then_upgrades_under_a_running_job(
         packagers.helm("uninstall", "slipway", on=cluster)
 
 
-@pytest.mark.slow
 def test_the_rhoai_overlay_as_openshift_would_run_it(project: Project, packagers: Packagers, tmp_path: Path):
     cluster = project.cluster
     home = Project(project.cluster, "opendatahub")

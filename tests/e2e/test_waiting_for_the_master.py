@@ -14,7 +14,11 @@ CONNECT = (
 )
 
 
-@pytest.mark.parametrize("worker_pod", [{}, {"hostNetwork": True}], ids=["pod network", "host network"])
+@pytest.mark.parametrize(
+    "worker_pod",
+    [{}, pytest.param({"hostNetwork": True}, marks=pytest.mark.slow)],
+    ids=["pod network", "host network"],
+)
 def test_a_worker_does_not_start_while_its_master_is_still_fetching_data(project, operator_image, worker_pod):
     fetch = {"name": "fetch", "image": operator_image, "command": ["sleep", "8"]}
     master = role(
@@ -25,7 +29,7 @@ def test_a_worker_does_not_start_while_its_master_is_still_fetching_data(project
     assert project.outcome("job") == "Succeeded"
 
 
-@pytest.mark.parametrize("services", ["per-replica", "shared"])
+@pytest.mark.parametrize("services", ["per-replica", pytest.param("shared", marks=pytest.mark.slow)])
 def test_busybox_will_do_for_the_init_container(project, node, tmp_path, services):
     image = "localhost/busybox:test"
     images.write_busybox_archive(tmp_path / "image.tar", image, ["sh", "expr", "nslookup", "sleep"])

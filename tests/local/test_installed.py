@@ -63,6 +63,7 @@ def test_the_wheel_holds_every_file_of_the_package(dist: Distribution):
         assert {name for name in wheel.namelist() if name.startswith("slipway/")} == files
 
 
+@pytest.mark.slow
 def test_the_wheel_the_chart_and_the_manifest_install_the_named_images(
     dist: Distribution, shell: dict[str, str], packagers: Packagers
 ):

@@ -14,6 +14,7 @@ from tests.builders import job, model, role, running, service
 from tests.harness.dashboard import Dashboard, follow, next_page, visit_neighbour
 
 
+@pytest.mark.slow
 def test_a_lost_connection_and_an_expired_login_are_told_and_recovered_from(plane, team, page, tmp_path):
     banner = page.get_by_role("alert")
     team.apply(job(name="first", Master=role()))

@@ -107,6 +107,7 @@ def converted(folder, file):
     return json.loads(result.stdout)["items"]
 
 
+@pytest.mark.slow
 def test_a_converted_pytorchjob_trains_to_the_same_result(folder):
     example = examples.EXAMPLES / "pytorch-digits"
     flags = examples.workdir("pytorch-digits")

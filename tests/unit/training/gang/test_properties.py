@@ -104,11 +104,16 @@ class Invariants:
             assert "completionTime" in world.status
 
 
+def seeds(count):
+    """The first fifty are for every run."""
+    return [seed if seed < 50 else pytest.param(seed, marks=pytest.mark.slow) for seed in range(count)]
+
+
 def attempt_of(pod):
     return int(pod["metadata"]["labels"]["slipway.dev/attempt"])
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", seeds(150))
 def test_invariants_hold_under_any_history(seed):
     chance = random.Random(seed)
     world = any_job(chance)
@@ -124,7 +129,7 @@ def test_invariants_hold_under_any_history(seed):
     assert world.plan().status == world.status
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 200))))
+@pytest.mark.parametrize("seed", seeds(int(os.environ.get("SEEDS", 200))))
 def test_invariants_hold_under_stale_reads_lost_replies_and_restarts(seed):
     chance = random.Random(seed)
     world = any_job(chance)
