@@ -79,7 +79,15 @@ def test_bars_move_on_a_terminal_and_leave_one_line_each(folder):
             assert drawing["seconds"] < stuck["seconds"]
 
             (folder.path / "finish").touch()
-            assert [process.wait(60) for process in folder.started] == [1, 0, 0]
+
+            def have_ended():
+                # A terminal that nobody reads is full after some seconds of bars, and holds up its writer.
+                running()
+                following()
+                return all(process.poll() is not None for process in folder.started)
+
+            eventually(have_ended, 60)
+            assert [process.returncode for process in folder.started] == [1, 0, 0]
             assert running(worker) == following(worker) == final
             assert len(running("[job-master-0]")) == 1
 
